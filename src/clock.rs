@@ -1,0 +1,28 @@
+//! The one place that reads the wall clock, so that tests can move it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The system's clock plus an offset that all clones share.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    offset_micros: Arc<AtomicI64>,
+}
+
+impl Clock {
+    pub fn system() -> Self {
+        Self::default()
+    }
+
+    /// Microseconds since the Unix epoch.
+    pub fn now_micros(&self) -> i64 {
+        let system = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64);
+        system + self.offset_micros.load(Ordering::Relaxed)
+    }
+
+    /// Moves this clock and its clones, forwards or back.
+    pub fn shift(&self, micros: i64) {
+        self.offset_micros.fetch_add(micros, Ordering::Relaxed);
+    }
+}

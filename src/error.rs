@@ -1,0 +1,122 @@
+//! The one error type above the store. Its [`Reason`] decides the status and the exit code.
+
+use std::fmt::Display;
+
+use telha_contracts::Reason;
+
+use crate::store::StoreError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Boxed so that a `Result` stays small on hot paths.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub reason: Reason,
+    /// For [`Reason::Internal`] this is the cause: it is logged, never sent.
+    pub message: String,
+    /// A JSON pointer to the fault, when it lies inside a request's JSON.
+    pub pointer: Option<String>,
+    /// What the user can do about it.
+    pub guidance: Option<String>,
+}
+
+impl Error {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { reason, message, pointer: None, guidance: None }))
+    }
+
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(Reason::InputInvalid, message)
+    }
+
+    pub fn internal(cause: impl Display) -> Self {
+        Self::new(Reason::Internal, cause.to_string())
+    }
+
+    /// A refusal that gives both the value and the limit.
+    pub fn limit(what: &str, value: impl Display, limit: impl Display) -> Self {
+        Self::new(Reason::LimitExceeded, format!("{what} is {value}; the limit is {limit}"))
+    }
+
+    /// Passes `value` if it is within `limit`.
+    pub fn check_limit(what: &str, value: usize, limit: usize) -> Result<()> {
+        if value > limit { Err(Self::limit(what, value, limit)) } else { Ok(()) }
+    }
+
+    /// Puts one more step in front of the pointer, as the error leaves a JSON member or element.
+    #[must_use]
+    pub fn under(mut self, step: impl Display) -> Self {
+        let step = step.to_string().replace('~', "~0").replace('/', "~1");
+        self.0.pointer = Some(format!("/{step}{}", self.0.pointer.as_deref().unwrap_or("")));
+        self
+    }
+
+    /// Points at the whole JSON text, unless the error already points inside it.
+    #[must_use]
+    pub fn at_root(mut self) -> Self {
+        self.0.pointer.get_or_insert_default();
+        self
+    }
+
+    /// Names the part of the request that failed, in front of the message.
+    #[must_use]
+    pub fn within(mut self, place: impl Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    #[must_use]
+    pub fn guidance(mut self, guidance: impl Into<String>) -> Self {
+        self.0.guidance = Some(guidance.into());
+        self
+    }
+
+    /// Gives a plain input error the reason of the grammar it was found in.
+    #[must_use]
+    pub fn input_of(mut self, reason: Reason) -> Self {
+        if self.0.reason == Reason::InputInvalid {
+            self.0.reason = reason;
+        }
+        self
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.0.reason
+    }
+
+    pub fn details(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl From<Details> for Error {
+    fn from(details: Details) -> Self {
+        Self(Box::new(details))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        let reason = match error {
+            StoreError::DiskFull => Reason::DiskFull,
+            StoreError::Closed => Reason::ShuttingDown,
+            StoreError::Unavailable(_) | StoreError::OutcomeUnknown => Reason::StoreUnavailable,
+            StoreError::KeyLength(_) | StoreError::Damaged(_) | StoreError::Panicked => Reason::Internal,
+        };
+        Self::new(reason, error.to_string())
+    }
+}
+
+/// Quotes a user's text for a message: escaped, and cut so that messages stay short.
+pub fn quoted(text: &str) -> String {
+    const SHOWN_CHARACTERS: usize = 80;
+    match text.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}

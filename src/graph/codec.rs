@@ -1,0 +1,157 @@
+//! The pieces that keys and values are made of. Decoding never panics on short input.
+
+use serde::{Serialize, de::DeserializeOwned};
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+
+/// A key under construction. Its parts sort in the order they are added.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(SmallVec<[u8; 40]>);
+
+impl Key {
+    pub fn new(tag: u8) -> Self {
+        Self(smallvec::smallvec![tag])
+    }
+
+    /// Raw bytes: of a fixed length, or the key's last part.
+    #[must_use]
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    #[must_use]
+    pub fn u8(self, value: u8) -> Self {
+        self.bytes(&[value])
+    }
+
+    #[must_use]
+    pub fn u32(self, value: u32) -> Self {
+        self.bytes(&value.to_be_bytes())
+    }
+
+    #[must_use]
+    pub fn u64(self, value: u64) -> Self {
+        self.bytes(&value.to_be_bytes())
+    }
+
+    #[must_use]
+    pub fn i64(self, value: i64) -> Self {
+        self.u64(value.cast_unsigned() ^ SIGN_BIT)
+    }
+}
+
+const SIGN_BIT: u64 = 1 << 63;
+
+impl std::ops::Deref for Key {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for Key {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub fn put_varint(out: &mut Vec<u8>, value: u64) {
+    prost::encoding::encode_varint(value, out);
+}
+
+/// Bytes behind their length.
+pub fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// For values off the hot paths. Fields are named, so new ones can be added with a default.
+pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    rmp_serde::to_vec_named(value).map_err(Error::internal)
+}
+
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(damaged)
+}
+
+#[cold]
+pub fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::internal(format_args!("stored data is damaged: {what}"))
+}
+
+/// Takes parts off the front of a key or value.
+#[derive(Clone, Copy)]
+pub struct Decoder<'a>(pub &'a [u8]);
+
+impl<'a> Decoder<'a> {
+    /// Starts after the key's tag.
+    pub fn key(key: &'a [u8]) -> Self {
+        Self(key.get(1..).unwrap_or_default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..count).ok_or_else(|| damaged("a value ends early"))
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (array, rest) = self.0.split_first_chunk().ok_or_else(|| damaged("a value ends early"))?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Result<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// The inverse of [`Key::i64`].
+    #[inline]
+    pub fn i64(&mut self) -> Result<i64> {
+        Ok((self.u64()? ^ SIGN_BIT).cast_signed())
+    }
+
+    #[inline]
+    pub fn varint(&mut self) -> Result<u64> {
+        match self.0 {
+            [small @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(*small))
+            }
+            _ => prost::encoding::decode_varint(&mut self.0).map_err(damaged),
+        }
+    }
+
+    #[inline]
+    pub fn sized(&mut self) -> Result<&'a [u8]> {
+        let length = self.varint()?;
+        self.bytes(length as usize)
+    }
+
+    pub fn text(&mut self) -> Result<&'a str> {
+        std::str::from_utf8(self.sized()?).map_err(damaged)
+    }
+}
+
+/// The inverse of [`Decoder::i64`], for values.
+pub fn put_i64(out: &mut Vec<u8>, value: i64) {
+    out.extend_from_slice(&(value.cast_unsigned() ^ SIGN_BIT).to_be_bytes());
+}

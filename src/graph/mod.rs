@@ -1,0 +1,4 @@
+//! Records and relationships as lists of immutable versions.
+
+pub mod codec;
+pub mod tag;

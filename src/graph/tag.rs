@@ -1,0 +1,30 @@
+//! The first byte of every key. These numbers are on disk: never change or reuse one.
+
+// The server's space
+pub const FORMAT_VERSION: u8 = 0x01;
+pub const TENANT: u8 = 0x02;
+pub const NEXT_SPACE: u8 = 0x03;
+
+// A tenant's graph
+pub const STATE: u8 = 0x10;
+pub const LABEL: u8 = 0x11;
+pub const ID: u8 = 0x12;
+pub const RECORD_HEAD: u8 = 0x13;
+pub const RELATIONSHIP_HEAD: u8 = 0x14;
+pub const BODY: u8 = 0x15;
+pub const ARCHIVE: u8 = 0x16;
+pub const SEGMENT: u8 = 0x17;
+pub const ADJACENCY: u8 = 0x18;
+pub const MEMBER: u8 = 0x19;
+pub const LOG: u8 = 0x1A;
+pub const BOUNDARY: u8 = 0x1B;
+pub const STAGE: u8 = 0x1C;
+pub const STAGE_CHUNK: u8 = 0x1D;
+pub const STAGE_REDO: u8 = 0x1E;
+pub const IDEMPOTENCY: u8 = 0x1F;
+pub const IDEMPOTENCY_EXPIRY: u8 = 0x20;
+pub const INDEX_ENTRY: u8 = 0x21;
+
+// Jobs: 0x30 to 0x3F
+
+// Ingestion: 0x40 to 0x5F

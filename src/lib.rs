@@ -1,0 +1,17 @@
+//! A multi-tenant store of records and relationships that knows when each fact was true, when it
+//! was known, and which bytes of which file it came from.
+
+pub mod clock;
+
+pub mod error;
+
+pub mod graph;
+
+pub mod limits;
+
+pub mod store;
+
+pub mod time;
+
+pub use error::{Error, Result};
+pub use telha_contracts as contracts;

@@ -1,0 +1,28 @@
+//! Every limit that a caller can meet.
+
+const MIB: usize = 1 << 20;
+
+// Transport
+pub const REQUEST_BYTES: usize = 16 * MIB;
+pub const WORKER_REQUEST_BYTES: usize = 64 * MIB;
+/// Stock gRPC clients refuse a message of 4 MiB.
+pub const PAGE_BYTES: usize = 3 * MIB;
+
+// Writes
+pub const WRITES_PER_CALL: usize = 10_000;
+pub const PROPERTIES_BYTES: usize = MIB;
+pub const JSON_DEPTH: usize = 64;
+pub const LABELS_PER_RECORD: usize = 16;
+pub const NAME_BYTES: usize = 255;
+
+// Queries
+pub const QUERY_BYTES: usize = MIB;
+pub const DEFAULT_PAGE_ROWS: usize = 100;
+pub const PAGE_ROWS: usize = 10_000;
+pub const HOPS: usize = 8;
+
+// Ingestion
+pub const SOURCE_BYTES: usize = 1024 * MIB;
+
+// Storage
+pub const KEY_BYTES: usize = 500;

@@ -1,0 +1,201 @@
+//! An ordered key-value store that knows only bytes.
+//!
+//! Keys are ordered inside a [`Space`]. Reads see a [`Snapshot`]; a write is a function over a
+//! [`Transaction`] that commits atomically within one space. The shape suits a remote back end as
+//! well as a local one: reads come in batches, a write may run again after a conflict, and a commit
+//! can end as unknown.
+
+mod transaction;
+
+use std::borrow::Cow;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+
+pub use transaction::Transaction;
+
+/// A set of keys that commits as one. Each tenant has a space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Space(pub u32);
+
+impl Space {
+    /// Holds what belongs to no tenant.
+    pub const SERVER: Self = Self(0);
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk is full")]
+    DiskFull,
+    #[error("the store is closed")]
+    Closed,
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the store did not say whether the write was committed")]
+    OutcomeUnknown,
+    #[error("a key of {0} bytes is empty or too long")]
+    KeyLength(usize),
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("a write panicked")]
+    Panicked,
+}
+
+pub type StoreResult<T> = Result<T, StoreError>;
+
+/// Borrowed from the snapshot where the back end can, so local reads copy nothing.
+pub type Value<'a> = Cow<'a, [u8]>;
+pub type Entry<'a> = (Value<'a>, Value<'a>);
+pub type Entries<'a> = Box<dyn Iterator<Item = StoreResult<Entry<'a>>> + 'a>;
+
+/// Up to `limit` entries of `[start, end)`. All of them must share the first byte of `start`.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+    pub reverse: bool,
+    pub limit: usize,
+}
+
+impl Scan {
+    pub fn range(start: impl AsRef<[u8]>, end: impl AsRef<[u8]>) -> Self {
+        Self { start: start.as_ref().to_vec(), end: end.as_ref().to_vec(), reverse: false, limit: usize::MAX }
+    }
+
+    pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
+        let start = prefix.as_ref().to_vec();
+        Self { end: prefix_end(&start), start, reverse: false, limit: usize::MAX }
+    }
+
+    /// Leaves out `key` and all that this scan would give before it.
+    #[must_use]
+    pub fn after(mut self, key: &[u8]) -> Self {
+        if self.reverse {
+            self.end = self.end.min(key.to_vec());
+        } else {
+            self.start = self.start.max([key, &[0]].concat());
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self { reverse: true, ..self }
+    }
+
+    #[must_use]
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+}
+
+/// The first key after all that start with `prefix`, whose first byte must be below `0xFF`.
+pub fn prefix_end(prefix: &[u8]) -> Vec<u8> {
+    let kept = prefix.iter().rposition(|byte| *byte != 0xFF).map_or(0, |last| last + 1);
+    let mut end = prefix[..kept].to_vec();
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
+    end
+}
+
+/// One space at one moment. On a remote back end each call is a round trip.
+pub trait Snapshot {
+    /// The value of each key, in the order asked.
+    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>>;
+
+    /// Lazy, so a caller may stop early; a remote back end fetches ahead in growing batches.
+    fn scan(&self, scan: Scan) -> Entries<'_>;
+
+    /// Several scans in one round trip. Each should have a limit.
+    fn scan_many(&self, scans: Vec<Scan>) -> StoreResult<Vec<Vec<Entry<'_>>>> {
+        scans.into_iter().map(|scan| self.scan(scan).collect()).collect()
+    }
+
+    fn get(&self, key: &[u8]) -> StoreResult<Option<Value<'_>>> {
+        Ok(self.get_many(&[key])?.pop().flatten())
+    }
+}
+
+/// A write as a back end sees it. Callers use [`write`](dyn Store::write).
+pub trait Write: Send {
+    /// Runs once per attempt. `false` discards what the attempt wrote.
+    fn run(&mut self, transaction: &mut Transaction<'_>) -> bool;
+
+    /// Called once, when the last attempt and all that it read are durable, or cannot be.
+    fn finish(self: Box<Self>, outcome: StoreResult<()>);
+}
+
+pub trait Store: Send + Sync {
+    /// Sees every write acknowledged before this call, and none that is not yet durable.
+    fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>>;
+
+    /// Queues a write without blocking. The writes of one space are serializable.
+    fn submit(&self, space: Space, write: Box<dyn Write>);
+
+    /// Whether a small read is quick enough to run on the async runtime.
+    fn is_local(&self) -> bool;
+
+    /// Finishes the queued writes and refuses later ones.
+    fn close(&self) -> StoreResult<()>;
+}
+
+impl dyn Store + '_ {
+    /// Commits what `body` writes, unless it returns an error. `body` may run more than once, on
+    /// another thread, so it must have no effect outside its transaction.
+    pub fn write<T, E, F>(&self, space: Space, body: F) -> Pending<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
+    {
+        let (reply, receiver) = oneshot::channel();
+        self.submit(space, Box::new(FunctionWrite { body, result: None, reply }));
+        Pending(receiver)
+    }
+}
+
+struct FunctionWrite<T, E, F> {
+    body: F,
+    result: Option<Result<T, E>>,
+    reply: oneshot::Sender<Result<T, E>>,
+}
+
+impl<T, E, F> Write for FunctionWrite<T, E, F>
+where
+    T: Send,
+    E: From<StoreError> + Send,
+    F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send,
+{
+    fn run(&mut self, transaction: &mut Transaction<'_>) -> bool {
+        // A caller that has given up should not add to a backlog.
+        self.result = (!self.reply.is_closed()).then(|| (self.body)(transaction));
+        matches!(self.result, Some(Ok(_)))
+    }
+
+    fn finish(self: Box<Self>, outcome: StoreResult<()>) {
+        let result = outcome.and_then(|()| self.result.ok_or(StoreError::Panicked));
+        let _ = self.reply.send(result.unwrap_or_else(|error| Err(error.into())));
+    }
+}
+
+/// The outcome of a queued write. Dropping it cancels the write if that has not yet run.
+#[must_use]
+pub struct Pending<T, E>(oneshot::Receiver<Result<T, E>>);
+
+impl<T, E: From<StoreError>> Pending<T, E> {
+    /// For threads outside the async runtime.
+    pub fn wait(self) -> Result<T, E> {
+        self.0.blocking_recv().unwrap_or_else(|_| Err(StoreError::OutcomeUnknown.into()))
+    }
+}
+
+impl<T, E: From<StoreError>> Future for Pending<T, E> {
+    type Output = Result<T, E>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let reply = Pin::new(&mut self.0).poll(context);
+        reply.map(|reply| reply.unwrap_or_else(|_| Err(StoreError::OutcomeUnknown.into())))
+    }
+}

@@ -1,0 +1,168 @@
+//! The three kinds of time, spans of valid time, and their forms in JSON and on the wire.
+
+use std::fmt;
+
+use jiff::{civil, tz::Offset};
+use serde_json::Value;
+
+use crate::error::{Error, Result, quoted};
+
+/// 0001-01-01T00:00:00Z
+pub const EARLIEST_MICROS: i64 = -62_135_596_800_000_000;
+/// 9999-12-31T23:59:59.999999Z
+pub const LATEST_MICROS: i64 = 253_402_300_799_999_999;
+/// A smaller integer is surely a year, seconds or milliseconds.
+const SMALLEST_PLAUSIBLE_MICROS: u64 = 10_000_000_000_000;
+const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
+const FORMS: &str =
+    "Write a time as RFC 3339 (2024-03-01T12:00:00Z), a date (2024-03-01), or whole microseconds since 1970.";
+
+macro_rules! time_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub i64);
+
+        impl $name {
+            /// Before every time.
+            pub const MIN: Self = Self(i64::MIN);
+            /// After every time.
+            pub const MAX: Self = Self(i64::MAX);
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str(&format_micros(self.0))
+            }
+        }
+    };
+}
+
+time_type!(
+    /// When a fact is true in the world, in microseconds since 1970.
+    ValidTime
+);
+time_type!(
+    /// When Telha committed a fact, in microseconds since 1970.
+    TxTime
+);
+time_type!(
+    /// When a fact's source recorded it, in microseconds since 1970.
+    SourceTime
+);
+
+/// The half-open span `[start, end)`. An open end is [`ValidTime::MAX`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    pub start: ValidTime,
+    pub end: ValidTime,
+}
+
+impl Span {
+    pub const ALL: Self = Self { start: ValidTime::MIN, end: ValidTime::MAX };
+
+    pub fn new(start: ValidTime, end: ValidTime) -> Result<Self> {
+        if start >= end {
+            return Err(Error::input(format!(
+                "a span must start before it ends, but runs from {start} to {end}"
+            )));
+        }
+        Ok(Self { start, end })
+    }
+
+    pub fn starting(start: ValidTime) -> Self {
+        Self { start, end: ValidTime::MAX }
+    }
+
+    /// The one microsecond at `time`.
+    pub fn instant(time: ValidTime) -> Self {
+        Self { start: time, end: ValidTime(time.0 + 1) }
+    }
+
+    pub fn contains(self, time: ValidTime) -> bool {
+        self.start <= time && time < self.end
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    pub fn intersect(self, other: Self) -> Option<Self> {
+        let both = Self { start: self.start.max(other.start), end: self.end.min(other.end) };
+        (both.start < both.end).then_some(both)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.intersect(other).is_some()
+    }
+
+    /// The end, unless the span is open.
+    pub fn closed_end(self) -> Option<ValidTime> {
+        (self.end != ValidTime::MAX).then_some(self.end)
+    }
+}
+
+/// RFC 3339 in UTC, with a fraction only where there is one.
+pub fn format_micros(micros: i64) -> String {
+    // Civil arithmetic, since `Timestamp` stops a day short of the end of 9999.
+    match EPOCH.checked_add(jiff::SignedDuration::from_micros(micros)) {
+        Ok(civil) => format!("{civil}Z"),
+        Err(_) => micros.to_string(),
+    }
+}
+
+/// Reads RFC 3339, or a date as midnight UTC.
+pub fn parse_text(text: &str) -> Result<i64> {
+    let refuse = |why: &str| Error::input(format!("{} {why}", quoted(text))).guidance(FORMS);
+    let pieces = jiff::fmt::temporal::Pieces::parse(text)
+        .ok()
+        .filter(|_| text.as_bytes().get(4) == Some(&b'-'))
+        .ok_or_else(|| refuse("is not a time"))?;
+    let offset = match (pieces.time(), pieces.to_numeric_offset()) {
+        (None, _) => Offset::UTC,
+        (Some(_), Some(offset)) => offset,
+        (Some(_), None) => return Err(refuse("has no time zone offset")),
+    };
+    let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let nanos = civil.duration_since(EPOCH).as_nanos() - offset.duration_since(Offset::UTC).as_nanos();
+    in_range(nanos.div_euclid(1000))
+}
+
+/// Reads a time from JSON: RFC 3339, a date, or whole microseconds.
+pub fn parse_json(value: &Value) -> Result<i64> {
+    match value {
+        Value::String(text) => parse_text(text),
+        Value::Number(number) => match number.as_i128() {
+            Some(micros) if micros != 0 && micros.unsigned_abs() < SMALLEST_PLAUSIBLE_MICROS.into() => {
+                Err(Error::input(format!(
+                    "{micros} looks like a year, seconds or milliseconds, not microseconds"
+                ))
+                .guidance(FORMS))
+            }
+            Some(micros) => in_range(micros),
+            None => {
+                Err(Error::input(format!("{number} is not a whole number of microseconds")).guidance(FORMS))
+            }
+        },
+        _ => Err(Error::input("a time must be a string or a number").guidance(FORMS)),
+    }
+}
+
+/// Reads the wire's pair of unsigned fields: a time since 1970, or a distance before it.
+pub fn from_wire(since_epoch: u64, before_epoch: u64) -> Result<i64> {
+    if since_epoch != 0 && before_epoch != 0 {
+        return Err(Error::input("a time and its before_epoch field are both set"));
+    }
+    in_range(i128::from(since_epoch) - i128::from(before_epoch))
+}
+
+/// The inverse of [`from_wire`].
+pub fn to_wire(micros: i64) -> (u64, u64) {
+    if micros < 0 { (0, micros.unsigned_abs()) } else { (micros.unsigned_abs(), 0) }
+}
+
+fn in_range(micros: i128) -> Result<i64> {
+    i64::try_from(micros).ok().filter(|micros| (EARLIEST_MICROS..=LATEST_MICROS).contains(micros)).ok_or_else(
+        || Error::input(format!("{micros} microseconds lies outside the years 1 to 9999")).guidance(FORMS),
+    )
+}
