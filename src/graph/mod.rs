@@ -1,4 +1,7 @@
 //! Records and relationships as lists of immutable versions.
 
 pub mod codec;
+mod id;
 pub mod tag;
+
+pub use id::Id;

@@ -1,0 +1,17 @@
+//! JSON as Telha keeps it.
+//!
+//! Text is checked once, on the way in, and rewritten in canonical form: sorted keys, no spaces, one
+//! spelling for each string and number. From then on it is read in place through [`Json`], so filters
+//! build no tree and stored bytes go straight into responses.
+
+mod canonical;
+mod number;
+mod order;
+mod properties;
+mod view;
+
+pub use canonical::{canonicalize, write_string};
+pub use number::Number;
+pub use order::{rank, write_sort_key};
+pub use properties::{Bytes, Properties, PropertiesBuilder};
+pub use view::{Json, Kind};
