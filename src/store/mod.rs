@@ -175,7 +175,7 @@ where
     }
 
     fn finish(self: Box<Self>, outcome: StoreResult<()>) {
-        let result = outcome.and_then(|()| self.result.ok_or(StoreError::Panicked));
+        let result = outcome.and(self.result.ok_or(StoreError::Panicked));
         let _ = self.reply.send(result.unwrap_or_else(|error| Err(error.into())));
     }
 }
