@@ -1,0 +1,172 @@
+//! How a call is served and sent, for each of the three shapes of method.
+//!
+//! A handler's future is awaited in place, so serving a call boxes one future: the one that tower asks for.
+
+use std::marker::PhantomData;
+
+use prost::Message;
+use tonic::body::Body;
+use tonic::client::GrpcService;
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::codegen::tokio_stream::Stream;
+use tonic::codegen::{Bytes, StdError, http};
+use tonic::server::{ClientStreamingService, ServerStreamingService, UnaryService};
+use tonic::{Request, Response, Status, Streaming, client, server};
+use tonic_prost::{ProstCodec, ProstEncoder};
+
+use crate::{Reason, Rpc};
+
+/// What the handler of a server-streaming method returns.
+pub type ResponseStream<T> = tonic::codegen::BoxStream<T>;
+
+/// Whatever carries a client's calls, such as a `tonic::transport::Channel`.
+pub trait Transport:
+    GrpcService<
+        Body,
+        ResponseBody: tonic::codegen::Body<Data = Bytes, Error: Into<StdError> + Send> + Send + 'static,
+    >
+{
+}
+
+impl<T> Transport for T where
+    T: GrpcService<
+            Body,
+            ResponseBody: tonic::codegen::Body<Data = Bytes, Error: Into<StdError> + Send> + Send + 'static,
+        >
+{
+}
+
+pub async fn unary<R: Rpc>(
+    grpc: &mut client::Grpc<impl Transport>,
+    request: Request<R>,
+) -> Result<Response<R::Response>, Status> {
+    let path = ready::<R>(grpc).await?;
+    grpc.unary(request, path, ProstCodec::default()).await
+}
+
+pub async fn server_streaming<R: Rpc>(
+    grpc: &mut client::Grpc<impl Transport>,
+    request: Request<R>,
+) -> Result<Response<Streaming<R::Response>>, Status> {
+    let path = ready::<R>(grpc).await?;
+    grpc.server_streaming(request, path, ProstCodec::default()).await
+}
+
+pub async fn client_streaming<R: Rpc>(
+    grpc: &mut client::Grpc<impl Transport>,
+    request: Request<impl Stream<Item = R> + Send + 'static>,
+) -> Result<Response<R::Response>, Status> {
+    let path = ready::<R>(grpc).await?;
+    grpc.client_streaming(request, path, ProstCodec::default()).await
+}
+
+async fn ready<R: Rpc>(grpc: &mut client::Grpc<impl Transport>) -> Result<PathAndQuery, Status> {
+    grpc.ready().await.map_err(|error| Status::unavailable(error.into().to_string()))?;
+    Ok(PathAndQuery::from_static(R::METHOD.path))
+}
+
+#[doc(hidden)]
+pub async fn serve_unary<R: Rpc, F: Future<Output = Result<Response<R::Response>, Status>>>(
+    request: http::Request<Body>,
+    limit_bytes: Option<usize>,
+    handler: impl FnMut(Request<R>) -> F,
+) -> http::Response<Body> {
+    serving::<R>(limit_bytes).unary(Handler(handler), request).await
+}
+
+#[doc(hidden)]
+pub async fn serve_server_streaming<R: Rpc, F>(
+    request: http::Request<Body>,
+    limit_bytes: Option<usize>,
+    handler: impl FnMut(Request<R>) -> F,
+) -> http::Response<Body>
+where
+    F: Future<Output = Result<Response<ResponseStream<R::Response>>, Status>>,
+{
+    serving::<R>(limit_bytes).server_streaming(Handler(handler), request).await
+}
+
+#[doc(hidden)]
+pub async fn serve_client_streaming<R: Rpc, F: Future<Output = Result<Response<R::Response>, Status>>>(
+    request: http::Request<Body>,
+    limit_bytes: Option<usize>,
+    handler: impl FnMut(Request<Streaming<R>>) -> F,
+) -> http::Response<Body> {
+    serving::<R>(limit_bytes).client_streaming(Handler(handler), request).await
+}
+
+#[doc(hidden)]
+pub fn unknown_method() -> http::Response<Body> {
+    Reason::Unimplemented.status("this server has no such method").into_http()
+}
+
+fn serving<R: Rpc>(limit_bytes: Option<usize>) -> server::Grpc<ServerCodec<R>> {
+    server::Grpc::new(ServerCodec(PhantomData)).apply_max_message_size_config(limit_bytes, None)
+}
+
+struct Handler<H>(H);
+
+impl<R: Rpc, H: FnMut(Request<R>) -> F, F> UnaryService<R> for Handler<H>
+where
+    F: Future<Output = Result<Response<R::Response>, Status>>,
+{
+    type Response = R::Response;
+    type Future = F;
+
+    fn call(&mut self, request: Request<R>) -> F {
+        self.0(request)
+    }
+}
+
+impl<R: Rpc, H: FnMut(Request<R>) -> F, F> ServerStreamingService<R> for Handler<H>
+where
+    F: Future<Output = Result<Response<ResponseStream<R::Response>>, Status>>,
+{
+    type Response = R::Response;
+    type ResponseStream = ResponseStream<R::Response>;
+    type Future = F;
+
+    fn call(&mut self, request: Request<R>) -> F {
+        self.0(request)
+    }
+}
+
+impl<R: Rpc, H: FnMut(Request<Streaming<R>>) -> F, F> ClientStreamingService<R> for Handler<H>
+where
+    F: Future<Output = Result<Response<R::Response>, Status>>,
+{
+    type Response = R::Response;
+    type Future = F;
+
+    fn call(&mut self, request: Request<Streaming<R>>) -> F {
+        self.0(request)
+    }
+}
+
+/// Differs from prost's codec in blaming a malformed request on the caller, not on the server.
+struct ServerCodec<R>(PhantomData<R>);
+
+impl<R: Rpc> Codec for ServerCodec<R> {
+    type Encode = R::Response;
+    type Decode = R;
+    type Encoder = ProstEncoder<R::Response>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(BufferSettings::default())
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<R: Message + Default> Decoder for ServerCodec<R> {
+    type Item = R;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
+        R::decode(buffer).map(Some).map_err(|error| Reason::InputInvalid.status(error.to_string()))
+    }
+}

@@ -1,0 +1,150 @@
+//! Indexes, and the description of what a tenant holds.
+
+use prost::{Enumeration, Message};
+
+use crate::Proto;
+
+/// What an index serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, Proto)]
+#[repr(i32)]
+pub enum IndexKind {
+    /// In a request, the same as a value index.
+    Unspecified = 0,
+    /// Equality, `$in`, ranges and order on its fields.
+    Value = 1,
+}
+
+/// An index on the records of one label.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct Index {
+    /// The label that it covers.
+    #[prost(string, tag = 1)]
+    pub label: String,
+    /// What it serves.
+    #[prost(enumeration = "IndexKind", tag = 2)]
+    pub kind: i32,
+    /// Dotted property paths, most significant first.
+    #[prost(string, repeated, tag = 3)]
+    pub fields: Vec<String>,
+    /// Unique within the label.
+    #[prost(string, tag = 4)]
+    pub name: String,
+    /// It is built, and queries use it.
+    #[prost(bool, tag = 5)]
+    pub ready: bool,
+    /// How many records it has still to take in.
+    #[prost(uint64, tag = 6)]
+    pub pending: u64,
+}
+
+/// An index to build.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct CreateIndexRequest {
+    /// The label to cover.
+    #[prost(string, tag = 1)]
+    pub label: String,
+    /// What it should serve.
+    #[prost(enumeration = "IndexKind", tag = 2)]
+    pub kind: i32,
+    /// Dotted property paths, most significant first.
+    #[prost(string, repeated, tag = 3)]
+    pub fields: Vec<String>,
+    /// Empty: the server names it after its fields.
+    #[prost(string, tag = 4)]
+    pub name: String,
+}
+
+/// The index, which may not be ready yet.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct CreateIndexResponse {
+    /// As it stands now.
+    #[prost(message, tag = 1)]
+    pub index: Option<Index>,
+    /// The job that builds it. Empty when there is nothing to build.
+    #[prost(string, tag = 2)]
+    pub job_id: String,
+}
+
+/// An index to remove.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DropIndexRequest {
+    /// Its label. Empty: any label that has an index of this name.
+    #[prost(string, tag = 1)]
+    pub label: String,
+    /// Its name.
+    #[prost(string, tag = 2)]
+    pub name: String,
+}
+
+/// The index is gone.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DropIndexResponse {}
+
+/// Which indexes to list.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct ListIndexesRequest {
+    /// Only this label's. Empty: all.
+    #[prost(string, tag = 1)]
+    pub label: String,
+}
+
+/// The indexes.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct ListIndexesResponse {
+    /// Ready or not.
+    #[prost(message, repeated, tag = 1)]
+    pub indexes: Vec<Index>,
+}
+
+/// When to look.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DescribeLabelsRequest {
+    /// A JSON object with any of `atValidTime`, `atTxTime` and `atSourceTime`. Empty: now.
+    #[prost(bytes, tag = 1)]
+    pub coordinate_json: Vec<u8>,
+}
+
+/// What the tenant holds at a coordinate.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DescribeLabelsResponse {
+    /// The labels of records.
+    #[prost(message, repeated, tag = 1)]
+    pub labels: Vec<LabelDescription>,
+    /// The types of relationships.
+    #[prost(message, repeated, tag = 2)]
+    pub relationship_types: Vec<LabelDescription>,
+    /// The times that were read, as a JSON object whose keys can be pasted into a query.
+    #[prost(bytes, tag = 3)]
+    pub coordinate_json: Vec<u8>,
+}
+
+/// A label or a relationship type.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct LabelDescription {
+    /// The label or type.
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// How many are visible at the coordinate.
+    #[prost(uint64, tag = 2)]
+    pub count: u64,
+    /// The properties seen on them.
+    #[prost(message, repeated, tag = 3)]
+    pub fields: Vec<FieldDescription>,
+    /// There are more properties than are listed.
+    #[prost(bool, tag = 4)]
+    pub fields_truncated: bool,
+}
+
+/// A property seen under a label or type.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct FieldDescription {
+    /// Dotted, as in a query.
+    #[prost(string, tag = 1)]
+    pub path: String,
+    /// The JSON types that it takes.
+    #[prost(string, repeated, tag = 2)]
+    pub types: Vec<String>,
+    /// How many have it.
+    #[prost(uint64, tag = 3)]
+    pub count: u64,
+}

@@ -1,0 +1,225 @@
+//! Writes. None changes a stored version: each adds versions that win over a span of valid time.
+
+use prost::Message;
+
+use super::{Interval, RecordVersion};
+use crate::Proto;
+
+/// A record to write.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct RecordInput {
+    /// What kinds of thing it is: 1 to 16 names.
+    #[prost(string, repeated, tag = 1)]
+    pub labels: Vec<String>,
+    /// A JSON object; empty stands for `{}`. A top-level value written `{"$bytes": "<base64>"}` is stored
+    /// as bytes.
+    #[prost(bytes, tag = 2)]
+    pub properties_json: Vec<u8>,
+    /// When it is true. Absent: from the commit on.
+    #[prost(message, optional, tag = 3)]
+    pub valid_time: Option<Interval>,
+    /// When the source recorded this, for imported history. Absent: the transaction time stands in.
+    #[prost(uint64, optional, tag = 4)]
+    pub source_record_time: Option<u64>,
+    /// Relationships that leave this record.
+    #[prost(message, repeated, tag = 5)]
+    pub relationships: Vec<RelationshipInput>,
+    /// A UUID other than nil, or `Label/key`. Absent: the server makes a version 7 UUID.
+    #[prost(string, optional, tag = 6)]
+    pub id: Option<String>,
+    /// If the id exists, replace whatever the span holds. No version is added when nothing would change.
+    #[prost(bool, tag = 7)]
+    pub upsert: bool,
+    /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
+    #[prost(uint64, tag = 9)]
+    pub source_record_time_before_epoch: u64,
+}
+
+/// A relationship written inside the record that it leaves. Its id follows from its type and its ends, so
+/// writing it again does not double it.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct RelationshipInput {
+    /// What kind of relationship it is.
+    #[prost(string, tag = 1)]
+    pub r#type: String,
+    /// The record that it reaches, which must exist or be made in the same call.
+    #[prost(string, tag = 2)]
+    pub target_id: String,
+    /// A JSON object; empty stands for `{}`. A top-level value written `{"$bytes": "<base64>"}` is stored
+    /// as bytes.
+    #[prost(bytes, tag = 3)]
+    pub properties_json: Vec<u8>,
+    /// When it is true. Absent: the record's span.
+    #[prost(message, optional, tag = 4)]
+    pub valid_time: Option<Interval>,
+}
+
+/// A relationship to write. Each end must exist, or be made in the same call.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct RelationshipStandalone {
+    /// What kind of relationship it is.
+    #[prost(string, tag = 1)]
+    pub r#type: String,
+    /// The record that it leaves.
+    #[prost(string, tag = 2)]
+    pub from_id: String,
+    /// The record that it reaches.
+    #[prost(string, tag = 3)]
+    pub to_id: String,
+    /// A JSON object; empty stands for `{}`. A top-level value written `{"$bytes": "<base64>"}` is stored
+    /// as bytes.
+    #[prost(bytes, tag = 4)]
+    pub properties_json: Vec<u8>,
+    /// When it is true. Absent: from the commit on.
+    #[prost(message, optional, tag = 5)]
+    pub valid_time: Option<Interval>,
+    /// A UUID other than nil, or `Label/key`. Absent: the server makes one.
+    #[prost(string, optional, tag = 6)]
+    pub id: Option<String>,
+    /// If the id exists, replace whatever the span holds. Its ends cannot change.
+    #[prost(bool, tag = 7)]
+    pub upsert: bool,
+    /// When the source recorded this, for imported history. Absent: the transaction time stands in.
+    #[prost(uint64, optional, tag = 8)]
+    pub source_record_time: Option<u64>,
+    /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
+    #[prost(uint64, tag = 9)]
+    pub source_record_time_before_epoch: u64,
+}
+
+/// Records to write in one commit.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct CreateRecordsRequest {
+    /// At most 10,000 writes, nested relationships included.
+    #[prost(message, repeated, tag = 1)]
+    pub records: Vec<RecordInput>,
+    /// Makes a retry safe. For 24 hours the same key and request get the first response again and write
+    /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
+    #[prost(string, tag = 2)]
+    pub idempotency_key: String,
+}
+
+/// What was written.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct CreateRecordsResponse {
+    /// The records' UUIDs, in the order of the request.
+    #[prost(string, repeated, tag = 1)]
+    pub ids: Vec<String>,
+    /// The commit's transaction time. Reading at it shows this write.
+    #[prost(uint64, tag = 2)]
+    pub tx_time: u64,
+    /// The nested relationships' UUIDs, in the order of the request.
+    #[prost(string, repeated, tag = 3)]
+    pub relationship_ids: Vec<String>,
+}
+
+/// A change to one record.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct UpdateRecordRequest {
+    /// The record.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// Its new labels. Empty: they stay.
+    #[prost(string, repeated, tag = 2)]
+    pub labels: Vec<String>,
+    /// All of its properties, as in `RecordInput`; or, with `patch`, a JSON merge patch (RFC 7396), in
+    /// which null removes a property.
+    #[prost(bytes, tag = 3)]
+    pub properties_json: Vec<u8>,
+    /// The span to change. Absent on a patch: from the commit on. Absent on a replacement: the span of the
+    /// version visible now, else of the last one written, which makes it a correction.
+    #[prost(message, optional, tag = 4)]
+    pub valid_time: Option<Interval>,
+    /// When the source recorded this, for imported history. Absent: the transaction time stands in.
+    #[prost(uint64, optional, tag = 5)]
+    pub source_record_time: Option<u64>,
+    /// ABORTED if the id was written after this transaction time. Take it from `last_tx_time`.
+    #[prost(uint64, optional, tag = 6)]
+    pub expected_tx_time: Option<u64>,
+    /// Merge into each version within the span, and leave other properties, gaps and deletions alone.
+    /// Without it the whole span is replaced, scheduled changes included.
+    #[prost(bool, tag = 7)]
+    pub patch: bool,
+    /// Let a replacement cover a deletion. Needs `valid_time`.
+    #[prost(bool, tag = 8)]
+    pub revive: bool,
+    /// Makes a retry safe. For 24 hours the same key and request get the first response again and write
+    /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none. Inside a batch, use
+    /// the batch's key.
+    #[prost(string, tag = 10)]
+    pub idempotency_key: String,
+    /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
+    #[prost(uint64, tag = 11)]
+    pub source_record_time_before_epoch: u64,
+}
+
+/// What was written.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct UpdateRecordResponse {
+    /// The record as the update left it.
+    #[prost(message, tag = 1)]
+    pub record: Option<RecordVersion>,
+}
+
+/// Ends a record or a relationship.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DeleteRecordRequest {
+    /// The record or relationship.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// When it is no longer true. Absent: from the commit on.
+    #[prost(message, optional, tag = 2)]
+    pub valid_time: Option<Interval>,
+    /// ABORTED if the id was written after this transaction time. Take it from `last_tx_time`.
+    #[prost(uint64, optional, tag = 3)]
+    pub expected_tx_time: Option<u64>,
+    /// Makes a retry safe. For 24 hours the same key and request get the first response again and write
+    /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none. Inside a batch, use
+    /// the batch's key.
+    #[prost(string, tag = 4)]
+    pub idempotency_key: String,
+}
+
+/// What was written.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct DeleteRecordResponse {
+    /// The commit's transaction time. Reading at it shows this write.
+    #[prost(uint64, tag = 1)]
+    pub tx_time: u64,
+}
+
+/// At most 10,000 writes of any kind, for one commit. Where two cover the same time, the one applied later
+/// wins.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct BatchWriteRequest {
+    /// Applied first.
+    #[prost(message, repeated, tag = 1)]
+    pub records: Vec<RecordInput>,
+    /// Applied third.
+    #[prost(message, repeated, tag = 2)]
+    pub relationships: Vec<RelationshipStandalone>,
+    /// Makes a retry safe. For 24 hours the same key and request get the first response again and write
+    /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
+    #[prost(string, tag = 3)]
+    pub idempotency_key: String,
+    /// Applied second.
+    #[prost(message, repeated, tag = 4)]
+    pub updates: Vec<UpdateRecordRequest>,
+    /// Applied last.
+    #[prost(message, repeated, tag = 5)]
+    pub deletes: Vec<DeleteRecordRequest>,
+}
+
+/// What was written.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct BatchWriteResponse {
+    /// The UUIDs of `records`, in the order of the request.
+    #[prost(string, repeated, tag = 1)]
+    pub record_ids: Vec<String>,
+    /// The UUIDs of the relationships written.
+    #[prost(string, repeated, tag = 2)]
+    pub relationship_ids: Vec<String>,
+    /// The commit's transaction time. Reading at it shows this write.
+    #[prost(uint64, tag = 3)]
+    pub tx_time: u64,
+}
