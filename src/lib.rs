@@ -7,6 +7,8 @@ pub mod error;
 
 pub mod graph;
 
+pub mod ingest;
+
 pub mod json;
 
 pub mod limits;

@@ -24,5 +24,19 @@ pub const HOPS: usize = 8;
 // Ingestion
 pub const SOURCE_BYTES: usize = 1024 * MIB;
 
+// Submissions
+pub const SPANS_PER_SUBMISSION: usize = 100_000;
+pub const SPANS_PER_RECORD: usize = 1_000;
+pub const LOCATOR_BYTES: usize = 1024;
+pub const STATS_BYTES: usize = 64 * 1024;
+pub const SYNC_PAYLOAD_BYTES: usize = MIB;
+/// A question, or the reason why a row was set aside.
+pub const SENTENCE_BYTES: usize = 2000;
+/// A row's record and its links.
+pub const IDS_PER_ROW: usize = 64;
+pub const AMBIGUITIES_PER_SUBMISSION: usize = 1_000;
+pub const CHOICES_PER_QUESTION: usize = 16;
+pub const PEOPLE_PER_QUESTION: usize = 64;
+
 // Storage
 pub const KEY_BYTES: usize = 500;
