@@ -5,15 +5,24 @@
 //! well as a local one: reads come in batches, a write may run again after a conflict, and a commit
 //! can end as unknown.
 
+mod change;
+mod layer;
+mod lmdb;
+mod run;
 mod transaction;
 
 use std::borrow::Cow;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
+use tokio::sync::{broadcast, oneshot};
 
+pub use lmdb::LmdbStore;
 pub use transaction::Transaction;
+
+/// How far a subscriber may fall behind before it is told that it lagged.
+const NOTICE_BACKLOG: usize = 1024;
 
 /// A set of keys that commits as one. Each tenant has a space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -42,6 +51,15 @@ pub enum StoreError {
     Panicked,
 }
 
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull,
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
 pub type StoreResult<T> = Result<T, StoreError>;
 
 /// Borrowed from the snapshot where the back end can, so local reads copy nothing.
@@ -49,7 +67,7 @@ pub type Value<'a> = Cow<'a, [u8]>;
 pub type Entry<'a> = (Value<'a>, Value<'a>);
 pub type Entries<'a> = Box<dyn Iterator<Item = StoreResult<Entry<'a>>> + 'a>;
 
-/// Up to `limit` entries of `[start, end)`. All of them must share the first byte of `start`.
+/// Up to `limit` entries of `[start, end)`. It never goes past the keys that share the first byte of `start`.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub start: Vec<u8>,
@@ -87,6 +105,24 @@ impl Scan {
     #[must_use]
     pub fn limit(self, limit: usize) -> Self {
         Self { limit, ..self }
+    }
+
+    /// The same scan, with an `end` that is not before `start` nor past the keys of its first byte.
+    fn confined(mut self) -> Self {
+        match self.start.first() {
+            Some(&first) if self.end > self.start => {
+                if self.end[0] > first {
+                    self.end.clear();
+                    self.end.push(first + 1);
+                }
+            }
+            _ => self.end.clone_from(&self.start),
+        }
+        self
+    }
+
+    fn is_empty(&self) -> bool {
+        self.limit == 0 || self.start >= self.end
     }
 }
 
@@ -136,6 +172,16 @@ pub trait Store: Send + Sync {
 
     /// Whether a small read is quick enough to run on the async runtime.
     fn is_local(&self) -> bool;
+
+    /// Hints to the subscribers on every server that `space` has something new. It does not block.
+    /// Call it after the write is acknowledged.
+    fn notify(&self, space: Space);
+
+    /// Hints can be lost. On a lag, or on [`Space::SERVER`], any space may have something new.
+    fn subscribe(&self) -> broadcast::Receiver<Space>;
+
+    /// Why the store cannot serve, as last seen. It does not block.
+    fn health(&self) -> StoreResult<()>;
 
     /// Finishes the queued writes and refuses later ones.
     fn close(&self) -> StoreResult<()>;

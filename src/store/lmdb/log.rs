@@ -1,0 +1,213 @@
+//! The write-ahead log: two files, used in turn.
+//!
+//! A group of writes is one numbered *frame*, flushed before the next is written, so only the last
+//! can be torn. While the tree takes in one file's frames, new ones go to the other, from its start.
+//! Old frames need no erasing: their numbers say that the tree has them.
+
+use std::collections::BTreeMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::tree::Mark;
+use crate::store::run::Run;
+use crate::store::{Space, StoreError, StoreResult};
+
+const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
+/// `salt | sequence | payload length | payload checksum, header checksum`.
+const HEADER_BYTES: usize = 32;
+const CHECKED_HEADER_BYTES: usize = 28;
+/// Files grow by zeros ahead of small frames. Flushing those then has no file size to record.
+const GROWTH_BYTES: usize = 256 << 10;
+const IDLE_FILE_BYTES: u64 = 1 << 20;
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
+struct LogFile {
+    file: File,
+    length: u64,
+}
+
+pub struct Log {
+    files: [LogFile; 2],
+    current: usize,
+    /// Where in the current file the next frame goes.
+    end: u64,
+    salt: [u8; 8],
+    last_sequence: u64,
+    frame: Vec<u8>,
+}
+
+pub enum AppendError {
+    /// The frame is not in the log, and the log can go on.
+    NotWritten(StoreError),
+    /// Nothing is known of what the disk holds. A second flush could succeed without writing it.
+    Broken(io::Error),
+}
+
+impl Log {
+    /// Makes the files for a new tree.
+    pub fn create(directory: &Path) -> StoreResult<()> {
+        for name in FILE_NAMES {
+            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(directory.join(name))?;
+            if file.metadata()?.len() > 0 {
+                return Err(StoreError::Damaged(format!(
+                    "{name} has writes, but the data file is missing or empty"
+                )));
+            }
+        }
+        Ok(File::open(directory)?.sync_all()?)
+    }
+
+    /// Gives `replay` each write that the tree may lack, in order.
+    pub fn recover(directory: &Path, mark: Mark, mut replay: impl FnMut(Space, Run)) -> StoreResult<Self> {
+        let open = |name: &str| {
+            let opened = OpenOptions::new().read(true).write(true).open(directory.join(name));
+            let mut file =
+                opened.map_err(|error| StoreError::Damaged(format!("cannot open {name}: {error}")))?;
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            StoreResult::Ok((LogFile { file, length: bytes.len() as u64 }, bytes))
+        };
+        let ((first, first_bytes), (second, second_bytes)) = (open(FILE_NAMES[0])?, open(FILE_NAMES[1])?);
+        let (files, Mark { salt, applied_sequence, begun_sequence }) = ([first, second], mark);
+        let mut log =
+            Self { files, current: 0, end: 0, salt, last_sequence: applied_sequence, frame: Vec::new() };
+
+        let (mut whole, mut highest_sequence) = (BTreeMap::new(), applied_sequence);
+        for (file, bytes) in [&first_bytes, &second_bytes].into_iter().enumerate() {
+            for start in memchr::memmem::find_iter(bytes, &salt) {
+                let header =
+                    Header::decode(&bytes[start..]).filter(|header| header.sequence > applied_sequence);
+                let Some(header) = header else { continue };
+                highest_sequence = highest_sequence.max(header.sequence);
+                whole.extend(
+                    header.whole_frame(&bytes[start..]).map(|frame| (header.sequence, (file, start, frame))),
+                );
+            }
+        }
+        while let Some((_, _, frame)) = whole.get(&(log.last_sequence + 1)) {
+            decode_writes(&frame[HEADER_BYTES..], &mut replay)?;
+            log.last_sequence += 1;
+        }
+        // A frame is begun only when the one before is on disk, so that one was acknowledged.
+        if highest_sequence > log.last_sequence + 1 || begun_sequence > log.last_sequence {
+            let lost = log.last_sequence + 1;
+            let message =
+                format!("commit {lost} of the log was acknowledged but is unreadable; restore a backup");
+            return Err(StoreError::Damaged(message));
+        }
+        if let Some(&(file, start, frame)) = whole.get(&log.last_sequence) {
+            // It may be only in the system's cache, even marked clean there after a failed flush.
+            log.files[file].file.write_all_at(frame, start as u64)?;
+            log.files[file].file.sync_data()?;
+            (log.current, log.end) = (file, (start + frame.len()) as u64);
+        }
+        Ok(log)
+    }
+
+    pub fn last_sequence(&self) -> u64 {
+        self.last_sequence
+    }
+
+    /// Adds a write to the next frame: `space: u32 | length: u32 | changes`.
+    pub fn add(&mut self, space: Space, run: &Run) {
+        self.frame.resize(self.frame.len().max(HEADER_BYTES), 0);
+        self.frame.extend_from_slice(&space.0.to_le_bytes());
+        self.frame.extend_from_slice(&(run.encoded().len() as u32).to_le_bytes());
+        self.frame.extend_from_slice(run.encoded());
+    }
+
+    /// Puts the added writes on disk, if there are any.
+    pub fn append(&mut self) -> Result<(), AppendError> {
+        let appended = if self.frame.is_empty() { Ok(()) } else { self.write_frame() };
+        self.frame.clear();
+        self.frame.shrink_to(KEPT_BUFFER_BYTES);
+        appended
+    }
+
+    fn write_frame(&mut self) -> Result<(), AppendError> {
+        let (header, payload) = self.frame.split_at_mut(HEADER_BYTES);
+        let (payload_bytes, checksum) = (payload.len() as u64, crc32fast::hash(payload));
+        Header { sequence: self.last_sequence + 1, payload_bytes, checksum }.encode(self.salt, header);
+
+        let LogFile { file, length } = &mut self.files[self.current];
+        let frame_end = self.end + self.frame.len() as u64;
+        if frame_end > *length && self.frame.len() < GROWTH_BYTES / 4 {
+            self.frame.resize(GROWTH_BYTES, 0);
+        }
+        if let Err(error) = file.write_all_at(&self.frame, self.end) {
+            // The frame itself may be whole, so its removal has to reach the disk.
+            file.set_len(self.end).and_then(|()| file.sync_data()).map_err(AppendError::Broken)?;
+            *length = self.end;
+            return Err(AppendError::NotWritten(error.into()));
+        }
+        *length = (self.end + self.frame.len() as u64).max(*length);
+        file.sync_data().map_err(AppendError::Broken)?;
+        (self.end, self.last_sequence) = (frame_end, self.last_sequence + 1);
+        Ok(())
+    }
+
+    /// Moves to the other file. The tree must hold all of that file's frames.
+    pub fn switch(&mut self) {
+        (self.current, self.end) = (1 - self.current, 0);
+    }
+
+    /// Gives back the space that a burst took. The tree must hold every frame.
+    pub fn trim(&mut self) -> StoreResult<()> {
+        self.end = 0;
+        for LogFile { file, length } in self.files.iter_mut().filter(|file| file.length > IDLE_FILE_BYTES) {
+            file.set_len(IDLE_FILE_BYTES)?;
+            *length = IDLE_FILE_BYTES;
+        }
+        Ok(())
+    }
+}
+
+struct Header {
+    sequence: u64,
+    payload_bytes: u64,
+    checksum: u32,
+}
+
+impl Header {
+    /// The salt is random and never leaves the store, so no stored value can pass for a header.
+    fn encode(&self, salt: [u8; 8], out: &mut [u8]) {
+        out[..8].copy_from_slice(&salt);
+        out[8..16].copy_from_slice(&self.sequence.to_le_bytes());
+        out[16..24].copy_from_slice(&self.payload_bytes.to_le_bytes());
+        out[24..28].copy_from_slice(&self.checksum.to_le_bytes());
+        let (checked, checksum) = out.split_at_mut(CHECKED_HEADER_BYTES);
+        checksum.copy_from_slice(&crc32fast::hash(checked).to_le_bytes());
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (checked, checksum) = bytes.get(..HEADER_BYTES)?.split_at(CHECKED_HEADER_BYTES);
+        let (&[_salt, sequence, payload_bytes], payload_checksum) = checked.as_chunks() else { return None };
+        (checksum == crc32fast::hash(checked).to_le_bytes()).then_some(Self {
+            sequence: u64::from_le_bytes(sequence),
+            payload_bytes: u64::from_le_bytes(payload_bytes),
+            checksum: u32::from_le_bytes(payload_checksum.try_into().ok()?),
+        })
+    }
+
+    /// The frame that `bytes` start with, unless it is torn.
+    fn whole_frame<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let frame = bytes.get(..HEADER_BYTES.checked_add(self.payload_bytes.try_into().ok()?)?)?;
+        (crc32fast::hash(&frame[HEADER_BYTES..]) == self.checksum).then_some(frame)
+    }
+}
+
+fn decode_writes(mut payload: &[u8], replay: &mut impl FnMut(Space, Run)) -> StoreResult<()> {
+    fn take_write<'a>(payload: &mut &'a [u8]) -> Option<(Space, &'a [u8])> {
+        let mut number = || payload.split_off(..4)?.try_into().ok().map(u32::from_le_bytes);
+        let (space, length) = (number()?, number()?);
+        Some((Space(space), payload.split_off(..length as usize)?))
+    }
+    while !payload.is_empty() {
+        let cut_short = || StoreError::Damaged("a write in the log is cut short".into());
+        let (space, changes) = take_write(&mut payload).ok_or_else(cut_short)?;
+        replay(space, Run::sort(changes.to_vec())?);
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The local back end: LMDB behind a write-ahead log.
+//!
+//! An LMDB commit rewrites scattered pages and flushes twice, which is too slow to wait for. So a
+//! write is durable once it is in the [`log`]; readers find it in memory, laid over the [`tree`];
+//! and a [`checkpoint`] later moves many writes into the tree at once, in key order.
+
+mod apply;
+mod block;
+mod checkpoint;
+mod log;
+mod tree;
+mod writer;
+
+use std::fmt::Display;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, JoinHandle};
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::broadcast;
+
+use self::checkpoint::Checkpoints;
+use self::log::Log;
+use self::tree::{Mark, Tree, TreeSnapshot};
+use self::writer::{Queued, Writer};
+use super::layer::Layered;
+use super::run::Runs;
+use super::{NOTICE_BACKLOG, Snapshot, Space, Store, StoreError, StoreResult, Write};
+
+pub struct LmdbStore {
+    shared: Arc<Shared>,
+    /// `None` once closed.
+    queue: RwLock<Option<mpsc::Sender<Queued>>>,
+    threads: Mutex<Option<Threads>>,
+    notices: broadcast::Sender<Space>,
+}
+
+struct Threads {
+    writer: JoinHandle<StoreResult<()>>,
+    checkpointer: JoinHandle<()>,
+}
+
+struct Shared {
+    tree: Tree,
+    unapplied: RwLock<Unapplied>,
+    checkpoints: Checkpoints,
+    /// Set for good when the disk can no longer be trusted with writes.
+    failure: OnceLock<StoreError>,
+    /// Holds the lock. It comes last, so that the tree is closed before the lock is released.
+    directory: File,
+}
+
+/// The changes that are on disk in the log, but perhaps not in the tree.
+#[derive(Default)]
+struct Unapplied {
+    /// Those that the running checkpoint is applying.
+    frozen: HashMap<Space, Arc<Runs>>,
+    fresh: HashMap<Space, Arc<Runs>>,
+}
+
+impl Unapplied {
+    fn freeze(&mut self) {
+        self.frozen = std::mem::take(&mut self.fresh);
+    }
+}
+
+/// The fresh changes, over the frozen ones, over the tree.
+type View<'a> = Layered<Layered<TreeSnapshot<'a>>>;
+
+impl Shared {
+    fn view(&self, space: Space) -> StoreResult<View<'_>> {
+        // While this is held, the tree can gain nothing that the runs do not also have.
+        let unapplied = self.unapplied.read();
+        let base = Layered { runs: unapplied.frozen.get(&space).cloned(), base: self.tree.snapshot(space)? };
+        Ok(Layered { runs: unapplied.fresh.get(&space).cloned(), base })
+    }
+
+    fn health(&self) -> StoreResult<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn fail(&self, cause: &dyn Display) -> StoreError {
+        tracing::error!(%cause, "writing to the disk failed; writes are refused until a restart");
+        let message = format!("writing to the disk failed ({cause}); check the disk and restart the server");
+        self.failure.get_or_init(|| StoreError::Unavailable(message)).clone()
+    }
+}
+
+impl LmdbStore {
+    /// Opens the store in `directory`, or makes one there.
+    pub fn open(directory: &Path) -> StoreResult<Self> {
+        Self::start(directory).map_err(|error| match error {
+            StoreError::Unavailable(cause) => {
+                StoreError::Unavailable(format!("{}: {cause}", directory.display()))
+            }
+            StoreError::Damaged(cause) => StoreError::Damaged(format!("{}: {cause}", directory.display())),
+            other => other,
+        })
+    }
+
+    fn start(path: &Path) -> StoreResult<Self> {
+        let directory = lock(path)?;
+        let tree = Tree::open(path)?;
+        let mark = tree.mark()?.map_or_else(|| initialize(path, &tree), Ok)?;
+        let mut unapplied = Unapplied::default();
+        let log = Log::recover(path, mark, |space, run| {
+            Arc::make_mut(unapplied.frozen.entry(space).or_default()).push(run);
+        })?;
+        let checkpoints = Checkpoints::default();
+        if log.last_sequence() > mark.applied_sequence {
+            checkpoints.start(log.last_sequence());
+        }
+
+        let unapplied = RwLock::new(unapplied);
+        let shared = Arc::new(Shared { tree, unapplied, checkpoints, failure: OnceLock::new(), directory });
+        let (queue, queued) = mpsc::channel();
+        let (writer, for_checkpoints) = (Writer::new(shared.clone(), log, queued), shared.clone());
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let threads = Threads {
+            checkpointer: named("checkpoint").spawn(move || checkpoint::run(&for_checkpoints, mark))?,
+            writer: named("writer").spawn(|| writer.run())?,
+        };
+        let notices = broadcast::Sender::new(NOTICE_BACKLOG);
+        Ok(Self { shared, queue: RwLock::new(Some(queue)), threads: Mutex::new(Some(threads)), notices })
+    }
+}
+
+/// Makes the directory, private to this user and this process.
+fn lock(path: &Path) -> StoreResult<File> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let directory = File::open(path)?;
+    directory.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::Unavailable("another process is using this directory".into()),
+        TryLockError::Error(error) => error.into(),
+    })?;
+    if directory.metadata()?.permissions().mode() & 0o077 != 0 {
+        directory.set_permissions(Permissions::from_mode(0o700))?;
+    }
+    Ok(directory)
+}
+
+/// The mark is written last: a store that has one has all of its files.
+fn initialize(path: &Path, tree: &Tree) -> StoreResult<Mark> {
+    Log::create(path)?;
+    let salt = getrandom::u64().map_err(|error| StoreError::Unavailable(error.to_string()))?.to_le_bytes();
+    let mark = Mark { salt, applied_sequence: 0, begun_sequence: 0 };
+    // The directory may be new as well. A parent that cannot be read was not made by this process.
+    for parent in path.canonicalize()?.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
+        if parent.sync_all().is_err() {
+            break;
+        }
+    }
+    tree.commit_with_mark(tree.write()?, mark)?;
+    Ok(mark)
+}
+
+impl Store for LmdbStore {
+    fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>> {
+        Ok(Box::new(self.shared.view(space)?))
+    }
+
+    fn submit(&self, space: Space, write: Box<dyn Write>) {
+        let refused = match &*self.queue.read() {
+            Some(queue) => queue.send((space, write)).err().map(|unsent| unsent.0.1),
+            None => Some(write),
+        };
+        if let Some(write) = refused {
+            write.finish(Err(StoreError::Closed));
+        }
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn notify(&self, space: Space) {
+        // It fails only when nobody listens.
+        let _ = self.notices.send(space);
+    }
+
+    fn subscribe(&self) -> broadcast::Receiver<Space> {
+        self.notices.subscribe()
+    }
+
+    fn health(&self) -> StoreResult<()> {
+        self.shared.health()
+    }
+
+    fn close(&self) -> StoreResult<()> {
+        self.queue.write().take();
+        let mut threads = self.threads.lock();
+        let Some(Threads { writer, checkpointer }) = threads.take() else { return Ok(()) };
+        let written = writer.join();
+        self.shared.checkpoints.stop();
+        checkpointer.join().and(written).map_err(|_| StoreError::Panicked)?
+    }
+}
+
+impl Drop for LmdbStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "the store stopped with writes still in its log");
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! What the storage trait promises, checked on every back end.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use fastrand::Rng;
+use telha::limits::KEY_BYTES;
+use telha::store::{LmdbStore, Pending, Scan, Snapshot, Space, Store, StoreError, StoreResult};
+
+/// A place that holds a store, and outlives it.
+trait Place {
+    fn open(&self) -> Arc<dyn Store>;
+}
+
+impl Place for tempfile::TempDir {
+    fn open(&self) -> Arc<dyn Store> {
+        Arc::new(LmdbStore::open(self.path()).unwrap())
+    }
+}
+
+macro_rules! conformance {
+    ($($test:ident),* $(,)?) => {
+        mod lmdb {
+            $(#[test] fn $test() { super::$test(&tempfile::tempdir().unwrap()) })*
+        }
+    };
+}
+
+conformance!(
+    random_writes_and_reads_match_a_model,
+    a_snapshot_does_not_move,
+    a_failed_write_leaves_nothing_and_harms_no_other,
+    keys_up_to_the_limit_are_kept_and_others_refused,
+    concurrent_increments_are_all_counted,
+    five_hundred_reads_at_once_are_answered,
+    closing_finishes_queued_writes_and_refuses_later_ones,
+    a_dropped_write_that_has_not_run_is_cancelled,
+    subscribers_hear_of_a_space,
+    large_values_and_long_scans_come_back_whole,
+);
+
+pub const SPACE: Space = Space(1);
+
+type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+type Rows = Vec<(Vec<u8>, Vec<u8>)>;
+
+pub fn put(store: &dyn Store, key: &[u8], value: &[u8]) -> Pending<(), StoreError> {
+    let (key, value) = (key.to_vec(), value.to_vec());
+    store.write(SPACE, move |transaction| {
+        transaction.put(&key, &value);
+        Ok(())
+    })
+}
+
+pub fn get(store: &dyn Store, key: &[u8]) -> Option<Vec<u8>> {
+    store.snapshot(SPACE).unwrap().get(key).unwrap().map(Vec::from)
+}
+
+pub fn rows(snapshot: &dyn Snapshot, scan: Scan) -> Rows {
+    snapshot.scan(scan).map(|entry| entry.map(|(key, value)| (key.into(), value.into())).unwrap()).collect()
+}
+
+/// Few letters, so that keys repeat and are prefixes of each other; some share a long start.
+fn random_key(random: &mut Rng) -> Vec<u8> {
+    let mut key = vec![random.choice([0, 1, 2, 0xFF]).unwrap()];
+    key.resize(random.choice([1, 1, 15, 40]).unwrap(), 0);
+    key.extend((0..random.usize(..5)).map(|_| random.choice([0, 1, 7, 0x80, 0xFF]).unwrap()));
+    key
+}
+
+fn random_scan(random: &mut Rng) -> Scan {
+    let (start, mut end) = (random_key(random), random_key(random));
+    if random.u8(..4) > 0 {
+        end[0] = start[0];
+    }
+    let limit = random.choice([0, 1, 3, 50, usize::MAX]).unwrap();
+    Scan { start, end, reverse: random.bool(), limit }
+}
+
+fn expected(model: &Model, scan: &Scan) -> Rows {
+    let within =
+        model.range(scan.start.clone()..).take_while(|(key, _)| **key < scan.end && key[0] == scan.start[0]);
+    let mut rows: Vec<_> = within.collect();
+    if scan.reverse {
+        rows.reverse();
+    }
+    rows.into_iter().take(scan.limit).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+fn check_reads(snapshot: &dyn Snapshot, model: &Model, random: &mut Rng) {
+    let mut keys: Vec<_> = (0..random.usize(..50)).map(|_| random_key(random)).collect();
+    if random.bool() {
+        keys.sort();
+    }
+    let values = snapshot.get_many(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap();
+    assert!(values.iter().map(Option::as_deref).eq(keys.iter().map(|key| model.get(key).map(Vec::as_slice))));
+    let key = random_key(random);
+    assert_eq!(snapshot.get(&key).unwrap().as_deref(), model.get(&key).map(Vec::as_slice));
+
+    let scans: Vec<_> = (0..random.usize(..5)).map(|_| random_scan(random)).collect();
+    let batched = snapshot.scan_many(scans.clone()).unwrap();
+    assert_eq!(batched.len(), scans.len());
+    for (scan, batched) in scans.into_iter().zip(batched) {
+        let wanted = expected(model, &scan);
+        let batched: Rows = batched.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        assert!(batched == wanted, "in a batch: {scan:?}");
+        assert!(rows(snapshot, scan.clone()) == wanted, "{scan:?}");
+    }
+}
+
+/// Queues a random write that checks its own reads, and makes the same changes to the model.
+fn random_write(
+    store: &dyn Store,
+    space: Space,
+    model: &mut Model,
+    random: &mut Rng,
+) -> Pending<(), StoreError> {
+    let (before, seed, delete_share) =
+        (model.clone(), random.u64(..), random.choice([0.1, 0.3, 0.9]).unwrap());
+    let mut changes = Vec::new();
+    for _ in 0..random.choice([1, 5, 30, 400]).unwrap() {
+        let length = random.choice([0, 3, 3, 20, 20, 300, 300, 1500, 5000]).unwrap();
+        changes
+            .push((random_key(random), (random.f64() > delete_share).then(|| vec![random.u8(..); length])));
+    }
+    let apply = |model: &mut Model, (key, value): &(Vec<u8>, Option<Vec<u8>>)| match value {
+        Some(value) => model.insert(key.clone(), value.clone()),
+        None => model.remove(key),
+    };
+    changes.iter().for_each(|change| drop(apply(model, change)));
+    store.write(space, move |transaction| {
+        let (mut model, mut random) = (before.clone(), Rng::with_seed(seed));
+        for change in &changes {
+            apply(&mut model, change);
+            match change {
+                (key, Some(value)) => transaction.put(key, value),
+                (key, None) => transaction.delete(key),
+            }
+            if random.usize(..changes.len()) == 0 {
+                check_reads(transaction, &model, &mut random);
+            }
+        }
+        check_reads(transaction.base(), &before, &mut random);
+        Ok(())
+    })
+}
+
+fn random_writes_and_reads_match_a_model(place: &dyn Place) {
+    let mut random = Rng::with_seed(1);
+    let mut models = [0, 1, 256, u32::MAX].map(|space| (Space(space), Model::new()));
+    // Reopening moves what was written into the back end's settled form.
+    for _ in 0..12 {
+        let store = place.open();
+        for _ in 0..6 {
+            let mut pending = Vec::new();
+            for _ in 0..random.usize(1..12) {
+                let (space, model) = &mut models[random.usize(..4)];
+                pending.push(random_write(&*store, *space, model, &mut random));
+            }
+            pending.into_iter().for_each(|write| write.wait().unwrap());
+            for (space, model) in &models {
+                check_reads(&*store.snapshot(*space).unwrap(), model, &mut random);
+            }
+        }
+        for ((space, model), first) in models.iter().flat_map(|model| [0, 1, 2].map(|first| (model, first))) {
+            let all = Scan::prefix([first]);
+            assert!(rows(&*store.snapshot(*space).unwrap(), all.clone()) == expected(model, &all));
+        }
+        store.close().unwrap();
+    }
+}
+
+fn a_snapshot_does_not_move(place: &dyn Place) {
+    let store = place.open();
+    put(&*store, b"k1", b"old").wait().unwrap();
+    let snapshot = store.snapshot(SPACE).unwrap();
+    assert_eq!(snapshot.get(b"k1").unwrap().unwrap(), &b"old"[..]);
+    put(&*store, b"k1", b"new").wait().unwrap();
+    put(&*store, b"k2", b"new").wait().unwrap();
+    // Long enough for a checkpoint.
+    std::thread::sleep(Duration::from_millis(400));
+    assert_eq!(rows(&*snapshot, Scan::prefix(b"k")), [(b"k1".to_vec(), b"old".to_vec())]);
+    assert_eq!(get(&*store, b"k1").unwrap(), b"new");
+}
+
+fn a_failed_write_leaves_nothing_and_harms_no_other(place: &dyn Place) {
+    let store = place.open();
+    let before = put(&*store, b"k1", b"");
+    let refused = store.write(SPACE, |transaction| {
+        transaction.put(b"k2", b"");
+        StoreResult::<()>::Err(StoreError::Damaged("on purpose".into()))
+    });
+    let panicked = store.write(SPACE, |transaction| -> StoreResult<()> {
+        transaction.put(b"k3", b"");
+        panic!("on purpose")
+    });
+    put(&*store, b"k4", b"").wait().unwrap();
+    before.wait().unwrap();
+    assert!(matches!(refused.wait(), Err(StoreError::Damaged(_))));
+    assert!(matches!(panicked.wait(), Err(StoreError::Panicked)));
+    let keys = rows(&*store.snapshot(SPACE).unwrap(), Scan::prefix(b"k"));
+    assert!(keys.iter().map(|(key, _)| key).eq([b"k1", b"k4"]));
+}
+
+fn keys_up_to_the_limit_are_kept_and_others_refused(place: &dyn Place) {
+    let (store, longest) = (place.open(), [9; KEY_BYTES]);
+    put(&*store, &longest, b"kept").wait().unwrap();
+    for length in [0, KEY_BYTES + 1, 70_000] {
+        let key = vec![9; length];
+        assert!(matches!(put(&*store, &key, b"").wait(), Err(StoreError::KeyLength(told)) if told == length));
+    }
+    drop(store);
+    let store = place.open();
+    assert_eq!(get(&*store, &longest).unwrap(), b"kept");
+    assert_eq!((get(&*store, b""), get(&*store, &[9; 5000])), (None, None));
+    let snapshot = store.snapshot(SPACE).unwrap();
+    assert_eq!(rows(&*snapshot, Scan::range([9], [9; 5000]).reversed()).len(), 1);
+    assert_eq!(rows(&*snapshot, Scan::prefix([9]).after(&longest)), []);
+}
+
+pub fn increment(store: &dyn Store) -> Pending<u64, StoreError> {
+    store.write(SPACE, |transaction| {
+        let count =
+            transaction.get(b"count")?.map_or(0, |count| u64::from_le_bytes(count[..].try_into().unwrap()));
+        transaction.put(b"count", &(count + 1).to_le_bytes());
+        Ok(count + 1)
+    })
+}
+
+fn concurrent_increments_are_all_counted(place: &dyn Place) {
+    let store = place.open();
+    let count_and_read_back = || {
+        let count = increment(&*store).wait().unwrap();
+        assert!(u64::from_le_bytes(get(&*store, b"count").unwrap().try_into().unwrap()) >= count);
+        count
+    };
+    let mut counts: Vec<u64> = std::thread::scope(|scope| {
+        let callers = [(); 8].map(|()| scope.spawn(|| [(); 50].map(|()| count_and_read_back())));
+        callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
+    });
+    counts.sort_unstable();
+    assert!(counts.into_iter().eq(1..=400));
+}
+
+fn five_hundred_reads_at_once_are_answered(place: &dyn Place) {
+    let store = place.open();
+    put(&*store, b"k", b"v").wait().unwrap();
+    let all_open = std::sync::Barrier::new(500);
+    std::thread::scope(|scope| {
+        for _ in 0..500 {
+            scope.spawn(|| {
+                let snapshot = store.snapshot(SPACE);
+                all_open.wait();
+                assert_eq!(snapshot.unwrap().get(b"k").unwrap().unwrap(), &b"v"[..]);
+            });
+        }
+    });
+}
+
+fn closing_finishes_queued_writes_and_refuses_later_ones(place: &dyn Place) {
+    let store = place.open();
+    let queued: Vec<_> = (0..100).map(|_| increment(&*store)).collect();
+    store.close().unwrap();
+    assert!(queued.into_iter().map(|write| write.wait().unwrap()).eq(1..=100));
+    assert!(matches!(increment(&*store).wait(), Err(StoreError::Closed)));
+    drop(store);
+    assert_eq!(increment(&*place.open()).wait().unwrap(), 101);
+}
+
+fn a_dropped_write_that_has_not_run_is_cancelled(place: &dyn Place) {
+    let (store, (release, released)) = (place.open(), mpsc::channel::<()>());
+    let blocking = store.write(SPACE, move |_| StoreResult::Ok(released.recv().is_err()));
+    drop((increment(&*store), release));
+    assert!(blocking.wait().unwrap());
+    assert_eq!(increment(&*store).wait().unwrap(), 1);
+}
+
+fn subscribers_hear_of_a_space(place: &dyn Place) {
+    let store = place.open();
+    store.health().unwrap();
+    let mut notices = store.subscribe();
+    store.notify(Space(42));
+    assert_eq!(notices.blocking_recv().unwrap(), Space(42));
+}
+
+fn large_values_and_long_scans_come_back_whole(place: &dyn Place) {
+    let entry = |number: u32| {
+        let length = if number.is_multiple_of(2000) { 3 << 20 } else { 10 };
+        ([&[5][..], &number.to_be_bytes()].concat(), vec![number as u8; length])
+    };
+    let mut all: Rows = (0..10_000).map(entry).collect();
+    for parity in 0..2 {
+        let store = place.open();
+        let write = store.write(SPACE, move |transaction| {
+            (parity..10_000).step_by(2).map(entry).for_each(|(key, value)| transaction.put(&key, &value));
+            StoreResult::Ok(())
+        });
+        write.wait().unwrap();
+    }
+    let store = place.open();
+    let snapshot = store.snapshot(SPACE).unwrap();
+    assert!(rows(&*snapshot, Scan::prefix([5])) == all);
+    all.reverse();
+    assert!(rows(&*snapshot, Scan::prefix([5]).reversed().limit(9000)) == all[..9000]);
+}

@@ -1,0 +1,176 @@
+//! A store that behaves as a remote one may, and counts what that would cost.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use telha::store::{
+    Entries, Entry, LmdbStore, Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction, Value,
+    Write,
+};
+use tokio::sync::broadcast;
+
+/// The chance of each fault, for each write.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    /// The write runs, is thrown away, and runs again.
+    pub conflict: f64,
+    /// The write ends as `OutcomeUnknown`. Half of those are committed.
+    pub unknown: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Calls on a snapshot or a transaction's base, and commits.
+    pub round_trips: u64,
+    /// Keys asked for, and entries taken from scans.
+    pub rows: u64,
+}
+
+#[derive(Default)]
+struct Counters {
+    round_trips: AtomicU64,
+    rows: AtomicU64,
+}
+
+impl Counters {
+    fn add(&self, round_trips: u64, rows: usize) {
+        self.round_trips.fetch_add(round_trips, Relaxed);
+        self.rows.fetch_add(rows as u64, Relaxed);
+    }
+}
+
+pub struct ProbeStore {
+    inner: Arc<dyn Store>,
+    counters: Arc<Counters>,
+    chance: Mutex<(fastrand::Rng, Faults)>,
+}
+
+impl ProbeStore {
+    /// Starts without faults.
+    pub fn new(inner: Arc<dyn Store>, seed: u64) -> Arc<Self> {
+        let chance = Mutex::new((fastrand::Rng::with_seed(seed), Faults::default()));
+        Arc::new(Self { inner, counters: Arc::default(), chance })
+    }
+
+    pub fn set_faults(&self, faults: Faults) {
+        self.chance.lock().1 = faults;
+    }
+
+    /// What was counted since the last call.
+    pub fn take_counts(&self) -> Counts {
+        let Counters { round_trips, rows } = &*self.counters;
+        Counts { round_trips: round_trips.swap(0, Relaxed), rows: rows.swap(0, Relaxed) }
+    }
+}
+
+impl Store for ProbeStore {
+    fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>> {
+        Ok(Box::new(Counted { inner: self.inner.snapshot(space)?, counters: &self.counters }))
+    }
+
+    fn submit(&self, space: Space, inner: Box<dyn Write>) {
+        let (random, faults) = &mut *self.chance.lock();
+        let conflict = random.f64() < faults.conflict;
+        let unknown = random.f64() < faults.unknown;
+        let lost = unknown && random.bool();
+        let counters = self.counters.clone();
+        self.inner.submit(space, Box::new(ProbedWrite { inner, counters, conflict, unknown, lost }));
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn notify(&self, space: Space) {
+        self.inner.notify(space);
+    }
+
+    fn subscribe(&self) -> broadcast::Receiver<Space> {
+        self.inner.subscribe()
+    }
+
+    fn health(&self) -> StoreResult<()> {
+        self.inner.health()
+    }
+
+    fn close(&self) -> StoreResult<()> {
+        self.inner.close()
+    }
+}
+
+struct ProbedWrite {
+    inner: Box<dyn Write>,
+    counters: Arc<Counters>,
+    conflict: bool,
+    unknown: bool,
+    lost: bool,
+}
+
+impl Write for ProbedWrite {
+    fn run(&mut self, transaction: &mut Transaction<'_>) -> bool {
+        let base = Counted { inner: transaction.base(), counters: &self.counters };
+        if self.conflict {
+            self.inner.run(&mut Transaction::new(&base));
+        }
+        let mut attempt = Transaction::new(&base);
+        let commit = self.inner.run(&mut attempt);
+        self.counters.add(1, 0);
+        transaction.absorb(&attempt);
+        commit && !self.lost
+    }
+
+    fn finish(self: Box<Self>, outcome: StoreResult<()>) {
+        self.inner.finish(if self.unknown { Err(StoreError::OutcomeUnknown) } else { outcome });
+    }
+}
+
+struct Counted<'a, S> {
+    inner: S,
+    counters: &'a Counters,
+}
+
+impl<S: Deref<Target: Snapshot>> Snapshot for Counted<'_, S> {
+    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
+        self.counters.add(u64::from(!keys.is_empty()), keys.len());
+        self.inner.get_many(keys)
+    }
+
+    fn scan(&self, scan: Scan) -> Entries<'_> {
+        self.counters.add(1, 0);
+        Box::new(self.inner.scan(scan).inspect(|_| self.counters.add(0, 1)))
+    }
+
+    fn scan_many(&self, scans: Vec<Scan>) -> StoreResult<Vec<Vec<Entry<'_>>>> {
+        let found = self.inner.scan_many(scans)?;
+        self.counters.add(u64::from(!found.is_empty()), found.iter().map(Vec::len).sum());
+        Ok(found)
+    }
+}
+
+#[test]
+fn the_probe_counts_calls_and_rows_and_injects_each_fault() {
+    let directory = tempfile::tempdir().unwrap();
+    let probe = ProbeStore::new(Arc::new(LmdbStore::open(directory.path()).unwrap()), 7);
+    let store: &dyn Store = &*probe;
+    let runs = Arc::new(AtomicU64::new(0));
+
+    probe.set_faults(Faults { conflict: 1.0, unknown: 1.0 });
+    for key in 0..40 {
+        let runs = runs.clone();
+        let write = store.write(Space(1), move |transaction| {
+            transaction.put(&[1, key], b"");
+            StoreResult::Ok(runs.fetch_add(1, Relaxed))
+        });
+        assert!(matches!(write.wait(), Err(StoreError::OutcomeUnknown)));
+    }
+    assert_eq!(runs.load(Relaxed), 80);
+    assert_eq!(probe.take_counts(), Counts { round_trips: 40, rows: 0 });
+
+    let snapshot = store.snapshot(Space(1)).unwrap();
+    let committed = snapshot.scan(Scan::prefix([1])).count() as u64;
+    assert!((1..40).contains(&committed));
+    snapshot.get_many(&[b"a", b"b"]).unwrap();
+    assert_eq!(probe.take_counts(), Counts { round_trips: 2, rows: committed + 2 });
+}
