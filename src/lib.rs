@@ -9,6 +9,10 @@ pub mod graph;
 
 pub mod ingest;
 
+pub mod interrupt;
+
+pub mod jobs;
+
 pub mod json;
 
 pub mod limits;

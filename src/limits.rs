@@ -21,6 +21,12 @@ pub const DEFAULT_PAGE_ROWS: usize = 100;
 pub const PAGE_ROWS: usize = 10_000;
 pub const HOPS: usize = 8;
 
+// Jobs
+/// Such as the versions of one source that wait to be ingested.
+pub const JOBS_PER_LANE: usize = 1000;
+/// A longer reason is cut.
+pub const FAILURE_REASON_BYTES: usize = 4096;
+
 // Ingestion
 pub const SOURCE_BYTES: usize = 1024 * MIB;
 

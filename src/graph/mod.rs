@@ -2,6 +2,7 @@
 
 pub mod codec;
 mod id;
+pub mod numbered;
 pub mod tag;
 
 pub use id::Id;

@@ -26,5 +26,13 @@ pub const IDEMPOTENCY_EXPIRY: u8 = 0x20;
 pub const INDEX_ENTRY: u8 = 0x21;
 
 // Jobs: 0x30 to 0x3F
+pub const JOB: u8 = 0x30;
+pub const JOB_LAST_NUMBER: u8 = 0x31;
+pub const JOB_READY: u8 = 0x32;
+pub const JOB_LEASED: u8 = 0x33;
+pub const JOB_FAILED: u8 = 0x34;
+pub const JOB_LANE: u8 = 0x35;
+/// In the server's space.
+pub const JOB_HINT: u8 = 0x36;
 
 // Ingestion: 0x40 to 0x5F

@@ -1,0 +1,259 @@
+//! What the queue does unasked: it ends delays, expires leases, surveys the store for work that it
+//! has not heard of, and forgets old jobs.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::broadcast::error::TryRecvError;
+
+use super::job::{Job, JobId, ReadyEntry, State, ready_prefix};
+use super::queue::{Queue, hint_key, read_hint};
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, unpack};
+use crate::graph::tag;
+use crate::store::{Scan, Snapshot, Space, prefix_end};
+
+const RETENTION_MICROS: i64 = 7 * 24 * 3_600_000_000;
+const JOBS_PER_WRITE: usize = 256;
+const TICK: Duration = Duration::from_millis(100);
+/// On a shared store, other servers' news is picked up once a tick.
+const SHARED_STORE_TICK: Duration = Duration::from_millis(20);
+/// On a shared store, how often every busy space is surveyed in case news of it was lost.
+const ROUND: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Chores {
+    surveys: BTreeSet<Space>,
+    /// No lease of the space runs out earlier.
+    expiries: HashMap<Space, i64>,
+}
+
+impl Queue {
+    pub(super) fn request_survey(&self, space: Space) {
+        self.chores.lock().surveys.insert(space);
+    }
+
+    pub(super) fn expect_expiry(&self, space: Space, deadline_micros: i64) {
+        let mut chores = self.chores.lock();
+        let earliest = chores.expiries.entry(space).or_insert(deadline_micros);
+        *earliest = deadline_micros.min(*earliest);
+    }
+
+    /// The spaces that have unfinished jobs, or lately had.
+    pub fn busy_spaces(&self) -> Result<Vec<Space>> {
+        let snapshot = self.store.snapshot(Space::SERVER)?;
+        snapshot
+            .scan(Scan::prefix([tag::JOB_HINT]))
+            .map(|entry| Ok(Space(Decoder::key(&entry?.0).u32()?)))
+            .collect()
+    }
+
+    pub(super) fn keep_house(self: Arc<Self>) {
+        let mut news = (!self.store.is_local()).then(|| self.store.subscribe());
+        let tick = if news.is_some() { SHARED_STORE_TICK } else { TICK };
+        let mut round = VecDeque::new();
+        let mut next_round = Some(Instant::now());
+        while !self.is_closed() {
+            while let Some(receiver) = &mut news {
+                match receiver.try_recv() {
+                    Ok(Space::SERVER) | Err(TryRecvError::Lagged(_)) => next_round = Some(Instant::now()),
+                    Ok(space) => self.request_survey(space),
+                    Err(TryRecvError::Empty | TryRecvError::Closed) => break,
+                }
+            }
+            let mut result = Ok(());
+            if round.is_empty() && next_round.is_some_and(|time| time <= Instant::now()) {
+                result = self.busy_spaces().map(|spaces| {
+                    round = spaces.into();
+                    next_round = news.is_some().then(|| Instant::now() + ROUND);
+                });
+            }
+            // One space of the round at a time, so that fresh news never waits for it.
+            if let Some(space) = round.pop_front() {
+                result = self.visit(space).inspect_err(|_| round.push_back(space));
+            }
+            let pause = match self.do_chores().and(result) {
+                Err(error) => {
+                    tracing::warn!(%error, "could not look after the job queue");
+                    PAUSE_AFTER_FAILURE
+                }
+                Ok(()) if !round.is_empty() => continue,
+                Ok(()) => {
+                    let next = self.agenda.lock().next_delay_end_micros().unwrap_or(i64::MAX);
+                    tick.min(
+                        Duration::from_micros(next.saturating_sub(self.clock.now_micros()).max(0) as u64),
+                    )
+                }
+            };
+            self.chores_added.wait_for(&mut self.chores.lock(), pause);
+        }
+    }
+
+    fn visit(self: &Arc<Self>, space: Space) -> Result<()> {
+        if self.store.is_local() {
+            self.reclaim_from_earlier_run(space)?;
+        }
+        self.survey(space).map(drop)
+    }
+
+    fn do_chores(self: &Arc<Self>) -> Result<()> {
+        let now = self.clock.now_micros();
+        let undelayed = self.agenda.lock().end_delays(now);
+        undelayed.into_iter().for_each(|space| self.dispatch(Some(space)));
+
+        let mut chores = self.chores.lock();
+        let mut spaces = std::mem::take(&mut chores.surveys);
+        spaces.extend(chores.expiries.extract_if(|_, deadline| *deadline <= now).map(|(space, _)| space));
+        drop(chores);
+        while let Some(space) = spaces.first().copied() {
+            if let Err(error) = self.survey(space) {
+                // The next try starts with the others, so one damaged space stalls none.
+                spaces.iter().skip(1).for_each(|space| self.request_survey(*space));
+                self.expect_expiry(space, now + ROUND.as_micros() as i64);
+                return Err(error);
+            }
+            spaces.pop_first();
+        }
+        Ok(())
+    }
+
+    /// Brings the agenda up to date with a space, and says whether it has unfinished jobs.
+    fn survey(self: &Arc<Self>, space: Space) -> Result<bool> {
+        let held = self.agenda.lock().held_in(space);
+        let snapshot = self.store.snapshot(space)?;
+        let now = self.clock.now_micros();
+
+        let mut lines = Vec::new();
+        let mut scan = Scan::prefix([tag::JOB_READY]).limit(1);
+        while let Some((key, value)) = snapshot.scan(scan.clone()).next().transpose()? {
+            let entry = ReadyEntry::decode(&key, &value)?;
+            scan.start = prefix_end(&ready_prefix(entry.kind));
+            lines.push((Arc::<str>::from(entry.kind), entry.due));
+        }
+        let leases = leases(&*snapshot, space, JOBS_PER_WRITE)?;
+        let holders = Job::find_many(&*snapshot, &held.iter().map(|(id, _)| *id).collect::<Vec<_>>())?;
+        drop(snapshot);
+
+        let is_busy = !lines.is_empty() || !leases.is_empty();
+        let mut agenda = self.agenda.lock();
+        lines.into_iter().for_each(|(kind, due)| agenda.note(space, kind, due, now));
+        for ((id, generation), job) in held.into_iter().zip(holders) {
+            if !job.is_some_and(|job| job.generation == generation && job.lease_deadline_micros().is_some()) {
+                agenda.release(id, generation);
+            }
+        }
+        drop(agenda);
+        self.dispatch(Some(space));
+
+        let expired = leases.partition_point(|(deadline, _)| *deadline <= now);
+        self.expire(space, leases[..expired].iter().map(|(_, id)| *id).collect(), move |job| {
+            job.lease_deadline_micros().is_some_and(|deadline| deadline <= now)
+        })?;
+        // Looking again after an expiry finds the leases that were extended meanwhile, and any more.
+        if let Some((deadline_micros, _)) = leases.first() {
+            self.expect_expiry(space, *deadline_micros);
+        }
+        Ok(is_busy)
+    }
+
+    /// A local store has one server, so another runner's leases died with the run before this.
+    fn reclaim_from_earlier_run(self: &Arc<Self>, space: Space) -> Result<()> {
+        let leases = leases(&*self.store.snapshot(space)?, space, usize::MAX)?;
+        leases.chunks(JOBS_PER_WRITE).try_for_each(|leases| {
+            let runner = self.runner_name.clone();
+            self.expire(space, leases.iter().map(|(_, id)| *id).collect(), move |job| {
+                matches!(job.state, State::Leased { in_core: true, .. }) && job.worker != *runner
+            })
+        })
+    }
+
+    /// `is_lost` judges each job inside the transaction: it may have been completed since it was seen.
+    fn expire(
+        self: &Arc<Self>,
+        space: Space,
+        ids: Vec<JobId>,
+        is_lost: impl Fn(&Job) -> bool + Send + 'static,
+    ) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let writer = self.writer(space);
+        let write = self.store.write(space, move |transaction| {
+            for mut job in Job::find_many(transaction, &ids)?.into_iter().flatten().filter(&is_lost) {
+                if job.is_internal() {
+                    // Its server stopped, which is no fault of the job's.
+                    writer.release(transaction, &mut job, 0)?;
+                } else {
+                    let reason = format!("the lease of {} expired", job.worker);
+                    writer.fail(transaction, &mut job, &reason, false)?;
+                }
+            }
+            Ok(())
+        });
+        write.wait()
+    }
+
+    /// Makes a space's hint agree with its jobs, and forgets those that finished long ago.
+    pub(super) fn review(self: &Arc<Self>, space: Space) -> Result<()> {
+        // Read before the survey: whoever queues a job after that has first changed it.
+        let hint = read_hint(&*self.store.snapshot(Space::SERVER)?, space)?;
+        match (self.survey(space)?, hint) {
+            (true, None) => {
+                self.hints.lock().remove(&space);
+                self.announce_blocking(space)?;
+            }
+            (false, Some(until_micros)) if until_micros < self.clock.now_micros() => {
+                self.hints.lock().remove(&space);
+                let write = self.store.write(Space::SERVER, move |transaction| {
+                    if read_hint(transaction, space)? == hint {
+                        transaction.delete(&hint_key(space));
+                    }
+                    Ok::<_, Error>(())
+                });
+                write.wait()?;
+            }
+            _ => {}
+        }
+        self.forget_old_jobs(space)
+    }
+
+    fn forget_old_jobs(self: &Arc<Self>, space: Space) -> Result<()> {
+        let cutoff = self.clock.now_micros() - RETENTION_MICROS;
+        let is_old = move |job: &Job| {
+            job.state != State::Failed && job.finished_micros.is_some_and(|time| time < cutoff)
+        };
+        // A job's number is its creation time, so younger ones are not even read.
+        let mut scan = Scan::range([tag::JOB], JobId { space, number: cutoff.max(0) as u64 }.key())
+            .limit(JOBS_PER_WRITE);
+        while !self.is_closed() {
+            let snapshot = self.store.snapshot(space)?;
+            let jobs =
+                snapshot.scan(scan.clone()).map(|entry| unpack(&entry?.1)).collect::<Result<Vec<Job>>>()?;
+            drop(snapshot);
+            let Some(last) = jobs.last() else { break };
+            scan = scan.after(&last.id.key());
+            let old: Vec<JobId> = jobs.iter().filter(|job| is_old(job)).map(|job| job.id).collect();
+            let writer = self.writer(space);
+            let write = self.store.write(space, move |transaction| {
+                for job in Job::find_many(transaction, &old)?.into_iter().flatten().filter(is_old) {
+                    writer.remove(transaction, &job);
+                }
+                Ok::<_, Error>(())
+            });
+            write.wait()?;
+        }
+        Ok(())
+    }
+}
+
+/// The leases that run out first, with their deadlines.
+fn leases(snapshot: &dyn Snapshot, space: Space, limit: usize) -> Result<Vec<(i64, JobId)>> {
+    let leases = snapshot.scan(Scan::prefix([tag::JOB_LEASED]).limit(limit)).map(|entry| {
+        let (key, _) = entry?;
+        let mut key = Decoder::key(&key);
+        Ok((key.i64()?, JobId { space, number: key.u64()? }))
+    });
+    leases.collect()
+}

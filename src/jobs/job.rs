@@ -1,0 +1,235 @@
+//! A job's record, and the keys that it is filed under.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, Key, damaged, unpack};
+use crate::graph::numbered::Numbered;
+use crate::graph::tag;
+use crate::store::{Scan, Snapshot, Space};
+use crate::time::TxTime;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId {
+    pub space: Space,
+    /// The microsecond of its creation, raised where needed to keep rising within the space. A
+    /// counter would repeat after a restore, and an old worker could then complete a new job.
+    pub number: u64,
+}
+
+impl JobId {
+    pub fn parse(text: &str) -> Result<Self> {
+        Numbered::Job.parse(text).map(|(space, number)| Self { space, number })
+    }
+
+    /// Another space's job is not found.
+    pub fn parse_within(text: &str, space: Space) -> Result<Self> {
+        Ok(Self { space, number: Numbered::Job.parse_within(text, space)? })
+    }
+
+    pub fn not_found(self) -> Error {
+        Numbered::Job.not_found(self.space, self.number)
+    }
+
+    pub fn created_micros(self) -> i64 {
+        self.number.cast_signed()
+    }
+
+    pub(super) fn key(self) -> Key {
+        Key::new(tag::JOB).u64(self.number)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Numbered::Job.uuid(self.space, self.number).fmt(formatter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// Behind an earlier job of its lane.
+    Blocked {
+        not_before_micros: Option<i64>,
+    },
+    /// `due_micros` orders the queue. It holds the job back only if `delayed`, so that a clock
+    /// that steps back, or another server's that runs ahead, stalls nothing.
+    Ready {
+        due_micros: i64,
+        delayed: bool,
+    },
+    /// `in_core`: held by a server's own runner, and so lost when that server stops.
+    Leased {
+        deadline_micros: i64,
+        in_core: bool,
+    },
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NewJob {
+    /// A kind with a colon (`ingest:csv`) is for workers. One without is internal.
+    pub kind: String,
+    pub payload: Vec<u8>,
+    /// The jobs of one lane run one at a time, in the order queued.
+    pub lane: Option<String>,
+    pub delay_micros: i64,
+    /// In place of the queue's own limit.
+    pub max_attempts: Option<u32>,
+}
+
+impl NewJob {
+    pub fn new(kind: impl Into<String>, payload: Vec<u8>) -> Self {
+        Self { kind: kind.into(), payload, ..Self::default() }
+    }
+}
+
+/// What a job that succeeded leaves for its reader.
+#[derive(Clone, Debug, Default)]
+pub struct Completion {
+    /// A JSON object, or nothing.
+    pub stats_json: Vec<u8>,
+    pub tx_time: Option<TxTime>,
+}
+
+/// Stored by position, since it is written three times a job: add fields last, with a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub kind: String,
+    /// The internal kind that has taken the job over from its worker.
+    pub handed_to: Option<String>,
+    pub lane: Option<String>,
+    pub state: State,
+    /// Failures so far.
+    pub attempts: u32,
+    pub max_attempts: Option<u32>,
+    /// Of the last lease; the first is 1.
+    pub generation: u64,
+    /// Who took the last lease.
+    pub worker: String,
+    #[serde(with = "serde_bytes")]
+    pub payload: Vec<u8>,
+    /// The holder's checkpoint. An internal job resumes from it; a worker's next lease starts clean.
+    #[serde(with = "serde_bytes")]
+    pub progress: Vec<u8>,
+    /// Of the last attempt that failed.
+    pub failure_reason: String,
+    #[serde(with = "serde_bytes")]
+    pub stats_json: Vec<u8>,
+    pub tx_time: Option<TxTime>,
+    pub finished_micros: Option<i64>,
+}
+
+impl Job {
+    pub fn find(snapshot: &dyn Snapshot, id: JobId) -> Result<Option<Self>> {
+        snapshot.get(&id.key())?.map(|bytes| unpack(&bytes)).transpose()
+    }
+
+    pub fn get(snapshot: &dyn Snapshot, id: JobId) -> Result<Self> {
+        Self::find(snapshot, id)?.ok_or_else(|| id.not_found())
+    }
+
+    pub fn find_many(snapshot: &dyn Snapshot, ids: &[JobId]) -> Result<Vec<Option<Self>>> {
+        let keys: Vec<Key> = ids.iter().map(|id| id.key()).collect();
+        let values = snapshot.get_many(&keys.iter().map(|key| &**key).collect::<Vec<_>>())?;
+        values.into_iter().map(|bytes| bytes.map(|bytes| unpack(&bytes)).transpose()).collect()
+    }
+
+    /// The kind that it is leased under.
+    pub fn queued_as(&self) -> &str {
+        self.handed_to.as_deref().unwrap_or(&self.kind)
+    }
+
+    pub fn is_internal(&self) -> bool {
+        !self.queued_as().contains(':')
+    }
+
+    pub fn lease_deadline_micros(&self) -> Option<i64> {
+        match self.state {
+            State::Leased { deadline_micros, .. } => Some(deadline_micros),
+            _ => None,
+        }
+    }
+
+    /// Where its state files it, if anywhere.
+    pub(super) fn index_key(&self) -> Option<Key> {
+        let key = match self.state {
+            State::Ready { due_micros, .. } => ready_prefix(self.queued_as()).i64(due_micros),
+            State::Leased { deadline_micros, .. } => Key::new(tag::JOB_LEASED).i64(deadline_micros),
+            State::Failed => Key::new(tag::JOB_FAILED),
+            State::Blocked { .. } | State::Succeeded | State::Cancelled => return None,
+        };
+        Some(key.u64(self.id.number))
+    }
+}
+
+pub(super) fn ready_prefix(kind: &str) -> Key {
+    Key::new(tag::JOB_READY).bytes(kind.as_bytes()).u8(0)
+}
+
+/// An entry of the ready index.
+pub(super) struct ReadyEntry<'a> {
+    pub kind: &'a str,
+    pub due: Due,
+    pub number: u64,
+}
+
+/// A place in the ready index, and whether the job there must wait for that time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Due {
+    pub micros: i64,
+    pub delayed: bool,
+}
+
+impl Due {
+    pub fn has_come(self, now_micros: i64) -> bool {
+        !self.delayed || self.micros <= now_micros
+    }
+}
+
+impl<'a> ReadyEntry<'a> {
+    pub fn decode(key: &'a [u8], value: &[u8]) -> Result<Self> {
+        let mut key = Decoder::key(key);
+        let length = memchr::memchr(0, key.0).ok_or_else(|| damaged("a job's kind has no end"))?;
+        let kind = std::str::from_utf8(key.bytes(length)?).map_err(damaged)?;
+        key.u8()?;
+        Ok(Self { kind, due: Due { micros: key.i64()?, delayed: !value.is_empty() }, number: key.u64()? })
+    }
+}
+
+pub(super) fn lane_key(lane: &str) -> Key {
+    Key::new(tag::JOB_LANE).bytes(lane.as_bytes())
+}
+
+/// The lane's unfinished job that runs first.
+pub fn lane_head(snapshot: &dyn Snapshot, space: Space, lane: &str) -> Result<Option<JobId>> {
+    let numbers = snapshot.get(&lane_key(lane))?;
+    numbers.map(|numbers| Ok(JobId { space, number: Decoder(&numbers).u64()? })).transpose()
+}
+
+/// A space's jobs, newest first, from just below `before`.
+pub fn jobs_before(snapshot: &dyn Snapshot, before: Option<JobId>) -> impl Iterator<Item = Result<Job>> {
+    let all = Scan::prefix([tag::JOB]).reversed();
+    let scan = match before {
+        Some(id) => all.after(&id.key()),
+        None => all,
+    };
+    snapshot.scan(scan).map(|entry| unpack(&entry?.1))
+}
+
+/// The jobs that failed for good, oldest first, from just above the number `after`.
+pub fn failed_jobs(snapshot: &dyn Snapshot, space: Space, after: u64) -> impl Iterator<Item = Result<JobId>> {
+    let scan = Scan::prefix([tag::JOB_FAILED]).after(&Key::new(tag::JOB_FAILED).u64(after));
+    snapshot.scan(scan).map(move |entry| Ok(JobId { space, number: Decoder::key(&entry?.0).u64()? }))
+}

@@ -1,0 +1,27 @@
+//! A durable job queue with leases.
+//!
+//! A job is a record in its tenant's space, so queueing or completing one commits together with
+//! the data it concerns ([`JobWriter`]). A lease is a claim in that record: a worker, a deadline and
+//! a generation that rises with every claim, so a holder that was given up on can change nothing.
+//!
+//! Each server also keeps an *agenda* in memory: which spaces have work of which kind, and who is
+//! waiting for some. It only saves looking. It is fed by this server's commits and by surveys of the
+//! store, and every lease is decided inside a transaction, so several servers can share one queue.
+
+mod agenda;
+mod housekeeping;
+mod job;
+mod leasing;
+mod queue;
+mod runner;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use agenda::{Demand, KindFilter};
+pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_head};
+pub use leasing::Subscription;
+pub use queue::{Queue, QueueSettings};
+pub use runner::{Reach, Runner, RunnerBuilder, Running};
+pub use writer::{Claim, JobWriter};

@@ -1,0 +1,166 @@
+//! One server's handle on the queue.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use super::agenda::Agenda;
+use super::housekeeping::Chores;
+use super::writer::{JobWriter, News};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, Key, put_i64};
+use crate::graph::tag;
+use crate::store::{Pending, Snapshot, Space, Store};
+
+/// A hint stays at least this long, so that a busy space writes it rarely.
+const HINT_LIFE_MICROS: i64 = 600_000_000;
+/// How soon a dead server's work is taken over.
+const IN_CORE_LEASE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct QueueSettings {
+    pub lease: Duration,
+    pub max_attempts: u32,
+    /// The pause after the first failure. It doubles with each further one.
+    pub retry_backoff: Duration,
+}
+
+pub struct Queue {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) clock: Clock,
+    pub(super) settings: QueueSettings,
+    /// What this server's runner leases as. No token can carry such a name.
+    pub(super) runner_name: Arc<str>,
+    pub(super) agenda: Mutex<Agenda>,
+    pub(super) chores: Mutex<Chores>,
+    pub(super) chores_added: Condvar,
+    /// When each hint that this server wrote runs out.
+    pub(super) hints: Mutex<HashMap<Space, i64>>,
+    handed_over_job_ended: Notify,
+    closed: AtomicBool,
+    housekeeper: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Queue {
+    /// Runs until [`close`](Self::close).
+    pub fn start(store: Arc<dyn Store>, clock: Clock, settings: QueueSettings) -> Result<Arc<Self>> {
+        let queue = Arc::new(Self {
+            store,
+            clock,
+            settings,
+            runner_name: format!("server/{}", uuid::Uuid::now_v7()).into(),
+            agenda: Mutex::default(),
+            chores: Mutex::default(),
+            chores_added: Condvar::new(),
+            hints: Mutex::default(),
+            handed_over_job_ended: Notify::new(),
+            closed: AtomicBool::new(false),
+            housekeeper: Mutex::default(),
+        });
+        let housekeeper = queue.clone();
+        let thread = std::thread::Builder::new().name("jobs".into()).spawn(move || housekeeper.keep_house());
+        *queue.housekeeper.lock() = Some(thread.map_err(Error::internal)?);
+        Ok(queue)
+    }
+
+    /// Ends every subscription. Leases stand, and jobs can still be written.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+        self.agenda.lock().remove_takers();
+        self.chores_added.notify_all();
+        let housekeeper = self.housekeeper.lock().take();
+        if housekeeper.is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the job queue's thread panicked");
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+
+    /// For changing unfinished jobs, and for queueing more in the write that finishes one.
+    pub fn writer(self: &Arc<Self>, space: Space) -> JobWriter {
+        JobWriter::new(self.clone(), space)
+    }
+
+    /// For queueing in a space that may have no unfinished job. It first makes sure of the hint, in
+    /// the server's space, by which the job is found if this server dies right after the commit.
+    pub async fn announce(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
+        if let Some(pending) = self.renew_hint(space) {
+            let until_micros = pending.await?;
+            self.hints.lock().insert(space, until_micros);
+        }
+        Ok(self.writer(space))
+    }
+
+    /// [`announce`](Self::announce), for threads outside the async runtime.
+    pub fn announce_blocking(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
+        if let Some(pending) = self.renew_hint(space) {
+            let until_micros = pending.wait()?;
+            self.hints.lock().insert(space, until_micros);
+        }
+        Ok(self.writer(space))
+    }
+
+    /// Half a hint's life is margin, for a slow commit and for other servers' clocks.
+    fn renew_hint(&self, space: Space) -> Option<Pending<i64, Error>> {
+        let now = self.clock.now_micros();
+        if self.hints.lock().get(&space).is_some_and(|until| now < until - HINT_LIFE_MICROS / 2) {
+            return None;
+        }
+        Some(self.store.write(Space::SERVER, move |transaction| {
+            let until_micros = read_hint(transaction, space)?.unwrap_or(i64::MIN).max(now + HINT_LIFE_MICROS);
+            let mut value = Vec::new();
+            put_i64(&mut value, until_micros);
+            transaction.put(&hint_key(space), &value);
+            Ok(until_micros)
+        }))
+    }
+
+    /// Wakes when a job that was handed over ends on this server. Ask before reading the job.
+    pub fn handed_over_job_ended(&self) -> Notified<'_> {
+        self.handed_over_job_ended.notified()
+    }
+
+    pub(super) fn lease_micros(&self, in_core: bool) -> i64 {
+        let lease = if in_core { IN_CORE_LEASE } else { self.settings.lease };
+        i64::try_from(lease.as_micros()).unwrap_or(i64::MAX).min(i64::MAX / 2)
+    }
+
+    /// The write may have failed, so news only ever leads to another look.
+    pub(super) fn hear(self: &Arc<Self>, space: Space, news: News) {
+        if news.handed_over_job_ended {
+            self.handed_over_job_ended.notify_waiters();
+        }
+        if news.ready.is_empty() && news.released.is_empty() {
+            return;
+        }
+        let now = self.clock.now_micros();
+        if news.ready.iter().any(|(_, due)| !due.has_come(now)) {
+            self.chores_added.notify_one();
+        }
+        let mut agenda = self.agenda.lock();
+        news.released.into_iter().for_each(|(job, generation)| agenda.release(job, generation));
+        news.ready.into_iter().for_each(|(kind, due)| agenda.note(space, kind, due, now));
+        drop(agenda);
+        self.dispatch(Some(space));
+        if !self.store.is_local() {
+            self.store.notify(space);
+        }
+    }
+}
+
+pub(super) fn hint_key(space: Space) -> Key {
+    Key::new(tag::JOB_HINT).u32(space.0)
+}
+
+pub(super) fn read_hint(snapshot: &dyn Snapshot, space: Space) -> Result<Option<i64>> {
+    snapshot.get(&hint_key(space))?.map(|value| Decoder(&value).i64()).transpose()
+}

@@ -1,0 +1,319 @@
+//! Background work inside the server: jobs that it leases itself, and periodic upkeep.
+//!
+//! Each kind has its own slots and each job its own thread, and one tenant may fill only a few of a
+//! kind's slots, so a long job holds up neither other kinds nor other tenants.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use telha_contracts::Reason;
+
+use super::agenda::{Demand, KindFilter};
+use super::job::{Completion, Job, JobId};
+use super::queue::Queue;
+use super::writer::{Claim, JobWriter};
+use crate::error::{Error, Result};
+use crate::interrupt::Interrupt;
+use crate::store::{Space, Transaction};
+
+const SLOTS_PER_KIND: usize = 16;
+const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
+const REVIEW_PERIOD: Duration = Duration::from_secs(3600);
+const PAUSE_AFTER_OUTAGE_MICROS: i64 = 1_000_000;
+
+type Handler = Box<dyn Fn(&Running) -> Result<Completion> + Send + Sync>;
+type SpaceTask = Box<dyn Fn(Space, &Interrupt) -> Result<()> + Send>;
+type SpaceList = Box<dyn Fn() -> Result<Vec<Space>> + Send>;
+
+/// The spaces that a piece of upkeep visits.
+#[derive(Clone, Copy, Debug)]
+pub enum Reach {
+    EveryTenant,
+    /// Those that have unfinished jobs, or lately had.
+    BusyTenants,
+}
+
+/// A job in the hands of its handler.
+pub struct Running {
+    /// As it was leased: `progress` is the last checkpoint of an earlier run.
+    pub job: Job,
+    /// Raised when the server stops or the lease is lost.
+    pub interrupt: Interrupt,
+    claim: Claim,
+    queue: Arc<Queue>,
+}
+
+impl Running {
+    pub fn space(&self) -> Space {
+        self.job.id.space
+    }
+
+    /// With [`writer`](Self::writer), lets the handler verify its lease in a write of its own.
+    pub fn claim(&self) -> Claim {
+        self.claim.clone()
+    }
+
+    pub fn writer(&self) -> JobWriter {
+        self.queue.writer(self.space())
+    }
+
+    /// Commits `body` only if the lease still holds, with whatever it puts in the job's `progress`.
+    pub fn write<T, F>(&self, mut body: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut Transaction<'_>, &mut Job) -> Result<T> + Send + 'static,
+    {
+        self.interrupt.check()?;
+        let (writer, claim) = (self.writer(), self.claim());
+        let write = self.queue.store.write(self.space(), move |transaction| {
+            let mut job = writer.verify(transaction, &claim)?;
+            let value = body(transaction, &mut job)?;
+            writer.extend(transaction, &mut job)?;
+            Ok(value)
+        });
+        write.wait()
+    }
+
+    /// Records how the handler ended, unless it has already ended the lease itself.
+    fn conclude(&self, outcome: Result<Completion>) -> Result<()> {
+        let interrupted = self.interrupt.is_raised();
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.reason() == Reason::Internal) {
+            tracing::error!(job = %self.job.id, kind = self.job.queued_as(), %error, "a job failed");
+        }
+        let (writer, claim) = (self.writer(), self.claim());
+        let write = self.queue.store.write(self.space(), move |transaction| {
+            let mut held =
+                Job::find(transaction, claim.job)?.filter(|job| claim.holds(job, writer.now_micros()));
+            let Some(job) = &mut held else { return Ok(()) };
+            let error = match &outcome {
+                Ok(done) => return writer.complete(transaction, job, done.clone()),
+                Err(_) if interrupted => return writer.release(transaction, job, 0),
+                Err(error) => error,
+            };
+            match error.reason() {
+                Reason::StoreUnavailable | Reason::ShuttingDown | Reason::Overloaded | Reason::DiskFull => {
+                    writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS)
+                }
+                Reason::Internal => {
+                    writer.fail(transaction, job, "an internal error; the server's log has the cause", false)
+                }
+                Reason::CapabilityUnavailable
+                | Reason::DeadlineExceeded
+                | Reason::VersionConflict
+                | Reason::SequenceConflict => writer.fail(transaction, job, &describe(error), false),
+                _ => writer.fail(transaction, job, &describe(error), true),
+            }
+        });
+        write.wait()
+    }
+}
+
+/// All that the job's reader can use of an error.
+fn describe(error: &Error) -> String {
+    let details = error.details();
+    let at = details
+        .pointer
+        .as_ref()
+        .filter(|pointer| !pointer.is_empty())
+        .map(|pointer| format!(" (at {pointer})"));
+    let guidance = details.guidance.as_ref().map(|guidance| format!(". {guidance}"));
+    format!("{error}{}{}", at.unwrap_or_default(), guidance.unwrap_or_default())
+}
+
+struct Upkeep {
+    name: &'static str,
+    period: Duration,
+    reach: Reach,
+    task: SpaceTask,
+}
+
+pub struct RunnerBuilder {
+    queue: Arc<Queue>,
+    handlers: Vec<(Demand, Handler)>,
+    upkeep: Vec<Upkeep>,
+}
+
+impl RunnerBuilder {
+    pub fn new(queue: &Arc<Queue>) -> Self {
+        let mut builder = Self { queue: queue.clone(), handlers: Vec::new(), upkeep: Vec::new() };
+        let queue = queue.clone();
+        builder.upkeep("review jobs", REVIEW_PERIOD, Reach::EveryTenant, move |space, _| queue.review(space));
+        builder
+    }
+
+    /// Runs `handler` for each job of `kind`, at most `per_tenant` of a tenant's at once.
+    ///
+    /// `Ok` completes the job, unless the handler did so in a write of its own. An error that a
+    /// second try could cure is retried; any other, such as bad input or a quota, fails the job.
+    /// After a crash the handler runs again, perhaps on another server.
+    pub fn handle<F>(&mut self, kind: &str, per_tenant: usize, handler: F)
+    where
+        F: Fn(&Running) -> Result<Completion> + Send + Sync + 'static,
+    {
+        let demand = Demand {
+            worker: self.queue.runner_name.clone(),
+            kinds: vec![KindFilter::Exactly(kind.to_owned())],
+            space: None,
+            slots: SLOTS_PER_KIND,
+            slots_per_space: per_tenant,
+        };
+        self.handlers.push((demand, Box::new(handler)));
+    }
+
+    /// Runs `task` for each space in reach: at the start, then every `period`. Every server does, so
+    /// it must be safe to run twice at once.
+    pub fn upkeep<F>(&mut self, name: &'static str, period: Duration, reach: Reach, task: F)
+    where
+        F: Fn(Space, &Interrupt) -> Result<()> + Send + 'static,
+    {
+        self.upkeep.push(Upkeep { name, period, reach, task: Box::new(task) });
+    }
+
+    /// `tenant_spaces` lists the space of every tenant.
+    pub fn start(self, tenant_spaces: impl Fn() -> Result<Vec<Space>> + Send + 'static) -> Result<Runner> {
+        let shared = Arc::new(Shared {
+            queue: self.queue,
+            running: Mutex::default(),
+            stopping: Condvar::new(),
+            stop: Interrupt::default(),
+        });
+        let runner = Runner { shared, threads: Mutex::default() };
+        for (demand, handler) in self.handlers {
+            runner.spawn("runner", move |shared| shared.serve(demand, &handler))?;
+        }
+        runner.spawn("leases", Shared::renew_leases)?;
+        let (upkeep, tenant_spaces): (_, SpaceList) = (self.upkeep, Box::new(tenant_spaces));
+        runner.spawn("upkeep", move |shared| shared.keep_up(&upkeep, &tenant_spaces))?;
+        Ok(runner)
+    }
+}
+
+pub struct Runner {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Runner {
+    /// Closes the queue, interrupts the handlers and waits for them. Their jobs go back in line.
+    pub fn stop(&self) {
+        self.shared.queue.close();
+        let running = self.shared.running.lock();
+        self.shared.stop.raise();
+        running.values().for_each(Interrupt::raise);
+        drop(running);
+        self.shared.stopping.notify_all();
+        for thread in std::mem::take(&mut *self.threads.lock()) {
+            if thread.join().is_err() {
+                tracing::error!("a background thread panicked");
+            }
+        }
+    }
+
+    fn spawn(&self, name: &str, work: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
+        let shared = self.shared.clone();
+        let thread = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
+        self.threads.lock().push(thread.map_err(Error::internal)?);
+        Ok(())
+    }
+}
+
+struct Shared {
+    queue: Arc<Queue>,
+    /// By job and generation. `stop` is raised under this lock, so no job misses it.
+    running: Mutex<HashMap<(JobId, u64), Interrupt>>,
+    stopping: Condvar,
+    stop: Interrupt,
+}
+
+impl Shared {
+    /// Sleeps, and says whether to go on.
+    fn pause_until(&self, time: Instant) -> bool {
+        self.stopping.wait_while_until(&mut self.running.lock(), |_| !self.stop.is_raised(), time);
+        !self.stop.is_raised()
+    }
+
+    fn serve(&self, demand: Demand, handler: &Handler) {
+        let mut subscription = self.queue.subscribe_as(demand, true);
+        thread::scope(|scope| {
+            while let Some(job) = subscription.next_blocking() {
+                let thread = thread::Builder::new().name("job".into());
+                if let Err(error) = thread.spawn_scoped(scope, move || self.run(job, handler)) {
+                    tracing::error!(%error, "could not start a job; its lease will expire");
+                }
+            }
+        });
+    }
+
+    fn run(&self, job: Job, handler: &Handler) {
+        let lease = (job.id, job.generation);
+        let interrupt = Interrupt::default();
+        let mut all = self.running.lock();
+        if self.stop.is_raised() {
+            drop(all);
+            return self.queue.give_back(&job);
+        }
+        all.insert(lease, interrupt.clone());
+        drop(all);
+
+        let running = Running { job, interrupt, claim: self.claim(lease), queue: self.queue.clone() };
+        let outcome = catch_unwind(AssertUnwindSafe(|| handler(&running)));
+        if let Err(error) =
+            running.conclude(outcome.unwrap_or_else(|_| Err(Error::internal("its handler panicked"))))
+        {
+            tracing::warn!(job = %lease.0, %error, "could not record the end of a job; it will run again");
+        }
+        self.running.lock().remove(&lease);
+    }
+
+    fn claim(&self, (job, generation): (JobId, u64)) -> Claim {
+        Claim { job, worker: self.queue.runner_name.clone(), generation: Some(generation) }
+    }
+
+    fn renew_leases(&self) {
+        while self.pause_until(Instant::now() + RENEWAL_PERIOD) {
+            let running = self.running.lock().clone();
+            let renewals = running.into_iter().map(|(lease, interrupt)| {
+                let (writer, claim) = (self.queue.writer(lease.0.space), self.claim(lease));
+                let write = self.queue.store.write(lease.0.space, move |transaction| {
+                    let mut job = writer.verify(transaction, &claim)?;
+                    writer.extend(transaction, &mut job)
+                });
+                (write, interrupt)
+            });
+            for (write, interrupt) in renewals.collect::<Vec<_>>() {
+                if write
+                    .wait()
+                    .is_err_and(|error| matches!(error.reason(), Reason::LeaseConflict | Reason::NotFound))
+                {
+                    interrupt.raise();
+                }
+            }
+        }
+    }
+
+    fn keep_up(&self, upkeep: &[Upkeep], tenant_spaces: &SpaceList) {
+        let mut schedule: Vec<_> = upkeep.iter().map(|upkeep| (Instant::now(), upkeep)).collect();
+        while let Some((due, upkeep)) = schedule.iter_mut().min_by_key(|(due, _)| *due) {
+            if !self.pause_until(*due) {
+                return;
+            }
+            let spaces = match upkeep.reach {
+                Reach::EveryTenant => tenant_spaces(),
+                Reach::BusyTenants => self.queue.busy_spaces(),
+            };
+            let report = |error: Error| tracing::warn!(task = upkeep.name, %error, "upkeep failed");
+            for space in spaces.map_err(report).unwrap_or_default() {
+                let outcome = catch_unwind(AssertUnwindSafe(|| (upkeep.task)(space, &self.stop)));
+                if self.stop.is_raised() {
+                    return;
+                }
+                outcome.unwrap_or_else(|_| Err(Error::internal("it panicked"))).unwrap_or_else(report);
+            }
+            *due = Instant::now() + upkeep.period;
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Every change to a job, as a function over a transaction.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use telha_contracts::Reason;
+
+use super::job::{Completion, Due, Job, JobId, NewJob, State, lane_key};
+use super::queue::Queue;
+use crate::error::{Error, Result};
+use crate::graph::codec::Decoder;
+use crate::graph::tag;
+use crate::limits;
+use crate::store::{Snapshot, Space, Transaction};
+
+const LONGEST_BACKOFF_MICROS: i64 = 3_600_000_000;
+
+/// Says that a lease is one's own.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub job: JobId,
+    pub worker: Arc<str>,
+    /// Without one, the worker's name alone is checked.
+    pub generation: Option<u64>,
+}
+
+impl Claim {
+    /// Whether `job` is leased to this claimant at `now_micros`.
+    pub fn holds(&self, job: &Job, now_micros: i64) -> bool {
+        // A server's own lease lasts until another takes it: its holder is known to be alive.
+        let live = matches!(job.state, State::Leased { deadline_micros, in_core } if in_core || now_micros < deadline_micros);
+        live && self.matches(&job.worker, job.generation)
+    }
+
+    pub fn matches(&self, worker: &str, generation: u64) -> bool {
+        *self.worker == *worker && self.generation.is_none_or(|claimed| claimed == generation)
+    }
+
+    pub fn conflict(&self) -> Error {
+        Error::new(Reason::LeaseConflict, format!("job {} is not leased to this caller", self.job))
+            .guidance("The lease expired, or the job ended. Drop this attempt and poll again.")
+    }
+}
+
+/// What the agenda must hear of once a write has ended.
+#[derive(Default)]
+pub(super) struct News {
+    pub ready: Vec<(Arc<str>, Due)>,
+    /// Leases that ended, with their generations.
+    pub released: Vec<(JobId, u64)>,
+    pub handed_over_job_ended: bool,
+}
+
+/// Changes the jobs of one space. Move it into the write that uses it: when it is dropped, which is
+/// after that write has committed, waiting workers are woken.
+pub struct JobWriter {
+    queue: Arc<Queue>,
+    space: Space,
+    news: Mutex<News>,
+}
+
+impl Drop for JobWriter {
+    fn drop(&mut self) {
+        self.queue.hear(self.space, std::mem::take(self.news.get_mut()));
+    }
+}
+
+impl JobWriter {
+    pub(super) fn new(queue: Arc<Queue>, space: Space) -> Self {
+        Self { queue, space, news: Mutex::default() }
+    }
+
+    pub fn space(&self) -> Space {
+        self.space
+    }
+
+    pub fn now_micros(&self) -> i64 {
+        self.queue.clock.now_micros()
+    }
+
+    pub fn enqueue(&self, transaction: &mut Transaction<'_>, new: NewJob) -> Result<JobId> {
+        let now = self.now_micros();
+        let last = transaction.get(&[tag::JOB_LAST_NUMBER])?.map_or(Ok(0), |bytes| Decoder(&bytes).u64())?;
+        let id = JobId { space: self.space, number: (last + 1).max(now.cast_unsigned()) };
+        transaction.put(&[tag::JOB_LAST_NUMBER], &id.number.to_be_bytes());
+        let mut job = Job {
+            id,
+            kind: new.kind,
+            handed_to: None,
+            lane: new.lane,
+            state: State::Blocked { not_before_micros: None },
+            attempts: 0,
+            max_attempts: new.max_attempts,
+            generation: 0,
+            worker: String::new(),
+            payload: new.payload,
+            progress: Vec::new(),
+            failure_reason: String::new(),
+            stats_json: Vec::new(),
+            tx_time: None,
+            finished_micros: None,
+        };
+        let not_before = (new.delay_micros > 0).then(|| now.saturating_add(new.delay_micros));
+        self.line_up(transaction, &mut job, not_before)?;
+        Ok(id)
+    }
+
+    /// The job, if `claim` holds its lease.
+    pub fn verify(&self, snapshot: &dyn Snapshot, claim: &Claim) -> Result<Job> {
+        let job = Job::get(snapshot, claim.job)?;
+        if claim.holds(&job, self.now_micros()) { Ok(job) } else { Err(claim.conflict()) }
+    }
+
+    /// Extends a verified lease, and stores the job's `progress` with it. Returns the new deadline.
+    pub fn extend(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<i64> {
+        let in_core = matches!(job.state, State::Leased { in_core: true, .. });
+        let deadline_micros = self.now_micros() + self.queue.lease_micros(in_core);
+        self.file(transaction, job, State::Leased { deadline_micros, in_core })?;
+        Ok(deadline_micros)
+    }
+
+    pub fn complete(&self, transaction: &mut Transaction<'_>, job: &mut Job, done: Completion) -> Result<()> {
+        job.stats_json = done.stats_json;
+        job.tx_time = done.tx_time;
+        job.failure_reason.clear();
+        self.finish(transaction, job, State::Succeeded)
+    }
+
+    /// Counts an attempt, and retries after a pause unless it was `permanent` or the last.
+    pub fn fail(
+        &self,
+        transaction: &mut Transaction<'_>,
+        job: &mut Job,
+        reason: &str,
+        permanent: bool,
+    ) -> Result<()> {
+        let settings = &self.queue.settings;
+        job.failure_reason = reason[..reason.floor_char_boundary(limits::FAILURE_REASON_BYTES)].to_owned();
+        job.attempts += 1;
+        if permanent || job.attempts >= job.max_attempts.unwrap_or(settings.max_attempts) {
+            return self.finish(transaction, job, State::Failed);
+        }
+        let first_micros = i64::try_from(settings.retry_backoff.as_micros()).unwrap_or(i64::MAX);
+        let doubled = first_micros.saturating_mul(1 << (job.attempts - 1).min(32));
+        let not_before = self.now_micros() + doubled.min(LONGEST_BACKOFF_MICROS);
+        self.file(transaction, job, self.ready(Some(not_before)))
+    }
+
+    /// Ends a lease without counting an attempt.
+    pub fn release(&self, transaction: &mut Transaction<'_>, job: &mut Job, delay_micros: i64) -> Result<()> {
+        let state = match delay_micros {
+            0 => State::Ready { due_micros: job.id.created_micros(), delayed: false },
+            _ => self.ready(Some(self.now_micros() + delay_micros)),
+        };
+        self.file(transaction, job, state)
+    }
+
+    /// Ends a worker's lease and leaves the rest of the job, with its `progress`, to an internal kind.
+    pub fn hand_over(&self, transaction: &mut Transaction<'_>, job: &mut Job, kind: &str) -> Result<()> {
+        job.handed_to = Some(kind.to_owned());
+        self.file(transaction, job, self.ready(None))
+    }
+
+    pub fn cancel(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<()> {
+        match job.state {
+            State::Cancelled => Ok(()),
+            State::Succeeded | State::Failed => Err(state_conflict(job, "has already ended")),
+            _ if job.handed_to.is_some() => Err(state_conflict(job, "is already being published")),
+            _ => self.finish(transaction, job, State::Cancelled),
+        }
+    }
+
+    /// Queues a failed or cancelled job again, with all its attempts before it.
+    pub fn retry(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<()> {
+        if !matches!(job.state, State::Failed | State::Cancelled) {
+            return Err(state_conflict(job, "has neither failed nor been cancelled"));
+        }
+        job.attempts = 0;
+        job.handed_to = None;
+        job.finished_micros = None;
+        job.failure_reason.clear();
+        self.line_up(transaction, job, None)
+    }
+
+    /// Forgets a finished job.
+    pub fn remove(&self, transaction: &mut Transaction<'_>, job: &Job) {
+        debug_assert!(job.state.is_finished());
+        if let Some(key) = job.index_key() {
+            transaction.delete(&key);
+        }
+        transaction.delete(&job.id.key());
+    }
+
+    fn ready(&self, not_before_micros: Option<i64>) -> State {
+        let due_micros = not_before_micros.unwrap_or_else(|| self.now_micros());
+        State::Ready { due_micros, delayed: not_before_micros.is_some() }
+    }
+
+    fn line_up(
+        &self,
+        transaction: &mut Transaction<'_>,
+        job: &mut Job,
+        not_before_micros: Option<i64>,
+    ) -> Result<()> {
+        let mut state = self.ready(not_before_micros);
+        if let Some(lane) = &job.lane {
+            let key = lane_key(lane);
+            let mut numbers = transaction.get(&key)?.unwrap_or_default().into_owned();
+            let waiting = numbers.len() / size_of::<u64>();
+            Error::check_limit("the number of unfinished jobs in line", waiting + 1, limits::JOBS_PER_LANE)?;
+            if waiting > 0 {
+                state = State::Blocked { not_before_micros };
+            }
+            numbers.extend(job.id.number.to_be_bytes());
+            transaction.put(&key, &numbers);
+        }
+        self.file(transaction, job, state)
+    }
+
+    fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: State) -> Result<()> {
+        job.finished_micros = Some(self.now_micros());
+        self.news.lock().handed_over_job_ended |= job.handed_to.is_some();
+        self.file(transaction, job, state)?;
+        let Some(lane) = &job.lane else { return Ok(()) };
+        let key = lane_key(lane);
+        let mut numbers = transaction.get(&key)?.unwrap_or_default().as_chunks().0.to_vec();
+        numbers.retain(|number| *number != job.id.number.to_be_bytes());
+        let Some(first) = numbers.first() else {
+            transaction.delete(&key);
+            return Ok(());
+        };
+        transaction.put(&key, numbers.as_flattened());
+        let mut next =
+            Job::get(transaction, JobId { space: self.space, number: u64::from_be_bytes(*first) })?;
+        match next.state {
+            State::Blocked { not_before_micros } => {
+                self.file(transaction, &mut next, self.ready(not_before_micros))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores `job` in its new state, and moves its index entry to match.
+    pub(super) fn file(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: State) -> Result<()> {
+        if let Some(key) = job.index_key() {
+            transaction.delete(&key);
+        }
+        if matches!(job.state, State::Leased { .. }) && !matches!(state, State::Leased { .. }) {
+            self.news.lock().released.push((job.id, job.generation));
+        }
+        job.state = state;
+        if let Some(key) = job.index_key() {
+            transaction
+                .put(&key, if matches!(state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });
+        }
+        if let State::Ready { due_micros, delayed } = state {
+            self.news.lock().ready.push((job.queued_as().into(), Due { micros: due_micros, delayed }));
+        }
+        transaction.put(&job.id.key(), &rmp_serde::to_vec(job).map_err(Error::internal)?);
+        Ok(())
+    }
+}
+
+fn state_conflict(job: &Job, why: &str) -> Error {
+    Error::new(Reason::StateConflict, format!("job {} {why}", job.id))
+}
