@@ -56,4 +56,75 @@ pub trait AppLayerService {
     /// Lists what was added, removed and modified between a query's answers at two coordinates.
     #[rpc(audiences(App), retry = Read)]
     async fn compare(request: CompareRequest) -> CompareResponse;
+
+    /// Stores a file under a name, as that source's next version, and queues the job that ingests it. An
+    /// upload that is broken off leaves nothing behind.
+    #[rpc(audiences(App), retry = Idempotent)]
+    async fn ingest(request: Stream<IngestRequest>) -> IngestResponse;
+
+    /// Reads a job.
+    ///
+    /// NOT_FOUND for an unknown id, or another tenant's.
+    #[rpc(audiences(App), retry = Read)]
+    async fn get_job(request: GetJobRequest) -> GetJobResponse;
+
+    /// Lists jobs, newest first.
+    #[rpc(audiences(App), retry = Read)]
+    async fn list_jobs(request: ListJobsRequest) -> ListJobsResponse;
+
+    /// Queues a failed or cancelled job again.
+    ///
+    /// FAILED_PRECONDITION in any other state, if a later version of its source has overtaken it, or if its
+    /// connector has a new chain.
+    #[rpc(audiences(App), retry = Never)]
+    async fn retry_job(request: RetryJobRequest) -> RetryJobResponse;
+
+    /// Stops a worker's job. Nothing that it has handed in becomes visible.
+    ///
+    /// FAILED_PRECONDITION if it has succeeded or failed, is being published, or is the server's own work.
+    #[rpc(audiences(App), retry = Idempotent)]
+    async fn cancel_job(request: CancelJobRequest) -> CancelJobResponse;
+
+    /// Lists sources and their versions.
+    #[rpc(audiences(App), retry = Read)]
+    async fn list_sources(request: ListSourcesRequest) -> ListSourcesResponse;
+
+    /// Reads the text that a record's provenance points to.
+    ///
+    /// NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
+    /// inside a character.
+    #[rpc(audiences(App), retry = Read)]
+    async fn get_source_text(request: GetSourceTextRequest) -> GetSourceTextResponse;
+
+    /// Streams the bytes that were uploaded.
+    #[rpc(audiences(App), retry = Read)]
+    async fn get_source_content(request: GetSourceContentRequest) -> Stream<GetSourceContentResponse>;
+
+    /// Withdraws all that a source said, in one commit, and cancels its waiting versions. Earlier
+    /// transaction times still show its records.
+    #[rpc(audiences(App), retry = Idempotent)]
+    async fn delete_source(request: DeleteSourceRequest) -> DeleteSourceResponse;
+
+    /// Starts a connector's chain of jobs for this tenant, unless it has one.
+    #[rpc(audiences(App), retry = Idempotent)]
+    async fn run_connector(request: RunConnectorRequest) -> RunConnectorResponse;
+
+    /// Lists the questions that sources have raised.
+    #[rpc(audiences(App), retry = Read)]
+    async fn list_clarifications(request: ListClarificationsRequest) -> ListClarificationsResponse;
+
+    /// Streams every change to a question, in order, with no gap or repeat.
+    #[rpc(audiences(App), retry = Read)]
+    async fn watch_clarifications(request: WatchClarificationsRequest)
+    -> Stream<WatchClarificationsResponse>;
+
+    /// Answers a question, which moves its records to the chosen spans in a new commit. The reply waits for
+    /// that while the deadline allows.
+    ///
+    /// The first answer wins: another option after it is FAILED_PRECONDITION, as is an answer to a withdrawn
+    /// question.
+    #[rpc(audiences(App), retry = Idempotent)]
+    async fn respond_to_clarification(
+        request: RespondToClarificationRequest,
+    ) -> RespondToClarificationResponse;
 }

@@ -3,21 +3,34 @@
 //! Doc comments here are the specification, and are copied into the `.proto` files.
 
 mod app_layer_service;
+mod clarifications;
+mod dead_letters;
 mod indexes;
 mod info_service;
+mod jobs;
 mod queries;
 mod schema_service;
+mod sources;
 mod versions;
+mod worker_service;
+mod workers;
 mod writes;
 
 pub use app_layer_service::*;
+pub use clarifications::*;
+pub use dead_letters::*;
 pub use indexes::*;
 pub use info_service::*;
+pub use jobs::*;
 pub use prost_types::Timestamp;
 pub use queries::*;
 pub use schema_service::*;
+pub use sources::*;
 pub use versions::*;
+pub use worker_service::*;
+pub use workers::*;
 pub use writes::*;
 
 /// The roots from which the export and the authorization table are found.
-pub static SERVICES: &[&crate::Service] = &[&APP_LAYER_SERVICE, &SCHEMA_SERVICE, &INFO_SERVICE];
+pub static SERVICES: &[&crate::Service] =
+    &[&APP_LAYER_SERVICE, &WORKER_SERVICE, &SCHEMA_SERVICE, &INFO_SERVICE];

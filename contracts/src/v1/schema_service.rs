@@ -26,4 +26,20 @@ pub trait SchemaService {
     /// Lists indexes, and how far each has been built.
     #[rpc(audiences(App, Admin), retry = Read)]
     async fn list_indexes(request: ListIndexesRequest) -> ListIndexesResponse;
+
+    /// Reads a job, such as one that a call of this service returned.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn get_schema_job(request: GetSchemaJobRequest) -> GetSchemaJobResponse;
+
+    /// Counts failed jobs and the rows that were set aside.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn count_dead_letters(request: CountDeadLettersRequest) -> CountDeadLettersResponse;
+
+    /// Streams them, each with its reason.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn stream_dead_letters(request: StreamDeadLettersRequest) -> Stream<StreamDeadLettersResponse>;
+
+    /// Forgets them. A failed job can then no longer be retried.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn clear_dead_letters(request: ClearDeadLettersRequest) -> ClearDeadLettersResponse;
 }
