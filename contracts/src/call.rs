@@ -2,19 +2,16 @@
 //!
 //! A handler's future is awaited in place, so serving a call boxes one future: the one that tower asks for.
 
-use std::marker::PhantomData;
-
-use prost::Message;
 use tonic::body::Body;
 use tonic::client::GrpcService;
-use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::codegen::tokio_stream::Stream;
 use tonic::codegen::{Bytes, StdError, http};
 use tonic::server::{ClientStreamingService, ServerStreamingService, UnaryService};
 use tonic::{Request, Response, Status, Streaming, client, server};
-use tonic_prost::{ProstCodec, ProstEncoder};
+use tonic_prost::ProstCodec;
 
+use crate::codec::ServerCodec;
 use crate::{Reason, Rpc};
 
 /// What the handler of a server-streaming method returns.
@@ -102,7 +99,7 @@ pub fn unknown_method() -> http::Response<Body> {
 }
 
 fn serving<R: Rpc>(limit_bytes: Option<usize>) -> server::Grpc<ServerCodec<R>> {
-    server::Grpc::new(ServerCodec(PhantomData)).apply_max_message_size_config(limit_bytes, None)
+    server::Grpc::new(ServerCodec::default()).apply_max_message_size_config(limit_bytes, None)
 }
 
 struct Handler<H>(H);
@@ -141,32 +138,5 @@ where
 
     fn call(&mut self, request: Request<Streaming<R>>) -> F {
         self.0(request)
-    }
-}
-
-/// Differs from prost's codec in blaming a malformed request on the caller, not on the server.
-struct ServerCodec<R>(PhantomData<R>);
-
-impl<R: Rpc> Codec for ServerCodec<R> {
-    type Encode = R::Response;
-    type Decode = R;
-    type Encoder = ProstEncoder<R::Response>;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::default())
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<R: Message + Default> Decoder for ServerCodec<R> {
-    type Item = R;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
-        R::decode(buffer).map(Some).map_err(|error| Reason::InputInvalid.status(error.to_string()))
     }
 }

@@ -1,6 +1,8 @@
 //! What `#[derive(Proto)]` records about a type. A field points at its type's declaration, so
 //! everything in the contract can be found from the services, and there is no list to keep.
 
+use prost::{DecodeError, Message};
+
 /// A message or enum of the contract.
 pub trait Proto {
     fn declaration() -> &'static Declaration;
@@ -17,7 +19,11 @@ pub struct Declaration {
 
 #[derive(Debug)]
 pub enum Body {
-    Message(&'static [Field]),
+    Message {
+        fields: &'static [Field],
+        /// Passes bytes through the Rust type, to check that prost and the export read it alike.
+        reencode: fn(&[u8]) -> Result<Vec<u8>, DecodeError>,
+    },
     Enum(&'static [Value]),
     /// A well-known type, and the file that declares it.
     Imported(&'static str),
@@ -45,6 +51,11 @@ pub struct Value {
     pub name: &'static str,
     pub doc: &'static str,
     pub number: i32,
+}
+
+#[doc(hidden)]
+pub fn reencode<M: Message + Default>(encoded: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    Ok(M::decode(encoded)?.encode_to_vec())
 }
 
 impl Proto for prost_types::Timestamp {

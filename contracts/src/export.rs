@@ -40,7 +40,7 @@ enum ErrorReason {
 ";
 
 /// An exported file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProtoFile {
     /// Relative to the root of the export.
     pub path: String,
@@ -114,7 +114,7 @@ fn collect(declaration: &'static Declaration, found: &mut Vec<&'static Declarati
         return;
     }
     found.push(declaration);
-    if let Body::Message(fields) = declaration.body {
+    if let Body::Message { fields, .. } = declaration.body {
         for field in fields {
             if let Kind::Declared(inner) = field.kind {
                 collect(inner(), found);
@@ -165,7 +165,7 @@ fn declaration_text(declaration: &Declaration) -> Option<String> {
         members += &format!("  reserved \"{name}\";\n");
     }
     let keyword = match declaration.body {
-        Body::Message(fields) => {
+        Body::Message { fields, .. } => {
             for field in fields {
                 let kind = match field.kind {
                     Kind::Scalar(name) => name,

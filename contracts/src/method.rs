@@ -5,7 +5,7 @@
 //! answers PERMISSION_DENIED otherwise.
 
 use crate::Audience;
-use crate::describe::Declaration;
+use crate::describe::{Declaration, Proto};
 use crate::v1::SERVICES;
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ pub enum Retry {
 }
 
 /// Ties a request message to its method, so that one generic function can make any call.
-pub trait Rpc: prost::Message + Default + 'static {
+pub trait Rpc: Proto + prost::Message + Default + 'static {
     type Response: prost::Message + Default + 'static;
     const METHOD: &'static Method;
 }

@@ -22,7 +22,7 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let body = match &input.data {
         Data::Struct(data) => {
             let fields = data.fields.iter().map(field).collect::<Result<Vec<_>>>()?;
-            quote!(Body::Message(&[#(#fields),*]))
+            quote!(Body::Message { fields: &[#(#fields),*], reencode: ::telha_contracts::describe::reencode::<#ident> })
         }
         Data::Enum(data) => {
             let values = data.variants.iter().map(value).collect::<Result<Vec<_>>>()?;

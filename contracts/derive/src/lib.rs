@@ -40,3 +40,40 @@ fn documentation(attributes: &[Attribute], item: &Ident) -> Result<String> {
     }
     Ok(text)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(expansion: Result<proc_macro2::TokenStream>) -> String {
+        expansion.unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_type_is_told_what_it_lacks() {
+        for (source, expected) in [
+            ("struct A {}", "`A` is part of the contract and needs a doc comment"),
+            ("/** A. */ struct A { #[prost(bool, tag = 1)] b: bool }", "`b` is part of the contract"),
+            ("/** A. */ struct A { /** B. */ #[prost(bool)] b: bool }", "`b` needs `tag = N`"),
+            ("/** A. */ struct A { /** B. */ #[prost(oneof = \"B\")] b: B }", "does not support `oneof`"),
+            ("/** A. */ enum A { /** B. */ B }", "`B` needs `= N`"),
+        ] {
+            let message = refusal(data::expand(&syn::parse_str(source).unwrap()));
+            assert!(message.contains(expected), "{source}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_method_is_told_what_it_lacks() {
+        for (attributes, expected) in [
+            ("#[rpc(public, retry = Read)]", "needs a doc comment"),
+            ("/** B. */ #[rpc(retry = Read)]", "needs either `#[rpc(audiences(..))]`"),
+            ("/** B. */ #[rpc(public, audiences(App), retry = Read)]", "needs either"),
+            ("/** B. */ #[rpc(audiences(App))]", "needs `#[rpc(retry"),
+        ] {
+            let source = format!("/** A. */ trait A {{ {attributes} async fn b(request: C) -> D; }}");
+            let message = refusal(service::expand(&syn::parse_str(&source).unwrap()));
+            assert!(message.contains(expected), "{source}: {message}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The contract as its users meet it: through descriptors, exported text and calls.
+
+mod calls;
+mod descriptors;
+mod published;
+
+use prost_reflect::DescriptorPool;
+
+fn pool() -> DescriptorPool {
+    DescriptorPool::decode(telha_contracts::export::file_descriptor_set()).unwrap()
+}
