@@ -75,6 +75,7 @@ pub mod export;
 pub mod headers;
 mod method;
 mod reason;
+pub mod token;
 pub mod v1;
 
 pub use audience::{Audience, UnknownAudience};
