@@ -21,6 +21,11 @@ impl Clock {
         system + self.offset_micros.load(Ordering::Relaxed)
     }
 
+    /// Whole seconds since the Unix epoch.
+    pub fn now_seconds(&self) -> u64 {
+        u64::try_from(self.now_micros() / 1_000_000).unwrap_or(0)
+    }
+
     /// Moves this clock and its clones, forwards or back.
     pub fn shift(&self, micros: i64) {
         self.offset_micros.fetch_add(micros, Ordering::Relaxed);

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use telha_contracts::Reason;
+use telha_contracts::token::TokenError;
 
 use crate::store::StoreError;
 
@@ -36,6 +37,17 @@ impl Error {
 
     pub fn internal(cause: impl Display) -> Self {
         Self::new(Reason::Internal, cause.to_string())
+    }
+
+    /// Takes what `catch_unwind` caught.
+    pub fn panicked(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Self::internal(format_args!("panicked: {}", text.unwrap_or("no message")))
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(Reason::ShuttingDown, "the server is shutting down")
     }
 
     /// A refusal that gives both the value and the limit.
@@ -97,6 +109,12 @@ impl Error {
 impl From<Details> for Error {
     fn from(details: Details) -> Self {
         Self(Box::new(details))
+    }
+}
+
+impl From<TokenError> for Error {
+    fn from(error: TokenError) -> Self {
+        Self::input(error.to_string())
     }
 }
 

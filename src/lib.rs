@@ -1,11 +1,21 @@
 //! A multi-tenant store of records and relationships that knows when each fact was true, when it
 //! was known, and which bytes of which file it came from.
 
+pub mod auth;
+
+pub mod cli;
+
+pub mod client;
+
 pub mod clock;
+
+pub mod engine;
 
 pub mod error;
 
 pub mod graph;
+
+pub mod grpc;
 
 pub mod ingest;
 
@@ -16,6 +26,8 @@ pub mod jobs;
 pub mod json;
 
 pub mod limits;
+
+pub mod settings;
 
 pub mod store;
 

@@ -1,5 +1,7 @@
 //! Every limit that a caller can meet.
 
+use std::time::Duration;
+
 const MIB: usize = 1 << 20;
 
 // Transport
@@ -7,6 +9,23 @@ pub const REQUEST_BYTES: usize = 16 * MIB;
 pub const WORKER_REQUEST_BYTES: usize = 64 * MIB;
 /// Stock gRPC clients refuse a message of 4 MiB.
 pub const PAGE_BYTES: usize = 3 * MIB;
+/// For the services that take no data: info, health and reflection.
+pub const SMALL_REQUEST_BYTES: usize = 64 * 1024;
+pub const CALLS_PER_CONNECTION: u32 = 4_096;
+/// How much a peer may send ahead of its reader, on one call and on one connection.
+pub const STREAM_WINDOW_BYTES: u32 = 2 * MIB as u32;
+pub const CONNECTION_WINDOW_BYTES: u32 = 16 * MIB as u32;
+pub const FRAME_BYTES: u32 = 256 * 1024;
+/// A silent peer is pinged, and is dead if it does not answer in time.
+pub const PING_INTERVAL: Duration = Duration::from_secs(30);
+pub const PING_TIMEOUT: Duration = Duration::from_secs(20);
+pub const UPLOAD_IDLE: Duration = Duration::from_secs(60);
+pub const REQUEST_ID_BYTES: usize = 128;
+/// Each of an error's message, pointer and guidance. Some clients break on trailers past 8 KiB.
+pub const ERROR_TEXT_BYTES: usize = 1_000;
+/// Calls that wait for a thread of the pool.
+pub const WAITING_CALLS: usize = 16_384;
+pub const WAITING_CALLS_PER_TENANT: usize = 2_048;
 
 // Writes
 pub const WRITES_PER_CALL: usize = 10_000;

@@ -4,6 +4,7 @@
 pub const FORMAT_VERSION: u8 = 0x01;
 pub const TENANT: u8 = 0x02;
 pub const NEXT_SPACE: u8 = 0x03;
+pub const TENANT_NAME: u8 = 0x04;
 
 // A tenant's graph
 pub const STATE: u8 = 0x10;

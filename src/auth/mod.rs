@@ -1,0 +1,141 @@
+//! Turning a token into proof of who is calling.
+//!
+//! The engine takes a [`TenantScope`] for everything of a tenant's, and the fields of that type are
+//! private to this module. So the compiler shows that no request reaches a tenant's data except
+//! through [`Authenticator::verify`].
+
+mod authenticator;
+pub mod keys;
+
+use std::sync::Arc;
+
+use telha_contracts::token::{Claims, Key, Tenant};
+use telha_contracts::{Audience, Reason};
+
+pub use authenticator::Authenticator;
+
+use crate::error::{Error, Result};
+
+/// Proof that the caller acts for one tenant.
+///
+/// It comes from a token:
+///
+/// ```
+/// use telha::auth::{Authenticator, TenantScope};
+/// use telha::contracts::{Audience, token::{Identity, Key, Tenant}};
+///
+/// let (key, clock) = (Key::new([7; 32]), telha::clock::Clock::system());
+/// let identity = Identity::new(Audience::App, Some(Tenant::new("acme", "eu")?), None)?;
+/// let token = identity.sign(&key, clock.now_seconds());
+/// let authenticator = Authenticator::new(vec![key], std::time::Duration::from_secs(300), clock);
+/// let scope: TenantScope = authenticator.verify(token.as_bytes())?.scope()?.clone();
+/// assert_eq!(scope.tenant().tenant_id(), "acme");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// and from nowhere else:
+///
+/// ```compile_fail,E0451
+/// use telha::auth::TenantScope;
+/// use telha::contracts::{Audience, token::Tenant};
+///
+/// let scope = TenantScope { tenant: Tenant::new("acme", "eu").unwrap(), audience: Audience::App };
+/// ```
+#[derive(Clone, Debug)]
+pub struct TenantScope {
+    tenant: Tenant,
+    audience: Audience,
+}
+
+impl TenantScope {
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    pub fn audience(&self) -> Audience {
+        self.audience
+    }
+
+    pub fn require(&self, allowed: &[Audience]) -> Result<()> {
+        require(self.audience, allowed)
+    }
+}
+
+/// Proof that the caller is a named worker, connector or operator.
+///
+/// ```compile_fail,E0451
+/// use telha::{auth::ServiceIdentity, contracts::Audience};
+///
+/// let service = ServiceIdentity { worker_id: String::new(), audience: Audience::Operator };
+/// ```
+#[derive(Clone, Debug)]
+pub struct ServiceIdentity {
+    worker_id: String,
+    audience: Audience,
+}
+
+impl ServiceIdentity {
+    pub fn worker_id(&self) -> &str {
+        &self.worker_id
+    }
+
+    pub fn audience(&self) -> Audience {
+        self.audience
+    }
+
+    pub fn require(&self, allowed: &[Audience]) -> Result<()> {
+        require(self.audience, allowed)
+    }
+}
+
+/// A verified token of any shape: a tenant's has a scope, a service's an identity, a connector's both.
+#[derive(Clone, Debug)]
+pub struct Caller(Arc<Verified>);
+
+#[derive(Debug)]
+struct Verified {
+    audience: Audience,
+    scope: Option<TenantScope>,
+    service: Option<ServiceIdentity>,
+    issued_at_seconds: u64,
+    root: Key,
+}
+
+impl Caller {
+    fn new(Claims { identity, issued_at_seconds, root }: Claims) -> Self {
+        let audience = identity.audience();
+        let scope = identity.tenant().map(|tenant| TenantScope { tenant: tenant.clone(), audience });
+        let service = identity.worker_id().map(|id| ServiceIdentity { worker_id: id.to_owned(), audience });
+        Self(Arc::new(Verified { audience, scope, service, issued_at_seconds, root }))
+    }
+
+    pub fn audience(&self) -> Audience {
+        self.0.audience
+    }
+
+    pub fn require(&self, allowed: &[Audience]) -> Result<()> {
+        require(self.0.audience, allowed)
+    }
+
+    /// Fails for a service's token, which names no tenant.
+    pub fn scope(&self) -> Result<&TenantScope> {
+        self.0.scope.as_ref().ok_or_else(|| Error::new(Reason::ScopeViolation, "the token names no tenant"))
+    }
+
+    /// Fails for a tenant's token, which names no worker.
+    pub fn service(&self) -> Result<&ServiceIdentity> {
+        self.0.service.as_ref().ok_or_else(|| Error::new(Reason::ScopeViolation, "the token names no worker"))
+    }
+}
+
+fn require(audience: Audience, allowed: &[Audience]) -> Result<()> {
+    if allowed.contains(&audience) { Ok(()) } else { Err(refusal(Reason::ScopeViolation, audience, allowed)) }
+}
+
+/// Tells a caller of the wrong audience which ones would do.
+#[cold]
+pub(crate) fn refusal(reason: Reason, audience: Audience, allowed: &[Audience]) -> Error {
+    let names: Vec<_> = allowed.iter().map(|audience| format!("`{}`", audience.as_str())).collect();
+    Error::new(reason, format!("the audience `{}` may not make this call", audience.as_str()))
+        .guidance(format!("Use a token for the audience {}.", names.join(" or ")))
+}

@@ -1,0 +1,92 @@
+//! The flags that every command shares: which server, which key, which tenant.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use telha_contracts::Audience;
+use telha_contracts::token::{self, Identity, Tenant};
+
+use crate::auth::keys;
+use crate::client::{Client, Options};
+use crate::error::Result;
+use crate::settings::{Settings, duration};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Flags {
+    /// Print JSON, for programs
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The tenant to act for [default: default]
+    #[arg(long, global = true, value_name = "ID")]
+    pub tenant: Option<String>,
+    /// The tenant's organization [default: default]
+    #[arg(long, global = true, value_name = "ID")]
+    pub org: Option<String>,
+    /// The server: unix:///path or a URL [default: $TELHA_ADDRESS, else the local socket]
+    #[arg(long, global = true)]
+    pub address: Option<String>,
+    /// The key to sign with [default: $TELHA_KEY_FILE, else the local server's]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// The certificates to trust [default: $TELHA_CA_FILE, else the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// How long one call may take [default: 30s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration::parse)]
+    pub timeout: Option<Duration>,
+    /// The local server's settings, in TOML
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the local server keeps its data and key
+    #[arg(long, global = true, value_name = "DIRECTORY")]
+    pub data_dir: Option<PathBuf>,
+    /// The local server's Unix socket
+    #[arg(long, global = true, value_name = "PATH")]
+    pub uds_path: Option<PathBuf>,
+}
+
+impl Flags {
+    /// The local server's settings: the file, then the environment, then these flags.
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::load(self.config.as_deref())?;
+        settings.store.data_dir = self.data_dir.clone().or(settings.store.data_dir);
+        settings.grpc.uds_path = self.uds_path.clone().or(settings.grpc.uds_path);
+        Ok(settings)
+    }
+
+    pub async fn connect(&self, audience: Audience) -> Result<Client> {
+        Client::connect(Options { audience, ..self.options()? }).await
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let defaults = Options::default();
+        let keys = self.key_file.as_deref().map(keys::read_file).transpose()?;
+        Ok(Options {
+            address: self.address.clone(),
+            key: keys.and_then(|keys| keys.into_iter().next()),
+            ca_file: self.ca_file.clone(),
+            settings: Some(self.settings()?),
+            tenant_id: self.tenant.clone().unwrap_or(defaults.tenant_id),
+            organization_id: self.org.clone().unwrap_or(defaults.organization_id),
+            deadline: self.timeout.unwrap_or(defaults.deadline),
+            ..defaults
+        })
+    }
+
+    pub fn names_tenant(&self) -> bool {
+        self.tenant.is_some() || self.org.is_some()
+    }
+
+    /// Refuses a tenant or worker id that the audience has no room for, rather than dropping it.
+    pub fn identity(&self, audience: Audience, worker_id: Option<&str>) -> Result<Identity> {
+        let options = self.options()?;
+        let has_tenant = self.names_tenant() || token::names_tenant(audience);
+        let tenant =
+            has_tenant.then(|| Tenant::new(&options.tenant_id, &options.organization_id)).transpose()?;
+        let worker_id = worker_id.or((audience == Audience::Operator).then_some(&options.worker_id));
+        Identity::new(audience, tenant, worker_id).map_err(|error| {
+            crate::Error::from(error).guidance("--tenant and --org name a tenant, and --worker-id a worker.")
+        })
+    }
+}

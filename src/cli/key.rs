@@ -1,0 +1,56 @@
+//! `telha key`
+
+use telha_contracts::Audience;
+use telha_contracts::token::{self, names_tenant};
+
+use super::{Flags, print_line};
+use crate::auth::keys;
+use crate::error::{Error, Result};
+
+/// Print a narrow key to give to one process, or make a new root key
+///
+/// With --tenant or --org the key signs for that tenant alone; without, for every tenant of the
+/// audience. It is derived from the key in use, which must be a root key.
+#[derive(clap::Args)]
+pub struct Key {
+    /// One of app, mcp, admin, worker, clarify, connector, operator
+    #[arg(long, alias = "aud", required_unless_present = "new")]
+    audience: Option<Audience>,
+    /// The connector that the key is for
+    #[arg(long, alias = "wid", value_name = "ID")]
+    worker_id: Option<String>,
+    /// Make a random root key
+    #[arg(long, conflicts_with_all = ["audience", "worker_id", "tenant", "org"])]
+    new: bool,
+}
+
+impl Key {
+    pub fn run(self, flags: &Flags) -> Result<()> {
+        let (key, reach) = match self.audience {
+            Some(audience) => self.derive(audience, flags)?,
+            None => (keys::generate()?, "anything, once the server has it as a root key".into()),
+        };
+        if flags.json {
+            return print_line(serde_json::json!({"key": key.to_hex(), "signsFor": reach}));
+        }
+        eprintln!("This key signs for {reach}.");
+        print_line(key.to_hex())
+    }
+
+    /// The key, and what it signs for.
+    fn derive(&self, audience: Audience, flags: &Flags) -> Result<(token::Key, String)> {
+        let root = flags.options()?.find_key()?;
+        if !flags.names_tenant() && self.worker_id.is_none() {
+            return Ok((root.for_audience(audience), format!("the audience `{audience}`, in every tenant")));
+        }
+        if !names_tenant(audience) {
+            return Err(Error::input(format!(
+                "a key for `{audience}` cannot be tied to a tenant or a worker"
+            )));
+        }
+        let identity = flags.identity(audience, self.worker_id.as_deref())?;
+        let tenant = identity.tenant().map(|tenant| format!(", in the tenant {tenant}")).unwrap_or_default();
+        let worker = identity.worker_id().map(|id| format!(", as {id}")).unwrap_or_default();
+        Ok((root.for_identity(&identity), format!("the audience `{audience}`{tenant}{worker}")))
+    }
+}

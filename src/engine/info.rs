@@ -1,0 +1,48 @@
+//! What a client may learn about the server itself.
+
+use telha_contracts::v1::{
+    Capability, GetAuthSchemeResponse, GetCapabilitiesResponse, ServerInfo, Timestamp,
+};
+use telha_contracts::{Audience, PROTOCOL_MAJOR, PROTOCOL_MINOR};
+
+use super::Engine;
+use crate::auth::Caller;
+
+/// Ids are stable; names are for people.
+const CAPABILITIES: &[(&str, &str)] = &[
+    ("records", "Bitemporal records and relationships"),
+    ("query", "Queries at any valid and transaction time"),
+    ("compare", "Comparison of two coordinates"),
+    ("value_indexes", "Indexes on property values"),
+];
+
+impl Engine {
+    pub fn get_server_info(&self, caller: &Caller) -> ServerInfo {
+        let config_path =
+            self.settings.config_path.as_ref().filter(|_| caller.audience() == Audience::Operator);
+        ServerInfo {
+            daemon_version: env!("CARGO_PKG_VERSION").into(),
+            protocol_major: PROTOCOL_MAJOR,
+            protocol_minor: PROTOCOL_MINOR,
+            started_at: Some(Timestamp {
+                seconds: self.started_at_micros.div_euclid(1_000_000),
+                nanos: self.started_at_micros.rem_euclid(1_000_000) as i32 * 1_000,
+            }),
+            config_path: config_path.map(|path| path.display().to_string()).unwrap_or_default(),
+        }
+    }
+
+    pub fn get_capabilities(&self) -> GetCapabilitiesResponse {
+        let capabilities =
+            CAPABILITIES.iter().map(|&(id, name)| Capability { id: id.into(), name: name.into() });
+        GetCapabilitiesResponse { capabilities: capabilities.collect() }
+    }
+
+    pub fn get_auth_scheme(&self) -> GetAuthSchemeResponse {
+        let grpc = &self.settings.grpc;
+        GetAuthSchemeResponse {
+            header: grpc.credential_header.to_ascii_lowercase(),
+            scheme: grpc.credential_scheme.clone(),
+        }
+    }
+}

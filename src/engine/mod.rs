@@ -1,0 +1,78 @@
+//! The one facade over the store. Every surface calls it, and it checks authority for all of them.
+//!
+//! A file per area adds methods named after the calls of the contract. Each takes proof of who is
+//! calling, turns the tenant into a [`Space`], and hands the layers below only that.
+
+mod info;
+
+pub mod pool;
+
+pub mod tenants;
+
+use std::sync::Arc;
+
+use telha_contracts::Reason;
+
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::graph::codec::Decoder;
+use crate::graph::tag;
+use crate::settings::Settings;
+use crate::store::{Snapshot, Space, Store};
+use pool::Pool;
+use tenants::Tenants;
+
+/// Rises whenever an older server would misread what a newer one writes.
+const FORMAT_VERSION: u32 = 1;
+
+pub struct Engine {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) clock: Clock,
+    pub(crate) settings: Settings,
+    pub(crate) pool: Pool,
+    pub(crate) tenants: Tenants,
+    started_at_micros: i64,
+}
+
+impl Engine {
+    /// Blocks briefly, and may be called inside an async runtime or outside one.
+    pub fn open(store: Arc<dyn Store>, clock: Clock, settings: Settings) -> Result<Arc<Self>> {
+        // Waiting for a write is not allowed on a runtime's thread.
+        std::thread::scope(|threads| threads.spawn(|| claim_format(&*store)).join())
+            .map_err(|_| Error::internal("checking the store's format panicked"))??;
+        Ok(Arc::new(Self {
+            pool: Pool::for_store(&*store)?,
+            tenants: Tenants::new(store.clone()),
+            started_at_micros: clock.now_micros(),
+            store,
+            clock,
+            settings,
+        }))
+    }
+
+    /// Stops the work in progress and closes the store. Blocks until both are done.
+    pub fn close(&self) -> Result<()> {
+        self.pool.close();
+        Ok(self.store.close()?)
+    }
+}
+
+/// Marks a new store with this format, and refuses one that a newer server has marked.
+fn claim_format(store: &dyn Store) -> Result<()> {
+    const KEY: &[u8] = &[tag::FORMAT_VERSION];
+    let claim = store.write(Space::SERVER, |transaction| -> Result<u32> {
+        if let Some(stored) = transaction.get(KEY)? {
+            return Decoder(&stored).u32();
+        }
+        transaction.put(KEY, &FORMAT_VERSION.to_be_bytes());
+        Ok(FORMAT_VERSION)
+    });
+    match claim.wait()? {
+        ..=FORMAT_VERSION => Ok(()),
+        newer => Err(Error::new(
+            Reason::StoreUnavailable,
+            format!("the store has format {newer}, and this version of Telha reads up to {FORMAT_VERSION}"),
+        )
+        .guidance("A newer Telha has written to this store. Update this server.")),
+    }
+}

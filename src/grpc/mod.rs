@@ -1,0 +1,141 @@
+//! The gRPC surface: one set of services on a Unix socket and, if it is set, on TCP.
+//!
+//! `listen` binds the sockets, `connections` speaks HTTP/2 on them, and `call` takes each call
+//! through the gate and the deadline to a handler. A handler only hands its request to the engine.
+
+mod call;
+mod connections;
+mod deadline;
+mod gate;
+mod listen;
+mod routes;
+mod standard;
+mod status;
+mod streams;
+mod trace;
+
+mod info;
+
+#[cfg(test)]
+mod tests;
+
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use telha_contracts::v1;
+use tonic::{Request, Response, Status};
+use tonic_health::server::HealthReporter;
+
+use crate::auth::{Authenticator, Caller};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::limits;
+use call::Surface;
+use connections::Connections;
+use gate::Gate;
+use listen::{TcpEndpoint, UnixEndpoint};
+use routes::Routes;
+
+/// Implements every service of the contract.
+#[derive(Clone)]
+struct Handlers {
+    engine: Arc<Engine>,
+}
+
+fn contract_routes(handlers: &Handlers) -> Routes {
+    Routes::default().service(
+        &v1::INFO_SERVICE,
+        v1::InfoServiceServer::new(handlers.clone()).max_decoding_message_size(limits::SMALL_REQUEST_BYTES),
+    )
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(result: Result<T>) -> Reply<T> {
+    Ok(Response::new(result?))
+}
+
+/// Who the gate let in.
+fn caller<T>(request: &Request<T>) -> Result<Caller> {
+    request.extensions().get().cloned().ok_or_else(|| Error::internal("a public method asked for its caller"))
+}
+
+/// A server whose sockets are bound. Clients can connect, and are answered once it runs.
+pub struct Server {
+    engine: Arc<Engine>,
+    health: HealthReporter,
+    connections: Connections,
+    unix: UnixEndpoint,
+    tcp: Option<TcpEndpoint>,
+}
+
+impl Server {
+    pub async fn bind(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
+        let routes = contract_routes(&Handlers { engine: engine.clone() });
+        Self::bind_routes(engine, authenticator, routes, limits::UPLOAD_IDLE).await
+    }
+
+    async fn bind_routes(
+        engine: Arc<Engine>,
+        authenticator: Arc<Authenticator>,
+        routes: Routes,
+        upload_idle_limit: Duration,
+    ) -> Result<Self> {
+        let settings = &engine.settings;
+        let health = HealthReporter::new();
+        standard::report_health(&health, &engine).await;
+        let surface = Surface {
+            routes: standard::add_reflection(standard::add_health(routes, &health))?,
+            gate: Gate::new(authenticator, &settings.grpc)?,
+            max_deadline: settings.grpc.max_deadline,
+            upload_idle_limit,
+            is_stopping: tokio::sync::watch::Sender::new(false),
+        };
+        let connections = Connections::new(Arc::new(surface)).map_err(Error::internal)?;
+        // The socket file comes last, so whoever sees it can use either transport.
+        let tcp = TcpEndpoint::bind(settings).await?;
+        let unix = UnixEndpoint::bind(settings)?;
+        Ok(Self { engine, health, connections, unix, tcp })
+    }
+
+    /// Where it listens, in the form that clients take.
+    pub fn addresses(&self) -> Vec<String> {
+        let url = |tcp: &TcpEndpoint| {
+            format!("{}://{}", if tcp.tls.is_some() { "https" } else { "http" }, tcp.address)
+        };
+        self.tcp.iter().map(url).chain([format!("unix://{}", self.unix.path.display())]).collect()
+    }
+
+    /// Serves until `shutdown` completes. Then it stops listening, ends streams, and returns when
+    /// the calls in progress have been answered.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let Self { engine, health, mut connections, unix, tcp } = self;
+        tokio::select! {
+            () = shutdown => {}
+            () = standard::follow_health(&health, &engine) => {}
+            () = accept_forever(&mut connections, &unix, tcp.as_ref()) => {}
+        }
+        drop((unix, tcp));
+        connections.drain().await;
+    }
+}
+
+async fn accept_forever(connections: &mut Connections, unix: &UnixEndpoint, tcp: Option<&TcpEndpoint>) {
+    let accept_tcp = async || {
+        let Some(tcp) = tcp else { return pending().await };
+        tcp.listener.accept().await.map(|(stream, _)| (stream, tcp.tls.clone()))
+    };
+    loop {
+        let added: io::Result<()> = tokio::select! {
+            accepted = unix.listener.accept() => accepted.and_then(|(stream, _)| connections.add_unix(stream)),
+            accepted = accept_tcp() => accepted.and_then(|(stream, tls)| connections.add_tcp(stream, tls)),
+        };
+        if let Err(error) = added {
+            // Most often there are no file descriptors left, and trying again at once would spin.
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

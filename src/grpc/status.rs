@@ -1,0 +1,156 @@
+//! Errors on the wire: a status, and trailers that carry the reason, the pointer and the guidance.
+
+use std::error::Error as _;
+
+use http::HeaderMap;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
+use telha_contracts::Reason;
+use telha_contracts::headers::{GUIDANCE, POINTER, REASON, REQUEST_ID};
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status, TimeoutExpired};
+
+use super::trace::Trace;
+use crate::error::{Details, Error};
+use crate::limits::ERROR_TEXT_BYTES;
+
+/// A header holds only printable ASCII, and a JSON member may be called anything.
+const ESCAPED_IN_POINTER: &AsciiSet = &CONTROLS.add(b'%');
+
+/// An internal error's cause is still in this status. [`finish`] takes it out.
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let Details { reason, message, pointer, guidance } = error.details();
+        let mut status = reason.status(shortened(message));
+        if let Some(pointer) = pointer.as_deref().and_then(|pointer| encode_pointer(pointer).parse().ok()) {
+            status.metadata_mut().insert(POINTER, pointer);
+        }
+        if let Some(guidance) = guidance {
+            status
+                .metadata_mut()
+                .insert_bin(GUIDANCE, MetadataValue::from_bytes(shortened(guidance).as_bytes()));
+        }
+        status
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        let trailers = status.metadata();
+        let slug = trailers.get(REASON).and_then(|slug| slug.to_str().ok());
+        let Some(reason) = slug.and_then(Reason::from_slug) else { return without_reason(&status) };
+        let pointer =
+            trailers.get(POINTER).map(|pointer| percent_decode(pointer.as_bytes()).decode_utf8_lossy());
+        let guidance = trailers.get_bin(GUIDANCE).and_then(|guidance| guidance.to_bytes().ok());
+        Self::from(Details {
+            reason,
+            message: status.message().to_owned(),
+            pointer: pointer.map(String::from),
+            guidance: guidance.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+        })
+    }
+}
+
+/// For a status that gRPC itself made, or whose reason is newer than this code.
+fn without_reason(status: &Status) -> Error {
+    let causes = || std::iter::successors(status.source(), |cause| (*cause).source());
+    // tonic's own timer reports an expired deadline as CANCELLED.
+    if status.message() == TimeoutExpired(()).to_string() {
+        return Error::new(Reason::DeadlineExceeded, "the call did not finish within its deadline");
+    }
+    if let Some(cause) = causes().last() {
+        return Error::new(Reason::StoreUnavailable, format!("the connection failed: {cause}"));
+    }
+    let reason = match status.code() {
+        Code::OutOfRange => Reason::MessageTooLarge,
+        Code::InvalidArgument => Reason::InputInvalid,
+        Code::Unauthenticated => Reason::TokenInvalid,
+        Code::FailedPrecondition => Reason::StateConflict,
+        Code::Unavailable => Reason::StoreUnavailable,
+        code => Reason::ALL.iter().copied().find(|reason| reason.code() == code).unwrap_or(Reason::Internal),
+    };
+    Error::new(reason, status.message().trim_start_matches("Error, "))
+}
+
+/// The trailers that end a call with `error`, before [`finish`].
+pub fn trailers(error: Error) -> HeaderMap {
+    let mut trailers = HeaderMap::new();
+    // Only a message that is not a header value fails, and messages are percent-encoded.
+    let _ = Status::from(error).add_header(&mut trailers);
+    trailers
+}
+
+/// The last step of every call. Whoever made the error, it leaves with a reason and a request id,
+/// and if it is internal, with nothing else.
+#[inline]
+pub fn finish(trailers: &mut HeaderMap, trace: &Trace) {
+    match trailers.get(Status::GRPC_STATUS) {
+        Some(code) if code != "0" => finish_error(trailers, trace),
+        _ => tracing::debug!(parent: &trace.span, "answered"),
+    }
+}
+
+#[cold]
+fn finish_error(headers: &mut HeaderMap, trace: &Trace) {
+    let Some(status) = Status::from_header_map(headers) else { return };
+    let (id, trace) = trace.identified();
+    // Telha's own errors have a reason. tonic says INTERNAL when a request's framing is broken.
+    let is_malformed = status.code() == Code::Internal && !headers.contains_key(REASON);
+    let mut error = if is_malformed { Error::input(status.message()) } else { Error::from(status) };
+    if error.reason() == Reason::Internal {
+        tracing::error!(parent: &trace.span, cause = ?error.to_string(), "failed");
+        error =
+            Error::internal(format_args!("internal error; request id {}", id.to_str().unwrap_or_default()));
+        headers.remove(POINTER);
+        headers.remove(GUIDANCE);
+    } else {
+        tracing::debug!(parent: &trace.span, reason = error.reason().slug(), "refused");
+    }
+    headers.extend(trailers(error));
+    headers.insert(REQUEST_ID, id);
+}
+
+fn shortened(text: &str) -> String {
+    if text.len() <= ERROR_TEXT_BYTES {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(ERROR_TEXT_BYTES - '…'.len_utf8())])
+}
+
+/// A pointer that is too long becomes that of the nearest ancestor that fits.
+fn encode_pointer(pointer: &str) -> String {
+    let mut encoded = utf8_percent_encode(pointer, ESCAPED_IN_POINTER).to_string();
+    if encoded.len() > ERROR_TEXT_BYTES {
+        encoded.truncate(encoded[..=ERROR_TEXT_BYTES].rfind('/').unwrap_or(0));
+    }
+    // HTTP/2 allows no space at the end of a value.
+    encoded.strip_suffix(' ').map(|rest| format!("{rest}%20")).unwrap_or(encoded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn over_the_wire(error: Error) -> (Error, usize) {
+        let trailers = trailers(error);
+        let bytes = trailers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32).sum();
+        (Status::from_header_map(&trailers).unwrap().into(), bytes)
+    }
+
+    #[test]
+    fn an_error_arrives_as_it_left() {
+        for &reason in Reason::ALL {
+            let sent =
+                Error::new(reason, "naïve\n100%").under("a/b é%41\r\n ").under("first name").guidance("é\n");
+            assert_eq!(format!("{:?}", over_the_wire(sent.clone()).0), format!("{sent:?}"));
+        }
+        assert_eq!(over_the_wire(Error::input("").at_root()).0.details().pointer.as_deref(), Some(""));
+    }
+
+    #[test]
+    fn a_huge_error_fits_in_trailers() {
+        let huge = "é".repeat(100_000);
+        let (error, bytes) = over_the_wire(Error::input(&huge).under(&huge).under("where").guidance(&huge));
+        assert!(bytes < 6_000, "{bytes}");
+        assert_eq!(error.details().pointer.as_deref(), Some("/where"));
+    }
+}

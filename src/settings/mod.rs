@@ -1,0 +1,151 @@
+//! What an operator can set.
+//!
+//! Each field below is a key of the TOML file and, with no further code, the variable
+//! `TELHA_<SECTION>_<KEY>`. A variable overrides the file, and a flag overrides both.
+
+pub mod duration;
+mod sources;
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::token::Key;
+
+pub(crate) use sources::read_text;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub store: StoreSettings,
+    pub grpc: GrpcSettings,
+    pub tls: TlsSettings,
+    pub log: LogSettings,
+    pub query: QuerySettings,
+    /// The file these settings were read from.
+    #[serde(skip)]
+    pub config_path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreSettings {
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GrpcSettings {
+    pub uds_path: Option<PathBuf>,
+    pub uds_group: Option<String>,
+    pub tcp_addr: Option<String>,
+    #[serde(with = "duration")]
+    pub max_deadline: Duration,
+    #[serde(with = "duration")]
+    pub token_ttl: Duration,
+    /// Secret: the root keys.
+    pub token_key: Vec<Key>,
+    pub token_key_file: Option<PathBuf>,
+    pub credential_header: String,
+    pub credential_scheme: String,
+}
+
+impl Default for GrpcSettings {
+    fn default() -> Self {
+        Self {
+            uds_path: None,
+            uds_group: None,
+            tcp_addr: None,
+            max_deadline: Duration::from_secs(30),
+            token_ttl: Duration::from_secs(300),
+            token_key: Vec::new(),
+            token_key_file: None,
+            credential_header: "authorization".into(),
+            credential_scheme: "Bearer".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsSettings {
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct QuerySettings {
+    /// How many rows one call may look at before it answers with what it has.
+    pub scan_budget: u64,
+}
+
+impl Default for QuerySettings {
+    fn default() -> Self {
+        Self { scan_budget: 1_000_000 }
+    }
+}
+
+const MACOS_DIRECTORY: &str = "Library/Application Support";
+
+impl Settings {
+    /// `store.data_dir`, or the platform's place for application data.
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        match &self.store.data_dir {
+            Some(directory) => Ok(directory.clone()),
+            None => user_directory("XDG_DATA_HOME", ".local/share", "store.data_dir"),
+        }
+    }
+
+    /// `grpc.uds_path`, or the platform's place for a user's sockets.
+    pub fn socket_path(&self) -> Result<PathBuf> {
+        match &self.grpc.uds_path {
+            Some(path) => Ok(path.clone()),
+            None => Ok(user_directory("XDG_RUNTIME_DIR", ".cache", "grpc.uds_path")?.join("daemon.sock")),
+        }
+    }
+
+    fn validate(&self) -> Result<()> {
+        if !self.grpc.token_key.is_empty() && self.grpc.token_key_file.is_some() {
+            return Err(Error::input("grpc.token_key and grpc.token_key_file are both set; keep one"));
+        }
+        if self.tls.cert.is_some() != self.tls.key.is_some() {
+            return Err(Error::input("tls.cert and tls.key must be set together"));
+        }
+        if self.query.scan_budget == 0 {
+            return Err(Error::input("query.scan_budget must be at least 1"));
+        }
+        Ok(())
+    }
+}
+
+fn user_directory(variable: &str, under_home: &str, setting: &str) -> Result<PathBuf> {
+    let in_home = |directory| env::home_dir().map(|home| home.join(directory));
+    let base = if cfg!(target_os = "macos") {
+        in_home(MACOS_DIRECTORY)
+    } else {
+        let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        named.or_else(|| in_home(under_home))
+    };
+    base.map(|base| base.join("telha"))
+        .ok_or_else(|| Error::input("there is no home directory").guidance(format!("Set HOME or {setting}.")))
+}
