@@ -8,6 +8,7 @@
 mod change;
 mod layer;
 mod lmdb;
+mod postgres;
 mod run;
 mod transaction;
 
@@ -19,6 +20,7 @@ use std::task::{Context, Poll};
 use tokio::sync::{broadcast, oneshot};
 
 pub use lmdb::LmdbStore;
+pub use postgres::PostgresStore;
 pub use transaction::Transaction;
 
 /// How far a subscriber may fall behind before it is told that it lagged.

@@ -1,4 +1,10 @@
 //! Tests that run the engine and its parts in this process.
 
+#[path = "../support/postgres.rs"]
+mod postgres;
+
 mod store_conformance;
+mod store_crashes;
+mod store_postgres;
 mod store_probe;
+mod store_recovery;

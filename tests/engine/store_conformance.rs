@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use telha::limits::KEY_BYTES;
-use telha::store::{LmdbStore, Pending, Scan, Snapshot, Space, Store, StoreError, StoreResult};
+use telha::store::{
+    LmdbStore, Pending, PostgresStore, Scan, Snapshot, Space, Store, StoreError, StoreResult,
+};
 
 /// A place that holds a store, and outlives it.
 trait Place {
@@ -19,10 +21,19 @@ impl Place for tempfile::TempDir {
     }
 }
 
+impl Place for crate::postgres::Schema {
+    fn open(&self) -> Arc<dyn Store> {
+        Arc::new(PostgresStore::open(&self.url).unwrap())
+    }
+}
+
 macro_rules! conformance {
     ($($test:ident),* $(,)?) => {
         mod lmdb {
             $(#[test] fn $test() { super::$test(&tempfile::tempdir().unwrap()) })*
+        }
+        mod postgres {
+            $(#[test] fn $test() { crate::postgres::Schema::fresh().inspect(|schema| super::$test(schema)); })*
         }
     };
 }
@@ -43,7 +54,7 @@ conformance!(
 pub const SPACE: Space = Space(1);
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
-type Rows = Vec<(Vec<u8>, Vec<u8>)>;
+pub type Rows = Vec<(Vec<u8>, Vec<u8>)>;
 
 pub fn put(store: &dyn Store, key: &[u8], value: &[u8]) -> Pending<(), StoreError> {
     let (key, value) = (key.to_vec(), value.to_vec());

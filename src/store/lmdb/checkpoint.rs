@@ -60,6 +60,14 @@ impl Checkpoints {
         Ok(())
     }
 
+    /// Waits for the running checkpoint to end. If it met a full disk, it gets one more attempt.
+    pub fn finish(&self) -> StoreResult<()> {
+        self.update(|state| {
+            drop(state.obstacle.take_if(|obstacle| matches!(obstacle, StoreError::DiskFull)))
+        });
+        self.wait_for(1.0)
+    }
+
     pub fn stop(&self) {
         self.update(|state| state.stopping = true);
     }

@@ -55,9 +55,9 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
-        self.shared.checkpoints.wait_for(1.0)?;
+        self.shared.checkpoints.finish()?;
         self.start_checkpoint();
-        self.shared.checkpoints.wait_for(1.0)?;
+        self.shared.checkpoints.finish()?;
         self.shared.health()?;
         self.log.trim()
     }

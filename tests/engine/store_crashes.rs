@@ -1,0 +1,277 @@
+//! The LMDB back end under `kill -9`, power loss, failed flushes and a full disk.
+//!
+//! A child process makes numbered writes and prints the highest number that it has seen. Whatever
+//! happens, the store must then hold exactly the writes up to some number, at least that one.
+
+#![cfg(target_os = "linux")]
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use fastrand::Rng;
+use telha::store::{LmdbStore, Pending, Scan, Snapshot, Store, StoreError, StoreResult};
+use tempfile::{TempDir, tempdir};
+
+use crate::store_conformance::{SPACE, get, put, rows};
+use crate::store_postgres::wait_until;
+
+/// The key that write `number` deletes, and the entry that it then puts.
+fn changes(number: u64) -> ([u8; 3], [u8; 3], usize) {
+    let mut random = Rng::with_seed(number);
+    let mut key = || [1, random.u8(..4), random.u8(..)];
+    (key(), key(), random.choice([1, 4, 40, 400, 20_000]).unwrap())
+}
+
+fn value(number: u64, words: usize) -> Vec<u8> {
+    number.to_le_bytes().repeat(words)
+}
+
+fn last_number(snapshot: &dyn Snapshot) -> StoreResult<u64> {
+    Ok(snapshot.get(b"last")?.map_or(0, |last| u64::from_le_bytes(last[..].try_into().unwrap())))
+}
+
+fn next_write(store: &dyn Store) -> Pending<u64, StoreError> {
+    store.write(SPACE, |transaction| {
+        let number = last_number(transaction)? + 1;
+        let (deleted, key, words) = changes(number);
+        transaction.delete(&deleted);
+        transaction.put(&key, &value(number, words));
+        transaction.put(b"last", &number.to_le_bytes());
+        Ok(number)
+    })
+}
+
+/// Checks that the store holds all of the writes up to its last and nothing else; gives that number.
+fn whole_writes(directory: &Path) -> u64 {
+    let store = LmdbStore::open(directory).unwrap();
+    let snapshot = store.snapshot(SPACE).unwrap();
+    let (last, mut model) = (last_number(&*snapshot).unwrap(), BTreeMap::new());
+    for number in 1..=last {
+        let (deleted, key, words) = changes(number);
+        model.remove(&deleted);
+        model.insert(key, (number, words));
+    }
+    let expected = model.into_iter().map(|(key, (number, words))| (key.to_vec(), value(number, words)));
+    assert!(rows(&*snapshot, Scan::prefix([1])).into_iter().eq(expected), "not the first {last} writes");
+    last
+}
+
+#[test]
+#[ignore = "the child process of the other tests here"]
+fn child() {
+    let Some(directory) = std::env::var_os("CHILD_DIRECTORY") else { return };
+    let store = LmdbStore::open(Path::new(&directory)).unwrap();
+    for batch in 1..2000 {
+        let writes = [(); 8].map(|()| next_write(&store));
+        println!("seen {}", last_number(&*store.snapshot(SPACE).unwrap()).unwrap());
+        for write in writes {
+            match write.wait() {
+                Ok(number) => println!("seen {number}"),
+                Err(error) => {
+                    let later = next_write(&store).wait();
+                    assert!(matches!(later, Err(StoreError::Unavailable(_))) && store.health().is_err());
+                    println!("seen {}", last_number(&*store.snapshot(SPACE).unwrap()).unwrap());
+                    return println!("refusing after {error}");
+                }
+            }
+        }
+        // A checkpoint of several commits starts in this pause, and overlaps the writes after it.
+        if batch % 50 == 0 {
+            std::thread::sleep(Duration::from_millis(205));
+        }
+    }
+}
+
+fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?}");
+}
+
+/// The library that makes flushes go wrong.
+struct FlushFaults(TempDir);
+
+impl FlushFaults {
+    fn build() -> Self {
+        let faults = Self(tempdir().unwrap());
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/store_flush_faults.c");
+        run(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(faults.library()));
+        faults
+    }
+
+    fn library(&self) -> PathBuf {
+        self.0.path().join("faults.so")
+    }
+
+    fn spawn(&self, directory: &Path, fault: &str) -> Child {
+        child_command(directory).env("LD_PRELOAD", self.library()).env("FLUSH_FAULT", fault).spawn().unwrap()
+    }
+}
+
+fn child_command(directory: &Path) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "store_crashes::child", "--ignored", "--nocapture", "--quiet"]);
+    command.env("CHILD_DIRECTORY", directory).stdout(Stdio::piped());
+    command
+}
+
+/// Reads until the child ends, killing it after `kill_after_lines`. Gives the highest number that it
+/// saw, and whether it ended by refusing writes.
+fn follow(mut child: Child, kill_after_lines: usize) -> (u64, bool) {
+    let (mut seen, mut refusing) = (0, false);
+    for (count, line) in BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap).enumerate()
+    {
+        seen = line.strip_prefix("seen ").map_or(seen, |number| seen.max(number.parse().unwrap()));
+        refusing |= line.starts_with("refusing");
+        if count == kill_after_lines {
+            child.kill().unwrap();
+        }
+    }
+    assert!(refusing || child.wait().unwrap().code().is_none(), "the child was meant to be killed");
+    child.wait().unwrap();
+    (seen, refusing)
+}
+
+#[test]
+fn kill_9_loses_nothing_that_was_seen() {
+    let (directory, mut random) = (tempdir().unwrap(), Rng::with_seed(9));
+    for round in 0..12 {
+        let (seen, _) = follow(child_command(directory.path()).spawn().unwrap(), random.usize(5..700));
+        // Checking also tidies up, so every other child has to recover by itself.
+        if round % 2 == 1 {
+            assert!(seen > 0 && whole_writes(directory.path()) >= seen, "round {round}");
+        }
+    }
+}
+
+#[test]
+fn after_a_failed_flush_reads_go_on_and_writes_wait_for_a_restart() {
+    let faults = FlushFaults::build();
+    for fault in ["fail log- 20", "fail data.mdb 2"] {
+        let directory = tempdir().unwrap();
+        let (seen, refusing) = follow(faults.spawn(directory.path(), fault), usize::MAX);
+        assert!(refusing && seen > 0 && whole_writes(directory.path()) >= seen, "{fault}");
+    }
+}
+
+/// A file system of the test's own.
+struct Mount(TempDir);
+
+impl Mount {
+    fn is_possible() -> bool {
+        let possible = rustix::process::geteuid().is_root() && Path::new("/dev/loop-control").exists();
+        if !possible {
+            eprintln!("skipped: this test mounts a file system, which needs root and loop devices");
+        }
+        possible
+    }
+
+    fn of_image(image: &Path) -> Self {
+        let mount = Self(tempdir().unwrap());
+        // No timer may write the journal while the image is being copied.
+        run(Command::new("mount")
+            .args(["-o", "loop,commit=600,noinit_itable"])
+            .arg(image)
+            .arg(mount.0.path()));
+        mount
+    }
+
+    fn of_new_image(image: &Path, size: &str) -> Self {
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-F", "-b4096", "-m0"])
+            .arg(image)
+            .arg(size)
+            .stdout(Stdio::null()));
+        Self::of_image(image)
+    }
+
+    fn store(&self) -> PathBuf {
+        self.0.path().join("store")
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(self.0.path()).status();
+    }
+}
+
+/// Crashes a child, and gives the number it saw with the number that survives when what was not
+/// flushed is dropped, or with `tear`, when each such sector is kept or dropped by chance.
+fn cut_power(faults: &FlushFaults, fault: &str, mut tear: Option<&mut Rng>) -> (u64, u64) {
+    const SECTOR_BYTES: usize = 512;
+    let images = tempdir().unwrap();
+    let (image, copy) = (images.path().join("running"), images.path().join("after"));
+    let running = Mount::of_new_image(&image, "200M");
+    let (seen, _) = follow(faults.spawn(&running.store(), fault), usize::MAX);
+    // The image has only what was sent to the device; the rest is still in the system's cache.
+    run(Command::new("cp").arg(&image).arg(&copy));
+    let after = Mount::of_image(&copy);
+    for name in ["log-0", "log-1", "data.mdb"] {
+        let Some(random) = &mut tear else { break };
+        let (cached, mut kept) =
+            (fs::read(running.store().join(name)).unwrap(), fs::read(after.store().join(name)).unwrap());
+        kept.resize(cached.len().max(kept.len()), 0);
+        for (kept, cached) in kept.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
+            if random.bool() {
+                kept[..cached.len()].copy_from_slice(cached);
+            }
+        }
+        fs::write(after.store().join(name), kept).unwrap();
+    }
+    (seen, whole_writes(&after.store()))
+}
+
+#[test]
+fn power_loss_loses_nothing_that_was_seen_unless_flushing_is_off() {
+    if !Mount::is_possible() {
+        return;
+    }
+    let (faults, mut random) = (FlushFaults::build(), Rng::with_seed(4));
+    for fault in ["log- 3", "log- 40", "log- 200", "data.mdb 2", "data.mdb 3", "data.mdb 5"] {
+        for tear in [None, Some(&mut random)] {
+            let (seen, survived) = cut_power(&faults, &format!("crash {fault}"), tear);
+            assert!(seen > 0 && survived >= seen, "{fault}: saw {seen}, kept {survived}");
+        }
+    }
+    let (seen, survived) = cut_power(&faults, "skip log- 20", None);
+    assert!(survived < seen, "this test cannot tell whether the log is flushed");
+}
+
+#[test]
+fn a_full_disk_refuses_writes_until_there_is_space() {
+    if !Mount::is_possible() {
+        return;
+    }
+    let images = tempdir().unwrap();
+    let mount = Mount::of_new_image(&images.path().join("small"), "64M");
+    let ballast = mount.0.path().join("ballast");
+    fs::write(&ballast, vec![1; 45 << 20]).unwrap();
+    let store = LmdbStore::open(&mount.store()).unwrap();
+    put(&store, b"kept", b"yes").wait().unwrap();
+
+    let mut last = 0;
+    let mut fill = |store: &LmdbStore| loop {
+        match next_write(store).wait() {
+            Ok(number) => last = number,
+            Err(error) => break assert!(matches!(error, StoreError::DiskFull), "{error}"),
+        }
+    };
+    fill(&store);
+    // By now a checkpoint has met the full disk too.
+    std::thread::sleep(Duration::from_millis(500));
+    fill(&store);
+    assert!(matches!(store.close(), Err(StoreError::DiskFull)));
+    drop(store);
+
+    let store = LmdbStore::open(&mount.store()).unwrap();
+    assert_eq!(get(&store, b"kept").unwrap(), b"yes");
+    fill(&store);
+    fs::remove_file(ballast).unwrap();
+    wait_until("writes return", || next_write(&store).wait().is_ok());
+    store.close().unwrap();
+    drop(store);
+    assert_eq!(whole_writes(&mount.store()), last + 1);
+}
