@@ -17,7 +17,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::grpc::Server;
 use crate::settings::{LogLevel, Settings};
-use crate::store::{LmdbStore, Store};
+use crate::store::{LmdbStore, PostgresStore, Store};
 
 /// Run the server
 ///
@@ -73,6 +73,16 @@ async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Resu
 }
 
 fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
+    if let Some(url) = &settings.store.postgres_url {
+        // A key that each server made for itself would be refused by the others.
+        if settings.grpc.token_key.is_empty() && settings.grpc.token_key_file.is_none() {
+            return Err(Error::input("store.postgres_url needs a root key that all the servers share")
+                .guidance("Make one with `telha key`, and set grpc.token_key_file or grpc.token_key."));
+        }
+        let store = PostgresStore::open(&url.0)?;
+        tracing::info!("data is in PostgreSQL");
+        return Ok(Arc::new(store));
+    }
     let directory = settings.data_dir()?;
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
     created.map_err(|error| Error::input(format!("cannot create {}: {error}", directory.display())))?;

@@ -34,6 +34,18 @@ pub struct Settings {
 #[serde(default, deny_unknown_fields)]
 pub struct StoreSettings {
     pub data_dir: Option<PathBuf>,
+    pub postgres_url: Option<Secret>,
+}
+
+/// Text that must not reach a log.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Secret(…)")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
