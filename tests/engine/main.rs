@@ -3,6 +3,9 @@
 #[path = "../support/postgres.rs"]
 mod postgres;
 
+mod frame;
+mod imports;
+
 mod store_conformance;
 mod store_crashes;
 mod store_postgres;

@@ -3,6 +3,7 @@
 mod calls;
 mod descriptors;
 mod published;
+mod tokens;
 
 use prost_reflect::DescriptorPool;
 
