@@ -42,7 +42,7 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "DIRECTORY")]
     pub data_dir: Option<PathBuf>,
     /// The local server's Unix socket
-    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(long, global = true, conflicts_with = "address", value_name = "PATH")]
     pub uds_path: Option<PathBuf>,
 }
 
@@ -63,7 +63,10 @@ impl Flags {
         let defaults = Options::default();
         let keys = self.key_file.as_deref().map(keys::read_file).transpose()?;
         Ok(Options {
-            address: self.address.clone(),
+            address: self
+                .address
+                .clone()
+                .or_else(|| Some(format!("unix://{}", self.uds_path.as_ref()?.display()))),
             key: keys.and_then(|keys| keys.into_iter().next()),
             ca_file: self.ca_file.clone(),
             settings: Some(self.settings()?),

@@ -2,6 +2,7 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod completions;
 mod flags;
 mod key;
 mod serve;
@@ -31,6 +32,7 @@ enum Command {
     Serve(serve::Serve),
     Token(token::Token),
     Key(key::Key),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -39,6 +41,7 @@ impl Command {
             Self::Serve(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
+            Self::Completions(command) => command.run(),
         }
     }
 }

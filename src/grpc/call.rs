@@ -26,15 +26,32 @@ use super::trace::Trace;
 use super::{deadline, status};
 use crate::auth::Caller;
 use crate::error::{Error, Result};
+use crate::limits;
 
 /// All that is served, the same on every socket.
 pub struct Surface {
     pub routes: Routes,
     pub gate: Gate,
     pub max_deadline: Duration,
-    pub upload_idle_limit: Duration,
+    pub patience: Patience,
     /// Turns true at shutdown.
     pub is_stopping: watch::Sender<bool>,
+}
+
+/// How long a peer may be silent.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub upload_idle: Duration,
+    pub ping_interval: Duration,
+    pub ping_timeout: Duration,
+}
+
+impl Patience {
+    pub const STANDARD: Self = Self {
+        upload_idle: limits::UPLOAD_IDLE,
+        ping_interval: limits::PING_INTERVAL,
+        ping_timeout: limits::PING_TIMEOUT,
+    };
 }
 
 impl Surface {
@@ -85,7 +102,7 @@ impl Surface {
     ) -> Result<Response<ResponseBody>> {
         let mut ending = self.ending(request.extensions().get().cloned(), allowed);
         let request = request.map(|body| match route.shape {
-            Shape::Upload => Body::new(Upload::new(body, self.upload_idle_limit)),
+            Shape::Upload => Body::new(Upload::new(body, self.patience.upload_idle)),
             _ => Body::new(body),
         });
         let Ok(response) = tokio::select! {

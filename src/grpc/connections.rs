@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::call::Surface;
+use super::call::{Patience, Surface};
 use crate::limits;
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,7 +104,8 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send, surface: Arc<
         let surface = handle.clone();
         async move { Ok::<_, Infallible>(surface.answer(request).await) }
     });
-    let mut connection = std::pin::pin!(protocol().serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        std::pin::pin!(protocol(surface.patience).serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         biased;
         closed = &mut connection => return closed.map_err(io::Error::other),
@@ -117,17 +118,17 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send, surface: Arc<
             sleep(Duration::from_millis(20)).await;
         }
     };
-    let patience = async {
+    let cutoff = async {
         let _ = timeout(surface.max_deadline, quiet).await;
         sleep(FAREWELL).await;
     };
     tokio::select! {
         closed = connection => closed.map_err(io::Error::other),
-        () = patience => Ok(()),
+        () = cutoff => Ok(()),
     }
 }
 
-fn protocol() -> http2::Builder<TokioExecutor> {
+fn protocol(patience: Patience) -> http2::Builder<TokioExecutor> {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder
         .timer(TokioTimer::new())
@@ -138,7 +139,7 @@ fn protocol() -> http2::Builder<TokioExecutor> {
         .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
         // By default 20 calls cancelled at once, as by one deadline, would cost the whole connection.
         .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
-        .keep_alive_interval(limits::PING_INTERVAL)
-        .keep_alive_timeout(limits::PING_TIMEOUT);
+        .keep_alive_interval(patience.ping_interval)
+        .keep_alive_timeout(patience.ping_timeout);
     builder
 }

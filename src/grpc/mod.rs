@@ -32,7 +32,7 @@ use crate::auth::{Authenticator, Caller};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits;
-use call::Surface;
+use call::{Patience, Surface};
 use connections::Connections;
 use gate::Gate;
 use listen::{TcpEndpoint, UnixEndpoint};
@@ -74,14 +74,14 @@ pub struct Server {
 impl Server {
     pub async fn bind(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
         let routes = contract_routes(&Handlers { engine: engine.clone() });
-        Self::bind_routes(engine, authenticator, routes, limits::UPLOAD_IDLE).await
+        Self::bind_routes(engine, authenticator, routes, Patience::STANDARD).await
     }
 
     async fn bind_routes(
         engine: Arc<Engine>,
         authenticator: Arc<Authenticator>,
         routes: Routes,
-        upload_idle_limit: Duration,
+        patience: Patience,
     ) -> Result<Self> {
         let settings = &engine.settings;
         let health = HealthReporter::new();
@@ -90,7 +90,7 @@ impl Server {
             routes: standard::add_reflection(standard::add_health(routes, &health))?,
             gate: Gate::new(authenticator, &settings.grpc)?,
             max_deadline: settings.grpc.max_deadline,
-            upload_idle_limit,
+            patience,
             is_stopping: tokio::sync::watch::Sender::new(false),
         };
         let connections = Connections::new(Arc::new(surface)).map_err(Error::internal)?;

@@ -122,7 +122,11 @@ struct Fixture {
 }
 
 impl Fixture {
-    async fn start(upload_idle_limit: Duration) -> Self {
+    async fn start() -> Self {
+        Self::with_patience(Patience::STANDARD).await
+    }
+
+    async fn with_patience(patience: Patience) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mut settings = Settings::default();
         settings.grpc.uds_path = Some(directory.path().join("socket"));
@@ -133,8 +137,7 @@ impl Fixture {
         let (sender, events) = mpsc::unbounded_channel();
         let mock = MockServiceServer::new(Mock { engine: engine.clone(), events: sender });
         let routes = contract_routes(&Handlers { engine: engine.clone() }).service(&MOCK_SERVICE, mock);
-        let server =
-            Server::bind_routes(engine, authenticator.clone(), routes, upload_idle_limit).await.unwrap();
+        let server = Server::bind_routes(engine, authenticator.clone(), routes, patience).await.unwrap();
         let options = Options { address: server.addresses().pop(), key: Some(key), ..Options::default() };
         let (stop, stopped) = oneshot::channel();
         tokio::spawn(server.run(async { drop(stopped.await) }));
@@ -182,7 +185,7 @@ fn reason(status: Status) -> Reason {
 
 #[tokio::test]
 async fn an_internal_error_or_a_panic_tells_only_the_request_id() {
-    let fixture = Fixture::start(LONG).await;
+    let fixture = Fixture::start().await;
     for action in ["fail", "panic"] {
         let unary = fixture.mock().act(act(action, LONG)).await.unwrap_err();
         let streamed = fixture.follow(action, LONG).await.message().await.unwrap_err();
@@ -198,7 +201,7 @@ async fn an_internal_error_or_a_panic_tells_only_the_request_id() {
 
 #[tokio::test]
 async fn a_deadline_or_a_caller_who_leaves_stops_blocking_work() {
-    let mut fixture = Fixture::start(LONG).await;
+    let mut fixture = Fixture::start().await;
     assert_eq!(reason(fixture.mock().act(act("scan", SHORT)).await.unwrap_err()), Reason::DeadlineExceeded);
     fixture.expect(&["started", "interrupted"]).await;
 
@@ -217,7 +220,7 @@ async fn a_deadline_or_a_caller_who_leaves_stops_blocking_work() {
 #[tokio::test]
 async fn a_stream_ends_at_its_deadline_at_shutdown_and_with_its_key() {
     for expected in [Reason::DeadlineExceeded, Reason::ShuttingDown, Reason::TokenInvalid] {
-        let mut fixture = Fixture::start(LONG).await;
+        let mut fixture = Fixture::start().await;
         let mut stream =
             fixture.follow("scan", if expected == Reason::DeadlineExceeded { SHORT } else { LONG }).await;
         fixture.expect(&["started"]).await;
@@ -232,13 +235,27 @@ async fn a_stream_ends_at_its_deadline_at_shutdown_and_with_its_key() {
 }
 
 #[tokio::test]
+async fn a_stream_ends_when_its_peer_dies() {
+    let patience = Patience { ping_interval: SHORT / 10, ping_timeout: SHORT, ..Patience::STANDARD };
+    let mut fixture = Fixture::with_patience(patience).await;
+    let _stream = fixture.follow("scan", 2 * LONG).await;
+    fixture.expect(&["started"]).await;
+    // The client runs on this thread, so it answers no ping while the thread is blocked.
+    let frozen_at = std::time::Instant::now();
+    while fixture.events.try_recv() != Ok("interrupted") {
+        assert!(frozen_at.elapsed() < LONG, "the stream outlived its peer");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[tokio::test]
 async fn an_upload_that_stalls_or_breaks_off_is_never_taken_for_whole() {
     let unfinished = || stream::iter([TakeRequest {}]).chain(stream::pending());
-    let mut fixture = Fixture::start(SHORT).await;
+    let mut fixture = Fixture::with_patience(Patience { upload_idle: SHORT, ..Patience::STANDARD }).await;
     assert_eq!(fixture.client.upload(unfinished()).await.unwrap_err().reason(), Reason::DeadlineExceeded);
     fixture.expect(&["part", "broken"]).await;
 
-    let mut fixture = Fixture::start(2 * LONG).await;
+    let mut fixture = Fixture::start().await;
     fixture.client.upload(stream::iter([TakeRequest {}])).await.unwrap();
     fixture.expect(&["part", "whole"]).await;
     let client = fixture.client.clone();
@@ -250,7 +267,7 @@ async fn an_upload_that_stalls_or_breaks_off_is_never_taken_for_whole() {
 
 #[tokio::test]
 async fn many_calls_cancelled_at_once_do_not_cost_the_connection() {
-    let mut fixture = Fixture::start(LONG).await;
+    let mut fixture = Fixture::start().await;
     let mut stream = fixture.follow("scan", LONG).await;
     let calls = (0..500).map(|_| {
         let mut mock = fixture.mock();
@@ -266,9 +283,9 @@ async fn many_calls_cancelled_at_once_do_not_cost_the_connection() {
 async fn tcp_answers_are_not_held_back_for_acknowledgements() {
     let surface = Surface {
         routes: Routes::default(),
-        gate: Gate::new(Fixture::start(LONG).await.authenticator, &Settings::default().grpc).unwrap(),
+        gate: Gate::new(Fixture::start().await.authenticator, &Settings::default().grpc).unwrap(),
         max_deadline: LONG,
-        upload_idle_limit: LONG,
+        patience: Patience::STANDARD,
         is_stopping: tokio::sync::watch::Sender::new(false),
     };
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
