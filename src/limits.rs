@@ -33,6 +33,9 @@ pub const PROPERTIES_BYTES: usize = MIB;
 pub const JSON_DEPTH: usize = 64;
 pub const LABELS_PER_RECORD: usize = 16;
 pub const NAME_BYTES: usize = 255;
+/// Patches and deletes can write far more than their request holds.
+pub const COMMIT_BYTES: usize = 256 * MIB;
+pub const RELATIONSHIPS_ENDED_PER_CALL: usize = 500_000;
 
 // Queries
 pub const QUERY_BYTES: usize = MIB;

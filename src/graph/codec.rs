@@ -92,6 +92,11 @@ impl<'a> Decoder<'a> {
         Self(key.get(1..).unwrap_or_default())
     }
 
+    /// Starts at a key's last eight bytes.
+    pub fn last_word(key: &'a [u8]) -> Self {
+        Self(&key[key.len().saturating_sub(8)..])
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,8 +1,48 @@
 //! Records and relationships as lists of immutable versions.
+//!
+//! An id leads to a [`Slot`], and a slot to a [`Head`], which holds the latest versions. A [`Reader`]
+//! applies the read rule to heads; a [`Commit`] is the only thing that writes them.
 
+pub mod adjacency;
+mod archive;
+mod body;
 pub mod codec;
+mod commit;
+mod draft;
+mod gaps;
+mod head;
+mod history;
 mod id;
 pub mod numbered;
+mod idempotency;
+mod keys;
+mod log;
+mod members;
+mod reader;
+mod slot;
+pub mod stage;
+mod state;
 pub mod tag;
+mod timeline;
+mod version;
+mod visible;
 
+pub use body::{Body, Provenance};
+pub use commit::{
+    Addition, Commit, Deletion, Entity, Handle, Hook, Hooks, Labels, Update, Written, not_found,
+};
+pub use draft::{Draft, Validity, distinct_labels};
+pub use gaps::Gaps;
+pub use head::{End, Ends, Head};
+pub use history::Position;
 pub use id::Id;
+pub use idempotency::{Idempotency, Outcome};
+pub use keys::Axis;
+pub use members::Members;
+pub use reader::{Opening, Reader};
+pub use slot::{Kind, LabelId, Slot};
+pub use stage::StageId;
+pub use state::{Label, State, take_serial};
+pub use timeline::Piece;
+pub use version::{Coordinate, Known, Origin, Version};
+pub use visible::Row;

@@ -21,10 +21,9 @@ pub const LOG: u8 = 0x1A;
 pub const BOUNDARY: u8 = 0x1B;
 pub const STAGE: u8 = 0x1C;
 pub const STAGE_CHUNK: u8 = 0x1D;
-pub const STAGE_REDO: u8 = 0x1E;
+pub const STAGE_OVERTAKEN: u8 = 0x1E;
 pub const IDEMPOTENCY: u8 = 0x1F;
-pub const IDEMPOTENCY_EXPIRY: u8 = 0x20;
-pub const INDEX_ENTRY: u8 = 0x21;
+pub const INDEX_ENTRY: u8 = 0x20;
 
 // Jobs: 0x30 to 0x3F
 pub const JOB: u8 = 0x30;

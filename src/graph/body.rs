@@ -1,0 +1,164 @@
+//! A version's content: labels, properties and provenance.
+//!
+//! Properties stay canonical JSON, so a response copies them as they lie. In front of them stands the
+//! length of each top-level member, so a filter hops to its field without parsing the others.
+
+use super::Id;
+use super::codec::{Decoder, damaged, put_sized, put_varint};
+use crate::error::Result;
+use crate::json::{Json, Properties};
+
+/// The bytes of a source version's text that a fact came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provenance {
+    pub source_id: Id,
+    pub source_version: u64,
+    pub start: u64,
+    pub end: u64,
+    pub locator_json: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Body<'a> {
+    labels: &'a [u8],
+    member_lengths: &'a [u8],
+    json: &'a [u8],
+    /// Sections that most bodies lack, each a tag and sized bytes.
+    extras: &'a [u8],
+}
+
+const BYTES_NAME: u8 = 1;
+const PROVENANCE: u8 = 2;
+
+impl<'a> Body<'a> {
+    /// A relationship's one label is its type.
+    pub fn encode(
+        labels: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        properties: &Properties,
+        provenance: &[Provenance],
+    ) -> Vec<u8> {
+        let json = properties.json();
+        let mut out = Vec::with_capacity(json.0.len() + 48 + 48 * provenance.len());
+        put_section(&mut out, |out| labels.into_iter().for_each(|label| put_sized(out, label.as_ref())));
+        put_section(&mut out, |out| {
+            json.members().for_each(|(key, value)| put_varint(out, (key.0.len() + 1 + value.0.len()) as u64));
+        });
+        put_sized(&mut out, json.0);
+        for name in properties.bytes_names() {
+            out.push(BYTES_NAME);
+            put_sized(&mut out, name.as_bytes());
+        }
+        for span in provenance {
+            out.push(PROVENANCE);
+            put_section(&mut out, |out| {
+                out.extend_from_slice(span.source_id.as_bytes());
+                [span.source_version, span.start, span.end]
+                    .into_iter()
+                    .for_each(|number| put_varint(out, number));
+                out.extend_from_slice(&span.locator_json);
+            });
+        }
+        out
+    }
+
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Result<Self> {
+        let mut decoder = Decoder(bytes);
+        Ok(Self {
+            labels: decoder.sized()?,
+            member_lengths: decoder.sized()?,
+            json: decoder.sized()?,
+            extras: decoder.0,
+        })
+    }
+
+    /// Each label's UTF-8, in the order written.
+    #[inline]
+    pub fn labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut decoder = Decoder(self.labels);
+        std::iter::from_fn(move || if decoder.is_empty() { None } else { decoder.sized().ok() })
+    }
+
+    pub fn label_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.labels().filter_map(|label| std::str::from_utf8(label).ok())
+    }
+
+    #[inline]
+    pub fn has_label(&self, name: &str) -> bool {
+        self.labels().any(|label| label == name.as_bytes())
+    }
+
+    pub fn has_same_labels(&self, other: &Body<'_>) -> bool {
+        self.labels == other.labels
+            || self.labels().count() == other.labels().count()
+                && self.label_names().all(|name| other.has_label(name))
+    }
+
+    /// Whether it says the same, wherever it came from.
+    pub fn says_the_same(&self, other: &Body<'_>) -> bool {
+        self.json == other.json
+            && self.has_same_labels(other)
+            && self.extras(BYTES_NAME).eq(other.extras(BYTES_NAME))
+    }
+
+    pub fn json(&self) -> Json<'a> {
+        Json(self.json)
+    }
+
+    /// The top-level member under `key`, a canonical JSON string.
+    #[inline]
+    pub fn member(&self, key: Json<'_>) -> Option<Json<'a>> {
+        let (mut lengths, mut at) = (Decoder(self.member_lengths), 1);
+        while !lengths.is_empty() {
+            let end = at + lengths.varint().ok()? as usize;
+            let member = self.json.get(at..end)?;
+            if member.get(1) == key.0.get(1) && member.starts_with(key.0) {
+                return member.get(key.0.len() + 1..).map(Json);
+            }
+            at = end + 1;
+        }
+        None
+    }
+
+    pub fn properties(&self) -> Properties {
+        Properties::from_canonical(self.json.to_vec(), self.bytes_names())
+    }
+
+    pub fn bytes_names(&self) -> Vec<String> {
+        self.extras(BYTES_NAME).map(|name| String::from_utf8_lossy(name).into_owned()).collect()
+    }
+
+    pub fn provenance(&self) -> Result<Vec<Provenance>> {
+        let decode = |bytes| {
+            let mut decoder = Decoder(bytes);
+            Ok(Provenance {
+                source_id: Id::from_bytes(decoder.array()?),
+                source_version: decoder.varint()?,
+                start: decoder.varint()?,
+                end: decoder.varint()?,
+                locator_json: decoder.0.to_vec(),
+            })
+        };
+        self.extras(PROVENANCE).map(decode).collect()
+    }
+
+    pub(super) fn first_label(&self) -> Result<&'a str> {
+        self.label_names().next().ok_or_else(|| damaged("a version has no label"))
+    }
+
+    fn extras(&self, wanted: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut decoder = Decoder(self.extras);
+        std::iter::from_fn(move || Some((*decoder.0.split_off_first()?, decoder.sized().ok()?)))
+            .filter_map(move |(tag, bytes)| (tag == wanted).then_some(bytes))
+    }
+}
+
+/// Appends what `write` appends, behind its length.
+fn put_section(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    write(out);
+    let length = out.len() - start;
+    put_varint(out, length as u64);
+    let prefix = out.len() - start - length;
+    out[start..].rotate_right(prefix);
+}

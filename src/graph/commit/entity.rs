@@ -1,0 +1,114 @@
+//! One record or relationship while a commit works on it.
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::graph::{Body, Ends, Head, Id, Reader, Slot, StageId, Version};
+use crate::store::Value;
+
+/// A version with its encoded body.
+#[derive(Clone, Debug)]
+pub struct Written<'a> {
+    pub version: Version,
+    pub body: Value<'a>,
+    /// The unpublished stage that it belongs to.
+    pub stage: Option<StageId>,
+    pub(super) is_upsert: bool,
+}
+
+impl<'a> Written<'a> {
+    pub fn new(version: Version, body: Value<'a>, stage: Option<StageId>) -> Self {
+        Self { version, body, stage, is_upsert: false }
+    }
+
+    pub fn content(&self) -> Result<Body<'_>> {
+        Body::decode(&self.body)
+    }
+}
+
+pub struct Entity<'a> {
+    pub id: Id,
+    pub slot: Slot,
+    pub ends: Option<Ends>,
+    /// As stored before this commit; `None` for a new id.
+    pub head: Option<Head<'a>>,
+    /// The last published version. Its body is there for hooks.
+    pub previous: Option<Written<'a>>,
+    /// The versions that follow the published ones, oldest first.
+    pub added: SmallVec<[Written<'a>; 1]>,
+    /// Staged versions that this commit takes away.
+    pub discarded: Vec<Written<'a>>,
+    pub(super) published_count: u64,
+    pub(super) last_published: Option<Version>,
+    /// Whether the staged versions have been taken out of `head`, to be dropped or added again.
+    lifted: bool,
+    pub(super) must_settle: bool,
+}
+
+impl<'a> Entity<'a> {
+    pub(super) fn new(id: Id, slot: Slot, ends: Option<Ends>) -> Self {
+        Self {
+            id,
+            slot,
+            ends,
+            head: None,
+            previous: None,
+            added: SmallVec::new(),
+            discarded: Vec::new(),
+            published_count: 0,
+            last_published: None,
+            lifted: false,
+            must_settle: false,
+        }
+    }
+
+    pub(super) fn stored(reader: &Reader<'_>, head: Head<'a>) -> Result<Self> {
+        // The last published version never leaves the tail.
+        let last_published = reader
+            .tail(&head)
+            .find(|version| version.as_ref().map_or(true, Version::is_published))
+            .transpose()?;
+        let published_count = last_published.map_or(0, |version| version.number + 1);
+        let new = Self::new(head.id(), head.slot, head.ends());
+        Ok(Self { head: Some(head), published_count, last_published, ..new })
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        self.published_count + self.added.len() as u64
+    }
+
+    pub(super) fn last_written(&self) -> Option<Version> {
+        self.added.last().map(|added| added.version).or(self.last_published)
+    }
+
+    pub(super) fn has_staged(&self) -> bool {
+        !self.lifted && self.head.as_ref().is_some_and(|head| head.count > self.published_count)
+    }
+
+    pub(super) fn is_changed(&self) -> bool {
+        !self.added.is_empty() || !self.discarded.is_empty() || self.must_settle
+    }
+
+    pub(super) fn added_newest_first(&self) -> impl Iterator<Item = Result<Version>> {
+        self.added.iter().rev().map(|added| Ok(added.version))
+    }
+
+    /// Takes out the versions of the open stage, oldest first.
+    pub(super) fn lift_staged(
+        &mut self,
+        reader: &Reader<'a>,
+        stage: Option<StageId>,
+    ) -> Result<Vec<Written<'a>>> {
+        let Some(head) = self.head.as_ref().filter(|_| self.has_staged()) else { return Ok(Vec::new()) };
+        let staged = reader.tail(head).take((head.count - self.published_count) as usize);
+        let mut versions = staged.collect::<Result<Vec<_>>>()?;
+        versions.reverse();
+        let bodies = reader.bodies(versions.iter().map(|version| (head, version.number)))?;
+        self.lifted = true;
+        Ok(versions
+            .into_iter()
+            .zip(bodies)
+            .map(|(version, body)| Written::new(version, body, stage))
+            .collect())
+    }
+}

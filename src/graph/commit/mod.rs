@@ -1,0 +1,250 @@
+//! The one way to write the graph.
+//!
+//! A [`Commit`] loads the ids that it needs in batches, gathers new versions in memory, where its own
+//! reads see them, and writes everything in [`finish`](Commit::finish). Indexes and rules join there,
+//! as [`Hook`]s.
+
+mod entity;
+mod labels;
+mod operations;
+mod persist;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use telha_contracts::Reason;
+
+pub use entity::{Entity, Written};
+pub use labels::Labels;
+pub use operations::{Deletion, Update, not_found};
+
+use super::timeline::Painting;
+use super::visible::Search;
+use super::{
+    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, Reader, Slot, StageId, State,
+    Version, stage,
+};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::store::{Snapshot, Transaction, Value};
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+/// Something that must change, or agree, in the same transaction as the graph.
+pub trait Hook: Send + Sync {
+    /// `labels` knows every label of the changed entities' bodies. An error refuses the commit.
+    fn apply(&self, transaction: &mut Transaction<'_>, labels: &Labels, changed: &[Entity<'_>])
+    -> Result<()>;
+}
+
+pub type Hooks = Arc<[Box<dyn Hook>]>;
+
+/// An entity of one commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(usize);
+
+/// A version to add.
+pub struct Addition<'a> {
+    pub span: Span,
+    pub source_time: Option<SourceTime>,
+    pub deleted: bool,
+    pub origin: Origin,
+    pub body: Value<'a>,
+}
+
+pub struct Commit<'a> {
+    pub reader: Reader<'a>,
+    state: State,
+    tx: TxTime,
+    stage: Option<StageId>,
+    labels: Labels,
+    entities: Vec<Entity<'a>>,
+    by_id: HashMap<Id, Handle>,
+    added_bytes: usize,
+}
+
+/// About what a version costs in memory besides its body.
+const VERSION_OVERHEAD_BYTES: usize = 256;
+
+impl<'a> Commit<'a> {
+    /// Starts a commit, or a part of `stage`. An id that is not among `ids` is taken to be new.
+    /// `labels` only saves a round trip.
+    pub fn begin<'n>(
+        snapshot: &'a dyn Snapshot,
+        clock: &Clock,
+        stage: Option<StageId>,
+        labels: impl IntoIterator<Item = (Kind, &'n str)> + Clone,
+        ids: impl IntoIterator<Item = Id>,
+    ) -> Result<Self> {
+        let reader = Reader::new(snapshot);
+        let opening = reader.open(labels.clone(), ids)?;
+        let state = opening.state;
+        stage.map_or(Ok(()), |stage| stage::check_open(&state, stage))?;
+        let tx = TxTime(clock.now_micros().max(state.last_tx.0 + 1));
+        let labels = Labels::new(labels.into_iter().zip(opening.labels));
+        let mut commit = Self {
+            reader,
+            state,
+            tx,
+            stage,
+            labels,
+            entities: Vec::new(),
+            by_id: HashMap::default(),
+            added_bytes: 0,
+        };
+        let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();
+        slots.sort_unstable();
+        slots.dedup();
+        commit.load_slots(&slots)?;
+        Ok(commit)
+    }
+
+    /// In a stage this is provisional: versions take the time of its publishing.
+    pub fn tx(&self) -> TxTime {
+        self.tx
+    }
+
+    pub fn now(&self) -> ValidTime {
+        ValidTime(self.tx.0)
+    }
+
+    pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {
+        let load = |commit: &mut Self, head: Head<'a>| match commit.by_id.get(&head.id()) {
+            Some(handle) => Ok(*handle),
+            None => Entity::stored(&commit.reader, head).map(|entity| commit.insert(entity)),
+        };
+        self.reader.heads(slots)?.into_iter().map(|head| load(self, head)).collect()
+    }
+
+    fn insert(&mut self, entity: Entity<'a>) -> Handle {
+        let handle = Handle(self.entities.len());
+        self.by_id.insert(entity.id, handle);
+        self.entities.push(entity);
+        handle
+    }
+
+    pub fn entity(&self, handle: Handle) -> &Entity<'a> {
+        &self.entities[handle.0]
+    }
+
+    /// The entity of `id` if it has any version. Only a stage sees staged ones.
+    pub fn find(&self, id: Id) -> Option<Handle> {
+        self.by_id.get(&id).copied().filter(|handle| {
+            let entity = self.entity(*handle);
+            entity.next_number() > 0 || self.stage.is_some() && entity.has_staged()
+        })
+    }
+
+    /// The entity that a draft writes to, made if need be. Refuses an id that is something else.
+    pub fn place(&mut self, draft: &Draft) -> Result<Handle> {
+        let label = Body::decode(&draft.body)?.first_label()?;
+        let ends = match draft.ends {
+            Some([from, to]) => Some([self.end("from", from)?, self.end("to", to)?]),
+            None => None,
+        };
+        let Some(&handle) = self.by_id.get(&draft.id) else {
+            let home = self.labels.ensure(&self.reader, &mut self.state, draft.kind(), label)?;
+            let slot = Slot::new(home, self.state.next_slot)?;
+            self.state.next_slot += 1;
+            return Ok(self.insert(Entity::new(draft.id, slot, ends)));
+        };
+        let Entity { slot, ends: stored_ends, .. } = *self.entity(handle);
+        if slot.kind() != draft.kind() {
+            return Err(Error::new(
+                Reason::AlreadyExists,
+                format!("{} is the id of a {}", draft.id, slot.kind().name()),
+            ));
+        }
+        if ends.is_some()
+            && (ends != stored_ends
+                || self.labels.ensure(&self.reader, &mut self.state, draft.kind(), label)? != slot.home())
+        {
+            return Err(Error::input(format!(
+                "relationship {} has another type or other ends, which never change",
+                draft.id
+            ))
+            .guidance("Delete it, and write the new relationship under another id."));
+        }
+        Ok(handle)
+    }
+
+    fn end(&self, side: &str, id: Id) -> Result<End> {
+        let slot =
+            self.find(id).map(|handle| self.entity(handle).slot).filter(|slot| slot.kind() == Kind::Record);
+        slot.map(|slot| End { id, slot }).ok_or_else(|| {
+            Error::new(Reason::NotFound, format!("the relationship's {side} end, {id}, is not a record"))
+                .guidance("Write the record first, or in the same call.")
+        })
+    }
+
+    pub fn append(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
+        self.added_bytes += addition.body.len() + VERSION_OVERHEAD_BYTES;
+        Error::check_limit(
+            "the size in bytes of the versions that one call writes",
+            self.added_bytes,
+            limits::COMMIT_BYTES,
+        )?;
+        let Addition { span, source_time, deleted, origin, body } = addition;
+        let entity = &mut self.entities[handle.0];
+        let version =
+            Version { number: entity.next_number(), tx: self.tx, span, source_time, deleted, origin };
+        entity.added.push(Written { version, body, stage: self.stage, is_upsert: false });
+        Ok(())
+    }
+
+    /// Takes an entity's staged versions away, and gives them.
+    pub fn unstage(&mut self, handle: Handle) -> Result<Vec<Written<'a>>> {
+        let entity = &mut self.entities[handle.0];
+        entity.discarded = entity.lift_staged(&self.reader, self.state.open_stage)?;
+        Ok(entity.discarded.clone())
+    }
+
+    /// Has the head written again with no new version, which archives a long tail that a stage left.
+    pub fn settle(&mut self, handle: Handle) {
+        self.entities[handle.0].must_settle = true;
+    }
+
+    /// The answers within `window` as this commit has left them so far, deletions included.
+    pub fn timeline(&self, handle: Handle, window: Span) -> Result<Vec<Piece>> {
+        let entity = self.entity(handle);
+        let mut painting = Painting::new(window, Known::LATEST);
+        if !painting.offer_all(entity.added_newest_first())?
+            && let Some(head) = &entity.head
+        {
+            self.reader.paint(head, &mut painting)?;
+        }
+        Ok(painting.finish())
+    }
+
+    /// The answer at `valid` with its effective span, which may be a deletion.
+    fn answer(&self, handle: Handle, valid: ValidTime) -> Result<Option<Piece>> {
+        let entity = self.entity(handle);
+        let mut search = [Search::new(Coordinate { valid, known: Known::LATEST })];
+        if !search[0].offer_all(entity.added_newest_first())? {
+            self.reader.search(entity.head.as_slice(), &mut search)?;
+        }
+        Ok(search[0].found)
+    }
+
+    /// The encoded bodies of some of an entity's versions, in order.
+    pub fn bodies(
+        &self,
+        handle: Handle,
+        numbers: impl IntoIterator<Item = u64> + Clone,
+    ) -> Result<Vec<Value<'a>>> {
+        let entity = self.entity(handle);
+        let stored = numbers.clone().into_iter().filter(|number| *number < entity.published_count);
+        let stored: Vec<_> = stored.filter_map(|number| Some((entity.head.as_ref()?, number))).collect();
+        let mut stored = self.reader.bodies(stored.iter().copied())?.into_iter();
+        let body = |number: u64| match number.checked_sub(entity.published_count) {
+            Some(index) => entity.added.get(index as usize).map(|added| Cow::clone(&added.body)),
+            None => stored.next(),
+        };
+        numbers
+            .into_iter()
+            .map(body)
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::internal("a version has no body"))
+    }
+}

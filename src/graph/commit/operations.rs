@@ -1,0 +1,272 @@
+//! What create, upsert, update, patch and delete each mean.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use telha_contracts::Reason;
+
+use super::{Addition, Commit, Handle};
+use crate::error::{Error, Result};
+use crate::graph::adjacency::{self, Direction, Link};
+use crate::graph::timeline::Painting;
+use crate::graph::{Body, Draft, Id, Kind, Known, Origin, Piece, Slot, Validity};
+use crate::json::Properties;
+use crate::limits;
+use crate::store::Value;
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub id: Id,
+    /// Checked and distinct. None keeps the record's own.
+    pub labels: Vec<String>,
+    pub properties: Properties,
+    pub span: Option<Span>,
+    pub source_time: Option<SourceTime>,
+    pub expected_tx: Option<TxTime>,
+    pub patch: bool,
+    pub revive: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Deletion {
+    pub id: Id,
+    pub validity: Validity,
+    pub expected_tx: Option<TxTime>,
+}
+
+impl<'a> Commit<'a> {
+    pub fn create(&mut self, draft: &'a Draft, upsert: bool) -> Result<()> {
+        if !upsert && self.find(draft.id).is_some() {
+            return Err(Error::new(Reason::AlreadyExists, format!("{} already exists", draft.id))
+                .guidance("Set upsert to replace what it holds, or update it."));
+        }
+        let span = draft.validity.at_commit(self.tx)?;
+        let handle = self.place(draft)?;
+        self.append(handle, direct(span, draft.source_time, Cow::Borrowed(&draft.body)))?;
+        self.entities[handle.0].added.last_mut().into_iter().for_each(|added| added.is_upsert = upsert);
+        Ok(())
+    }
+
+    /// Gives a valid time at which the update shows: now, if it shows now.
+    pub fn update(&mut self, update: &Update) -> Result<ValidTime> {
+        let handle = self.existing(update.id, update.expected_tx)?;
+        if self.entity(handle).slot.kind() == Kind::Relationship {
+            return Err(Error::input(format!(
+                "{} is a relationship, and only records can be updated",
+                update.id
+            ))
+            .guidance("Write the relationship again with its id and upsert."));
+        }
+        let written =
+            if update.patch { self.patch(handle, update)? } else { vec![self.replace(handle, update)?] };
+        let now = self.now();
+        Ok(written
+            .first()
+            .filter(|_| !written.iter().any(|span| span.contains(now)))
+            .map_or(now, |first| first.start))
+    }
+
+    fn replace(&mut self, handle: Handle, update: &Update) -> Result<Span> {
+        let last = self.entity(handle).last_written().ok_or_else(|| not_found(update.id))?;
+        let span = match update.span {
+            Some(span) => span,
+            None => self
+                .answer(handle, self.now())?
+                .filter(|piece| !piece.version.deleted)
+                .map_or(last.span, |piece| piece.span),
+        };
+        let pieces = self.timeline(handle, span)?;
+        if let Some(deletion) = pieces.iter().find(|piece| piece.version.deleted).filter(|_| !update.revive) {
+            return Err(deleted(update.id, deletion)
+                .guidance("Give a valid time that avoids the deletion, or one with revive to undo it."));
+        }
+        let body = if update.labels.is_empty() {
+            let kept =
+                pieces.iter().map(|piece| piece.version).find(|version| !version.deleted).unwrap_or(last);
+            Body::encode(Body::decode(&self.body(handle, kept.number)?)?.labels(), &update.properties, &[])
+        } else {
+            Body::encode(&update.labels, &update.properties, &[])
+        };
+        self.append(handle, direct(span, update.source_time, body.into()))?;
+        Ok(span)
+    }
+
+    fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
+        let window = update.span.unwrap_or(Span::starting(self.now()));
+        let (deletions, live): (Vec<_>, Vec<_>) =
+            self.timeline(handle, window)?.into_iter().partition(|piece| piece.version.deleted);
+        if live.is_empty() {
+            let nothing = || {
+                Error::new(
+                    Reason::StateConflict,
+                    format!("{} has nothing to patch from {} on", update.id, window.start),
+                )
+            };
+            return Err(deletions
+                .first()
+                .map_or_else(nothing, |deletion| deleted(update.id, deletion))
+                .guidance("Give a valid time in which the record holds, or write it whole."));
+        }
+        for pieces in live.chunks(BODIES_AT_ONCE) {
+            for (piece, body) in
+                pieces.iter().zip(self.bodies(handle, pieces.iter().map(|piece| piece.version.number))?)
+            {
+                let old = Body::decode(&body)?;
+                // The fields that stay still came from where they came from.
+                let (properties, provenance) =
+                    (old.properties().patched(&update.properties)?, old.provenance()?);
+                let body = match update.labels.is_empty() {
+                    true => Body::encode(old.labels(), &properties, &provenance),
+                    false => Body::encode(&update.labels, &properties, &provenance),
+                };
+                self.append(handle, direct(piece.span, update.source_time, body.into()))?;
+            }
+        }
+        Ok(live.iter().map(|piece| piece.span).collect())
+    }
+
+    /// Deletes ids, and over the same spans the relationships of those that are records. An error
+    /// goes through `blame` with the index of its deletion.
+    pub fn delete_all(
+        &mut self,
+        deletions: &[Deletion],
+        blame: impl Fn(usize, Error) -> Error,
+    ) -> Result<()> {
+        let mut ended = HashMap::<Slot, Vec<Span>>::default();
+        for (index, deletion) in deletions.iter().enumerate() {
+            let mut delete = || {
+                let span = deletion.validity.at_commit(self.tx)?;
+                let handle = self.existing(deletion.id, deletion.expected_tx)?;
+                ended.entry(self.entity(handle).slot).or_default().push(span);
+                self.append_deletion(handle, span, Origin::Direct)
+            };
+            delete().map_err(|error| blame(index, error))?;
+        }
+        ended.retain(|slot, _| slot.kind() == Kind::Record);
+        if ended.is_empty() {
+            return Ok(());
+        }
+        self.load_relationships(ended.keys().copied())?;
+        for handle in (0..self.entities.len()).map(Handle) {
+            let ends = self.entity(handle).ends.into_iter().flatten();
+            for span in ends.filter_map(|end| ended.get(&end.slot)).flatten() {
+                if self.timeline(handle, *span)?.iter().any(|piece| !piece.version.deleted) {
+                    self.append_deletion(handle, *span, Origin::Direct)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn load_relationships(&mut self, records: impl Iterator<Item = Slot>) -> Result<()> {
+        let scans = records.flat_map(|record| {
+            [Direction::Out, Direction::In]
+                .map(|direction| adjacency::scan(record, direction, Kind::Relationship.slots()))
+        });
+        let mut slots = Vec::new();
+        self.reader.each_entry(scans, |_, entry| {
+            slots.push(Link::decode(entry)?.relationship);
+            Error::check_limit(
+                "the number of relationships that one call ends",
+                slots.len(),
+                limits::RELATIONSHIPS_ENDED_PER_CALL,
+            )
+        })?;
+        self.load_slots(&slots).map(drop)
+    }
+
+    /// A deletion keeps the labels, so that history and the change feed can say what went.
+    pub fn append_deletion(&mut self, handle: Handle, span: Span, origin: Origin) -> Result<()> {
+        let entity = self.entity(handle);
+        let last = entity.last_written().ok_or_else(|| not_found(entity.id))?;
+        let body = Body::encode(
+            Body::decode(&self.body(handle, last.number)?)?.labels(),
+            &Properties::default(),
+            &[],
+        );
+        self.append(handle, Addition { span, source_time: None, deleted: true, origin, body: body.into() })
+    }
+
+    fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
+        let handle = self.find(id).ok_or_else(|| not_found(id))?;
+        match (self.entity(handle).last_published, expected_tx) {
+            (Some(last), Some(expected)) if last.tx > expected => Err(Error::new(
+                Reason::VersionConflict,
+                format!("{id} was written at {}, after the expected {expected}", last.tx),
+            )
+            .guidance("Read it again, and retry with its last_tx_time.")),
+            _ => Ok(handle),
+        }
+    }
+
+    fn body(&self, handle: Handle, number: u64) -> Result<Value<'a>> {
+        Ok(self.bodies(handle, [number])?.pop().unwrap_or_default())
+    }
+
+    /// Drops the upserts of each id that the commit, taken as a whole, leaves as it was.
+    pub(super) fn drop_idle_upserts(&mut self) -> Result<()> {
+        for handle in (0..self.entities.len()).map(Handle) {
+            let entity = self.entity(handle);
+            if entity.published_count > 0
+                && entity.added.iter().any(|added| added.is_upsert)
+                && self.is_unchanged(handle)?
+            {
+                self.entities[handle.0].added.retain(|added| !added.is_upsert);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_unchanged(&self, handle: Handle) -> Result<bool> {
+        let entity = self.entity(handle);
+        let Some(head) = &entity.head else { return Ok(false) };
+        let mut painting = Painting::new(Span::ALL, Known::LATEST);
+        painting.offer_all(entity.added_newest_first())?;
+        for Piece { span, version } in painting.finish() {
+            let mut before = self.reader.timeline(head, span, Known::LATEST)?;
+            before.retain(|piece| !piece.version.deleted);
+            let unchanged = if version.deleted {
+                before.is_empty()
+            } else {
+                let reached = before
+                    .iter()
+                    .try_fold(span.start, |at, piece| (piece.span.start == at).then_some(piece.span.end));
+                reached == Some(span.end)
+                    && before.iter().all(|piece| piece.version.source_time == version.source_time)
+                    && self.all_say_the_same(handle, version.number, &before)?
+            };
+            if !unchanged {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn all_say_the_same(&self, handle: Handle, number: u64, others: &[Piece]) -> Result<bool> {
+        let body = self.body(handle, number)?;
+        let body = Body::decode(&body)?;
+        for pieces in others.chunks(BODIES_AT_ONCE) {
+            for other in self.bodies(handle, pieces.iter().map(|piece| piece.version.number))? {
+                if !body.says_the_same(&Body::decode(&other)?) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+const BODIES_AT_ONCE: usize = 64;
+
+fn direct(span: Span, source_time: Option<SourceTime>, body: Value<'_>) -> Addition<'_> {
+    Addition { span, source_time, deleted: false, origin: Origin::Direct, body }
+}
+
+pub fn not_found(id: Id) -> Error {
+    Error::new(Reason::NotFound, format!("nothing has the id {id}"))
+}
+
+fn deleted(id: Id, deletion: &Piece) -> Error {
+    Error::new(Reason::RecordDeleted, format!("{id} is deleted at {}", deletion.span.start))
+}

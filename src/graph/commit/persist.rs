@@ -1,0 +1,197 @@
+//! Turns a commit's entities into keys.
+
+use smallvec::SmallVec;
+
+use super::{Commit, Entity, Hooks, Labels, Written};
+use crate::error::Result;
+use crate::graph::archive::{self, CHUNK_VERSIONS};
+use crate::graph::codec::put_i64;
+use crate::graph::head::Archived;
+use crate::graph::log::Journal;
+use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys};
+use crate::store::Transaction;
+use crate::time::TxTime;
+
+impl Commit<'_> {
+    /// Writes the commit, or this part of a stage.
+    pub fn finish(self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
+        let stays_staged = self.stage;
+        self.write(transaction, hooks, stays_staged)
+    }
+
+    /// Writes the last part of a stage, and makes all of it visible at the time returned.
+    pub fn publish(self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
+        self.write(transaction, hooks, None)
+    }
+
+    fn write(
+        mut self,
+        transaction: &mut Transaction<'_>,
+        hooks: &Hooks,
+        stays_staged: Option<StageId>,
+    ) -> Result<TxTime> {
+        self.drop_idle_upserts()?;
+        self.entities.retain(Entity::is_changed);
+        let mut journal = Journal::default();
+        for entity in &self.entities {
+            entity.added.iter().for_each(|added| journal.note(entity.slot, &added.version));
+        }
+        self.restack(transaction)?;
+        self.fetch_previous()?;
+
+        let mut buffers = Buffers::default();
+        for entity in &self.entities {
+            for written in entity.previous.iter().chain(&entity.added).chain(&entity.discarded) {
+                for name in written.content()?.label_names() {
+                    self.labels.ensure(&self.reader, &mut self.state, entity.slot.kind(), name)?;
+                }
+            }
+            write_members(transaction, &self.labels, entity)?;
+            write_entity(transaction, &self.reader, entity, &mut buffers)?;
+        }
+        self.labels.write_made(transaction);
+        hooks.iter().try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities))?;
+
+        let serial = self.state.take_serial();
+        if let Some(stage) = stays_staged {
+            journal.write_chunk(transaction, serial, stage);
+        } else {
+            journal.write_commit(transaction, serial, self.tx, self.stage);
+            self.state.last_tx = self.tx;
+            if let Some(stage) = self.stage {
+                let mut published_at = Vec::new();
+                put_i64(&mut published_at, self.tx.0);
+                transaction.put(&keys::stage(stage), &published_at);
+                self.state.open_stage = None;
+            }
+        }
+        self.state.write(transaction);
+        Ok(self.tx)
+    }
+
+    /// Keeps versions in order of transaction time: staged ones go after those of a plain commit.
+    fn restack(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
+        for entity in &mut self.entities {
+            let staged = entity.lift_staged(&self.reader, self.state.open_stage)?;
+            let mut place = 0;
+            if let (None, Some(overtaken), false) = (self.stage, self.state.open_stage, staged.is_empty()) {
+                transaction.put(&keys::stage_overtaken(overtaken).u64(entity.slot.0), &[]);
+                place = entity.added.len();
+            }
+            entity.added.insert_many(place, staged);
+            for (number, added) in (entity.published_count..).zip(&mut entity.added) {
+                added.version.number = number;
+            }
+        }
+        Ok(())
+    }
+
+    fn fetch_previous(&mut self) -> Result<()> {
+        let wanted = self
+            .entities
+            .iter()
+            .filter_map(|entity| Some((entity.head.as_ref()?, entity.last_published?.number)));
+        let mut bodies = self.reader.bodies(wanted)?.into_iter();
+        for entity in &mut self.entities {
+            entity.previous =
+                entity.last_published.and_then(|version| Some(Written::new(version, bodies.next()?, None)));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Buffers {
+    tail: Vec<u8>,
+    value: Vec<u8>,
+}
+
+fn write_entity(
+    transaction: &mut Transaction<'_>,
+    reader: &Reader<'_>,
+    entity: &Entity<'_>,
+    buffers: &mut Buffers,
+) -> Result<()> {
+    let Entity { id, slot, ends, .. } = *entity;
+    let Buffers { tail, value } = buffers;
+    let count = entity.next_number();
+
+    // The last body lies in the head, and every other under its own key.
+    let stored_count = entity.head.as_ref().map_or(0, |head| head.count);
+    for number in count.saturating_sub(1)..stored_count.saturating_sub(1) {
+        transaction.delete(&keys::body(slot, number));
+    }
+    let mut written = entity.previous.iter().chain(&entity.added);
+    let last = written.next_back();
+    written.for_each(|earlier| transaction.put(&keys::body(slot, earlier.version.number), &earlier.body));
+
+    tail.clear();
+    if let Some(last) = last {
+        let archive = encode_tail(transaction, reader, entity, tail)?;
+        value.clear();
+        Head::encode(value, id, ends, count, archive, tail, &last.body);
+        transaction.put(&keys::head(slot.kind(), slot), value);
+        if entity.head.is_none() {
+            value.clear();
+            slot.encode(value);
+            transaction.put(&keys::id(id), value);
+        }
+    } else {
+        transaction.delete(&keys::head(slot.kind(), slot));
+        transaction.delete(&keys::id(id));
+    }
+    ends.into_iter().for_each(|ends| adjacency::write(transaction, slot, ends, count, tail));
+    Ok(())
+}
+
+/// Encodes the versions that stay in the head, and archives the rest.
+fn encode_tail(
+    transaction: &mut Transaction<'_>,
+    reader: &Reader<'_>,
+    entity: &Entity<'_>,
+    tail: &mut Vec<u8>,
+) -> Result<Archived> {
+    let mut published = SmallVec::<[Version; 4]>::new();
+    let mut archive = Archived::default();
+    if let Some(head) = &entity.head {
+        archive = head.archive;
+        published =
+            reader.tail(head).skip((head.count - entity.published_count) as usize).collect::<Result<_>>()?;
+        published.reverse();
+    }
+    let (committed, staged) =
+        entity.added.split_at(entity.added.partition_point(|added| added.stage.is_none()));
+    published.extend(committed.iter().map(|added| added.version));
+
+    let (leaving, staying) =
+        published.split_at(published.len().saturating_sub(1) / CHUNK_VERSIONS * CHUNK_VERSIONS);
+    if let Some(last) = leaving.last() {
+        archive::append(transaction, reader, entity.slot, leaving)?;
+        archive = Archived { count: last.number + 1, last_tx: last.tx };
+    }
+    staged.iter().rev().for_each(|added| added.version.encode(tail, added.stage));
+    staying.iter().rev().for_each(|version| version.encode(tail, None));
+    Ok(archive)
+}
+
+fn write_members(transaction: &mut Transaction<'_>, labels: &Labels, entity: &Entity<'_>) -> Result<()> {
+    if entity.slot.kind() == Kind::Relationship {
+        return Ok(());
+    }
+    let is_gone = entity.next_number() == 0;
+    let previous = entity.previous.as_ref().map(Written::content).transpose()?;
+    for written in if is_gone { &entity.discarded[..] } else { &entity.added[..] } {
+        let new_names = written
+            .content()?
+            .label_names()
+            .filter(|name| !previous.is_some_and(|body| body.has_label(name)));
+        for label in new_names
+            .filter_map(|name| labels.get(Kind::Record, name))
+            .filter(|label| label.id != entity.slot.home())
+        {
+            let key = keys::member(label.id, entity.slot);
+            if is_gone { transaction.delete(&key) } else { transaction.put(&key, &[]) }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! The read rule as geometry: offered newest first, each version takes what is left of its span.
+
+use std::collections::BTreeMap;
+
+use crate::time::{Span, ValidTime};
+
+/// The parts of a window that nothing has taken yet.
+#[derive(Clone, Debug)]
+pub struct Gaps {
+    /// Each gap's start under its end.
+    starts: BTreeMap<ValidTime, ValidTime>,
+}
+
+impl Gaps {
+    pub fn new(window: Span) -> Self {
+        Self { starts: BTreeMap::from([(window.end, window.start)]) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Span> {
+        self.starts.iter().map(|(end, start)| Span { start: *start, end: *end })
+    }
+
+    /// Closes the gaps inside `span`, and reports each part that was open, earliest first.
+    pub fn take(&mut self, span: Span, mut taken: impl FnMut(Span)) {
+        use std::ops::Bound::{Excluded, Unbounded};
+        while let Some((&end, &start)) = self.starts.range((Excluded(span.start), Unbounded)).next()
+            && let Some(part) = span.intersect(Span { start, end })
+        {
+            if part.end < end {
+                self.starts.insert(end, part.end);
+            } else {
+                self.starts.remove(&end);
+            }
+            if start < part.start {
+                self.starts.insert(part.start, start);
+            }
+            taken(part);
+        }
+    }
+}

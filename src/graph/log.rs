@@ -1,0 +1,139 @@
+//! What changed when.
+//!
+//! The commit log lists the slots that each commit wrote. Boundary entries do the same for the other
+//! two times: the slots with a version that starts, ends, or was recorded at its source at some time.
+//! A version that starts at its commit, or has no source time, needs none, as the log shows it.
+
+use super::codec::{Decoder, put_i64, put_varint};
+use super::keys::{self, Axis};
+use super::slot::{decode_slots, encode_slots};
+use super::{Reader, Slot, StageId, Version};
+use crate::error::Result;
+use crate::store::{Scan, Transaction};
+use crate::time::TxTime;
+
+/// Collects the entries of one storage transaction.
+#[derive(Default)]
+pub(super) struct Journal {
+    slots: Vec<Slot>,
+    boundaries: Vec<(Axis, i64, Slot)>,
+}
+
+impl Journal {
+    pub fn note(&mut self, slot: Slot, version: &Version) {
+        if self.slots.last() != Some(&slot) {
+            self.slots.push(slot);
+        }
+        let start = (!version.starts_at_commit()).then_some(version.span.start);
+        let bounds = start.into_iter().chain(version.span.closed_end());
+        self.boundaries.extend(bounds.map(|time| (Axis::Valid, time.0, slot)));
+        self.boundaries.extend(version.source_time.map(|time| (Axis::Source, time.0, slot)));
+    }
+
+    /// Logs a commit: its own slots, and the stage that it publishes, if any.
+    pub fn write_commit(
+        mut self,
+        transaction: &mut Transaction<'_>,
+        serial: u64,
+        tx: TxTime,
+        stage: Option<StageId>,
+    ) {
+        self.write_boundaries(transaction, serial);
+        if !self.slots.is_empty() || stage.is_some() {
+            let mut out = Vec::with_capacity(8 + self.slots.len());
+            put_varint(&mut out, stage.map_or(0, |stage| stage.0));
+            self.finish_with_slots(&mut out);
+            transaction.put(&keys::log(tx), &out);
+        }
+    }
+
+    /// Logs a part of a stage, with what is needed to undo it.
+    pub fn write_chunk(mut self, transaction: &mut Transaction<'_>, serial: u64, stage: StageId) {
+        let times = self.write_boundaries(transaction, serial);
+        if !self.slots.is_empty() {
+            let mut out = Vec::new();
+            put_varint(&mut out, times.len() as u64);
+            for (axis, micros) in times {
+                out.push(axis as u8);
+                put_i64(&mut out, micros);
+            }
+            self.finish_with_slots(&mut out);
+            transaction.put(&keys::stage_chunks(stage).u64(serial), &out);
+        }
+    }
+
+    fn finish_with_slots(mut self, out: &mut Vec<u8>) {
+        self.slots.sort_unstable();
+        encode_slots(out, self.slots);
+    }
+
+    fn write_boundaries(&mut self, transaction: &mut Transaction<'_>, serial: u64) -> Vec<(Axis, i64)> {
+        self.boundaries.sort_unstable();
+        self.boundaries.dedup();
+        let mut out = Vec::new();
+        let write = |same_time: &[(Axis, i64, Slot)]| {
+            let (axis, micros, _) = same_time[0];
+            out.clear();
+            encode_slots(&mut out, same_time.iter().map(|(.., slot)| *slot));
+            transaction.put(&keys::boundary(axis, micros, serial), &out);
+            (axis, micros)
+        };
+        self.boundaries.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1)).map(write).collect()
+    }
+}
+
+/// Removes a stage's chunk with its boundary entries, and gives its slots.
+pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value: &[u8]) -> Result<Vec<Slot>> {
+    let serial = Decoder::last_word(key).u64()?;
+    let mut decoder = Decoder(value);
+    for _ in 0..decoder.varint()? {
+        let axis = if decoder.u8()? == Axis::Valid as u8 { Axis::Valid } else { Axis::Source };
+        transaction.delete(&keys::boundary(axis, decoder.i64()?, serial));
+    }
+    transaction.delete(key);
+    let mut slots = Vec::new();
+    decode_slots(decoder, |slot| slots.push(slot))?;
+    Ok(slots)
+}
+
+/// Receives the slots of one entry, in order; an error ends the scan.
+pub type SlotSink<'a> = &'a mut dyn FnMut(&[Slot]) -> Result<()>;
+
+impl Reader<'_> {
+    /// The slots written by the commits in `(after, until]`.
+    pub fn written_between(&self, after: TxTime, until: TxTime, sink: SlotSink<'_>) -> Result<()> {
+        let mut slots = Vec::new();
+        for entry in self.snapshot.scan(Scan::range(keys::log(after).u8(0), keys::log(until).u8(0))) {
+            let (_, value) = entry?;
+            let mut decoder = Decoder(&value);
+            let stage = decoder.varint()?;
+            pour(decoder, &mut slots, sink)?;
+            if stage != 0 {
+                for chunk in self.snapshot.scan(Scan::prefix(keys::stage_chunks(StageId(stage)))) {
+                    let (_, value) = chunk?;
+                    let mut decoder = Decoder(&value);
+                    let times = decoder.varint()? as usize;
+                    decoder.bytes(times.saturating_mul(9))?;
+                    pour(decoder, &mut slots, sink)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The slots with a boundary in `(after, until]`, at any transaction time.
+    pub fn bounded_between(&self, axis: Axis, after: i64, until: i64, sink: SlotSink<'_>) -> Result<()> {
+        let mut slots = Vec::new();
+        let bound = |micros| keys::boundary(axis, micros, u64::MAX);
+        for entry in self.snapshot.scan(Scan::range(bound(after), bound(until))) {
+            pour(Decoder(&entry?.1), &mut slots, sink)?;
+        }
+        Ok(())
+    }
+}
+
+fn pour(encoded: Decoder<'_>, slots: &mut Vec<Slot>, sink: SlotSink<'_>) -> Result<()> {
+    slots.clear();
+    decode_slots(encoded, |slot| slots.push(slot))?;
+    sink(slots)
+}

@@ -1,0 +1,173 @@
+//! Fetches heads, versions and bodies from a snapshot, in batches.
+
+use std::cell::{Cell, RefCell};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::codec::{Decoder, Key, damaged};
+use super::{Head, Id, Kind, Label, Slot, StageId, State, Version, keys};
+use crate::error::Result;
+use crate::store::{Entry, Scan, Snapshot, Value};
+use crate::time::TxTime;
+
+pub struct Reader<'s> {
+    pub snapshot: &'s dyn Snapshot,
+    stages: RefCell<HashMap<StageId, TxTime>>,
+    /// Neighbouring records usually come from one stage.
+    last_stage: Cell<Option<(StageId, TxTime)>>,
+}
+
+/// What a call needs before anything else, so it is fetched in one round trip.
+pub struct Opening {
+    pub state: State,
+    pub labels: Vec<Option<Label>>,
+    pub slots: Vec<Option<Slot>>,
+}
+
+impl<'s> Reader<'s> {
+    pub fn new(snapshot: &'s dyn Snapshot) -> Self {
+        Self { snapshot, stages: RefCell::default(), last_stage: Cell::new(None) }
+    }
+
+    pub fn open<'n>(
+        &self,
+        labels: impl IntoIterator<Item = (Kind, &'n str)>,
+        ids: impl IntoIterator<Item = Id>,
+    ) -> Result<Opening> {
+        let mut wanted: SmallVec<[Key; 4]> = smallvec::smallvec![keys::state()];
+        wanted.extend(labels.into_iter().map(|(kind, name)| keys::label(kind, name)));
+        let first_id = wanted.len();
+        wanted.extend(ids.into_iter().map(keys::id));
+        let values = self.get_many(&wanted)?;
+        Ok(Opening {
+            state: State::decode(values[0].as_deref())?,
+            labels: values[1..first_id]
+                .iter()
+                .map(|value| value.as_deref().map(Label::decode).transpose())
+                .collect::<Result<_>>()?,
+            slots: values[first_id..].iter().map(decode_slot).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn slots(&self, ids: impl IntoIterator<Item = Id>) -> Result<Vec<Option<Slot>>> {
+        let wanted: Vec<_> = ids.into_iter().map(keys::id).collect();
+        self.get_many(&wanted)?.iter().map(decode_slot).collect()
+    }
+
+    /// The heads of these slots, in order. A slot that an abandoned stage left empty is skipped.
+    pub fn heads(&self, slots: &[Slot]) -> Result<Vec<Head<'s>>> {
+        let wanted: SmallVec<[Key; 2]> = slots.iter().map(|slot| keys::head(slot.kind(), *slot)).collect();
+        let mut heads = Vec::with_capacity(slots.len());
+        for (slot, value) in slots.iter().zip(self.get_many(&wanted)?) {
+            heads.extend(value.map(|value| Head::decode(*slot, value)).transpose()?);
+        }
+        Ok(heads)
+    }
+
+    pub fn head_of(&self, id: Id) -> Result<Option<Head<'s>>> {
+        let slots: Vec<_> = self.slots([id])?.into_iter().flatten().collect();
+        Ok(self.heads(&slots)?.pop())
+    }
+
+    pub fn get_many(&self, wanted: &[Key]) -> Result<Vec<Option<Value<'s>>>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted: SmallVec<[&[u8]; 8]> = wanted.iter().map(|key| &key[..]).collect();
+        Ok(self.snapshot.get_many(&wanted)?)
+    }
+
+    /// Gives every entry of every scan, with its scan's index, in no fixed order. Scans share round
+    /// trips, and memory stays bounded however long any of them is.
+    pub fn each_entry(
+        &self,
+        scans: impl IntoIterator<Item = Scan>,
+        mut each: impl FnMut(usize, &Entry<'s>) -> Result<()>,
+    ) -> Result<()> {
+        const SCANS_AT_ONCE: usize = 512;
+        const FIRST_ENTRIES: usize = 256;
+        let mut scans = scans.into_iter().enumerate().peekable();
+        while scans.peek().is_some() {
+            let batch: Vec<_> = scans.by_ref().take(SCANS_AT_ONCE).collect();
+            let found = self
+                .snapshot
+                .scan_many(batch.iter().map(|(_, scan)| scan.clone().limit(FIRST_ENTRIES)).collect())?;
+            for ((index, scan), entries) in batch.into_iter().zip(found) {
+                entries.iter().try_for_each(|entry| each(index, entry))?;
+                if let Some((last_key, _)) = entries.get(FIRST_ENTRIES - 1) {
+                    self.snapshot.scan(scan.after(last_key)).try_for_each(|entry| each(index, &entry?))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The encoded bodies of these version numbers, in order.
+    pub fn bodies<'h>(
+        &self,
+        wanted: impl IntoIterator<Item = (&'h Head<'s>, u64)> + Clone,
+    ) -> Result<Vec<Value<'s>>>
+    where
+        's: 'h,
+    {
+        let is_last = |(head, number): &(&Head<'_>, u64)| number + 1 == head.count;
+        let earlier = wanted.clone().into_iter().filter(|wanted| !is_last(wanted));
+        let earlier: Vec<_> = earlier.map(|(head, number)| keys::body(head.slot, number)).collect();
+        let mut earlier = self.get_many(&earlier)?.into_iter();
+        let body = |wanted: (&Head<'s>, u64)| match is_last(&wanted) {
+            true => Ok(wanted.0.detach_last_body()),
+            false => earlier.next().flatten().ok_or_else(|| damaged("a version has no body")),
+        };
+        wanted.into_iter().map(body).collect()
+    }
+
+    /// The versions that a head holds, newest first.
+    #[inline]
+    pub(super) fn tail<'a>(&'a self, head: &'a Head<'_>) -> impl Iterator<Item = Result<Version>> + 'a {
+        self.versions(head.tail(), head.count)
+    }
+
+    /// Decodes versions that lie newest first, the newest being number `count - 1`.
+    #[inline]
+    pub(super) fn versions<'a>(
+        &'a self,
+        bytes: &'a [u8],
+        mut count: u64,
+    ) -> impl Iterator<Item = Result<Version>> + 'a {
+        let mut decoder = Decoder(bytes);
+        std::iter::from_fn(move || {
+            if decoder.is_empty() {
+                return None;
+            }
+            count = count.checked_sub(1)?;
+            Some(Version::decode(&mut decoder, count, |stage| self.published_at(stage)))
+        })
+    }
+
+    #[inline]
+    pub(super) fn published_at(&self, stage: StageId) -> Result<TxTime> {
+        match self.last_stage.get() {
+            Some((last, tx)) if last == stage => Ok(tx),
+            _ => self.look_up_stage(stage),
+        }
+    }
+
+    fn look_up_stage(&self, stage: StageId) -> Result<TxTime> {
+        let known = self.stages.borrow().get(&stage).copied();
+        let tx = match known {
+            Some(tx) => tx,
+            None => match self.snapshot.get(&keys::stage(stage))? {
+                Some(stored) => TxTime(Decoder(&stored).i64()?),
+                None => TxTime::MAX,
+            },
+        };
+        self.stages.borrow_mut().insert(stage, tx);
+        self.last_stage.set(Some((stage, tx)));
+        Ok(tx)
+    }
+}
+
+fn decode_slot(value: &Option<Value<'_>>) -> Result<Option<Slot>> {
+    value.as_deref().map(|value| Slot::decode(&mut Decoder(value))).transpose()
+}

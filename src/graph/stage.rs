@@ -1,0 +1,78 @@
+//! Commits too large for one storage transaction.
+//!
+//! A staged version is appended like any other, but carries its stage's number in place of a
+//! transaction time. Until one last transaction gives that number a time, it reads as lying after
+//! every time, so no read sees it. Other writers go on: one that meets staged versions slips its own
+//! beneath them and marks the id as overtaken, for the stage to look at again before it publishes.
+//! A tenant has one open stage at a time.
+
+use telha_contracts::Reason;
+
+use super::codec::Decoder;
+use super::{Commit, Hooks, Slot, State, keys, log};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::store::{Scan, Transaction};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct StageId(pub u64);
+
+/// Opens a stage, or gives the one that is open already as `Err`.
+pub fn open(transaction: &mut Transaction<'_>) -> Result<Result<StageId, StageId>> {
+    let mut state = State::read(transaction)?;
+    if let Some(open) = state.open_stage {
+        return Ok(Err(open));
+    }
+    let stage = StageId(state.take_serial());
+    state.open_stage = Some(stage);
+    state.write(transaction);
+    Ok(Ok(stage))
+}
+
+pub(super) fn check_open(state: &State, stage: StageId) -> Result<()> {
+    if state.open_stage != Some(stage) {
+        return Err(Error::new(Reason::LeaseConflict, "the staged commit was taken over"));
+    }
+    Ok(())
+}
+
+/// Takes up to `limit` of the slots that others have written since the stage did.
+pub fn take_overtaken(transaction: &mut Transaction<'_>, stage: StageId, limit: usize) -> Result<Vec<Slot>> {
+    let mut slots = Vec::new();
+    for entry in transaction.base().scan(Scan::prefix(keys::stage_overtaken(stage)).limit(limit)) {
+        let (key, _) = entry?;
+        slots.push(Slot(Decoder::last_word(&key).u64()?));
+        transaction.delete(&key);
+    }
+    Ok(slots)
+}
+
+/// Undoes one part of an open stage. True once nothing of it is left and it is closed.
+pub fn undo_step(
+    transaction: &mut Transaction<'_>,
+    clock: &Clock,
+    hooks: &Hooks,
+    stage: StageId,
+) -> Result<bool> {
+    let base = transaction.base();
+    let mut state = State::read(base)?;
+    if state.open_stage != Some(stage) {
+        return Ok(true);
+    }
+    // Newest first, so that relationships go before their ends.
+    let Some((key, value)) =
+        base.scan(Scan::prefix(keys::stage_chunks(stage)).reversed().limit(1)).next().transpose()?
+    else {
+        state.open_stage = None;
+        state.write(transaction);
+        return Ok(true);
+    };
+    let slots = log::remove_chunk(transaction, &key, &value)?;
+    let mut commit = Commit::begin(base, clock, Some(stage), [], [])?;
+    for entity in commit.load_slots(&slots)? {
+        commit.unstage(entity)?;
+    }
+    slots.iter().for_each(|slot| transaction.delete(&keys::stage_overtaken(stage).u64(slot.0)));
+    commit.finish(transaction, hooks)?;
+    Ok(false)
+}

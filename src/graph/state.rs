@@ -1,0 +1,121 @@
+//! What a tenant keeps once: its counters, and an entry for each label and relationship type.
+
+use super::codec::{Decoder, put_i64, put_varint};
+use super::{Kind, LabelId, StageId, keys};
+use crate::error::{Error, Result, quoted};
+use crate::limits;
+use crate::store::{Scan, Snapshot, Transaction};
+use crate::time::TxTime;
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    /// Zero until the first commit.
+    pub last_tx: TxTime,
+    pub(super) next_slot: u64,
+    pub(super) next_label: u32,
+    /// Rises with every storage transaction that writes the graph, staged ones too.
+    pub(super) serial: u64,
+    pub open_stage: Option<StageId>,
+}
+
+impl State {
+    pub fn read(snapshot: &dyn Snapshot) -> Result<Self> {
+        Self::decode(snapshot.get(&keys::state())?.as_deref())
+    }
+
+    pub(super) fn decode(stored: Option<&[u8]>) -> Result<Self> {
+        let Some(mut decoder) = stored.map(Decoder) else { return Ok(Self::default()) };
+        Ok(Self {
+            last_tx: TxTime(decoder.i64()?),
+            next_slot: decoder.varint()?,
+            next_label: decoder.varint()? as u32,
+            serial: decoder.varint()?,
+            open_stage: Some(decoder.varint()?).filter(|stage| *stage != 0).map(StageId),
+        })
+    }
+
+    pub(super) fn write(&self, transaction: &mut Transaction<'_>) {
+        let mut out = Vec::with_capacity(32);
+        put_i64(&mut out, self.last_tx.0);
+        for number in
+            [self.next_slot, self.next_label.into(), self.serial, self.open_stage.map_or(0, |stage| stage.0)]
+        {
+            put_varint(&mut out, number);
+        }
+        transaction.put(&keys::state(), &out);
+    }
+
+    /// A number that this tenant has not used before.
+    pub(super) fn take_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(super) fn new_label(&mut self, kind: Kind) -> Result<Label> {
+        let id = LabelId::new(kind, self.next_label)?;
+        self.next_label += 1;
+        Ok(Label { id, indexes: Vec::new() })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub id: LabelId,
+    /// The label's index definitions, which `query` owns. They lie here so that one read gives both.
+    pub indexes: Vec<u8>,
+}
+
+impl Label {
+    pub fn check_name(what: &str, name: &str) -> Result<()> {
+        if name.is_empty() {
+            return Err(Error::input(format!("a {what} cannot be empty")));
+        }
+        if name.len() > limits::NAME_BYTES {
+            let what = format!("the length in bytes of the {what} {}", quoted(name));
+            return Err(Error::limit(&what, name.len(), limits::NAME_BYTES));
+        }
+        Ok(())
+    }
+
+    pub fn read(snapshot: &dyn Snapshot, kind: Kind, name: &str) -> Result<Option<Self>> {
+        snapshot.get(&keys::label(kind, name))?.as_deref().map(Self::decode).transpose()
+    }
+
+    /// Every label of a kind, by name.
+    pub fn list(snapshot: &dyn Snapshot, kind: Kind) -> impl Iterator<Item = Result<(String, Self)>> {
+        let prefix = keys::label(kind, "");
+        snapshot.scan(Scan::prefix(&prefix)).map(move |entry| {
+            let (key, value) = entry?;
+            Ok((String::from_utf8_lossy(&key[prefix.len()..]).into_owned(), Self::decode(&value)?))
+        })
+    }
+
+    /// Reads a record label, or makes it.
+    pub fn ensure(transaction: &mut Transaction<'_>, name: &str) -> Result<Self> {
+        if let Some(label) = Self::read(transaction, Kind::Record, name)? {
+            return Ok(label);
+        }
+        let mut state = State::read(transaction)?;
+        let label = state.new_label(Kind::Record)?;
+        state.write(transaction);
+        label.write(transaction, Kind::Record, name);
+        Ok(label)
+    }
+
+    pub(super) fn decode(stored: &[u8]) -> Result<Self> {
+        let mut decoder = Decoder(stored);
+        Ok(Self { id: LabelId(decoder.u32()?), indexes: decoder.0.to_vec() })
+    }
+
+    pub fn write(&self, transaction: &mut Transaction<'_>, kind: Kind, name: &str) {
+        transaction.put(&keys::label(kind, name), &[&self.id.0.to_be_bytes(), &self.indexes[..]].concat());
+    }
+}
+
+/// A number that no other index, source or stage of this tenant has. Not for use inside a commit.
+pub fn take_serial(transaction: &mut Transaction<'_>) -> Result<u64> {
+    let mut state = State::read(transaction)?;
+    let serial = state.take_serial();
+    state.write(transaction);
+    Ok(serial)
+}

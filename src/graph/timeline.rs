@@ -1,0 +1,132 @@
+//! The read rule over a span of valid time.
+
+use super::archive::{self, segments_serve};
+use super::visible::Search;
+use super::{Coordinate, Gaps, Head, Known, Reader, Row, Version};
+use crate::error::Result;
+use crate::time::{Span, TxTime};
+
+/// A span in which one version is the answer. That version may be a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub span: Span,
+    pub version: Version,
+}
+
+/// The rule at work on a window of one id. It is offered versions, newest first, until no gap is left.
+pub(super) struct Painting {
+    window: Span,
+    known: Known,
+    gaps: Gaps,
+    pieces: Vec<Piece>,
+}
+
+impl Painting {
+    pub fn new(window: Span, known: Known) -> Self {
+        Self { window, known, gaps: Gaps::new(window), pieces: Vec::new() }
+    }
+
+    /// True once the window is full.
+    pub fn offer_all(&mut self, versions: impl Iterator<Item = Result<Version>>) -> Result<bool> {
+        for version in versions {
+            let version = version?;
+            if version.span.overlaps(self.window) && self.known.includes(&version) {
+                self.offer(Piece { span: version.span, version });
+            }
+            if self.gaps.is_empty() {
+                break;
+            }
+        }
+        Ok(self.gaps.is_empty())
+    }
+
+    fn offer(&mut self, piece: Piece) {
+        self.gaps.take(piece.span, |span| self.pieces.push(Piece { span, ..piece }));
+    }
+
+    pub fn finish(mut self) -> Vec<Piece> {
+        self.pieces.sort_unstable_by_key(|piece| piece.span);
+        self.pieces
+    }
+}
+
+impl<'s> Reader<'s> {
+    /// The answers within `window`, earliest first, cut to it.
+    pub fn timeline(&self, head: &Head<'_>, window: Span, known: Known) -> Result<Vec<Piece>> {
+        let mut painting = Painting::new(window, known);
+        self.paint(head, &mut painting)?;
+        Ok(painting.finish())
+    }
+
+    pub(super) fn paint(&self, head: &Head<'_>, painting: &mut Painting) -> Result<()> {
+        if painting.offer_all(self.tail(head))? || head.archive.count == 0 {
+            return Ok(());
+        }
+        if segments_serve(head, painting.known) {
+            let gaps: Vec<_> = painting.gaps.iter().collect();
+            self.segments_over(head.slot, &gaps)?.into_iter().for_each(|segment| painting.offer(segment));
+            return Ok(());
+        }
+        for entry in self.snapshot.scan(archive::chunks_until(head.slot, painting.known.tx)) {
+            if painting.offer_all(self.chunk(&entry?)?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every effective span that overlaps `window` and is no deletion, whole, earliest first.
+    pub fn live_spans(&self, head: &Head<'_>, window: Span, known: Known) -> Result<Vec<Piece>> {
+        let mut pieces = self.timeline(head, window, known)?;
+        pieces.retain(|piece| !piece.version.deleted);
+        for piece in &mut pieces {
+            if piece.span.start == window.start
+                || piece.span.end == window.end && window.closed_end().is_some()
+            {
+                *piece = self
+                    .search_one(head, Coordinate { valid: piece.span.start, known })?
+                    .found
+                    .unwrap_or(*piece);
+            }
+        }
+        Ok(pieces)
+    }
+
+    /// The runs within `window`, earliest first, in which some version of the id is visible.
+    pub fn existence(&self, head: &Head<'_>, window: Span, known: Known) -> Result<Vec<Span>> {
+        let mut runs = Vec::<Span>::new();
+        for Piece { span, .. } in
+            self.timeline(head, window, known)?.into_iter().filter(|piece| !piece.version.deleted)
+        {
+            match runs.last_mut() {
+                Some(run) if run.end == span.start => run.end = span.end,
+                _ => runs.push(span),
+            }
+        }
+        Ok(runs)
+    }
+
+    /// The id's last write by `tx`, over any span.
+    pub fn last_write(&self, head: &Head<'_>, tx: TxTime) -> Result<TxTime> {
+        let mut last = TxTime::MIN;
+        self.each_version_until(head, tx, |version| {
+            last = version.tx;
+            false
+        })?;
+        Ok(last)
+    }
+
+    /// Rows for pieces of heads, with their bodies.
+    pub fn rows(&self, pieces: impl IntoIterator<Item = (Head<'s>, Piece, TxTime)>) -> Result<Vec<Row<'s>>> {
+        let mut rows: Vec<_> =
+            pieces.into_iter().map(|(head, piece, last_tx)| Row::bodiless(head, piece, last_tx)).collect();
+        self.fetch_bodies(&mut rows)?;
+        Ok(rows)
+    }
+
+    fn search_one(&self, head: &Head<'_>, at: Coordinate) -> Result<Search> {
+        let mut search = [Search::new(at)];
+        self.search(std::slice::from_ref(head), &mut search)?;
+        Ok(search[0])
+    }
+}

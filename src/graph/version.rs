@@ -1,0 +1,124 @@
+//! A version's times and standing. Its content is a [`Body`](super::Body), kept apart so that
+//! finding the visible version touches few bytes.
+
+use std::num::NonZeroU64;
+
+use super::StageId;
+use super::codec::{Decoder, put_i64, put_varint};
+use crate::error::Result;
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    /// Its place among the versions of its id, from zero.
+    pub number: u64,
+    /// [`TxTime::MAX`] when read from a stage that is not yet published, which hides it from every read.
+    pub tx: TxTime,
+    /// As written.
+    pub span: Span,
+    pub source_time: Option<SourceTime>,
+    pub deleted: bool,
+    pub origin: Origin,
+}
+
+/// Who wrote a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Direct,
+    /// The source with this number says so.
+    Source(NonZeroU64),
+    /// The source with this number no longer says anything here; the version shows what lay beneath.
+    Withdrawal(NonZeroU64),
+}
+
+/// What was known: the versions committed by `tx`, and recorded at their source by `source`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Known {
+    pub tx: TxTime,
+    pub source: SourceTime,
+}
+
+impl Known {
+    /// All that has been committed.
+    pub const LATEST: Self = Self::at(TxTime(i64::MAX - 1));
+
+    pub const fn at(tx: TxTime) -> Self {
+        Self { tx, source: SourceTime::MAX }
+    }
+
+    #[inline]
+    pub fn includes(self, version: &Version) -> bool {
+        version.tx <= self.tx && version.source_time.unwrap_or(SourceTime(version.tx.0)) <= self.source
+    }
+}
+
+/// The point from which a read looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coordinate {
+    pub valid: ValidTime,
+    pub known: Known,
+}
+
+const DELETED: u8 = 1;
+const STAGED: u8 = 1 << 1;
+const STARTS_AT_COMMIT: u8 = 1 << 2;
+const ENDS: u8 = 1 << 3;
+const HAS_SOURCE_TIME: u8 = 1 << 4;
+const FROM_SOURCE: u8 = 1 << 5;
+const WITHDRAWAL: u8 = 1 << 6;
+
+impl Version {
+    pub fn is_published(&self) -> bool {
+        self.tx != TxTime::MAX
+    }
+
+    /// Whether it holds "from the commit on". In a stage that start moves to the publishing time.
+    pub fn starts_at_commit(&self) -> bool {
+        self.span.start.0 == self.tx.0
+    }
+
+    /// With a `stage`, that number is stored in place of the transaction time.
+    pub(super) fn encode(&self, out: &mut Vec<u8>, stage: Option<StageId>) {
+        let flag = |flag, set| if set { flag } else { 0 };
+        let (origin, source) = match self.origin {
+            Origin::Direct => (0, None),
+            Origin::Source(source) => (FROM_SOURCE, Some(source)),
+            Origin::Withdrawal(source) => (WITHDRAWAL, Some(source)),
+        };
+        let start = (!self.starts_at_commit()).then_some(self.span.start.0);
+        let end = self.span.closed_end().map(|end| end.0);
+        let source_time = self.source_time.map(|time| time.0);
+        out.push(
+            origin
+                | flag(DELETED, self.deleted)
+                | flag(STAGED, stage.is_some())
+                | flag(STARTS_AT_COMMIT, start.is_none())
+                | flag(ENDS, end.is_some())
+                | flag(HAS_SOURCE_TIME, source_time.is_some()),
+        );
+        match stage {
+            Some(stage) => put_varint(out, stage.0),
+            None => put_i64(out, self.tx.0),
+        }
+        [start, end, source_time].into_iter().flatten().for_each(|micros| put_i64(out, micros));
+        source.into_iter().for_each(|source| put_varint(out, source.get()));
+    }
+
+    #[inline]
+    pub(super) fn decode(
+        decoder: &mut Decoder<'_>,
+        number: u64,
+        published_at: impl FnOnce(StageId) -> Result<TxTime>,
+    ) -> Result<Self> {
+        let flags = decoder.u8()?;
+        let has = |flag| flags & flag != 0;
+        let tx = if has(STAGED) { published_at(StageId(decoder.varint()?))? } else { TxTime(decoder.i64()?) };
+        let start = ValidTime(if has(STARTS_AT_COMMIT) { tx.0 } else { decoder.i64()? });
+        let end = if has(ENDS) { ValidTime(decoder.i64()?) } else { ValidTime::MAX };
+        let source_time = if has(HAS_SOURCE_TIME) { Some(SourceTime(decoder.i64()?)) } else { None };
+        let source = if has(FROM_SOURCE | WITHDRAWAL) { NonZeroU64::new(decoder.varint()?) } else { None };
+        let origin =
+            source.map_or(Origin::Direct, if has(WITHDRAWAL) { Origin::Withdrawal } else { Origin::Source });
+        Ok(Self { number, tx, span: Span { start, end }, source_time, deleted: has(DELETED), origin })
+    }
+}
