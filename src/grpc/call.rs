@@ -14,7 +14,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use telha_contracts::Reason;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Status;
 use tonic::body::Body;
 use tracing::Instrument;
@@ -87,8 +87,10 @@ impl Surface {
             return Err(deadline::required());
         }
         let allowed = requested.map_or(self.max_deadline, |requested| requested.min(self.max_deadline));
+        let expires_at = Instant::now() + allowed;
+        request.extensions_mut().insert(deadline::Deadline(expires_at));
         // Expiry drops the handler's future, which interrupts its work on the pool.
-        let answer = timeout(allowed, (route.handler)(request.map(Body::new))).await;
+        let answer = timeout_at(expires_at, (route.handler)(request.map(Body::new))).await;
         let Ok(response) = answer.map_err(|_| deadline::exceeded(allowed))?;
         Ok(response.map(ResponseBody::unary))
     }

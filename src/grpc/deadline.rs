@@ -7,6 +7,11 @@ use telha_contracts::Reason;
 
 use crate::error::{Error, Result};
 
+/// When a unary call will be cut off. It is in the request's extensions, for a handler that would
+/// rather answer early than not at all.
+#[derive(Clone, Copy)]
+pub struct Deadline(pub tokio::time::Instant);
+
 /// The deadline that the caller sent, if any.
 pub fn requested(headers: &HeaderMap) -> Result<Option<Duration>> {
     let Some(value) = headers.get("grpc-timeout") else { return Ok(None) };
@@ -35,7 +40,7 @@ fn parse(value: &[u8]) -> Option<Duration> {
 
 #[cold]
 pub fn required() -> Error {
-    Error::new(Reason::DeadlineRequired, "this call needs a deadline").guidance(
+    Error::new(Reason::DeadlineRequired, "this call needs a deadline: set a timeout in the client").guidance(
         "Give the call a timeout: `-max-time 10` in grpcurl, `timeout=10` in Python, `deadline` in Node.",
     )
 }

@@ -34,6 +34,7 @@ use crate::error::{Error, Result};
 use crate::limits;
 use call::{Patience, Surface};
 use connections::Connections;
+pub use deadline::Deadline;
 use gate::Gate;
 use listen::{TcpEndpoint, UnixEndpoint};
 use routes::Routes;

@@ -83,6 +83,8 @@ impl Mock {
 
 impl MockService for Mock {
     async fn act(&self, request: Request<ActRequest>) -> Reply<ActResponse> {
+        let Deadline(expires_at) = request.extensions().get().unwrap();
+        assert!(*expires_at <= tokio::time::Instant::now() + self.engine.settings.grpc.max_deadline);
         self.clone().perform(request.into_inner().action).await.map(Response::new)
     }
 
