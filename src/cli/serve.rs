@@ -77,7 +77,9 @@ fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
         // A key that each server made for itself would be refused by the others.
         if settings.grpc.token_key.is_empty() && settings.grpc.token_key_file.is_none() {
             return Err(Error::input("store.postgres_url needs a root key that all the servers share")
-                .guidance("Make one with `telha key`, and set grpc.token_key_file or grpc.token_key."));
+                .guidance(
+                    "Make one with `telha key --new`, and set grpc.token_key_file or grpc.token_key.",
+                ));
         }
         let store = PostgresStore::open(&url.0)?;
         tracing::info!("data is in PostgreSQL");

@@ -2,6 +2,8 @@
 //!
 //! `key length: u16 | value length + 1, or 0 for a delete: u32 | key | value`, little-endian.
 
+use std::cmp::Ordering;
+
 /// A key with its new value, or with `None` if it is deleted.
 pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 
@@ -47,4 +49,18 @@ pub fn all(bytes: &[u8]) -> impl Iterator<Item = (usize, Change<'_>)> {
         next += encoded_length(change);
         Some((start, change))
     })
+}
+
+/// The order of byte strings. Keys are so short that this beats a call to `memcmp`.
+#[inline]
+pub fn compare_keys(mut a: &[u8], mut b: &[u8]) -> Ordering {
+    while let (Some((a_word, a_rest)), Some((b_word, b_rest))) =
+        (a.split_first_chunk(), b.split_first_chunk())
+    {
+        if a_word != b_word {
+            return u64::from_be_bytes(*a_word).cmp(&u64::from_be_bytes(*b_word));
+        }
+        (a, b) = (a_rest, b_rest);
+    }
+    a.iter().cmp(b)
 }

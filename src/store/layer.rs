@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::iter::Peekable;
 use std::sync::Arc;
 
-use super::change::Change;
+use super::change::{Change, compare_keys};
 use super::run::{Run, Runs};
 use super::{Entries, Entry, Scan, Snapshot, StoreResult, Value};
 
@@ -88,8 +88,8 @@ where
         loop {
             let Some((changed, _)) = self.changes.peek() else { return self.stored.next() };
             let order = match self.stored.peek() {
-                Some(Ok((stored, _))) if self.reverse => (*changed).cmp(stored),
-                Some(Ok((stored, _))) => (**stored).cmp(changed),
+                Some(Ok((stored, _))) if self.reverse => compare_keys(changed, stored),
+                Some(Ok((stored, _))) => compare_keys(stored, changed),
                 Some(Err(_)) => Ordering::Less,
                 None => Ordering::Greater,
             };

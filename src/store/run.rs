@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::change::{self, Change};
+use super::change::{self, Change, compare_keys};
 use super::layer::Layer;
 use super::{Scan, StoreError, StoreResult};
 
@@ -76,7 +76,7 @@ impl Run {
         let key = |slot: &Slot| change::at(&changes, slot.start as usize).0;
         // The last write of a key sorts first, and is the one kept.
         slots.sort_unstable_by(|a, b| {
-            a.head.cmp(&b.head).then_with(|| key(a).cmp(key(b)).then(b.start.cmp(&a.start)))
+            a.head.cmp(&b.head).then_with(|| compare_keys(key(a), key(b)).then(b.start.cmp(&a.start)))
         });
         slots.dedup_by(|a, b| a.hash == b.hash && key(a) == key(b));
         Ok(Self::new(changes, slots))
@@ -121,7 +121,7 @@ impl Run {
 
     #[inline]
     fn compare(&self, slot: &Slot, head: Head, key: &[u8]) -> Ordering {
-        slot.head.cmp(&head).then_with(|| self.change(slot).0.cmp(key))
+        slot.head.cmp(&head).then_with(|| compare_keys(self.change(slot).0, key))
     }
 
     #[inline]
@@ -215,7 +215,7 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn compare_keys(&self, other: &Self) -> Ordering {
         let key = |cursor: &Self| cursor.run.change(cursor.slot).0;
-        self.slot.head.cmp(&other.slot.head).then_with(|| key(self).cmp(key(other)))
+        self.slot.head.cmp(&other.slot.head).then_with(|| compare_keys(key(self), key(other)))
     }
 
     #[inline]

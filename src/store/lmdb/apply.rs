@@ -9,6 +9,7 @@ use heed::RwTxn;
 
 use super::block::{BLOCK_BYTES, Block, BlockBuilder};
 use super::tree::{Mark, Tree, tree_key};
+use crate::store::change::compare_keys;
 use crate::store::run::Merge;
 use crate::store::{Space, StoreResult};
 
@@ -116,7 +117,7 @@ impl<'a> Applier<'a> {
         {
             while index < block.count() {
                 let stored = block.key(index)?;
-                match stored.cmp(key) {
+                match compare_keys(stored, key) {
                     Ordering::Less => self.pack(stored, block.value(index)?)?,
                     Ordering::Equal => {}
                     Ordering::Greater => break,

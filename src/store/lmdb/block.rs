@@ -5,6 +5,7 @@
 
 use std::cmp::Ordering;
 
+use crate::store::change::compare_keys;
 use crate::store::{StoreError, StoreResult};
 
 /// What LMDB leaves of a 4 KiB page. Only a block of one entry may be larger.
@@ -61,7 +62,7 @@ impl<'a> Block<'a> {
         let (mut low, mut high) = (0, self.count());
         while low < high {
             let middle = low.midpoint(high);
-            match self.key(middle)?.cmp(key) {
+            match compare_keys(self.key(middle)?, key) {
                 Ordering::Less => low = middle + 1,
                 Ordering::Equal => return Ok((middle, true)),
                 Ordering::Greater => high = middle,

@@ -12,7 +12,7 @@ use heed::types::Bytes;
 use heed::{CommitOrAbort, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
 use smallvec::SmallVec;
 
-use super::block::Block;
+use super::block::{BLOCK_BYTES, Block};
 use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
 
 const FILE_NAME: &str = "data.mdb";
@@ -223,6 +223,17 @@ impl<'a, B: Iterator<Item = heed::Result<(&'a [u8], &'a [u8])>>> Walk<'a, B> {
         let high = if stored.last_key < &scan.end[..] { block.count() } else { block.search(&scan.end)?.0 };
         let count = high.saturating_sub(low).min(scan.limit);
         scan.limit -= count;
+        if count == block.count() {
+            // Asks memory for the whole page at once, not for each entry as it is reached.
+            black_box(
+                stored
+                    .bytes
+                    .iter()
+                    .take(BLOCK_BYTES)
+                    .step_by(CACHE_LINE_BYTES)
+                    .fold(0, |all, byte| all ^ byte),
+            );
+        }
         let (unread, goes_on) = if scan.reverse {
             (high - count..high, low == 0)
         } else {

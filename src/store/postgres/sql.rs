@@ -92,7 +92,10 @@ statements! {
     ScanBack = scan!("DESC"),
     ScanMany = scan_many!("ASC"),
     ScanManyBack = scan_many!("DESC"),
-    Put = "INSERT INTO telha_entries SELECT $1::integer, * FROM unnest($2::bytea[], $3::bytea[])
+    /// Joining the head row lets Citus hand the statement to the shard whole, and commit in one phase.
+    Put = "INSERT INTO telha_entries SELECT head.space, put.key, put.value
+        FROM telha_entries head, unnest($2::bytea[], $3::bytea[]) AS put (key, value)
+        WHERE head.space = $1 AND head.key = ''
         ON CONFLICT (space, key) DO UPDATE SET value = excluded.value",
     Delete = "DELETE FROM telha_entries WHERE space = $1 AND key = ANY($2)",
     Notify = "SELECT pg_notify('telha_' || 'telha_entries'::regclass::oid, $1)",
