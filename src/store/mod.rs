@@ -14,6 +14,7 @@ mod transaction;
 
 use std::borrow::Cow;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -165,8 +166,14 @@ pub trait Write: Send {
     fn finish(self: Box<Self>, outcome: StoreResult<()>);
 }
 
+/// Finishes a write on a writer's thread, which has to outlive a panic in it.
+fn finish(write: Box<dyn Write>, outcome: StoreResult<()>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| write.finish(outcome)));
+}
+
 pub trait Store: Send + Sync {
-    /// Sees every write acknowledged before this call, and none that is not yet durable.
+    /// Sees every write acknowledged before this call, and none that is not yet durable. On a
+    /// remote back end it holds a connection, so do not wait for anything else while keeping it.
     fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>>;
 
     /// Queues a write without blocking. The writes of one space are serializable.

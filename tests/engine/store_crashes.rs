@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -163,7 +163,8 @@ impl Mount {
     fn is_possible() -> bool {
         let possible = rustix::process::geteuid().is_root() && Path::new("/dev/loop-control").exists();
         if !possible {
-            eprintln!("skipped: this test mounts a file system, which needs root and loop devices");
+            writeln!(std::io::stderr(), "skipped: needs root and loop devices, to mount a file system")
+                .unwrap();
         }
         possible
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use telha::store::{PostgresStore, Space, Store, StoreError, StoreResult};
+use telha::store::{PostgresStore, Snapshot, Space, Store, StoreError, StoreResult};
 
 use crate::postgres::{Cluster, Schema, execute};
 use crate::store_conformance::{SPACE, get, increment, put};
@@ -35,6 +35,23 @@ fn stores_that_start_together_share_one_counter() {
     });
     counts.sort_unstable();
     assert!(counts.into_iter().eq(1..=150));
+}
+
+#[test]
+fn no_transaction_is_left_open() {
+    let Some(schema) = Schema::fresh() else { return };
+    let name = uuid::Uuid::now_v7();
+    let store: &dyn Store = &PostgresStore::open(&format!("{}&application_name={name}", schema.url)).unwrap();
+    let none_is_open = format!(
+        "DO $$ BEGIN ASSERT NOT EXISTS (
+            SELECT FROM pg_stat_activity WHERE application_name = '{name}' AND state <> 'idle'); END $$"
+    );
+    let snapshot = store.snapshot(SPACE).unwrap();
+    snapshot.get(b"k").unwrap();
+    store.write(SPACE, |transaction| transaction.get(b"k").map(drop)).wait().unwrap();
+    assert!(execute(&schema.url, &none_is_open).is_err());
+    drop(snapshot);
+    wait_until("every connection is idle", || execute(&schema.url, &none_is_open).is_ok());
 }
 
 #[test]

@@ -208,7 +208,8 @@ async fn keys_rotate_on_a_running_server() {
 
 #[tokio::test]
 async fn the_first_start_makes_a_private_key_and_later_ones_keep_it() {
-    let mut server = Server::start();
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(server.data_dir()), mode(server.data_dir().join("token.key"))), (0o700, 0o600));
     let key = server.key();

@@ -1,4 +1,6 @@
 //! The real binary, running in a home directory of its own, on a Unix socket and on TCP.
+//!
+//! It stores on LMDB, or in a fresh schema of the database at `TELHA_TEST_POSTGRES_URL` if that is set.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, Write};
@@ -14,6 +16,8 @@ use telha::contracts::token::{Identity, Key, Tenant};
 use telha::settings::Settings;
 use tempfile::TempDir;
 
+use crate::postgres::Schema;
+
 /// The name that the harness gives every worker, connector and operator.
 pub const WORKER_ID: &str = "tester";
 
@@ -23,6 +27,7 @@ pub struct Server {
     variables: Vec<(String, String)>,
     process: Option<Child>,
     addresses: Vec<String>,
+    schema: Option<Schema>,
 }
 
 /// What a command did.
@@ -69,8 +74,15 @@ impl Server {
 
     /// A home with no server in it yet. [`restart`](Self::restart) starts one.
     pub fn stopped() -> Self {
+        let mut server = Self::stopped_on_lmdb();
+        server.schema = std::env::var_os("TELHA_TEST_POSTGRES_URL").and_then(|_| Schema::fresh());
+        server
+    }
+
+    /// For a test of the data directory, or one that names a database itself.
+    pub fn stopped_on_lmdb() -> Self {
         let variables = vec![("TELHA_GRPC_TCP_ADDR".into(), "127.0.0.1:0".into())];
-        Self { home: TempDir::new().unwrap(), variables, process: None, addresses: Vec::new() }
+        Self { home: TempDir::new().unwrap(), variables, process: None, addresses: Vec::new(), schema: None }
     }
 
     /// Sets a variable for later commands and starts.
@@ -87,6 +99,12 @@ impl Server {
     /// Like [`restart`](Self::restart), with a command that becomes `telha serve`.
     pub fn restart_as(&mut self, command: &mut Command) {
         self.kill();
+        if let Some(schema) = &self.schema {
+            command.env("TELHA_STORE_POSTGRES_URL", &schema.url);
+            if !self.variables.iter().any(|(name, _)| name.starts_with("TELHA_GRPC_TOKEN_KEY")) {
+                command.env("TELHA_GRPC_TOKEN_KEY_FILE", self.provide_key());
+            }
+        }
         let log = File::options().append(true).create(true).open(self.path("log")).unwrap();
         let process = self.process.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         self.addresses.clear();
@@ -98,6 +116,16 @@ impl Server {
             }
         }
         panic!("the server did not start");
+    }
+
+    /// A server on PostgreSQL makes no key. This leaves one where it would be on LMDB.
+    pub fn provide_key(&self) -> PathBuf {
+        let path = self.data_dir().join("token.key");
+        if !path.exists() {
+            fs::create_dir_all(self.data_dir()).unwrap();
+            fs::write(&path, self.cli(&["key", "--new"]).success().trim()).unwrap();
+        }
+        path
     }
 
     /// `kill -9`

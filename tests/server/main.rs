@@ -1,6 +1,8 @@
 //! Tests of the real binary, through real clients. Some need the tools that `tests/run` installs.
 
 mod harness;
+#[path = "../support/postgres.rs"]
+mod postgres;
 mod wire;
 
 mod auth;

@@ -88,7 +88,8 @@ fn the_socket_is_private_whatever_the_umask() {
 
 #[tokio::test]
 async fn a_stale_socket_is_replaced_and_anything_else_is_left_alone() {
-    let mut server = Server::start();
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
     let client = server.client().await;
     server.kill();
     assert!(socket(&server).exists());

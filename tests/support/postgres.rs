@@ -1,6 +1,7 @@
 //! Real PostgreSQL for tests. `tests/run` sets the two variables; without them these tests say that
 //! they are skipped.
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
@@ -8,7 +9,8 @@ use tempfile::TempDir;
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok();
     if value.is_none() {
-        eprintln!("PostgreSQL is skipped: {name} is not set");
+        // Straight to the stream, since the runner hides what a passing test prints.
+        writeln!(std::io::stderr(), "skipped: needs {name}").unwrap();
     }
     value
 }

@@ -103,7 +103,7 @@ pub fn run(shared: &Shared, mut mark: Mark) {
 }
 
 fn is_nearly_full(shared: &Shared) -> bool {
-    rustix::fs::fstatvfs(&shared.directory)
+    rustix::fs::fstatvfs(&shared.directory.0)
         .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < NEARLY_FULL_BYTES)
 }
 

@@ -49,8 +49,17 @@ struct Shared {
     checkpoints: Checkpoints,
     /// Set for good when the disk can no longer be trusted with writes.
     failure: OnceLock<StoreError>,
-    /// Holds the lock. It comes last, so that the tree is closed before the lock is released.
-    directory: File,
+    /// It comes last, so that the tree is closed before the lock is released.
+    directory: LockedDirectory,
+}
+
+struct LockedDirectory(File);
+
+impl Drop for LockedDirectory {
+    /// Closing is not enough while a child process that is just starting shares the handle.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 /// The changes that are on disk in the log, but perhaps not in the tree.
@@ -129,7 +138,7 @@ impl LmdbStore {
 }
 
 /// Makes the directory, private to this user and this process.
-fn lock(path: &Path) -> StoreResult<File> {
+fn lock(path: &Path) -> StoreResult<LockedDirectory> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let directory = File::open(path)?;
     directory.try_lock().map_err(|error| match error {
@@ -139,7 +148,7 @@ fn lock(path: &Path) -> StoreResult<File> {
     if directory.metadata()?.permissions().mode() & 0o077 != 0 {
         directory.set_permissions(Permissions::from_mode(0o700))?;
     }
-    Ok(directory)
+    Ok(LockedDirectory(directory))
 }
 
 /// The mark is written last: a store that has one has all of its files.

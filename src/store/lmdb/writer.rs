@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::log::{AppendError, Log};
 use super::{Shared, View};
-use crate::store::{Space, StoreError, StoreResult, Transaction, Write};
+use crate::store::{Space, StoreError, StoreResult, Transaction, Write, finish};
 
 /// Large, so that a page of a random index takes many changes each time it is rewritten. Twice
 /// this is the most that memory holds, and that a restart replays.
@@ -18,7 +18,6 @@ const CHECKPOINT_BYTES: usize = 64 << 20;
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 /// After this long without a write, a checkpoint leaves readers only the tree to look at.
 const QUIET_TIME: Duration = Duration::from_millis(200);
-const TRIM_AFTER_QUIET_TIME: Duration = Duration::from_secs(2);
 /// A group stops taking writes when it has run for as long as a flush takes, within these bounds.
 const GROUP_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
@@ -51,7 +50,7 @@ impl Writer {
                         self.start_checkpoint();
                     }
                 }
-                Err(RecvTimeoutError::Timeout) => patience = self.tidy(patience),
+                Err(RecvTimeoutError::Timeout) => patience = self.tidy(),
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
@@ -63,13 +62,10 @@ impl Writer {
     }
 
     /// Takes the next step towards rest, and says how long to wait before another.
-    fn tidy(&mut self, waited: Duration) -> Duration {
+    fn tidy(&mut self) -> Duration {
         if self.fresh_bytes > 0 || self.shared.checkpoints.is_running() {
             self.start_checkpoint();
             return QUIET_TIME;
-        }
-        if waited < TRIM_AFTER_QUIET_TIME {
-            return TRIM_AFTER_QUIET_TIME;
         }
         if let Err(error) = self.log.trim() {
             tracing::warn!(%error, "the log could not be shortened");
@@ -101,7 +97,7 @@ impl Writer {
 
     fn commit_group(&mut self, first: Queued) {
         if let Err(error) = self.wait_for_room() {
-            return first.1.finish(Err(error));
+            return finish(first.1, Err(error));
         }
         let shared = Arc::clone(&self.shared);
         let mut views: HashMap<Space, View<'_>> = HashMap::default();
@@ -124,7 +120,7 @@ impl Writer {
             };
             match run_write() {
                 Ok(()) => writes.push(write),
-                Err(error) => write.finish(Err(error)),
+                Err(error) => finish(write, Err(error)),
             }
         }
         let changed: Vec<_> =
@@ -142,7 +138,7 @@ impl Writer {
             }
             self.fresh_bytes += group_bytes;
         }
-        writes.into_iter().for_each(|write| write.finish(outcome.clone()));
+        writes.into_iter().for_each(|write| finish(write, outcome.clone()));
     }
 
     fn flush(&mut self) -> StoreResult<()> {

@@ -15,7 +15,7 @@ use crate::store::{NOTICE_BACKLOG, Space};
 
 const PING_PERIOD: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// Hints that come within this time of each other travel together.
 const HINT_PAUSE: Duration = Duration::from_millis(10);
 /// A notification holds 8,000 bytes.
@@ -68,7 +68,7 @@ impl Monitor {
                 Err(_) if self.stopping.load(Relaxed) => return,
                 // It may be only this connection that was lost; the next attempt tells.
                 Err(failure) if failure.passing => pool.drop_idle(),
-                Err(failure) => report_outage(pool, failure),
+                Err(failure) => sit_out(pool, failure),
             }
             connected = Self::connect(pool);
             match &connected {
@@ -79,10 +79,7 @@ impl Monitor {
                     // Hints may have been lost both ways.
                     self.notify(Space::SERVER);
                 }
-                Err(failure) => {
-                    report_outage(pool, failure.clone());
-                    std::thread::sleep(RECONNECT_PAUSE);
-                }
+                Err(failure) => sit_out(pool, failure.clone()),
             }
         }
     }
@@ -126,9 +123,11 @@ fn ping(connection: &mut Connection) -> Result<(), Failure> {
     call(connection, (Sql::Get, &[&Space::SERVER.0.cast_signed(), &[&b""[..]].as_slice()]))
 }
 
-fn report_outage(pool: &Pool, failure: Failure) {
+/// Makes an outage known, and pauses.
+fn sit_out(pool: &Pool, failure: Failure) {
     pool.drop_idle();
     if pool.set_outage(Some(failure.error.clone())).is_none() {
         tracing::error!(error = %failure.error, "the database is down; calls fail until it is back");
     }
+    std::thread::sleep(RECONNECT_PAUSE);
 }

@@ -11,7 +11,7 @@ use super::connection::Failure;
 use super::pool::Pool;
 use super::session::{Purpose, Session};
 use crate::store::layer::Layered;
-use crate::store::{Space, StoreError, StoreResult, Transaction, Write};
+use crate::store::{Space, StoreError, StoreResult, Transaction, Write, finish};
 
 pub const THREADS: usize = 8;
 const ATTEMPTS: usize = 4;
@@ -84,7 +84,7 @@ impl Queue {
             }
         };
         for (write, own_outcome) in group {
-            write.finish(outcome.clone().and(own_outcome));
+            finish(write, outcome.clone().and(own_outcome));
         }
     }
 
