@@ -44,6 +44,9 @@ pub const PAGE_ROWS: usize = 10_000;
 pub const HOPS: usize = 8;
 
 // Jobs
+/// Also the most that one heartbeat extends.
+pub const LEASES_PER_STREAM: usize = 1_000;
+pub const FORMATS_PER_STREAM: usize = 256;
 /// Such as the versions of one source that wait to be ingested.
 pub const JOBS_PER_LANE: usize = 1000;
 /// A longer reason is cut.
@@ -51,6 +54,24 @@ pub const FAILURE_REASON_BYTES: usize = 4096;
 
 // Ingestion
 pub const SOURCE_BYTES: usize = 1024 * MIB;
+/// One byte of a source can decode to three.
+pub const SOURCE_TEXT_BYTES: usize = 3 * SOURCE_BYTES;
+pub const FORMAT_BYTES: usize = 64;
+pub const OPTIONS_BYTES: usize = 64 * 1024;
+/// A larger source is left out of its job's payload.
+pub const INLINE_CONTENT_BYTES: usize = 256 * 1024;
+/// Different ones, in one source version. Each takes about 15 bytes of memory while it is submitted.
+pub const ROWS_WITHOUT_ID: usize = 20_000_000;
+pub const QUESTIONS_PER_VERSION: usize = 1_000;
+/// Their wording, options and rankings.
+pub const QUESTIONS_BYTES: usize = MIB;
+pub const DEAD_LETTER_TEXT_BYTES: usize = 4096;
+
+// Watches
+/// A watcher that takes nothing for this long while messages wait is cut off.
+pub const WATCH_STALL: Duration = Duration::from_secs(30);
+/// A watch with nothing to say sends its position at least this often.
+pub const WATCH_QUIET: Duration = Duration::from_secs(10);
 
 // Submissions
 pub const SPANS_PER_SUBMISSION: usize = 100_000;

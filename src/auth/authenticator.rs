@@ -67,6 +67,16 @@ impl Authenticator {
         }
     }
 
+    /// Completes when the token of `caller` is too old, with the error that ends its watches.
+    pub async fn expired(&self, caller: &Caller) -> Error {
+        loop {
+            if let Err(error) = self.check_age(caller.0.issued_at_seconds) {
+                return error;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
     fn check_signature(&self, token: &[u8]) -> Result<Caller> {
         let hash = self.hasher.hash_one(token);
         let keys = self.keys.read();

@@ -3,13 +3,22 @@
 //! A file per area adds methods named after the calls of the contract. Each takes proof of who is
 //! calling, turns the tenant into a [`Space`], and hands the layers below only that.
 
+mod clarifications;
+mod connectors;
+mod dead_letters;
+mod jobs;
+mod paging;
+mod sources;
+mod submissions;
+mod workers;
+
 mod info;
 
 pub mod pool;
 
 pub mod tenants;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use telha_contracts::Reason;
 
@@ -17,6 +26,8 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
 use crate::graph::tag;
+use crate::ingest::Ingestion;
+use crate::jobs::{Queue, Runner};
 use crate::settings::Settings;
 use crate::store::{Snapshot, Space, Store};
 use pool::Pool;
@@ -31,6 +42,9 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) pool: Pool,
     pub(crate) tenants: Tenants,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) ingestion: Arc<Ingestion>,
+    runner: OnceLock<Runner>,
     started_at_micros: i64,
 }
 
@@ -40,18 +54,27 @@ impl Engine {
         // Waiting for a write is not allowed on a runtime's thread.
         std::thread::scope(|threads| threads.spawn(|| claim_format(&*store)).join())
             .map_err(|_| Error::internal("checking the store's format panicked"))??;
-        Ok(Arc::new(Self {
-            pool: Pool::for_store(&*store)?,
+        let pool = Pool::for_store(&*store)?;
+        let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
+        let engine = Arc::new(Self {
+            pool,
+            ingestion: Ingestion::new(store.clone(), clock.clone(), queue.clone()),
+            queue,
+            runner: OnceLock::new(),
             tenants: Tenants::new(store.clone()),
             started_at_micros: clock.now_micros(),
             store,
             clock,
             settings,
-        }))
+        });
+        let runner = engine.start_background_work().inspect_err(|_| engine.queue.close())?;
+        engine.runner.get_or_init(|| runner);
+        Ok(engine)
     }
 
     /// Stops the work in progress and closes the store. Blocks until both are done.
     pub fn close(&self) -> Result<()> {
+        self.runner.get().inspect(|runner| runner.stop());
         self.pool.close();
         Ok(self.store.close()?)
     }

@@ -73,6 +73,11 @@ pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
     rmp_serde::to_vec_named(value).map_err(Error::internal)
 }
 
+/// Smaller and quicker than [`pack`]. Fields can be added only at the end, with a default.
+pub fn pack_by_position(value: &impl Serialize) -> Result<Vec<u8>> {
+    rmp_serde::to_vec(value).map_err(Error::internal)
+}
+
 pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(damaged)
 }

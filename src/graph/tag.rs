@@ -36,3 +36,13 @@ pub const JOB_LANE: u8 = 0x35;
 pub const JOB_HINT: u8 = 0x36;
 
 // Ingestion: 0x40 to 0x5F
+pub const SOURCE: u8 = 0x40;
+pub const SOURCE_NAME: u8 = 0x41;
+pub const SOURCE_LAST_NUMBER: u8 = 0x42;
+pub const SOURCE_VERSION: u8 = 0x43;
+pub const BLOB: u8 = 0x44;
+pub const SCRATCH: u8 = 0x45;
+pub const LETTER_SET: u8 = 0x46;
+pub const CLARIFICATION: u8 = 0x47;
+pub const CLARIFICATION_CHANGE: u8 = 0x48;
+pub const CLARIFICATION_LAST_POSITION: u8 = 0x49;

@@ -102,7 +102,7 @@ impl Surface {
         allowed: Option<Duration>,
         trace: &Trace,
     ) -> Result<Response<ResponseBody>> {
-        let mut ending = self.ending(request.extensions().get().cloned(), allowed);
+        let mut ending = self.ending(route, request.extensions().get().cloned(), allowed);
         let request = request.map(|body| match route.shape {
             Shape::Upload => Body::new(Upload::new(body, self.patience.upload_idle)),
             _ => Body::new(body),
@@ -119,7 +119,13 @@ impl Surface {
     }
 
     /// Completes when a stream must end: at shutdown, at its deadline, or when its key is removed.
-    fn ending(&self, caller: Option<Caller>, allowed: Option<Duration>) -> BoxFuture<'static, Error> {
+    /// A watch on a tenant's data also ends when its token expires.
+    fn ending(
+        &self,
+        route: &Route,
+        caller: Option<Caller>,
+        allowed: Option<Duration>,
+    ) -> BoxFuture<'static, Error> {
         let (stopping, authenticator) = (self.stopping(), self.gate.authenticator.clone());
         let started = Instant::now();
         let expired = async move {
@@ -127,9 +133,13 @@ impl Surface {
             sleep_until(started + allowed).await;
             deadline::exceeded(allowed)
         };
+        let is_watch = route.path.starts_with("/telha.v1.AppLayerService/Watch");
         let revoked = async move {
             let Some(caller) = caller else { return pending().await };
-            authenticator.revoked(&caller).await
+            tokio::select! {
+                error = authenticator.revoked(&caller) => error,
+                error = authenticator.expired(&caller), if is_watch => error,
+            }
         };
         Box::pin(async move {
             tokio::select! {

@@ -15,6 +15,7 @@ mod streams;
 mod trace;
 
 mod info;
+mod worker;
 
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use telha_contracts::v1;
+use futures_util::{Stream, TryStreamExt};
+use telha_contracts::{ResponseStream, v1};
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 use tonic_health::server::HealthReporter;
 
@@ -46,16 +49,36 @@ struct Handlers {
 }
 
 fn contract_routes(handlers: &Handlers) -> Routes {
-    Routes::default().service(
-        &v1::INFO_SERVICE,
-        v1::InfoServiceServer::new(handlers.clone()).max_decoding_message_size(limits::SMALL_REQUEST_BYTES),
-    )
+    Routes::default()
+        .service(
+            &v1::INFO_SERVICE,
+            v1::InfoServiceServer::new(handlers.clone())
+                .max_decoding_message_size(limits::SMALL_REQUEST_BYTES),
+        )
+        .service(
+            &v1::WORKER_SERVICE,
+            v1::WorkerServiceServer::new(handlers.clone())
+                .max_decoding_message_size(limits::WORKER_REQUEST_BYTES),
+        )
 }
 
 type Reply<T> = Result<Response<T>, Status>;
 
 fn reply<T>(result: Result<T>) -> Reply<T> {
     Ok(Response::new(result?))
+}
+
+fn reply_stream<T>(
+    result: Result<impl Stream<Item = Result<T>> + Send + 'static>,
+) -> Reply<ResponseStream<T>> {
+    Ok(Response::new(Box::pin(result?.err_into())))
+}
+
+/// How long a handler may wait for something optional and still be heard.
+fn reply_by<T>(request: &Request<T>) -> Result<Instant> {
+    let Deadline(deadline) =
+        request.extensions().get().ok_or_else(|| Error::internal("a call has no deadline"))?;
+    Ok(*deadline - deadline.saturating_duration_since(Instant::now()) / 5)
 }
 
 /// Who the gate let in.

@@ -1,5 +1,64 @@
 //! Sources, and their way from bytes to records.
+//!
+//! An [`upload`] becomes a version of a [`source`], with a job. A worker parses it and hands in
+//! [`submission`]s, which are checked and spooled ([`accept`]). After the last, the version is compared
+//! with the one before and made visible in one commit ([`publication`]).
 
+pub mod accept;
+mod apply;
+pub mod assignment;
+pub mod blob;
+pub mod chain;
+pub mod clarification;
 mod fields;
-
+mod identity;
+pub mod letters;
+pub mod publication;
+mod rows;
+mod scratch;
+pub mod source;
 pub mod submission;
+pub mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::clock::Clock;
+use crate::jobs::{Queue, Reach, RunnerBuilder};
+use crate::store::Store;
+use identity::OccurrenceCache;
+use source::kind;
+
+/// A tenant has one staged commit at a time.
+const PUBLICATIONS_PER_TENANT: usize = 1;
+
+pub struct Ingestion {
+    store: Arc<dyn Store>,
+    clock: Clock,
+    queue: Arc<Queue>,
+    occurrences: OccurrenceCache,
+}
+
+impl Ingestion {
+    pub fn new(store: Arc<dyn Store>, clock: Clock, queue: Arc<Queue>) -> Arc<Self> {
+        Arc::new(Self { store, clock, queue, occurrences: OccurrenceCache::default() })
+    }
+
+    /// Gives the runner the server's share of the work.
+    pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
+        for kind in [kind::PUBLISH, kind::WITHDRAW] {
+            let ingestion = self.clone();
+            runner.handle(kind, PUBLICATIONS_PER_TENANT, move |running| ingestion.publish(running));
+        }
+        let ingestion = self.clone();
+        runner
+            .handle(kind::MOVE_SPANS, PUBLICATIONS_PER_TENANT, move |running| ingestion.move_spans(running));
+        for (seconds, reach) in [(5, Reach::BusyTenants), (3600, Reach::EveryTenant)] {
+            let ingestion = self.clone();
+            runner.upkeep("collect scratch", Duration::from_secs(seconds), reach, move |space, interrupt| {
+                ingestion.occurrences.forget_idle();
+                ingestion.collect_scratch(space, interrupt)
+            });
+        }
+    }
+}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::broadcast::error::TryRecvError;
 
 use super::job::{Job, JobId, ReadyEntry, State, ready_prefix};
-use super::queue::{Queue, hint_key, read_hint};
+use super::queue::{Queue, hint_key, is_runner, read_hint};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::tag;
@@ -186,7 +186,10 @@ impl Queue {
                     // Its server stopped, which is no fault of the job's.
                     writer.release(transaction, &mut job, 0)?;
                 } else {
-                    let reason = format!("the lease of {} expired", job.worker);
+                    let reason = match is_runner(&job.worker) {
+                        true => "the server stopped while it was at work on the job".to_owned(),
+                        false => format!("the lease of {} expired", job.worker),
+                    };
                     writer.fail(transaction, &mut job, &reason, false)?;
                 }
             }

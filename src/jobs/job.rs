@@ -212,10 +212,15 @@ pub(super) fn lane_key(lane: &str) -> Key {
     Key::new(tag::JOB_LANE).bytes(lane.as_bytes())
 }
 
-/// The lane's unfinished job that runs first.
-pub fn lane_head(snapshot: &dyn Snapshot, space: Space, lane: &str) -> Result<Option<JobId>> {
-    let numbers = snapshot.get(&lane_key(lane))?;
-    numbers.map(|numbers| Ok(JobId { space, number: Decoder(&numbers).u64()? })).transpose()
+/// A lane's unfinished jobs, in the order they run.
+pub fn lane_jobs(snapshot: &dyn Snapshot, space: Space, lane: &str) -> Result<Vec<JobId>> {
+    let numbers = snapshot.get(&lane_key(lane))?.unwrap_or_default();
+    Ok(numbers
+        .as_chunks()
+        .0
+        .iter()
+        .map(|number| JobId { space, number: u64::from_be_bytes(*number) })
+        .collect())
 }
 
 /// A space's jobs, newest first, from just below `before`.

@@ -4,7 +4,6 @@
 //! agenda again when it runs, so one transaction leases for every stream that is free by then.
 
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -13,7 +12,7 @@ use super::job::{Due, Job, JobId, ReadyEntry, State, ready_prefix};
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
-use crate::store::{Scan, Snapshot, Space, StoreResult, Transaction, Write, prefix_end};
+use crate::store::{Scan, Snapshot, Space, Store, StoreResult, Transaction, Write, prefix_end};
 
 /// Keeps the transaction short.
 const LEASES_PER_WRITE: usize = 256;
@@ -32,10 +31,6 @@ impl Subscription {
         self.receiver.recv().await
     }
 
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Job>> {
-        self.receiver.poll_recv(context)
-    }
-
     pub(super) fn next_blocking(&mut self) -> Option<Job> {
         self.receiver.blocking_recv()
     }
@@ -45,7 +40,7 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         self.queue.agenda.lock().remove_taker(self.taker);
         while let Ok(job) = self.receiver.try_recv() {
-            self.queue.give_back(&job);
+            self.queue.give_back(job.id, job.generation);
         }
     }
 }
@@ -81,19 +76,25 @@ impl Queue {
     }
 
     /// Undoes a lease that never reached its worker. Should this fail, the lease expires.
-    pub fn give_back(self: &Arc<Self>, job: &Job) {
-        let (writer, id, generation) = (self.writer(job.id.space), job.id, job.generation);
-        let write = Detached(move |transaction: &mut Transaction<'_>| match Job::find(transaction, id)? {
+    pub fn give_back(self: &Arc<Self>, id: JobId, generation: u64) {
+        let writer = self.writer(id.space);
+        write_detached(&*self.store, id.space, move |transaction| match Job::find(transaction, id)? {
             Some(mut job) if job.generation == generation && job.lease_deadline_micros().is_some() => {
                 writer.release(transaction, &mut job, 0)
             }
             _ => Ok(()),
         });
-        self.store.submit(id.space, Box::new(write));
     }
 }
 
-/// A write that nobody waits for.
+/// Queues a write that nobody waits for, and whose failure something else makes good.
+pub fn write_detached<F>(store: &dyn Store, space: Space, body: F)
+where
+    F: FnMut(&mut Transaction<'_>) -> Result<()> + Send + 'static,
+{
+    store.submit(space, Box::new(Detached(body)));
+}
+
 struct Detached<F>(F);
 
 impl<F: FnMut(&mut Transaction<'_>) -> Result<()> + Send> Write for Detached<F> {
@@ -192,7 +193,7 @@ impl Write for Leasing {
         if let Some(deadline_micros) = first_deadline {
             queue.expect_expiry(space, deadline_micros);
         }
-        undelivered.iter().for_each(|job| queue.give_back(job));
+        undelivered.iter().for_each(|job| queue.give_back(job.id, job.generation));
         queue.dispatch(Some(space));
     }
 }

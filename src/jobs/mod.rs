@@ -20,8 +20,8 @@ mod writer;
 mod tests;
 
 pub use agenda::{Demand, KindFilter};
-pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_head};
-pub use leasing::Subscription;
-pub use queue::{Queue, QueueSettings};
+pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs};
+pub use leasing::{Subscription, write_detached};
+pub use queue::{Queue, is_runner};
 pub use runner::{Reach, Runner, RunnerBuilder, Running};
 pub use writer::{Claim, JobWriter};

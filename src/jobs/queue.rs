@@ -17,50 +17,50 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, put_i64};
 use crate::graph::tag;
+use crate::settings::JobSettings;
 use crate::store::{Pending, Snapshot, Space, Store};
 
 /// A hint stays at least this long, so that a busy space writes it rarely.
 const HINT_LIFE_MICROS: i64 = 600_000_000;
 /// How soon a dead server's work is taken over.
 const IN_CORE_LEASE: Duration = Duration::from_secs(10);
+/// No token can carry a worker id that starts so.
+const RUNNER_PREFIX: &str = "server/";
 
-#[derive(Clone, Debug)]
-pub struct QueueSettings {
-    pub lease: Duration,
-    pub max_attempts: u32,
-    /// The pause after the first failure. It doubles with each further one.
-    pub retry_backoff: Duration,
+/// Whether a lease's holder is a server itself.
+pub fn is_runner(worker: &str) -> bool {
+    worker.starts_with(RUNNER_PREFIX)
 }
 
 pub struct Queue {
     pub(super) store: Arc<dyn Store>,
     pub(super) clock: Clock,
-    pub(super) settings: QueueSettings,
-    /// What this server's runner leases as. No token can carry such a name.
+    pub(super) settings: JobSettings,
+    /// What this server's runner leases as.
     pub(super) runner_name: Arc<str>,
     pub(super) agenda: Mutex<Agenda>,
     pub(super) chores: Mutex<Chores>,
     pub(super) chores_added: Condvar,
     /// When each hint that this server wrote runs out.
     pub(super) hints: Mutex<HashMap<Space, i64>>,
-    handed_over_job_ended: Notify,
+    internal_job_ended: Notify,
     closed: AtomicBool,
     housekeeper: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Queue {
     /// Runs until [`close`](Self::close).
-    pub fn start(store: Arc<dyn Store>, clock: Clock, settings: QueueSettings) -> Result<Arc<Self>> {
+    pub fn start(store: Arc<dyn Store>, clock: Clock, settings: JobSettings) -> Result<Arc<Self>> {
         let queue = Arc::new(Self {
             store,
             clock,
             settings,
-            runner_name: format!("server/{}", uuid::Uuid::now_v7()).into(),
+            runner_name: format!("{RUNNER_PREFIX}{}", uuid::Uuid::now_v7()).into(),
             agenda: Mutex::default(),
             chores: Mutex::default(),
             chores_added: Condvar::new(),
             hints: Mutex::default(),
-            handed_over_job_ended: Notify::new(),
+            internal_job_ended: Notify::new(),
             closed: AtomicBool::new(false),
             housekeeper: Mutex::default(),
         });
@@ -124,9 +124,9 @@ impl Queue {
         }))
     }
 
-    /// Wakes when a job that was handed over ends on this server. Ask before reading the job.
-    pub fn handed_over_job_ended(&self) -> Notified<'_> {
-        self.handed_over_job_ended.notified()
+    /// Wakes when an internal job ends on this server. Ask before reading the job.
+    pub fn internal_job_ended(&self) -> Notified<'_> {
+        self.internal_job_ended.notified()
     }
 
     pub(super) fn lease_micros(&self, in_core: bool) -> i64 {
@@ -136,8 +136,8 @@ impl Queue {
 
     /// The write may have failed, so news only ever leads to another look.
     pub(super) fn hear(self: &Arc<Self>, space: Space, news: News) {
-        if news.handed_over_job_ended {
-            self.handed_over_job_ended.notify_waiters();
+        if news.internal_job_ended {
+            self.internal_job_ended.notify_waiters();
         }
         if news.ready.is_empty() && news.released.is_empty() {
             return;

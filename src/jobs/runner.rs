@@ -221,6 +221,12 @@ impl Runner {
     }
 }
 
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
 struct Shared {
     queue: Arc<Queue>,
     /// By job and generation. `stop` is raised under this lock, so no job misses it.
@@ -254,7 +260,7 @@ impl Shared {
         let mut all = self.running.lock();
         if self.stop.is_raised() {
             drop(all);
-            return self.queue.give_back(&job);
+            return self.queue.give_back(job.id, job.generation);
         }
         all.insert(lease, interrupt.clone());
         drop(all);

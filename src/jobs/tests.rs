@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::settings::JobSettings;
 use crate::store::{LmdbStore, Space, Store, Transaction};
 
 const A: Space = Space(1);
@@ -31,7 +32,7 @@ impl Drop for Fixture {
 
 fn start_queue(store: &Arc<dyn Store>, clock: &Clock) -> Arc<Queue> {
     let minute = Duration::from_secs(60);
-    let settings = QueueSettings { lease: minute, max_attempts: 3, retry_backoff: minute };
+    let settings = JobSettings { lease: minute, max_attempts: 3, retry_backoff: minute };
     Queue::start(store.clone(), clock.clone(), settings).unwrap()
 }
 
@@ -190,7 +191,7 @@ fn a_lane_runs_in_order_past_a_cancelled_job_and_a_retry_joins_its_end() {
         );
         fixture.complete(&job).unwrap();
     }
-    assert_eq!(lane_head(&*fixture.store.snapshot(A).unwrap(), A, "l").unwrap(), None);
+    assert_eq!(lane_jobs(&*fixture.store.snapshot(A).unwrap(), A, "l").unwrap(), []);
 }
 
 #[test]

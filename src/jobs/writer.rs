@@ -8,7 +8,7 @@ use telha_contracts::Reason;
 use super::job::{Completion, Due, Job, JobId, NewJob, State, lane_key};
 use super::queue::Queue;
 use crate::error::{Error, Result};
-use crate::graph::codec::Decoder;
+use crate::graph::codec::{Decoder, pack_by_position};
 use crate::graph::tag;
 use crate::limits;
 use crate::store::{Snapshot, Space, Transaction};
@@ -48,7 +48,7 @@ pub(super) struct News {
     pub ready: Vec<(Arc<str>, Due)>,
     /// Leases that ended, with their generations.
     pub released: Vec<(JobId, u64)>,
-    pub handed_over_job_ended: bool,
+    pub internal_job_ended: bool,
 }
 
 /// Changes the jobs of one space. Move it into the write that uses it: when it is dropped, which is
@@ -219,7 +219,7 @@ impl JobWriter {
 
     fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: State) -> Result<()> {
         job.finished_micros = Some(self.now_micros());
-        self.news.lock().handed_over_job_ended |= job.handed_to.is_some();
+        self.news.lock().internal_job_ended |= job.is_internal();
         self.file(transaction, job, state)?;
         let Some(lane) = &job.lane else { return Ok(()) };
         let key = lane_key(lane);
@@ -256,7 +256,7 @@ impl JobWriter {
         if let State::Ready { due_micros, delayed } = state {
             self.news.lock().ready.push((job.queued_as().into(), Due { micros: due_micros, delayed }));
         }
-        transaction.put(&job.id.key(), &rmp_serde::to_vec(job).map_err(Error::internal)?);
+        transaction.put(&job.id.key(), &pack_by_position(job)?);
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ pub struct Settings {
     pub tls: TlsSettings,
     pub log: LogSettings,
     pub query: QuerySettings,
+    pub jobs: JobSettings,
     /// The file these settings were read from.
     #[serde(skip)]
     pub config_path: Option<PathBuf>,
@@ -114,6 +115,23 @@ pub struct QuerySettings {
 impl Default for QuerySettings {
     fn default() -> Self {
         Self { scan_budget: 1_000_000 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSettings {
+    #[serde(with = "duration")]
+    pub lease: Duration,
+    pub max_attempts: u32,
+    /// The pause after the first failure. It doubles with each further one.
+    #[serde(with = "duration")]
+    pub retry_backoff: Duration,
+}
+
+impl Default for JobSettings {
+    fn default() -> Self {
+        Self { lease: Duration::from_secs(60), max_attempts: 5, retry_backoff: Duration::from_secs(1) }
     }
 }
 

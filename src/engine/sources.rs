@@ -1,0 +1,287 @@
+//! Uploading, listing, reading and deleting sources.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use telha_contracts::v1::{self, *};
+use telha_contracts::{Audience, Reason};
+
+use super::Engine;
+use super::paging::{Page, parse_cursor};
+use crate::auth::TenantScope;
+use crate::error::{Error, Result, quoted};
+use crate::graph::codec::{Decoder, Key, unpack};
+use crate::graph::numbered::Numbered;
+use crate::graph::tag;
+use crate::ingest::blob::{Bytes, WRITE_BYTES};
+use crate::ingest::source::{Added, Reading, Source, SourceName, Version};
+use crate::ingest::upload::{Packer, Upload};
+use crate::jobs::Claim;
+use crate::limits;
+use crate::store::{Scan, Snapshot, Space};
+
+/// Up to this much is quicker to handle on the spot than to send to another thread.
+pub(super) const INLINE_BYTES: usize = 16 * 1024;
+/// However slow an upload is, it shows this often that it is alive.
+const UPLOAD_SIGN_OF_LIFE: Duration = Duration::from_secs(60);
+const DOWNLOAD_PIECE_BYTES: u64 = 512 * 1024;
+const VERSIONS_PER_SOURCE: usize = 100;
+
+impl Engine {
+    pub async fn ingest(
+        &self,
+        scope: &TenantScope,
+        requests: impl Stream<Item = Result<IngestRequest>>,
+    ) -> Result<IngestResponse> {
+        scope.require(&[Audience::App])?;
+        let mut requests = pin!(requests);
+        let first = requests.try_next().await?.ok_or_else(empty_upload)?;
+        let name = SourceName::new(first.source_name, "")?;
+        let reading = self.reading(&first.format, &first.options_json)?;
+        let space = self.writable_space(scope).await?;
+        let rest = requests.map(|request| {
+            let IngestRequest { source_name, format, options_json, content } = request?;
+            later_content(source_name.len() + format.len() + options_json.len(), content)
+        });
+        let added = self.upload(space, name, reading, None, first.content, rest).await?;
+        Ok(IngestResponse {
+            job_id: added.job.to_string(),
+            source_id: Numbered::Source.uuid(space, added.id.source).to_string(),
+            unchanged: added.unchanged,
+            source_version: added.id.version,
+        })
+    }
+
+    /// Checks how an upload asks to be read, before any of it is stored.
+    pub(super) fn reading(&self, format: &str, options_json: &[u8]) -> Result<Reading> {
+        Reading::new(format, options_json)
+    }
+
+    pub(super) async fn upload(
+        &self,
+        space: Space,
+        name: SourceName,
+        reading: Reading,
+        claim: Option<Claim>,
+        first: Vec<u8>,
+        rest: impl Stream<Item = Result<Vec<u8>>>,
+    ) -> Result<Added> {
+        let mut pieces = pin!(stream::iter([Ok(first)]).chain(rest));
+        let (mut upload, mut packer) = (Upload::new(self.ingestion.clone(), space), Packer::default());
+        let (mut buffer, mut size_bytes, mut stored_at) = (Vec::new(), 0, Instant::now());
+        while let Some(piece) = pieces.try_next().await? {
+            size_bytes += piece.len();
+            Error::check_limit("the size in bytes of the source so far", size_bytes, limits::SOURCE_BYTES)?;
+            let mut piece = piece.as_slice();
+            loop {
+                let (taken, left) = piece.split_at(piece.len().min(WRITE_BYTES - buffer.len()));
+                buffer.extend_from_slice(taken);
+                piece = left;
+                if buffer.len() < WRITE_BYTES && stored_at.elapsed() < UPLOAD_SIGN_OF_LIFE {
+                    break;
+                }
+                packer = self.pack(space, packer, std::mem::take(&mut buffer)).await?;
+                upload.store(&mut packer).await?;
+                stored_at = Instant::now();
+            }
+        }
+        upload.finish(self.pack(space, packer, buffer).await?, name, reading, claim).await
+    }
+
+    async fn pack(&self, space: Space, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {
+        if bytes.len() <= INLINE_BYTES {
+            return Ok(packer.pack(&bytes));
+        }
+        self.pool.run(space, move |_| Ok(packer.pack(&bytes))).await
+    }
+
+    pub async fn list_sources(
+        &self,
+        scope: &TenantScope,
+        request: ListSourcesRequest,
+    ) -> Result<ListSourcesResponse> {
+        scope.require(&[Audience::App])?;
+        let space = self.readable_space(scope).await?;
+        let only = (!request.source_id.is_empty())
+            .then(|| Numbered::Source.parse_within(&request.source_id, space))
+            .transpose()?;
+        let after =
+            parse_cursor(request.cursor.as_deref(), |cursor| Numbered::Source.parse_within(cursor, space))?;
+        let mut page = Page::new(request.limit)?;
+        self.read_large(space, move |snapshot, interrupt| {
+            let mut scan = match (only, request.name.as_str()) {
+                (Some(number), _) => Scan::prefix(Source::get(snapshot, space, number)?.name.key()).limit(1),
+                (None, "") => Scan::prefix(Key::new(tag::SOURCE_NAME)),
+                (None, name) => Scan::prefix(SourceName::new(name.to_owned(), "")?.key()),
+            };
+            if let Some(number) = after {
+                scan = scan.after(&Source::get(snapshot, space, number)?.name.key());
+            }
+            let with_deleted = request.include_deleted || only.is_some() || !request.name.is_empty();
+            for entry in snapshot.scan(scan) {
+                interrupt.check()?;
+                let source = Source::get(snapshot, space, Decoder(&entry?.1).u64()?)?;
+                let message = source_message(snapshot, space, &source, request.before_version)?;
+                let is_gone = message.deleted && message.live_version == message.latest_version;
+                if !page.offer((with_deleted || !is_gone).then_some(message), || source.id_text(space)) {
+                    break;
+                }
+            }
+            Ok(ListSourcesResponse { sources: page.items, next_cursor: page.next_cursor })
+        })
+        .await
+    }
+
+    pub async fn get_source_text(
+        &self,
+        scope: &TenantScope,
+        request: GetSourceTextRequest,
+    ) -> Result<GetSourceTextResponse> {
+        scope.require(&[Audience::App])?;
+        let space = self.readable_space(scope).await?;
+        let number = Numbered::Source.parse_within(&request.source_id, space)?;
+        self.read_large(space, move |snapshot, _| {
+            let version = chosen_version(snapshot, space, number, request.source_version)?;
+            let unpublished = || {
+                Error::new(Reason::NotFound, format!("version {} has not been published", version.id.version))
+            };
+            let text = version.published.as_ref().ok_or_else(unpublished)?.text;
+            let (start, end) = (request.start, if request.end == 0 { text.length } else { request.end });
+            if start > end || end > text.length {
+                return Err(Error::input(format!(
+                    "bytes {start} to {end} are not a span of a text of {}",
+                    text.length
+                )));
+            }
+            let mut window = text.window();
+            for offset in [end, start] {
+                if !window.is_boundary(snapshot, offset)? {
+                    return Err(Error::input(format!("byte {offset} lies inside a character")));
+                }
+            }
+            let part = window.text(snapshot, start, end, limits::PAGE_BYTES)?;
+            let next_start = Some(start + part.len() as u64).filter(|next| *next < end);
+            Ok(GetSourceTextResponse { text: part, next_start, text_bytes: text.length })
+        })
+        .await
+    }
+
+    pub async fn get_source_content(
+        self: &Arc<Self>,
+        scope: &TenantScope,
+        request: GetSourceContentRequest,
+    ) -> Result<impl Stream<Item = Result<GetSourceContentResponse>> + use<>> {
+        scope.require(&[Audience::App])?;
+        let space = self.readable_space(scope).await?;
+        let number = Numbered::Source.parse_within(&request.source_id, space)?;
+        let find = move |snapshot: &dyn Snapshot| {
+            Ok(chosen_version(snapshot, space, number, request.source_version)?.file()?.content)
+        };
+        let content = self.read_small(space, find).await?;
+        Ok(self.download(space, content, 0).map_ok(|content| GetSourceContentResponse { content }))
+    }
+
+    /// Reads each piece only when the one before has been taken.
+    pub(super) fn download(
+        self: &Arc<Self>,
+        space: Space,
+        content: Bytes,
+        start: u64,
+    ) -> impl Stream<Item = Result<Vec<u8>>> + use<> {
+        let engine = self.clone();
+        stream::iter((start..content.length).step_by(DOWNLOAD_PIECE_BYTES as usize)).then(move |start| {
+            let engine = engine.clone();
+            async move {
+                let end = start + DOWNLOAD_PIECE_BYTES;
+                engine.read_large(space, move |snapshot, _| content.window().read(snapshot, start, end)).await
+            }
+        })
+    }
+
+    pub async fn delete_source(
+        &self,
+        scope: &TenantScope,
+        request: DeleteSourceRequest,
+    ) -> Result<DeleteSourceResponse> {
+        scope.require(&[Audience::App])?;
+        let space = self.readable_space(scope).await?;
+        let number = Numbered::Source.parse_within(&request.source_id, space)?;
+        let source = self.read_small(space, move |snapshot| Source::get(snapshot, space, number)).await?;
+        if !request.confirm {
+            let message =
+                format!("this would withdraw every record and relationship of {}", quoted(&source.name.name));
+            return Err(
+                Error::new(Reason::ConfirmationRequired, message).guidance("Set confirm to go ahead.")
+            );
+        }
+        let jobs = self.queue.announce(space).await?;
+        let write = self.store.write(space, move |transaction| {
+            Source::get(transaction, space, number)?.add_deletion(transaction, &jobs)
+        });
+        Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
+    }
+}
+
+pub(super) fn empty_upload() -> Error {
+    Error::input("the upload has no message")
+}
+
+/// Passes the content of a message after the first, whose other fields hold `header_bytes`.
+pub(super) fn later_content(header_bytes: usize, content: Vec<u8>) -> Result<Vec<u8>> {
+    if header_bytes > 0 {
+        return Err(Error::input("only an upload's first message may set more than content")
+            .guidance("Send each source in a call of its own."));
+    }
+    Ok(content)
+}
+
+/// Version 0 stands for the live one, or for the latest while none is.
+fn chosen_version(snapshot: &dyn Snapshot, space: Space, number: u64, version: u64) -> Result<Version> {
+    let source = Source::get(snapshot, space, number)?;
+    let version = [version, source.live_version]
+        .into_iter()
+        .find(|version| *version > 0)
+        .unwrap_or(source.latest_version);
+    Version::get(snapshot, source.version_id(version))
+}
+
+fn source_message(snapshot: &dyn Snapshot, space: Space, source: &Source, before: u64) -> Result<v1::Source> {
+    let before = source.version_id(if before == 0 { u64::MAX } else { before });
+    let versions = snapshot
+        .scan(Version::before(before, VERSIONS_PER_SOURCE))
+        .map(|entry| Ok(version_message(unpack(&entry?.1)?)));
+    let versions: Vec<SourceVersion> = versions.collect::<Result<_>>()?;
+    let deleted = match versions.iter().find(|version| version.version == source.live_version) {
+        Some(live) => live.deleted,
+        None => {
+            source.live_version > 0
+                && Version::get(snapshot, source.version_id(source.live_version))?.file.is_none()
+        }
+    };
+    Ok(v1::Source {
+        id: source.id_text(space),
+        name: source.name.name.clone(),
+        connector: source.name.connector.clone(),
+        latest_version: source.latest_version,
+        live_version: source.live_version,
+        deleted,
+        versions,
+    })
+}
+
+fn version_message(Version { id, job, file, published }: Version) -> SourceVersion {
+    SourceVersion {
+        version: id.version,
+        size_bytes: file.as_ref().map_or(0, |file| file.content.length),
+        sha256: file.as_ref().map(|file| hex::encode(file.sha256)).unwrap_or_default(),
+        job_id: job.to_string(),
+        created_time: job.number,
+        tx_time: published.as_ref().map(|published| published.tx_time.0.cast_unsigned()),
+        deleted: file.is_none(),
+        text_bytes: published.as_ref().map_or(0, |published| published.text.length),
+        set_aside: published.map_or(0, |published| published.set_aside),
+        format: file.map(|file| file.reading.format).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,295 @@
+//! Taking a worker's submissions, one `seq` after another.
+//!
+//! [`prepare`](Ingestion::prepare) does all the checking and encoding and writes nothing, so a refused
+//! submission leaves no trace. [`commit`](Ingestion::commit) then spools it where no reader looks. The
+//! final one hands the job to the server, which publishes it whatever becomes of the worker. A small
+//! result that comes in one piece skips the spool, and is published by a single commit.
+
+use std::sync::Arc;
+
+use telha_contracts::Reason;
+use uuid::Uuid;
+
+use super::blob::{Blob, Chunk, Pager, WRITE_BYTES, put_chunks};
+use super::chain::{Accepted, Chain, Ending, Spooled};
+use super::identity::{Namer, Occurrences};
+use super::letters::Letter;
+use super::publication::{Batch, Finish, Target};
+use super::scratch::Owner;
+use super::source::{Version, kind};
+use super::submission::Submission;
+use super::{Ingestion, apply, rows};
+use crate::error::{Error, Result};
+use crate::graph::codec::pack_by_position;
+use crate::graph::{Draft, Id};
+use crate::interrupt::Interrupt;
+use crate::jobs::{Claim, Job};
+use crate::store::Snapshot;
+
+/// The most that is published inside one transaction.
+const SMALL_ROWS: usize = 256;
+const SMALL_BYTES: usize = 256 * 1024;
+
+/// The answer to an accepted submission.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    pub node_ids: Vec<Id>,
+    /// While the chain goes on.
+    pub lease_deadline_micros: Option<i64>,
+    /// The job is the server's now, and its data is not visible yet.
+    pub is_publishing: bool,
+}
+
+pub struct Prepared(Claim, Step);
+
+impl Prepared {
+    pub fn into_replay(self) -> Option<Receipt> {
+        if let Step::Replay(receipt) = self.1 { Some(receipt) } else { None }
+    }
+}
+
+enum Step {
+    Replay(Receipt),
+    /// The chain with this spool is no longer known to be one worker's.
+    DropChain(Blob),
+    Publish(Box<Whole>),
+    Spool(Box<Part>),
+}
+
+/// A small result in one piece.
+struct Whole {
+    target: Target,
+    batch: Arc<Batch>,
+    letters: Vec<Letter>,
+    /// As yet without the rows.
+    part: Part,
+}
+
+/// What one submission adds to a chain.
+struct Part {
+    /// The chain that it continues.
+    before: Option<Chain>,
+    after: Chain,
+    chunks: Vec<Chunk>,
+    node_ids: Vec<Id>,
+    occurrences: Option<Occurrences>,
+}
+
+impl Part {
+    fn spool_rows(&mut self, batch: &Batch, letters: &[Letter]) -> Result<()> {
+        let mut record = Vec::new();
+        for (part, drafts) in [(Spooled::Nodes, &batch.nodes), (Spooled::Edges, &batch.edges)] {
+            let mut pager = self.pager(part);
+            for draft in drafts {
+                record.clear();
+                draft.encode(&mut record);
+                pager.push(&record);
+            }
+            self.after.page_counts[part as usize] = pager.finish(&mut self.chunks);
+        }
+        let mut pager = self.pager(Spooled::Letters);
+        for letter in letters {
+            pager.push(&pack_by_position(letter)?);
+        }
+        self.after.page_counts[Spooled::Letters as usize] = pager.finish(&mut self.chunks);
+        Ok(())
+    }
+
+    fn pager(&self, part: Spooled) -> Pager {
+        let (stream, page_count) = self.after.spooled(part);
+        Pager::new(stream, page_count)
+    }
+}
+
+fn sequence_conflict(message: impl Into<String>) -> Error {
+    Error::new(Reason::SequenceConflict, message)
+        .guidance("Report the job as failed. Its next lease starts a clean chain at seq 0.")
+}
+
+impl Ingestion {
+    /// `job` is an `ingest:` job as just read. `digest` is of the bytes that were sent; without one
+    /// the submission cannot be replayed.
+    pub fn prepare(
+        &self,
+        job: &Job,
+        claim: Claim,
+        submission: &Submission,
+        digest: Option<[u8; 32]>,
+        interrupt: &Interrupt,
+    ) -> Result<Prepared> {
+        let chain = Chain::of(job)?;
+        let repeated = chain.as_ref().filter(|chain| chain.next_seq.checked_sub(1) == Some(submission.seq));
+        let replayed =
+            repeated.and_then(|chain| chain.last.as_ref()).filter(|last| Some(last.digest) == digest);
+        let replay =
+            |last: &Accepted, receipt| Step::Replay(Receipt { node_ids: last.node_ids.clone(), ..receipt });
+
+        let step = if let Some(ending) = chain.as_ref().and_then(|chain| chain.ending.as_ref()) {
+            let last = replayed.filter(|_| claim.matches(&ending.worker, ending.generation));
+            let is_publishing = job.is_internal() && !job.state.is_finished();
+            replay(last.ok_or_else(|| claim.conflict())?, Receipt { is_publishing, ..Receipt::default() })
+        } else if !claim.holds(job, self.clock.now_micros()) {
+            return Err(claim.conflict());
+        } else if let Some(last) = replayed {
+            replay(last, Receipt { lease_deadline_micros: job.lease_deadline_micros(), ..Receipt::default() })
+        } else if let Some(chain) = repeated {
+            Step::DropChain(chain.spool)
+        } else {
+            self.prepare_next(job, chain, submission, digest, interrupt)?
+        };
+        Ok(Prepared(claim, step))
+    }
+
+    fn prepare_next(
+        &self,
+        job: &Job,
+        before: Option<Chain>,
+        submission: &Submission,
+        digest: Option<[u8; 32]>,
+        interrupt: &Interrupt,
+    ) -> Result<Step> {
+        let target = Target::of(job)?;
+        let mut after = before.clone().unwrap_or_else(Chain::begin);
+        if submission.seq != after.next_seq {
+            return Err(sequence_conflict(format!(
+                "seq is {}, but {} comes next",
+                submission.seq, after.next_seq
+            )));
+        }
+        after.next_seq =
+            submission.seq.checked_add(1).ok_or_else(|| Error::limit("seq", submission.seq, u32::MAX - 1))?;
+        check(&*self.store.snapshot(target.space)?, target, &after, submission)?;
+
+        let has_unnamed = submission.nodes.iter().any(|node| node.id.is_none())
+            || submission.edges.iter().any(|edge| edge.id.is_none());
+        let mut namer = Namer::new(target.source, self.occurrences.take(after.spool));
+        if has_unnamed {
+            namer.catch_up(&*self.store, target.space, &after, interrupt)?;
+        }
+        let (batch, letters) = rows::draft(target, submission, &mut namer)?;
+        let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
+        after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
+
+        let mut chunks = after.text.append(submission.text.as_bytes());
+        rows::spool_questions(&mut after, &submission.ambiguities, &batch.nodes, &mut chunks)?;
+        let occurrences = submission.partial.then(|| namer.spool(&mut after, &mut chunks));
+        if !submission.partial {
+            let stats_json = serde_json::to_vec(&submission.stats).map_err(Error::internal)?;
+            after.ending =
+                Some(Ending { worker: job.worker.clone(), generation: job.generation, stats_json });
+        }
+        let is_whole = before.is_none() && !submission.partial && after.questions.is_none();
+        let mut part = Part { before, after, chunks, node_ids, occurrences };
+        if is_whole && is_small(submission, &batch) {
+            return Ok(Step::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
+        }
+        part.spool_rows(&batch, &letters)?;
+        Ok(Step::Spool(Box::new(part)))
+    }
+
+    /// A conflict here can mean that a twin of this submission got in first: preparing it again tells.
+    pub async fn commit(&self, Prepared(claim, step): Prepared) -> Result<Receipt> {
+        match step {
+            Step::Replay(receipt) => Ok(receipt),
+            Step::DropChain(spool) => self.drop_chain(claim, spool).await,
+            Step::Spool(part) => self.spool(claim, *part).await,
+            Step::Publish(whole) => {
+                let Whole { target, batch, letters, mut part } = *whole;
+                let jobs = self.queue.writer(target.space);
+                let finish = Finish::whole(
+                    jobs,
+                    claim.clone(),
+                    target,
+                    part.after.clone(),
+                    part.chunks.clone(),
+                    &letters,
+                )?;
+                if apply::publish_small(self, target, batch.clone(), finish).await? {
+                    return Ok(Receipt { node_ids: part.node_ids, ..Receipt::default() });
+                }
+                part.spool_rows(&batch, &letters)?;
+                self.spool(claim, part).await
+            }
+        }
+    }
+
+    async fn spool(&self, claim: Claim, part: Part) -> Result<Receipt> {
+        let Part { before, mut after, chunks, node_ids, occurrences } = part;
+        let (spool, is_final) = (after.spool, after.ending.is_some());
+        let mut expected = before.as_ref().map(|chain| chain.revision);
+        // Until the last write the stored chain stays as it was, but under a revision of this call's.
+        let mut meanwhile = before.unwrap_or_else(|| after.rewound());
+        (meanwhile.revision, after.revision) = (Uuid::now_v7(), Uuid::now_v7());
+        let (meanwhile, after) = (Arc::new(meanwhile), Arc::new(after));
+
+        let mut chunks = chunks.into_iter();
+        let mut is_first = true;
+        loop {
+            let mut size_bytes = 0;
+            let some = std::iter::from_fn(|| {
+                let chunk = (size_bytes < WRITE_BYTES).then(|| chunks.next())??;
+                size_bytes += chunk.size_bytes();
+                Some(chunk)
+            });
+            let some: Vec<Chunk> = some.collect();
+            let is_last = chunks.len() == 0;
+            let (jobs, claim) = (self.queue.writer(claim.job.space), claim.clone());
+            let (before, after) = (meanwhile.clone(), after.clone());
+            let write = self.store.write(claim.job.space, move |transaction| {
+                let mut job = jobs.verify(transaction, &claim)?;
+                if Chain::of(&job)?.map(|chain| chain.revision) != expected {
+                    return Err(sequence_conflict("another submission for this job came at the same time"));
+                }
+                if is_first {
+                    before.text.trim(transaction)?;
+                    after.list_blobs(transaction, Owner::lease(&job))?;
+                }
+                put_chunks(transaction, &some);
+                job.progress = if is_last { after.encode()? } else { before.encode()? };
+                if is_last && is_final {
+                    return jobs.hand_over(transaction, &mut job, kind::PUBLISH).map(|()| None);
+                }
+                jobs.extend(transaction, &mut job).map(Some)
+            });
+            let lease_deadline_micros = write.await?;
+            if is_last {
+                occurrences.into_iter().for_each(|occurrences| self.occurrences.put(spool, occurrences));
+                return Ok(Receipt { node_ids, lease_deadline_micros, is_publishing: is_final });
+            }
+            (expected, is_first) = (Some(meanwhile.revision), false);
+        }
+    }
+
+    async fn drop_chain(&self, claim: Claim, spool: Blob) -> Result<Receipt> {
+        let jobs = self.queue.writer(claim.job.space);
+        let write = self.store.write(claim.job.space, move |transaction| {
+            let mut job = jobs.verify(transaction, &claim)?;
+            if let Some(chain) = Chain::of(&job)?.filter(|chain| chain.spool == spool) {
+                chain.list_blobs(transaction, Owner::Nobody)?;
+                job.progress.clear();
+                jobs.extend(transaction, &mut job)?;
+            }
+            Ok::<_, Error>(())
+        });
+        write.await?;
+        Err(sequence_conflict("this seq was already accepted with other bytes, so the chain is dropped"))
+    }
+}
+
+fn check(snapshot: &dyn Snapshot, target: Target, chain: &Chain, submission: &Submission) -> Result<()> {
+    if !submission.ambiguities.is_empty()
+        && !Version::get(snapshot, target.version_id())?.file()?.reading.may_clarify
+    {
+        return Err(rows::invalid(
+            "ambiguities are allowed only when the job's options say \"clarify\": true",
+        )
+        .under("ambiguities"));
+    }
+    rows::check_spans(snapshot, chain.text, submission)
+}
+
+fn is_small(submission: &Submission, batch: &Batch) -> bool {
+    let rows = batch.nodes.len() + batch.edges.len() + submission.set_aside.len();
+    let bodies = batch.nodes.iter().chain(&batch.edges).map(|draft: &Draft| draft.body.len());
+    rows <= SMALL_ROWS && submission.text.len() + bodies.sum::<usize>() <= SMALL_BYTES
+}

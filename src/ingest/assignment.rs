@@ -1,0 +1,79 @@
+//! A worker inside the server. It takes the same leases and makes the same submissions as any other,
+//! but they never become JSON.
+
+use std::cell::Cell;
+use std::io::Read;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, Runtime};
+
+use super::Ingestion;
+use super::blob::Reader;
+use super::publication::Target;
+use super::source::{File, Source, Version, kind};
+use super::submission::Submission;
+use crate::error::{Error, Result};
+use crate::interrupt::Interrupt;
+use crate::jobs::{Completion, Job, RunnerBuilder, Running};
+
+/// So that a tenant's small file need not wait for its large one.
+const FILES_PER_TENANT: usize = 2;
+
+/// One leased `ingest:` job. The lease is kept alive meanwhile.
+pub struct Assignment<'a> {
+    pub name: String,
+    pub file: File,
+    ingestion: &'a Ingestion,
+    running: &'a Running,
+    /// Only to wait for commits.
+    runtime: Runtime,
+    has_ended: Cell<bool>,
+}
+
+impl Assignment<'_> {
+    /// Raised when the server stops or the job is cancelled.
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.running.interrupt
+    }
+
+    /// The uploaded bytes, from the start.
+    pub fn content(&self) -> impl Read + Send + use<> {
+        Reader::new(self.ingestion.store.clone(), self.running.space(), self.file.content)
+    }
+
+    pub fn submit(&self, submission: &Submission) -> Result<()> {
+        self.interrupt().check()?;
+        let job = Job::get(&*self.ingestion.store.snapshot(self.running.space())?, self.running.job.id)?;
+        let prepared =
+            self.ingestion.prepare(&job, self.running.claim(), submission, None, self.interrupt())?;
+        self.runtime.block_on(self.ingestion.commit(prepared))?;
+        self.has_ended.set(!submission.partial);
+        Ok(())
+    }
+}
+
+impl Ingestion {
+    /// Has `parse` read every source of `format`. An error of its input fails the job for good.
+    pub fn read_in_core<F>(self: &Arc<Self>, runner: &mut RunnerBuilder, format: &str, parse: F)
+    where
+        F: Fn(&Assignment<'_>) -> Result<()> + Send + Sync + 'static,
+    {
+        let ingestion = self.clone();
+        runner.handle(&[kind::INGEST_PREFIX, format].concat(), FILES_PER_TENANT, move |running| {
+            let target = Target::of(&running.job)?;
+            let snapshot = ingestion.store.snapshot(target.space)?;
+            let assignment = Assignment {
+                name: Source::get(&*snapshot, target.space, target.source)?.name.name,
+                file: Version::get(&*snapshot, target.version_id())?.file()?.clone(),
+                ingestion: &ingestion,
+                running,
+                runtime: Builder::new_current_thread().build().map_err(Error::internal)?,
+                has_ended: Cell::new(false),
+            };
+            drop(snapshot);
+            parse(&assignment)?;
+            let unfinished = || Error::internal("the parser made no final submission");
+            assignment.has_ended.get().then(Completion::default).ok_or_else(unfinished)
+        });
+    }
+}

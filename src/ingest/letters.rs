@@ -1,0 +1,91 @@
+//! The rows of a source version that could not be stored.
+//!
+//! They are written to a blob while the version is prepared, and appear when the publishing
+//! transaction files a [`LetterSet`] for it. The next version's rows take their place.
+
+use serde::{Deserialize, Serialize};
+
+use super::blob::Blob;
+use super::scratch;
+use super::source::VersionId;
+use crate::error::Result;
+use crate::graph::codec::{Key, pack, unpack};
+use crate::graph::{Body, Draft, Id, Provenance, tag};
+use crate::jobs::JobId;
+use crate::limits;
+use crate::store::{Scan, Snapshot, Transaction};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letter {
+    pub reason: String,
+    /// What the row would have written.
+    pub ids: Vec<Id>,
+    pub row: Row,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Row {
+    /// A place in the source's text, which is not stored a second time.
+    Span {
+        start: u64,
+        end: u64,
+        #[serde(with = "serde_bytes")]
+        locator_json: Vec<u8>,
+    },
+    /// The start of its properties, for a row that has no span.
+    Properties(String),
+}
+
+impl Letter {
+    pub fn of(draft: &Draft, reason: impl Into<String>) -> Result<Self> {
+        let body = Body::decode(&draft.body)?;
+        let row = match body.provenance()?.into_iter().next() {
+            Some(Provenance { start, end, locator_json, .. }) => Row::Span { start, end, locator_json },
+            None => {
+                let json = String::from_utf8_lossy(body.json().0);
+                Row::Properties(json[..json.floor_char_boundary(limits::DEAD_LETTER_TEXT_BYTES)].to_owned())
+            }
+        };
+        Ok(Self { reason: reason.into(), ids: vec![draft.id], row })
+    }
+}
+
+/// The letters of one job: stream 0 of a blob.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LetterSet {
+    pub job: JobId,
+    pub job_kind: String,
+    pub version: VersionId,
+    pub blob: Blob,
+    pub page_count: u64,
+    pub count: u64,
+}
+
+fn key(job_number: u64) -> Key {
+    Key::new(tag::LETTER_SET).u64(job_number)
+}
+
+impl LetterSet {
+    pub fn find(snapshot: &dyn Snapshot, job: JobId) -> Result<Option<Self>> {
+        snapshot.get(&key(job.number))?.map(|set| unpack(&set)).transpose()
+    }
+
+    /// In the order of their jobs, from just above the job numbered `after`.
+    pub fn list(snapshot: &dyn Snapshot, after: u64) -> impl Iterator<Item = Result<Self>> {
+        snapshot.scan(Scan::prefix([tag::LETTER_SET]).after(&key(after))).map(|entry| unpack(&entry?.1))
+    }
+
+    pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        scratch::keep(transaction, self.blob);
+        transaction.put(&key(self.job.number), &pack(self)?);
+        Ok(())
+    }
+
+    /// Forgets a job's letters, and returns how many there were.
+    pub fn clear(transaction: &mut Transaction<'_>, job: JobId) -> Result<u64> {
+        let Some(set) = Self::find(transaction, job)? else { return Ok(0) };
+        transaction.delete(&key(job.number));
+        scratch::discard(transaction, set.blob)?;
+        Ok(set.count)
+    }
+}

@@ -1,0 +1,121 @@
+//! Making sure that unfinished work leaves nothing behind.
+//!
+//! A blob that takes several transactions to write is listed here, with its owner, by the first of
+//! them. The transaction that puts it to use takes it off the list. Whatever is still listed when
+//! its owner is gone, through a crash or otherwise, is deleted in the background.
+
+use serde::{Deserialize, Serialize};
+
+use super::Ingestion;
+use super::blob::Blob;
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, Key, pack, unpack};
+use crate::graph::tag;
+use crate::interrupt::Interrupt;
+use crate::jobs::{Job, JobId};
+use crate::store::{Scan, Snapshot, Space, Transaction};
+
+/// An upload that has not been heard of for this long died with its server.
+const UPLOAD_LIFE_MICROS: i64 = 600_000_000;
+const CHUNKS_PER_WRITE: usize = 64;
+const BLOBS_PER_READ: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    Upload {
+        heard_micros: i64,
+    },
+    /// A worker's lease, or the server's own work on the job until that ends.
+    Lease {
+        job: JobId,
+        generation: u64,
+    },
+    Nobody,
+}
+
+impl Owner {
+    pub fn lease(job: &Job) -> Self {
+        Self::Lease { job: job.id, generation: job.generation }
+    }
+
+    fn is_gone(self, snapshot: &dyn Snapshot, now_micros: i64) -> Result<bool> {
+        Ok(match self {
+            Self::Upload { heard_micros } => now_micros - heard_micros > UPLOAD_LIFE_MICROS,
+            Self::Lease { job, generation } => !Job::find(snapshot, job)?.is_some_and(|job| {
+                let is_leased = job.generation == generation && job.lease_deadline_micros().is_some();
+                is_leased || (job.is_internal() && !job.state.is_finished())
+            }),
+            Self::Nobody => true,
+        })
+    }
+}
+
+fn key(blob: Blob) -> Key {
+    Key::new(tag::SCRATCH).bytes(blob.0.as_bytes())
+}
+
+pub fn owner(snapshot: &dyn Snapshot, blob: Blob) -> Result<Option<Owner>> {
+    snapshot.get(&key(blob))?.map(|owner| unpack(&owner)).transpose()
+}
+
+pub fn list(transaction: &mut Transaction<'_>, blob: Blob, owner: Owner) -> Result<()> {
+    transaction.put(&key(blob), &pack(&owner)?);
+    Ok(())
+}
+
+pub fn keep(transaction: &mut Transaction<'_>, blob: Blob) {
+    transaction.delete(&key(blob));
+}
+
+pub fn discard(transaction: &mut Transaction<'_>, blob: Blob) -> Result<()> {
+    list(transaction, blob, Owner::Nobody)
+}
+
+impl Ingestion {
+    /// Deletes the blobs whose owners are gone.
+    pub fn collect_scratch(&self, space: Space, interrupt: &Interrupt) -> Result<()> {
+        let mut scan = Scan::prefix([tag::SCRATCH]).limit(BLOBS_PER_READ);
+        loop {
+            let snapshot = self.store.snapshot(space)?;
+            let entries = snapshot.scan(scan.clone()).collect::<Result<Vec<_>, _>>()?;
+            let Some((last, _)) = entries.last() else { return Ok(()) };
+            scan = scan.after(last);
+            let mut orphans = Vec::new();
+            for (key, owner) in entries {
+                if unpack::<Owner>(&owner)?.is_gone(&*snapshot, self.clock.now_micros())? {
+                    orphans.push(Blob(uuid::Uuid::from_bytes(Decoder::key(&key).array()?)));
+                }
+            }
+            drop(snapshot);
+            while !orphans.is_empty() {
+                interrupt.check()?;
+                let (blobs, now_micros) = (orphans.clone(), self.clock.now_micros());
+                let write =
+                    self.store.write(space, move |transaction| delete_some(transaction, &blobs, now_micros));
+                orphans.drain(..write.wait()?);
+            }
+        }
+    }
+}
+
+/// Returns how many of `blobs`, from the first, need no more work.
+fn delete_some(transaction: &mut Transaction<'_>, blobs: &[Blob], now_micros: i64) -> Result<usize, Error> {
+    let mut room = CHUNKS_PER_WRITE;
+    for (done, blob) in blobs.iter().enumerate() {
+        match owner(transaction, *blob)? {
+            Some(owner) if owner.is_gone(transaction, now_micros)? => {}
+            _ => continue,
+        }
+        for entry in transaction.base().scan(Scan::prefix(blob.prefix()).limit(room)) {
+            transaction.delete(&entry?.0);
+            room -= 1;
+        }
+        if room == 0 {
+            // An upload that wakes up must find that it has lost its chunks.
+            discard(transaction, *blob)?;
+            return Ok(done);
+        }
+        transaction.delete(&key(*blob));
+    }
+    Ok(blobs.len())
+}

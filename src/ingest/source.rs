@@ -1,0 +1,305 @@
+//! Sources and their versions.
+//!
+//! A source is a name. Each upload under it is a version with a job, and so is its deletion. The jobs
+//! of one source share a lane, so its versions are published in order, and the last of those is *live*.
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::Reason;
+
+use super::blob::{Blob, Bytes};
+use crate::error::{Error, Result, quoted};
+use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};
+use crate::graph::numbered::Numbered;
+use crate::graph::tag;
+use crate::jobs::{Job, JobId, JobWriter, NewJob, lane_jobs};
+use crate::json::canonicalize;
+use crate::limits;
+use crate::store::{Scan, Snapshot, Space, Transaction};
+use crate::time::TxTime;
+
+/// The kinds of job that concern a source.
+pub mod kind {
+    pub const INGEST_PREFIX: &str = "ingest:";
+    pub const CLARIFY_PREFIX: &str = "clarify:";
+    pub const CLARIFY: &str = "clarify:temporal";
+    /// Takes over an `ingest:` job once its worker is done.
+    pub const PUBLISH: &str = "publish";
+    pub const WITHDRAW: &str = "withdraw";
+    /// Carries out the answer to a question.
+    pub const MOVE_SPANS: &str = "move-spans";
+}
+
+/// Each connector has names of its own, apart from the application's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceName {
+    pub name: String,
+    /// Empty for the application.
+    pub connector: String,
+}
+
+impl SourceName {
+    pub fn new(name: String, connector: &str) -> Result<Self> {
+        if name.is_empty() || name.contains('\0') {
+            return Err(Error::input("a source needs a name, with no U+0000 in it"));
+        }
+        Error::check_limit("the length in bytes of a source's name", name.len(), limits::NAME_BYTES)?;
+        Ok(Self { name, connector: connector.to_owned() })
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(tag::SOURCE_NAME).bytes(self.name.as_bytes()).u8(0).bytes(self.connector.as_bytes())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    pub number: u64,
+    pub name: SourceName,
+    pub latest_version: u64,
+    /// 0 before any is published.
+    pub live_version: u64,
+}
+
+/// One version of one source. It is the start of the payload of every job that concerns a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VersionId {
+    pub source: u64,
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Version {
+    pub id: VersionId,
+    pub job: JobId,
+    /// A deletion has none.
+    pub file: Option<File>,
+    pub published: Option<Published>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct File {
+    pub reading: Reading,
+    pub content: Bytes,
+    #[serde(with = "serde_bytes")]
+    pub sha256: [u8; 32],
+}
+
+/// How a file is to be read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    pub format: String,
+    /// A canonical JSON object.
+    #[serde(with = "serde_bytes")]
+    pub options_json: Vec<u8>,
+    /// The worker may raise questions.
+    pub may_clarify: bool,
+    /// The worker fetches the content, so equal bytes here say nothing.
+    pub has_url: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Published {
+    pub tx_time: TxTime,
+    pub text: Bytes,
+    pub set_aside: u64,
+    /// The numbers of its clarifications, and the blob that holds their spans.
+    pub questions: Option<(Vec<u64>, Blob)>,
+}
+
+impl Reading {
+    pub fn new(format: &str, options_json: &[u8]) -> Result<Self> {
+        let format = format_name(format)?;
+        if options_json.is_empty() {
+            return Ok(Self { format, options_json: b"{}".to_vec(), may_clarify: false, has_url: false });
+        }
+        let options_json = canonicalize(options_json, "the options", limits::OPTIONS_BYTES)?;
+        let Ok(serde_json::Value::Object(options)) = serde_json::from_slice(&options_json) else {
+            return Err(Error::input("the options must be a JSON object").at_root());
+        };
+        let may_clarify = options.get("clarify").is_some_and(|clarify| clarify == true);
+        let has_url = options.get("url").is_some_and(|url| !url.is_null());
+        Ok(Self { format, options_json, may_clarify, has_url })
+    }
+}
+
+/// A format's name as it stands in a job's kind.
+pub fn format_name(text: &str) -> Result<String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if text.is_empty() || text.len() > limits::FORMAT_BYTES || !text.bytes().all(is_allowed) {
+        let rule =
+            format!("A format is 1 to {} of a-z, 0-9, '.', '_' and '-', such as csv.", limits::FORMAT_BYTES);
+        return Err(Error::input(format!("{} is not a format", quoted(text))).guidance(rule));
+    }
+    Ok(text.to_ascii_lowercase())
+}
+
+impl VersionId {
+    /// The version that a job concerns, if any.
+    pub fn of(job: &Job) -> Result<Option<Self>> {
+        let has_one = job.kind.starts_with(kind::INGEST_PREFIX)
+            || [kind::CLARIFY, kind::WITHDRAW, kind::MOVE_SPANS].contains(&job.kind.as_str());
+        has_one.then(|| Self::decode(&mut Decoder(&job.payload))).transpose()
+    }
+
+    pub fn decode(payload: &mut Decoder<'_>) -> Result<Self> {
+        Ok(Self { source: payload.u64()?, version: payload.u64()? })
+    }
+
+    pub fn payload(self) -> Vec<u8> {
+        [self.source.to_be_bytes(), self.version.to_be_bytes()].concat()
+    }
+
+    /// A job that runs in turn with the source's others.
+    pub fn job_in_lane(self, kind: impl Into<String>) -> NewJob {
+        NewJob { lane: Some(lane(self.source)), ..NewJob::new(kind, self.payload()) }
+    }
+
+    fn key(self) -> Key {
+        Key::new(tag::SOURCE_VERSION).u64(self.source).u64(self.version)
+    }
+}
+
+fn lane(source: u64) -> String {
+    format!("source:{source}")
+}
+
+impl Version {
+    pub fn get(snapshot: &dyn Snapshot, id: VersionId) -> Result<Self> {
+        let missing = || Error::new(Reason::NotFound, format!("the source has no version {}", id.version));
+        unpack(&snapshot.get(&id.key())?.ok_or_else(missing)?)
+    }
+
+    /// A source's versions below `before`, newest first.
+    pub fn before(before: VersionId, limit: usize) -> Scan {
+        Scan::range(VersionId { version: 0, ..before }.key(), before.key()).reversed().limit(limit)
+    }
+
+    pub fn file(&self) -> Result<&File> {
+        let deletion =
+            || Error::new(Reason::NotFound, format!("version {} is the source's deletion", self.id.version));
+        self.file.as_ref().ok_or_else(deletion)
+    }
+
+    pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        transaction.put(&self.id.key(), &pack_by_position(self)?);
+        Ok(())
+    }
+
+    /// Whether the source says, or is about to say, all that this version does.
+    fn stands(&self, snapshot: &dyn Snapshot) -> Result<bool> {
+        Ok(match &self.published {
+            Some(published) => published.set_aside == 0,
+            None => Job::find(snapshot, self.job)?.is_some_and(|job| !job.state.is_finished()),
+        })
+    }
+}
+
+/// The version that an upload or a deletion came to.
+#[derive(Clone, Copy, Debug)]
+pub struct Added {
+    pub id: VersionId,
+    pub job: JobId,
+    /// It was there already.
+    pub unchanged: bool,
+}
+
+impl Source {
+    pub fn get(snapshot: &dyn Snapshot, space: Space, number: u64) -> Result<Self> {
+        unpack(&snapshot.get(&source_key(number))?.ok_or_else(|| Numbered::Source.not_found(space, number))?)
+    }
+
+    pub fn named(snapshot: &dyn Snapshot, space: Space, name: &SourceName) -> Result<Option<Self>> {
+        snapshot
+            .get(&name.key())?
+            .map(|number| Self::get(snapshot, space, Decoder(&number).u64()?))
+            .transpose()
+    }
+
+    pub fn id_text(&self, space: Space) -> String {
+        Numbered::Source.uuid(space, self.number).to_string()
+    }
+
+    pub fn version_id(&self, version: u64) -> VersionId {
+        VersionId { source: self.number, version }
+    }
+
+    pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        transaction.put(&source_key(self.number), &pack_by_position(self)?);
+        Ok(())
+    }
+
+    /// Makes `file` the next version of the source of that name, unless it is the latest already.
+    pub fn add_file(
+        transaction: &mut Transaction<'_>,
+        jobs: &JobWriter,
+        name: &SourceName,
+        file: &File,
+    ) -> Result<Added> {
+        let mut source = match Self::named(transaction, jobs.space(), name)? {
+            Some(source) => source,
+            None => Self::create(transaction, name)?,
+        };
+        let is_same =
+            |old: &File| old.sha256 == file.sha256 && old.reading == file.reading && !old.reading.has_url;
+        if let Some(added) = source.standing_latest(transaction, |latest| latest.is_some_and(is_same))? {
+            return Ok(added);
+        }
+        let kind = [kind::INGEST_PREFIX, &file.reading.format].concat();
+        source.add_version(transaction, jobs, &kind, Some(file.clone()))
+    }
+
+    /// Queues the version that says nothing. Workers' jobs ahead of it would be wasted, and one that
+    /// has no worker would hold it up for ever, so they are cancelled.
+    pub fn add_deletion(&mut self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<Added> {
+        if let Some(added) = self.standing_latest(transaction, |latest| latest.is_none())? {
+            return Ok(added);
+        }
+        for id in lane_jobs(transaction, jobs.space(), &lane(self.number))?.into_iter().rev() {
+            let mut job = Job::get(transaction, id)?;
+            if !job.is_internal() {
+                jobs.cancel(transaction, &mut job)?;
+            }
+        }
+        self.add_version(transaction, jobs, kind::WITHDRAW, None)
+    }
+
+    fn standing_latest(
+        &self,
+        snapshot: &dyn Snapshot,
+        is_same: impl Fn(Option<&File>) -> bool,
+    ) -> Result<Option<Added>> {
+        if self.latest_version == 0 {
+            return Ok(None);
+        }
+        let latest = Version::get(snapshot, self.version_id(self.latest_version))?;
+        let stands = is_same(latest.file.as_ref()) && latest.stands(snapshot)?;
+        Ok(stands.then_some(Added { id: latest.id, job: latest.job, unchanged: true }))
+    }
+
+    fn create(transaction: &mut Transaction<'_>, name: &SourceName) -> Result<Self> {
+        const LAST: &[u8] = &[tag::SOURCE_LAST_NUMBER];
+        let number = 1 + transaction.get(LAST)?.map_or(Ok(0), |last| Decoder(&last).u64())?;
+        transaction.put(LAST, &number.to_be_bytes());
+        transaction.put(&name.key(), &number.to_be_bytes());
+        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0 })
+    }
+
+    fn add_version(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        jobs: &JobWriter,
+        kind: &str,
+        file: Option<File>,
+    ) -> Result<Added> {
+        self.latest_version += 1;
+        self.save(transaction)?;
+        let id = self.version_id(self.latest_version);
+        let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
+        Version { id, job, file, published: None }.save(transaction)?;
+        Ok(Added { id, job, unchanged: false })
+    }
+}
+
+fn source_key(number: u64) -> Key {
+    Key::new(tag::SOURCE).u64(number)
+}

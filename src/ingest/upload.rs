@@ -1,0 +1,124 @@
+//! Taking in a source's bytes as they arrive.
+//!
+//! A small file is stored by the one transaction that queues its job. A large one is stored as it
+//! comes, as scratch, and that last transaction only makes it count.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use telha_contracts::Reason;
+
+use super::Ingestion;
+use super::blob::{Blob, Bytes, Chunk, put_chunks};
+use super::scratch::{self, Owner};
+use super::source::{Added, File, Reading, Source, SourceName};
+use crate::error::{Error, Result};
+use crate::jobs::{Claim, write_detached};
+use crate::store::{Pending, Snapshot, Space};
+
+/// The part of an upload that takes processor time, so that it can be lent to another thread.
+pub struct Packer {
+    content: Bytes,
+    hasher: Sha256,
+    chunks: Vec<Chunk>,
+}
+
+impl Default for Packer {
+    fn default() -> Self {
+        Self { content: Bytes::empty(), hasher: Sha256::new(), chunks: Vec::new() }
+    }
+}
+
+impl Packer {
+    #[must_use]
+    pub fn pack(mut self, bytes: &[u8]) -> Self {
+        self.hasher.update(bytes);
+        self.chunks.extend(self.content.append(bytes));
+        self
+    }
+}
+
+pub struct Upload {
+    ingestion: Arc<Ingestion>,
+    space: Space,
+    /// Set while chunks are stored as scratch.
+    scratch: Option<Blob>,
+    /// The last write, which runs while the next bytes arrive.
+    writing: Option<Pending<(), Error>>,
+}
+
+impl Upload {
+    pub fn new(ingestion: Arc<Ingestion>, space: Space) -> Self {
+        Self { ingestion, space, scratch: None, writing: None }
+    }
+
+    /// Stores what has been packed so far, and shows that the upload is alive.
+    pub async fn store(&mut self, packer: &mut Packer) -> Result<()> {
+        self.settle().await?;
+        // Scratch is looked for in the spaces that have been announced.
+        let jobs = self.ingestion.queue.announce(self.space).await?;
+        let (blob, chunks) = (packer.content.blob, std::mem::take(&mut packer.chunks));
+        let is_listed = self.scratch.replace(blob).is_some();
+        self.writing = Some(self.ingestion.store.write(self.space, move |transaction| {
+            if is_listed {
+                check_alive(transaction, blob)?;
+            }
+            put_chunks(transaction, &chunks);
+            scratch::list(transaction, blob, Owner::Upload { heard_micros: jobs.now_micros() })
+        }));
+        Ok(())
+    }
+
+    /// Makes the bytes a version. A connector does so under the lease in `claim`.
+    pub async fn finish(
+        mut self,
+        packer: Packer,
+        name: SourceName,
+        reading: Reading,
+        claim: Option<Claim>,
+    ) -> Result<Added> {
+        self.settle().await?;
+        let jobs = self.ingestion.queue.announce(self.space).await?;
+        let Packer { content, hasher, chunks } = packer;
+        let (file, listed) = (File { reading, content, sha256: hasher.finalize().into() }, self.scratch);
+        let write = self.ingestion.store.write(self.space, move |transaction| {
+            if let Some(claim) = &claim {
+                jobs.verify(transaction, claim)?;
+            }
+            let added = Source::add_file(transaction, &jobs, &name, &file)?;
+            if !added.unchanged {
+                put_chunks(transaction, &chunks);
+                if let Some(blob) = listed {
+                    check_alive(transaction, blob)?;
+                    scratch::keep(transaction, blob);
+                }
+            }
+            Ok(added)
+        });
+        write.await
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        match self.writing.take() {
+            Some(write) => write.await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Upload {
+    /// Only the store knows whether the last write went through, so it is asked.
+    fn drop(&mut self) {
+        let Some(blob) = self.scratch else { return };
+        write_detached(&*self.ingestion.store, self.space, move |transaction| {
+            scratch::owner(transaction, blob)?.map_or(Ok(()), |_| scratch::discard(transaction, blob))
+        });
+    }
+}
+
+fn check_alive(snapshot: &dyn Snapshot, blob: Blob) -> Result<()> {
+    match scratch::owner(snapshot, blob)? {
+        Some(Owner::Upload { .. }) => Ok(()),
+        _ => Err(Error::new(Reason::DeadlineExceeded, "the upload stalled for too long, and was discarded")),
+    }
+}
