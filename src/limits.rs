@@ -73,6 +73,12 @@ pub const WATCH_STALL: Duration = Duration::from_secs(30);
 /// A watch with nothing to say sends its position at least this often.
 pub const WATCH_QUIET: Duration = Duration::from_secs(10);
 
+// Built-in formats
+/// A row as it stands in the file. Its properties have their own, lower limit.
+pub const ROW_BYTES: usize = 8 * MIB;
+pub const COLUMNS: usize = 16_384;
+pub const COLUMN_NAME_BYTES: usize = 1024;
+
 // Submissions
 pub const SPANS_PER_SUBMISSION: usize = 100_000;
 pub const SPANS_PER_RECORD: usize = 1_000;

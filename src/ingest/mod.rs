@@ -11,6 +11,7 @@ pub mod blob;
 pub mod chain;
 pub mod clarification;
 mod fields;
+pub mod formats;
 mod identity;
 pub mod letters;
 pub mod publication;

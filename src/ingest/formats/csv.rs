@@ -1,0 +1,180 @@
+//! Delimited text: finds the table, surveys it, and makes a typed row of each line.
+
+use std::borrow::Cow;
+
+use super::Source;
+use super::columns::{ColumnType, Judge, is_boolean, may_be_date};
+use super::dates::{DateStyle, Order};
+use super::layout::Layout;
+use super::numbers::Mark;
+use super::options::Options;
+use super::output::Output;
+use super::rows::{self, Dating, Mapper};
+use super::splitter::{self, NO_DELIMITER, Row, trim};
+use super::survey::{Columns, Standing, Survey};
+use super::window::Decoded;
+use crate::error::{Error, Result, quoted};
+use crate::json::{Json, Properties, PropertiesBuilder};
+
+pub fn read(
+    source: &Source<'_>,
+    decoded: &Decoded<'_>,
+    options: &Options,
+    output: &mut Output<'_>,
+) -> Result<()> {
+    let mut window = decoded.window()?;
+    let columns = Columns::new(options, Layout::find(&mut window, options)?)?;
+    let survey = Survey::take(&mut window, &columns)?;
+    drop(window);
+
+    let names = &columns.layout.names;
+    let mut judge =
+        Judge::new(options, &survey.tallies, matches!(columns.layout.delimiter, b',' | NO_DELIMITER));
+    let dating = Dating::new(options, &mut judge, survey.rows, |named| {
+        (&survey.tallies[columns.named[named]], columns.declared[columns.named[named]])
+    })?;
+    let judge_column = |column: usize| match columns.is_time[column] {
+        true => Ok(dating.column_type(options, |named| columns.named[named] == column)),
+        false => judge.column(&names[column], &survey.tallies[column], columns.declared[column]),
+    };
+    let types: Vec<_> = (0..names.len()).map(judge_column).collect::<Result<_>>()?;
+
+    let mut members: Vec<_> =
+        options.constants.json().named_members().map(|(name, json)| (name, Member::Constant(json))).collect();
+    for (column, name) in
+        names.iter().enumerate().filter(|(column, name)| !name.is_empty() && !columns.is_time[*column])
+    {
+        members.push((Cow::Borrowed(name), Member::Column(column)));
+    }
+    members.sort_by(|one, other| one.0.cmp(&other.0));
+    if let Some([(name, _), _]) = members.array_windows().find(|[one, other]| one.0 == other.0) {
+        return Err(Error::input(format!("--set names {}, which is also a column", quoted(name))));
+    }
+
+    let totals =
+        survey.totals_line.map(|line| format!("line {line} sums the rows above it and was passed over"));
+    columns
+        .layout
+        .note
+        .clone()
+        .into_iter()
+        .chain(totals)
+        .chain(judge.notes)
+        .for_each(|note| output.note(note));
+    let (mark, order) = (judge.mark.unwrap_or(Mark::Point), judge.order.unwrap_or(Order::DayFirst));
+    let date_style = options.date_order.map_or(DateStyle::Found(order), DateStyle::Stated);
+    let table = Table { columns: &columns, survey: &survey, types, members, mark, date_style };
+    rows::submit(source, options, &dating, output, |mapper, output| table.pass(decoded, mapper, output))
+}
+
+enum Member<'a> {
+    Constant(Json<'a>),
+    Column(usize),
+}
+
+struct Table<'a> {
+    columns: &'a Columns<'a>,
+    survey: &'a Survey,
+    types: Vec<ColumnType>,
+    /// The properties of a full row, in key order.
+    members: Vec<(Cow<'a, str>, Member<'a>)>,
+    /// The file's own conventions.
+    mark: Mark,
+    date_style: DateStyle,
+}
+
+impl Table<'_> {
+    fn pass(&self, decoded: &Decoded<'_>, mapper: &mut Mapper<'_>, output: &mut Output<'_>) -> Result<()> {
+        let (columns, layout) = (self.columns, &self.columns.layout);
+        let mut window = decoded.window()?;
+        window.fill(layout.head_bytes)?;
+        output.text(window.take(layout.head_bytes))?;
+        let (mut cells, mut content, mut capacity) = (Vec::new(), Vec::new(), 0);
+        while let Some(row) = splitter::next_row(&mut window, layout.delimiter, &mut cells)? {
+            content.clear();
+            let properties = match columns.standing(&row) {
+                Standing::Ragged => Err(columns.ragged(&row)),
+                Standing::Data if Some(row.line) == self.survey.units_line => {
+                    Err(Error::input("the row has only words above columns of numbers, like a row of units"))
+                }
+                Standing::Data if Some(row.line) != self.survey.totals_line => {
+                    self.properties(&row, capacity, &mut content)
+                }
+                _ => {
+                    output.text(row.text)?;
+                    continue;
+                }
+            };
+            capacity = properties.as_ref().map_or(capacity, |properties| properties.json().0.len() + 32);
+            let named = (0..columns.named.len()).map(|named| self.named_cell(&row, named)).collect();
+            let span = output.row(row.text, row.length, row.line)?;
+            mapper.add(rows::Row { span, named, properties, content: &content }, output)?;
+        }
+        Ok(())
+    }
+
+    fn properties(&self, row: &Row<'_>, capacity: usize, content: &mut Vec<u8>) -> Result<Properties> {
+        let mut builder = PropertiesBuilder::with_capacity(capacity);
+        for (name, member) in &self.members {
+            let column = match member {
+                Member::Column(column) => *column,
+                Member::Constant(json) => {
+                    builder.member(name).extend_from_slice(json.0);
+                    continue;
+                }
+            };
+            let (text, column_type) = (self.columns.value(row, column), self.types[column]);
+            if text.is_empty() {
+                continue;
+            }
+            let json = builder.member(name);
+            let start = json.len();
+            column_type.write(&text, json).ok_or_else(|| column_type.misfit(name, &text))?;
+            if self.columns.options.key.is_empty() {
+                content.extend_from_slice(name.as_bytes());
+                content.push(0);
+                if column_type != ColumnType::Text || self.write_as_if_typed(trim(&text), content).is_none() {
+                    content.extend_from_slice(&json[start..]);
+                }
+                content.push(0);
+            }
+        }
+        builder.finish()
+    }
+
+    /// An edit to one row can turn a whole column into text. The other rows must keep their ids.
+    fn write_as_if_typed(&self, text: &str, content: &mut Vec<u8>) -> Option<()> {
+        if is_boolean(text) {
+            return ColumnType::Boolean.write(text, content);
+        }
+        let numbers = [self.mark, Mark::Point, Mark::Comma].map(ColumnType::Number);
+        let dates = [self.date_style, DateStyle::Found(Order::MonthFirst)].map(ColumnType::Date);
+        let numbers = numbers.iter().filter(|_| !text.starts_with(|first: char| first.is_ascii_alphabetic()));
+        numbers
+            .chain(dates.iter().filter(|_| may_be_date(text)))
+            .find_map(|column_type| column_type.write(text, content))
+    }
+
+    /// Keys are spelled one way, so that `7.0` links to `7`; but `1.10` is not `1.1`.
+    fn named_cell<'r>(&self, row: &Row<'r>, named: usize) -> Cow<'r, str> {
+        let column = self.columns.named[named];
+        let text = match self.columns.value(row, column) {
+            Cow::Borrowed(text) => Cow::Borrowed(trim(text)),
+            Cow::Owned(text) => Cow::Owned(trim(&text).to_owned()),
+        };
+        let is_respelled = match self.types[column] {
+            _ if self.columns.options.named[named].is_time => false,
+            ColumnType::Text => false,
+            ColumnType::Number(mark) => {
+                !self.survey.tallies[column].has_fraction(mark)
+                    && !text.bytes().all(|byte| byte.is_ascii_digit())
+            }
+            ColumnType::Boolean | ColumnType::Date(_) => true,
+        };
+        let mut json = Vec::new();
+        if is_respelled && self.types[column].write(&text, &mut json).is_some() {
+            return Cow::Owned(String::from_utf8_lossy(&json).trim_matches('"').to_owned());
+        }
+        text
+    }
+}

@@ -1,0 +1,279 @@
+//! Finds a table in a file: what separates its cells, and which line names its columns.
+//!
+//! Each delimiter is tried on the first rows; the right one cuts them all into as many cells as the
+//! header has. Lines above the header are passed over only when they plainly are no part of the table.
+
+use std::collections::HashSet;
+
+use super::columns::is_typed;
+use super::options::Options;
+use super::splitter::{self, NO_DELIMITER, Row};
+use super::window::{Lines, Window, first_line};
+use crate::error::{Error, Result, quoted};
+use crate::limits;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_BYTES: usize = 1 << 20;
+const SAMPLE_ROWS: usize = 200;
+const NAME_THE_HEADER: &str =
+    "Give the line of the column names with --header-line, or the names with --columns if the file has none.";
+
+pub struct Layout {
+    pub delimiter: u8,
+    /// A column that was left blank, such as after a last delimiter, has an empty name.
+    pub names: Vec<String>,
+    /// The length of what comes before the rows.
+    pub head_bytes: usize,
+    pub note: Option<String>,
+}
+
+/// A row that is not blank.
+struct Sample {
+    cells: Vec<String>,
+    line: u64,
+    /// Where the next row starts.
+    end: usize,
+    follows_blank: bool,
+    has_stray_quote: bool,
+}
+
+impl Sample {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn fits(&self, names: &[String]) -> bool {
+        self.cells.len() >= named_width(names) && self.cells.iter().skip(names.len()).all(String::is_empty)
+    }
+}
+
+/// The number of columns up to the last that has a name.
+pub fn named_width(names: &[String]) -> usize {
+    names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+}
+
+/// The first rows as one delimiter cuts them.
+struct Trial {
+    delimiter: u8,
+    rows: Vec<Sample>,
+    /// The fault that ended the sample early.
+    fault: Option<Error>,
+    header: usize,
+}
+
+impl Layout {
+    pub fn find(window: &mut Window<'_>, options: &Options) -> Result<Self> {
+        window.fill(SAMPLE_BYTES)?;
+        let head = window.rest();
+        let hint = separator_hint(head);
+        let skipped_lines = options.header_line.map_or(u64::from(hint.is_some()), |line| line - 1);
+        let mut start = 0;
+        for _ in 0..skipped_lines.min(head.len() as u64) {
+            start += first_line(&head[start..]).1;
+        }
+        let try_with = |delimiter| Trial::new(head, start, window.has_ended(), delimiter, options);
+        let trial = match options.delimiter.or(hint) {
+            Some(delimiter) => try_with(delimiter),
+            None => best(DELIMITERS.map(try_with), options)?.unwrap_or_else(|| try_with(NO_DELIMITER)),
+        };
+        let delimiter = trial.delimiter;
+        let Some(header) = trial.rows.get(trial.header) else {
+            let message = match options.header_line {
+                _ if !window.has_ended() => "no row ends within the file's first megabyte".to_owned(),
+                Some(line) => format!("the file has nothing from line {line} on"),
+                None => "the file is empty".to_owned(),
+            };
+            return Err(trial.fault.unwrap_or_else(|| Error::input(message)));
+        };
+        if let Some(names) = options.columns.clone() {
+            let head_bytes = if options.header_line.is_some() { header.end } else { start };
+            return Ok(Self { delimiter, names, head_bytes, note: None });
+        }
+        if options.header_line.is_none() {
+            trial.check_header()?;
+        }
+        let note = (trial.header > 0).then(|| {
+            format!("the columns are named on line {}; what is above it was passed over", header.line)
+        });
+        Ok(Self {
+            delimiter,
+            names: column_names(header, &trial.rows[trial.header + 1..])?,
+            head_bytes: header.end,
+            note,
+        })
+    }
+}
+
+/// A first line of `sep=;`, which spreadsheets obey.
+fn separator_hint(head: &str) -> Option<u8> {
+    let line = head[..first_line(head).0].trim_matches('"');
+    match line.split_at_checked(4) {
+        Some((start, rest))
+            if start.eq_ignore_ascii_case("sep=") && !rest.contains(char::is_alphanumeric) =>
+        {
+            rest.bytes().next().filter(u8::is_ascii)
+        }
+        _ => None,
+    }
+}
+
+/// The delimiter that explains the rows best, or none if they have one column.
+fn best(trials: [Trial; 4], options: &Options) -> Result<Option<Trial>> {
+    let mut scored: Vec<_> =
+        trials.into_iter().filter_map(|trial| Some((trial.score(options)?, trial))).collect();
+    scored.sort_by_key(|(score, _)| *score);
+    if let [.., (second_score, second), (score, first)] = &scored[..]
+        && score == second_score
+    {
+        let (line, one, other) =
+            (first.rows[first.header].line, second.delimiter as char, first.delimiter as char);
+        let message = format!("line {line}: the cells could be separated by {one:?} or by {other:?}");
+        return Err(Error::input(message).guidance("Set --delimiter."));
+    }
+    Ok(scored.pop().map(|(_, trial)| trial))
+}
+
+impl Trial {
+    fn new(head: &str, mut at: usize, has_ended: bool, delimiter: u8, options: &Options) -> Self {
+        let (mut rows, mut fault, mut cells) = (Vec::new(), None, Vec::new());
+        let (mut lines, mut follows_blank) = (Lines::default(), false);
+        lines.pass(&head.as_bytes()[..at]);
+        while at < head.len() && rows.len() < SAMPLE_ROWS {
+            let line = lines.current();
+            let split = splitter::split(&head[at..], has_ended, delimiter, &mut cells);
+            let Ok(Some((length, whole))) = split else {
+                fault = split.err().map(|error| error.within(format_args!("line {line}")));
+                break;
+            };
+            let row = Row { text: &head[at..at + whole], length, line, cells: &cells };
+            at += whole;
+            lines.pass(row.text.as_bytes());
+            let is_blank = row.is_blank_from(0);
+            if !is_blank {
+                let cells = (0..cells.len()).map(|column| row.cell(column).trim().to_owned()).collect();
+                rows.push(Sample {
+                    cells,
+                    line,
+                    end: at,
+                    follows_blank,
+                    has_stray_quote: row.has_stray_quote(),
+                });
+            }
+            follows_blank = is_blank;
+        }
+        let is_told = options.columns.is_some() || options.header_line.is_some();
+        let header = if is_told { 0 } else { find_header(&rows) };
+        Self { delimiter, rows, fault, header }
+    }
+
+    /// How many rows from the header on fit it, and how many do not.
+    fn fit(&self, names: &[String]) -> (usize, usize) {
+        let table = &self.rows[self.header..];
+        let fitting = table.iter().filter(|row| row.fits(names)).count();
+        (fitting, table.len() - fitting)
+    }
+
+    /// Higher is better; nothing if the delimiter makes no table of the rows.
+    fn score(&self, options: &Options) -> Option<(isize, isize, bool)> {
+        let header = self.rows.get(self.header)?;
+        let table = &self.rows[self.header..];
+        let cut = table.iter().filter(|row| row.cells.len() > 1).count();
+        let is_table = match &options.columns {
+            Some(names) => names.len() > 1 && cut > 0,
+            None if self.header == 0 => header.cells.len() > 1,
+            None => cut * 2 > table.len() && (cut > 1 || header.follows_blank || self.header == 1),
+        };
+        let (fitting, others) = self.fit(options.columns.as_ref().unwrap_or(&header.cells));
+        let stray_quotes =
+            table.iter().filter(|row| row.has_stray_quote).count() + usize::from(self.fault.is_some());
+        is_table.then_some((
+            fitting as isize - others as isize,
+            -(stray_quotes as isize),
+            self.delimiter == b'\t',
+        ))
+    }
+
+    /// Refuses a header that may well be a row.
+    fn check_header(&self) -> Result<()> {
+        let (above, header, below) =
+            (&self.rows[..self.header], &self.rows[self.header], &self.rows[self.header + 1..]);
+        // Wide tables do name their columns by year or by day, but then the cells below are of another kind.
+        let is_period = |cell: &str| match cell.parse::<u32>() {
+            Ok(year) => (1800..=2200).contains(&year),
+            Err(_) => cell.split(['-', '/', '.', ' ']).count() > 2 && cell.len() >= 8 && is_typed(cell),
+        };
+        let is_value = |(column, cell): &(usize, &String)| {
+            let mut cells_below =
+                below.iter().filter_map(|row| row.cells.get(*column)).filter(|cell| !cell.is_empty());
+            is_typed(cell) && (!is_period(cell) || cells_below.all(|cell| is_period(cell)))
+        };
+        if let Some((column, cell)) = header.cells.iter().enumerate().find(is_value) {
+            let (line, column, cell) = (header.line, column + 1, quoted(cell));
+            let message =
+                format!("line {line}, column {column}: {cell} looks like a value, not a column's name");
+            return Err(Error::input(message).guidance(NAME_THE_HEADER));
+        }
+        // One column of `Surname, Name` looks just like a title above two columns.
+        let may_be_one_column = above.last().is_some_and(|title| {
+            let is_bare = title.cells.len() == 1 && !header.follows_blank && !title.cells[0].starts_with('#');
+            is_bare
+                && (above.len() > 2 || title.cells[0].split_whitespace().count() == 1)
+                && !below.iter().flat_map(|row| &row.cells).any(|cell| is_typed(cell))
+        });
+        let (fitting, others) = self.fit(&header.cells);
+        if may_be_one_column || (!above.is_empty() && others * 2 > fitting) {
+            let (first, second) = (above[0].line, header.line);
+            let message = format!("line {first}: the columns could be named here or on line {second}");
+            return Err(Error::input(message).guidance(NAME_THE_HEADER));
+        }
+        Ok(())
+    }
+}
+
+/// The first row that is not a title, a comment or a detail of the export.
+fn find_header(rows: &[Sample]) -> usize {
+    let widths = || rows.iter().map(|row| row.cells.len()).filter(|width| *width > 1);
+    let Some(width) = widths().max_by_key(|width| widths().filter(|other| other == width).count()) else {
+        return 0;
+    };
+    let full_rows = || rows.iter().filter(|row| row.cells.len() == width);
+    let used = (0..width).filter(|column| full_rows().any(|row| !row.cells[*column].is_empty())).count();
+    // Data frames leave the column of their index unnamed.
+    let named = |row: &Sample| row.filled() + usize::from(row.cells[0].is_empty());
+    let is_whole = |row: &Sample| row.cells.len() == width && named(row) >= used;
+    let first_whole = rows.iter().position(is_whole).unwrap_or(0);
+    let is_above_table = |(index, row): (usize, &Sample)| {
+        let is_set_apart =
+            index < first_whole && rows[first_whole].follows_blank && rows.len() > first_whole + 1;
+        let is_comment = row.cells[0].starts_with('#') && (row.cells.len() != width || named(row) < used);
+        row.cells.len() == 1 || named(row) * 2 <= used || is_comment || (is_set_apart && named(row) < used)
+    };
+    rows.iter().enumerate().position(|row| !is_above_table(row)).unwrap_or(0)
+}
+
+fn column_names(header: &Sample, below: &[Sample]) -> Result<Vec<String>> {
+    let mut names = header.cells.clone();
+    if names[0].is_empty() && below.iter().any(|row| !row.cells[0].is_empty()) {
+        "index".clone_into(&mut names[0]);
+    }
+    let mut seen = HashSet::new();
+    for (column, name) in names.iter().enumerate() {
+        let place = format!("line {}, column {}", header.line, column + 1);
+        if name.contains(|letter: char| letter.is_control() && !letter.is_whitespace()) {
+            return Err(Error::input(format!("{place}: the name {} holds control characters", quoted(name)))
+                .guidance(
+                    "Save a spreadsheet as CSV first. If this is text, name its encoding with --encoding.",
+                ));
+        }
+        Error::check_limit(
+            &format!("{place}: the name's length in bytes"),
+            name.len(),
+            limits::COLUMN_NAME_BYTES,
+        )?;
+        if !name.is_empty() && !seen.insert(name) {
+            return Err(Error::input(format!("{place}: the name {} is used twice", quoted(name)))
+                .guidance("Rename one, or replace the names with --columns and --header-line together."));
+        }
+    }
+    Ok(names)
+}

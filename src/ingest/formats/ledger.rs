@@ -1,0 +1,252 @@
+//! Answers that depend on every other row with the same id, in bounded memory.
+//!
+//! A small file's ids are counted in a map. A large one is rehearsed: a pass writes each question to
+//! one of many piles, chosen by its id; each pile is small enough to be answered in memory; and the
+//! real pass, asking the same questions in the same order, reads the answers back from the piles.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::Path;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use smallvec::SmallVec;
+use tempfile::SpooledTempFile;
+
+use crate::error::{Error, Result};
+use crate::graph::Id;
+use crate::time::{SourceTime, Span, ValidTime};
+
+/// As many as fit a map of 2²¹ slots, which takes 44 MB.
+pub const IDS_IN_MEMORY: u64 = 1_800_000;
+const PILES: usize = 64;
+const PILE_MEMORY_BYTES: usize = 128 * 1024;
+
+type Questions = BufReader<SpooledTempFile>;
+type Answers = BufWriter<SpooledTempFile>;
+
+pub struct Piles<'a> {
+    directory: &'a Path,
+    chooser: RandomState,
+    questions: Vec<BufWriter<SpooledTempFile>>,
+    answers: Vec<BufReader<SpooledTempFile>>,
+}
+
+impl<'a> Piles<'a> {
+    fn new(directory: &'a Path) -> Self {
+        let questions = (0..PILES).map(|_| pile(directory)).collect();
+        Self { directory, chooser: RandomState::default(), questions, answers: Vec::new() }
+    }
+
+    /// In the rehearsal, notes the question. Afterwards, gives the place to read its answer from.
+    fn ask(&mut self, id: Id, details: &[i64]) -> io::Result<Option<&mut impl Read>> {
+        let pile = self.chooser.hash_one(id) as usize % PILES;
+        if let Some(questions) = self.questions.get_mut(pile) {
+            questions.write_all(id.as_bytes())?;
+            write_numbers(questions, details)?;
+        }
+        Ok(self.answers.get_mut(pile))
+    }
+
+    fn settle(&mut self, answer: fn(&mut Questions, &mut Answers) -> io::Result<()>) -> Result<()> {
+        let answer_pile = |questions| {
+            let mut answers = pile(self.directory);
+            answer(&mut reread(questions)?, &mut answers)?;
+            reread(answers)
+        };
+        self.answers =
+            self.questions.drain(..).map(answer_pile).collect::<io::Result<_>>().map_err(failed)?;
+        Ok(())
+    }
+}
+
+fn pile(directory: &Path) -> BufWriter<SpooledTempFile> {
+    BufWriter::new(SpooledTempFile::new_in(PILE_MEMORY_BYTES, directory))
+}
+
+fn reread(pile: BufWriter<SpooledTempFile>) -> io::Result<BufReader<SpooledTempFile>> {
+    let mut file = pile.into_inner()?;
+    file.rewind()?;
+    Ok(BufReader::new(file))
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::internal(format_args!("a scratch file failed: {error}"))
+}
+
+fn write_numbers(pile: &mut impl Write, numbers: &[i64]) -> io::Result<()> {
+    numbers.iter().try_for_each(|number| pile.write_all(&number.to_le_bytes()))
+}
+
+fn read_array<const N: usize>(pile: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    pile.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn read_number(pile: &mut impl Read) -> io::Result<i64> {
+    read_array(pile).map(i64::from_le_bytes)
+}
+
+fn read_span(pile: &mut impl Read) -> io::Result<Span> {
+    Ok(Span { start: ValidTime(read_number(pile)?), end: ValidTime(read_number(pile)?) })
+}
+
+/// Tells how often an id has come before.
+pub enum Occurrences<'a> {
+    InMemory(HashMap<Id, u32>),
+    Rehearsed(Piles<'a>),
+}
+
+impl<'a> Occurrences<'a> {
+    pub fn new(expected: u64, directory: &'a Path) -> Self {
+        if expected > IDS_IN_MEMORY {
+            return Self::Rehearsed(Piles::new(directory));
+        }
+        Self::InMemory(HashMap::with_capacity_and_hasher(expected as usize, RandomState::default()))
+    }
+
+    pub fn earlier(&mut self, id: Id) -> Result<u32> {
+        match self {
+            Self::InMemory(counts) => Ok(count(counts, id)),
+            Self::Rehearsed(piles) => {
+                let answer = piles.ask(id, &[]).and_then(|pile| pile.map(read_array).transpose());
+                Ok(answer.map_err(failed)?.map_or(0, u32::from_le_bytes))
+            }
+        }
+    }
+
+    /// Ends the rehearsal.
+    pub fn settle(&mut self) -> Result<()> {
+        match self {
+            Self::InMemory(counts) => {
+                counts.clear();
+                Ok(())
+            }
+            Self::Rehearsed(piles) => piles.settle(|questions, answers| {
+                let mut counts = HashMap::default();
+                while !questions.fill_buf()?.is_empty() {
+                    answers.write_all(
+                        &count(&mut counts, Id::from_bytes(read_array(questions)?)).to_le_bytes(),
+                    )?;
+                }
+                Ok(())
+            }),
+        }
+    }
+}
+
+fn count(counts: &mut HashMap<Id, u32>, id: Id) -> u32 {
+    let count = counts.entry(id).or_default();
+    *count += 1;
+    *count - 1
+}
+
+pub type Spans = SmallVec<[Span; 1]>;
+
+/// Tells which parts of a row's span no later version of its record covers.
+pub struct Versions<'a>(Piles<'a>);
+
+impl<'a> Versions<'a> {
+    pub fn new(directory: &'a Path) -> Self {
+        Self(Piles::new(directory))
+    }
+
+    pub fn uncovered(&mut self, id: Id, span: Span, source: Option<SourceTime>) -> Result<Spans> {
+        let details = [span.start.0, span.end.0, source.unwrap_or(SourceTime::MAX).0];
+        let answer = self.0.ask(id, &details).and_then(|pile| match pile {
+            Some(pile) => (0..read_number(pile)?).map(|_| read_span(pile)).collect(),
+            None => Ok(Spans::new()),
+        });
+        answer.map_err(failed)
+    }
+
+    /// Ends the rehearsal.
+    pub fn settle(&mut self) -> Result<()> {
+        self.0.settle(|questions, answers| {
+            let mut versions = Vec::new();
+            while !questions.fill_buf()?.is_empty() {
+                let (id, span) = (read_array::<16>(questions)?, read_span(questions)?);
+                versions.push((id, read_number(questions)?, versions.len(), span));
+            }
+            versions.sort_unstable();
+            let mut uncovered = vec![Spans::new(); versions.len()];
+            for record in versions.chunk_by(|one, other| one.0 == other.0) {
+                let mut covered = BTreeMap::new();
+                for (_, _, row, span) in record.iter().rev() {
+                    uncovered[*row] = cover(&mut covered, *span);
+                }
+            }
+            uncovered.iter().try_for_each(|spans| {
+                write_numbers(answers, &[spans.len() as i64])?;
+                spans.iter().try_for_each(|span| write_numbers(answers, &[span.start.0, span.end.0]))
+            })
+        })
+    }
+}
+
+/// Adds `span` to disjoint spans, kept as start by end, and gives the parts of it that are new.
+fn cover(covered: &mut BTreeMap<ValidTime, ValidTime>, span: Span) -> Spans {
+    let (mut fresh, mut merged, mut at) = (Spans::new(), span, span.start);
+    while let Some((&end, &start)) =
+        covered.range(span.start..).next().filter(|(_, start)| **start <= span.end)
+    {
+        covered.remove(&end);
+        fresh.extend((at < start).then_some(Span { start: at, end: start }));
+        at = end;
+        merged = Span { start: merged.start.min(start), end: merged.end.max(end) };
+    }
+    fresh.extend((at < span.end).then_some(Span { start: at, end: span.end }));
+    covered.insert(merged.end, merged.start);
+    fresh
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(number: u32) -> Id {
+        Id::from_bytes(u128::from(number).to_le_bytes())
+    }
+
+    #[test]
+    fn a_rehearsal_counts_as_a_map_does() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        // Half are one id, so that its pile goes to disk.
+        let ids: Vec<_> =
+            (0..40_000).map(|_| id(if random.bool() { 0 } else { random.u32(..5_000) })).collect();
+        let answers = [0, IDS_IN_MEMORY + 1].map(|expected| {
+            let mut occurrences = Occurrences::new(expected, directory.path());
+            ids.iter().try_for_each(|id| occurrences.earlier(*id).map(drop)).unwrap();
+            occurrences.settle().unwrap();
+            ids.iter().map(|id| occurrences.earlier(*id).unwrap()).collect::<Vec<_>>()
+        });
+        assert_eq!(answers[0], answers[1]);
+        assert!(answers[0].iter().any(|count| *count > 10_000));
+    }
+
+    #[test]
+    fn each_moment_belongs_to_the_last_version_that_covers_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut draw = |_| {
+            let start = random.i64(0..20);
+            let span = Span { start: ValidTime(start), end: ValidTime(start + random.i64(1..10)) };
+            (id(random.u32(..40)), span, Some(SourceTime(random.i64(0..3))))
+        };
+        let rows: Vec<_> = (0..300).map(&mut draw).collect();
+        let mut versions = Versions::new(directory.path());
+        rows.iter().for_each(|(id, span, source)| drop(versions.uncovered(*id, *span, *source).unwrap()));
+        versions.settle().unwrap();
+        for (row, (id, span, source)) in rows.iter().enumerate() {
+            let uncovered = versions.uncovered(*id, *span, *source).unwrap();
+            for time in (0..30).map(ValidTime) {
+                let rivals =
+                    (0..rows.len()).filter(|rival| rows[*rival].0 == *id && rows[*rival].1.contains(time));
+                let wins = rivals.max_by_key(|rival| rows[*rival].2) == Some(row);
+                assert_eq!(uncovered.iter().any(|span| span.contains(time)), wins, "row {row} at {time}");
+            }
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! Turns the rows of a table, CSV or JSON, into records and relationships.
+//!
+//! Every row gets an id that the next version of the source will give it again: `Label/key`, or else a
+//! digest of the source's name and the row's own values. That is what lets a version replace the one
+//! before it row by row.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use smallvec::{SmallVec, smallvec};
+
+use super::Source;
+use super::columns::{ColumnType, Judge, Tally, TimeStyle};
+use super::dates::{DateStyle, Order};
+use super::ledger::{Occurrences, Spans, Versions};
+use super::options::{Declared, Options, Target, TimeSource};
+use super::output::Output;
+use crate::error::{Error, Result, quoted};
+use crate::graph::Id;
+use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Node, Times};
+use crate::json::Properties;
+use crate::time::{LATEST_MICROS, SourceTime, Span, ValidTime};
+
+/// Stands for the commit, which is where a span with no start begins.
+const UNDATED: ValidTime = ValidTime(LATEST_MICROS + 1);
+
+/// A row's text in each column that the options name; empty where it has none.
+pub type NamedCells<'a> = SmallVec<[Cow<'a, str>; 6]>;
+
+pub struct Row<'a> {
+    pub span: u32,
+    pub named: NamedCells<'a>,
+    /// Or why the row cannot be used.
+    pub properties: Result<Properties>,
+    /// The row's values apart from its times. Needed only where there is no key.
+    pub content: &'a [u8],
+}
+
+/// What a survey of the whole table found out about its rows and their times.
+pub struct Dating {
+    styles: [TimeStyle; 3],
+    /// No fewer than the rows that are no versions.
+    undated_rows: u64,
+}
+
+impl Dating {
+    /// `column` gives the tally and the declared type of one of the options' named columns.
+    pub fn new<'a>(
+        options: &Options,
+        judge: &mut Judge<'_>,
+        rows: u64,
+        column: impl Fn(usize) -> (&'a Tally, Option<Declared>),
+    ) -> Result<Self> {
+        let mut dating = Self { styles: [TimeStyle::Known(DateStyle::Year); 3], undated_rows: rows };
+        // An answer moves records; it would leave their relationships behind.
+        let has_only_records = options.links.is_empty() && options.relationship.is_none();
+        for (role, source) in options.times.into_iter().enumerate() {
+            let TimeSource::Column(named) = source else { continue };
+            let (tally, declared) = column(named);
+            let may_ask =
+                options.clarify && has_only_records && role < 2 && options.times[0] != TimeSource::None;
+            dating.styles[role] = judge.time_column(&options.named[named].name, tally, declared, may_ask)?;
+            if role != 1 && !options.key.is_empty() {
+                dating.undated_rows = dating.undated_rows.min(rows.saturating_sub(tally.filled));
+            }
+        }
+        Ok(dating)
+    }
+
+    /// The type of a time column, for when it is part of the key too.
+    pub fn column_type(&self, options: &Options, is_wanted: impl Fn(usize) -> bool) -> ColumnType {
+        let known = options.times.into_iter().zip(self.styles).find_map(|role| match role {
+            (TimeSource::Column(named), TimeStyle::Known(style)) if is_wanted(named) => Some(style),
+            _ => None,
+        });
+        known.map_or(ColumnType::Text, ColumnType::Date)
+    }
+}
+
+pub struct Mapper<'a> {
+    options: &'a Options,
+    source_name: &'a str,
+    labels: Arc<[String]>,
+    styles: [TimeStyle; 3],
+    occurrences: Occurrences<'a>,
+    /// Only where rows with links may be versions of one record.
+    versions: Option<Versions<'a>>,
+    /// The first date that could be read in two ways.
+    doubtful_date: Option<String>,
+    name: String,
+}
+
+/// Runs `pass` over the table's rows, twice if a rehearsal is needed.
+pub fn submit<'a>(
+    source: &'a Source<'_>,
+    options: &'a Options,
+    dating: &Dating,
+    output: &mut Output<'_>,
+    pass: impl Fn(&mut Mapper<'a>, &mut Output<'_>) -> Result<()>,
+) -> Result<()> {
+    let is_dated = [0, 2].iter().any(|role| matches!(options.times[*role], TimeSource::Column(_)));
+    let has_versioned_links = is_dated && !options.key.is_empty() && !options.links.is_empty();
+    let label = match &options.relationship {
+        Some((relationship_type, _)) if options.label.is_none() => relationship_type.to_string(),
+        _ => options.label_for(source.name),
+    };
+    let mut mapper = Mapper {
+        options,
+        source_name: source.name,
+        labels: [label].into(),
+        styles: dating.styles,
+        occurrences: Occurrences::new(dating.undated_rows, source.scratch_directory),
+        versions: has_versioned_links.then(|| Versions::new(source.scratch_directory)),
+        doubtful_date: None,
+        name: String::new(),
+    };
+    if has_versioned_links || matches!(mapper.occurrences, Occurrences::Rehearsed(_)) {
+        pass(&mut mapper, &mut Output::new(&mut |_| Ok(())))?;
+        mapper.occurrences.settle()?;
+        mapper.versions.as_mut().map(Versions::settle).transpose()?;
+    }
+    pass(&mut mapper, output)
+}
+
+/// A row that is fit to be written.
+struct Usable {
+    properties: Properties,
+    times: Times,
+    /// The times if the month comes first, where that is still to be asked.
+    other_times: Times,
+    ends: Option<[Id; 2]>,
+}
+
+impl Mapper<'_> {
+    pub fn add(&mut self, row: Row<'_>, output: &mut Output<'_>) -> Result<()> {
+        let Row { span, named, properties, content } = row;
+        let key = self.key(&named);
+        let usable =
+            properties.and_then(|properties| key.clone().and_then(|_| self.check(properties, &named)));
+        let key = key.ok().flatten();
+        let Usable { properties, times, other_times, ends } = match usable {
+            Ok(usable) => usable,
+            Err(why) => {
+                let links = key.into_iter().flat_map(|id| self.links(id, &named)).map(|(id, ..)| id);
+                output.set_aside(span, &why, links.chain(key).collect());
+                return Ok(());
+            }
+        };
+        let is_own = |role: usize| matches!(self.options.times[role], TimeSource::Column(_));
+        let is_version = (is_own(0) && times.start.is_some()) || (is_own(2) && times.source.is_some());
+        let id = match key {
+            Some(id) if is_version || self.occurrences.earlier(id)? == 0 => id,
+            Some(_) => {
+                let values: Vec<_> =
+                    self.options.key.iter().map(|column| quoted(&named[*column])).take(4).collect();
+                let why =
+                    format!("an earlier row has the same key, {}, and neither has a date", values.join(", "));
+                output.set_aside(span, &Error::input(why), Vec::new());
+                return Ok(());
+            }
+            None => {
+                let own = |role: usize, time: Option<i64>| {
+                    time.filter(|_| is_own(role)).unwrap_or(i64::MIN).to_le_bytes()
+                };
+                let Times { start, end, source } = times;
+                let times = [
+                    own(0, start.map(|time| time.0)),
+                    own(1, end.map(|time| time.0)),
+                    own(2, source.map(|time| time.0)),
+                ];
+                unkeyed_id(&mut self.occurrences, self.source_name, &[times.as_flattened(), content])?
+            }
+        };
+
+        let spans = smallvec![span];
+        if let (Some((relationship_type, _)), Some(ends)) = (&self.options.relationship, ends) {
+            let (relationship_type, [from, to]) = (relationship_type.clone(), ends.map(End::Id));
+            output.edge(Edge { id: Some(id), relationship_type, from, to, properties, times, spans });
+            return Ok(());
+        }
+        let node = output.node(Node { id: Some(id), labels: self.labels.clone(), properties, times, spans });
+        if times != other_times {
+            self.ask(node, [times, other_times], &named, output);
+        }
+        if !self.options.links.is_empty() {
+            let pieces = self.link_times(id, times, is_version)?;
+            for (link, relationship_type, to) in self.links(id, &named) {
+                for &times in &pieces {
+                    let (relationship_type, properties) = (relationship_type.clone(), Properties::default());
+                    let (from, to, spans) = (End::Node(node), End::Id(to), smallvec![span]);
+                    output.edge(Edge {
+                        id: Some(link),
+                        relationship_type,
+                        from,
+                        to,
+                        properties,
+                        times,
+                        spans,
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&mut self, named: &NamedCells<'_>) -> Result<Option<Id>> {
+        if let Some(empty) = self.options.key.iter().find(|column| named[**column].is_empty()) {
+            return Err(self.empty(*empty, "key"));
+        }
+        let values = self.options.key.iter().map(|column| &*named[*column]);
+        Ok((!self.options.key.is_empty()).then(|| named_id(&mut self.name, &self.labels[0], values)))
+    }
+
+    fn empty(&self, column: usize, role: &str) -> Error {
+        Error::input(format!("the {role} column {} is empty", quoted(&self.options.named[column].name)))
+    }
+
+    fn check(&mut self, properties: Properties, named: &NamedCells<'_>) -> Result<Usable> {
+        let ends = match &self.options.relationship {
+            Some((_, [from, to])) => Some([
+                target_id(&mut self.name, from, named).ok_or_else(|| self.empty(from.column, "from"))?,
+                target_id(&mut self.name, to, named).ok_or_else(|| self.empty(to.column, "to"))?,
+            ]),
+            None => None,
+        };
+        let day_first = self.times(named, Order::DayFirst);
+        let is_asked = self.styles.contains(&TimeStyle::Asked);
+        let month_first = if is_asked { self.times(named, Order::MonthFirst) } else { day_first.clone() };
+        // A reading under which the row would end before it starts is no reading, and an answer needs a start.
+        let times = day_first.or(month_first.clone())?;
+        let other_times = month_first.ok().filter(|times| times.start.is_some()).unwrap_or(times);
+        Ok(Usable { properties, times, other_times, ends })
+    }
+
+    fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Times> {
+        let read = |role: usize| match self.options.times[role] {
+            TimeSource::Constant(micros) => Ok(Some(micros)),
+            TimeSource::Column(column) if !named[column].is_empty() => {
+                let style = match self.styles[role] {
+                    TimeStyle::Known(style) => style,
+                    TimeStyle::Asked => DateStyle::Found(guess),
+                };
+                let misfit =
+                    || ColumnType::Date(style).misfit(&self.options.named[column].name, &named[column]);
+                style.read(&named[column]).map(|moment| Some(moment.micros())).ok_or_else(misfit)
+            }
+            _ => Ok(None),
+        };
+        Times::new(read(0)?.map(ValidTime), read(1)?.map(ValidTime), read(2)?.map(SourceTime))
+    }
+
+    /// The id, type and far end of each link that the row has a value for.
+    fn links(&mut self, from: Id, named: &NamedCells<'_>) -> SmallVec<[(Id, Arc<str>, Id); 2]> {
+        let link = |(relationship_type, target): &(Arc<str>, Target)| {
+            let to = target_id(&mut self.name, target, named)?;
+            Some((Id::of_link(relationship_type, from, to), relationship_type.clone(), to))
+        };
+        self.options.links.iter().filter_map(link).collect()
+    }
+
+    /// A row's links hold only while the row does: whoever moves to another team leaves the first.
+    fn link_times(&mut self, id: Id, times: Times, is_version: bool) -> Result<SmallVec<[Times; 1]>> {
+        let span = Span::new(times.start.unwrap_or(UNDATED), times.end.unwrap_or(ValidTime::MAX));
+        let pieces: Spans = match (&mut self.versions, span) {
+            (Some(versions), Ok(span)) if is_version => versions.uncovered(id, span, times.source)?,
+            _ => return Ok(smallvec![times]),
+        };
+        let dated = |time: ValidTime| (time < UNDATED).then_some(time);
+        Ok(pieces
+            .iter()
+            .map(|piece| Times { start: dated(piece.start), end: dated(piece.end), ..times })
+            .collect())
+    }
+
+    /// All the doubtful dates of a file are one question.
+    fn ask(&mut self, node: u32, readings: [Times; 2], named: &NamedCells<'_>, output: &mut Output<'_>) {
+        let example = self.doubtful_date.get_or_insert_with(|| {
+            let role = usize::from(readings[0].start == readings[1].start);
+            let TimeSource::Column(column) = self.options.times[role] else { return String::new() };
+            format!("{} in column {}", quoted(&named[column]), quoted(&self.options.named[column].name))
+        });
+        if output.batch.ambiguities.is_empty() {
+            let choice = |label: &str| Choice { label: label.to_owned(), valid_times: Vec::new() };
+            output.batch.ambiguities.push(Ambiguity {
+                key: Some("dateOrder".to_owned()),
+                question: format!(
+                    "In {}, does the day or the month come first in {example}?",
+                    quoted(self.source_name)
+                ),
+                nodes: Vec::new(),
+                options: vec![choice("day first"), choice("month first")],
+                ranking: self.options.ask.clone(),
+            });
+        }
+        let ambiguity = &mut output.batch.ambiguities[0];
+        ambiguity.nodes.push(node);
+        for (choice, reading) in ambiguity.options.iter_mut().zip(readings) {
+            choice.valid_times.extend(reading.span());
+        }
+    }
+}
+
+fn target_id(name: &mut String, target: &Target, named: &NamedCells<'_>) -> Option<Id> {
+    let value = &*named[target.column];
+    (!value.is_empty()).then(|| named_id(name, &target.label, [value]))
+}
+
+/// The id of `label/value/value…`. `name` is room to spell that in.
+fn named_id<'a>(name: &mut String, label: &str, values: impl IntoIterator<Item = &'a str>) -> Id {
+    label.clone_into(name);
+    for value in values {
+        name.push('/');
+        if value.bytes().any(|byte| byte == b'%' || byte == b'/') {
+            name.push_str(&value.replace('%', "%25").replace('/', "%2F"));
+        } else {
+            name.push_str(value);
+        }
+    }
+    Id::named(name)
+}
+
+/// Equal rows are told apart by how many came before.
+pub fn unkeyed_id(occurrences: &mut Occurrences<'_>, source_name: &str, content: &[&[u8]]) -> Result<Id> {
+    let mut digest =
+        Sha256::new().chain_update((source_name.len() as u64).to_le_bytes()).chain_update(source_name);
+    content.iter().for_each(|part| digest.update(part));
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&digest.finalize()[..16]);
+    let first = Id(uuid::Builder::from_custom_bytes(bytes).into_uuid());
+    Ok(match occurrences.earlier(first)? {
+        0 => first,
+        earlier => Id::derived(&[b"telha-repeat:", first.as_bytes(), &earlier.to_le_bytes()]),
+    })
+}

@@ -1,0 +1,157 @@
+//! Cuts delimited text into rows and cells, in place.
+//!
+//! The grammar is RFC 4180 with any line end, and with padding allowed around a cell. Common parsers
+//! run on past a quote that is never closed, swallowing rows without a word; here that is a fault.
+
+use std::borrow::Cow;
+
+use super::window::{Window, first_line};
+use crate::error::{Error, Result};
+use crate::limits;
+
+/// For a table of one column. No UTF-8 text holds this byte.
+pub const NO_DELIMITER: u8 = 0xff;
+
+#[derive(Clone, Copy)]
+pub struct Cell {
+    start: u32,
+    end: u32,
+    quoting: Quoting,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    None,
+    Quoted,
+    /// Quoted, with doubled quotes inside.
+    Escaped,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    /// The row as it stands in the source, with its line end.
+    pub text: &'a str,
+    /// The length of `text` without the line end.
+    pub length: usize,
+    pub line: u64,
+    pub cells: &'a [Cell],
+}
+
+impl<'a> Row<'a> {
+    /// A cell's text: empty if it is missing or blank, and with padding only if that was inside quotes.
+    #[inline]
+    pub fn cell(&self, column: usize) -> Cow<'a, str> {
+        let Some(cell) = self.cells.get(column) else { return Cow::Borrowed("") };
+        let text = &self.text[cell.start as usize..cell.end as usize];
+        match cell.quoting {
+            Quoting::Escaped => Cow::Owned(text.replace("\"\"", "\"")),
+            Quoting::Quoted if !trim(text).is_empty() => Cow::Borrowed(text),
+            _ => Cow::Borrowed(trim(text)),
+        }
+    }
+
+    pub fn is_blank_from(&self, column: usize) -> bool {
+        (column..self.cells.len()).all(|column| self.cell(column).is_empty())
+    }
+
+    /// Such a quote is a sign that the row was cut at the wrong delimiter.
+    pub fn has_stray_quote(&self) -> bool {
+        (0..self.cells.len())
+            .any(|column| self.cells[column].quoting == Quoting::None && self.cell(column).contains('"'))
+    }
+}
+
+/// `str::trim`, at the cost of two comparisons where there is nothing to trim.
+#[inline]
+pub fn trim(text: &str) -> &str {
+    match text.as_bytes() {
+        [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => text.trim(),
+    }
+}
+
+/// The next row of the source, if there is one.
+pub fn next_row<'a>(
+    window: &'a mut Window<'_>,
+    delimiter: u8,
+    cells: &'a mut Vec<Cell>,
+) -> Result<Option<Row<'a>>> {
+    let line = window.line();
+    loop {
+        let (rest, has_ended) = (window.rest(), window.has_ended());
+        if has_ended && rest.is_empty() {
+            return Ok(None);
+        }
+        match split(rest, has_ended, delimiter, cells)
+            .map_err(|error| error.within(format_args!("line {line}")))?
+        {
+            Some((length, whole)) => return Ok(Some(Row { text: window.take(whole), length, line, cells })),
+            None => window.extend()?,
+        }
+    }
+}
+
+/// Cuts the first row of `text` into `cells`, and gives its length without and with its line end; or
+/// nothing, if it takes more text to tell.
+pub fn split(
+    text: &str,
+    has_ended: bool,
+    delimiter: u8,
+    cells: &mut Vec<Cell>,
+) -> Result<Option<(usize, usize)>> {
+    let bytes = text.as_bytes();
+    let ends_cell = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
+    let skip_padding = |at: usize| {
+        at + bytes[at..].iter().take_while(|byte| matches!(byte, b' ' | b'\t') && **byte != delimiter).count()
+    };
+    cells.clear();
+    let mut at = 0;
+    loop {
+        at = skip_padding(at);
+        let mut quoted = None;
+        if bytes.get(at) == Some(&b'"') {
+            let Some((close, quoting)) = closing_quote(bytes, at + 1) else {
+                let is_hopeless = has_ended || text.len() > limits::ROW_BYTES;
+                return if is_hopeless { Err(unclosed(cells.len())) } else { Ok(None) };
+            };
+            let after = skip_padding(close + 1);
+            if bytes.get(after).is_none_or(|byte| ends_cell(*byte)) {
+                quoted = Some((Cell { start: at as u32 + 1, end: close as u32, quoting }, after));
+            } else if bytes[close - 1] == b'\\' {
+                let message = format!("column {}: a quote is escaped with a backslash", cells.len() + 1);
+                return Err(Error::input(message).guidance("Inside a quoted cell, write a quote twice."));
+            } else if bytes[at..close].iter().any(|byte| ends_cell(*byte)) {
+                return Err(unclosed(cells.len()));
+            }
+        }
+        // A cell such as `"Big" Bob` was never quoted, and keeps its quotes.
+        let (cell, end) = quoted.unwrap_or_else(|| {
+            let end = at + bytes[at..].iter().take_while(|byte| !ends_cell(**byte)).count();
+            (Cell { start: at as u32, end: end as u32, quoting: Quoting::None }, end)
+        });
+        cells.push(cell);
+        Error::check_limit("the number of columns", cells.len(), limits::COLUMNS)?;
+        if bytes.get(end) != Some(&delimiter) {
+            let whole = end + first_line(&text[end..]).1;
+            // At the window's edge a cell may go on, or a CR be followed by its LF.
+            return Ok((has_ended || whole < bytes.len()).then_some((end, whole)));
+        }
+        at = end + 1;
+    }
+}
+
+fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
+    let mut quoting = Quoting::Quoted;
+    loop {
+        at += memchr::memchr(b'"', &bytes[at..])?;
+        if bytes.get(at + 1) != Some(&b'"') {
+            return Some((at, quoting));
+        }
+        (at, quoting) = (at + 2, Quoting::Escaped);
+    }
+}
+
+fn unclosed(cells_before: usize) -> Error {
+    Error::input(format!("column {}: a quote opens the cell, but none closes it", cells_before + 1))
+        .guidance("Close the quote. Inside a quoted cell, write a quote twice.")
+}

@@ -1,0 +1,207 @@
+//! The first pass over a CSV: which of its rows are data, and what each column holds.
+
+use std::borrow::Cow;
+
+use super::columns::{Tally, is_typed};
+use super::layout::{Layout, named_width};
+use super::options::{Declared, Options, is_same_name};
+use super::splitter::{self, Row, trim};
+use super::window::Window;
+use crate::error::{Error, Result, quoted};
+
+const TOTAL_WORDS: [&str; 9] =
+    ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "soma"];
+
+/// A table's columns, and the parts that the options give them.
+pub struct Columns<'a> {
+    pub options: &'a Options,
+    pub layout: Layout,
+    /// The position of each column that the options name.
+    pub named: Vec<usize>,
+    pub declared: Vec<Option<Declared>>,
+    pub is_time: Vec<bool>,
+    named_width: usize,
+}
+
+/// What a line of the file is to the table.
+pub enum Standing {
+    Data,
+    /// Blank, or the header again.
+    Nothing,
+    Ragged,
+}
+
+impl<'a> Columns<'a> {
+    pub fn new(options: &'a Options, layout: Layout) -> Result<Self> {
+        let width = layout.names.len();
+        let (mut named, mut declared, mut is_time) = (Vec::new(), vec![None; width], vec![false; width]);
+        for wanted in &options.named {
+            let column = find_column(&layout.names, &wanted.name, wanted.flag)?;
+            is_time[column] |= wanted.is_time;
+            named.push(column);
+        }
+        for (name, column_type) in &options.types {
+            declared[find_column(&layout.names, name, "--types")?] = Some(*column_type);
+        }
+        Ok(Self { options, named, declared, is_time, named_width: named_width(&layout.names), layout })
+    }
+
+    /// A cell's text; empty if it is a null marker.
+    #[inline]
+    pub fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
+        let text = row.cell(column);
+        if self.options.nulls.iter().any(|null| *null == trim(&text)) { Cow::Borrowed("") } else { text }
+    }
+
+    pub fn standing(&self, row: &Row<'_>) -> Standing {
+        let names = &self.layout.names;
+        // In a table of one column, a cell may well equal the column's name.
+        let is_header =
+            || names.len() > 1 && (0..names.len()).all(|column| trim(&row.cell(column)) == names[column]);
+        if row.is_blank_from(0) || is_header() {
+            Standing::Nothing
+        } else if row.cells.len() < self.named_width || !row.is_blank_from(self.named_width) {
+            Standing::Ragged
+        } else {
+            Standing::Data
+        }
+    }
+
+    pub fn ragged(&self, row: &Row<'_>) -> Error {
+        let (cells, columns) = (row.cells.len(), self.named_width);
+        let noun = if cells == 1 { "cell" } else { "cells" };
+        Error::input(format!("the row has {cells} {noun}, but {columns} columns are named"))
+    }
+}
+
+/// Takes the name as it is spelled, or else the one name that is much the same.
+pub fn find_column(names: &[String], wanted: &str, flag: &str) -> Result<usize> {
+    let mut alike =
+        (0..names.len()).filter(|column| !names[*column].is_empty() && is_same_name(&names[*column], wanted));
+    let problem = match (
+        names.iter().position(|name| !name.is_empty() && name == wanted),
+        alike.next(),
+        alike.next(),
+    ) {
+        (Some(column), ..) | (None, Some(column), None) => return Ok(column),
+        (None, None, _) => "is no column",
+        (None, Some(_), Some(_)) => "could be more than one column",
+    };
+    let mut nearest: Vec<_> = names.iter().filter(|name| !name.is_empty()).collect();
+    let more = if nearest.len() > 12 { ", …" } else { "" };
+    if !more.is_empty() {
+        nearest.sort_by_cached_key(|name| {
+            strsim::levenshtein(&quoted(name).to_lowercase(), &quoted(wanted).to_lowercase())
+        });
+    }
+    let listed: Vec<_> = nearest.iter().take(12).map(|name| quoted(name)).collect();
+    Err(Error::input(format!("{flag} names {}, which {problem}", quoted(wanted)))
+        .guidance(format!("The columns are {}{more}.", listed.join(", "))))
+}
+
+pub struct Survey {
+    pub tallies: Vec<Tally>,
+    pub rows: u64,
+    /// The line of a row that only sums the rows above it.
+    pub totals_line: Option<u64>,
+    /// The line of a row of units under the header.
+    pub units_line: Option<u64>,
+}
+
+impl Survey {
+    pub fn take(window: &mut Window<'_>, columns: &Columns<'_>) -> Result<Self> {
+        let (names, options) = (&columns.layout.names, columns.options);
+        let tallies = vec![Tally::default(); names.len()];
+        let mut survey = Self { tallies, rows: 0, totals_line: None, units_line: None };
+        let (mut ragged_rows, mut first_ragged, mut first_row) = (0, None, None);
+        let mut cells = Vec::new();
+        window.take(columns.layout.head_bytes);
+        while let Some(row) = splitter::next_row(window, columns.layout.delimiter, &mut cells)? {
+            match columns.standing(&row) {
+                Standing::Data => {}
+                Standing::Nothing => continue,
+                Standing::Ragged => {
+                    ragged_rows += 1;
+                    first_ragged.get_or_insert_with(|| {
+                        columns.ragged(&row).within(format_args!("line {}", row.line))
+                    });
+                    continue;
+                }
+            }
+            survey.rows += 1;
+            if survey.totals_line.is_none() && survey.is_totals(&row) {
+                survey.totals_line = Some(row.line);
+                continue;
+            }
+            let values = (0..columns.named_width).map(|column| columns.value(&row, column));
+            if survey.rows == 1 && !values.clone().any(|value| is_typed(trim(&value))) {
+                first_row = Some((row.line, values.map(Cow::into_owned).collect::<Vec<_>>()));
+            } else if !options.key.iter().any(|named| columns.value(&row, columns.named[*named]).is_empty()) {
+                survey.observe(columns, row.line, values)?;
+            }
+        }
+        if let Some(fault) = first_ragged.filter(|_| ragged_rows > survey.rows) {
+            return Err(
+                fault.guidance("Most rows are like this. Check --delimiter, --header-line and --columns.")
+            );
+        }
+        match first_row {
+            Some((line, values)) if survey.is_units(columns, &values) => survey.units_line = Some(line),
+            Some((line, values)) => survey.observe(columns, line, values.into_iter().map(Cow::Owned))?,
+            None => {}
+        }
+        Ok(survey)
+    }
+
+    fn observe<'r>(
+        &mut self,
+        columns: &Columns<'_>,
+        line: u64,
+        values: impl Iterator<Item = Cow<'r, str>>,
+    ) -> Result<()> {
+        for (column, value) in values.enumerate().filter(|(_, value)| !value.is_empty()) {
+            let (tally, text, order) = (&mut self.tallies[column], trim(&value), columns.options.date_order);
+            if columns.layout.names[column].is_empty() {
+                let message = format!(
+                    "line {line}, column {}: {} is in a column with no name",
+                    column + 1,
+                    quoted(text)
+                );
+                return Err(Error::input(message).guidance(
+                    "Give the line of the column names with --header-line, and to replace them, add --columns.",
+                ));
+            } else if columns.is_time[column] || columns.declared[column] == Some(Declared::Date) {
+                tally.observe_date(text, line, order);
+            } else {
+                tally.observe(text, line, order);
+            }
+        }
+        Ok(())
+    }
+
+    /// The word alone would not do: Total is also a company.
+    fn is_totals(&self, row: &Row<'_>) -> bool {
+        let first = (0..row.cells.len())
+            .map(|column| row.cell(column))
+            .find(|cell| !cell.is_empty())
+            .unwrap_or_default();
+        TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(first.trim_end_matches(':')))
+            && self.tallies.iter().enumerate().any(|(column, tally)| tally.sums_to(trim(&row.cell(column))))
+    }
+
+    /// Whether a first row has words above columns of numbers, and nothing else.
+    fn is_units(&self, columns: &Columns<'_>, values: &[String]) -> bool {
+        let is_numeric = |column: usize| {
+            let tally = &self.tallies[column];
+            tally.filled > 1 && tally.is_numeric() && columns.declared[column].is_none()
+        };
+        let filled = || (0..values.len()).filter(|column| !values[*column].is_empty());
+        let is_bracketed =
+            |column: usize| matches!(values[column].as_bytes(), [b'(', .., b')'] | [b'[', .., b']']);
+        let is_unit = |column: usize| {
+            is_numeric(column) && !values[column].contains(|letter: char| letter.is_ascii_digit())
+        };
+        filled().any(is_numeric)
+            && (filled().all(is_bracketed) || (filled().all(is_unit) && filled().count() < values.len()))
+    }
+}

@@ -1,0 +1,32 @@
+use super::*;
+
+fn read_text(text: &str) -> Chain {
+    try_read(Format::Text, text.as_bytes(), &json!({"properties": {"owner": "ana"}})).unwrap()
+}
+
+#[test]
+fn paragraphs_become_passages_of_one_document() {
+    let text = "Title\n\nOne é\0\ntwo.\n\n\nTitle";
+    let chain = read_text(text);
+    assert_eq!(chain.column("text"), json!(["Title", "One é\0\ntwo.", "Title", null]));
+    assert_eq!(chain.rows()[3], json!({"name": "data/staff.csv", "owner": "ana"}));
+    assert_eq!((&chain.places[1], &chain.places[3].1[..]), (&(3, "One é\0\ntwo.".to_owned()), text));
+    let (ids, document) = (chain.ids(), End::Id(Id::named("Document/data/staff.csv")));
+    let links: Vec<_> = chain.edges.iter().map(|edge| (edge.from, edge.to)).collect();
+    assert_eq!(links, ids[..3].iter().map(|id| (document, End::Id(*id))).collect::<Vec<_>>());
+    assert_ne!(ids[0], ids[2]);
+    assert_eq!(read_text(&text.replace('\n', " \r\n")).records(), chain.records());
+    assert_eq!(read_text(&format!("New\n\n{text}")).ids()[1..], ids);
+    assert_refused(Format::Text, " \n", json!({}), &["no text"]);
+}
+
+#[test]
+fn a_long_paragraph_is_cut_without_losing_a_letter() {
+    for unit in ["A sentence é. ", "word ", "漢", "a line\n"] {
+        let text = unit.repeat(30_000);
+        let passages = read_text(&text).column("text");
+        let passages: Vec<_> = passages.as_array().unwrap().iter().filter_map(Value::as_str).collect();
+        assert!(passages.iter().all(|passage| passage.len() <= 2_000 && passage.ends_with(unit.trim())));
+        assert!(passages.concat().replace([' ', '\n'], "") == text.replace([' ', '\n'], ""));
+    }
+}
