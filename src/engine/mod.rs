@@ -3,6 +3,7 @@
 //! A file per area adds methods named after the calls of the contract. Each takes proof of who is
 //! calling, turns the tenant into a [`Space`], and hands the layers below only that.
 
+mod builtin;
 mod clarifications;
 mod connectors;
 mod dead_letters;

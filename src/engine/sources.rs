@@ -16,6 +16,7 @@ use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::tag;
 use crate::ingest::blob::{Bytes, WRITE_BYTES};
+use crate::ingest::formats;
 use crate::ingest::source::{Added, Reading, Source, SourceName, Version};
 use crate::ingest::upload::{Packer, Upload};
 use crate::jobs::Claim;
@@ -56,7 +57,11 @@ impl Engine {
 
     /// Checks how an upload asks to be read, before any of it is stored.
     pub(super) fn reading(&self, format: &str, options_json: &[u8]) -> Result<Reading> {
-        Reading::new(format, options_json)
+        let reading = Reading::new(format, options_json)?;
+        self.builtin_format(format)
+            .map(|format| formats::Options::parse(format, options_json))
+            .transpose()?;
+        Ok(reading)
     }
 
     pub(super) async fn upload(

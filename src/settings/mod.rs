@@ -26,6 +26,7 @@ pub struct Settings {
     pub log: LogSettings,
     pub query: QuerySettings,
     pub jobs: JobSettings,
+    pub ingest: IngestSettings,
     /// The file these settings were read from.
     #[serde(skip)]
     pub config_path: Option<PathBuf>,
@@ -132,6 +133,19 @@ pub struct JobSettings {
 impl Default for JobSettings {
     fn default() -> Self {
         Self { lease: Duration::from_secs(60), max_attempts: 5, retry_backoff: Duration::from_secs(1) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct IngestSettings {
+    /// The formats that the server reads itself. The rest are left to outside workers.
+    pub builtin_formats: Vec<String>,
+}
+
+impl Default for IngestSettings {
+    fn default() -> Self {
+        Self { builtin_formats: ["csv", "json", "text"].map(String::from).into() }
     }
 }
 

@@ -1,0 +1,59 @@
+//! The worker inside the server, which reads the formats of `ingest.builtin_formats`.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::Engine;
+use crate::error::{Error, Result, quoted};
+use crate::ingest::assignment::Assignment;
+use crate::ingest::formats::{self, Format, Options, Source};
+use crate::ingest::submission::Submission;
+use crate::interrupt::Interrupt;
+use crate::jobs::RunnerBuilder;
+
+impl Engine {
+    pub(super) fn register_builtin_worker(&self, runner: &mut RunnerBuilder) -> Result<()> {
+        let names = &self.settings.ingest.builtin_formats;
+        if let Some(unknown) = names.iter().find(|name| Format::named(name).is_none()) {
+            let message = format!("ingest.builtin_formats names {}, which is not built in", quoted(unknown));
+            return Err(Error::input(message).guidance("The built-in formats are csv, json and text."));
+        }
+        // The system's temporary directory is often held in memory. A server on PostgreSQL has no other.
+        let data_dir = self.settings.data_dir().ok().filter(|directory| directory.is_dir());
+        let scratch = data_dir.unwrap_or_else(std::env::temp_dir);
+        for format in Format::ALL.into_iter().filter(|format| self.builtin_format(format.name()).is_some()) {
+            let scratch = scratch.clone();
+            self.ingestion.read_in_core(runner, format.name(), move |work| {
+                parse(format, work, &scratch, &mut |submission| work.submit(&submission))
+            });
+        }
+        Ok(())
+    }
+
+    /// The format of this name, unless it is left to outside workers.
+    pub(super) fn builtin_format(&self, name: &str) -> Option<Format> {
+        Format::named(name)
+            .filter(|_| self.settings.ingest.builtin_formats.iter().any(|listed| listed == name))
+    }
+}
+
+fn parse(
+    format: Format,
+    work: &Assignment<'_>,
+    scratch_directory: &Path,
+    submit: &mut dyn FnMut(Submission) -> Result<()>,
+) -> Result<()> {
+    let options = Options::parse(format, work.file.reading.options_json.as_ref())?;
+    let open = || Ok(Box::new(Interruptible(work.content(), work.interrupt().clone())) as Box<dyn Read>);
+    formats::read(&Source { name: &work.name, open: &open, scratch_directory }, &options, submit)
+}
+
+/// Stops the passes that submit nothing, and so would not otherwise hear of a cancellation.
+struct Interruptible<R>(R, Interrupt);
+
+impl<R: Read> Read for Interruptible<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.check().map_err(io::Error::other)?;
+        self.0.read(buffer)
+    }
+}
