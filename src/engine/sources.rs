@@ -286,6 +286,7 @@ fn version_message(Version { id, job, file, published }: Version) -> SourceVersi
         tx_time: published.as_ref().map(|published| published.tx_time.0.cast_unsigned()),
         deleted: file.is_none(),
         text_bytes: published.as_ref().map_or(0, |published| published.text.length),
+        changes: published.as_ref().map_or(0, |published| published.changes),
         set_aside: published.map_or(0, |published| published.set_aside),
         format: file.map(|file| file.reading.format).unwrap_or_default(),
     }

@@ -1,9 +1,9 @@
 //! A worker inside the server. It takes the same leases and makes the same submissions as any other,
 //! but they never become JSON.
 
-use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -27,7 +27,7 @@ pub struct Assignment<'a> {
     running: &'a Running,
     /// Only to wait for commits.
     runtime: Runtime,
-    has_ended: Cell<bool>,
+    has_ended: AtomicBool,
 }
 
 impl Assignment<'_> {
@@ -47,7 +47,7 @@ impl Assignment<'_> {
         let prepared =
             self.ingestion.prepare(&job, self.running.claim(), submission, None, self.interrupt())?;
         self.runtime.block_on(self.ingestion.commit(prepared))?;
-        self.has_ended.set(!submission.partial);
+        self.has_ended.store(!submission.partial, Ordering::Relaxed);
         Ok(())
     }
 }
@@ -68,12 +68,12 @@ impl Ingestion {
                 ingestion: &ingestion,
                 running,
                 runtime: Builder::new_current_thread().build().map_err(Error::internal)?,
-                has_ended: Cell::new(false),
+                has_ended: AtomicBool::new(false),
             };
             drop(snapshot);
             parse(&assignment)?;
             let unfinished = || Error::internal("the parser made no final submission");
-            assignment.has_ended.get().then(Completion::default).ok_or_else(unfinished)
+            assignment.has_ended.into_inner().then(Completion::default).ok_or_else(unfinished)
         });
     }
 }

@@ -219,8 +219,9 @@ impl Finish {
         let questions = self.raise_questions(transaction)?;
         let question_count = questions.as_ref().map_or(0, |(numbers, _)| numbers.len() as u64);
         let mut version = Version::get(transaction, target.version_id())?;
+        let changes = outcome.added + outcome.changed + outcome.withdrawn;
         version.published =
-            Some(Published { tx_time: outcome.tx_time, text: chain.text, set_aside, questions });
+            Some(Published { tx_time: outcome.tx_time, text: chain.text, set_aside, changes, questions });
         version.save(transaction)?;
 
         let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));

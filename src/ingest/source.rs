@@ -102,6 +102,8 @@ pub struct Published {
     pub tx_time: TxTime,
     pub text: Bytes,
     pub set_aside: u64,
+    /// How many ids it added, changed or withdrew.
+    pub changes: u64,
     /// The numbers of its clarifications, and the blob that holds their spans.
     pub questions: Option<(Vec<u64>, Blob)>,
 }

@@ -98,6 +98,10 @@ pub struct SourceVersion {
     /// How many of its rows went to dead letters.
     #[prost(uint64, tag = 10)]
     pub set_aside: u64,
+    /// How many records and relationships it added, changed or withdrew. If none, it made no commit, and
+    /// `tx_time` is that of the tenant's commit before it.
+    #[prost(uint64, tag = 11)]
+    pub changes: u64,
 }
 
 /// Which sources to list.
