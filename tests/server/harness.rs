@@ -247,7 +247,7 @@ pub async fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T 
 pub fn test_data(name: &str) -> Option<PathBuf> {
     let Some(directory) = std::env::var_os("TELHA_TEST_DATA") else {
         // Straight to the stream, since the runner hides what a passing test prints.
-        writeln!(std::io::stderr(), "skipped: needs {name} under TELHA_TEST_DATA").unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped: needs {name} under TELHA_TEST_DATA");
         return None;
     };
     Some(Path::new(&directory).join(name).canonicalize().unwrap_or_else(|error| panic!("{name}: {error}")))
