@@ -1,0 +1,196 @@
+//! One workload on both sides: check that they agree, then let them take turns.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::LocalBoxFuture;
+use telha::client::Client;
+use telha::contracts::v1::GetServerInfoRequest;
+
+use crate::load::History;
+use crate::measure::{Load, Operation, ROUNDS, Round, Until, median};
+use crate::peer::{Peer, Session};
+use crate::report::{Figure, Race};
+use crate::{Bench, CALLERS, Result, TENANT, cores, data, process};
+
+/// One kind of operation, as each side does it. Answers are taken apart only when they are checked.
+pub trait Workload: Send + Sync + Sized + 'static {
+    /// How many times PostgreSQL's rate Telha should reach.
+    const TARGET: f64;
+    const CALLERS: usize = CALLERS;
+    /// How many of the things that the rate counts one operation does.
+    const UNITS: f64 = 1.0;
+    const WRITES: bool = false;
+    /// Whether the transport alone may keep Telha from the target.
+    const IS_SMALL: bool = false;
+    const STATEMENTS: &[&str];
+    /// What steers the planner to the fastest plan.
+    const SETTINGS: &str = "";
+    /// What PostgreSQL runs before each of its rounds, off the clock.
+    const UPKEEP: &str = "";
+
+    type Question: Debug + Send + Sync;
+    type Ours: Send;
+    type Theirs: Send;
+    /// An answer in a form that both sides share.
+    type Answer: Debug + PartialEq;
+
+    /// Whatever a workload needs beyond the seeded data is loaded here.
+    async fn prepare(bench: &Bench) -> Result<Self>;
+
+    fn question(&self, history: &History, random: &mut Rng, number: u64) -> Self::Question;
+
+    fn telha(
+        &self,
+        client: &Client,
+        question: &Self::Question,
+    ) -> impl Future<Output = Result<Self::Ours>> + Send;
+
+    fn postgres(
+        &self,
+        session: &Session,
+        question: &Self::Question,
+    ) -> impl Future<Output = Result<Self::Theirs>> + Send;
+
+    /// After a write, this reads back what was written.
+    async fn answers(
+        &self,
+        ours: (&Client, Self::Ours),
+        theirs: (&Session, Self::Theirs),
+    ) -> Result<[Self::Answer; 2]>;
+}
+
+/// A workload with the connections that its callers share.
+pub struct Side<W, C> {
+    workload: Arc<W>,
+    history: History,
+    connections: Vec<C>,
+}
+
+impl<W: Workload, C> Side<W, C> {
+    pub fn new(workload: &Arc<W>, history: &History, connections: Vec<C>) -> Self {
+        Self { workload: workload.clone(), history: history.clone(), connections }
+    }
+
+    fn turn(&self, caller: usize, number: u64) -> (&C, W::Question) {
+        let question =
+            self.workload.question(&self.history, &mut data::random(data::QUESTIONS, number), number);
+        (&self.connections[caller % self.connections.len()], question)
+    }
+}
+
+impl<W: Workload> Operation for Side<W, Client> {
+    async fn perform(&self, caller: usize, number: u64) -> Result<()> {
+        let (client, question) = self.turn(caller, number);
+        self.workload.telha(client, &question).await.map(drop)
+    }
+}
+
+impl<W: Workload> Operation for Side<W, Session> {
+    async fn perform(&self, caller: usize, number: u64) -> Result<()> {
+        let (session, question) = self.turn(caller, number);
+        self.workload.postgres(session, &question).await.map(drop)
+    }
+}
+
+/// A call that touches no data: the most that the transport allows.
+struct EmptyCall(Vec<Client>);
+
+impl Operation for EmptyCall {
+    async fn perform(&self, caller: usize, _: u64) -> Result<()> {
+        Ok(self.0[caller % self.0.len()].call(GetServerInfoRequest {}).await.map(drop)?)
+    }
+}
+
+pub fn race<W: Workload>(bench: &Bench) -> LocalBoxFuture<'_, Result<Vec<Figure>>> {
+    Box::pin(async move {
+        let (workload, history) = (Arc::new(W::prepare(bench).await?), &bench.history);
+        let servers = bench.pids(&bench.server)?;
+        let clients = async |count| bench.server.connect_many(TENANT, count).await;
+
+        let mut theirs = None;
+        if let Some(peer) = bench.peer() {
+            let sessions = async |count| peer.sessions(count, W::SETTINGS, W::STATEMENTS).await;
+            check(Side::new(&workload, history, clients(1).await?), &sessions(1).await?[0]).await?;
+            before_their_round::<W>(peer).await?;
+            let side = async |count| Ok(Side::new(&workload, history, sessions(count).await?));
+            theirs = Some((peer, fastest(W::CALLERS, &servers, side).await?));
+        }
+        let side = async |count| Ok(Side::new(&workload, history, clients(count).await?));
+        let ours = fastest(W::CALLERS, &servers, side).await?;
+        let empty = match W::IS_SMALL {
+            true => Some(fastest(W::CALLERS, &servers, async |n| Ok(EmptyCall(clients(n).await?))).await?),
+            false => None,
+        };
+
+        let [mut our_rounds, mut their_rounds, mut empty_rounds] = <[Vec<Round>; 3]>::default();
+        for _ in 0..ROUNDS {
+            our_rounds.push(ours.measure(bench.round(), &servers).await?);
+            if let Some(empty) = &empty {
+                empty_rounds.push(empty.measure(bench.round(), &servers).await?);
+            }
+            if let Some((peer, theirs)) = &theirs {
+                before_their_round::<W>(peer).await?;
+                their_rounds.push(theirs.measure(bench.round(), &servers).await?);
+            }
+        }
+        let middle = |rounds: &[Round]| (!rounds.is_empty()).then(|| median(rounds).in_units(W::UNITS));
+        Ok(vec![Figure::Race(Race {
+            target: W::TARGET,
+            telha: median(&our_rounds).in_units(W::UNITS),
+            postgres: middle(&their_rounds),
+            empty_call: middle(&empty_rounds),
+            connections: [
+                ours.operation.connections.len(),
+                theirs.map_or(0, |(_, theirs)| theirs.operation.connections.len()),
+            ],
+        })])
+    })
+}
+
+async fn check<W: Workload>(ours: Side<W, Client>, session: &Session) -> Result<()> {
+    let questions = if W::CALLERS as f64 > W::UNITS { 200 } else { 4 };
+    for number in 0..questions {
+        let (client, question) = ours.turn(0, number);
+        let our_answer = ours.workload.telha(client, &question).await?;
+        let their_answer = ours.workload.postgres(session, &question).await?;
+        let [telha, postgres] = ours.workload.answers((client, our_answer), (session, their_answer)).await?;
+        if telha != postgres {
+            return Err(format!(
+                "the answers differ\n{question:?}\nTelha: {telha:?}\nPostgreSQL: {postgres:?}"
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
+
+async fn before_their_round<W: Workload>(peer: &Peer) -> Result<()> {
+    if W::WRITES {
+        peer.make_room_in_log().await?;
+    }
+    peer.execute(W::UPKEEP).await
+}
+
+/// Warms a side up, and gives it the number of connections that serves it best: one for all callers,
+/// one for each core, or one for each caller.
+async fn fastest<O: Operation>(
+    callers: usize,
+    servers: &[u32],
+    connect: impl AsyncFn(usize) -> Result<O>,
+) -> Result<Load<O>> {
+    const WARM_UP: Until = Until::Elapsed(Duration::from_millis(150));
+    const TRIAL: Until = Until::Elapsed(Duration::from_millis(350));
+    let mut counts = vec![callers, cores().min(callers), 1];
+    counts.dedup();
+    let mut trials = Vec::new();
+    for count in counts {
+        let load = Load::new(connect(count).await?, callers);
+        load.run(WARM_UP).await?;
+        trials.push((load.run(TRIAL).await?.per_second, load));
+    }
+    process::settle(servers).await;
+    Ok(trials.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or("there are no callers")?.1)
+}

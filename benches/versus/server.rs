@@ -1,0 +1,99 @@
+//! The real `telha serve`, with default settings, in a directory of its own.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use futures_util::future::try_join_all;
+use rustix::process::{Pid, Signal, kill_process};
+use telha::client::{Client, Options};
+use telha::contracts::token::Key;
+use tempfile::TempDir;
+
+use crate::Result;
+
+pub const WORKER_ID: &str = "benchmark";
+
+pub struct Server {
+    process: RefCell<Child>,
+    home: Home,
+}
+
+struct Home {
+    directory: TempDir,
+    key: Key,
+    postgres_url: Option<String>,
+}
+
+impl Server {
+    pub fn start(scratch: &Path, postgres_url: Option<String>) -> Result<Self> {
+        let directory = TempDir::with_prefix_in("telha-", scratch)?;
+        let home = Home { directory, key: telha::auth::keys::generate()?, postgres_url };
+        Ok(Self { process: home.serve()?.into(), home })
+    }
+
+    pub fn stop(&self, signal: Signal) -> Result<()> {
+        let mut process = self.process.borrow_mut();
+        kill_process(Pid::from_child(&process), signal)?;
+        Ok(process.wait().map(drop)?)
+    }
+
+    pub fn start_again(&self) -> Result<()> {
+        *self.process.borrow_mut() = self.home.serve()?;
+        Ok(())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.borrow().id()
+    }
+
+    pub fn data_directory(&self) -> PathBuf {
+        self.home.directory.path().join("data")
+    }
+
+    /// A client on a connection of its own.
+    pub async fn connect(&self, tenant: &str) -> Result<Client> {
+        let options = Options {
+            address: Some(format!("unix://{}", self.home.socket().display())),
+            key: Some(self.home.key.clone()),
+            tenant_id: tenant.into(),
+            worker_id: WORKER_ID.into(),
+            ..Options::default()
+        };
+        Ok(Client::connect(options).await?)
+    }
+
+    pub async fn connect_many(&self, tenant: &str, count: usize) -> Result<Vec<Client>> {
+        try_join_all((0..count).map(|_| self.connect(tenant))).await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let process = self.process.get_mut();
+        let _ = process.kill().and_then(|()| process.wait());
+    }
+}
+
+impl Home {
+    fn socket(&self) -> PathBuf {
+        self.directory.path().join("socket")
+    }
+
+    fn serve(&self) -> Result<Child> {
+        let mut process = Command::new(env!("CARGO_BIN_EXE_telha"))
+            .arg("serve")
+            .env_clear()
+            .env("TELHA_STORE_DATA_DIR", self.directory.path().join("data"))
+            .env("TELHA_GRPC_UDS_PATH", self.socket())
+            .env("TELHA_GRPC_TOKEN_KEY", self.key.to_hex())
+            .env("TELHA_LOG_LEVEL", "warn")
+            .envs(self.postgres_url.iter().map(|url| ("TELHA_STORE_POSTGRES_URL", url)))
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let first_line = process.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        first_line.ok_or("the server did not start")??;
+        Ok(process)
+    }
+}
