@@ -1,0 +1,276 @@
+"""The client's operations, written once for both clients.
+
+Each is a generator that does no I/O. It yields a request and is sent the response; it yields a float
+to pause that many seconds, and a list to hand rows to its caller. `client` runs these steps, blocking
+or with asyncio.
+"""
+
+import io
+import os
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from google.protobuf.message import Message
+
+from telha import v1, writes
+from telha.errors import DeadlineExceededError, JobError, invalid_input
+from telha.queries import Comparison, Query
+from telha.results import Commit, Difference, Page, Record, Relationship, Written
+from telha.uploads import Upload, format_of
+from telha.values import Id, Properties, Time, from_json, to_datetime, to_json
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Step = Message | Upload[Any] | float
+Steps = Generator[Step, Any, T]
+Rows = Generator[Message | list[T], Any, None]
+
+_PAGE_ROWS, _LARGEST_PAGE_ROWS = 1_000, 10_000
+_KINDS: tuple[Literal["added", "removed", "modified"], ...] = ("added", "removed", "modified")
+
+
+def create(
+    labels: str | Sequence[str],
+    properties: Properties | None = None,
+    *,
+    id: Id | None = None,
+    valid_from: Time | None = None,
+    valid_to: Time | None = None,
+    source_time: Time | None = None,
+    upsert: bool = False,
+    links: Iterable[v1.RelationshipInput] | None = None,
+    idempotency_key: str | None = None,
+) -> Steps[Written]:
+    """Writes a record, true from the commit on unless a span is given.
+
+    With `upsert`, an id that exists has whatever the span holds replaced.
+    """
+    record = writes.record(
+        labels,
+        properties,
+        id=id,
+        valid_from=valid_from,
+        valid_to=valid_to,
+        source_time=source_time,
+        upsert=upsert,
+        links=links,
+    )
+    response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "")
+    return Written(response.ids[0], to_datetime(response.tx_time))
+
+
+def _alone(write: Callable[P, Message], result: Callable[[Any], T]) -> Callable[P, Steps[T]]:
+    @wraps(write)
+    def steps(*arguments: P.args, **options: P.kwargs) -> Steps[T]:
+        return result((yield write(*arguments, **options)))
+
+    return steps
+
+
+def _updated(response: v1.UpdateRecordResponse) -> Record:
+    return Record(response.record)
+
+
+def _deleted(response: v1.DeleteRecordResponse) -> datetime:
+    return to_datetime(response.tx_time)
+
+
+patch = _alone(writes.patch, _updated)
+update = _alone(writes.update, _updated)
+delete = _alone(writes.delete, _deleted)
+
+
+def batch(
+    *,
+    records: Iterable[v1.RecordInput] = (),
+    updates: Iterable[v1.UpdateRecordRequest] = (),
+    relationships: Iterable[v1.RelationshipStandalone] = (),
+    deletes: Iterable[v1.DeleteRecordRequest] = (),
+    idempotency_key: str | None = None,
+) -> Steps[Commit]:
+    """Applies writes from `telha.writes` as one commit: records, updates, relationships, then deletes."""
+    response = yield v1.BatchWriteRequest(
+        records=records,
+        updates=updates,
+        relationships=relationships,
+        deletes=deletes,
+        idempotency_key=idempotency_key or "",
+    )
+    return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
+
+
+def get(
+    id: Id,
+    *,
+    at_valid_time: Time | None = None,
+    at_tx_time: Time | None = None,
+    at_source_time: Time | None = None,
+) -> Steps[Record | None]:
+    """The record as it is now, or at the times given. None if it is not visible there."""
+    body: dict[str, Any] = {"ids": (id,)}
+    if at_valid_time is not None:
+        body["atValidTime"] = at_valid_time
+    if at_tx_time is not None:
+        body["atTxTime"] = at_tx_time
+    if at_source_time is not None:
+        body["atSourceTime"] = at_source_time
+    while True:
+        response = yield v1.QueryRequest(query_json=to_json(body))
+        if records := response.records:
+            return Record(records[0])
+        if not response.next_cursor:
+            return None
+        body["cursor"] = response.next_cursor
+
+
+def history(id: Id) -> Rows[Record | Relationship]:
+    """Every version of a record or relationship, oldest first, with its span as it was written."""
+    request = v1.GetHistoryRequest(id=str(id), limit=_PAGE_ROWS)
+    while True:
+        response = yield request
+        yield [*map(Record, response.versions), *map(Relationship, response.relationship_versions)]
+        if not response.next_cursor:
+            return
+        request.cursor = response.next_cursor
+
+
+def query(query: Query) -> Rows[Record]:
+    """Every matching record, or the first `limit`. Pages are fetched as they are needed."""
+    return _rows(_of_records(query), _page, lambda page: page.records)
+
+
+def snapshot(query: Query) -> Rows[Record]:
+    """`query`, for reading the past: it is refused unless it names a time."""
+    return _rows(_of_records(query), _snapshot_page, lambda page: page.records)
+
+
+def relationships(query: Query) -> Rows[Relationship]:
+    """Every matching relationship, or the first `limit`. `find` names types."""
+    if "aggregate" in query:
+        raise invalid_input("this query returns groups, not relationships", "Use `aggregate`.")
+    return _rows({**query, "of": "relationships"}, _page, lambda page: page.relationships)
+
+
+def aggregate(query: Query) -> Rows[dict[str, Any]]:
+    """A dict for each group of the query's `aggregate`."""
+    if "aggregate" not in query:
+        raise invalid_input('the query has no "aggregate"')
+    return _rows(query, _page, lambda page: page.aggregates)
+
+
+def query_pages(query: Query) -> Rows[Page]:
+    """Any query, page by page, with the cursor, coordinate and cost. Here `limit` is a page's size."""
+    body = dict(query)
+    while True:
+        page, cursor = yield from _page(body)
+        yield [page]
+        if not cursor:
+            return
+        body["cursor"] = cursor
+
+
+def compare(comparison: Comparison) -> Rows[Difference]:
+    """Every difference between the answers at two coordinates, or the first `limit`."""
+    return _rows(comparison, _delta, _differences)
+
+
+def _of_records(query: Query) -> Query:
+    if "aggregate" in query:
+        raise invalid_input("this query returns groups, not records", "Use `aggregate`.")
+    if query.get("of") == "relationships":
+        raise invalid_input("this query returns relationships, not records", "Use `relationships`.")
+    return query
+
+
+PageT = TypeVar("PageT")
+Fetch = Generator[Message, Any, tuple[PageT, str | None]]
+
+
+def _page(body: dict[str, Any]) -> Fetch[Page]:
+    response = yield v1.QueryRequest(query_json=to_json(body))
+    return Page(response, len(body.get("expand") or ())), response.next_cursor
+
+
+def _snapshot_page(body: dict[str, Any]) -> Fetch[Page]:
+    response = (yield v1.SnapshotRequest(query_json=to_json(body))).result
+    return Page(response, len(body.get("expand") or ())), response.next_cursor
+
+
+def _delta(body: dict[str, Any]) -> Fetch[dict[str, Any]]:
+    delta = from_json((yield v1.CompareRequest(compare_json=to_json(body))).delta_json)
+    return delta, delta.get("nextCursor")
+
+
+def _differences(delta: dict[str, Any]) -> list[Difference]:
+    return [Difference(kind, entry) for kind in _KINDS for entry in delta[kind]]
+
+
+def _rows(
+    question: Mapping[str, Any],
+    fetch: Callable[[dict[str, Any]], Fetch[PageT]],
+    rows_of: Callable[[PageT], list[T]],
+) -> Rows[T]:
+    """To the server `limit` is the size of a page; to the caller it is the number of rows wanted."""
+    body, wanted = dict(question), None
+    # In a ranking, `limit` is part of the question. What is no count is for the server to refuse.
+    if "vector" not in body and "text" not in body:
+        if "limit" not in body:
+            body["limit"] = _PAGE_ROWS
+        elif isinstance(body["limit"], int):
+            wanted, body["limit"] = body["limit"], min(body["limit"], _LARGEST_PAGE_ROWS)
+    while True:
+        page, cursor = yield from fetch(body)
+        rows = rows_of(page)
+        if wanted is not None:
+            del rows[wanted:]
+            wanted -= len(rows)
+        yield rows
+        if not cursor or wanted == 0:
+            return
+        body["cursor"] = cursor
+
+
+def ingest(
+    content: bytes | str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    format: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Steps[v1.IngestResponse]:
+    """Uploads bytes, or the file at a path, as the next version of the source `name`.
+
+    The name defaults to the path, and the format to what its extension stands for. `wait` for the job
+    to see the records.
+    """
+    path = None if isinstance(content, bytes) else os.fspath(content)
+    if not (name := name or path):
+        raise invalid_input("a source given as bytes needs a name")
+    if not (format := format or format_of(path or name) or format_of(name)):
+        raise invalid_input(f"the extension of {name!r} does not tell its format", "Pass `format`.")
+    head = v1.IngestRequest(source_name=name, format=format, options_json=to_json(options or {}))
+    opener = partial(io.BytesIO, content) if isinstance(content, bytes) else partial(Path(content).open, "rb")
+    response: v1.IngestResponse = yield Upload(head, opener)  # type: ignore[arg-type]
+    return response
+
+
+def wait(job_id: str, *, timeout: float | None = None) -> Steps[v1.Job]:
+    """The job, once it has succeeded. Raises `JobError` if it fails or is cancelled."""
+    started, pause = time.monotonic(), 0.002
+    while True:
+        job: v1.Job = (yield v1.GetJobRequest(job_id=job_id)).job
+        if job.state == v1.JOB_STATE_SUCCEEDED:
+            return job
+        if job.state in (v1.JOB_STATE_FAILED, v1.JOB_STATE_CANCELLED):
+            raise JobError(job)
+        if timeout is not None and time.monotonic() - started >= timeout:
+            is_unclaimed = job.state == v1.JOB_STATE_QUEUED and not job.attempts
+            guidance = f"Is a worker running for {job.kind}?" if is_unclaimed else None
+            raise DeadlineExceededError(
+                f"the job {job_id} has not ended after {timeout} s", guidance=guidance
+            )
+        yield pause
+        pause = min(pause * 1.5, 0.5)
