@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use heck::ToShoutySnakeCase;
 use protox::file::{File, FileResolver};
 use protox::prost_reflect::DescriptorPool;
 
@@ -178,7 +179,7 @@ fn declaration_text(declaration: &Declaration) -> Option<String> {
         }
         Body::Enum(values) => {
             for value in values {
-                let name = screaming(&format!("{}{}", declaration.name, value.name));
+                let name = format!("{}_{}", declaration.name, value.name).to_shouty_snake_case();
                 members += &format!("{}  {name} = {};\n", comment("  ", value.doc), value.number);
             }
             "enum"
@@ -203,16 +204,4 @@ fn reasons_text() -> String {
 
 fn comment(indent: &str, doc: &str) -> String {
     doc.lines().flat_map(|line| [indent, "//", line.trim_end(), "\n"]).collect()
-}
-
-/// `IndexKindValue` becomes `INDEX_KIND_VALUE`.
-pub(crate) fn screaming(name: &str) -> String {
-    let mut text = String::new();
-    for character in name.chars() {
-        if character.is_uppercase() && !text.is_empty() {
-            text.push('_');
-        }
-        text.push(character.to_ascii_uppercase());
-    }
-    text
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use heck::ToShoutySnakeCase;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
@@ -128,7 +129,7 @@ impl Reason {
 
     /// The gRPC status as the protocol spells it: `INVALID_ARGUMENT`.
     pub fn code_name(self) -> String {
-        crate::export::screaming(&format!("{:?}", self.code()))
+        format!("{:?}", self.code()).to_shouty_snake_case()
     }
 
     /// A status with this reason's code and trailer.

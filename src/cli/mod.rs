@@ -2,11 +2,23 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod compare;
 mod completions;
 mod flags;
+mod history;
+mod indexes;
+mod input;
 mod key;
+mod output;
+mod put;
+mod query;
+mod records;
+mod rows;
+mod schema;
 mod serve;
+mod times;
 mod token;
+mod version;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -30,6 +42,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Put(put::Put),
+    Patch(records::Patch),
+    Get(records::Get),
+    Delete(records::Delete),
+    History(history::History),
+    Query(query::Query),
+    Compare(compare::Compare),
+    #[command(subcommand)]
+    Schema(schema::SchemaCommand),
     Token(token::Token),
     Key(key::Key),
     Completions(completions::Completions),
@@ -39,6 +60,14 @@ impl Command {
     async fn run(self, flags: &Flags) -> Result<()> {
         match self {
             Self::Serve(command) => command.run(flags).await,
+            Self::Put(command) => command.run(flags).await,
+            Self::Patch(command) => command.run(flags).await,
+            Self::Get(command) => command.run(flags).await,
+            Self::Delete(command) => command.run(flags).await,
+            Self::History(command) => command.run(flags).await,
+            Self::Query(command) => command.run(flags).await,
+            Self::Compare(command) => command.run(flags).await,
+            Self::Schema(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
             Self::Completions(command) => command.run(),
@@ -87,13 +116,17 @@ fn describe(error: &Error, as_json: bool) -> String {
 fn escaped(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
+        if is_unsafe_on_terminal(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);
         }
     }
     safe
+}
+
+fn is_unsafe_on_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Writes a line to standard output. If the reader has gone, as `head` does, the program ends quietly.

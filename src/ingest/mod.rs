@@ -10,7 +10,7 @@ pub mod assignment;
 pub mod blob;
 pub mod chain;
 pub mod clarification;
-mod fields;
+pub(crate) mod fields;
 pub mod formats;
 mod identity;
 pub mod letters;

@@ -8,3 +8,7 @@ mod wire;
 mod auth;
 
 mod transport;
+
+mod cli;
+
+mod manual;

@@ -1,6 +1,7 @@
 //! `#[service]` writes only what differs from method to method. The shared work is ordinary code
 //! in `telha_contracts::call`.
 
+use heck::{ToShoutySnakeCase, ToUpperCamelCase};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Error, FnArg, Ident, ItemTrait, Result, ReturnType, TraitItem, Type};
@@ -36,7 +37,7 @@ pub fn expand(input: &ItemTrait) -> Result<TokenStream> {
     let (server, client) = (format_ident!("{ident}Server"), format_ident!("{ident}Client"));
     let server_doc = format!("Serves an implementation of [`{ident}`].");
     let client_doc = format!("Calls [`{ident}`] over any gRPC transport.");
-    let table = format_ident!("{}", screaming(&name));
+    let table = format_ident!("{}", name.to_shouty_snake_case());
     let table_doc = format!("The methods of [`{ident}`], and who may call them.");
     let requests: Vec<_> = rpcs.iter().map(|rpc| rpc.request).collect();
     let signatures = rpcs.iter().map(Rpc::signature);
@@ -186,8 +187,7 @@ impl<'a> Rpc<'a> {
 
     /// `get_history` is `GetHistory` on the wire.
     fn name(&self) -> String {
-        let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
-        self.ident.to_string().split('_').filter(|word| !word.is_empty()).map(capitalized).collect()
+        self.ident.to_string().to_upper_camel_case()
     }
 
     fn path(&self, service: &str) -> String {
@@ -271,16 +271,4 @@ impl<'a> Rpc<'a> {
             }
         }
     }
-}
-
-/// `InfoService` becomes `INFO_SERVICE`.
-fn screaming(name: &str) -> String {
-    let mut text = String::new();
-    for character in name.chars() {
-        if character.is_uppercase() && !text.is_empty() {
-            text.push('_');
-        }
-        text.push(character.to_ascii_uppercase());
-    }
-    text
 }

@@ -54,6 +54,37 @@ message BatchWriteRequest
 message BatchWriteResponse
   repeated string record_ids = 1
   repeated string relationship_ids = 2
+service WorkerService
+  rpc PollJobs(PollJobsRequest) returns (stream JobPayload)
+  rpc SubmitIngestionResult(IngestionResult) returns (SubmitResponse)
+  rpc Heartbeat(HeartbeatRequest) returns (HeartbeatResponse)
+message PollJobsRequest
+  string worker_id = 1
+  repeated string formats = 2
+message JobPayload
+  string job_id = 1
+  string tenant_id = 2
+  string organization_id = 3
+  string kind = 4
+  bytes payload_json = 5
+  uint64 lease_deadline = 6
+  uint32 attempts = 7
+message IngestionResult
+  string job_id = 1
+  bool success = 2
+  bytes result_json = 3
+  string failure_reason = 4
+  bool permanent = 5
+message SubmitResponse
+  bool accepted = 1
+  repeated string node_ids = 2
+  uint64 lease_deadline = 3
+message HeartbeatRequest
+  string worker_id = 1
+  repeated string job_ids = 2
+message HeartbeatResponse
+  repeated string extended = 1
+  uint64 lease_deadline = 2
 message ServerInfo
   string daemon_version = 1
   uint32 protocol_major = 2

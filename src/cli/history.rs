@@ -1,0 +1,136 @@
+//! `telha history`: a row for each version, with a bar over the valid time that it covers.
+//!
+//! The bars are not to scale. Each stretch between two neighbouring bounds gets the same width, so that
+//! a correction of one day is as easy to see as a decade.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde_json::Value;
+use telha_contracts::Audience;
+use telha_contracts::v1::GetHistoryRequest;
+
+use super::output::{Table, note, print_json_lines, shortened};
+use super::version::{Version, span_cells};
+use super::{Flags, escaped, print_line};
+use crate::error::Result;
+use crate::json::forms;
+use crate::limits;
+use crate::time::{Span, ValidTime};
+
+const BAR_COLUMNS: usize = 24;
+const CHANGE_CHARACTERS: usize = 80;
+const IN_FORCE: char = '█';
+const DELETION_IN_FORCE: char = '×';
+const OVERRIDDEN: char = '░';
+const OUTSIDE: char = '·';
+
+/// Draw every version of a record or relationship as a timeline
+#[derive(clap::Args)]
+pub struct History {
+    /// A UUID, or Label/key
+    id: String,
+}
+
+impl History {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let client = flags.connect(Audience::App).await?;
+        let mut pages =
+            client.pages(GetHistoryRequest { id: self.id, limit: limits::PAGE_ROWS as u32, cursor: None });
+        let mut versions = Vec::new();
+        while let Some(page) = pages.next_page().await? {
+            let records = page.versions.iter().map(forms::record);
+            let relationships = page.relationship_versions.iter().map(forms::relationship);
+            if flags.json {
+                print_json_lines(records)?;
+                print_json_lines(relationships)?;
+            } else {
+                for version in records.map(Version::of).chain(relationships.map(Version::of)) {
+                    versions.push(version?);
+                }
+            }
+        }
+        if let Some(latest) = versions.iter().rfind(|version| !version.deleted) {
+            print_line(escaped(&latest.title()))?;
+            timeline(&versions).print()?;
+            note(format_args!(
+                "{IN_FORCE} in force  {DELETION_IN_FORCE} deleted  {OVERRIDDEN} overridden later  (not to scale)"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Which version is the answer from each time on. Versions are laid over one another in the order written.
+struct Answers(BTreeMap<ValidTime, Option<usize>>);
+
+impl Answers {
+    fn at(&self, time: ValidTime) -> Option<usize> {
+        self.0.range(..=time).next_back().and_then(|(_, answer)| *answer)
+    }
+
+    fn lay(&mut self, span: Span, version: usize) {
+        let after = self.at(span.end);
+        self.0.extract_if(span.start..span.end, |_, _| true).for_each(drop);
+        self.0.extend([(span.start, Some(version)), (span.end, after)]);
+    }
+}
+
+fn timeline(versions: &[Version]) -> Table {
+    let bounds: BTreeSet<_> =
+        versions.iter().flat_map(|version| [version.valid_time.start, version.valid_time.end]).collect();
+    let bounds = Vec::from_iter(bounds);
+    let columns = |span: Span| -> Range<usize> {
+        let column = |time| bounds.partition_point(|bound| *bound < time) * BAR_COLUMNS / (bounds.len() - 1);
+        column(span.start)..column(span.end).max(column(span.start) + 1)
+    };
+
+    let mut answers = Answers(BTreeMap::new());
+    let (mut bars, mut changes) = (Vec::new(), Vec::new());
+    for (position, version) in versions.iter().enumerate() {
+        let replaced = answers.at(version.valid_time.start).map(|earlier| &versions[earlier]);
+        changes.push(change(replaced.filter(|replaced| !replaced.deleted), version));
+        answers.lay(version.valid_time, position);
+        let mut bar = [OUTSIDE; BAR_COLUMNS];
+        bar[columns(version.valid_time)].fill(OVERRIDDEN);
+        bars.push(bar);
+    }
+    for ((&start, answer), &end) in answers.0.iter().zip(answers.0.keys().skip(1)) {
+        if let Some(position) = *answer {
+            let mark = if versions[position].deleted { DELETION_IN_FORCE } else { IN_FORCE };
+            bars[position][columns(Span { start, end })].fill(mark);
+        }
+    }
+
+    let mut table = Table::new(["committed", "valid from", "until", "timeline", "change"]);
+    for ((version, bar), change) in versions.iter().zip(bars).zip(changes) {
+        let [from, until] = span_cells(version.valid_time);
+        table.add([version.tx_time.clone(), from, until, String::from_iter(bar), change]);
+    }
+    table
+}
+
+/// How a version differs from the one that held at its start until it was written.
+fn change(replaced: Option<&Version>, version: &Version) -> String {
+    if version.deleted {
+        return "deleted".into();
+    }
+    let mut parts = Vec::new();
+    if let Some(replaced) = replaced.filter(|replaced| replaced.kind() != version.kind()) {
+        parts.push(format!("labels: {} → {}", replaced.kind(), version.kind()));
+    }
+    let names: BTreeSet<&String> =
+        replaced.into_iter().chain([version]).flat_map(|side| side.properties.keys()).collect();
+    for name in names {
+        let before: Option<&Value> = replaced.and_then(|replaced| replaced.properties.get(name));
+        match (before, version.properties.get(name)) {
+            (Some(before), Some(after)) if before != after => {
+                parts.push(format!("{name}: {before} → {after}"))
+            }
+            (None, Some(after)) => parts.push(format!("{name}: {after}")),
+            (Some(_), None) => parts.push(format!("{name} removed")),
+            _ => {}
+        }
+    }
+    shortened(parts.join(", "), CHANGE_CHARACTERS)
+}

@@ -1,0 +1,124 @@
+//! `telha schema index`
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use telha_contracts::v1::{
+    CreateIndexRequest, DropIndexRequest, GetSchemaJobRequest, Index, JobState, ListIndexesRequest,
+};
+use telha_contracts::{Audience, Reason};
+
+use super::output::{Table, note, print_json, print_json_lines, progress_bar};
+use super::schema::connect_to_read;
+use super::{Flags, escaped, print_line};
+use crate::client::Client;
+use crate::error::{Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// Create, drop and list indexes, which change a query's speed and never its answer
+#[derive(clap::Subcommand)]
+pub enum IndexCommand {
+    /// Build an index over all of a label's history, and wait until it is ready
+    Create {
+        label: String,
+        /// Dotted property paths, most significant first
+        #[arg(required = true)]
+        fields: Vec<String>,
+        /// [default: made from the fields]
+        #[arg(long)]
+        name: Option<String>,
+        /// Return at once; the server goes on building
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Remove an index
+    Drop {
+        label: String,
+        /// As `list` shows it
+        name: String,
+    },
+    /// List indexes, and how far each is built
+    List {
+        /// Only this label's
+        label: Option<String>,
+    },
+}
+
+impl IndexCommand {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        match self {
+            Self::Create { label, fields, name, no_wait } => {
+                let client = flags.connect(Audience::Admin).await?;
+                let request = CreateIndexRequest {
+                    label,
+                    fields,
+                    name: name.unwrap_or_default(),
+                    ..Default::default()
+                };
+                let reply = client.call(request).await?;
+                let index = reply.index.unwrap_or_default();
+                show(&[if no_wait { index } else { built(&client, index, &reply.job_id).await? }], flags)
+            }
+            Self::Drop { label, name } => {
+                let request = DropIndexRequest { label: label.clone(), name: name.clone() };
+                flags.connect(Audience::Admin).await?.call(request).await?;
+                if flags.json {
+                    return print_json(json!({"label": label, "name": name, "dropped": true}));
+                }
+                print_line(escaped(&format!("Dropped the index {name} of {label}.")))
+            }
+            Self::List { label } => {
+                let request = ListIndexesRequest { label: label.unwrap_or_default() };
+                show(&connect_to_read(flags).await?.call(request).await?.indexes, flags)
+            }
+        }
+    }
+}
+
+async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index> {
+    let (bar, mut pause) = (progress_bar(None), FIRST_PAUSE);
+    while !index.ready {
+        bar.set_message(format!("{} records to go", index.pending));
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+        let listed = client.call(ListIndexesRequest { label: index.label.clone() }).await?.indexes;
+        index = (listed.into_iter().find(|listed| listed.name == index.name))
+            .ok_or_else(|| Error::new(Reason::NotFound, "the index was dropped before it was ready"))?;
+        if !index.ready && !job_id.is_empty() {
+            let job =
+                client.call(GetSchemaJobRequest { job_id: job_id.into() }).await?.job.unwrap_or_default();
+            if matches!(job.state(), JobState::Failed | JobState::Cancelled) {
+                let message = format!("the job {job_id} stopped building the index: {}", job.failure_reason);
+                return Err(Error::new(Reason::StateConflict, message));
+            }
+        }
+    }
+    Ok(index)
+}
+
+fn show(indexes: &[Index], flags: &Flags) -> Result<()> {
+    if flags.json {
+        return print_json_lines(indexes.iter().map(as_json));
+    }
+    if indexes.is_empty() {
+        note("No indexes.");
+        return Ok(());
+    }
+    let mut table = Table::new(["label", "name", "kind", "fields", "state"]);
+    for index in indexes {
+        let state = if index.ready { "ready".into() } else { format!("building, {} to go", index.pending) };
+        table.add([&index.label, &index.name, &kind(index), &index.fields.join(", "), &state]);
+    }
+    table.print()
+}
+
+fn as_json(index: &Index) -> Value {
+    let Index { label, name, fields, ready, pending, .. } = index;
+    json!({"label": label, "name": name, "kind": kind(index), "fields": fields, "ready": ready, "pending": pending})
+}
+
+fn kind(index: &Index) -> String {
+    format!("{:?}", index.kind()).to_lowercase()
+}

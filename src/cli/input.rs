@@ -1,0 +1,47 @@
+//! Text that commands read: from an argument, a file or standard input.
+
+use std::io::{self, IsTerminal, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+use crate::json::canonicalize;
+use crate::limits;
+
+pub type Object = Map<String, Value>;
+
+/// UTF-8, or whatever a byte-order mark says. Bad UTF-8 is left as it is, for the parser to refuse.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Tells a person that the program is waiting for them.
+pub fn standard_input(what: &str) -> io::Stdin {
+    if io::stdin().is_terminal() {
+        super::output::note(format_args!("Type {what}, then Ctrl-D."));
+    }
+    io::stdin()
+}
+
+/// A JSON object, from standard input when the argument is absent or `-`.
+pub fn object(argument: Option<&str>, what: &str) -> Result<Object> {
+    let mut text = Vec::new();
+    match argument {
+        None | Some("-") => {
+            let mut bounded = decoded(standard_input(what)).take(limits::REQUEST_BYTES as u64 + 1);
+            bounded
+                .read_to_end(&mut text)
+                .map_err(|error| Error::input(format!("cannot read {what}: {error}")))?;
+            Error::check_limit(&format!("the size in bytes of {what}"), text.len(), limits::REQUEST_BYTES)?;
+        }
+        Some(json) => text.extend(json.as_bytes()),
+    }
+    // The strict parser goes first, since a tree would hide a repeated key and round a huge integer.
+    serde_json::from_slice(&canonicalize(&text, what, limits::REQUEST_BYTES)?)
+        .map_err(|_| Error::input(format!("{what} must be a JSON object")))
+}
+
+pub fn encoded(object: Object) -> Vec<u8> {
+    Value::Object(object).to_string().into_bytes()
+}

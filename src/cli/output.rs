@@ -1,0 +1,107 @@
+//! What commands print. Results go to standard output and remarks to standard error, so a pipe gets
+//! only the results. Stored text is escaped on its way to either.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::presets;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{escaped, is_unsafe_on_terminal, print_line};
+use crate::error::{Error, Result};
+use crate::time;
+
+/// Aligned columns under a header.
+pub struct Table(comfy_table::Table);
+
+impl Table {
+    pub fn new(header: impl IntoIterator<Item: Display>) -> Self {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(cells(header));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        Self(table)
+    }
+
+    pub fn add(&mut self, row: impl IntoIterator<Item: Display>) {
+        self.0.add_row(cells(row));
+    }
+
+    pub fn print(&self) -> Result<()> {
+        let text = self.0.trim_fmt();
+        let (header, rows) = text.split_once('\n').unwrap_or((&text, ""));
+        print_line(format!("{}\n{rows}", console::style(header).bold()).trim_end())
+    }
+}
+
+fn cells(row: impl IntoIterator<Item: Display>) -> Vec<String> {
+    row.into_iter().map(|cell| escaped(&cell.to_string())).collect()
+}
+
+/// Prints one line of JSON for each item, in one write.
+pub fn print_json_lines(items: impl IntoIterator<Item: Serialize>) -> Result<()> {
+    let mut text = String::new();
+    for item in items {
+        // JSON lets some control characters stand in a string. Escaped, they mean the same.
+        for character in serde_json::to_string(&item).map_err(Error::internal)?.chars() {
+            if is_unsafe_on_terminal(character) {
+                text += &format!("\\u{:04x}", u32::from(character));
+            } else {
+                text.push(character);
+            }
+        }
+        text.push('\n');
+    }
+    text.strip_suffix('\n').map_or(Ok(()), print_line)
+}
+
+pub fn print_json(item: impl Serialize) -> Result<()> {
+    print_json_lines([item])
+}
+
+/// A remark for the person at the terminal.
+pub fn note(remark: impl Display) {
+    let remark = escaped(&remark.to_string());
+    let _ = writeln!(io::stderr(), "{}", console::style(remark).for_stderr().dim());
+}
+
+/// A time as people read it: midnight UTC is just its date. Either form is accepted back.
+pub fn moment(micros: i64) -> String {
+    let text = time::format_micros(micros);
+    text.strip_suffix("T00:00:00Z").unwrap_or(&text).to_owned()
+}
+
+/// A transaction time from the wire, as RFC 3339.
+pub fn tx_time(micros: u64) -> String {
+    time::format_micros(micros.cast_signed())
+}
+
+/// `1 record`, `2 records`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A value for a table: a string without its quotes, anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn shortened(mut text: String, characters: usize) -> String {
+    if let Some((cut, _)) = text.char_indices().nth(characters) {
+        text.replace_range(cut.., "…");
+    }
+    text
+}
+
+/// Shows only at a terminal, and clears itself when dropped. With no total it shows just its message.
+pub fn progress_bar(total: Option<u64>) -> ProgressBar {
+    let template = if total.is_some() { "{bar:30} {percent:>3}%  {msg}" } else { "{spinner} {msg}" };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total.unwrap_or(0)).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Reads JSON that the server sent.
+pub fn from_server<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|error| Error::internal(format_args!("the server's reply: {error}")))
+}

@@ -1,0 +1,188 @@
+//! `telha query`. To the server `limit` is the size of a page; to a person it is how many rows they
+//! want. So the command follows cursors until it has that many, or to the end when there is no limit.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use telha_contracts::Audience;
+use telha_contracts::v1::{QueryRequest, QueryResponse, RelatedGroup};
+
+use super::Flags;
+use super::input::{self, Object};
+use super::output::{counted, from_server, moment, note, print_json_lines};
+use super::rows::Rows;
+use super::times::{self, CoordinateFlags};
+use super::version::{Version, span_text};
+use crate::client::Client;
+use crate::error::Result;
+use crate::json::forms;
+use crate::limits;
+
+/// Ask a question in JSON, now or at another time
+///
+/// Prints every match, or as many as the query's "limit".
+///
+/// Example: telha query '{"find": "Person", "where": {"age": {"$gte": 30}}}' --at 2024-03-01
+#[derive(clap::Args)]
+pub struct Query {
+    /// The query [default: standard input]
+    #[arg(value_name = "JSON")]
+    query: Option<String>,
+    #[command(flatten)]
+    coordinate: CoordinateFlags,
+    /// Also say how the rows were found, and how many were examined
+    #[arg(long)]
+    explain: bool,
+}
+
+impl Query {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let mut query = input::object(self.query.as_deref(), "the query")?;
+        self.coordinate.apply(&mut query);
+        let wanted = rows_wanted(&mut query);
+        let client = flags.connect(Audience::App).await?;
+        let mut pages = client.pages(QueryRequest { query_json: input::encoded(query.clone()) });
+
+        let (mut rows, mut count, mut scanned) = (Rows::for_query(&query), 0, 0);
+        let (mut last, mut has_more) = (QueryResponse::default(), false);
+        while count < wanted
+            && let Some(mut page) = pages.next_page().await?
+        {
+            let mut groups: Vec<Object> = if page.aggregates_json.is_empty() {
+                Vec::new()
+            } else {
+                from_server(&page.aggregates_json)?
+            };
+            let (found, room) =
+                (page.records.len() + page.relationships.len() + groups.len(), wanted - count);
+            page.records.truncate(room);
+            page.relationships.truncate(room);
+            groups.truncate(room);
+            if flags.json {
+                print_page_as_json(&page, &groups)?;
+            } else {
+                add_page(&mut rows, &page, groups)?;
+            }
+            count += found.min(room);
+            has_more = found > room || page.next_cursor.is_some();
+            scanned += page.stats.as_ref().map_or(0, |stats| stats.scanned);
+            last = page;
+        }
+        rows.flush()?;
+        if !flags.json {
+            let cut = if has_more { ", stopping at the limit" } else { "" };
+            note(format_args!(
+                "{}{cut}. Read {}",
+                counted(count, "row"),
+                times::as_flags(&last.coordinate_json)?
+            ));
+            if count == 0
+                && let Some(hint) = at_other_times(&client, query).await
+            {
+                note(hint);
+            }
+        }
+        if self.explain {
+            note(format_args!("Plan: {}. Examined {scanned}.", last.stats.unwrap_or_default().plan));
+        }
+        Ok(())
+    }
+}
+
+/// How many rows to print. Sets `limit` to the size of page that gets them in the fewest calls.
+pub fn rows_wanted(query: &mut Object) -> usize {
+    // In a ranking `limit` is k, which is part of the question.
+    let is_ranking = query.contains_key("vector") || query.contains_key("text");
+    match query.get("limit").map_or(Some(u64::MAX), Value::as_u64) {
+        Some(wanted @ 1..) if !is_ranking => {
+            query.insert("limit".into(), wanted.min(limits::PAGE_ROWS as u64).into());
+            usize::try_from(wanted).unwrap_or(usize::MAX)
+        }
+        // The server judges whatever else it is.
+        _ => usize::MAX,
+    }
+}
+
+/// The walks of a page, by the record that they start from.
+fn walks(page: &QueryResponse) -> HashMap<&str, Vec<&RelatedGroup>> {
+    let mut by_start: HashMap<_, Vec<_>> = HashMap::new();
+    page.related.iter().for_each(|group| by_start.entry(&*group.record_id).or_default().push(group));
+    by_start
+}
+
+fn add_page(rows: &mut Rows, page: &QueryResponse, groups: Vec<Object>) -> Result<()> {
+    let walks = walks(page);
+    for (position, record) in page.records.iter().enumerate() {
+        rows.add(Version::of(forms::record(record))?, "", page.primary_scores.get(position).copied());
+        for walk in walks.get(&*record.id).into_iter().flatten() {
+            for (reached, hops) in walk.records.iter().zip(&walk.hops) {
+                rows.add(Version::of(forms::record(reached))?, &counted(*hops as usize, "hop"), None);
+            }
+            for relationship in &walk.relationships {
+                rows.add(Version::of(forms::relationship(relationship))?, "via", None);
+            }
+            if walk.truncated {
+                rows.add_cut();
+            }
+        }
+    }
+    for relationship in &page.relationships {
+        rows.add(Version::of(forms::relationship(relationship))?, "", None);
+    }
+    groups.into_iter().for_each(|group| rows.add_group(group));
+    rows.flush_if_full()
+}
+
+fn print_page_as_json(page: &QueryResponse, groups: &[Object]) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<R> {
+        #[serde(flatten)]
+        record: R,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        score: Option<f64>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        related: Vec<Value>,
+    }
+    let walk = |walk: &&RelatedGroup| {
+        json!({
+            "expandIndex": walk.expand_index,
+            "records": Vec::from_iter(walk.records.iter().map(forms::record)),
+            "hops": walk.hops,
+            "relationships": Vec::from_iter(walk.relationships.iter().map(forms::relationship)),
+            "truncated": walk.truncated,
+        })
+    };
+    let walks = walks(page);
+    print_json_lines(page.records.iter().enumerate().map(|(position, record)| Line {
+        record: forms::record(record),
+        score: page.primary_scores.get(position).copied(),
+        related: walks.get(&*record.id).into_iter().flatten().map(walk).collect(),
+    }))?;
+    print_json_lines(page.relationships.iter().map(forms::relationship))?;
+    print_json_lines(groups)
+}
+
+/// For a query that found nothing: when it would find something. Each look is one page, so the scan
+/// budget bounds it, and a look that the server refuses gives no hint.
+pub async fn at_other_times(client: &Client, mut query: Object) -> Option<String> {
+    for key in ["atValidTime", "expand", "orderBy", "aggregate", "cursor"] {
+        query.remove(key);
+    }
+    query.extend([("duringValidTime".into(), json!({})), ("limit".into(), json!(1))]);
+    if let Some(found) = first_match(client, query.clone()).await {
+        let (span, start) = (span_text(found.valid_time), moment(found.valid_time.start.0));
+        return Some(format!("There is a match at another time, {span}. Try --at-valid-time {start}"));
+    }
+    query.remove("atTxTime").or(query.get("atSourceTime").cloned())?;
+    query.remove("atSourceTime");
+    let found = first_match(client, query).await?;
+    let span = span_text(found.valid_time);
+    Some(format!("There is a match that was not yet known: committed {}, and valid {span}.", found.tx_time))
+}
+
+async fn first_match(client: &Client, query: Object) -> Option<Version> {
+    let page = client.call(QueryRequest { query_json: input::encoded(query) }).await.ok()?;
+    let record = page.records.first().map(forms::record).map(Version::of);
+    record.or_else(|| page.relationships.first().map(forms::relationship).map(Version::of))?.ok()
+}

@@ -1,0 +1,135 @@
+//! `telha get`, `telha patch` and `telha delete`: one id at a time.
+
+use serde::Serialize;
+use serde_json::json;
+use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
+use telha_contracts::{Audience, Reason};
+
+use super::input::{self, Object};
+use super::output::{print_json, tx_time};
+use super::times::{self, CoordinateFlags, SpanFlags};
+use super::version::Version;
+use super::{Flags, escaped, print_line, query};
+use crate::error::{Error, Result, quoted};
+use crate::graph::Id;
+use crate::json::forms;
+
+/// Show a record or relationship, now or at another time
+#[derive(clap::Args)]
+pub struct Get {
+    /// A UUID, or Label/key
+    id: String,
+    #[command(flatten)]
+    coordinate: CoordinateFlags,
+}
+
+/// Change some of a record's properties, leaving the rest and its scheduled changes alone
+#[derive(clap::Args)]
+pub struct Patch {
+    /// A UUID, or Label/key
+    id: String,
+    /// A JSON merge patch, in which null removes a property [default: standard input]
+    #[arg(value_name = "JSON")]
+    patch: Option<String>,
+    #[command(flatten)]
+    span: SpanFlags,
+    /// When the source recorded the change
+    #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
+    source_time: Option<i64>,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+/// End a record and its relationships, or one relationship; its history stays readable
+#[derive(clap::Args)]
+#[command(
+    mut_arg("valid_from", |flag| flag.help("When it stops being true [default: now]")),
+    mut_arg("valid_until", |flag| flag.help("Where the deletion ends [default: never]"))
+)]
+pub struct Delete {
+    /// A UUID, or Label/key
+    id: String,
+    #[command(flatten)]
+    span: SpanFlags,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+#[derive(clap::Args)]
+struct Guard {
+    /// Refuse if the id was written after this time, which is its lastTxTime as you read it
+    #[arg(long, value_name = "TIME", value_parser = times::parse)]
+    expected_tx_time: Option<i64>,
+}
+
+impl Get {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        Id::parse(&self.id)?;
+        let client = flags.connect(Audience::App).await?;
+        let question = |of: &str| {
+            let mut question =
+                Object::from_iter([("ids".into(), json!([self.id])), ("of".into(), of.into())]);
+            self.coordinate.apply(&mut question);
+            question
+        };
+        for of in ["records", "relationships"] {
+            let page = client.call(QueryRequest { query_json: input::encoded(question(of)) }).await?;
+            if let Some(record) = page.records.first() {
+                return show(forms::record(record), flags);
+            }
+            if let Some(relationship) = page.relationships.first() {
+                return show(forms::relationship(relationship), flags);
+            }
+        }
+        // An id that was never written ends here, with the server's own refusal.
+        let first = client.call(GetHistoryRequest { id: self.id.clone(), limit: 1, cursor: None }).await?;
+        let of = if first.versions.is_empty() { "relationships" } else { "records" };
+        let hint = query::at_other_times(&client, question(of)).await;
+        Err(Error::new(Reason::NotFound, format!("{} is not visible at that time", quoted(&self.id)))
+            .guidance(hint.unwrap_or_else(|| "`telha history` lists its versions.".into())))
+    }
+}
+
+impl Patch {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let (source_record_time, source_record_time_before_epoch) = times::optional_to_wire(self.source_time);
+        let request = UpdateRecordRequest {
+            id: self.id,
+            properties_json: input::encoded(input::object(self.patch.as_deref(), "the patch")?),
+            valid_time: self.span.interval()?,
+            source_record_time,
+            source_record_time_before_epoch,
+            expected_tx_time: self.guard.on_wire(),
+            patch: true,
+            ..Default::default()
+        };
+        let reply = flags.connect(Audience::App).await?.write(request).await?;
+        show(forms::record(&reply.record.unwrap_or_default()), flags)
+    }
+}
+
+impl Delete {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let request = DeleteRecordRequest {
+            id: self.id.clone(),
+            valid_time: self.span.interval()?,
+            expected_tx_time: self.guard.on_wire(),
+            ..Default::default()
+        };
+        let committed = tx_time(flags.connect(Audience::App).await?.write(request).await?.tx_time);
+        if flags.json {
+            return print_json(json!({"txTime": committed}));
+        }
+        print_line(format_args!("Deleted {}; committed {committed}.", escaped(&self.id)))
+    }
+}
+
+impl Guard {
+    fn on_wire(&self) -> Option<u64> {
+        times::optional_to_wire(self.expected_tx_time).0
+    }
+}
+
+fn show(form: impl Serialize, flags: &Flags) -> Result<()> {
+    if flags.json { print_json(form) } else { Version::of(form)?.print() }
+}

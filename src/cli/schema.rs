@@ -1,0 +1,81 @@
+//! `telha schema`: what a tenant's data looks like, and what is kept about it.
+
+use serde_json::{Value, json};
+use telha_contracts::v1::{DescribeLabelsRequest, LabelDescription};
+use telha_contracts::{Audience, Reason};
+
+use super::input::{self, Object};
+use super::output::{Table, from_server, note, print_json};
+use super::times::{self, CoordinateFlags};
+use super::{Flags, indexes};
+use crate::client::Client;
+use crate::error::Result;
+
+/// Describe and manage the shape of a tenant's data
+#[derive(clap::Subcommand)]
+pub enum SchemaCommand {
+    /// List the labels and relationship types in use, with their counts and fields
+    Labels(CoordinateFlags),
+    #[command(subcommand)]
+    Index(indexes::IndexCommand),
+}
+
+impl SchemaCommand {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        match self {
+            Self::Labels(coordinate) => labels(&coordinate, flags).await,
+            Self::Index(command) => command.run(flags).await,
+        }
+    }
+}
+
+/// Two audiences may read the schema, and a narrow key signs for only one of them.
+pub async fn connect_to_read(flags: &Flags) -> Result<Client> {
+    match flags.connect(Audience::App).await {
+        Err(error) if error.reason() == Reason::TokenInvalid => flags.connect(Audience::Admin).await,
+        outcome => outcome,
+    }
+}
+
+async fn labels(coordinate: &CoordinateFlags, flags: &Flags) -> Result<()> {
+    let mut times = Object::new();
+    coordinate.apply(&mut times);
+    let request = DescribeLabelsRequest { coordinate_json: input::encoded(times) };
+    let reply = connect_to_read(flags).await?.call(request).await?;
+    if flags.json {
+        return print_json(json!({
+            "labels": Vec::from_iter(reply.labels.iter().map(as_json)),
+            "relationshipTypes": Vec::from_iter(reply.relationship_types.iter().map(as_json)),
+            "coordinate": from_server::<Value>(&reply.coordinate_json)?,
+        }));
+    }
+    for (heading, descriptions) in [("label", &reply.labels), ("relationship", &reply.relationship_types)] {
+        let mut table = Table::new([heading, "field", "count", "types"]);
+        for description in descriptions {
+            table.add([&description.name, "", &description.count.to_string()]);
+            for field in &description.fields {
+                table.add(["", &field.path, &field.count.to_string(), &field.types.join(", ")]);
+            }
+            if description.fields_truncated {
+                table.add(["", "and more"]);
+            }
+        }
+        if !descriptions.is_empty() {
+            table.print()?;
+        }
+    }
+    let nothing = if reply.labels.is_empty() { "No records. " } else { "" };
+    note(format_args!("{nothing}Read {}", times::as_flags(&reply.coordinate_json)?));
+    Ok(())
+}
+
+fn as_json(description: &LabelDescription) -> Value {
+    let fields = description.fields.iter();
+    let fields = fields.map(|field| json!({"path": field.path, "types": field.types, "count": field.count}));
+    json!({
+        "name": description.name,
+        "count": description.count,
+        "fields": Vec::from_iter(fields),
+        "fieldsTruncated": description.fields_truncated,
+    })
+}
