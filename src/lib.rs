@@ -27,6 +27,8 @@ pub mod json;
 
 pub mod limits;
 
+mod priority;
+
 pub mod settings;
 
 pub mod store;

@@ -16,8 +16,8 @@ use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::limits;
 use crate::store::{Space, Store};
+use crate::{limits, priority};
 
 pub struct Pool {
     shared: Arc<Shared>,
@@ -116,7 +116,7 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, slot: usize) {
-        lower_priority();
+        priority::lower();
         let mut state = self.state.lock();
         while !state.closed {
             let Some((space, task)) = state.next_task(self.open_threads) else {
@@ -193,16 +193,6 @@ impl State {
         }
         self.waiting -= 1;
         Some((space, task))
-    }
-}
-
-/// Only on Linux does a thread have a priority of its own.
-fn lower_priority() {
-    const NICENESS: i32 = 5;
-    if cfg!(target_os = "linux")
-        && let Err(error) = rustix::process::nice(NICENESS)
-    {
-        tracing::debug!("cannot lower the priority of a pool thread: {error}");
     }
 }
 

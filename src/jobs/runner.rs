@@ -18,6 +18,7 @@ use super::queue::Queue;
 use super::writer::{Claim, JobWriter};
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
+use crate::priority;
 use crate::store::{Space, Transaction};
 
 const SLOTS_PER_KIND: usize = 16;
@@ -95,9 +96,11 @@ impl Running {
                 Err(error) => error,
             };
             match error.reason() {
-                Reason::StoreUnavailable | Reason::ShuttingDown | Reason::Overloaded | Reason::DiskFull => {
-                    writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS)
-                }
+                Reason::StoreUnavailable
+                | Reason::ShuttingDown
+                | Reason::Overloaded
+                | Reason::LeaseConflict
+                | Reason::DiskFull => writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS),
                 Reason::Internal => {
                     writer.fail(transaction, job, "an internal error; the server's log has the cause", false)
                 }
@@ -243,6 +246,7 @@ impl Shared {
     }
 
     fn serve(&self, demand: Demand, handler: &Handler) {
+        priority::lower();
         let mut subscription = self.queue.subscribe_as(demand, true);
         thread::scope(|scope| {
             while let Some(job) = subscription.next_blocking() {

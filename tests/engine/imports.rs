@@ -28,6 +28,7 @@ const LAYERS: &[&[&str]] = &[
         "clock",
         "time",
         "interrupt",
+        "priority",
         "settings",
         "json",
     ],

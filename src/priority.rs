@@ -1,0 +1,12 @@
+//! Long work gives way to the async runtime and the store's writer, which answer small calls.
+
+/// Lowers the priority of the calling thread, and of those that it starts. Only on Linux does a
+/// thread have a priority of its own.
+pub fn lower() {
+    const NICENESS: i32 = 5;
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(NICENESS)
+    {
+        tracing::debug!("cannot lower the priority of a thread: {error}");
+    }
+}
