@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::mpsc;
 
 use super::Engine;
 use crate::error::{Error, Result, quoted};
@@ -10,6 +11,9 @@ use crate::ingest::formats::{self, Format, Options, Source};
 use crate::ingest::submission::Submission;
 use crate::interrupt::Interrupt;
 use crate::jobs::RunnerBuilder;
+
+/// A smaller source is a batch or two, and not worth a thread.
+const OVERLAP_BYTES: u64 = 1 << 20;
 
 impl Engine {
     pub(super) fn register_builtin_worker(&self, runner: &mut RunnerBuilder) -> Result<()> {
@@ -23,9 +27,7 @@ impl Engine {
         let scratch = data_dir.unwrap_or_else(std::env::temp_dir);
         for format in Format::ALL.into_iter().filter(|format| self.builtin_format(format.name()).is_some()) {
             let scratch = scratch.clone();
-            self.ingestion.read_in_core(runner, format.name(), move |work| {
-                parse(format, work, &scratch, &mut |submission| work.submit(&submission))
-            });
+            self.ingestion.read_in_core(runner, format.name(), move |work| ingest(format, work, &scratch));
         }
         Ok(())
     }
@@ -35,6 +37,22 @@ impl Engine {
         Format::named(name)
             .filter(|_| self.settings.ingest.builtin_formats.iter().any(|listed| listed == name))
     }
+}
+
+fn ingest(format: Format, work: &Assignment<'_>, scratch_directory: &Path) -> Result<()> {
+    if work.file.content.length < OVERLAP_BYTES {
+        return parse(format, work, scratch_directory, &mut |submission| work.submit(&submission));
+    }
+    // The next batch is parsed while this one is committed.
+    let (sender, batches) = mpsc::sync_channel(1);
+    std::thread::scope(|threads| {
+        let committer = threads.spawn(|| batches.into_iter().try_for_each(|batch| work.submit(&batch)));
+        let parsed =
+            parse(format, work, scratch_directory, &mut |batch| sender.send(batch).map_err(Error::internal));
+        drop(sender);
+        // If both failed, the parser did so only for want of the committer.
+        committer.join().map_err(|_| Error::internal("committing a batch panicked"))?.and(parsed)
+    })
 }
 
 fn parse(

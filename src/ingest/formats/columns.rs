@@ -292,7 +292,7 @@ impl<'a> Judge<'a> {
         }
         if tally.others.count > tally.dates.count {
             return Err(tally.others.fault(name, "is not a date").guidance(format!(
-                "For years of two digits, set --date-order dmy, mdy or ymd. For numbers, set --types {}=year, \
+                "If it means no date, give it to --null. For years of two digits, set --date-order dmy, mdy or ymd. For numbers, set --types {}=year, \
                  excel-date, unix-seconds or unix-millis.",
                 name.escape_debug()
             )));

@@ -221,13 +221,30 @@ impl Trial {
                 && !below.iter().flat_map(|row| &row.cells).any(|cell| is_typed(cell))
         });
         let (fitting, others) = self.fit(&header.cells);
-        if may_be_one_column || (!above.is_empty() && others * 2 > fitting) {
-            let (first, second) = (above[0].line, header.line);
-            let message = format!("line {first}: the columns could be named here or on line {second}");
-            return Err(Error::input(message).guidance(NAME_THE_HEADER));
-        }
-        Ok(())
+        let rivals = match above.first() {
+            Some(first) if may_be_one_column || others * 2 > fitting => Some((first, header)),
+            _ => later_header(header, below).map(|later| (header, later)),
+        };
+        rivals.map_or(Ok(()), |(first, second)| {
+            let message =
+                format!("line {}: the columns could be named here or on line {}", first.line, second.line);
+            Err(Error::input(message).guidance(NAME_THE_HEADER))
+        })
     }
+}
+
+/// A row after a blank line that would make as good a header, as when details of the export are as wide
+/// as the table.
+fn later_header<'a>(header: &Sample, below: &'a [Sample]) -> Option<&'a Sample> {
+    let at = below.iter().position(|row| row.follows_blank)?;
+    let (rival, rows) = (&below[at], &below[at + 1..]);
+    let is_set_apart = !rows.first()?.follows_blank && rival.cells != header.cells;
+    let heads_values =
+        |column: usize| rows.iter().all(|row| row.cells.get(column).is_some_and(|cell| is_typed(cell)));
+    let is_all_names = rival.filled() >= header.filled() && !rival.cells.iter().any(|cell| is_typed(cell));
+    let is_under_title = at == 0 && header.cells.len() == 1;
+    (is_set_apart && is_all_names && (is_under_title || (0..rival.cells.len()).any(heads_values)))
+        .then_some(rival)
 }
 
 /// The first row that is not a title, a comment or a detail of the export.

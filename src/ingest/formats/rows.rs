@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 use smallvec::{SmallVec, smallvec};
 
@@ -18,10 +19,11 @@ use super::options::{Declared, Options, Target, TimeSource};
 use super::output::Output;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Node, Times};
+use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Locator, Node, Times};
 use crate::json::Properties;
 use crate::time::{LATEST_MICROS, SourceTime, Span, ValidTime};
 
+const KEYS_WATCHED: usize = 20_000;
 /// Stands for the commit, which is where a span with no start begins.
 const UNDATED: ValidTime = ValidTime(LATEST_MICROS + 1);
 
@@ -88,6 +90,8 @@ pub struct Mapper<'a> {
     versions: Option<Versions<'a>>,
     /// The first date that could be read in two ways.
     doubtful_date: Option<String>,
+    /// The last span of each of the first keys, until a row is found to hide an earlier one.
+    last_spans: Option<HashMap<Id, Span>>,
     name: String,
 }
 
@@ -113,6 +117,7 @@ pub fn submit<'a>(
         occurrences: Occurrences::new(dating.undated_rows, source.scratch_directory),
         versions: has_versioned_links.then(|| Versions::new(source.scratch_directory)),
         doubtful_date: None,
+        last_spans: None,
         name: String::new(),
     };
     if has_versioned_links || matches!(mapper.occurrences, Occurrences::Rehearsed(_)) {
@@ -120,6 +125,8 @@ pub fn submit<'a>(
         mapper.occurrences.settle()?;
         mapper.versions.as_mut().map(Versions::settle).transpose()?;
     }
+    mapper.last_spans =
+        (!options.key.is_empty() && options.times[2] == TimeSource::None).then(HashMap::default);
     pass(&mut mapper, output)
 }
 
@@ -173,6 +180,7 @@ impl Mapper<'_> {
             }
         };
 
+        self.watch_order(id, times, span, output);
         let spans = smallvec![span];
         if let (Some((relationship_type, _)), Some(ends)) = (&self.options.relationship, ends) {
             let (relationship_type, [from, to]) = (relationship_type.clone(), ends.map(End::Id));
@@ -202,6 +210,24 @@ impl Mapper<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The later row wins, which is seldom meant by a history that is listed newest first.
+    fn watch_order(&mut self, id: Id, times: Times, row: u32, output: &mut Output<'_>) {
+        let (Some(last_spans), Some(span)) = (&mut self.last_spans, times.span()) else { return };
+        let last = if last_spans.len() < KEYS_WATCHED {
+            last_spans.insert(id, span)
+        } else {
+            last_spans.get(&id).copied()
+        };
+        if last.is_some_and(|last| span.start < last.start && span.covers(last)) {
+            self.last_spans = None;
+            let Locator::Line(line) = output.batch.spans[row as usize].locator else { return };
+            output.note(format!(
+                "line {line} overrides a row above it that has the same key and starts later; to let later dates \
+                 win, give the column of --valid-from as --source-time too"
+            ));
+        }
     }
 
     fn key(&mut self, named: &NamedCells<'_>) -> Result<Option<Id>> {

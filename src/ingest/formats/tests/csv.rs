@@ -108,6 +108,8 @@ fn a_doubtful_layout_is_refused() {
     refused("a;b,c\nx;y,z\n", json!({}), &["line 1", "--delimiter"]);
     refused("name\nSmith, John\nDoe, Jane\n", json!({}), &["line 1", "line 2", "--header-line"]);
     refused("price\n12,5\n13,5\n", json!({}), &["line 2", "--header-line"]);
+    refused("By,Ana\nRows,1\n\nid,name\n1,Bo\n", json!({}), &["line 1", "line 4", "--header-line"]);
+    refused("Our staff\n\nname\nAna\n", json!({}), &["line 1", "line 3", "--header-line"]);
     refused("a,b,a\n1,2,3\n", json!({}), &["line 1, column 3", "twice"]);
     refused("a,,c\n1,2,3\n", json!({}), &["line 2, column 2", "no name"]);
     refused("a,b\nx,y,z\n", json!({}), &["line 2", "3 cells", "--delimiter"]);
