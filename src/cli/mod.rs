@@ -7,6 +7,7 @@ mod completions;
 mod flags;
 mod history;
 mod indexes;
+mod ingestion;
 mod input;
 mod key;
 mod output;
@@ -49,6 +50,12 @@ enum Command {
     History(history::History),
     Query(query::Query),
     Compare(compare::Compare),
+    Ingest(Box<ingestion::Ingest>),
+    Sources(ingestion::Sources),
+    Jobs(ingestion::Jobs),
+    Clarifications(ingestion::Clarifications),
+    #[command(subcommand)]
+    Connector(ingestion::ConnectorCommand),
     #[command(subcommand)]
     Schema(schema::SchemaCommand),
     Token(token::Token),
@@ -67,6 +74,11 @@ impl Command {
             Self::History(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,
             Self::Compare(command) => command.run(flags).await,
+            Self::Ingest(command) => command.run(flags).await,
+            Self::Sources(command) => command.run(flags).await,
+            Self::Jobs(command) => command.run(flags).await,
+            Self::Clarifications(command) => command.run(flags).await,
+            Self::Connector(command) => command.run(flags).await,
             Self::Schema(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
@@ -131,11 +143,15 @@ fn is_unsafe_on_terminal(character: char) -> bool {
 
 /// Writes a line to standard output. If the reader has gone, as `head` does, the program ends quietly.
 fn print_line(line: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{line}").map_err(output_failed)
+}
+
+fn output_failed(error: io::Error) -> Error {
     const KILLED_BY_SIGPIPE: i32 = 141;
-    writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
+    match error.kind() {
         io::ErrorKind::BrokenPipe => std::process::exit(KILLED_BY_SIGPIPE),
         _ => Error::internal(format_args!("cannot write the output: {error}")),
-    })
+    }
 }
 
 #[cfg(test)]

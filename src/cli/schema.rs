@@ -7,7 +7,7 @@ use telha_contracts::{Audience, Reason};
 use super::input::{self, Object};
 use super::output::{Table, from_server, note, print_json};
 use super::times::{self, CoordinateFlags};
-use super::{Flags, indexes};
+use super::{Flags, indexes, ingestion};
 use crate::client::Client;
 use crate::error::Result;
 
@@ -18,6 +18,7 @@ pub enum SchemaCommand {
     Labels(CoordinateFlags),
     #[command(subcommand)]
     Index(indexes::IndexCommand),
+    DeadLetters(ingestion::DeadLetters),
 }
 
 impl SchemaCommand {
@@ -25,6 +26,7 @@ impl SchemaCommand {
         match self {
             Self::Labels(coordinate) => labels(&coordinate, flags).await,
             Self::Index(command) => command.run(flags).await,
+            Self::DeadLetters(command) => command.run(flags).await,
         }
     }
 }

@@ -58,9 +58,21 @@ impl Paged for CompareRequest {
     }
 }
 
-impl Paged for GetHistoryRequest {
-    fn following(&self, page: &GetHistoryResponse) -> Result<Option<Self>> {
-        Ok(page.next_cursor.clone().map(|cursor| Self { cursor: Some(cursor), ..self.clone() }))
+macro_rules! paged_by_cursor {
+    ($($request:ty),+) => {$(
+        impl Paged for $request {
+            fn following(&self, page: &Self::Response) -> Result<Option<Self>> {
+                Ok(page.next_cursor.clone().map(|cursor| Self { cursor: Some(cursor), ..self.clone() }))
+            }
+        }
+    )+};
+}
+
+paged_by_cursor!(GetHistoryRequest, ListJobsRequest, ListSourcesRequest, ListClarificationsRequest);
+
+impl Paged for GetSourceTextRequest {
+    fn following(&self, page: &GetSourceTextResponse) -> Result<Option<Self>> {
+        Ok(page.next_start.map(|start| Self { start, ..self.clone() }))
     }
 }
 

@@ -12,3 +12,7 @@ mod transport;
 mod cli;
 
 mod manual;
+
+mod formats;
+mod ingest_cli;
+mod reingestion;

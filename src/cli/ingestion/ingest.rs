@@ -1,0 +1,211 @@
+//! `telha ingest`: uploads files one after another, and waits to say what each one changed.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use telha_contracts::v1::{IngestRequest, IngestResponse, JobState, StreamDeadLettersRequest};
+use telha_contracts::{Audience, Reason};
+use tokio::sync::{mpsc, oneshot};
+
+use super::reading::{Mapping, Reading, as_url};
+use super::{jobs, optional_json, place};
+use crate::cli::output::{counted, note, print_json, progress_bar, shortened};
+use crate::cli::{Flags, describe, escaped, input, print_line};
+use crate::client::Client;
+use crate::error::{Error, Result, quoted};
+use crate::limits;
+
+const PIECE_BYTES: u64 = 512 * 1024;
+const ROWS_SHOWN: usize = 5;
+
+/// Load CSV, JSON, text and other files; a file loaded again replaces what it said before
+///
+/// Example: telha ingest staff.csv --key id --valid-from hired --link REPORTS_TO=staff:manager
+#[derive(clap::Args)]
+pub struct Ingest {
+    /// Files, - for standard input, or the URLs of web pages
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The source's name; the same name again is its next version [default: the path as given]
+    #[arg(long)]
+    name: Option<String>,
+    /// Return once the files are uploaded
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    mapping: Mapping,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Ingest {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        if self.name.is_some() && self.files.len() > 1 {
+            return Err(Error::input("--name is for one file: under one name, each would replace the last"));
+        }
+        let client = flags.connect(Audience::App).await?;
+        let mut reasons = Vec::new();
+        for file in &self.files {
+            match self.ingest(&client, file, flags).await {
+                Ok(()) => {}
+                // Only a fault of the file itself leaves hope for the next.
+                Err(error)
+                    if self.files.len() == 1
+                        || error.reason().exit_code() != Reason::InputInvalid.exit_code() =>
+                {
+                    return Err(error);
+                }
+                Err(error) => {
+                    let _ = writeln!(io::stderr(), "{}", describe(&error, flags.json));
+                    reasons.push(error.reason());
+                }
+            }
+        }
+        let Some(reason) = reasons.first() else { return Ok(()) };
+        Err(Error::new(
+            *reason,
+            format!("{} of {} files did not load in full", reasons.len(), self.files.len()),
+        ))
+    }
+
+    async fn ingest(&self, client: &Client, file: &Path, flags: &Flags) -> Result<()> {
+        let is_standard_input = file == Path::new("-");
+        let name = match &self.name {
+            Some(name) => name,
+            None if is_standard_input => return Err(Error::input("standard input needs a --name")),
+            None => file.to_str().ok_or_else(|| Error::input("a path that is not Unicode needs a --name"))?,
+        };
+        let format = self.reading.format(file, name)?;
+        // The server takes a table's label from the source's name, which may not be the file's.
+        let is_renamed_table =
+            self.name.is_some() && !is_standard_input && ["csv", "json"].contains(&&*format);
+        let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_renamed_table);
+        let options_json = input::encoded(self.reading.options(&self.mapping, file, stem));
+        let first = IngestRequest { source_name: name.to_owned(), format, options_json, content: Vec::new() };
+
+        let loaded = async {
+            let (content, size_bytes): (Box<dyn Read + Send>, _) = match as_url(file) {
+                Some(_) => (Box::new(io::empty()), None),
+                None if is_standard_input => (Box::new(input::standard_input("the content")), None),
+                None => open(file).map(|(file, size_bytes)| (Box::new(file) as _, size_bytes))?,
+            };
+            let receipt = upload(client, first, content, size_bytes).await?;
+            self.report(client, name, &receipt, size_bytes, flags).await
+        };
+        loaded.await.map_err(|error| error.within(name))
+    }
+
+    async fn report(
+        &self,
+        client: &Client,
+        name: &str,
+        receipt: &IngestResponse,
+        size_bytes: Option<u64>,
+        flags: &Flags,
+    ) -> Result<()> {
+        let job = match self.no_wait {
+            true => None,
+            // The job of a version that is long live has been forgotten.
+            false => match jobs::wait(client, &receipt.job_id, size_bytes).await {
+                Err(error) if receipt.unchanged && error.reason() == Reason::NotFound => None,
+                job => Some(job?),
+            },
+        };
+        let version = receipt.source_version;
+        if flags.json {
+            print_json(json!({
+                "name": name,
+                "sourceId": receipt.source_id,
+                "version": version,
+                "unchanged": receipt.unchanged,
+                "job": job.as_ref().map_or_else(|| json!({"id": receipt.job_id}), jobs::as_json),
+            }))?;
+        }
+        job.as_ref().map(jobs::require_success).transpose()?;
+        let stats = job.as_ref().map(|job| optional_json(&job.stats_json)).unwrap_or_default();
+        let set_aside = stats["setAside"].as_u64().unwrap_or(0) as usize;
+        if !flags.json {
+            print_line(escaped(&match job.as_ref().filter(|job| job.state() == JobState::Succeeded) {
+                _ if receipt.unchanged && set_aside == 0 => {
+                    format!("{name}: unchanged since version {version}")
+                }
+                Some(job) => format!("{name}, version {version}: {}", jobs::summary(job)),
+                None => format!("{name}, version {version}: queued as job {}", receipt.job_id),
+            }))?;
+            job.iter().filter(|_| !receipt.unchanged).for_each(jobs::print_remarks);
+        }
+        if set_aside == 0 {
+            return Ok(());
+        }
+        if !flags.json {
+            show_set_aside(client, &receipt.job_id).await?;
+        }
+        Err(Error::input(format!("set {} aside and loaded the rest", counted(set_aside, "row")))
+            .guidance(format!("`telha schema dead-letters --source {}` lists them.", quoted(name))))
+    }
+}
+
+fn unreadable(error: io::Error) -> Error {
+    Error::input(format!("cannot read it: {error}"))
+}
+
+/// The file, and its size unless it is a pipe.
+fn open(path: &Path) -> Result<(File, Option<u64>)> {
+    let file = File::open(path).map_err(unreadable)?;
+    let metadata = file.metadata().map_err(unreadable)?;
+    if metadata.is_dir() {
+        return Err(Error::input("it is a directory").guidance("Name the files in it, as in data/*.csv."));
+    }
+    Error::check_limit("its size in bytes", metadata.len() as usize, limits::SOURCE_BYTES)?;
+    Ok((file, metadata.is_file().then_some(metadata.len())))
+}
+
+async fn upload(
+    client: &Client,
+    first: IngestRequest,
+    mut content: Box<dyn Read + Send>,
+    size_bytes: Option<u64>,
+) -> Result<IngestResponse> {
+    let bar = progress_bar(size_bytes).with_message(format!("uploading {}", escaped(&first.source_name)));
+    let (sender, mut receiver) = mpsc::channel(2);
+    let (report_failure, failure) = oneshot::channel();
+    let progress = bar.downgrade();
+    std::thread::spawn(move || {
+        loop {
+            let mut piece = Vec::new();
+            match content.by_ref().take(PIECE_BYTES).read_to_end(&mut piece) {
+                Ok(0) => return,
+                Ok(length) => progress.upgrade().iter().for_each(|bar| bar.inc(length as u64)),
+                Err(error) => return drop((report_failure.send(error), sender.blocking_send(None))),
+            }
+            if sender.blocking_send(Some(piece)).is_err() {
+                return;
+            }
+        }
+    });
+    // After a failed read the stream must never end: the server would take half a file for all of it.
+    let pieces = stream::poll_fn(move |context| receiver.poll_recv(context)).then(|piece| async {
+        match piece {
+            Some(content) => IngestRequest { content, ..Default::default() },
+            None => std::future::pending().await,
+        }
+    });
+    tokio::select! {
+        receipt = client.upload(stream::iter([first]).chain(pieces)) => receipt,
+        Ok(error) = failure => Err(unreadable(error)),
+    }
+}
+
+async fn show_set_aside(client: &Client, job_id: &str) -> Result<()> {
+    let request = StreamDeadLettersRequest { job_id: job_id.to_owned(), ..Default::default() };
+    let mut letters = client.stream(request).await?.take(ROWS_SHOWN);
+    while let Some(reply) = letters.next().await {
+        let letter = reply?.dead_letter.unwrap_or_default();
+        let place = Some(place(&letter.locator_json)).filter(|place| !place.is_empty());
+        note(format_args!("{}: {}", place.unwrap_or_else(|| shortened(letter.text, 40)), letter.reason));
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! The flags of `telha ingest` that say how a file is to be read, and their form as a job's options.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::cli::input::Object;
+use crate::error::{Error, Result, quoted};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What the rows become")]
+pub struct Mapping {
+    /// The records' label [default: the file's name without its extension]
+    #[arg(long)]
+    label: Option<String>,
+    /// The columns that identify a row, whose id is then Label/value
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    key: Vec<String>,
+    /// When each row starts to be true: a column, or one date for all [default: now]
+    #[arg(long, value_name = "COLUMN|DATE")]
+    valid_from: Option<String>,
+    /// When each row stops being true; an empty cell means never
+    #[arg(long, visible_alias = "valid-until", value_name = "COLUMN|DATE")]
+    valid_to: Option<String>,
+    /// When the source recorded each row
+    #[arg(long, value_name = "COLUMN|DATE")]
+    source_time: Option<String>,
+    /// Add a property to every record
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// Relate each row to the record Label/<the column's value>
+    #[arg(long, value_name = "TYPE=Label:COLUMN")]
+    link: Vec<String>,
+    /// Make each row a relationship of this type, in place of a record
+    #[arg(long = "type", value_name = "TYPE", requires_all = ["from", "to"], conflicts_with = "link")]
+    relationship_type: Option<String>,
+    /// Where each relationship starts
+    #[arg(long, value_name = "Label:COLUMN", requires = "relationship_type")]
+    from: Option<String>,
+    /// Where each relationship ends
+    #[arg(long, value_name = "Label:COLUMN", requires = "relationship_type")]
+    to: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "How the file is read")]
+pub struct Reading {
+    /// csv, json, text, or a worker's format such as pdf [default: by the extension]
+    #[arg(long)]
+    format: Option<String>,
+    /// The columns' names, for a file with no header
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// The line that names the columns [default: found]
+    #[arg(long, value_name = "LINE")]
+    header_line: Option<u64>,
+    /// Treat a cell of this text as empty
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Vec<String>,
+    /// What separates cells: a character, or tab [default: found]
+    #[arg(long, value_name = "CHARACTER")]
+    delimiter: Option<String>,
+    /// The decimal mark: point or comma [default: found]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// How 01/02/03 is read: dmy, mdy or ymd [default: found]
+    #[arg(long, value_name = "ORDER")]
+    date_order: Option<String>,
+    /// A column's type: text, number, boolean, date, year, excel-date, unix-seconds or unix-millis
+    #[arg(long, value_name = "COLUMN=TYPE", value_delimiter = ',', value_parser = pair)]
+    types: Vec<(String, String)>,
+    /// Such as utf-8 or windows-1252 [default: found]
+    #[arg(long)]
+    encoding: Option<String>,
+    /// If the valid times could be day first or month first, load a guess and raise a question
+    #[arg(long)]
+    clarify: bool,
+    /// Who the question is put to, in order
+    #[arg(long, value_name = "WHO", value_delimiter = ',', requires = "clarify")]
+    ask: Vec<String>,
+    /// An option for an outside worker
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    option: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// JSON if it is a string, list or object, or would be printed back the same; so `1.10` stays text.
+fn values(pairs: &[(String, String)]) -> Object {
+    let value = |text: &String| {
+        let json = serde_json::from_str::<Value>(text).ok();
+        json.filter(|json| !json.is_number() || json.to_string().eq(text)).unwrap_or_else(|| json!(text))
+    };
+    pairs.iter().map(|(name, text)| (name.clone(), value(text))).collect()
+}
+
+fn format_of_extension(extension: &str) -> Option<&'static str> {
+    Some(match extension.to_ascii_lowercase().as_str() {
+        "csv" | "tsv" | "tab" | "psv" | "dat" => "csv",
+        "json" | "jsonl" | "ndjson" => "json",
+        "txt" | "text" | "md" | "markdown" => "text",
+        "pdf" => "pdf",
+        "html" | "htm" => "web",
+        _ => return None,
+    })
+}
+
+pub fn as_url(file: &Path) -> Option<&str> {
+    file.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+}
+
+impl Reading {
+    /// `name` is the source's, which serves where the file has no telling extension.
+    pub fn format(&self, file: &Path, name: &str) -> Result<String> {
+        if let Some(format) = &self.format {
+            return Ok(format_of_extension(format).unwrap_or(format).to_owned());
+        }
+        let by_extension = |path: &Path| format_of_extension(path.extension()?.to_str()?);
+        let format = as_url(file).map(|_| "web").or(by_extension(file)).or(by_extension(Path::new(name)));
+        format.map(str::to_owned).ok_or_else(|| {
+            Error::input(format!("the name {} does not tell its format", quoted(name)))
+                .guidance("Give --format csv, json or text. A spreadsheet must be saved as CSV first.")
+        })
+    }
+
+    /// `stem` is the label to use if none is given.
+    pub fn options(&self, mapping: &Mapping, file: &Path, stem: Option<&str>) -> Object {
+        let relationship = mapping.relationship_type.as_ref();
+        let mut options = values(&self.option);
+        let known = [
+            ("label", json!(mapping.label.as_deref().or(stem.filter(|_| relationship.is_none())))),
+            ("key", json!(mapping.key)),
+            ("validFrom", json!(mapping.valid_from)),
+            ("validTo", json!(mapping.valid_to)),
+            ("sourceTime", json!(mapping.source_time)),
+            ("properties", json!(values(&mapping.set))),
+            ("links", json!(mapping.link)),
+            (
+                "relationship",
+                json!(relationship.map(|name| json!({"type": name, "from": mapping.from, "to": mapping.to}))),
+            ),
+            ("columns", json!(self.columns)),
+            ("headerLine", json!(self.header_line)),
+            ("null", json!(self.null)),
+            ("delimiter", json!(self.delimiter)),
+            ("decimal", json!(self.decimal)),
+            ("dateOrder", json!(self.date_order)),
+            ("types", self.types.iter().cloned().collect()),
+            ("encoding", json!(self.encoding)),
+            ("clarify", json!(self.clarify.then_some(true))),
+            ("ask", json!(self.ask)),
+            ("url", json!(as_url(file))),
+        ];
+        let is_given = |value: &Value| ![json!(null), json!([]), json!({})].contains(value);
+        options.extend(
+            known.into_iter().filter(|(_, value)| is_given(value)).map(|(key, value)| (key.into(), value)),
+        );
+        options
+    }
+}
