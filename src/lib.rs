@@ -29,6 +29,8 @@ pub mod limits;
 
 mod priority;
 
+pub mod query;
+
 pub mod settings;
 
 pub mod store;

@@ -36,12 +36,24 @@ pub const NAME_BYTES: usize = 255;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
 pub const RELATIONSHIPS_ENDED_PER_CALL: usize = 500_000;
+pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
 
 // Queries
 pub const QUERY_BYTES: usize = MIB;
 pub const DEFAULT_PAGE_ROWS: usize = 100;
 pub const PAGE_ROWS: usize = 10_000;
 pub const HOPS: usize = 8;
+pub const WALKS_PER_QUERY: usize = 16;
+pub const DEFAULT_WALK_ROWS: usize = 1_000;
+pub const PATH_BYTES: usize = 1_024;
+/// For each of `orderBy`, `groupBy` and `metrics`.
+pub const FIELDS_PER_CLAUSE: usize = 64;
+pub const PATTERNS_PER_QUERY: usize = 32;
+pub const PATTERN_BYTES: usize = 8_192;
+pub const COMPILED_PATTERN_BYTES: usize = 2 * MIB;
+pub const FIELDS_PER_INDEX: usize = 8;
+pub const INDEXES_PER_LABEL: usize = 32;
+pub const FIELDS_DESCRIBED_PER_LABEL: usize = 1_000;
 
 // Jobs
 /// Also the most that one heartbeat extends.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::{civil, tz::Offset};
 use serde_json::Value;
+use telha_contracts::v1::Interval;
 
 use crate::error::{Error, Result, quoted};
 
@@ -96,6 +97,17 @@ impl Span {
         self.intersect(other).is_some()
     }
 
+    pub fn from_wire(interval: &Interval) -> Result<Self> {
+        let end = optional_from_wire(interval.end, interval.end_before_epoch)?;
+        Self::new(ValidTime(from_wire(interval.start, interval.start_before_epoch)?), end.map_or(ValidTime::MAX, ValidTime))
+    }
+
+    pub fn to_wire(self) -> Interval {
+        let (start, start_before_epoch) = to_wire(self.start.0);
+        let (end, end_before_epoch) = self.closed_end().map(|end| to_wire(end.0)).unzip();
+        Interval { start, end, start_before_epoch, end_before_epoch: end_before_epoch.unwrap_or(0) }
+    }
+
     /// The end, unless the span is open.
     pub fn closed_end(self) -> Option<ValidTime> {
         (self.end != ValidTime::MAX).then_some(self.end)
@@ -154,6 +166,11 @@ pub fn from_wire(since_epoch: u64, before_epoch: u64) -> Result<i64> {
         return Err(Error::input("a time and its before_epoch field are both set"));
     }
     in_range(i128::from(since_epoch) - i128::from(before_epoch))
+}
+
+/// Like [`from_wire`], for a time that may be absent.
+pub fn optional_from_wire(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<i64>> {
+    (since_epoch.is_some() || before_epoch != 0).then(|| from_wire(since_epoch.unwrap_or(0), before_epoch)).transpose()
 }
 
 /// The inverse of [`from_wire`].

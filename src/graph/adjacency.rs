@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::codec::Decoder;
 use super::visible::Search;
-use super::{Coordinate, Ends, Reader, Slot, keys};
+use super::{Coordinate, Ends, Kind, LabelId, Reader, Slot, keys};
 use crate::error::Result;
 use crate::store::{Entry, Scan, Transaction};
 
@@ -30,6 +30,13 @@ pub fn scan(record: Slot, direction: Direction, slots: Range<Slot>) -> Scan {
         keys::adjacency(record, direction, slots.start),
         keys::adjacency(record, direction, slots.end),
     )
+}
+
+/// The slots of the relationships of these types, or of any for `None`, in order.
+pub fn type_ranges(types: Option<&[LabelId]>) -> Vec<Range<Slot>> {
+    let mut ranges: Vec<_> = types.map_or(vec![Kind::Relationship.slots()], |types| types.iter().map(|id| id.slots()).collect());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges
 }
 
 impl Link {

@@ -17,6 +17,13 @@ pub(super) fn segments_serve(head: &Head<'_>, known: Known) -> bool {
     known.tx >= head.archive.last_tx && known.source == SourceTime::MAX
 }
 
+impl Head<'_> {
+    /// How many archived chunks a read at one valid time may have to go through.
+    pub fn search_cost(&self, known: Known) -> u64 {
+        if segments_serve(self, known) { 0 } else { self.archive.count / CHUNK_VERSIONS as u64 }
+    }
+}
+
 /// The chunks that hold anything committed by `tx`, newest first.
 pub(super) fn chunks_until(slot: Slot, tx: TxTime) -> Scan {
     Scan::range(keys::archives(slot), keys::archive(slot, tx, u64::MAX)).reversed()

@@ -56,15 +56,8 @@ pub fn log(tx: TxTime) -> Key {
     Key::new(tag::LOG).i64(tx.0)
 }
 
-/// Which time a boundary lies in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Axis {
-    Valid = 0,
-    Source = 1,
-}
-
-pub fn boundary(axis: Axis, micros: i64, serial: u64) -> Key {
-    Key::new(tag::BOUNDARY).u8(axis as u8).i64(micros).u64(serial)
+pub fn boundary(axis: u8, micros: i64, serial: u64) -> Key {
+    Key::new(tag::BOUNDARY).u8(axis).i64(micros).u64(serial)
 }
 
 pub fn stage(stage: StageId) -> Key {

@@ -2,15 +2,25 @@
 //!
 //! The commit log lists the slots that each commit wrote. Boundary entries do the same for the other
 //! two times: the slots with a version that starts, ends, or was recorded at its source at some time.
-//! A version that starts at its commit, or has no source time, needs none, as the log shows it.
+//! A version with no source time needs no entry for it, as the log shows it. One that starts when its
+//! stage is published is listed under the stage, which in turn is listed under that time.
 
 use super::codec::{Decoder, put_i64, put_varint};
-use super::keys::{self, Axis};
+use super::keys;
 use super::slot::{decode_slots, encode_slots};
-use super::{Reader, Slot, StageId, Version};
+use super::{Reader, Slot, StageId, Written};
 use crate::error::Result;
 use crate::store::{Scan, Transaction};
-use crate::time::TxTime;
+use crate::time::{SourceTime, TxTime, ValidTime};
+
+/// What the number in a boundary's key is. These values are on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Axis {
+    Valid = 0,
+    Source = 1,
+    StartOfStage = 2,
+    Publication = 3,
+}
 
 /// Collects the entries of one storage transaction.
 #[derive(Default)]
@@ -20,13 +30,15 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn note(&mut self, slot: Slot, version: &Version) {
+    pub fn note(&mut self, slot: Slot, Written { version, stage, .. }: &Written<'_>) {
         if self.slots.last() != Some(&slot) {
             self.slots.push(slot);
         }
-        let start = (!version.starts_at_commit()).then_some(version.span.start);
-        let bounds = start.into_iter().chain(version.span.closed_end());
-        self.boundaries.extend(bounds.map(|time| (Axis::Valid, time.0, slot)));
+        self.boundaries.push(match stage {
+            Some(stage) if version.starts_at_commit() => (Axis::StartOfStage, stage.0 as i64, slot),
+            _ => (Axis::Valid, version.span.start.0, slot),
+        });
+        self.boundaries.extend(version.span.closed_end().map(|end| (Axis::Valid, end.0, slot)));
         self.boundaries.extend(version.source_time.map(|time| (Axis::Source, time.0, slot)));
     }
 
@@ -39,6 +51,9 @@ impl Journal {
         stage: Option<StageId>,
     ) {
         self.write_boundaries(transaction, serial);
+        if let Some(stage) = stage {
+            transaction.put(&keys::boundary(Axis::Publication as u8, tx.0, stage.0), &[]);
+        }
         if !self.slots.is_empty() || stage.is_some() {
             let mut out = Vec::with_capacity(8 + self.slots.len());
             put_varint(&mut out, stage.map_or(0, |stage| stage.0));
@@ -75,7 +90,7 @@ impl Journal {
             let (axis, micros, _) = same_time[0];
             out.clear();
             encode_slots(&mut out, same_time.iter().map(|(.., slot)| *slot));
-            transaction.put(&keys::boundary(axis, micros, serial), &out);
+            transaction.put(&keys::boundary(axis as u8, micros, serial), &out);
             (axis, micros)
         };
         self.boundaries.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1)).map(write).collect()
@@ -87,8 +102,7 @@ pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value:
     let serial = Decoder::last_word(key).u64()?;
     let mut decoder = Decoder(value);
     for _ in 0..decoder.varint()? {
-        let axis = if decoder.u8()? == Axis::Valid as u8 { Axis::Valid } else { Axis::Source };
-        transaction.delete(&keys::boundary(axis, decoder.i64()?, serial));
+        transaction.delete(&keys::boundary(decoder.u8()?, decoder.i64()?, serial));
     }
     transaction.delete(key);
     let mut slots = Vec::new();
@@ -121,15 +135,29 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The slots with a boundary in `(after, until]`, at any transaction time.
-    pub fn bounded_between(&self, axis: Axis, after: i64, until: i64, sink: SlotSink<'_>) -> Result<()> {
-        let mut slots = Vec::new();
-        let bound = |micros| keys::boundary(axis, micros, u64::MAX);
-        for entry in self.snapshot.scan(Scan::range(bound(after), bound(until))) {
-            pour(Decoder(&entry?.1), &mut slots, sink)?;
+    /// The slots with a version that starts or ends in `(after, until]`.
+    pub fn bounded_between(&self, after: ValidTime, until: ValidTime, sink: SlotSink<'_>) -> Result<()> {
+        for entry in self.snapshot.scan(boundaries(Axis::Publication, after.0, until.0)) {
+            let stage = Decoder::last_word(&entry?.0).u64()? as i64;
+            self.pour_boundaries(boundaries(Axis::StartOfStage, stage - 1, stage), sink)?;
         }
-        Ok(())
+        self.pour_boundaries(boundaries(Axis::Valid, after.0, until.0), sink)
     }
+
+    /// At least the slots with a version recorded at its source in `(after, until]`.
+    pub fn recorded_between(&self, after: SourceTime, until: SourceTime, sink: SlotSink<'_>) -> Result<()> {
+        self.written_between(TxTime(after.0), TxTime(until.0), sink)?;
+        self.pour_boundaries(boundaries(Axis::Source, after.0, until.0), sink)
+    }
+
+    fn pour_boundaries(&self, scan: Scan, sink: SlotSink<'_>) -> Result<()> {
+        let mut slots = Vec::new();
+        self.snapshot.scan(scan).try_for_each(|entry| pour(Decoder(&entry?.1), &mut slots, sink))
+    }
+}
+
+fn boundaries(axis: Axis, after: i64, until: i64) -> Scan {
+    Scan::range(keys::boundary(axis as u8, after, u64::MAX), keys::boundary(axis as u8, until, u64::MAX))
 }
 
 fn pour(encoded: Decoder<'_>, slots: &mut Vec<Slot>, sink: SlotSink<'_>) -> Result<()> {

@@ -37,7 +37,6 @@ pub use head::{End, Ends, Head};
 pub use history::Position;
 pub use id::Id;
 pub use idempotency::{Idempotency, Outcome};
-pub use keys::Axis;
 pub use members::Members;
 pub use reader::{Opening, Reader};
 pub use slot::{Kind, LabelId, Slot};

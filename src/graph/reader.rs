@@ -78,25 +78,32 @@ impl<'s> Reader<'s> {
         Ok(self.snapshot.get_many(&wanted)?)
     }
 
-    /// Gives every entry of every scan, with its scan's index, in no fixed order. Scans share round
-    /// trips, and memory stays bounded however long any of them is.
-    pub fn each_entry(
-        &self,
-        scans: impl IntoIterator<Item = Scan>,
-        mut each: impl FnMut(usize, &Entry<'s>) -> Result<()>,
-    ) -> Result<()> {
-        const SCANS_AT_ONCE: usize = 512;
-        const FIRST_ENTRIES: usize = 256;
-        let mut scans = scans.into_iter().enumerate().peekable();
-        while scans.peek().is_some() {
-            let batch: Vec<_> = scans.by_ref().take(SCANS_AT_ONCE).collect();
-            let found = self
-                .snapshot
-                .scan_many(batch.iter().map(|(_, scan)| scan.clone().limit(FIRST_ENTRIES)).collect())?;
-            for ((index, scan), entries) in batch.into_iter().zip(found) {
-                entries.iter().try_for_each(|entry| each(index, entry))?;
-                if let Some((last_key, _)) = entries.get(FIRST_ENTRIES - 1) {
-                    self.snapshot.scan(scan.after(last_key)).try_for_each(|entry| each(index, &entry?))?;
+    /// Gives the entries of each scan in turn, with the scan's index, for as long as `each` returns
+    /// true. Scans share round trips, and memory stays bounded however long any of them is.
+    pub fn each_entry(&self, scans: impl IntoIterator<Item = Scan>, mut each: impl FnMut(usize, Entry<'s>) -> Result<bool>) -> Result<()> {
+        const SCANS_AT_ONCE: usize = 256;
+        const FIRST_ENTRIES: usize = 128;
+        let mut scans = scans.into_iter().enumerate();
+        while let Some(first) = scans.next() {
+            let mut batch = vec![first];
+            batch.extend(scans.by_ref().take(SCANS_AT_ONCE - 1));
+            let beginnings = match batch.len() {
+                1 => vec![None],
+                _ => {
+                    let limited = batch.iter().map(|(_, scan)| scan.clone().limit(FIRST_ENTRIES));
+                    self.snapshot.scan_many(limited.collect())?.into_iter().map(Some).collect()
+                }
+            };
+            for ((index, scan), beginning) in batch.into_iter().zip(beginnings) {
+                let rest = match &beginning {
+                    Some(entries) => entries.get(FIRST_ENTRIES - 1).map(|(key, _)| scan.after(key)),
+                    None => Some(scan),
+                };
+                let rest = rest.into_iter().flat_map(|rest| self.snapshot.scan(rest));
+                for entry in beginning.into_iter().flatten().map(Ok).chain(rest) {
+                    if !each(index, entry?)? {
+                        return Ok(());
+                    }
                 }
             }
         }

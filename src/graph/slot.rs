@@ -68,6 +68,11 @@ impl Slot {
         LabelId((self.0 >> COUNTER_BITS) as u32)
     }
 
+    /// Its place among the tenant's ids, in order of arrival.
+    pub fn counter(self) -> u64 {
+        self.0 & ((1 << COUNTER_BITS) - 1)
+    }
+
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
@@ -75,7 +80,7 @@ impl Slot {
     /// The short form for values.
     pub(super) fn encode(self, out: &mut Vec<u8>) {
         put_varint(out, self.home().0.into());
-        put_varint(out, self.0 & ((1 << COUNTER_BITS) - 1));
+        put_varint(out, self.counter());
     }
 
     #[inline]

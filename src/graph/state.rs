@@ -11,7 +11,8 @@ use crate::time::TxTime;
 pub struct State {
     /// Zero until the first commit.
     pub last_tx: TxTime,
-    pub(super) next_slot: u64,
+    /// The counter of the next new id.
+    pub next_slot: u64,
     pub(super) next_label: u32,
     /// Rises with every storage transaction that writes the graph, staged ones too.
     pub(super) serial: u64,

@@ -28,6 +28,11 @@ impl<'s> Row<'s> {
         Self { head, version: piece.version, span: piece.span, last_tx, earlier_body: None }
     }
 
+    /// The memory that it holds when read from a remote store.
+    pub fn size_bytes(&self) -> usize {
+        self.head.size_bytes() + self.earlier_body.as_ref().map_or(0, |body| body.len())
+    }
+
     #[inline]
     pub fn body(&self) -> Result<Body<'_>> {
         Body::decode(self.earlier_body.as_deref().unwrap_or(self.head.last_body()))

@@ -27,6 +27,14 @@ impl Number {
         }
     }
 
+    /// The value, if it has no fraction.
+    pub fn as_whole(self) -> Option<i128> {
+        match self {
+            Self::Integer(value) => Some(value),
+            Self::Double(value) => (value.fract() == 0.0).then_some(value as i128),
+        }
+    }
+
     /// The largest double that is not above this number, and how far below it that is.
     #[inline]
     pub(super) fn floor_and_excess(self) -> (f64, u16) {

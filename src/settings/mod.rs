@@ -111,11 +111,13 @@ pub enum LogLevel {
 pub struct QuerySettings {
     /// How many rows one call may look at before it answers with what it has.
     pub scan_budget: u64,
+    /// How much one sort or aggregate may hold. Past it an aggregate reads its rows again.
+    pub memory_bytes: usize,
 }
 
 impl Default for QuerySettings {
     fn default() -> Self {
-        Self { scan_budget: 1_000_000 }
+        Self { scan_budget: 1_000_000, memory_bytes: 64 << 20 }
     }
 }
 

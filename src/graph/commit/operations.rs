@@ -166,12 +166,13 @@ impl<'a> Commit<'a> {
         });
         let mut slots = Vec::new();
         self.reader.each_entry(scans, |_, entry| {
-            slots.push(Link::decode(entry)?.relationship);
+            slots.push(Link::decode(&entry)?.relationship);
             Error::check_limit(
                 "the number of relationships that one call ends",
                 slots.len(),
                 limits::RELATIONSHIPS_ENDED_PER_CALL,
-            )
+            )?;
+            Ok(true)
         })?;
         self.load_slots(&slots).map(drop)
     }

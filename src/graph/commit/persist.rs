@@ -34,7 +34,7 @@ impl Commit<'_> {
         self.entities.retain(Entity::is_changed);
         let mut journal = Journal::default();
         for entity in &self.entities {
-            entity.added.iter().for_each(|added| journal.note(entity.slot, &added.version));
+            entity.added.iter().for_each(|added| journal.note(entity.slot, added));
         }
         self.restack(transaction)?;
         self.fetch_previous()?;

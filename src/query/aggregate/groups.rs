@@ -1,0 +1,134 @@
+//! Forms every group in bounded memory.
+//!
+//! All that takes memory has a place on one line of hashes: a group at its key's hash, and each of
+//! its distinct values just after. A pass over the rows keeps what lies in one stretch of the line,
+//! and halves the stretch whenever memory runs out. Further passes cover the rest.
+
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+
+use super::Aggregate;
+use super::metric::{Accumulator, prefer_spelling};
+use crate::error::Result;
+use crate::graph::Body;
+use crate::json::{Json, write_sort_key};
+use crate::query::path::Subject;
+use crate::query::scan::Scanner;
+
+const GROUP_OVERHEAD_BYTES: usize = 128;
+
+struct Group {
+    hash: u64,
+    fields: Vec<Vec<u8>>,
+    accumulators: Vec<Accumulator>,
+}
+
+struct Pass<'a> {
+    aggregate: &'a Aggregate,
+    hasher: RandomState,
+    /// A group's hash is the upper half of a place, and a distinct value's the lower.
+    stretch: RangeInclusive<u128>,
+    groups: HashMap<Vec<u8>, Group>,
+    bytes: usize,
+    key: Vec<u8>,
+}
+
+/// Gives each group's columns as canonical JSON, in no order.
+pub fn each(aggregate: &Aggregate, scanner: &Scanner<'_, '_>, each: &mut dyn FnMut(Vec<Vec<u8>>)) -> Result<()> {
+    let mut pass = Pass { aggregate, hasher: RandomState::default(), stretch: 0..=u128::MAX, groups: HashMap::default(), bytes: 0, key: Vec::new() };
+    if aggregate.group_by.is_empty() {
+        // With no fields there is one group, even of no rows.
+        pass.groups.insert(Vec::new(), Group::new(aggregate, pass.hasher.hash_one(&pass.key), Vec::new()));
+    }
+    loop {
+        scanner.scan_all(&mut |row| {
+            pass.add(row.body()?);
+            if pass.bytes > scanner.context.settings.memory_bytes {
+                pass.narrow();
+            }
+            Ok(())
+        })?;
+        for (_, group) in pass.groups.extract_if(|_, group| places(group.hash).end() <= pass.stretch.end()) {
+            let metrics = group.accumulators.into_iter().map(Accumulator::finish);
+            each(group.fields.into_iter().map(Ok).chain(metrics).collect::<Result<_>>()?);
+        }
+        let Some(next) = pass.stretch.end().checked_add(1) else { return Ok(()) };
+        pass.groups.values_mut().flat_map(|group| &mut group.accumulators).for_each(Accumulator::end_pass);
+        (pass.stretch, pass.bytes) = (next..=u128::MAX, 0);
+    }
+}
+
+fn places(hash: u64) -> RangeInclusive<u128> {
+    u128::from(hash) << 64..=u128::from(hash) << 64 | u128::from(u64::MAX)
+}
+
+/// The part of a group's places that lies in the stretch, as hashes of distinct values.
+fn share(stretch: &RangeInclusive<u128>, hash: u64) -> Option<RangeInclusive<u64>> {
+    let (first, last) = places(hash).into_inner();
+    let (first, last) = (first.max(*stretch.start()), last.min(*stretch.end()));
+    (first <= last).then_some(first as u64..=last as u64)
+}
+
+impl Group {
+    fn new(aggregate: &Aggregate, hash: u64, fields: Vec<Vec<u8>>) -> Self {
+        Self { hash, fields, accumulators: aggregate.metrics.iter().map(|metric| metric.start()).collect() }
+    }
+
+    fn bytes(&self) -> usize {
+        let fields: usize = self.fields.iter().map(|field| 2 * field.len() + size_of_val(field)).sum();
+        GROUP_OVERHEAD_BYTES + fields + self.accumulators.iter().map(Accumulator::bytes).sum::<usize>()
+    }
+}
+
+impl Pass<'_> {
+    #[inline]
+    fn add(&mut self, body: Body<'_>) {
+        let Aggregate { group_by, metrics, .. } = self.aggregate;
+        let subject = Subject::Properties(body);
+        let values: smallvec::SmallVec<[_; 2]> = group_by.iter().map(|path| path.value(subject)).collect();
+        self.key.clear();
+        values.iter().for_each(|value| write_sort_key(&mut self.key, Json(value)));
+
+        let group = match self.groups.get_mut(&self.key) {
+            Some(group) => group,
+            None => {
+                let hash = self.hasher.hash_one(&self.key);
+                if share(&self.stretch, hash).is_none() {
+                    return;
+                }
+                let group = Group::new(self.aggregate, hash, values.iter().map(|value| value.to_vec()).collect());
+                self.bytes += group.bytes();
+                self.groups.entry(self.key.clone()).or_insert(group)
+            }
+        };
+        let Some(share) = share(&self.stretch, group.hash) else { return };
+        group.fields.iter_mut().zip(&values).for_each(|(field, value)| prefer_spelling(field, value));
+        for (metric, accumulator) in metrics.iter().zip(&mut group.accumulators) {
+            self.bytes += accumulator.add(metric, subject, &share);
+        }
+    }
+
+    fn narrow(&mut self) {
+        let mut hashes: Vec<_> = self.groups.values().map(|group| group.hash).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+        let end = match hashes[..] {
+            [] => return,
+            [only] if self.groups.values().flat_map(|group| &group.accumulators).any(Accumulator::can_shrink) => {
+                let Some(share) = share(&self.stretch, only) else { return };
+                places(only).start() | u128::from(share.start().midpoint(*share.end()))
+            }
+            [_] => *self.stretch.end(),
+            _ => *places(hashes[hashes.len() / 2 - 1]).end(),
+        };
+        self.stretch = *self.stretch.start()..=end;
+        self.groups.retain(|_, group| {
+            let share = share(&self.stretch, group.hash);
+            share.inspect(|share| group.accumulators.iter_mut().for_each(|accumulator| accumulator.keep(share))).is_some()
+        });
+        self.bytes = self.groups.values().map(Group::bytes).sum();
+    }
+}

@@ -1,0 +1,145 @@
+//! The metrics. Each gives the same answer in whatever order its rows come.
+
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use foldhash::HashSet;
+use sha2::{Digest, Sha256};
+
+use super::sum::Sum;
+use crate::error::{Error, Result};
+use crate::json::{Json, Kind, Number};
+use crate::query::path::{Path, Subject};
+use crate::query::syntax;
+
+const FUNCTIONS: &[&str] = &["$count", "$sum", "$avg", "$min", "$max", "$countDistinct"];
+/// With the hash table's slack.
+const DISTINCT_VALUE_BYTES: usize = 32;
+
+pub struct Metric {
+    empty: Accumulator,
+    path: Path,
+}
+
+#[derive(Clone)]
+pub enum Accumulator {
+    Count(u64),
+    Sum(Sum),
+    Average(Sum),
+    /// The value so far that lies furthest on this side.
+    Extreme(Ordering, Option<Vec<u8>>),
+    Distinct { earlier_passes: usize, digests: HashSet<u128> },
+}
+
+impl Metric {
+    pub fn read(json: Json<'_>) -> Result<Self> {
+        let mut members = syntax::expect(json, Kind::Object)?.named_members();
+        let (Some((function, operand)), None) = (members.next(), members.next()) else {
+            return Err(Error::input(r#"a metric is one function, such as {"$avg": "age"}"#));
+        };
+        let read = || {
+            let empty = match &*function {
+                "$count" if operand.0 == b"{}" => return Ok(Self { empty: Accumulator::Count(0), path: Path::default() }),
+                "$count" => return Err(Error::input("$count takes {}")),
+                "$sum" => Accumulator::Sum(Sum::default()),
+                "$avg" => Accumulator::Average(Sum::default()),
+                "$min" => Accumulator::Extreme(Ordering::Less, None),
+                "$max" => Accumulator::Extreme(Ordering::Greater, None),
+                "$countDistinct" => Accumulator::Distinct { earlier_passes: 0, digests: HashSet::default() },
+                _ => return Err(syntax::unknown("function", &function, FUNCTIONS)),
+            };
+            if operand.0.starts_with(b"\"$") {
+                return Err(Error::input("a metric names its field without a dollar sign"));
+            }
+            Ok(Self { empty, path: Path::read(operand)? })
+        };
+        read().map_err(|error| error.under(&function))
+    }
+
+    pub fn start(&self) -> Accumulator {
+        self.empty.clone()
+    }
+}
+
+impl Accumulator {
+    /// Takes in a row, and gives the bytes that this added. Distinct values count only within `share`,
+    /// and all else only in the pass whose share starts at zero.
+    #[inline]
+    pub fn add(&mut self, metric: &Metric, row: Subject<'_>, share: &RangeInclusive<u64>) -> usize {
+        if *share.start() > 0 && !matches!(self, Self::Distinct { .. }) {
+            return 0;
+        }
+        if let Self::Count(count) = self {
+            *count += 1;
+            return 0;
+        }
+        let value = metric.path.value(row);
+        match (self, Json(&value)) {
+            (Self::Count(_), _) | (_, Json::NULL) => {}
+            (Self::Sum(sum) | Self::Average(sum), value) => value.as_number().into_iter().for_each(|number| sum.add(number)),
+            (Self::Extreme(side, extreme), value) => match (extreme.as_ref().map(|extreme| value.compare(Json(extreme))), extreme) {
+                (Some(Ordering::Equal), Some(extreme)) => prefer_spelling(extreme, value.0),
+                (Some(order), _) if order != *side => {}
+                (_, extreme) => return value.0.len().saturating_sub(extreme.replace(value.0.to_vec()).map_or(0, |old| old.len())),
+            },
+            (Self::Distinct { digests, .. }, value) => {
+                let digest = u128::from_le_bytes(Sha256::digest(value.sort_key()).first_chunk().copied().unwrap_or_default());
+                if share.contains(&(digest as u64)) && digests.insert(digest) {
+                    return DISTINCT_VALUE_BYTES;
+                }
+            }
+        }
+        0
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Extreme(_, Some(value)) => value.len(),
+                Self::Distinct { digests, .. } => digests.len() * DISTINCT_VALUE_BYTES,
+                _ => 0,
+            }
+    }
+
+    /// Whether a narrower share would free memory worth another pass.
+    pub fn can_shrink(&self) -> bool {
+        matches!(self, Self::Distinct { digests, .. } if digests.len() > 8)
+    }
+
+    pub fn keep(&mut self, share: &RangeInclusive<u64>) {
+        if let Self::Distinct { digests, .. } = self {
+            digests.retain(|digest| share.contains(&(*digest as u64)));
+        }
+    }
+
+    pub fn end_pass(&mut self) {
+        if let Self::Distinct { earlier_passes, digests } = self {
+            *earlier_passes += std::mem::take(digests).len();
+        }
+    }
+
+    /// The metric as canonical JSON.
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let number = match self {
+            Self::Extreme(_, extreme) => return Ok(extreme.unwrap_or(Json::NULL.0.to_vec())),
+            Self::Count(count) => Some(Number::Integer(count.into())),
+            Self::Distinct { earlier_passes, digests } => Some(Number::Integer((earlier_passes + digests.len()) as i128)),
+            Self::Sum(sum) => Some(sum.total()?),
+            Self::Average(sum) => sum.average()?.map(Number::Double),
+        };
+        let mut out = Vec::new();
+        match number {
+            Some(number) => number.write(&mut out),
+            None => out.extend_from_slice(Json::NULL.0),
+        }
+        Ok(out)
+    }
+}
+
+/// Of two spellings of one value, such as 1 and 1.0, always keeps the same.
+#[inline]
+pub fn prefer_spelling(kept: &mut Vec<u8>, other: &[u8]) {
+    if Json(other).kind() != Kind::String && (other.len(), other) < (kept.len(), kept) {
+        *kept = other.to_vec();
+    }
+}

@@ -1,0 +1,143 @@
+//! Compare: the difference between a query's results at two moments.
+
+mod candidates;
+mod delta;
+
+use serde::{Deserialize, Serialize};
+
+use self::delta::{Delta, Difference};
+use super::context::{BATCH_ROWS, Context};
+use super::cursor::Paging;
+use super::filter::Patterns;
+use super::moment::{Moment, Pinned, TIME_KEYS, Times, When};
+use super::request::Criteria;
+use super::syntax::Object;
+use crate::error::Result;
+use crate::graph::{Head, Row, Slot, State};
+use crate::json::Json;
+use crate::time::{Span, ValidTime};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Cursor {
+    sides: [Pinned; 2],
+    slot: Slot,
+    /// Where in valid time the slot's differences go on.
+    from: ValidTime,
+}
+
+struct Comparer<'a, 's> {
+    context: &'a Context<'s>,
+    criteria: Criteria,
+    sides: [Moment; 2],
+}
+
+/// Gives `delta_json`.
+pub fn compare(context: &Context<'_>, text: &[u8]) -> Result<Vec<u8>> {
+    super::with_request(text, |json| answer(context, json))
+}
+
+fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
+    let object = Object::read(json, &["baseline", "comparison", "find", "where", "of", "duringValidTime", "limit", "cursor"])?;
+    let during = object.optional("duringValidTime", Times::read_window)?;
+    let side = |key| object.required(key, |json| Times::read(&Object::read(json, TIME_KEYS)?, during));
+    let times = [side("baseline")?, side("comparison")?];
+    let (criteria, paging) = (Criteria::read(&object, &mut Patterns::default())?, Paging::read(json, &object)?);
+    let cursor: Option<Cursor> = paging.resume(context.space)?;
+
+    let last_tx = State::read(context.reader.snapshot)?.last_tx;
+    let sides = [0, 1].map(|side| times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side])));
+    let comparer = Comparer { context, criteria, sides };
+    let mut delta = Delta::new(paging.limit);
+    let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
+    let (next, partial) = comparer.fill(&mut delta, start)?;
+    let next = next.map(|(slot, from)| paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from }));
+    delta.finish(context, sides, partial, next.transpose()?)
+}
+
+type Start = (Slot, ValidTime);
+
+impl<'s> Comparer<'_, 's> {
+    /// Gives the next page's start, and whether the scan budget ran out.
+    fn fill(&self, delta: &mut Delta, start: Start) -> Result<(Option<Start>, bool)> {
+        let candidates = candidates::find(self.context, self.criteria.kind, self.sides, start.0)?;
+        let mut candidates = candidates.iter().map(Slot).peekable();
+        let mut budget = self.context.settings.scan_budget.max(1);
+        while let Some(next) = candidates.peek() {
+            if budget == 0 {
+                return Ok((Some((*next, ValidTime::MIN)), true));
+            }
+            let slots: Vec<_> = candidates.by_ref().take(budget.min(BATCH_ROWS as u64) as usize).collect();
+            budget -= slots.len() as u64;
+            self.context.scan(slots.len())?;
+            // Whole timelines are held in memory, so a long one goes alone.
+            let heads = self.context.reader.heads(&slots)?;
+            let is_short = |head: &Head<'_>| head.count < 64 || matches!(self.sides[0].when, When::At(_));
+            for heads in heads.chunk_by(|left, right| is_short(left) && is_short(right)) {
+                let [before, after] = [self.rows(heads, self.sides[0])?, self.rows(heads, self.sides[1])?];
+                let (mut before, mut after) = (&before[..], &after[..]);
+                for head in heads {
+                    let from = if head.slot == start.0 { start.1 } else { ValidTime::MIN };
+                    for difference in self.differences(take_rows(&mut before, head), take_rows(&mut after, head), from)? {
+                        if !delta.add(&difference)? {
+                            return Ok((Some((head.slot, difference.span.map_or(ValidTime::MIN, |span| span.start))), false));
+                        }
+                    }
+                }
+            }
+        }
+        Ok((None, false))
+    }
+
+    fn rows(&self, heads: &[Head<'s>], side: Moment) -> Result<Vec<Row<'s>>> {
+        let mut rows = Vec::new();
+        self.context.resolve(heads.to_vec(), side, &mut |_, row| {
+            if self.criteria.accept(row.body()?, self.context.interrupt)? {
+                rows.push(row);
+            }
+            Ok(true)
+        })?;
+        Ok(rows)
+    }
+
+    fn differences<'r>(&self, mut before: &'r [Row<'s>], mut after: &'r [Row<'s>], from: ValidTime) -> Result<Vec<Difference<'r, 's>>> {
+        let When::During(window) = self.sides[0].when else {
+            let difference = Difference { span: None, before: before.first(), after: after.first() };
+            return Ok(if are_alike(difference.before, difference.after)? { Vec::new() } else { vec![difference] });
+        };
+        let mut differences = Vec::<Difference<'r, 's>>::new();
+        let mut start = window.start.max(from);
+        while start < window.end {
+            let [(old, old_end), (new, new_end)] = [&mut before, &mut after].map(|rows| advance(rows, start));
+            let end = old_end.min(new_end).min(window.end);
+            if !are_alike(old, new)? {
+                match differences.last_mut() {
+                    Some(Difference { span: Some(span), before, after }) if span.end == start && are_alike(*before, old)? && are_alike(*after, new)? => span.end = end,
+                    _ => differences.push(Difference { span: Some(Span { start, end }), before: old, after: new }),
+                }
+            }
+            start = end;
+        }
+        Ok(differences)
+    }
+}
+
+fn take_rows<'r, 's>(rows: &mut &'r [Row<'s>], head: &Head<'_>) -> &'r [Row<'s>] {
+    let count = rows.iter().take_while(|row| row.head.slot == head.slot).count();
+    rows.split_off(..count).unwrap_or_default()
+}
+
+/// The row at `time`, if any, and until when that stays so.
+fn advance<'r, 's>(rows: &mut &'r [Row<'s>], time: ValidTime) -> (Option<&'r Row<'s>>, ValidTime) {
+    *rows = &rows[rows.partition_point(|row| row.span.end <= time)..];
+    match rows.first() {
+        Some(row) if row.span.start <= time => (Some(row), row.span.end),
+        Some(later) => (None, later.span.start),
+        None => (None, ValidTime::MAX),
+    }
+}
+
+fn are_alike(left: Option<&Row<'_>>, right: Option<&Row<'_>>) -> Result<bool> {
+    let (Some(left), Some(right)) = (left, right) else { return Ok(left.is_none() && right.is_none()) };
+    let (left, right) = (left.body()?, right.body()?);
+    Ok(left.has_same_labels(&right) && left.json().equals(right.json()))
+}

@@ -1,0 +1,75 @@
+//! What every step of a read shares: the snapshot, and the count of work done.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use telha_contracts::Reason;
+
+use crate::error::{Error, Result};
+use crate::graph::Reader;
+use crate::interrupt::Interrupt;
+use crate::settings::QuerySettings;
+use crate::store::{Snapshot, Space};
+
+/// Rows between two looks at the interrupt and the scan budget, at most.
+pub const BATCH_ROWS: usize = 256;
+/// About half a millisecond of work, in rows.
+const BRIEF_ROWS: u64 = 2_000;
+/// Reading this many bytes costs about as much as a row.
+const BYTES_PER_ROW: usize = 1_024;
+
+pub struct Context<'s> {
+    pub space: Space,
+    pub reader: Reader<'s>,
+    pub settings: &'s QuerySettings,
+    pub interrupt: &'s Interrupt,
+    pub now_micros: i64,
+    started: Instant,
+    scanned: Cell<u64>,
+    /// The work that may still be done; `None` for no bound.
+    allowance: Cell<Option<u64>>,
+}
+
+impl<'s> Context<'s> {
+    pub fn new(space: Space, snapshot: &'s dyn Snapshot, settings: &'s QuerySettings, interrupt: &'s Interrupt, now_micros: i64) -> Self {
+        let (reader, started) = (Reader::new(snapshot), Instant::now());
+        Self { space, reader, settings, interrupt, now_micros, started, scanned: Cell::new(0), allowance: Cell::new(None) }
+    }
+
+    /// Makes the read give up, with [`Reason::Overloaded`], unless it turns out to be brief.
+    #[must_use]
+    pub fn if_brief(self) -> Self {
+        self.allowance.set(Some(BRIEF_ROWS));
+        self
+    }
+
+    /// Counts rows examined, and fails if the read must stop.
+    #[inline]
+    pub fn scan(&self, rows: usize) -> Result<()> {
+        self.scanned.set(self.scanned.get() + rows as u64);
+        self.spend(rows as u64)
+    }
+
+    /// Counts work that is not a row of the scan.
+    #[inline]
+    pub fn spend(&self, rows: u64) -> Result<()> {
+        if let Some(allowance) = self.allowance.get() {
+            let left = allowance.checked_sub(rows).ok_or_else(|| Error::new(Reason::Overloaded, "the read is not brief"))?;
+            self.allowance.set(Some(left));
+        }
+        self.interrupt.check()
+    }
+
+    #[inline]
+    pub fn spend_bytes(&self, bytes: usize) -> Result<()> {
+        self.spend((bytes / BYTES_PER_ROW) as u64)
+    }
+
+    pub fn scanned(&self) -> u64 {
+        self.scanned.get()
+    }
+
+    pub fn elapsed_micros(&self) -> u64 {
+        self.started.elapsed().as_micros() as u64
+    }
+}

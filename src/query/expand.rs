@@ -1,0 +1,103 @@
+//! `expand`: the walks from each record of a page.
+
+use telha_contracts::v1::RelatedGroup;
+
+use super::context::Context;
+use super::moment::Moment;
+use super::render::{self, listed_bytes};
+use super::request::Expansion;
+use super::walk::{Visitor, Walker};
+use crate::error::Result;
+use crate::graph::Row;
+use crate::limits;
+
+const GROUP_OVERHEAD_BYTES: usize = 64;
+
+/// A record to walk from, with the bytes that it takes in the response.
+pub type Root<'a, 's> = (&'a Row<'s>, usize);
+
+/// A record's groups, one for each expansion, and the bytes that they take.
+pub type Related = (Vec<RelatedGroup>, usize);
+
+pub struct Expander<'a, 's> {
+    context: &'a Context<'s>,
+    walkers: Vec<(&'a Expansion, Walker<'a, 's>)>,
+}
+
+impl<'a, 's> Expander<'a, 's> {
+    pub fn new(context: &'a Context<'s>, expansions: &'a [Expansion], moment: Moment) -> Result<Self> {
+        let walkers = expansions.iter().map(|expansion| Ok((expansion, Walker::new(context, &expansion.walk, moment)?)));
+        Ok(Self { context, walkers: walkers.collect::<Result<_>>()? })
+    }
+
+    /// Expands the first of `roots`, and as many after it as one page could hold.
+    pub fn expand(&self, roots: &[Root<'_, 's>]) -> Result<Vec<Related>> {
+        let mut related: Vec<Related> = vec![Default::default(); roots.len()];
+        for (expand_index, (expansion, walker)) in (0..).zip(&self.walkers) {
+            let roots = &roots[..related.len()];
+            for ((row, _), (groups, bytes)) in roots.iter().zip(&mut related) {
+                groups.push(RelatedGroup { record_id: row.head.id().text(), expand_index, ..Default::default() });
+                *bytes += GROUP_OVERHEAD_BYTES;
+            }
+            // Each walk has a fixed share, so that where it is cut does not depend on the paging.
+            let share = |(_, bytes): &Root<'_, '_>| limits::PAGE_BYTES.saturating_sub(*bytes) / self.walkers.len();
+            let total_bytes = related.iter().map(|(_, bytes)| bytes).sum();
+            let mut gatherer = Gatherer { context: self.context, expansion, shares: roots.iter().map(share).collect(), related: &mut related, total_bytes };
+            let starts = roots.iter().enumerate().map(|(walk, (row, _))| (walk, row.head.slot));
+            walker.run(roots.len(), starts.collect(), &mut gatherer)?;
+        }
+        Ok(related)
+    }
+}
+
+struct Gatherer<'a, 's> {
+    context: &'a Context<'s>,
+    expansion: &'a Expansion,
+    /// The bytes that each walk may still take.
+    shares: Vec<usize>,
+    /// Loses its last entries when all together outgrow a page.
+    related: &'a mut Vec<Related>,
+    total_bytes: usize,
+}
+
+impl Gatherer<'_, '_> {
+    /// The walk's group, if it can take `bytes` more. `is_full` tells a group that is cut by count.
+    fn room(&mut self, walk: usize, bytes: usize, is_full: impl Fn(&RelatedGroup) -> bool) -> Option<&mut RelatedGroup> {
+        while self.total_bytes > limits::PAGE_BYTES && self.related.len() > 1 {
+            self.total_bytes -= self.related.pop()?.1;
+        }
+        let (groups, taken) = self.related.get_mut(walk)?;
+        let group = groups.last_mut()?;
+        group.truncated = is_full(group) || bytes > self.shares[walk];
+        if group.truncated {
+            return None;
+        }
+        self.shares[walk] -= bytes;
+        *taken += bytes;
+        self.total_bytes += bytes;
+        Some(group)
+    }
+}
+
+impl<'s> Visitor<'s> for Gatherer<'_, 's> {
+    fn record(&mut self, walk: usize, hops: u32, row: &Row<'s>) -> Result<bool> {
+        let Expansion { criteria, selection, limit, .. } = self.expansion;
+        if !criteria.accept(row.body()?, self.context.interrupt)? {
+            return Ok(walk < self.related.len());
+        }
+        let record = render::record(row, selection.as_ref())?;
+        let Some(group) = self.room(walk, listed_bytes(&record), |group| group.records.len() == *limit) else { return Ok(false) };
+        group.records.push(record);
+        group.hops.push(hops);
+        Ok(true)
+    }
+
+    fn wants_edges(&self) -> bool {
+        self.expansion.returns_edges
+    }
+
+    fn edge(&mut self, walk: usize, row: &Row<'s>) -> Result<bool> {
+        let edge = render::relationship(row, None)?;
+        Ok(self.room(walk, listed_bytes(&edge), |_| false).map(|group| group.relationships.push(edge)).is_some())
+    }
+}

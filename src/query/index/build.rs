@@ -1,0 +1,176 @@
+//! Makes and removes indexes, in short steps that can be taken up again after a crash.
+//!
+//! From the moment that an index is defined, commits keep it. The build covers the records that are
+//! older, writing each one's entries afresh from its whole history.
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::Reason;
+
+use super::hook::{Follower, Updates};
+use super::{Definition, Index, key_prefix};
+use crate::error::{Error, Result, quoted};
+use crate::graph::{Head, Kind, Label, Position, Reader, Slot, State, Written, take_serial};
+use crate::interrupt::Interrupt;
+use crate::limits;
+use crate::query::path::Path;
+use crate::store::{Scan, Transaction};
+use crate::time::TxTime;
+
+const VERSIONS_PER_STEP: u64 = 4_000;
+const BYTES_PER_STEP: usize = 4 << 20;
+const BODIES_AT_ONCE: usize = 256;
+const ENTRIES_CLEARED_PER_STEP: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    next: Slot,
+    /// Records with this counter or a higher one came after the index.
+    first_new_counter: u64,
+}
+
+/// Checks what a user gave, and gives the index's name.
+pub fn check(label: &str, name: &str, fields: &[String]) -> Result<String> {
+    Label::check_name("label", label)?;
+    if fields.is_empty() {
+        return Err(Error::input("an index needs at least one field"));
+    }
+    Error::check_limit("the number of fields", fields.len(), limits::FIELDS_PER_INDEX)?;
+    for (position, field) in fields.iter().enumerate() {
+        Path::parse(field)?;
+        if fields[..position].contains(field) {
+            return Err(Error::input(format!("the field {} is repeated", quoted(field))));
+        }
+    }
+    let name = if name.is_empty() { fields.join("_") } else { name.to_owned() };
+    Label::check_name("name of an index", &name).map(|()| name)
+}
+
+/// Defines an index and takes the first step. Also says whether it is new: asking again is harmless.
+pub fn create(transaction: &mut Transaction<'_>, label_name: &str, name: &str, fields: &[String]) -> Result<(Definition, bool)> {
+    let label = Label::ensure(transaction, label_name)?;
+    let mut definitions = Definition::all_of(&label)?;
+    match definitions.iter().find(|definition| definition.name == name) {
+        Some(same) if same.fields == fields => return Ok((same.clone(), false)),
+        Some(_) => {
+            return Err(Error::new(Reason::AlreadyExists, format!("{} has an index {} on other fields", quoted(label_name), quoted(name)))
+                .guidance("Give this one another name, or drop that one first."));
+        }
+        None => Error::check_limit("the number of indexes on the label", definitions.len() + 1, limits::INDEXES_PER_LABEL)?,
+    }
+    let id = take_serial(transaction)?;
+    let building = Some(Progress { next: Slot(0), first_new_counter: State::read(transaction)?.next_slot });
+    definitions.push(Definition { id, name: name.to_owned(), fields: fields.to_vec(), building });
+    let position = definitions.len() - 1;
+    Ok((advance(transaction, label_name, label, definitions, position)?, true))
+}
+
+/// Indexes some more records. True once the index is ready, or has been dropped.
+pub fn step(transaction: &mut Transaction<'_>, label_name: &str, id: u64) -> Result<bool> {
+    let Some(label) = Label::read(transaction, Kind::Record, label_name)? else { return Ok(true) };
+    let definitions = Definition::all_of(&label)?;
+    let Some(position) = definitions.iter().position(|definition| definition.id == id) else { return Ok(true) };
+    Ok(advance(transaction, label_name, label, definitions, position)?.building.is_none())
+}
+
+fn advance(transaction: &mut Transaction<'_>, label_name: &str, mut label: Label, mut definitions: Vec<Definition>, position: usize) -> Result<Definition> {
+    let definition = &mut definitions[position];
+    if let Some(progress) = definition.building {
+        let reader = Reader::new(transaction.base());
+        let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
+        definition.building = None;
+        each_unbuilt(&reader, &label, progress, |head| {
+            if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
+                definition.building = Some(Progress { next: head.slot, ..progress });
+                return Ok(false);
+            }
+            (versions, bytes) = (versions + head.count, bytes + head.size_bytes());
+            heads.push(head);
+            Ok(true)
+        })?;
+        index_histories(transaction, &reader, label_name, &Index::new(definition.clone())?, &heads)?;
+    }
+    Definition::store_all(&definitions, &mut label)?;
+    label.write(transaction, Kind::Record, label_name);
+    Ok(definitions.swap_remove(position))
+}
+
+fn index_histories(transaction: &mut Transaction<'_>, reader: &Reader<'_>, label: &str, index: &Index, heads: &[Head<'_>]) -> Result<()> {
+    let open_stage = State::read(reader.snapshot)?.open_stage;
+    let mut versions = Vec::new();
+    for head in heads {
+        let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
+        versions.extend(history.into_iter().map(|version| (head, version)));
+    }
+    let (mut updates, mut current) = (Updates::default(), None::<Follower<'_>>);
+    for versions in versions.chunks(BODIES_AT_ONCE) {
+        let bodies = reader.bodies(versions.iter().map(|(head, version)| (*head, version.number)))?;
+        for ((head, version), body) in versions.iter().zip(bodies) {
+            current.take_if(|follower| follower.slot != head.slot);
+            let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, false));
+            follower.follow(&Written::new(*version, body, open_stage.filter(|_| !version.is_published())), &mut updates)?;
+        }
+    }
+    updates.write(transaction)
+}
+
+fn each_unbuilt<'s>(reader: &Reader<'s>, label: &Label, progress: Progress, mut each: impl FnMut(Head<'s>) -> Result<bool>) -> Result<()> {
+    let members_from = |slot| reader.members(Kind::Record, Some(&[label.id]), slot..Kind::Record.slots().end);
+    let mut members = members_from(progress.next);
+    while let Some(head) = members.next_head()? {
+        if head.slot.counter() >= progress.first_new_counter {
+            members = members_from(head.slot.home().slots().end);
+        } else if !each(head)? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// How many records the index has still to take in.
+pub fn pending(reader: &Reader<'_>, label: &Label, definition: &Definition, interrupt: &Interrupt) -> Result<u64> {
+    let mut pending = 0;
+    if let Some(progress) = definition.building {
+        each_unbuilt(reader, label, progress, |_| {
+            pending += 1;
+            interrupt.check().map(|()| true)
+        })?;
+    }
+    Ok(pending)
+}
+
+/// Takes away the definition, and gives the id under which its entries are still to be cleared. An
+/// empty `label_name` stands for the one label that has an index of this name.
+pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -> Result<u64> {
+    let mut found = Vec::new();
+    for (label_name, label) in labels(&Reader::new(transaction.base()), label_name)? {
+        let definitions = Definition::all_of(&label)?;
+        let position = definitions.iter().position(|definition| definition.name == name);
+        found.extend(position.map(|position| (label_name, label, definitions, position)));
+    }
+    if found.len() > 1 {
+        return Err(Error::input(format!("{} labels have an index {}", found.len(), quoted(name))).guidance("Name the label too."));
+    }
+    let (label_name, mut label, mut definitions, position) =
+        found.pop().ok_or_else(|| Error::new(Reason::NotFound, format!("there is no index {}", quoted(name))))?;
+    let removed = definitions.remove(position);
+    Definition::store_all(&definitions, &mut label)?;
+    label.write(transaction, Kind::Record, &label_name);
+    Ok(removed.id)
+}
+
+/// The record label of this name, or all of them for an empty name.
+pub fn labels(reader: &Reader<'_>, name: &str) -> Result<Vec<(String, Label)>> {
+    if name.is_empty() {
+        return Label::list(reader.snapshot, Kind::Record).collect();
+    }
+    Label::check_name("label", name)?;
+    Ok(Label::read(reader.snapshot, Kind::Record, name)?.map(|label| (name.to_owned(), label)).into_iter().collect())
+}
+
+/// Deletes some entries of a removed index, from `after` on. Gives where to go on, unless it is done.
+pub fn clear_step(transaction: &mut Transaction<'_>, id: u64, after: &[u8]) -> Result<Option<Vec<u8>>> {
+    let scan = Scan::prefix(key_prefix(id)).after(after).limit(ENTRIES_CLEARED_PER_STEP);
+    let entries = transaction.base().scan(scan).collect::<Result<Vec<_>, _>>()?;
+    entries.iter().for_each(|(key, _)| transaction.delete(key));
+    Ok(entries.get(ENTRIES_CLEARED_PER_STEP - 1).map(|(key, _)| key.to_vec()))
+}

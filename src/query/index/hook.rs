@@ -1,0 +1,111 @@
+//! Keeps index entries in step with the versions that are written.
+
+use super::hull::{Effect, Hull};
+use super::{Definition, Index};
+use crate::error::{Error, Result};
+use crate::graph::codec::Key;
+use crate::graph::{Entity, Hook, Kind, Labels, Reader, Slot, Written};
+use crate::limits;
+use crate::store::Transaction;
+use crate::time::Span;
+
+pub struct IndexHook;
+
+impl Hook for IndexHook {
+    fn apply(&self, transaction: &mut Transaction<'_>, labels: &Labels, changed: &[Entity<'_>]) -> Result<()> {
+        let mut updates = Updates::default();
+        for (name, label) in labels.iter(Kind::Record) {
+            for definition in Definition::all_of(label)? {
+                let index = Index::new(definition)?;
+                for entity in changed.iter().filter(|entity| entity.slot.kind() == Kind::Record) {
+                    let mut follower = Follower::new(&index, name, entity.slot, entity.head.is_some());
+                    entity.discarded.iter().try_for_each(|discarded| follower.undo(discarded, &mut updates))?;
+                    entity.previous.iter().try_for_each(|previous| follower.start_after(previous))?;
+                    entity.added.iter().try_for_each(|added| follower.follow(added, &mut updates))?;
+                    Error::check_limit("the number of index entries that one call writes", updates.0.len(), limits::INDEX_ENTRIES_PER_CALL)?;
+                }
+            }
+        }
+        updates.write(transaction)
+    }
+}
+
+/// Follows one record's versions, oldest first, for one index.
+pub(super) struct Follower<'a> {
+    index: &'a Index,
+    label: &'a str,
+    pub slot: Slot,
+    /// Whether entries of the record may be stored already, and must be built upon.
+    builds_on_stored: bool,
+    last_keys: Vec<Key>,
+    /// A span over which the entries of `last_keys` are known to hold.
+    last_span: Option<Span>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(index: &'a Index, label: &'a str, slot: Slot, builds_on_stored: bool) -> Self {
+        Self { index, label, slot, builds_on_stored, last_keys: Vec::new(), last_span: None }
+    }
+
+    fn keys(&self, written: &Written<'_>) -> Result<Vec<Key>> {
+        let body = written.content()?;
+        let is_indexed = !written.version.deleted && body.has_label(self.label);
+        Ok(if is_indexed { self.index.keys(body, self.slot) } else { Vec::new() })
+    }
+
+    fn start_after(&mut self, previous: &Written<'_>) -> Result<()> {
+        (self.last_keys, self.last_span) = (self.keys(previous)?, Some(previous.version.span));
+        Ok(())
+    }
+
+    fn undo(&self, discarded: &Written<'_>, updates: &mut Updates) -> Result<()> {
+        updates.0.extend(self.keys(discarded)?.into_iter().map(|key| (key, Effect::Undone(discarded.stage), true)));
+        Ok(())
+    }
+
+    pub fn follow(&mut self, written: &Written<'_>, updates: &mut Updates) -> Result<()> {
+        let keys = self.keys(written)?;
+        // A staged version may yet be undone, so it proves nothing about other versions.
+        let span = written.stage.is_none().then_some(written.version.span);
+        let is_within_last = self.last_span.zip(span).is_some_and(|(last, span)| last.covers(span));
+        for key in keys.iter().filter(|key| !is_within_last || self.last_keys.binary_search(key).is_err()) {
+            updates.0.push((key.clone(), Effect::holds(written), self.builds_on_stored));
+        }
+        if let Some(span) = span {
+            for key in self.last_keys.drain(..).filter(|key| keys.binary_search(key).is_err()) {
+                updates.0.push((key, Effect::Covered(span, written.version.tx), self.builds_on_stored));
+            }
+        }
+        (self.last_keys, self.last_span) = (keys, span);
+        Ok(())
+    }
+}
+
+/// Effects on entries, in the order that they happen, each with whether its entry may be stored.
+#[derive(Default)]
+pub(super) struct Updates(Vec<(Key, Effect, bool)>);
+
+impl Updates {
+    pub fn write(mut self, transaction: &mut Transaction<'_>) -> Result<()> {
+        self.0.sort_by(|left, right| left.0.cmp(&right.0));
+        let entries = || self.0.chunk_by(|left, right| left.0 == right.0);
+        let wanted: Vec<_> = entries().filter(|effects| effects[0].2).map(|effects| effects[0].0.clone()).collect();
+        let mut stored = Reader::new(transaction.base()).get_many(&wanted)?.into_iter();
+        let mut out = Vec::new();
+        for effects in entries() {
+            let (key, _, may_be_stored) = &effects[0];
+            let before = may_be_stored.then(|| stored.next().flatten()).flatten();
+            let before = before.as_deref().map(Hull::decode).transpose()?;
+            match effects.iter().fold(before, |hull, (_, effect, _)| effect.apply(hull)) {
+                after if after == before => {}
+                None => transaction.delete(key),
+                Some(after) => {
+                    out.clear();
+                    after.encode(&mut out);
+                    transaction.put(key, &out);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Value indexes.
+//!
+//! An entry says that a record had some values in some version. It is never removed, so one index
+//! serves every coordinate, and it is only ever a candidate: the scan reads the visible version and
+//! tests the filter on it. That is why an index cannot change an answer.
+
+mod bounds;
+pub mod build;
+mod hook;
+mod hull;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use bounds::IndexScan;
+pub use hook::IndexHook;
+pub use hull::Hull;
+
+use super::path::{Path, Subject};
+use crate::error::Result;
+use crate::graph::codec::{Key, pack, put_varint, unpack};
+use crate::graph::{Body, Label, Slot, tag};
+use crate::json::{Json, Kind, rank, write_sort_key};
+
+/// An index as it is stored with its label.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub id: u64,
+    pub name: String,
+    pub fields: Vec<String>,
+    /// `None` once it is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub building: Option<build::Progress>,
+}
+
+impl Definition {
+    pub fn all_of(label: &Label) -> Result<Vec<Self>> {
+        if label.indexes.is_empty() { Ok(Vec::new()) } else { unpack(&label.indexes) }
+    }
+
+    fn store_all(definitions: &[Self], label: &mut Label) -> Result<()> {
+        label.indexes = if definitions.is_empty() { Vec::new() } else { pack(&definitions)? };
+        Ok(())
+    }
+}
+
+/// The bytes of an entry's key that its values may take.
+const VALUE_BYTES: usize = 480;
+const MOST_BYTES_PER_VALUE: usize = 128;
+const DIGEST_BYTES: usize = 8;
+/// Stands in for the values of a version that has too many combinations of them. It sorts first.
+const OVERFLOW: u8 = 0;
+const MOST_COMBINATIONS_PER_VALUE: usize = 16;
+
+/// One field's part of a key.
+type Component = Vec<u8>;
+
+/// Makes the keys of one index.
+pub struct Index {
+    pub definition: Definition,
+    paths: Vec<Path>,
+    prefix: Key,
+}
+
+fn key_prefix(id: u64) -> Key {
+    let mut number = Vec::new();
+    put_varint(&mut number, id);
+    Key::new(tag::INDEX_ENTRY).bytes(&number)
+}
+
+impl Index {
+    pub fn new(definition: Definition) -> Result<Self> {
+        let paths = definition.fields.iter().map(|field| Path::parse(field)).collect::<Result<_>>()?;
+        Ok(Self { prefix: key_prefix(definition.id), paths, definition })
+    }
+
+    /// A longer sort key is cut to this, and a digest added.
+    fn kept_bytes(&self) -> usize {
+        (VALUE_BYTES / self.paths.len()).min(MOST_BYTES_PER_VALUE) - DIGEST_BYTES
+    }
+
+    /// Every array has the same component: its elements have their own.
+    fn component(&self, value: Json<'_>) -> Component {
+        if value.kind() == Kind::Array {
+            return vec![rank(Kind::Array)];
+        }
+        let mut component = Vec::with_capacity(value.0.len() + 10);
+        write_sort_key(&mut component, value);
+        if component.len() > self.kept_bytes() {
+            let digest = Sha256::digest(&component);
+            component.truncate(self.kept_bytes());
+            component.extend_from_slice(&digest[..DIGEST_BYTES]);
+        }
+        component
+    }
+
+    /// The component of the value that the field sorts by.
+    fn whole_component(&self, path: &Path, body: Body<'_>) -> Component {
+        self.component(Json(&path.value(Subject::Properties(body))))
+    }
+
+    /// That, and the components of all that a test on the field can match, in order.
+    fn components(&self, path: &Path, body: Body<'_>) -> Vec<Component> {
+        let mut components = vec![self.whole_component(path, body)];
+        if components[0] == [rank(Kind::Array)] {
+            path.any(Subject::Properties(body), &mut |found| {
+                let value = found.unwrap_or(Json::NULL);
+                components.extend(std::iter::once(value).chain(value.elements()).map(|value| self.component(value)));
+                false
+            });
+            components.sort_unstable();
+            components.dedup();
+        }
+        components
+    }
+
+    /// Each field's components, or `None` if the version has the overflow entry alone.
+    fn fields(&self, body: Body<'_>) -> Option<Vec<Vec<Component>>> {
+        let fields: Vec<_> = self.paths.iter().map(|path| self.components(path, body)).collect();
+        let combinations = fields.iter().fold(1usize, |product, field| product.saturating_mul(field.len()));
+        (combinations <= MOST_COMBINATIONS_PER_VALUE * fields.iter().map(Vec::len).sum::<usize>()).then_some(fields)
+    }
+
+    /// The keys of a version's entries, in order.
+    fn keys(&self, body: Body<'_>, slot: Slot) -> Vec<Key> {
+        match self.fields(body) {
+            Some(fields) => combine(&self.prefix, &fields).into_iter().map(|key| key.u64(slot.0)).collect(),
+            None => vec![self.prefix.clone().u8(OVERFLOW).u64(slot.0)],
+        }
+    }
+}
+
+/// `prefix` followed by one component of each field, in every way.
+fn combine<'a>(prefix: &Key, fields: impl IntoIterator<Item = &'a Vec<Component>>) -> Vec<Key> {
+    fields.into_iter().fold(vec![prefix.clone()], |keys, field| {
+        keys.iter().flat_map(|key| field.iter().map(|component| key.clone().bytes(component))).collect()
+    })
+}

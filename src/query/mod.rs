@@ -1,0 +1,55 @@
+//! The query language.
+//!
+//! A request is read into a query; a *plan* says where candidates come from; a *scanner* reads them
+//! in batches, applies the read rule and the filter, and feeds a page, a sort or an aggregate.
+
+mod aggregate;
+mod compare;
+mod context;
+mod cursor;
+mod describe;
+mod expand;
+mod filter;
+mod history;
+pub mod index;
+mod moment;
+mod page;
+mod path;
+mod plan;
+mod render;
+mod request;
+mod resolve;
+mod run;
+mod scan;
+mod select;
+mod syntax;
+mod top;
+mod walk;
+
+use telha_contracts::Reason;
+
+pub use compare::compare;
+pub use context::{BATCH_ROWS, Context};
+pub use describe::describe;
+pub use history::{history, record_at};
+pub use run::{query, snapshot};
+
+use crate::error::{Error, Result};
+use crate::json::{Json, canonicalize};
+use crate::limits;
+
+/// Whether reading this request is sure to be quick. Compiling a regular expression is not.
+pub fn is_quick_to_read(text: &[u8]) -> bool {
+    const QUICK_BYTES: usize = 4_096;
+    // A backslash could spell the operator another way.
+    text.len() <= QUICK_BYTES && !text.contains(&b'\\') && !(text.contains(&b'$') && text.windows(6).any(|window| window == b"$regex"))
+}
+
+/// Runs `answer` on the request's canonical JSON, and reports bad input as a bad query.
+fn with_request<T>(text: &[u8], answer: impl FnOnce(Json<'_>) -> Result<T>) -> Result<T> {
+    Error::check_limit("the size in bytes of the query", text.len(), limits::QUERY_BYTES)?;
+    canonicalize(text, "the query", usize::MAX).and_then(|json| answer(Json(&json))).map_err(|error| match error.reason() {
+        Reason::InputInvalid => error.input_of(Reason::QueryInvalid).at_root(),
+        _ => error,
+    })
+}

@@ -1,0 +1,100 @@
+//! The times of a read: as asked for, and with their defaults filled in.
+
+use std::io::Write;
+
+use super::syntax::{Object, micros};
+use crate::error::Result;
+use crate::graph::{Coordinate, Known};
+use crate::json::Json;
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+pub const TIME_KEYS: &[&str] = &["atValidTime", "atTxTime", "atSourceTime"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    valid: Option<ValidTime>,
+    tx: Option<TxTime>,
+    source: Option<SourceTime>,
+    during: Option<Span>,
+}
+
+/// Where in valid time a read looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    At(ValidTime),
+    During(Span),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub when: When,
+    pub known: Known,
+}
+
+/// What a cursor keeps of a moment: the times that have defaults.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Pinned(ValidTime, TxTime);
+
+impl Times {
+    /// Reads the three `at…` keys of `object`, beside a `duringValidTime` found there or elsewhere.
+    pub fn read(object: &Object<'_>, during: Option<Span>) -> Result<Self> {
+        if during.is_some() {
+            object.forbid(&["atValidTime"], "cannot be used with duringValidTime")?;
+        }
+        Ok(Self {
+            valid: object.optional("atValidTime", micros)?.map(ValidTime),
+            tx: object.optional("atTxTime", micros)?.map(TxTime),
+            source: object.optional("atSourceTime", micros)?.map(SourceTime),
+            during,
+        })
+    }
+
+    pub fn read_window(json: Json<'_>) -> Result<Span> {
+        let object = Object::read(json, &["start", "end"])?;
+        let bound = |key| object.optional(key, micros).map(|time| time.map(ValidTime));
+        Span::new(bound("start")?.unwrap_or(ValidTime::MIN), bound("end")?.unwrap_or(ValidTime::MAX))
+    }
+
+    pub fn resolve(self, last_tx: TxTime, now_micros: i64, pinned: Option<Pinned>) -> Moment {
+        let (valid, tx) = pinned.map_or((self.valid, self.tx), |Pinned(valid, tx)| (Some(valid), Some(tx)));
+        let valid = valid.unwrap_or(ValidTime(tx.map_or(now_micros.max(last_tx.0), |tx| tx.0)));
+        Moment {
+            when: self.during.map_or(When::At(valid), When::During),
+            known: Known { tx: tx.map_or(last_tx, |tx| tx.min(last_tx)), source: self.source.unwrap_or(SourceTime::MAX) },
+        }
+    }
+}
+
+impl Moment {
+    pub fn window(self) -> Span {
+        match self.when {
+            When::At(valid) => Span::instant(valid),
+            When::During(window) => window,
+        }
+    }
+
+    /// The coordinate at which the window starts.
+    pub fn coordinate(self) -> Coordinate {
+        Coordinate { valid: self.window().start, known: self.known }
+    }
+
+    pub fn pin(self) -> Pinned {
+        Pinned(self.window().start, self.known.tx)
+    }
+
+    /// An object whose keys can be pasted into the query.
+    pub fn to_json(self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(96);
+        // Writing to a `Vec` cannot fail.
+        out.push(b'{');
+        if self.known.source != SourceTime::MAX {
+            let _ = write!(out, r#""atSourceTime":"{}","#, self.known.source);
+        }
+        let _ = write!(out, r#""atTxTime":"{}""#, self.known.tx);
+        if let When::At(valid) = self.when {
+            let _ = write!(out, r#","atValidTime":"{valid}""#);
+        }
+        out.push(b'}');
+        out
+    }
+}

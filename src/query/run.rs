@@ -1,0 +1,103 @@
+//! Answers Query and Snapshot.
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::v1::{ExecStats, QueryResponse};
+
+use super::context::Context;
+use super::expand::Expander;
+use super::moment::{Pinned, Times};
+use super::page::{Page, Start};
+use super::plan::{Choice, Plan};
+use super::render::{self, Room, listed_bytes};
+use super::request::Query;
+use super::scan::Scanner;
+use crate::error::{Error, Result};
+use crate::json::Json;
+
+/// How many records' walks advance together.
+const ROOTS_AT_ONCE: usize = 128;
+
+#[derive(Serialize, Deserialize)]
+struct Cursor(Pinned, Choice, Start);
+
+pub fn query(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
+    super::with_request(text, |json| answer(context, &Query::read(json)?))
+}
+
+pub fn snapshot(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
+    super::with_request(text, |json: Json<'_>| match Query::read(json)? {
+        query if query.times == Times::default() => {
+            Err(Error::input("a snapshot needs a time").guidance("Give atValidTime, atTxTime or atSourceTime."))
+        }
+        query => answer(context, &query),
+    })
+}
+
+fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
+    let (pinned, earlier, start) = match query.paging.resume(context.space)? {
+        Some(Cursor(pinned, choice, start)) => (Some(pinned), Some(choice), start),
+        None => (None, None, Start::default()),
+    };
+    let opening = match &query.ids {
+        Some(ids) => context.reader.open([], ids.iter().copied())?,
+        None => context.reader.open(query.criteria.label_names(), query.ends.into_iter().flatten().take(1))?,
+    };
+    let moment = query.times.resolve(opening.state.last_tx, context.now_micros, pinned);
+    let plan = Plan::choose(context, query, opening, moment, earlier)?;
+    let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
+
+    let mut response = QueryResponse { coordinate_json: moment.to_json(), ..Default::default() };
+    let (next, partial) = match &query.aggregate {
+        Some(aggregate) => {
+            let (json, floor) = aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
+            response.aggregates_json = json;
+            (floor.map(|floor| Start { place: None, floor: Some(floor) }), false)
+        }
+        None => fill(&scanner, query, scanner.page(query, start)?, &mut response)?,
+    };
+    let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), plan.choice(), start));
+    response.next_cursor = next.map(cursor).transpose()?;
+    response.stats = Some(ExecStats { scanned: context.scanned(), elapsed_micros: context.elapsed_micros(), partial, plan: plan.describe(query) });
+    Ok(response)
+}
+
+/// Puts in as much of the page as fits. Gives the next page's start, and whether the budget ran out.
+fn fill<'s>(scanner: &Scanner<'_, 's>, query: &Query<'_>, page: Page<'s>, response: &mut QueryResponse) -> Result<(Option<Start>, bool)> {
+    let (context, selection) = (scanner.context, query.selection.as_ref());
+    let cut_at = |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
+    let mut room = Room::page();
+    if query.expansions.is_empty() {
+        for (position, (_, row)) in page.rows.iter().enumerate() {
+            if !render::push(row, selection, &mut room, &mut response.records, &mut response.relationships)? {
+                return cut_at(position, false);
+            }
+        }
+        return Ok((page.next, page.partial));
+    }
+
+    let expander = Expander::new(context, &query.expansions, scanner.moment)?;
+    let budget_end = context.scanned().saturating_add(context.settings.scan_budget);
+    while let done = response.records.len()
+        && done < page.rows.len()
+    {
+        if done > 0 && context.scanned() >= budget_end {
+            return cut_at(done, true);
+        }
+        let rows = page.rows[done..].iter().take(ROOTS_AT_ONCE).map(|(_, row)| row);
+        let records = rows.clone().map(|row| render::record(row, selection)).collect::<Result<Vec<_>>>()?;
+        let roots: Vec<_> = rows.zip(records.iter().map(listed_bytes)).collect();
+        let related = expander.expand(&roots)?;
+        let is_page_full = related.len() < roots.len();
+        for ((record, (_, record_bytes)), (groups, related_bytes)) in records.into_iter().zip(&roots).zip(related) {
+            if !room.take(record_bytes + related_bytes) {
+                return cut_at(response.records.len(), false);
+            }
+            response.records.push(record);
+            response.related.extend(groups);
+        }
+        if is_page_full {
+            return cut_at(response.records.len(), false);
+        }
+    }
+    Ok((page.next, page.partial))
+}
