@@ -99,7 +99,10 @@ impl Span {
 
     pub fn from_wire(interval: &Interval) -> Result<Self> {
         let end = optional_from_wire(interval.end, interval.end_before_epoch)?;
-        Self::new(ValidTime(from_wire(interval.start, interval.start_before_epoch)?), end.map_or(ValidTime::MAX, ValidTime))
+        Self::new(
+            ValidTime(from_wire(interval.start, interval.start_before_epoch)?),
+            end.map_or(ValidTime::MAX, ValidTime),
+        )
     }
 
     pub fn to_wire(self) -> Interval {
@@ -170,7 +173,9 @@ pub fn from_wire(since_epoch: u64, before_epoch: u64) -> Result<i64> {
 
 /// Like [`from_wire`], for a time that may be absent.
 pub fn optional_from_wire(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<i64>> {
-    (since_epoch.is_some() || before_epoch != 0).then(|| from_wire(since_epoch.unwrap_or(0), before_epoch)).transpose()
+    (since_epoch.is_some() || before_epoch != 0)
+        .then(|| from_wire(since_epoch.unwrap_or(0), before_epoch))
+        .transpose()
 }
 
 /// The inverse of [`from_wire`].

@@ -7,8 +7,12 @@ mod builtin;
 mod clarifications;
 mod connectors;
 mod dead_letters;
+mod indexes;
+mod inputs;
 mod jobs;
 mod paging;
+mod queries;
+mod records;
 mod sources;
 mod submissions;
 mod workers;
@@ -26,9 +30,10 @@ use telha_contracts::Reason;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
-use crate::graph::tag;
+use crate::graph::{Hook, Hooks, tag};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
+use crate::query::index::IndexHook;
 use crate::settings::Settings;
 use crate::store::{Snapshot, Space, Store};
 use pool::Pool;
@@ -43,6 +48,8 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) pool: Pool,
     pub(crate) tenants: Tenants,
+    /// What joins every commit to the graph.
+    pub(crate) hooks: Hooks,
     pub(crate) queue: Arc<Queue>,
     pub(crate) ingestion: Arc<Ingestion>,
     runner: OnceLock<Runner>,
@@ -57,9 +64,11 @@ impl Engine {
             .map_err(|_| Error::internal("checking the store's format panicked"))??;
         let pool = Pool::for_store(&*store)?;
         let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
+        let hooks: Hooks = Arc::new([Box::new(IndexHook) as Box<dyn Hook>]);
         let engine = Arc::new(Self {
             pool,
-            ingestion: Ingestion::new(store.clone(), clock.clone(), queue.clone()),
+            ingestion: Ingestion::new(store.clone(), clock.clone(), queue.clone(), hooks.clone()),
+            hooks,
             queue,
             runner: OnceLock::new(),
             tenants: Tenants::new(store.clone()),

@@ -34,7 +34,8 @@ pub fn scan(record: Slot, direction: Direction, slots: Range<Slot>) -> Scan {
 
 /// The slots of the relationships of these types, or of any for `None`, in order.
 pub fn type_ranges(types: Option<&[LabelId]>) -> Vec<Range<Slot>> {
-    let mut ranges: Vec<_> = types.map_or(vec![Kind::Relationship.slots()], |types| types.iter().map(|id| id.slots()).collect());
+    let mut ranges: Vec<_> =
+        types.map_or(vec![Kind::Relationship.slots()], |types| types.iter().map(|id| id.slots()).collect());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges
 }

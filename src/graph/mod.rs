@@ -26,6 +26,7 @@ pub mod tag;
 mod timeline;
 mod version;
 mod visible;
+mod write;
 
 pub use body::{Body, Provenance};
 pub use commit::{
@@ -45,3 +46,4 @@ pub use state::{Label, State, take_serial};
 pub use timeline::Piece;
 pub use version::{Coordinate, Known, Origin, Version};
 pub use visible::Row;
+pub use write::{Creation, Listing, Writes, labels_of};

@@ -80,7 +80,11 @@ impl<'s> Reader<'s> {
 
     /// Gives the entries of each scan in turn, with the scan's index, for as long as `each` returns
     /// true. Scans share round trips, and memory stays bounded however long any of them is.
-    pub fn each_entry(&self, scans: impl IntoIterator<Item = Scan>, mut each: impl FnMut(usize, Entry<'s>) -> Result<bool>) -> Result<()> {
+    pub fn each_entry(
+        &self,
+        scans: impl IntoIterator<Item = Scan>,
+        mut each: impl FnMut(usize, Entry<'s>) -> Result<bool>,
+    ) -> Result<()> {
         const SCANS_AT_ONCE: usize = 256;
         const FIRST_ENTRIES: usize = 128;
         let mut scans = scans.into_iter().enumerate();

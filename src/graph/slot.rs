@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::codec::{Decoder, put_varint};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Record,
     Relationship,

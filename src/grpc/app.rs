@@ -68,7 +68,10 @@ impl AppLayerService for Handlers {
         reply(self.engine.get_source_text(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn get_source_content(&self, request: Request<GetSourceContentRequest>) -> Reply<ResponseStream<GetSourceContentResponse>> {
+    async fn get_source_content(
+        &self,
+        request: Request<GetSourceContentRequest>,
+    ) -> Reply<ResponseStream<GetSourceContentResponse>> {
         reply_stream(self.engine.get_source_content(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
@@ -80,16 +83,29 @@ impl AppLayerService for Handlers {
         reply(self.engine.run_connector(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn list_clarifications(&self, request: Request<ListClarificationsRequest>) -> Reply<ListClarificationsResponse> {
+    async fn list_clarifications(
+        &self,
+        request: Request<ListClarificationsRequest>,
+    ) -> Reply<ListClarificationsResponse> {
         reply(self.engine.list_clarifications(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn watch_clarifications(&self, request: Request<WatchClarificationsRequest>) -> Reply<ResponseStream<WatchClarificationsResponse>> {
+    async fn watch_clarifications(
+        &self,
+        request: Request<WatchClarificationsRequest>,
+    ) -> Reply<ResponseStream<WatchClarificationsResponse>> {
         reply_stream(self.engine.watch_clarifications(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn respond_to_clarification(&self, request: Request<RespondToClarificationRequest>) -> Reply<RespondToClarificationResponse> {
+    async fn respond_to_clarification(
+        &self,
+        request: Request<RespondToClarificationRequest>,
+    ) -> Reply<RespondToClarificationResponse> {
         let reply_by = reply_by(&request)?;
-        reply(self.engine.respond_to_clarification(caller(&request)?.scope()?, request.into_inner(), reply_by).await)
+        reply(
+            self.engine
+                .respond_to_clarification(caller(&request)?.scope()?, request.into_inner(), reply_by)
+                .await,
+        )
     }
 }

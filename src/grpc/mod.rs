@@ -14,7 +14,9 @@ mod status;
 mod streams;
 mod trace;
 
+mod app;
 mod info;
+mod schema;
 mod worker;
 
 #[cfg(test)]
@@ -50,6 +52,14 @@ struct Handlers {
 
 fn contract_routes(handlers: &Handlers) -> Routes {
     Routes::default()
+        .service(
+            &v1::APP_LAYER_SERVICE,
+            v1::AppLayerServiceServer::new(handlers.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
+        .service(
+            &v1::SCHEMA_SERVICE,
+            v1::SchemaServiceServer::new(handlers.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
         .service(
             &v1::INFO_SERVICE,
             v1::InfoServiceServer::new(handlers.clone())

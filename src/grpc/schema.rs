@@ -7,7 +7,10 @@ use tonic::Request;
 use super::{Handlers, Reply, caller, reply, reply_stream};
 
 impl SchemaService for Handlers {
-    async fn describe_labels(&self, request: Request<DescribeLabelsRequest>) -> Reply<DescribeLabelsResponse> {
+    async fn describe_labels(
+        &self,
+        request: Request<DescribeLabelsRequest>,
+    ) -> Reply<DescribeLabelsResponse> {
         reply(self.engine.describe_labels(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
@@ -27,15 +30,24 @@ impl SchemaService for Handlers {
         reply(self.engine.get_schema_job(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn count_dead_letters(&self, request: Request<CountDeadLettersRequest>) -> Reply<CountDeadLettersResponse> {
+    async fn count_dead_letters(
+        &self,
+        request: Request<CountDeadLettersRequest>,
+    ) -> Reply<CountDeadLettersResponse> {
         reply(self.engine.count_dead_letters(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn stream_dead_letters(&self, request: Request<StreamDeadLettersRequest>) -> Reply<ResponseStream<StreamDeadLettersResponse>> {
+    async fn stream_dead_letters(
+        &self,
+        request: Request<StreamDeadLettersRequest>,
+    ) -> Reply<ResponseStream<StreamDeadLettersResponse>> {
         reply_stream(self.engine.stream_dead_letters(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
-    async fn clear_dead_letters(&self, request: Request<ClearDeadLettersRequest>) -> Reply<ClearDeadLettersResponse> {
+    async fn clear_dead_letters(
+        &self,
+        request: Request<ClearDeadLettersRequest>,
+    ) -> Reply<ClearDeadLettersResponse> {
         reply(self.engine.clear_dead_letters(caller(&request)?.scope()?, request.into_inner()).await)
     }
 }

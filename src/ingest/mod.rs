@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Clock;
+use crate::graph::Hooks;
 use crate::jobs::{Queue, Reach, RunnerBuilder};
 use crate::store::Store;
 use identity::OccurrenceCache;
@@ -37,12 +38,13 @@ pub struct Ingestion {
     store: Arc<dyn Store>,
     clock: Clock,
     queue: Arc<Queue>,
+    hooks: Hooks,
     occurrences: OccurrenceCache,
 }
 
 impl Ingestion {
-    pub fn new(store: Arc<dyn Store>, clock: Clock, queue: Arc<Queue>) -> Arc<Self> {
-        Arc::new(Self { store, clock, queue, occurrences: OccurrenceCache::default() })
+    pub fn new(store: Arc<dyn Store>, clock: Clock, queue: Arc<Queue>, hooks: Hooks) -> Arc<Self> {
+        Arc::new(Self { store, clock, queue, hooks, occurrences: OccurrenceCache::default() })
     }
 
     /// Gives the runner the server's share of the work.

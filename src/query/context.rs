@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use telha_contracts::Reason;
 
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::Reader;
 use crate::interrupt::Interrupt;
@@ -31,9 +32,24 @@ pub struct Context<'s> {
 }
 
 impl<'s> Context<'s> {
-    pub fn new(space: Space, snapshot: &'s dyn Snapshot, settings: &'s QuerySettings, interrupt: &'s Interrupt, now_micros: i64) -> Self {
-        let (reader, started) = (Reader::new(snapshot), Instant::now());
-        Self { space, reader, settings, interrupt, now_micros, started, scanned: Cell::new(0), allowance: Cell::new(None) }
+    pub fn new(
+        space: Space,
+        snapshot: &'s dyn Snapshot,
+        settings: &'s QuerySettings,
+        interrupt: &'s Interrupt,
+        clock: &Clock,
+    ) -> Self {
+        let (reader, started, now_micros) = (Reader::new(snapshot), Instant::now(), clock.now_micros());
+        Self {
+            space,
+            reader,
+            settings,
+            interrupt,
+            now_micros,
+            started,
+            scanned: Cell::new(0),
+            allowance: Cell::new(None),
+        }
     }
 
     /// Makes the read give up, with [`Reason::Overloaded`], unless it turns out to be brief.
@@ -54,7 +70,9 @@ impl<'s> Context<'s> {
     #[inline]
     pub fn spend(&self, rows: u64) -> Result<()> {
         if let Some(allowance) = self.allowance.get() {
-            let left = allowance.checked_sub(rows).ok_or_else(|| Error::new(Reason::Overloaded, "the read is not brief"))?;
+            let left = allowance
+                .checked_sub(rows)
+                .ok_or_else(|| Error::new(Reason::Overloaded, "the read is not brief"))?;
             self.allowance.set(Some(left));
         }
         self.interrupt.check()

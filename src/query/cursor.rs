@@ -29,8 +29,13 @@ pub struct Paging<'a> {
 
 impl<'a> Paging<'a> {
     pub fn read(request: Json<'a>, object: &Object<'a>) -> Result<Self> {
-        let limit = object.optional("limit", |json| syntax::count(json, "the limit", 1, limits::PAGE_ROWS))?;
-        Ok(Self { limit: limit.unwrap_or(limits::DEFAULT_PAGE_ROWS), cursor: object.optional("cursor", syntax::text)?, request })
+        let limit =
+            object.optional("limit", |json| syntax::count(json, "the limit", 1, limits::PAGE_ROWS))?;
+        Ok(Self {
+            limit: limit.unwrap_or(limits::DEFAULT_PAGE_ROWS),
+            cursor: object.optional("cursor", syntax::text)?,
+            request,
+        })
     }
 
     pub fn resume<T: DeserializeOwned>(&self, space: Space) -> Result<Option<T>> {
@@ -44,8 +49,13 @@ impl<'a> Paging<'a> {
 
     /// The page size may change from page to page.
     fn subject(&self, space: Space) -> Sha256 {
-        let counts = |(key, value): &(Json<'_>, Json<'_>)| !matches!(key.0, b"\"cursor\"" | b"\"limit\"") && *value != Json::NULL;
-        self.request.members().filter(counts).fold(subject(space), |digest, (key, value)| digest.chain_update(key.0).chain_update(value.0))
+        let counts = |(key, value): &(Json<'_>, Json<'_>)| {
+            !matches!(key.0, b"\"cursor\"" | b"\"limit\"") && *value != Json::NULL
+        };
+        self.request
+            .members()
+            .filter(counts)
+            .fold(subject(space), |digest, (key, value)| digest.chain_update(key.0).chain_update(value.0))
     }
 }
 
@@ -68,8 +78,9 @@ pub fn open<T: DeserializeOwned>(subject: Sha256, cursor: &str) -> Result<T> {
         .filter(|(state, seal)| subject.chain_update(state).finalize().starts_with(*seal))
         .and_then(|(state, _)| rmp_serde::from_slice(state).ok())
         .ok_or_else(|| {
-            Error::new(Reason::CursorInvalid, "the cursor does not belong to this request")
-                .guidance("Send the cursor unchanged, with the request that returned it. Only the limit may differ.")
+            Error::new(Reason::CursorInvalid, "the cursor does not belong to this request").guidance(
+                "Send the cursor unchanged, with the request that returned it. Only the limit may differ.",
+            )
         })
 }
 

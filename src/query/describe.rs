@@ -47,21 +47,29 @@ pub fn describe(context: &Context<'_>, coordinate_json: &[u8]) -> Result<Describ
 }
 
 /// `bytes_left` is the room for fields in the response.
-fn describe_kind(context: &Context<'_>, kind: graph::Kind, moment: Moment, bytes_left: &mut usize) -> Result<Vec<LabelDescription>> {
-    let named = Label::list(context.reader.snapshot, kind).map(|label| label.map(|(name, _)| (name, Summary::default())));
+fn describe_kind(
+    context: &Context<'_>,
+    kind: graph::Kind,
+    moment: Moment,
+    bytes_left: &mut usize,
+) -> Result<Vec<LabelDescription>> {
+    let named = Label::list(context.reader.snapshot, kind)
+        .map(|label| label.map(|(name, _)| (name, Summary::default())));
     let mut summaries = named.collect::<Result<BTreeMap<_, _>>>()?;
     let criteria = Criteria { kind, labels: None, filter: Filter::default() };
     let mut path = Vec::new();
-    Scanner { context, plan: &Plan::Labels(None), criteria: &criteria, ends: [None; 2], moment }.scan_all(&mut |row| {
-        let body = row.body()?;
-        for name in body.label_names() {
-            if let Some(summary) = summaries.get_mut(name) {
-                summary.count += 1;
-                summary.note_members(&mut path, body.json(), bytes_left);
+    Scanner { context, plan: &Plan::Labels(None), criteria: &criteria, ends: [None; 2], moment }.scan_all(
+        &mut |row| {
+            let body = row.body()?;
+            for name in body.label_names() {
+                if let Some(summary) = summaries.get_mut(name) {
+                    summary.count += 1;
+                    summary.note_members(&mut path, body.json(), bytes_left);
+                }
             }
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     Ok(summaries.into_iter().map(|(name, summary)| summary.finish(name)).collect())
 }
 
@@ -72,7 +80,9 @@ impl Summary {
             path.extend_from_slice(&key.as_utf8().unwrap_or_default());
             if self.note(path, value.kind(), bytes_left) {
                 path.push(b'.');
-                std::iter::once(value).chain(value.elements()).for_each(|inner| self.note_members(path, inner, bytes_left));
+                std::iter::once(value)
+                    .chain(value.elements())
+                    .for_each(|inner| self.note_members(path, inner, bytes_left));
             }
             path.truncate(parent_length);
         }
@@ -81,17 +91,18 @@ impl Summary {
     /// False if there is no room for the field.
     fn note(&mut self, path: &[u8], kind: Kind, bytes_left: &mut usize) -> bool {
         let is_full = self.fields.len() == limits::FIELDS_DESCRIBED_PER_LABEL;
-        let field = match (self.fields.get_mut(path), bytes_left.checked_sub(path.len() + FIELD_OVERHEAD_BYTES)) {
-            (Some(field), _) => field,
-            (None, Some(left)) if !is_full && path.len() <= limits::PATH_BYTES => {
-                *bytes_left = left;
-                self.fields.entry(path.to_vec()).or_default()
-            }
-            (None, _) => {
-                self.fields_truncated = true;
-                return false;
-            }
-        };
+        let field =
+            match (self.fields.get_mut(path), bytes_left.checked_sub(path.len() + FIELD_OVERHEAD_BYTES)) {
+                (Some(field), _) => field,
+                (None, Some(left)) if !is_full && path.len() <= limits::PATH_BYTES => {
+                    *bytes_left = left;
+                    self.fields.entry(path.to_vec()).or_default()
+                }
+                (None, _) => {
+                    self.fields_truncated = true;
+                    return false;
+                }
+            };
         field.kinds.insert(kind);
         field.count += u64::from(std::mem::replace(&mut field.last_row, self.count) != self.count);
         true

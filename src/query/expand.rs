@@ -26,7 +26,9 @@ pub struct Expander<'a, 's> {
 
 impl<'a, 's> Expander<'a, 's> {
     pub fn new(context: &'a Context<'s>, expansions: &'a [Expansion], moment: Moment) -> Result<Self> {
-        let walkers = expansions.iter().map(|expansion| Ok((expansion, Walker::new(context, &expansion.walk, moment)?)));
+        let walkers = expansions
+            .iter()
+            .map(|expansion| Ok((expansion, Walker::new(context, &expansion.walk, moment)?)));
         Ok(Self { context, walkers: walkers.collect::<Result<_>>()? })
     }
 
@@ -36,13 +38,24 @@ impl<'a, 's> Expander<'a, 's> {
         for (expand_index, (expansion, walker)) in (0..).zip(&self.walkers) {
             let roots = &roots[..related.len()];
             for ((row, _), (groups, bytes)) in roots.iter().zip(&mut related) {
-                groups.push(RelatedGroup { record_id: row.head.id().text(), expand_index, ..Default::default() });
+                groups.push(RelatedGroup {
+                    record_id: row.head.id().text(),
+                    expand_index,
+                    ..Default::default()
+                });
                 *bytes += GROUP_OVERHEAD_BYTES;
             }
             // Each walk has a fixed share, so that where it is cut does not depend on the paging.
-            let share = |(_, bytes): &Root<'_, '_>| limits::PAGE_BYTES.saturating_sub(*bytes) / self.walkers.len();
+            let share =
+                |(_, bytes): &Root<'_, '_>| limits::PAGE_BYTES.saturating_sub(*bytes) / self.walkers.len();
             let total_bytes = related.iter().map(|(_, bytes)| bytes).sum();
-            let mut gatherer = Gatherer { context: self.context, expansion, shares: roots.iter().map(share).collect(), related: &mut related, total_bytes };
+            let mut gatherer = Gatherer {
+                context: self.context,
+                expansion,
+                shares: roots.iter().map(share).collect(),
+                related: &mut related,
+                total_bytes,
+            };
             let starts = roots.iter().enumerate().map(|(walk, (row, _))| (walk, row.head.slot));
             walker.run(roots.len(), starts.collect(), &mut gatherer)?;
         }
@@ -62,7 +75,12 @@ struct Gatherer<'a, 's> {
 
 impl Gatherer<'_, '_> {
     /// The walk's group, if it can take `bytes` more. `is_full` tells a group that is cut by count.
-    fn room(&mut self, walk: usize, bytes: usize, is_full: impl Fn(&RelatedGroup) -> bool) -> Option<&mut RelatedGroup> {
+    fn room(
+        &mut self,
+        walk: usize,
+        bytes: usize,
+        is_full: impl Fn(&RelatedGroup) -> bool,
+    ) -> Option<&mut RelatedGroup> {
         while self.total_bytes > limits::PAGE_BYTES && self.related.len() > 1 {
             self.total_bytes -= self.related.pop()?.1;
         }
@@ -86,7 +104,10 @@ impl<'s> Visitor<'s> for Gatherer<'_, 's> {
             return Ok(walk < self.related.len());
         }
         let record = render::record(row, selection.as_ref())?;
-        let Some(group) = self.room(walk, listed_bytes(&record), |group| group.records.len() == *limit) else { return Ok(false) };
+        let Some(group) = self.room(walk, listed_bytes(&record), |group| group.records.len() == *limit)
+        else {
+            return Ok(false);
+        };
         group.records.push(record);
         group.hops.push(hops);
         Ok(true)
@@ -98,6 +119,9 @@ impl<'s> Visitor<'s> for Gatherer<'_, 's> {
 
     fn edge(&mut self, walk: usize, row: &Row<'s>) -> Result<bool> {
         let edge = render::relationship(row, None)?;
-        Ok(self.room(walk, listed_bytes(&edge), |_| false).map(|group| group.relationships.push(edge)).is_some())
+        Ok(self
+            .room(walk, listed_bytes(&edge), |_| false)
+            .map(|group| group.relationships.push(edge))
+            .is_some())
     }
 }

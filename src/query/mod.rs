@@ -42,14 +42,18 @@ use crate::limits;
 pub fn is_quick_to_read(text: &[u8]) -> bool {
     const QUICK_BYTES: usize = 4_096;
     // A backslash could spell the operator another way.
-    text.len() <= QUICK_BYTES && !text.contains(&b'\\') && !(text.contains(&b'$') && text.windows(6).any(|window| window == b"$regex"))
+    text.len() <= QUICK_BYTES
+        && !text.contains(&b'\\')
+        && !(text.contains(&b'$') && text.windows(6).any(|window| window == b"$regex"))
 }
 
 /// Runs `answer` on the request's canonical JSON, and reports bad input as a bad query.
 fn with_request<T>(text: &[u8], answer: impl FnOnce(Json<'_>) -> Result<T>) -> Result<T> {
     Error::check_limit("the size in bytes of the query", text.len(), limits::QUERY_BYTES)?;
-    canonicalize(text, "the query", usize::MAX).and_then(|json| answer(Json(&json))).map_err(|error| match error.reason() {
-        Reason::InputInvalid => error.input_of(Reason::QueryInvalid).at_root(),
-        _ => error,
+    canonicalize(text, "the query", usize::MAX).and_then(|json| answer(Json(&json))).map_err(|error| {
+        match error.reason() {
+            Reason::InputInvalid => error.input_of(Reason::QueryInvalid).at_root(),
+            _ => error,
+        }
     })
 }

@@ -60,7 +60,10 @@ impl Times {
         let valid = valid.unwrap_or(ValidTime(tx.map_or(now_micros.max(last_tx.0), |tx| tx.0)));
         Moment {
             when: self.during.map_or(When::At(valid), When::During),
-            known: Known { tx: tx.map_or(last_tx, |tx| tx.min(last_tx)), source: self.source.unwrap_or(SourceTime::MAX) },
+            known: Known {
+                tx: tx.map_or(last_tx, |tx| tx.min(last_tx)),
+                source: self.source.unwrap_or(SourceTime::MAX),
+            },
         }
     }
 }

@@ -37,7 +37,11 @@ impl<'s> Scanner<'_, 's> {
             Some(_) => self.context.settings.memory_bytes,
             None => self.context.settings.memory_bytes.min(2 * limits::PAGE_BYTES),
         };
-        if query.order.is_empty() { self.first_rows(query, start, most_bytes) } else { self.least_rows(query, start, most_bytes) }
+        if query.order.is_empty() {
+            self.first_rows(query, start, most_bytes)
+        } else {
+            self.least_rows(query, start, most_bytes)
+        }
     }
 
     /// The start of a page whose first row is this one.
@@ -56,22 +60,36 @@ impl<'s> Scanner<'_, 's> {
 
     fn first_rows(&self, query: &Query<'_>, start: Start, bytes_left: usize) -> Result<Page<'s>> {
         let mut first = First { rows: Vec::new(), next: None, limit: query.paging.limit, bytes_left };
-        let (place, partial) = match self.scan(start.place.as_ref(), self.context.settings.scan_budget, &mut first)? {
-            Ending::Exhausted | Ending::Stopped => (first.next, false),
-            Ending::Satisfied(place) => (Some(place), false),
-            Ending::BudgetSpent(place) => (Some(place), true),
-        };
-        Ok(Page { rows: first.rows, next: place.map(|place| Start { place: Some(place), floor: None }), partial })
+        let (place, partial) =
+            match self.scan(start.place.as_ref(), self.context.settings.scan_budget, &mut first)? {
+                Ending::Exhausted | Ending::Stopped => (first.next, false),
+                Ending::Satisfied(place) => (Some(place), false),
+                Ending::BudgetSpent(place) => (Some(place), true),
+            };
+        Ok(Page {
+            rows: first.rows,
+            next: place.map(|place| Start { place: Some(place), floor: None }),
+            partial,
+        })
     }
 
     fn least_rows(&self, query: &Query<'_>, start: Start, most_bytes: usize) -> Result<Page<'s>> {
         let mut key = Vec::new();
         let find_floor = |floor: Floor| {
-            floor.into_key(|each| self.scan_all(&mut |row| write_key(&mut key, &query.order, row).map(|()| each(&key))))
+            floor.into_key(|each| {
+                self.scan_all(&mut |row| write_key(&mut key, &query.order, row).map(|()| each(&key)))
+            })
         };
         let floor = start.floor.map(find_floor).transpose()?.unwrap_or_default();
         let (top, index) = (Top::new(floor, query.paging.limit, most_bytes), self.ordered_index());
-        let mut least = Least { top, order: &query.order, key, index, missing: query.paging.limit + 1, last_group: Vec::new() };
+        let mut least = Least {
+            top,
+            order: &query.order,
+            key,
+            index,
+            missing: query.paging.limit + 1,
+            last_group: Vec::new(),
+        };
         self.scan(start.place.as_ref(), u64::MAX, &mut least)?;
         let (rows, next) = least.top.finish();
         Ok(Page {

@@ -89,15 +89,23 @@ impl Path {
     }
 }
 
-fn descend<'a>(value: Option<Json<'a>>, steps: &[Step], test: &mut impl FnMut(Option<Json<'a>>) -> bool) -> bool {
+fn descend<'a>(
+    value: Option<Json<'a>>,
+    steps: &[Step],
+    test: &mut impl FnMut(Option<Json<'a>>) -> bool,
+) -> bool {
     let (Some(parent), [step, rest @ ..]) = (value, steps) else { return test(value) };
     if parent.kind() != Kind::Array {
         return descend(parent.member(step.key()), rest, test);
     }
-    let mut members = parent.elements().filter(|element| element.kind() == Kind::Object).map(|object| object.member(step.key()));
+    let mut members = parent
+        .elements()
+        .filter(|element| element.kind() == Kind::Object)
+        .map(|object| object.member(step.key()));
     match step.position {
         Some(position) => {
-            descend(parent.elements().nth(position), rest, test) || members.flatten().any(|member| descend(Some(member), rest, test))
+            descend(parent.elements().nth(position), rest, test)
+                || members.flatten().any(|member| descend(Some(member), rest, test))
         }
         None => members.any(|member| descend(member, rest, test)),
     }

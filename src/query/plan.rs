@@ -20,7 +20,11 @@ pub enum Plan {
     Ids(Vec<Slot>),
     Reached(RoaringTreemap),
     /// The relationships of one record.
-    Adjacent { record: Slot, direction: Direction, types: Option<Vec<LabelId>> },
+    Adjacent {
+        record: Slot,
+        direction: Direction,
+        types: Option<Vec<LabelId>>,
+    },
     /// `None` for everything of the query's kind.
     Labels(Option<Vec<LabelId>>),
     Index(Box<IndexScan>),
@@ -34,7 +38,13 @@ pub struct Choice {
 
 impl Plan {
     /// `opening` holds the query's labels, and its ids or else its ends.
-    pub fn choose(context: &Context<'_>, query: &Query<'_>, opening: Opening, moment: Moment, earlier: Option<Choice>) -> Result<Self> {
+    pub fn choose(
+        context: &Context<'_>,
+        query: &Query<'_>,
+        opening: Opening,
+        moment: Moment,
+        earlier: Option<Choice>,
+    ) -> Result<Self> {
         let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();
         if let Some(reach) = &query.reach {
             let mut reached = walk::reach(context, reach, moment)?;
@@ -50,14 +60,21 @@ impl Plan {
             return Ok(Self::Ids(slots));
         }
         let labels: Vec<_> = opening.labels.into_iter().flatten().collect();
-        let label_ids = || query.criteria.labels.as_ref().map(|_| labels.iter().map(|label| label.id).collect());
+        let label_ids =
+            || query.criteria.labels.as_ref().map(|_| labels.iter().map(|label| label.id).collect());
         if let Some(end) = query.ends.iter().position(Option::is_some) {
             let direction = [Direction::Out, Direction::In][end];
-            return Ok(slots.first().map_or(Self::Ids(Vec::new()), |record| Self::Adjacent { record: *record, direction, types: label_ids() }));
+            return Ok(slots.first().map_or(Self::Ids(Vec::new()), |record| Self::Adjacent {
+                record: *record,
+                direction,
+                types: label_ids(),
+            }));
         }
         let index = match (&labels[..], earlier) {
             (_, Some(Choice { index_id: None })) => None,
-            ([label], None) if query.criteria.label_names().count() == 1 => best(context, usable(query, label)?)?,
+            ([label], None) if query.criteria.label_names().count() == 1 => {
+                best(context, usable(query, label)?)?
+            }
             (_, None) => None,
             (_, Some(Choice { index_id })) => {
                 let usable = labels.first().map_or(Ok(Vec::new()), |label| usable(query, label))?;
@@ -83,7 +100,11 @@ impl Plan {
             Self::Adjacent { .. } => "relationships of one record".to_owned(),
             Self::Labels(Some(_)) => "scan by label".to_owned(),
             Self::Labels(None) => format!("scan of all {}s", query.criteria.kind.name()),
-            Self::Index(scan) => format!("index {} on ({})", scan.index.definition.name, scan.index.definition.fields.join(", ")),
+            Self::Index(scan) => format!(
+                "index {} on ({})",
+                scan.index.definition.name,
+                scan.index.definition.fields.join(", ")
+            ),
         };
         words.push_str(match self.index() {
             _ if query.aggregate.is_some() => ", then aggregate",
@@ -98,7 +119,9 @@ impl Plan {
 fn usable(query: &Query<'_>, label: &Label) -> Result<Vec<IndexScan>> {
     let order = if query.aggregate.is_some() { &[] } else { &query.order[..] };
     let mut usable = Vec::new();
-    for definition in Definition::all_of(label)?.into_iter().filter(|definition| definition.building.is_none()) {
+    for definition in
+        Definition::all_of(label)?.into_iter().filter(|definition| definition.building.is_none())
+    {
         usable.extend(IndexScan::new(Index::new(definition)?, &query.criteria.filter, order));
     }
     Ok(usable)

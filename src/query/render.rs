@@ -33,18 +33,34 @@ macro_rules! version {
 
 pub fn record(row: &Row<'_>, selection: Option<&Selection>) -> Result<RecordVersion> {
     let body = row.body()?;
-    Ok(version!(RecordVersion { labels: body.label_names().map(str::to_owned).collect() }, row, body, selection))
+    Ok(version!(
+        RecordVersion { labels: body.label_names().map(str::to_owned).collect() },
+        row,
+        body,
+        selection
+    ))
 }
 
 pub fn relationship(row: &Row<'_>, selection: Option<&Selection>) -> Result<RelationshipVersion> {
     let body = row.body()?;
     let [from, to] = row.head.ends().ok_or_else(|| damaged("a relationship has no ends"))?;
     let name = body.label_names().collect();
-    Ok(version!(RelationshipVersion { r#type: name, from_id: from.id.text(), to_id: to.id.text() }, row, body, selection))
+    Ok(version!(
+        RelationshipVersion { r#type: name, from_id: from.id.text(), to_id: to.id.text() },
+        row,
+        body,
+        selection
+    ))
 }
 
 /// Adds the row to the list of its kind, if it fits.
-pub fn push(row: &Row<'_>, selection: Option<&Selection>, room: &mut Room, records: &mut Vec<RecordVersion>, relationships: &mut Vec<RelationshipVersion>) -> Result<bool> {
+pub fn push(
+    row: &Row<'_>,
+    selection: Option<&Selection>,
+    room: &mut Room,
+    records: &mut Vec<RecordVersion>,
+    relationships: &mut Vec<RelationshipVersion>,
+) -> Result<bool> {
     fn push_within<M: prost::Message>(room: &mut Room, list: &mut Vec<M>, message: M) -> bool {
         room.take(listed_bytes(&message)).then(|| list.push(message)).is_some()
     }

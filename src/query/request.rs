@@ -15,8 +15,23 @@ use crate::json::Json;
 use crate::limits;
 
 const KEYS: &[&str] = &[
-    "find", "ids", "where", "atValidTime", "atTxTime", "atSourceTime", "duringValidTime", "limit", "cursor", "orderBy", "select", "expand",
-    "reachableFrom", "aggregate", "of", "fromId", "toId",
+    "find",
+    "ids",
+    "where",
+    "atValidTime",
+    "atTxTime",
+    "atSourceTime",
+    "duringValidTime",
+    "limit",
+    "cursor",
+    "orderBy",
+    "select",
+    "expand",
+    "reachableFrom",
+    "aggregate",
+    "of",
+    "fromId",
+    "toId",
 ];
 
 pub struct Query<'a> {
@@ -75,19 +90,31 @@ impl<'a> Query<'a> {
         let criteria = Criteria::read(&object, patterns)?;
         match criteria.kind {
             Kind::Record => object.forbid(&["fromId", "toId"], r#"needs "of": "relationships""#)?,
-            Kind::Relationship => object.forbid(&["expand", "reachableFrom"], "starts from records, not relationships")?,
+            Kind::Relationship => {
+                object.forbid(&["expand", "reachableFrom"], "starts from records, not relationships")?
+            }
         }
         let during = object.optional("duringValidTime", Times::read_window)?;
         if during.is_some() {
-            object.forbid(&["expand", "reachableFrom"], "needs one valid time, so it cannot be used with duringValidTime")?;
+            object.forbid(
+                &["expand", "reachableFrom"],
+                "needs one valid time, so it cannot be used with duringValidTime",
+            )?;
         }
-        let order = object.optional("orderBy", |json| few(json, "fields to order by", limits::FIELDS_PER_CLAUSE, Order::read))?.unwrap_or_default();
+        let order = object
+            .optional("orderBy", |json| {
+                few(json, "fields to order by", limits::FIELDS_PER_CLAUSE, Order::read)
+            })?
+            .unwrap_or_default();
         let aggregate = object.optional("aggregate", Aggregate::read)?;
         if let Some(aggregate) = &aggregate {
-            object.forbid(&["expand", "select"], "cannot be used with aggregate, which returns no records")?;
+            object
+                .forbid(&["expand", "select"], "cannot be used with aggregate, which returns no records")?;
             aggregate.check_order(&order).map_err(|error| error.under("orderBy"))?;
         }
-        let expansions = object.optional("expand", |json| few(json, "walks", limits::WALKS_PER_QUERY, |json| Expansion::read(json, patterns)))?;
+        let expansions = object.optional("expand", |json| {
+            few(json, "walks", limits::WALKS_PER_QUERY, |json| Expansion::read(json, patterns))
+        })?;
         Ok(Self {
             ids: object.optional("ids", |json| syntax::one_or_more(json, syntax::id))?,
             ends: [object.optional("fromId", syntax::id)?, object.optional("toId", syntax::id)?],
@@ -104,7 +131,12 @@ impl<'a> Query<'a> {
 }
 
 /// Like [`syntax::one_or_more`], with a limit.
-pub fn few<'a, T>(json: Json<'a>, what: &str, most: usize, read: impl FnMut(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
+pub fn few<'a, T>(
+    json: Json<'a>,
+    what: &str,
+    most: usize,
+    read: impl FnMut(Json<'a>) -> Result<T>,
+) -> Result<Vec<T>> {
     match json.elements().count() {
         count if count > most => Err(Error::limit(&format!("the number of {what}"), count, most)),
         _ => syntax::one_or_more(json, read),
@@ -118,7 +150,12 @@ impl Criteria {
         Self::read_keys(object, kind, ["find", "where"], patterns)
     }
 
-    fn read_keys(object: &Object<'_>, kind: Kind, [labels, filter]: [&str; 2], patterns: &mut Patterns) -> Result<Self> {
+    fn read_keys(
+        object: &Object<'_>,
+        kind: Kind,
+        [labels, filter]: [&str; 2],
+        patterns: &mut Patterns,
+    ) -> Result<Self> {
         let filter = object.optional(filter, |json| Filter::read(json, patterns))?.unwrap_or_default();
         Ok(Self { kind, labels: object.optional(labels, syntax::names)?, filter })
     }
@@ -129,8 +166,11 @@ impl Criteria {
 
     #[inline]
     pub fn accept(&self, body: Body<'_>, interrupt: &Interrupt) -> Result<bool> {
-        let is_listed = |labels: &Vec<String>| body.labels().any(|label| labels.binary_search_by(|name| name.as_bytes().cmp(label)).is_ok());
-        let accepted = self.labels.as_ref().is_none_or(is_listed) && self.filter.matches(Subject::Properties(body), interrupt);
+        let is_listed = |labels: &Vec<String>| {
+            body.labels().any(|label| labels.binary_search_by(|name| name.as_bytes().cmp(label)).is_ok())
+        };
+        let accepted = self.labels.as_ref().is_none_or(is_listed)
+            && self.filter.matches(Subject::Properties(body), interrupt);
         interrupt.check().map(|()| accepted)
     }
 }
@@ -138,7 +178,8 @@ impl Criteria {
 impl Order {
     fn read(json: Json<'_>) -> Result<Self> {
         let object = Object::read(json, &["field", "direction"])?;
-        let descending = object.optional("direction", |json| syntax::choice(json, &[("asc", false), ("desc", true)]))?;
+        let descending =
+            object.optional("direction", |json| syntax::choice(json, &[("asc", false), ("desc", true)]))?;
         Ok(Self {
             field: object.required("field", syntax::text)?.into_owned(),
             path: object.required("field", Path::read)?,
@@ -149,11 +190,19 @@ impl Order {
 
 impl Walk {
     fn read(object: &Object<'_>, patterns: &mut Patterns) -> Result<Self> {
-        let directions: [(_, &'static [_]); 3] = [("out", &[Direction::Out]), ("in", &[Direction::In]), ("both", &[Direction::Out, Direction::In])];
+        let directions: [(_, &'static [_]); 3] = [
+            ("out", &[Direction::Out]),
+            ("in", &[Direction::In]),
+            ("both", &[Direction::Out, Direction::In]),
+        ];
         Ok(Self {
             edges: Criteria::read_keys(object, Kind::Relationship, ["type", "edgeWhere"], patterns)?,
-            directions: object.optional("direction", |json| syntax::choice(json, &directions))?.unwrap_or(directions[0].1),
-            depth: object.optional("depth", |json| syntax::count(json, "the depth", 1, limits::HOPS))?.unwrap_or(1) as u32,
+            directions: object
+                .optional("direction", |json| syntax::choice(json, &directions))?
+                .unwrap_or(directions[0].1),
+            depth: object
+                .optional("depth", |json| syntax::count(json, "the depth", 1, limits::HOPS))?
+                .unwrap_or(1) as u32,
         })
     }
 }
@@ -162,18 +211,29 @@ impl Reach {
     fn read(json: Json<'_>, patterns: &mut Patterns) -> Result<Self> {
         let object = Object::read(json, &["ids", "type", "edgeWhere", "direction", "depth", "minDepth"])?;
         let walk = Walk::read(&object, patterns)?;
-        let min_depth = object.optional("minDepth", |json| syntax::count(json, "minDepth", 0, limits::HOPS))?.unwrap_or(1) as u32;
+        let min_depth = object
+            .optional("minDepth", |json| syntax::count(json, "minDepth", 0, limits::HOPS))?
+            .unwrap_or(1) as u32;
         if min_depth > walk.depth {
-            return Err(Error::input(format!("minDepth is {min_depth}, beyond the depth of {}", walk.depth)).under("minDepth"));
+            return Err(Error::input(format!("minDepth is {min_depth}, beyond the depth of {}", walk.depth))
+                .under("minDepth"));
         }
-        Ok(Self { ids: object.required("ids", |json| syntax::one_or_more(json, syntax::id))?, walk, min_depth })
+        Ok(Self {
+            ids: object.required("ids", |json| syntax::one_or_more(json, syntax::id))?,
+            walk,
+            min_depth,
+        })
     }
 }
 
 impl Expansion {
     fn read(json: Json<'_>, patterns: &mut Patterns) -> Result<Self> {
-        let object = Object::read(json, &["type", "edgeWhere", "direction", "depth", "find", "where", "select", "limit", "edges"])?;
-        let limit = object.optional("limit", |json| syntax::count(json, "the limit", 1, limits::PAGE_ROWS))?;
+        let object = Object::read(
+            json,
+            &["type", "edgeWhere", "direction", "depth", "find", "where", "select", "limit", "edges"],
+        )?;
+        let limit =
+            object.optional("limit", |json| syntax::count(json, "the limit", 1, limits::PAGE_ROWS))?;
         Ok(Self {
             walk: Walk::read(&object, patterns)?,
             criteria: Criteria::read(&object, patterns)?,

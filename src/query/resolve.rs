@@ -46,22 +46,29 @@ impl<'s> Context<'s> {
     }
 
     fn resolve_spans(&self, heads: &[Head<'s>], moment: Moment, sink: RowSink<'_, 's>) -> Result<bool> {
-        let mut end_slots: Vec<_> = heads.iter().filter_map(Head::ends).flatten().map(|end| end.slot).collect();
+        let mut end_slots: Vec<_> =
+            heads.iter().filter_map(Head::ends).flatten().map(|end| end.slot).collect();
         end_slots.sort_unstable();
         end_slots.dedup();
         let ends = self.reader.heads(&end_slots)?;
 
         let mut waiting = Vec::new();
         let mut deliver = |waiting: &mut Vec<(usize, Piece, _)>| -> Result<bool> {
-            let rows = self.reader.rows(waiting.iter().map(|(index, piece, last_tx)| (heads[*index].clone(), *piece, *last_tx)))?;
+            let rows = self.reader.rows(
+                waiting.iter().map(|(index, piece, last_tx)| (heads[*index].clone(), *piece, *last_tx)),
+            )?;
             self.spend_bytes(rows.iter().map(Row::size_bytes).sum())?;
-            waiting.drain(..).zip(rows).try_fold(true, |goes_on, ((index, ..), row)| Ok(goes_on && sink(index, row)?))
+            waiting
+                .drain(..)
+                .zip(rows)
+                .try_fold(true, |goes_on, ((index, ..), row)| Ok(goes_on && sink(index, row)?))
         };
         for (index, head) in heads.iter().enumerate() {
             self.spend(head.count)?;
             let mut pieces = self.reader.live_spans(head, moment.window(), moment.known)?;
             for end in head.ends().into_iter().flatten() {
-                let end = ends.binary_search_by_key(&end.slot, |head| head.slot).ok().map(|found| &ends[found]);
+                let end =
+                    ends.binary_search_by_key(&end.slot, |head| head.slot).ok().map(|found| &ends[found]);
                 pieces = self.while_visible(pieces, end, moment)?;
             }
             let last_tx = self.reader.last_write(head, moment.known.tx)?;
@@ -76,13 +83,24 @@ impl<'s> Context<'s> {
     }
 
     /// Cuts a relationship's pieces to the runs in which one of its ends is visible.
-    fn while_visible(&self, pieces: Vec<Piece>, end: Option<&Head<'s>>, moment: Moment) -> Result<Vec<Piece>> {
-        let (Some(end), Some(first), Some(last)) = (end, pieces.first(), pieces.last()) else { return Ok(Vec::new()) };
+    fn while_visible(
+        &self,
+        pieces: Vec<Piece>,
+        end: Option<&Head<'s>>,
+        moment: Moment,
+    ) -> Result<Vec<Piece>> {
+        let (Some(end), Some(first), Some(last)) = (end, pieces.first(), pieces.last()) else {
+            return Ok(Vec::new());
+        };
         self.spend(end.count)?;
-        let runs = self.reader.existence(end, Span { start: first.span.start, end: last.span.end }, moment.known)?;
+        let runs =
+            self.reader.existence(end, Span { start: first.span.start, end: last.span.end }, moment.known)?;
         let cut = |piece: Piece| {
             let later_runs = &runs[runs.partition_point(|run| run.end <= piece.span.start)..];
-            later_runs.iter().map_while(move |run| run.intersect(piece.span)).map(move |span| Piece { span, ..piece })
+            later_runs
+                .iter()
+                .map_while(move |run| run.intersect(piece.span))
+                .map(move |span| Piece { span, ..piece })
         };
         Ok(pieces.into_iter().flat_map(cut).filter(|piece| piece.span.overlaps(moment.window())).collect())
     }

@@ -27,7 +27,8 @@ pub fn query(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
 pub fn snapshot(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
     super::with_request(text, |json: Json<'_>| match Query::read(json)? {
         query if query.times == Times::default() => {
-            Err(Error::input("a snapshot needs a time").guidance("Give atValidTime, atTxTime or atSourceTime."))
+            Err(Error::input("a snapshot needs a time")
+                .guidance("Give atValidTime, atTxTime or atSourceTime."))
         }
         query => answer(context, &query),
     })
@@ -40,7 +41,9 @@ fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
     };
     let opening = match &query.ids {
         Some(ids) => context.reader.open([], ids.iter().copied())?,
-        None => context.reader.open(query.criteria.label_names(), query.ends.into_iter().flatten().take(1))?,
+        None => {
+            context.reader.open(query.criteria.label_names(), query.ends.into_iter().flatten().take(1))?
+        }
     };
     let moment = query.times.resolve(opening.state.last_tx, context.now_micros, pinned);
     let plan = Plan::choose(context, query, opening, moment, earlier)?;
@@ -57,14 +60,25 @@ fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
     };
     let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), plan.choice(), start));
     response.next_cursor = next.map(cursor).transpose()?;
-    response.stats = Some(ExecStats { scanned: context.scanned(), elapsed_micros: context.elapsed_micros(), partial, plan: plan.describe(query) });
+    response.stats = Some(ExecStats {
+        scanned: context.scanned(),
+        elapsed_micros: context.elapsed_micros(),
+        partial,
+        plan: plan.describe(query),
+    });
     Ok(response)
 }
 
 /// Puts in as much of the page as fits. Gives the next page's start, and whether the budget ran out.
-fn fill<'s>(scanner: &Scanner<'_, 's>, query: &Query<'_>, page: Page<'s>, response: &mut QueryResponse) -> Result<(Option<Start>, bool)> {
+fn fill<'s>(
+    scanner: &Scanner<'_, 's>,
+    query: &Query<'_>,
+    page: Page<'s>,
+    response: &mut QueryResponse,
+) -> Result<(Option<Start>, bool)> {
     let (context, selection) = (scanner.context, query.selection.as_ref());
-    let cut_at = |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
+    let cut_at =
+        |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
     let mut room = Room::page();
     if query.expansions.is_empty() {
         for (position, (_, row)) in page.rows.iter().enumerate() {
@@ -88,7 +102,9 @@ fn fill<'s>(scanner: &Scanner<'_, 's>, query: &Query<'_>, page: Page<'s>, respon
         let roots: Vec<_> = rows.zip(records.iter().map(listed_bytes)).collect();
         let related = expander.expand(&roots)?;
         let is_page_full = related.len() < roots.len();
-        for ((record, (_, record_bytes)), (groups, related_bytes)) in records.into_iter().zip(&roots).zip(related) {
+        for ((record, (_, record_bytes)), (groups, related_bytes)) in
+            records.into_iter().zip(&roots).zip(related)
+        {
             if !room.take(record_bytes + related_bytes) {
                 return cut_at(response.records.len(), false);
             }

@@ -65,8 +65,24 @@ pub struct Scanner<'a, 's> {
 }
 
 impl<'s> Scanner<'_, 's> {
-    pub fn scan(&self, from: Option<&Place>, budget: u64, collector: &mut dyn Collector<'s>) -> Result<Ending> {
-        let mut batch = Batch { scanner: self, collector, from, budget, size: 0, room: 0, slots: Vec::new(), entries: Vec::new(), heads: Vec::new(), ending: None };
+    pub fn scan(
+        &self,
+        from: Option<&Place>,
+        budget: u64,
+        collector: &mut dyn Collector<'s>,
+    ) -> Result<Ending> {
+        let mut batch = Batch {
+            scanner: self,
+            collector,
+            from,
+            budget,
+            size: 0,
+            room: 0,
+            slots: Vec::new(),
+            entries: Vec::new(),
+            heads: Vec::new(),
+            ending: None,
+        };
         let reader = &self.context.reader;
         let first = from.map_or(Slot(0), |place| place.slot);
         match self.plan {
@@ -77,27 +93,32 @@ impl<'s> Scanner<'_, 's> {
                 batch.offer_slots(slots.map(Slot))?;
             }
             Plan::Adjacent { record, direction, types } => {
-                let ranges = adjacency::type_ranges(types.as_deref()).into_iter().filter(|range| range.end > first);
-                let scans = ranges.map(|range| adjacency::scan(*record, *direction, range.start.max(first)..range.end));
+                let ranges =
+                    adjacency::type_ranges(types.as_deref()).into_iter().filter(|range| range.end > first);
+                let scans = ranges
+                    .map(|range| adjacency::scan(*record, *direction, range.start.max(first)..range.end));
                 reader.each_entry(scans, |_, entry| batch.offer_slot(Link::decode(&entry)?.relationship))?;
             }
             Plan::Labels(labels) => {
-                let mut members = reader.members(self.criteria.kind, labels.as_deref(), first..Slot(u64::MAX));
+                let mut members =
+                    reader.members(self.criteria.kind, labels.as_deref(), first..Slot(u64::MAX));
                 while let Some(head) = members.next_head()?
                     && batch.admit(head.slot, &[])?
                 {
                     batch.heads.push(head);
                 }
             }
-            Plan::Index(index) => reader.each_entry(index.scans(from.map(|place| &place.entry[..])), |_, (key, value)| {
-                let slot = Slot(Decoder::last_word(&key).u64()?);
-                let admitted = batch.admit(slot, &key)?;
-                if admitted && Hull::decode(&value)?.may_show(self.moment) {
-                    batch.slots.push(slot);
-                    batch.entries.push(key);
-                }
-                Ok(admitted)
-            })?,
+            Plan::Index(index) => {
+                reader.each_entry(index.scans(from.map(|place| &place.entry[..])), |_, (key, value)| {
+                    let slot = Slot(Decoder::last_word(&key).u64()?);
+                    let admitted = batch.admit(slot, &key)?;
+                    if admitted && Hull::decode(&value)?.may_show(self.moment) {
+                        batch.slots.push(slot);
+                        batch.entries.push(key);
+                    }
+                    Ok(admitted)
+                })?
+            }
         }
         if batch.ending.is_none() {
             batch.flush()?;
@@ -124,8 +145,16 @@ impl<'s> Scanner<'_, 's> {
     fn accept(&self, row: &Row<'s>, entry: &[u8]) -> Result<bool> {
         let body = row.body()?;
         let has_ends = self.criteria.kind == Kind::Record
-            || row.head.ends().into_iter().flatten().zip(self.ends).all(|(end, id)| id.is_none_or(|id| id == end.id));
-        Ok(has_ends && self.criteria.accept(body, self.context.interrupt)? && self.plan.index().is_none_or(|index| index.is_designated(entry, body)))
+            || row
+                .head
+                .ends()
+                .into_iter()
+                .flatten()
+                .zip(self.ends)
+                .all(|(end, id)| id.is_none_or(|id| id == end.id));
+        Ok(has_ends
+            && self.criteria.accept(body, self.context.interrupt)?
+            && self.plan.index().is_none_or(|index| index.is_designated(entry, body)))
     }
 }
 
@@ -177,10 +206,13 @@ impl<'s> Batch<'_, 's> {
         let place = || Place { slot, entry: entry.to_vec(), span_start: None };
         let wanted = self.collector.wanted(entry);
         if self.ending.is_none() && !is_first && (wanted == 0 || self.budget == 0) {
-            self.ending = Some(if wanted == 0 { Ending::Satisfied(place()) } else { Ending::BudgetSpent(place()) });
+            self.ending =
+                Some(if wanted == 0 { Ending::Satisfied(place()) } else { Ending::BudgetSpent(place()) });
         }
         // A candidate that is taken up in the middle of its spans is read alone.
-        let resumes = |from: &&Place| from.slot == slot && from.entry == entry && matches!(self.scanner.moment.when, When::During(_));
+        let resumes = |from: &&Place| {
+            from.slot == slot && from.entry == entry && matches!(self.scanner.moment.when, When::During(_))
+        };
         self.from = self.from.filter(resumes);
         // Batches grow, so that a filter that passes few rows costs few round trips.
         let size = if self.from.is_some() { 1 } else { wanted.saturating_add(1).max(self.size * 2) };
@@ -199,9 +231,13 @@ impl<'s> Batch<'_, 's> {
         if !self.slots.is_empty() {
             heads = context.reader.heads(&self.slots)?;
             let (mut slots, mut found) = (self.slots.drain(..), heads.iter().peekable());
-            self.entries.retain(|_| slots.next().is_some_and(|slot| found.next_if(|head| head.slot == slot).is_some()));
+            self.entries.retain(|_| {
+                slots.next().is_some_and(|slot| found.next_if(|head| head.slot == slot).is_some())
+            });
         }
-        if let (Some(start), When::During(window)) = (self.from.take().and_then(|place| place.span_start), moment.when) {
+        if let (Some(start), When::During(window)) =
+            (self.from.take().and_then(|place| place.span_start), moment.when)
+        {
             moment.when = When::During(window.intersect(Span::starting(start)).unwrap_or(window));
         }
         let no_entry = Cow::Borrowed(&[][..]);

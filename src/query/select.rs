@@ -18,7 +18,10 @@ impl Selection {
     pub fn read(json: Json<'_>) -> Result<Self> {
         let mut root = Self::default();
         for path in syntax::one_or_more(json, Path::read)? {
-            let leaf = path.steps().iter().fold(&mut root, |node, step| node.members.entry(step.key().0.to_vec()).or_default());
+            let leaf = path
+                .steps()
+                .iter()
+                .fold(&mut root, |node, step| node.members.entry(step.key().0.to_vec()).or_default());
             leaf.is_whole = true;
         }
         Ok(root)

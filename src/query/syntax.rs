@@ -15,7 +15,10 @@ impl<'a> Object<'a> {
         expect(json, Kind::Object)?;
         let mut members = smallvec::SmallVec::new();
         for (name, value) in json.named_members() {
-            let key = keys.iter().find(|key| **key == name).ok_or_else(|| unknown("key", &name, keys).under(&name))?;
+            let key = keys
+                .iter()
+                .find(|key| **key == name)
+                .ok_or_else(|| unknown("key", &name, keys).under(&name))?;
             if value != Json::NULL {
                 members.push((*key, value));
             }
@@ -48,10 +51,12 @@ impl<'a> Object<'a> {
 pub fn unknown(what: &str, name: &str, valid: &[&str]) -> Error {
     // Comparing costs the product of the lengths, and a long name is no misspelling.
     let given = name.chars().take(40).collect::<String>().to_lowercase();
-    let likeness = |candidate: &str| strsim::normalized_damerau_levenshtein(&given, &candidate.to_lowercase());
+    let likeness =
+        |candidate: &str| strsim::normalized_damerau_levenshtein(&given, &candidate.to_lowercase());
     let nearest = valid.iter().rev().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
     let nearest = nearest.map(|nearest| format!("; did you mean {}?", quoted(nearest))).unwrap_or_default();
-    Error::input(format!("unknown {what} {}{nearest}", quoted(name))).guidance(format!("Valid here: {}.", valid.join(", ")))
+    Error::input(format!("unknown {what} {}{nearest}", quoted(name)))
+        .guidance(format!("Valid here: {}.", valid.join(", ")))
 }
 
 pub fn expect(json: Json<'_>, kind: Kind) -> Result<Json<'_>> {

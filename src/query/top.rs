@@ -30,7 +30,11 @@ pub enum Floor {
 
 impl Floor {
     pub fn new(key: &[u8]) -> Self {
-        if key.len() > MOST_KEY_BYTES_IN_CURSOR { Self::Digest(Sha256::digest(key).to_vec()) } else { Self::Key(key.to_vec()) }
+        if key.len() > MOST_KEY_BYTES_IN_CURSOR {
+            Self::Digest(Sha256::digest(key).to_vec())
+        } else {
+            Self::Key(key.to_vec())
+        }
     }
 
     /// `each_key` must give the key of every item.
@@ -63,7 +67,14 @@ pub struct Top<T> {
 
 impl<T> Top<T> {
     pub fn new(floor: Vec<u8>, limit: usize, most_bytes: usize) -> Self {
-        Self { floor, items: BTreeMap::new(), most_items: limit + 1, bytes: 0, most_bytes, has_dropped: false }
+        Self {
+            floor,
+            items: BTreeMap::new(),
+            most_items: limit + 1,
+            bytes: 0,
+            most_bytes,
+            has_dropped: false,
+        }
     }
 
     pub fn is_below_floor(&self, key: &[u8]) -> bool {
@@ -72,7 +83,9 @@ impl<T> Top<T> {
 
     /// `item` gives the item with its size in bytes, and runs only if that may be kept.
     pub fn offer(&mut self, key: &[u8], item: impl FnOnce() -> (T, usize)) {
-        if self.is_below_floor(key) || self.has_dropped && self.items.last_key_value().is_some_and(|(last, _)| key > &last[..]) {
+        if self.is_below_floor(key)
+            || self.has_dropped && self.items.last_key_value().is_some_and(|(last, _)| key > &last[..])
+        {
             return;
         }
         let (item, bytes) = item();
@@ -90,7 +103,9 @@ impl<T> Top<T> {
     /// The page's items in order, and the item after them.
     pub fn finish(mut self) -> (Vec<Keyed<T>>, Option<Keyed<T>>) {
         let unwrap = |(key, (item, _))| (key, item);
-        let next = (self.has_dropped || self.items.len() == self.most_items).then(|| self.items.pop_last()).flatten();
+        let next = (self.has_dropped || self.items.len() == self.most_items)
+            .then(|| self.items.pop_last())
+            .flatten();
         (self.items.into_iter().map(unwrap).collect(), next.map(unwrap))
     }
 }

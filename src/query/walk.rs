@@ -48,7 +48,16 @@ type Step = (usize, Link, bool);
 impl<'a, 's> Walker<'a, 's> {
     pub fn new(context: &'a Context<'s>, walk: &'a Walk, moment: Moment) -> Result<Self> {
         let types = match walk.edges.labels {
-            Some(_) => Some(context.reader.open(walk.edges.label_names(), [])?.labels.iter().flatten().map(|label| label.id).collect::<Vec<_>>()),
+            Some(_) => Some(
+                context
+                    .reader
+                    .open(walk.edges.label_names(), [])?
+                    .labels
+                    .iter()
+                    .flatten()
+                    .map(|label| label.id)
+                    .collect::<Vec<_>>(),
+            ),
             None => None,
         };
         Ok(Self { context, walk, types: adjacency::type_ranges(types.as_deref()), moment })
@@ -65,7 +74,11 @@ impl<'a, 's> Walker<'a, 's> {
             frontier.retain(|(walk, _)| !trails[*walk].has_ended);
             self.context.spend((frontier.len() * scans_per_record) as u64)?;
             let scans = frontier.iter().flat_map(|(_, record)| {
-                let ways = self.walk.directions.iter().flat_map(|direction| self.types.iter().map(|slots| (*direction, slots.clone())));
+                let ways = self
+                    .walk
+                    .directions
+                    .iter()
+                    .flat_map(|direction| self.types.iter().map(|slots| (*direction, slots.clone())));
                 ways.map(|(direction, slots)| adjacency::scan(*record, direction, slots))
             });
             let (mut steps, mut next) = (Vec::new(), Vec::new());
@@ -73,7 +86,10 @@ impl<'a, 's> Walker<'a, 's> {
                 self.context.scan(1)?;
                 let walk = frontier[scan / scans_per_record].0;
                 let (link, is_live) = self.context.reader.link(&entry, self.moment.coordinate())?;
-                if is_live != Some(false) && !trails[walk].has_ended && (visitor.wants_edges() || !trails[walk].seen.contains(link.other.0)) {
+                if is_live != Some(false)
+                    && !trails[walk].has_ended
+                    && (visitor.wants_edges() || !trails[walk].seen.contains(link.other.0))
+                {
                     steps.push((walk, link, needs_heads || is_live.is_none()));
                 }
                 if steps.len() < BATCH_ROWS {
@@ -88,8 +104,16 @@ impl<'a, 's> Walker<'a, 's> {
         Ok(())
     }
 
-    fn take(&self, steps: &mut Vec<Step>, hops: u32, trails: &mut [Trail], next: &mut Vec<(usize, Slot)>, visitor: &mut dyn Visitor<'s>) -> Result<()> {
-        let doubtful = steps.iter().filter(|(.., needs_head)| *needs_head).map(|(_, link, _)| link.relationship);
+    fn take(
+        &self,
+        steps: &mut Vec<Step>,
+        hops: u32,
+        trails: &mut [Trail],
+        next: &mut Vec<(usize, Slot)>,
+        visitor: &mut dyn Visitor<'s>,
+    ) -> Result<()> {
+        let doubtful =
+            steps.iter().filter(|(.., needs_head)| *needs_head).map(|(_, link, _)| link.relationship);
         let mut edges = Vec::new();
         for edge in self.rows(doubtful, visitor.wants_edges())? {
             if self.walk.edges.accept(edge.body()?, self.context.interrupt)? {
@@ -105,7 +129,8 @@ impl<'a, 's> Walker<'a, 's> {
                 trail.has_ended = !visitor.record(walk, hops, record)?;
                 next.extend((hops < self.walk.depth).then_some((walk, link.other)));
             }
-            if let Some(edge) = find(&edges, link.relationship).filter(|_| visitor.wants_edges() && !trail.has_ended)
+            if let Some(edge) =
+                find(&edges, link.relationship).filter(|_| visitor.wants_edges() && !trail.has_ended)
                 && trail.seen.insert(link.relationship.0)
             {
                 trail.has_ended = !visitor.edge(walk, edge)?;
@@ -120,7 +145,11 @@ impl<'a, 's> Walker<'a, 's> {
         slots.sort_unstable();
         slots.dedup();
         let heads = self.context.reader.heads(&slots)?;
-        if needs_ends { self.context.resolve_all(heads, self.moment) } else { self.context.visible(heads, self.moment) }
+        if needs_ends {
+            self.context.resolve_all(heads, self.moment)
+        } else {
+            self.context.visible(heads, self.moment)
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Addition, Commit, Handle};
 use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Direction, Link};
 use crate::graph::timeline::Painting;
-use crate::graph::{Body, Draft, Id, Kind, Known, Origin, Piece, Slot, Validity};
+use crate::graph::{Body, Draft, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
 use crate::limits;
 use crate::store::Value;
@@ -21,7 +21,7 @@ pub struct Update {
     /// Checked and distinct. None keeps the record's own.
     pub labels: Vec<String>,
     pub properties: Properties,
-    pub span: Option<Span>,
+    pub validity: Option<Validity>,
     pub source_time: Option<SourceTime>,
     pub expected_tx: Option<TxTime>,
     pub patch: bool,
@@ -69,8 +69,8 @@ impl<'a> Commit<'a> {
 
     fn replace(&mut self, handle: Handle, update: &Update) -> Result<Span> {
         let last = self.entity(handle).last_written().ok_or_else(|| not_found(update.id))?;
-        let span = match update.span {
-            Some(span) => span,
+        let span = match update.validity {
+            Some(validity) => validity.at_commit(self.tx)?,
             None => self
                 .answer(handle, self.now())?
                 .filter(|piece| !piece.version.deleted)
@@ -93,7 +93,7 @@ impl<'a> Commit<'a> {
     }
 
     fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
-        let window = update.span.unwrap_or(Span::starting(self.now()));
+        let window = update.validity.unwrap_or_default().at_commit(self.tx)?;
         let (deletions, live): (Vec<_>, Vec<_>) =
             self.timeline(handle, window)?.into_iter().partition(|piece| piece.version.deleted);
         if live.is_empty() {
@@ -126,22 +126,17 @@ impl<'a> Commit<'a> {
         Ok(live.iter().map(|piece| piece.span).collect())
     }
 
-    /// Deletes ids, and over the same spans the relationships of those that are records. An error
-    /// goes through `blame` with the index of its deletion.
-    pub fn delete_all(
-        &mut self,
-        deletions: &[Deletion],
-        blame: impl Fn(usize, Error) -> Error,
-    ) -> Result<()> {
+    /// Deletes ids, and over the same spans the relationships of those that are records.
+    pub fn delete_all(&mut self, deletions: &[(Deletion, Listing)]) -> Result<()> {
         let mut ended = HashMap::<Slot, Vec<Span>>::default();
-        for (index, deletion) in deletions.iter().enumerate() {
+        for (deletion, listing) in deletions {
             let mut delete = || {
                 let span = deletion.validity.at_commit(self.tx)?;
                 let handle = self.existing(deletion.id, deletion.expected_tx)?;
                 ended.entry(self.entity(handle).slot).or_default().push(span);
                 self.append_deletion(handle, span, Origin::Direct)
             };
-            delete().map_err(|error| blame(index, error))?;
+            delete().map_err(|error| listing.blame(error))?;
         }
         ended.retain(|slot, _| slot.kind() == Kind::Record);
         if ended.is_empty() {

@@ -37,8 +37,19 @@ struct Pass<'a> {
 }
 
 /// Gives each group's columns as canonical JSON, in no order.
-pub fn each(aggregate: &Aggregate, scanner: &Scanner<'_, '_>, each: &mut dyn FnMut(Vec<Vec<u8>>)) -> Result<()> {
-    let mut pass = Pass { aggregate, hasher: RandomState::default(), stretch: 0..=u128::MAX, groups: HashMap::default(), bytes: 0, key: Vec::new() };
+pub fn each(
+    aggregate: &Aggregate,
+    scanner: &Scanner<'_, '_>,
+    each: &mut dyn FnMut(Vec<Vec<u8>>),
+) -> Result<()> {
+    let mut pass = Pass {
+        aggregate,
+        hasher: RandomState::default(),
+        stretch: 0..=u128::MAX,
+        groups: HashMap::default(),
+        bytes: 0,
+        key: Vec::new(),
+    };
     if aggregate.group_by.is_empty() {
         // With no fields there is one group, even of no rows.
         pass.groups.insert(Vec::new(), Group::new(aggregate, pass.hasher.hash_one(&pass.key), Vec::new()));
@@ -99,7 +110,8 @@ impl Pass<'_> {
                 if share(&self.stretch, hash).is_none() {
                     return;
                 }
-                let group = Group::new(self.aggregate, hash, values.iter().map(|value| value.to_vec()).collect());
+                let group =
+                    Group::new(self.aggregate, hash, values.iter().map(|value| value.to_vec()).collect());
                 self.bytes += group.bytes();
                 self.groups.entry(self.key.clone()).or_insert(group)
             }
@@ -117,7 +129,13 @@ impl Pass<'_> {
         hashes.dedup();
         let end = match hashes[..] {
             [] => return,
-            [only] if self.groups.values().flat_map(|group| &group.accumulators).any(Accumulator::can_shrink) => {
+            [only]
+                if self
+                    .groups
+                    .values()
+                    .flat_map(|group| &group.accumulators)
+                    .any(Accumulator::can_shrink) =>
+            {
                 let Some(share) = share(&self.stretch, only) else { return };
                 places(only).start() | u128::from(share.start().midpoint(*share.end()))
             }
@@ -127,7 +145,11 @@ impl Pass<'_> {
         self.stretch = *self.stretch.start()..=end;
         self.groups.retain(|_, group| {
             let share = share(&self.stretch, group.hash);
-            share.inspect(|share| group.accumulators.iter_mut().for_each(|accumulator| accumulator.keep(share))).is_some()
+            share
+                .inspect(|share| {
+                    group.accumulators.iter_mut().for_each(|accumulator| accumulator.keep(share))
+                })
+                .is_some()
         });
         self.bytes = self.groups.values().map(Group::bytes).sum();
     }

@@ -28,7 +28,10 @@ pub enum Accumulator {
     Average(Sum),
     /// The value so far that lies furthest on this side.
     Extreme(Ordering, Option<Vec<u8>>),
-    Distinct { earlier_passes: usize, digests: HashSet<u128> },
+    Distinct {
+        earlier_passes: usize,
+        digests: HashSet<u128>,
+    },
 }
 
 impl Metric {
@@ -39,7 +42,9 @@ impl Metric {
         };
         let read = || {
             let empty = match &*function {
-                "$count" if operand.0 == b"{}" => return Ok(Self { empty: Accumulator::Count(0), path: Path::default() }),
+                "$count" if operand.0 == b"{}" => {
+                    return Ok(Self { empty: Accumulator::Count(0), path: Path::default() });
+                }
                 "$count" => return Err(Error::input("$count takes {}")),
                 "$sum" => Accumulator::Sum(Sum::default()),
                 "$avg" => Accumulator::Average(Sum::default()),
@@ -76,14 +81,25 @@ impl Accumulator {
         let value = metric.path.value(row);
         match (self, Json(&value)) {
             (Self::Count(_), _) | (_, Json::NULL) => {}
-            (Self::Sum(sum) | Self::Average(sum), value) => value.as_number().into_iter().for_each(|number| sum.add(number)),
-            (Self::Extreme(side, extreme), value) => match (extreme.as_ref().map(|extreme| value.compare(Json(extreme))), extreme) {
-                (Some(Ordering::Equal), Some(extreme)) => prefer_spelling(extreme, value.0),
-                (Some(order), _) if order != *side => {}
-                (_, extreme) => return value.0.len().saturating_sub(extreme.replace(value.0.to_vec()).map_or(0, |old| old.len())),
-            },
+            (Self::Sum(sum) | Self::Average(sum), value) => {
+                value.as_number().into_iter().for_each(|number| sum.add(number))
+            }
+            (Self::Extreme(side, extreme), value) => {
+                match (extreme.as_ref().map(|extreme| value.compare(Json(extreme))), extreme) {
+                    (Some(Ordering::Equal), Some(extreme)) => prefer_spelling(extreme, value.0),
+                    (Some(order), _) if order != *side => {}
+                    (_, extreme) => {
+                        return value
+                            .0
+                            .len()
+                            .saturating_sub(extreme.replace(value.0.to_vec()).map_or(0, |old| old.len()));
+                    }
+                }
+            }
             (Self::Distinct { digests, .. }, value) => {
-                let digest = u128::from_le_bytes(Sha256::digest(value.sort_key()).first_chunk().copied().unwrap_or_default());
+                let digest = u128::from_le_bytes(
+                    Sha256::digest(value.sort_key()).first_chunk().copied().unwrap_or_default(),
+                );
                 if share.contains(&(digest as u64)) && digests.insert(digest) {
                     return DISTINCT_VALUE_BYTES;
                 }
@@ -123,7 +139,9 @@ impl Accumulator {
         let number = match self {
             Self::Extreme(_, extreme) => return Ok(extreme.unwrap_or(Json::NULL.0.to_vec())),
             Self::Count(count) => Some(Number::Integer(count.into())),
-            Self::Distinct { earlier_passes, digests } => Some(Number::Integer((earlier_passes + digests.len()) as i128)),
+            Self::Distinct { earlier_passes, digests } => {
+                Some(Number::Integer((earlier_passes + digests.len()) as i128))
+            }
             Self::Sum(sum) => Some(sum.total()?),
             Self::Average(sum) => sum.average()?.map(Number::Double),
         };

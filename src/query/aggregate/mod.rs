@@ -60,25 +60,38 @@ impl Aggregate {
     }
 
     pub fn check_order(&self, order: &[Order]) -> Result<()> {
-        let Some(stray) = order.iter().position(|order| self.column(&order.field).is_none()) else { return Ok(()) };
+        let Some(stray) = order.iter().position(|order| self.column(&order.field).is_none()) else {
+            return Ok(());
+        };
         let names: Vec<_> = self.names.iter().map(String::as_str).collect();
-        let error = syntax::unknown("column", &order[stray].field, &names).guidance("An aggregate is ordered by its groupBy fields and metrics.");
+        let error = syntax::unknown("column", &order[stray].field, &names)
+            .guidance("An aggregate is ordered by its groupBy fields and metrics.");
         Err(error.under("field").under(stray))
     }
 
     /// One page of groups as a JSON list, and where the next begins. Ties go by the group's fields.
-    pub fn page(&self, scanner: &Scanner<'_, '_>, order: &[Order], limit: usize, floor: Option<Floor>) -> Result<(Vec<u8>, Option<Floor>)> {
+    pub fn page(
+        &self,
+        scanner: &Scanner<'_, '_>,
+        order: &[Order],
+        limit: usize,
+        floor: Option<Floor>,
+    ) -> Result<(Vec<u8>, Option<Floor>)> {
         let ordering = order.iter().filter_map(|order| Some((self.column(&order.field)?, order.descending)));
-        let ordering: Vec<_> = ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
+        let ordering: Vec<_> =
+            ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
         let each_group = |each: &mut dyn FnMut(&[u8], Vec<Vec<u8>>)| {
             let mut key = Vec::new();
             groups::each(self, scanner, &mut |columns| {
                 key.clear();
-                ordering.iter().for_each(|(column, descending)| write_field(&mut key, Json(&columns[*column]), *descending));
+                ordering.iter().for_each(|(column, descending)| {
+                    write_field(&mut key, Json(&columns[*column]), *descending)
+                });
                 each(&key, columns);
             })
         };
-        let floor = floor.map(|floor| floor.into_key(|each| each_group(&mut |key, _| each(key)))).transpose()?;
+        let floor =
+            floor.map(|floor| floor.into_key(|each| each_group(&mut |key, _| each(key)))).transpose()?;
         let mut top = Top::new(floor.unwrap_or_default(), limit, 2 * limits::PAGE_BYTES);
         each_group(&mut |key, columns| {
             top.offer(key, || {

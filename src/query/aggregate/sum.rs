@@ -31,7 +31,11 @@ impl Sum {
     }
 
     pub fn total(self) -> Result<Number> {
-        if self.partials.is_empty() { Ok(Number::Integer(self.integers)) } else { self.rounded().map(Number::Double) }
+        if self.partials.is_empty() {
+            Ok(Number::Integer(self.integers))
+        } else {
+            self.rounded().map(Number::Double)
+        }
     }
 
     pub fn average(self) -> Result<Option<f64>> {
@@ -53,10 +57,16 @@ impl Sum {
         }
         // An error of exactly half a unit was rounded to even, but smaller partials may tip it over.
         let tipped = total + 2.0 * error;
-        if self.partials.last().is_some_and(|rest| rest.signum() == error.signum()) && tipped - total == 2.0 * error {
+        if self.partials.last().is_some_and(|rest| rest.signum() == error.signum())
+            && tipped - total == 2.0 * error
+        {
             total = tipped;
         }
-        if total.is_finite() { Ok(total) } else { Err(Error::input("a sum lies beyond the range of a double").under("aggregate")) }
+        if total.is_finite() {
+            Ok(total)
+        } else {
+            Err(Error::input("a sum lies beyond the range of a double").under("aggregate"))
+        }
     }
 }
 

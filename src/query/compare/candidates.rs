@@ -13,7 +13,8 @@ use crate::query::moment::{Moment, When};
 pub fn find(context: &Context<'_>, kind: Kind, sides: [Moment; 2], first: Slot) -> Result<RoaringTreemap> {
     let (reader, mut changed) = (&context.reader, RoaringTreemap::new());
     let mut note = |slots: &[Slot]| {
-        let matters = |slot: &&Slot| if slot.kind() == kind { **slot >= first } else { kind == Kind::Relationship };
+        let matters =
+            |slot: &&Slot| if slot.kind() == kind { **slot >= first } else { kind == Kind::Relationship };
         changed.extend(slots.iter().filter(matters).map(|slot| slot.0));
         context.spend(slots.len() as u64)
     };
@@ -42,9 +43,17 @@ pub fn find(context: &Context<'_>, kind: Kind, sides: [Moment; 2], first: Slot) 
             context.spend(head.count)?;
             let [before, after] = sides.map(|side| reader.existence(&head, side.window(), side.known));
             let (before, after) = (before?, after?);
-            if if matches!(sides[0].when, When::At(_)) { before.len() != after.len() } else { before != after } {
+            if if matches!(sides[0].when, When::At(_)) {
+                before.len() != after.len()
+            } else {
+                before != after
+            } {
                 let all = Kind::Relationship.slots();
-                scans.extend([Direction::Out, Direction::In].map(|direction| adjacency::scan(head.slot, direction, all.start.max(first)..all.end)));
+                scans.extend(
+                    [Direction::Out, Direction::In].map(|direction| {
+                        adjacency::scan(head.slot, direction, all.start.max(first)..all.end)
+                    }),
+                );
             }
         }
         reader.each_entry(scans, |_, entry| {

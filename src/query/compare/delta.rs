@@ -72,7 +72,13 @@ impl Delta {
         Ok(self.room.take(entry.get().len() + 1).then(|| list.push(entry)).is_some())
     }
 
-    pub fn finish(self, context: &Context<'_>, sides: [Moment; 2], partial: bool, next_cursor: Option<String>) -> Result<Vec<u8>> {
+    pub fn finish(
+        self,
+        context: &Context<'_>,
+        sides: [Moment; 2],
+        partial: bool,
+        next_cursor: Option<String>,
+    ) -> Result<Vec<u8>> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Page<'a> {
@@ -93,7 +99,8 @@ impl Delta {
             "baseline": forms::inline(&baseline),
             "comparison": forms::inline(&comparison),
         });
-        let page = Page { added: &self.added, removed: &self.removed, modified: &self.modified, stats, next_cursor };
+        let page =
+            Page { added: &self.added, removed: &self.removed, modified: &self.modified, stats, next_cursor };
         serde_json::to_vec(&page).map_err(Error::internal)
     }
 }
@@ -101,8 +108,14 @@ impl Delta {
 fn form(row: &Row<'_>, span: Option<Span>) -> Result<Box<RawValue>> {
     let valid_time = Some(span.unwrap_or(row.span).to_wire());
     match row.head.slot.kind() {
-        graph::Kind::Record => raw(&forms::record(&telha_contracts::v1::RecordVersion { valid_time, ..render::record(row, None)? })),
-        graph::Kind::Relationship => raw(&forms::relationship(&telha_contracts::v1::RelationshipVersion { valid_time, ..render::relationship(row, None)? })),
+        graph::Kind::Record => raw(&forms::record(&telha_contracts::v1::RecordVersion {
+            valid_time,
+            ..render::record(row, None)?
+        })),
+        graph::Kind::Relationship => raw(&forms::relationship(&telha_contracts::v1::RelationshipVersion {
+            valid_time,
+            ..render::relationship(row, None)?
+        })),
     }
 }
 
@@ -137,19 +150,29 @@ struct Changes {
 impl Changes {
     /// Objects are compared member by member, and everything else whole.
     fn find_in_members(&mut self, parent: Option<&str>, before: Json<'_>, after: Json<'_>) {
-        let mut members: BTreeMap<_, _> = before.named_members().map(|(name, value)| (name, [Some(value), None])).collect();
+        let mut members: BTreeMap<_, _> =
+            before.named_members().map(|(name, value)| (name, [Some(value), None])).collect();
         after.named_members().for_each(|(name, value)| members.entry(name).or_default()[1] = Some(value));
         for (name, values) in members {
-            if self.bytes > MOST_CHANGES_BYTES || matches!(values, [Some(old), Some(new)] if old.equals(new)) {
+            if self.bytes > MOST_CHANGES_BYTES || matches!(values, [Some(old), Some(new)] if old.equals(new))
+            {
                 continue;
             }
             let path = parent.map_or(name.to_string(), |parent| format!("{parent}.{name}"));
             match values {
-                [Some(old), Some(new)] if old.kind() == Kind::Object && new.kind() == Kind::Object => self.find_in_members(Some(&path), old, new),
+                [Some(old), Some(new)] if old.kind() == Kind::Object && new.kind() == Kind::Object => {
+                    self.find_in_members(Some(&path), old, new)
+                }
                 _ => {
-                    self.bytes += 32 + path.len() + values.iter().flatten().map(|value| value.0.len()).sum::<usize>();
-                    let [before, after] = values.map(|value| value.map(|value| forms::inline(value.0).to_owned()));
-                    self.list.extend((self.bytes <= MOST_CHANGES_BYTES).then_some(Change { path, before, after }));
+                    self.bytes +=
+                        32 + path.len() + values.iter().flatten().map(|value| value.0.len()).sum::<usize>();
+                    let [before, after] =
+                        values.map(|value| value.map(|value| forms::inline(value.0).to_owned()));
+                    self.list.extend((self.bytes <= MOST_CHANGES_BYTES).then_some(Change {
+                        path,
+                        before,
+                        after,
+                    }));
                 }
             }
         }

@@ -37,20 +37,28 @@ pub fn compare(context: &Context<'_>, text: &[u8]) -> Result<Vec<u8>> {
 }
 
 fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
-    let object = Object::read(json, &["baseline", "comparison", "find", "where", "of", "duringValidTime", "limit", "cursor"])?;
+    let object = Object::read(
+        json,
+        &["baseline", "comparison", "find", "where", "of", "duringValidTime", "limit", "cursor"],
+    )?;
     let during = object.optional("duringValidTime", Times::read_window)?;
     let side = |key| object.required(key, |json| Times::read(&Object::read(json, TIME_KEYS)?, during));
     let times = [side("baseline")?, side("comparison")?];
-    let (criteria, paging) = (Criteria::read(&object, &mut Patterns::default())?, Paging::read(json, &object)?);
+    let (criteria, paging) =
+        (Criteria::read(&object, &mut Patterns::default())?, Paging::read(json, &object)?);
     let cursor: Option<Cursor> = paging.resume(context.space)?;
 
     let last_tx = State::read(context.reader.snapshot)?.last_tx;
-    let sides = [0, 1].map(|side| times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side])));
+    let sides = [0, 1].map(|side| {
+        times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
+    });
     let comparer = Comparer { context, criteria, sides };
     let mut delta = Delta::new(paging.limit);
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
     let (next, partial) = comparer.fill(&mut delta, start)?;
-    let next = next.map(|(slot, from)| paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from }));
+    let next = next.map(|(slot, from)| {
+        paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from })
+    });
     delta.finish(context, sides, partial, next.transpose()?)
 }
 
@@ -77,9 +85,14 @@ impl<'s> Comparer<'_, 's> {
                 let (mut before, mut after) = (&before[..], &after[..]);
                 for head in heads {
                     let from = if head.slot == start.0 { start.1 } else { ValidTime::MIN };
-                    for difference in self.differences(take_rows(&mut before, head), take_rows(&mut after, head), from)? {
+                    for difference in
+                        self.differences(take_rows(&mut before, head), take_rows(&mut after, head), from)?
+                    {
                         if !delta.add(&difference)? {
-                            return Ok((Some((head.slot, difference.span.map_or(ValidTime::MIN, |span| span.start))), false));
+                            return Ok((
+                                Some((head.slot, difference.span.map_or(ValidTime::MIN, |span| span.start))),
+                                false,
+                            ));
                         }
                     }
                 }
@@ -99,10 +112,19 @@ impl<'s> Comparer<'_, 's> {
         Ok(rows)
     }
 
-    fn differences<'r>(&self, mut before: &'r [Row<'s>], mut after: &'r [Row<'s>], from: ValidTime) -> Result<Vec<Difference<'r, 's>>> {
+    fn differences<'r>(
+        &self,
+        mut before: &'r [Row<'s>],
+        mut after: &'r [Row<'s>],
+        from: ValidTime,
+    ) -> Result<Vec<Difference<'r, 's>>> {
         let When::During(window) = self.sides[0].when else {
             let difference = Difference { span: None, before: before.first(), after: after.first() };
-            return Ok(if are_alike(difference.before, difference.after)? { Vec::new() } else { vec![difference] });
+            return Ok(if are_alike(difference.before, difference.after)? {
+                Vec::new()
+            } else {
+                vec![difference]
+            });
         };
         let mut differences = Vec::<Difference<'r, 's>>::new();
         let mut start = window.start.max(from);
@@ -111,8 +133,16 @@ impl<'s> Comparer<'_, 's> {
             let end = old_end.min(new_end).min(window.end);
             if !are_alike(old, new)? {
                 match differences.last_mut() {
-                    Some(Difference { span: Some(span), before, after }) if span.end == start && are_alike(*before, old)? && are_alike(*after, new)? => span.end = end,
-                    _ => differences.push(Difference { span: Some(Span { start, end }), before: old, after: new }),
+                    Some(Difference { span: Some(span), before, after })
+                        if span.end == start && are_alike(*before, old)? && are_alike(*after, new)? =>
+                    {
+                        span.end = end
+                    }
+                    _ => differences.push(Difference {
+                        span: Some(Span { start, end }),
+                        before: old,
+                        after: new,
+                    }),
                 }
             }
             start = end;

@@ -88,8 +88,13 @@ impl Test {
             Self::Exists => found.is_some(),
             Self::HasSize(size) => value.kind() == Kind::Array && value.elements().count() == *size,
             Self::HasElement(filter) => value.elements().any(|element| passes(filter, element)),
-            Self::HasObject(filter) => value.elements().any(|element| element.kind() == Kind::Object && passes(filter, element)),
-            _ => self.holds_for_value(value) || looks_inside && value.elements().any(|element| self.holds_for_value(element)),
+            Self::HasObject(filter) => {
+                value.elements().any(|element| element.kind() == Kind::Object && passes(filter, element))
+            }
+            _ => {
+                self.holds_for_value(value)
+                    || looks_inside && value.elements().any(|element| self.holds_for_value(element))
+            }
         }
     }
 
@@ -100,7 +105,9 @@ impl Test {
                 [only] => value.equals(Json(only)),
                 _ => operands.binary_search_by(|operand| Json(operand).compare(value)).is_ok(),
             },
-            Self::Compares(Comparison { operand, side, or_equal }) if value.kind() == Json(operand).kind() => {
+            Self::Compares(Comparison { operand, side, or_equal })
+                if value.kind() == Json(operand).kind() =>
+            {
                 let order = value.compare(Json(operand));
                 order == *side || *or_equal && order.is_eq()
             }

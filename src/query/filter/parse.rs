@@ -11,7 +11,21 @@ use crate::query::syntax::{self, expect, list, unknown};
 
 const LOGICAL: &[&str] = &["$and", "$or", "$nor"];
 const OPERATORS: &[&str] = &[
-    "$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$in", "$nin", "$exists", "$all", "$size", "$elemMatch", "$regex", "$options", "$not",
+    "$eq",
+    "$ne",
+    "$gt",
+    "$gte",
+    "$lt",
+    "$lte",
+    "$in",
+    "$nin",
+    "$exists",
+    "$all",
+    "$size",
+    "$elemMatch",
+    "$regex",
+    "$options",
+    "$not",
 ];
 
 /// Counts the regular expressions of one request, since each may compile to megabytes.
@@ -21,7 +35,8 @@ pub struct Patterns(usize);
 impl Filter {
     pub fn read(json: Json<'_>, patterns: &mut Patterns) -> Result<Self> {
         let members = expect(json, Kind::Object)?.named_members();
-        let clauses = members.map(|(name, value)| clause(&name, value, patterns).map_err(|error| error.under(&name)));
+        let clauses =
+            members.map(|(name, value)| clause(&name, value, patterns).map_err(|error| error.under(&name)));
         clauses.collect::<Result<_>>().map(Self::All)
     }
 
@@ -33,12 +48,18 @@ impl Filter {
 fn clause(name: &str, value: Json<'_>, patterns: &mut Patterns) -> Result<Filter> {
     if !name.starts_with('$') {
         let path = Path::parse(name)?;
-        return if has_operator(value) { operators(&path, value, patterns) } else { Ok(one_of(&path, vec![value])) };
+        return if has_operator(value) {
+            operators(&path, value, patterns)
+        } else {
+            Ok(one_of(&path, vec![value]))
+        };
     }
     if !LOGICAL.contains(&name) {
         let error = unknown("operator", name, LOGICAL);
         return Err(match OPERATORS.contains(&name) {
-            true => error.guidance(format!("{name} goes under a field, as in {{\"age\": {{\"{name}\": …}}}}.")),
+            true => {
+                error.guidance(format!("{name} goes under a field, as in {{\"age\": {{\"{name}\": …}}}}."))
+            }
             false => error,
         });
     }
@@ -71,7 +92,8 @@ fn operators(path: &Path, json: Json<'_>, patterns: &mut Patterns) -> Result<Fil
 
 fn operator(path: &Path, name: &str, operand: Json<'_>, patterns: &mut Patterns) -> Result<Filter> {
     let field = |test| Filter::Field(path.clone(), test);
-    let compares = |side, or_equal| field(Test::Compares(Comparison { operand: operand.0.to_vec(), side, or_equal }));
+    let compares =
+        |side, or_equal| field(Test::Compares(Comparison { operand: operand.0.to_vec(), side, or_equal }));
     Ok(match name {
         "$eq" => one_of(path, vec![operand]),
         "$ne" => one_of(path, vec![operand]).negated(),
@@ -94,7 +116,11 @@ fn operator(path: &Path, name: &str, operand: Json<'_>, patterns: &mut Patterns)
         }
         "$elemMatch" => field(Test::HasObject(Box::new(Filter::read(operand, patterns)?))),
         "$not" if has_operator(operand) => operators(path, operand, patterns)?.negated(),
-        "$not" => return Err(Error::input("$not needs an object of operators").guidance("To negate a value, use $ne.")),
+        "$not" => {
+            return Err(
+                Error::input("$not needs an object of operators").guidance("To negate a value, use $ne.")
+            );
+        }
         _ => return Err(unknown("operator", name, OPERATORS)),
     })
 }
@@ -102,7 +128,8 @@ fn operator(path: &Path, name: &str, operand: Json<'_>, patterns: &mut Patterns)
 /// An operator among listed values is a mistake that would otherwise match nothing, in silence.
 fn literal(json: Json<'_>) -> Result<Json<'_>> {
     if json.named_members().any(|(name, _)| OPERATORS.contains(&&*name)) {
-        return Err(Error::input("this list takes values, not operators").guidance("Combine conditions with $or or $and."));
+        return Err(Error::input("this list takes values, not operators")
+            .guidance("Combine conditions with $or or $and."));
     }
     Ok(json)
 }
@@ -116,9 +143,15 @@ impl Patterns {
     fn compile(&mut self, pattern: Json<'_>, options: Option<Json<'_>>) -> Result<Test> {
         let at_pattern = |error: Error| error.under("$regex");
         self.0 += 1;
-        Error::check_limit("the number of regular expressions", self.0, limits::PATTERNS_PER_QUERY).map_err(at_pattern)?;
+        Error::check_limit("the number of regular expressions", self.0, limits::PATTERNS_PER_QUERY)
+            .map_err(at_pattern)?;
         let pattern = syntax::text(pattern).map_err(at_pattern)?;
-        Error::check_limit("the length in bytes of a regular expression", pattern.len(), limits::PATTERN_BYTES).map_err(at_pattern)?;
+        Error::check_limit(
+            "the length in bytes of a regular expression",
+            pattern.len(),
+            limits::PATTERN_BYTES,
+        )
+        .map_err(at_pattern)?;
         let mut builder = regex::bytes::RegexBuilder::new(&pattern);
         let options = options.map(syntax::text).transpose().map_err(|error| error.under("$options"))?;
         for option in options.unwrap_or_default().chars() {
@@ -127,7 +160,10 @@ impl Patterns {
                 'm' => builder.multi_line(true),
                 's' => builder.dot_matches_new_line(true),
                 'x' => builder.ignore_whitespace(true),
-                _ => return Err(Error::input(format!("unknown option {option:?}; there are i, m, s and x")).under("$options")),
+                _ => {
+                    return Err(Error::input(format!("unknown option {option:?}; there are i, m, s and x"))
+                        .under("$options"));
+                }
             };
         }
         builder.size_limit(limits::COMPILED_PATTERN_BYTES).build().map(Test::Matches).map_err(|error| {

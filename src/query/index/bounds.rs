@@ -33,14 +33,24 @@ impl IndexScan {
         for path in &index.paths {
             let combined: usize = points.iter().map(Vec::len).product();
             match listed_values(&index, path, filter) {
-                Some(field) if points.is_empty() || field.len() == 1 || combined * field.len() <= MOST_COMBINED_POINTS => points.push(field),
+                Some(field)
+                    if points.is_empty()
+                        || field.len() == 1
+                        || combined * field.len() <= MOST_COMBINED_POINTS =>
+                {
+                    points.push(field)
+                }
                 _ => break,
             }
         }
         let reverse = order.first().is_some_and(|first| first.descending);
         let rest = &index.paths[points.len()..];
         let ordering_fields = match points.iter().all(|field| field.len() == 1) {
-            true => rest.iter().zip(order).take_while(|(path, order)| **path == order.path && order.descending == reverse).count(),
+            true => rest
+                .iter()
+                .zip(order)
+                .take_while(|(path, order)| **path == order.path && order.descending == reverse)
+                .count(),
             false => 0,
         };
         let ranges = rest.first().and_then(|path| compared_values(&index, path, filter, ordering_fields > 0));
@@ -61,7 +71,9 @@ impl IndexScan {
     pub fn scans(&self, resume: Option<&[u8]>) -> Vec<Scan> {
         let mut scans = Vec::new();
         for prefix in combine(&self.index.prefix, &self.points) {
-            let within = |range: &Range<Component>| Scan::range(prefix.clone().bytes(&range.start), prefix.clone().bytes(&range.end));
+            let within = |range: &Range<Component>| {
+                Scan::range(prefix.clone().bytes(&range.start), prefix.clone().bytes(&range.end))
+            };
             match &self.ranges {
                 Some(ranges) => scans.extend(ranges.iter().map(within)),
                 None if self.points.is_empty() => scans.push(within(&(vec![OVERFLOW + 1]..vec![u8::MAX]))),
@@ -105,16 +117,23 @@ impl IndexScan {
         let mut rest = &key[self.index.prefix.len()..];
         fields.iter().enumerate().all(|(position, components)| {
             let designated = match position.checked_sub(self.points.len()) {
-                None => components.iter().find(|component| self.points[position].binary_search(component).is_ok()),
+                None => {
+                    components.iter().find(|component| self.points[position].binary_search(component).is_ok())
+                }
                 Some(beyond) if beyond < self.ordering_fields && components.len() > 1 => {
                     components.iter().find(|component| **component == [rank(Kind::Array)])
                 }
                 Some(0) => components.iter().find(|component| {
-                    self.ranges.as_ref().is_none_or(|ranges| ranges.iter().any(|range| range.contains(component)))
+                    self.ranges
+                        .as_ref()
+                        .is_none_or(|ranges| ranges.iter().any(|range| range.contains(*component)))
                 }),
                 Some(_) => components.first(),
             };
-            designated.and_then(|component| rest.strip_prefix(&component[..])).map(|after| rest = after).is_some()
+            designated
+                .and_then(|component| rest.strip_prefix(&component[..]))
+                .map(|after| rest = after)
+                .is_some()
         })
     }
 
@@ -137,7 +156,9 @@ impl IndexScan {
 fn listed_values(index: &Index, path: &Path, filter: &Filter) -> Option<Vec<Component>> {
     let mut shortest = None::<&Vec<Vec<u8>>>;
     each_test(path, filter, &mut |test, _| match test {
-        Test::OneOf(operands) if shortest.is_none_or(|shortest| operands.len() < shortest.len()) => shortest = Some(operands),
+        Test::OneOf(operands) if shortest.is_none_or(|shortest| operands.len() < shortest.len()) => {
+            shortest = Some(operands)
+        }
         _ => {}
     });
     let mut components: Vec<_> = shortest?.iter().map(|operand| index.component(Json(operand))).collect();
@@ -147,7 +168,12 @@ fn listed_values(index: &Index, path: &Path, filter: &Filter) -> Option<Vec<Comp
 }
 
 /// The ranges that the filter's comparisons leave for `path`.
-fn compared_values(index: &Index, path: &Path, filter: &Filter, is_ordering: bool) -> Option<Vec<Range<Component>>> {
+fn compared_values(
+    index: &Index,
+    path: &Path,
+    filter: &Filter,
+    is_ordering: bool,
+) -> Option<Vec<Range<Component>>> {
     let (mut common, mut tests) = (None::<Range<Component>>, Vec::new());
     each_test(path, filter, &mut |test, whole_test| {
         let Test::Compares(comparison) = test else { return };
@@ -161,7 +187,8 @@ fn compared_values(index: &Index, path: &Path, filter: &Filter, is_ordering: boo
     // Separate tests can be met by separate elements of an array, none of them in the common range.
     // And an array sorts as a whole. In both cases the arrays' own entries are read too.
     tests.dedup();
-    let arrays = (tests.len() > 1 || is_ordering).then(|| vec![rank(Kind::Array)]..vec![rank(Kind::Array) + 1]);
+    let arrays =
+        (tests.len() > 1 || is_ordering).then(|| vec![rank(Kind::Array)]..vec![rank(Kind::Array) + 1]);
     Some(std::iter::once(common?).chain(arrays).collect())
 }
 
@@ -171,7 +198,8 @@ fn range_of(index: &Index, Comparison { operand, side, or_equal }: &Comparison) 
     // Values that agree in the bytes kept lie in no order, so all of them are read.
     let includes_equal = *or_equal || component.len() > index.kept_bytes();
     component.truncate(index.kept_bytes());
-    let bound = if includes_equal == (*side == Ordering::Greater) { component } else { prefix_end(&component) };
+    let bound =
+        if includes_equal == (*side == Ordering::Greater) { component } else { prefix_end(&component) };
     Some(if *side == Ordering::Greater { bound..vec![rank(kind) + 1] } else { vec![rank(kind)]..bound })
 }
 

@@ -45,34 +45,54 @@ pub fn check(label: &str, name: &str, fields: &[String]) -> Result<String> {
     Label::check_name("name of an index", &name).map(|()| name)
 }
 
-/// Defines an index and takes the first step. Also says whether it is new: asking again is harmless.
-pub fn create(transaction: &mut Transaction<'_>, label_name: &str, name: &str, fields: &[String]) -> Result<(Definition, bool)> {
+/// Defines an index and takes the first step. Asking again is harmless.
+pub fn create(
+    transaction: &mut Transaction<'_>,
+    label_name: &str,
+    name: &str,
+    fields: &[String],
+) -> Result<Definition> {
     let label = Label::ensure(transaction, label_name)?;
     let mut definitions = Definition::all_of(&label)?;
     match definitions.iter().find(|definition| definition.name == name) {
-        Some(same) if same.fields == fields => return Ok((same.clone(), false)),
+        Some(same) if same.fields == fields => return Ok(same.clone()),
         Some(_) => {
-            return Err(Error::new(Reason::AlreadyExists, format!("{} has an index {} on other fields", quoted(label_name), quoted(name)))
-                .guidance("Give this one another name, or drop that one first."));
+            return Err(Error::new(
+                Reason::AlreadyExists,
+                format!("{} has an index {} on other fields", quoted(label_name), quoted(name)),
+            )
+            .guidance("Give this one another name, or drop that one first."));
         }
-        None => Error::check_limit("the number of indexes on the label", definitions.len() + 1, limits::INDEXES_PER_LABEL)?,
+        None => Error::check_limit(
+            "the number of indexes on the label",
+            definitions.len() + 1,
+            limits::INDEXES_PER_LABEL,
+        )?,
     }
     let id = take_serial(transaction)?;
     let building = Some(Progress { next: Slot(0), first_new_counter: State::read(transaction)?.next_slot });
     definitions.push(Definition { id, name: name.to_owned(), fields: fields.to_vec(), building });
     let position = definitions.len() - 1;
-    Ok((advance(transaction, label_name, label, definitions, position)?, true))
+    advance(transaction, label_name, label, definitions, position)
 }
 
 /// Indexes some more records. True once the index is ready, or has been dropped.
 pub fn step(transaction: &mut Transaction<'_>, label_name: &str, id: u64) -> Result<bool> {
     let Some(label) = Label::read(transaction, Kind::Record, label_name)? else { return Ok(true) };
     let definitions = Definition::all_of(&label)?;
-    let Some(position) = definitions.iter().position(|definition| definition.id == id) else { return Ok(true) };
+    let Some(position) = definitions.iter().position(|definition| definition.id == id) else {
+        return Ok(true);
+    };
     Ok(advance(transaction, label_name, label, definitions, position)?.building.is_none())
 }
 
-fn advance(transaction: &mut Transaction<'_>, label_name: &str, mut label: Label, mut definitions: Vec<Definition>, position: usize) -> Result<Definition> {
+fn advance(
+    transaction: &mut Transaction<'_>,
+    label_name: &str,
+    mut label: Label,
+    mut definitions: Vec<Definition>,
+    position: usize,
+) -> Result<Definition> {
     let definition = &mut definitions[position];
     if let Some(progress) = definition.building {
         let reader = Reader::new(transaction.base());
@@ -94,7 +114,13 @@ fn advance(transaction: &mut Transaction<'_>, label_name: &str, mut label: Label
     Ok(definitions.swap_remove(position))
 }
 
-fn index_histories(transaction: &mut Transaction<'_>, reader: &Reader<'_>, label: &str, index: &Index, heads: &[Head<'_>]) -> Result<()> {
+fn index_histories(
+    transaction: &mut Transaction<'_>,
+    reader: &Reader<'_>,
+    label: &str,
+    index: &Index,
+    heads: &[Head<'_>],
+) -> Result<()> {
     let open_stage = State::read(reader.snapshot)?.open_stage;
     let mut versions = Vec::new();
     for head in heads {
@@ -107,13 +133,21 @@ fn index_histories(transaction: &mut Transaction<'_>, reader: &Reader<'_>, label
         for ((head, version), body) in versions.iter().zip(bodies) {
             current.take_if(|follower| follower.slot != head.slot);
             let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, false));
-            follower.follow(&Written::new(*version, body, open_stage.filter(|_| !version.is_published())), &mut updates)?;
+            follower.follow(
+                &Written::new(*version, body, open_stage.filter(|_| !version.is_published())),
+                &mut updates,
+            )?;
         }
     }
     updates.write(transaction)
 }
 
-fn each_unbuilt<'s>(reader: &Reader<'s>, label: &Label, progress: Progress, mut each: impl FnMut(Head<'s>) -> Result<bool>) -> Result<()> {
+fn each_unbuilt<'s>(
+    reader: &Reader<'s>,
+    label: &Label,
+    progress: Progress,
+    mut each: impl FnMut(Head<'s>) -> Result<bool>,
+) -> Result<()> {
     let members_from = |slot| reader.members(Kind::Record, Some(&[label.id]), slot..Kind::Record.slots().end);
     let mut members = members_from(progress.next);
     while let Some(head) = members.next_head()? {
@@ -127,7 +161,12 @@ fn each_unbuilt<'s>(reader: &Reader<'s>, label: &Label, progress: Progress, mut 
 }
 
 /// How many records the index has still to take in.
-pub fn pending(reader: &Reader<'_>, label: &Label, definition: &Definition, interrupt: &Interrupt) -> Result<u64> {
+pub fn pending(
+    reader: &Reader<'_>,
+    label: &Label,
+    definition: &Definition,
+    interrupt: &Interrupt,
+) -> Result<u64> {
     let mut pending = 0;
     if let Some(progress) = definition.building {
         each_unbuilt(reader, label, progress, |_| {
@@ -148,10 +187,12 @@ pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -
         found.extend(position.map(|position| (label_name, label, definitions, position)));
     }
     if found.len() > 1 {
-        return Err(Error::input(format!("{} labels have an index {}", found.len(), quoted(name))).guidance("Name the label too."));
+        return Err(Error::input(format!("{} labels have an index {}", found.len(), quoted(name)))
+            .guidance("Name the label too."));
     }
-    let (label_name, mut label, mut definitions, position) =
-        found.pop().ok_or_else(|| Error::new(Reason::NotFound, format!("there is no index {}", quoted(name))))?;
+    let (label_name, mut label, mut definitions, position) = found
+        .pop()
+        .ok_or_else(|| Error::new(Reason::NotFound, format!("there is no index {}", quoted(name))))?;
     let removed = definitions.remove(position);
     Definition::store_all(&definitions, &mut label)?;
     label.write(transaction, Kind::Record, &label_name);
@@ -164,7 +205,10 @@ pub fn labels(reader: &Reader<'_>, name: &str) -> Result<Vec<(String, Label)>> {
         return Label::list(reader.snapshot, Kind::Record).collect();
     }
     Label::check_name("label", name)?;
-    Ok(Label::read(reader.snapshot, Kind::Record, name)?.map(|label| (name.to_owned(), label)).into_iter().collect())
+    Ok(Label::read(reader.snapshot, Kind::Record, name)?
+        .map(|label| (name.to_owned(), label))
+        .into_iter()
+        .collect())
 }
 
 /// Deletes some entries of a removed index, from `after` on. Gives where to go on, unless it is done.

@@ -12,17 +12,29 @@ use crate::time::Span;
 pub struct IndexHook;
 
 impl Hook for IndexHook {
-    fn apply(&self, transaction: &mut Transaction<'_>, labels: &Labels, changed: &[Entity<'_>]) -> Result<()> {
+    fn apply(
+        &self,
+        transaction: &mut Transaction<'_>,
+        labels: &Labels,
+        changed: &[Entity<'_>],
+    ) -> Result<()> {
         let mut updates = Updates::default();
         for (name, label) in labels.iter(Kind::Record) {
             for definition in Definition::all_of(label)? {
                 let index = Index::new(definition)?;
                 for entity in changed.iter().filter(|entity| entity.slot.kind() == Kind::Record) {
                     let mut follower = Follower::new(&index, name, entity.slot, entity.head.is_some());
-                    entity.discarded.iter().try_for_each(|discarded| follower.undo(discarded, &mut updates))?;
+                    entity
+                        .discarded
+                        .iter()
+                        .try_for_each(|discarded| follower.undo(discarded, &mut updates))?;
                     entity.previous.iter().try_for_each(|previous| follower.start_after(previous))?;
                     entity.added.iter().try_for_each(|added| follower.follow(added, &mut updates))?;
-                    Error::check_limit("the number of index entries that one call writes", updates.0.len(), limits::INDEX_ENTRIES_PER_CALL)?;
+                    Error::check_limit(
+                        "the number of index entries that one call writes",
+                        updates.0.len(),
+                        limits::INDEX_ENTRIES_PER_CALL,
+                    )?;
                 }
             }
         }
@@ -59,7 +71,9 @@ impl<'a> Follower<'a> {
     }
 
     fn undo(&self, discarded: &Written<'_>, updates: &mut Updates) -> Result<()> {
-        updates.0.extend(self.keys(discarded)?.into_iter().map(|key| (key, Effect::Undone(discarded.stage), true)));
+        updates.0.extend(
+            self.keys(discarded)?.into_iter().map(|key| (key, Effect::Undone(discarded.stage), true)),
+        );
         Ok(())
     }
 
@@ -89,7 +103,8 @@ impl Updates {
     pub fn write(mut self, transaction: &mut Transaction<'_>) -> Result<()> {
         self.0.sort_by(|left, right| left.0.cmp(&right.0));
         let entries = || self.0.chunk_by(|left, right| left.0 == right.0);
-        let wanted: Vec<_> = entries().filter(|effects| effects[0].2).map(|effects| effects[0].0.clone()).collect();
+        let wanted: Vec<_> =
+            entries().filter(|effects| effects[0].2).map(|effects| effects[0].0.clone()).collect();
         let mut stored = Reader::new(transaction.base()).get_many(&wanted)?.into_iter();
         let mut out = Vec::new();
         for effects in entries() {

@@ -31,12 +31,20 @@ pub(super) enum Effect {
 impl Effect {
     pub fn holds(Written { version, stage, .. }: &Written<'_>) -> Self {
         let start_is_unknown = stage.is_some() && version.starts_at_commit();
-        Self::Holds(Span { start: if start_is_unknown { ValidTime::MIN } else { version.span.start }, ..version.span }, *stage)
+        Self::Holds(
+            Span {
+                start: if start_is_unknown { ValidTime::MIN } else { version.span.start },
+                ..version.span
+            },
+            *stage,
+        )
     }
 
     pub fn apply(self, hull: Option<Hull>) -> Option<Hull> {
         match (self, hull) {
-            (Self::Holds(Span { start, end }, stage), None) => Some(Hull { start, end, end_known_since: TxTime::MIN, stage }),
+            (Self::Holds(Span { start, end }, stage), None) => {
+                Some(Hull { start, end, end_known_since: TxTime::MIN, stage })
+            }
             (Self::Holds(span, stage), Some(hull)) => Some(Hull {
                 start: hull.start.min(span.start),
                 end: hull.end.max(span.end),
@@ -61,7 +69,8 @@ impl Hull {
     pub fn may_show(self, moment: Moment) -> bool {
         // A source time can hide the version that covers these values.
         let end_is_known = moment.known.tx >= self.end_known_since && moment.known.source == SourceTime::MAX;
-        Span { start: self.start, end: if end_is_known { self.end } else { ValidTime::MAX } }.overlaps(moment.window())
+        Span { start: self.start, end: if end_is_known { self.end } else { ValidTime::MAX } }
+            .overlaps(moment.window())
     }
 
     pub(super) fn encode(self, out: &mut Vec<u8>) {

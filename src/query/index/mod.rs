@@ -105,7 +105,9 @@ impl Index {
         if components[0] == [rank(Kind::Array)] {
             path.any(Subject::Properties(body), &mut |found| {
                 let value = found.unwrap_or(Json::NULL);
-                components.extend(std::iter::once(value).chain(value.elements()).map(|value| self.component(value)));
+                components.extend(
+                    std::iter::once(value).chain(value.elements()).map(|value| self.component(value)),
+                );
                 false
             });
             components.sort_unstable();
@@ -118,7 +120,8 @@ impl Index {
     fn fields(&self, body: Body<'_>) -> Option<Vec<Vec<Component>>> {
         let fields: Vec<_> = self.paths.iter().map(|path| self.components(path, body)).collect();
         let combinations = fields.iter().fold(1usize, |product, field| product.saturating_mul(field.len()));
-        (combinations <= MOST_COMBINATIONS_PER_VALUE * fields.iter().map(Vec::len).sum::<usize>()).then_some(fields)
+        (combinations <= MOST_COMBINATIONS_PER_VALUE * fields.iter().map(Vec::len).sum::<usize>())
+            .then_some(fields)
     }
 
     /// The keys of a version's entries, in order.

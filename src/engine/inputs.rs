@@ -1,0 +1,169 @@
+//! Checks and encodes the writes of a request. This is most of a write's work, and needs no store.
+
+use telha_contracts::v1::{
+    DeleteRecordRequest, Interval, RecordInput, RelationshipStandalone, UpdateRecordRequest,
+};
+
+use crate::error::{Error, Result};
+use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
+use crate::json::{Bytes, Properties};
+use crate::limits;
+use crate::time::{self, SourceTime, Span, TxTime};
+
+/// The lists of a batch. Each simpler request fills one.
+#[derive(Default)]
+pub struct Inputs<'a> {
+    pub records: &'a [RecordInput],
+    pub updates: &'a [UpdateRecordRequest],
+    pub relationships: &'a [RelationshipStandalone],
+    pub deletes: &'a [DeleteRecordRequest],
+    /// The request is one update or one delete, and no batch.
+    pub is_single: bool,
+}
+
+impl Inputs<'_> {
+    pub fn check(&self) -> Result<Writes> {
+        let nested: usize = self.records.iter().map(|record| record.relationships.len()).sum();
+        let count =
+            self.records.len() + nested + self.updates.len() + self.relationships.len() + self.deletes.len();
+        Error::check_limit("the number of writes", count, limits::WRITES_PER_CALL)?;
+
+        let mut writes = Writes { records: Vec::with_capacity(self.records.len()), ..Writes::default() };
+        for (index, input) in self.records.iter().enumerate() {
+            add_record(&mut writes, input, index)?;
+        }
+        for (index, input) in self.updates.iter().enumerate() {
+            let (update, listing) =
+                self.change("updates", index, &input.idempotency_key, || update(input))?;
+            writes.named_ids.push(update.id);
+            writes.updates.push((update, listing));
+        }
+        for (index, input) in self.relationships.iter().enumerate() {
+            let listing = Listing::In("relationships", index);
+            let draft = relationship(input, &mut writes.named_ids).map_err(|error| listing.blame(error))?;
+            writes.relationships.push(Creation { draft, upsert: input.upsert, listing });
+        }
+        for (index, input) in self.deletes.iter().enumerate() {
+            let (deletion, listing) =
+                self.change("deletes", index, &input.idempotency_key, || deletion(input))?;
+            writes.named_ids.push(deletion.id);
+            writes.deletions.push((deletion, listing));
+        }
+        Ok(writes)
+    }
+
+    fn change<T>(
+        &self,
+        list: &'static str,
+        index: usize,
+        idempotency_key: &str,
+        check: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Listing)> {
+        let listing = if self.is_single { Listing::Alone } else { Listing::In(list, index) };
+        if !self.is_single && !idempotency_key.is_empty() {
+            let error = Error::input("a write inside a batch cannot have an idempotency key of its own");
+            return Err(listing.blame(error.guidance("Set the batch's key instead.")));
+        }
+        Ok((check().map_err(|error| listing.blame(error))?, listing))
+    }
+}
+
+fn add_record(writes: &mut Writes, input: &RecordInput, index: usize) -> Result<()> {
+    let listing = Listing::In("records", index);
+    let draft = record(input, &mut writes.named_ids).map_err(|error| listing.blame(error))?;
+    for (position, nested) in input.relationships.iter().enumerate() {
+        let listing = Listing::Nested(index, position);
+        let link = || {
+            let (target, properties) = (Id::parse(&nested.target_id)?, properties(&nested.properties_json)?);
+            let id = Id::of_link(&nested.r#type, draft.id, target);
+            let link = Draft::relationship(id, &nested.r#type, [draft.id, target], &properties, &[])?;
+            Ok((
+                link.during(validity(&nested.valid_time)?.unwrap_or(draft.validity), draft.source_time),
+                target,
+            ))
+        };
+        let (link, target) = link().map_err(|error| listing.blame(error))?;
+        writes.named_ids.extend([link.id, target]);
+        writes.relationships.push(Creation { draft: link, upsert: true, listing });
+    }
+    writes.records.push(Creation { draft, upsert: input.upsert, listing });
+    Ok(())
+}
+
+fn record(input: &RecordInput, named_ids: &mut Vec<Id>) -> Result<Draft> {
+    let id = input.id.as_deref().map(Id::parse).transpose()?;
+    named_ids.extend(id);
+    let draft = Draft::record(
+        id.unwrap_or_else(Id::generate),
+        &input.labels,
+        &properties(&input.properties_json)?,
+        &[],
+    )?;
+    let source_time = source_time(input.source_record_time, input.source_record_time_before_epoch)?;
+    Ok(draft.during(validity(&input.valid_time)?.unwrap_or_default(), source_time))
+}
+
+fn relationship(input: &RelationshipStandalone, named_ids: &mut Vec<Id>) -> Result<Draft> {
+    let ends = [Id::parse(&input.from_id)?, Id::parse(&input.to_id)?];
+    // An upsert must find what it replaces, so with no id it goes by its type and ends.
+    let id = input
+        .id
+        .as_deref()
+        .map(Id::parse)
+        .transpose()?
+        .or_else(|| input.upsert.then(|| Id::of_link(&input.r#type, ends[0], ends[1])));
+    named_ids.extend(ends.into_iter().chain(id));
+    let draft = Draft::relationship(
+        id.unwrap_or_else(Id::generate),
+        &input.r#type,
+        ends,
+        &properties(&input.properties_json)?,
+        &[],
+    )?;
+    let source_time = source_time(input.source_record_time, input.source_record_time_before_epoch)?;
+    Ok(draft.during(validity(&input.valid_time)?.unwrap_or_default(), source_time))
+}
+
+fn update(input: &UpdateRecordRequest) -> Result<Update> {
+    if input.revive && (input.patch || input.valid_time.is_none()) {
+        return Err(Error::input("revive needs a valid time and the whole record, not a patch"));
+    }
+    Ok(Update {
+        id: Id::parse(&input.id)?,
+        labels: distinct_labels(&input.labels)?.map(str::to_owned).collect(),
+        properties: properties(&input.properties_json)?,
+        validity: validity(&input.valid_time)?,
+        source_time: source_time(input.source_record_time, input.source_record_time_before_epoch)?,
+        expected_tx: expected_tx(input.expected_tx_time)?,
+        patch: input.patch,
+        revive: input.revive,
+    })
+}
+
+fn deletion(input: &DeleteRecordRequest) -> Result<Deletion> {
+    Ok(Deletion {
+        id: Id::parse(&input.id)?,
+        validity: validity(&input.valid_time)?.unwrap_or_default(),
+        expected_tx: expected_tx(input.expected_tx_time)?,
+    })
+}
+
+fn properties(json: &[u8]) -> Result<Properties> {
+    Properties::parse(json, Bytes::Tagged)
+}
+
+fn validity(interval: &Option<Interval>) -> Result<Option<Validity>> {
+    let span =
+        interval.as_ref().map(Span::from_wire).transpose().map_err(|error| error.within("valid_time"))?;
+    Ok(span.map(Validity::from))
+}
+
+fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {
+    let micros = time::optional_from_wire(since_epoch, before_epoch)
+        .map_err(|error| error.within("source_record_time"))?;
+    Ok(micros.map(SourceTime))
+}
+
+fn expected_tx(micros: Option<u64>) -> Result<Option<TxTime>> {
+    Ok(time::optional_from_wire(micros, 0).map_err(|error| error.within("expected_tx_time"))?.map(TxTime))
+}

@@ -1,0 +1,91 @@
+//! Reads of the graph.
+
+use std::sync::LazyLock;
+
+use telha_contracts::v1::*;
+use telha_contracts::{Audience, Reason};
+
+use super::Engine;
+use crate::auth::TenantScope;
+use crate::error::Result;
+use crate::interrupt::Interrupt;
+use crate::query::{self, Context};
+use crate::store::Space;
+
+const READERS: &[Audience] = &[Audience::App, Audience::Mcp];
+
+/// A brief read ends before anyone could interrupt it.
+static UNINTERRUPTED: LazyLock<Interrupt> = LazyLock::new(Interrupt::default);
+
+impl Engine {
+    pub async fn query(&self, scope: &TenantScope, request: QueryRequest) -> Result<QueryResponse> {
+        self.answer(scope, request.query_json, query::query).await
+    }
+
+    pub async fn snapshot(&self, scope: &TenantScope, request: SnapshotRequest) -> Result<SnapshotResponse> {
+        Ok(SnapshotResponse { result: Some(self.answer(scope, request.query_json, query::snapshot).await?) })
+    }
+
+    pub async fn compare(&self, scope: &TenantScope, request: CompareRequest) -> Result<CompareResponse> {
+        Ok(CompareResponse { delta_json: self.answer(scope, request.compare_json, query::compare).await? })
+    }
+
+    pub async fn get_history(
+        &self,
+        scope: &TenantScope,
+        request: GetHistoryRequest,
+    ) -> Result<GetHistoryResponse> {
+        scope.require(READERS)?;
+        self.read(self.readable_space(scope).await?, true, move |context| query::history(context, &request))
+            .await
+    }
+
+    pub async fn describe_labels(
+        &self,
+        scope: &TenantScope,
+        request: DescribeLabelsRequest,
+    ) -> Result<DescribeLabelsResponse> {
+        scope.require(&[Audience::App, Audience::Admin, Audience::Mcp])?;
+        self.read(self.readable_space(scope).await?, false, move |context| {
+            query::describe(context, &request.coordinate_json)
+        })
+        .await
+    }
+
+    async fn answer<T: Send + 'static>(
+        &self,
+        scope: &TenantScope,
+        text: Vec<u8>,
+        answer: fn(&Context<'_>, &[u8]) -> Result<T>,
+    ) -> Result<T> {
+        scope.require(READERS)?;
+        self.read(self.readable_space(scope).await?, query::is_quick_to_read(&text), move |context| {
+            answer(context, &text)
+        })
+        .await
+    }
+
+    /// Most reads are brief, and cheapest on the thread that received them. So one that `may_be_brief`
+    /// is tried there, with a small allowance of work, and starts again on the pool if that runs out.
+    pub(super) async fn read<T, F>(&self, space: Space, may_be_brief: bool, read: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Fn(&Context<'_>) -> Result<T> + Send + 'static,
+    {
+        if may_be_brief && self.store.is_local() {
+            let snapshot = self.store.snapshot(space)?;
+            match read(
+                &Context::new(space, &*snapshot, &self.settings.query, &UNINTERRUPTED, &self.clock)
+                    .if_brief(),
+            ) {
+                Err(error) if error.reason() == Reason::Overloaded => {}
+                outcome => return outcome,
+            }
+        }
+        let (settings, clock) = (self.settings.query.clone(), self.clock.clone());
+        self.read_large(space, move |snapshot, interrupt| {
+            read(&Context::new(space, snapshot, &settings, interrupt, &clock))
+        })
+        .await
+    }
+}
