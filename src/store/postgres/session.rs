@@ -31,6 +31,8 @@ pub struct Session<'a> {
     space: i32,
     purpose: Purpose,
     state: RefCell<State<'a>>,
+    /// The writes of a group tend to ask for the same few keys, one at a time.
+    remembered: RefCell<HashMap<Vec<u8>, Option<Value<'static>>>>,
 }
 
 enum State<'a> {
@@ -45,7 +47,8 @@ enum State<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(pool: &'a Pool, space: Space, purpose: Purpose) -> Self {
-        Self { pool, space: space.0.cast_signed(), purpose, state: RefCell::new(State::Unbegun) }
+        let (state, remembered) = (RefCell::new(State::Unbegun), RefCell::default());
+        Self { pool, space: space.0.cast_signed(), purpose, state, remembered }
     }
 
     pub fn failure(&self) -> Option<Failure> {
@@ -143,6 +146,18 @@ fn bigint(number: usize) -> i64 {
 }
 
 impl Snapshot for Session<'_> {
+    fn get(&self, key: &[u8]) -> StoreResult<Option<Value<'_>>> {
+        if let Some(value) = self.remembered.borrow().get(key) {
+            return Ok(value.clone());
+        }
+        let value = self.get_many(&[key])?.pop().flatten();
+        if self.purpose == Purpose::Write {
+            let copy = value.as_ref().map(|value| value.to_vec().into());
+            self.remembered.borrow_mut().insert(key.to_vec(), copy);
+        }
+        Ok(value)
+    }
+
     fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
         // The empty key is the head row's, not an entry's.
         let wanted: Vec<&[u8]> = keys.iter().copied().filter(|key| !key.is_empty()).collect();
