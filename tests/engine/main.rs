@@ -5,6 +5,7 @@ mod postgres;
 
 mod frame;
 mod imports;
+mod scratch;
 
 mod store_conformance;
 mod store_crashes;

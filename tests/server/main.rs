@@ -16,3 +16,11 @@ mod manual;
 mod formats;
 mod ingest_cli;
 mod reingestion;
+
+mod chain_crashes;
+mod chains;
+mod clarifications;
+mod shared_queue;
+mod sources;
+mod workers;
+mod working;

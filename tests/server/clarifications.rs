@@ -1,0 +1,142 @@
+//! Questions about dates, from the ambiguity to the moved records.
+
+use serde_json::{Value, json};
+use telha::Result;
+use telha::contracts::v1::*;
+use telha::contracts::{Audience, Reason};
+
+use crate::harness::Server;
+use crate::working::*;
+
+struct Scene {
+    server: Server,
+    app: App,
+    worker: Worker,
+    bot: Worker,
+}
+
+impl Scene {
+    async fn new() -> Self {
+        let server = Server::start_with(&[("TELHA_JOBS_RETRY_BACKOFF", "1ms")]);
+        let bot = Worker::named(&server, Audience::Clarify, "default", "bot").await;
+        Self { app: App::of(&server, "default").await, worker: Worker::of(&server).await, bot, server }
+    }
+
+    /// Ingests a chain that asks one question about each of `names`, and returns the job.
+    async fn ask(&self, names: &[&str], ranking: &[&str]) -> Job {
+        self.app.upload("a", FORMAT, json!({"clarify": true}), names.concat().as_bytes()).await.unwrap();
+        let job = self.worker.lease().await;
+        for (seq, name) in names.iter().enumerate() {
+            let mut part = doubtful(name, ranking);
+            (part["seq"], part["partial"]) = (seq.into(), (seq + 1 < names.len()).into());
+            self.worker.submit(&job, &part).await.unwrap();
+        }
+        self.app.succeeded(&job.job_id).await
+    }
+
+    async fn list(&self, state: ClarificationState) -> Vec<Clarification> {
+        let request = ListClarificationsRequest { state: state.into(), ..Default::default() };
+        self.app.0.call(request).await.unwrap().clarifications
+    }
+
+    async fn report(&self, job: &JobPayload, option: Option<u32>) -> Result<u64> {
+        let request = SubmitClarificationRequest {
+            job_id: job.job_id.clone(),
+            lease_generation: Some(job.lease_generation),
+            option,
+        };
+        self.bot.client.call(request).await.map(|reply| reply.tx_time)
+    }
+
+    async fn respond(&self, id: &str, option: u32) -> Result<RespondToClarificationResponse> {
+        self.app
+            .0
+            .call(RespondToClarificationRequest { id: id.into(), option, answered_by: "desk".into() })
+            .await
+    }
+
+    async fn count_in_march(&self, at_tx_time: u64) -> usize {
+        self.app.records(json!({"atValidTime": "2020-03-15", "atTxTime": at_tx_time})).await.unwrap().len()
+    }
+}
+
+#[tokio::test]
+async fn the_bot_asks_down_the_ranking_and_its_answer_moves_every_node() {
+    let scene = Scene::new().await;
+    let ingested = scene.ask(&["a", "b"], &["ana", "bo"]).await;
+    let first = scene.bot.lease().await;
+    let payload = parsed(&first.payload_json);
+    let asked: Vec<&Value> =
+        ["question", "options", "ranking", "nodeCount"].iter().map(|key| &payload[key]).collect();
+    assert_eq!(
+        json!(asked),
+        json!(["03/04?", [{"label": "day first"}, {"label": "month first"}], ["ana", "bo"], 2])
+    );
+    assert_eq!(scene.report(&first, None).await.unwrap(), 0);
+
+    let second = scene.bot.lease().await;
+    assert_eq!((first.attempts, second.attempts), (0, 1));
+    assert_eq!(reason(scene.report(&second, Some(2)).await), Reason::InputInvalid);
+    let moved = scene.report(&second, Some(1)).await.unwrap();
+    assert_eq!(scene.report(&second, Some(1)).await.unwrap(), moved);
+    assert_eq!([scene.count_in_march(ingested.tx_time).await, scene.count_in_march(moved).await], [0, 2]);
+
+    let answered = scene.list(ClarificationState::Answered).await.remove(0);
+    assert_eq!((answered.chosen_option, &*answered.answered_by), (Some(1), "bo"));
+    assert_eq!(reason(scene.respond(&answered.id, 0).await), Reason::StateConflict);
+}
+
+#[tokio::test]
+async fn the_question_stays_open_for_the_app_when_the_ranking_runs_out() {
+    let scene = Scene::new().await;
+    scene.ask(&["a"], &["ana"]).await;
+    let job = scene.bot.lease().await;
+    scene.report(&job, None).await.unwrap();
+    assert_eq!(
+        (scene.app.job(&job.job_id).await.state(), scene.app.dead_letters().await),
+        (JobState::Succeeded, Vec::new())
+    );
+    let open = scene.list(ClarificationState::Open).await.remove(0);
+    let reply = scene.respond(&open.id, 1).await.unwrap();
+    assert_eq!(scene.count_in_march(reply.tx_time).await, 1);
+    assert_eq!(scene.respond(&open.id, 1).await.unwrap(), reply);
+}
+
+#[tokio::test]
+async fn an_answer_from_the_app_takes_the_question_from_the_bot() {
+    let scene = Scene::new().await;
+    scene.ask(&["a"], &["ana"]).await;
+    let job = scene.bot.lease().await;
+    let reply = scene.respond(&job.job_id, 0).await.unwrap();
+    assert_eq!(reason(scene.report(&job, Some(1)).await), Reason::LeaseConflict);
+    assert_eq!(scene.count_in_march(scene.app.succeeded(&reply.job_id).await.tx_time).await, 0);
+}
+
+#[tokio::test]
+async fn a_watcher_hears_every_change_once_and_resumes_after_a_restart() {
+    use ClarificationState::{Answered, Open, Withdrawn};
+    let mut scene = Scene::new().await;
+    let watch =
+        async |app: &App, after_position| app.0.stream(WatchClarificationsRequest { after_position }).await;
+    let change = async |stream: &mut tonic::Streaming<WatchClarificationsResponse>| loop {
+        let WatchClarificationsResponse { position, clarification } = next(stream).await;
+        if let Some(clarification) = clarification {
+            break (position, (clarification.source_version, clarification.state()), clarification.id);
+        }
+    };
+    let mut live = watch(&scene.app, 0).await.unwrap();
+    scene.ask(&["a"], &[]).await;
+    let (position, first, overtaken) = change(&mut live).await;
+    assert_eq!(first, (1, Open));
+    scene.ask(&["b"], &[]).await;
+    assert_eq!(reason(scene.respond(&overtaken, 0).await), Reason::StateConflict);
+    scene.respond(&scene.list(Open).await[0].id, 0).await.unwrap();
+
+    scene.server.restart();
+    let app = App::of(&scene.server, "default").await;
+    let mut resumed = watch(&app, position).await.unwrap();
+    for expected in [(1, Withdrawn), (2, Open), (2, Answered)] {
+        assert_eq!(change(&mut resumed).await.1, expected);
+    }
+    assert_eq!(reason(watch(&app, position - 1).await), Reason::HistoryLost);
+}
