@@ -17,16 +17,16 @@ use crate::store::{Scan, Transaction};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct StageId(pub u64);
 
-/// Opens a stage, or gives the one that is open already as `Err`.
-pub fn open(transaction: &mut Transaction<'_>) -> Result<Result<StageId, StageId>> {
+/// Opens a stage, unless one is open already.
+pub fn open(transaction: &mut Transaction<'_>) -> Result<Option<StageId>> {
     let mut state = State::read(transaction)?;
-    if let Some(open) = state.open_stage {
-        return Ok(Err(open));
+    if state.open_stage.is_some() {
+        return Ok(None);
     }
     let stage = StageId(state.take_serial());
     state.open_stage = Some(stage);
     state.write(transaction);
-    Ok(Ok(stage))
+    Ok(Some(stage))
 }
 
 pub(super) fn check_open(state: &State, stage: StageId) -> Result<()> {

@@ -34,6 +34,7 @@ pub const JOB_FAILED: u8 = 0x34;
 pub const JOB_LANE: u8 = 0x35;
 /// In the server's space.
 pub const JOB_HINT: u8 = 0x36;
+pub const STAGE_OWNER: u8 = 0x3F;
 
 // Ingestion: 0x40 to 0x5F
 pub const SOURCE: u8 = 0x40;
@@ -46,3 +47,4 @@ pub const LETTER_SET: u8 = 0x46;
 pub const CLARIFICATION: u8 = 0x47;
 pub const CLARIFICATION_CHANGE: u8 = 0x48;
 pub const CLARIFICATION_LAST_POSITION: u8 = 0x49;
+pub const SOURCE_SLOTS: u8 = 0x50;

@@ -70,7 +70,7 @@ impl Stream {
         store: &dyn Store,
         space: Space,
         numbers: std::ops::Range<u64>,
-    ) -> impl Iterator<Item = Result<Page>> {
+    ) -> impl Iterator<Item = Result<Page>> + Clone {
         numbers.map(move |number| self.page(&*store.snapshot(space)?, number)?.ok_or_else(missing))
     }
 }

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::graph::Hooks;
-use crate::jobs::{Queue, Reach, RunnerBuilder};
+use crate::jobs::{Queue, Reach, RunnerBuilder, Staging};
 use crate::store::Store;
 use identity::OccurrenceCache;
 use source::kind;
@@ -47,6 +47,10 @@ impl Ingestion {
         Arc::new(Self { store, clock, queue, hooks, occurrences: OccurrenceCache::default() })
     }
 
+    fn staging(&self) -> Staging {
+        Staging { store: self.store.clone(), clock: self.clock.clone(), hooks: self.hooks.clone() }
+    }
+
     /// Gives the runner the server's share of the work.
     pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
         for kind in [kind::PUBLISH, kind::WITHDRAW] {
@@ -60,6 +64,7 @@ impl Ingestion {
             let ingestion = self.clone();
             runner.upkeep("collect scratch", Duration::from_secs(seconds), reach, move |space, interrupt| {
                 ingestion.occurrences.forget_idle();
+                ingestion.staging().undo_abandoned(space, interrupt)?;
                 ingestion.collect_scratch(space, interrupt)
             });
         }

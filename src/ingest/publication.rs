@@ -80,13 +80,9 @@ pub struct Publication<'a> {
 }
 
 impl<'a> Publication<'a> {
-    /// Each of these three can be read again, and holds no snapshot between batches.
-    pub fn nodes(&self) -> impl Iterator<Item = Result<Vec<Draft>>> + use<'a> {
-        self.spooled(Spooled::Nodes, |record| Draft::decode(&mut Decoder(record)))
-    }
-
-    pub fn edges(&self) -> impl Iterator<Item = Result<Vec<Draft>>> + use<'a> {
-        self.spooled(Spooled::Edges, |record| Draft::decode(&mut Decoder(record)))
+    /// The nodes or the edges. No snapshot is held between batches.
+    pub(super) fn drafts(&self, part: Spooled) -> impl Iterator<Item = Result<Vec<Draft>>> + Clone + use<'a> {
+        self.spooled(part, |record| Draft::decode(&mut Decoder(record)))
     }
 
     /// See [`Batch::kept`].
@@ -115,7 +111,7 @@ impl<'a> Publication<'a> {
         &self,
         part: Spooled,
         decode: fn(&[u8]) -> Result<T>,
-    ) -> impl Iterator<Item = Result<Vec<T>>> + use<'a, T> {
+    ) -> impl Iterator<Item = Result<Vec<T>>> + Clone + use<'a, T> {
         let ((stream, page_count), running) = (self.chain.spooled(part), self.running);
         let pages = stream.pages(&*self.ingestion.store, self.target.space, 0..page_count);
         pages.map(move |page| running.interrupt.check().and(page)?.decode(decode))

@@ -14,6 +14,7 @@ mod job;
 mod leasing;
 mod queue;
 mod runner;
+mod staging;
 mod writer;
 
 #[cfg(test)]
@@ -24,4 +25,5 @@ pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, l
 pub use leasing::{Subscription, write_detached};
 pub use queue::{Queue, is_runner};
 pub use runner::{Reach, Runner, RunnerBuilder, Running};
+pub use staging::Staging;
 pub use writer::{Claim, JobWriter};

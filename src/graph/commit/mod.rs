@@ -200,9 +200,17 @@ impl<'a> Commit<'a> {
         Ok(entity.discarded.clone())
     }
 
-    /// Has the head written again with no new version, which archives a long tail that a stage left.
-    pub fn settle(&mut self, handle: Handle) {
-        self.entities[handle.0].must_settle = true;
+    /// Writes some heads again with no new version, which archives the long tails that a stage left.
+    pub fn settle(
+        transaction: &mut Transaction<'_>,
+        clock: &Clock,
+        hooks: &Hooks,
+        slots: &[Slot],
+    ) -> Result<()> {
+        let mut commit = Commit::begin(transaction.base(), clock, None, [], [])?;
+        commit.load_slots(slots)?;
+        commit.entities.iter_mut().for_each(|entity| entity.must_settle = true);
+        commit.finish(transaction, hooks).map(drop)
     }
 
     /// The answers within `window` as this commit has left them so far, deletions included.

@@ -196,7 +196,7 @@ impl<'a> Commit<'a> {
         }
     }
 
-    fn body(&self, handle: Handle, number: u64) -> Result<Value<'a>> {
+    pub fn body(&self, handle: Handle, number: u64) -> Result<Value<'a>> {
         Ok(self.bodies(handle, [number])?.pop().unwrap_or_default())
     }
 

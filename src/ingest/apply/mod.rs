@@ -1,27 +1,170 @@
-//! Applies a finished source version to the graph.
+//! Applies a finished source version to the graph, in place of the one before.
+//!
+//! A small version is one commit. A large one is staged in steps of the same kind, then published.
 
+mod claim;
+mod grouping;
+mod region;
+mod step;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use telha_contracts::Reason;
 
+use self::step::{Before, Step, Tally};
 use super::Ingestion;
-use super::publication::{Batch, Finish, Moving, Publication, Target};
+use super::chain::Spooled;
+use super::publication::{Batch, Finish, Moving, Outcome, Publication, Target};
 use crate::error::{Error, Result};
+use crate::graph::{Commit, Draft, Slot, StageId, stage};
+use crate::jobs::Staging;
+use crate::store::Pending;
 
-fn unimplemented() -> Error {
-    Error::new(Reason::Unimplemented, "this build cannot publish a source")
-}
+const SLOTS_PER_STEP: usize = 1_000;
+/// The store commits one step while the next is read from the spool.
+const STEPS_IN_FLIGHT: usize = 2;
 
 /// Publishes in one transaction. `false`, with nothing written, if the version before is too large.
-pub async fn publish_small(_: &Ingestion, _: Target, _: Arc<Batch>, _: Finish) -> Result<bool> {
-    Err(unimplemented())
+pub async fn publish_small(
+    ingestion: &Ingestion,
+    target: Target,
+    batch: Arc<Batch>,
+    finish: Finish,
+) -> Result<bool> {
+    let (clock, hooks) = (ingestion.clock.clone(), ingestion.hooks.clone());
+    let publish = ingestion.store.write(target.space, move |transaction| {
+        let base = transaction.base();
+        let mut before = Before::read(base, target.source)?;
+        if before.said.len() > SLOTS_PER_STEP as u64 {
+            return Ok(false);
+        }
+        before.keep(base, &batch.kept)?;
+        let mut rows: Vec<_> = batch.nodes.iter().chain(&batch.edges).collect();
+        let (nodes, edges) = rows.split_at_mut(batch.nodes.len());
+        [nodes, edges].into_iter().for_each(grouping::gather);
+
+        let mut step = Step::begin(base, &clock, None, &before, &rows)?;
+        step.withdraw(&before.unsaid(&step.tally).iter().map(Slot).collect::<Vec<_>>())?;
+        let tx_time = step.commit.finish(transaction, &hooks)?;
+        before.succeed(transaction, &step.tally.said)?;
+        finish.run(transaction, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
+    });
+    publish.await
 }
 
 /// After a crash this is called again from the start.
-pub fn publish(_: Publication<'_>) -> Result<()> {
-    Err(unimplemented())
+pub fn publish(publication: Publication<'_>) -> Result<()> {
+    let (staging, target) = (publication.ingestion.staging(), publication.target);
+    let mut before = Before::read(&*staging.store.snapshot(target.space)?, target.source)?;
+    for ids in publication.kept() {
+        let ids = ids?;
+        before.keep(&*staging.store.snapshot(target.space)?, &ids)?;
+    }
+    staging.with_stage(publication.running, |stage| {
+        let (before, tally, in_flight) = (Arc::new(before), Tally::default(), VecDeque::new());
+        Stager { staging: &staging, stage, publication, before, tally, in_flight }.run()
+    })
 }
 
 pub fn move_spans(_: Moving<'_>) -> Result<()> {
-    Err(unimplemented())
+    Err(Error::new(Reason::Unimplemented, "this build cannot move spans"))
 }
+
+struct Stager<'a> {
+    staging: &'a Staging,
+    stage: StageId,
+    publication: Publication<'a>,
+    before: Arc<Before>,
+    tally: Tally,
+    in_flight: VecDeque<Pending<Tally, Error>>,
+}
+
+impl Stager<'_> {
+    fn run(mut self) -> Result<()> {
+        for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
+            grouping::each_step(pages, |rows| self.submit(rows, Vec::new()))?;
+        }
+        self.wait_until(0)?;
+        let mut unsaid = self.before.unsaid(&self.tally).into_iter().map(Slot).peekable();
+        while unsaid.peek().is_some() {
+            self.submit(Vec::new(), unsaid.by_ref().take(SLOTS_PER_STEP).collect())?;
+        }
+        self.wait_until(0)?;
+        self.publish()
+    }
+
+    fn submit(&mut self, rows: Vec<Draft>, unsaid: Vec<Slot>) -> Result<()> {
+        self.publication.running.interrupt.check()?;
+        let (Staging { clock, hooks, .. }, stage, before) =
+            (self.staging.clone(), self.stage, self.before.clone());
+        self.in_flight.push_back(self.staging.store.write(
+            self.publication.target.space,
+            move |transaction| {
+                let mut step = Step::begin(
+                    transaction.base(),
+                    &clock,
+                    Some(stage),
+                    &before,
+                    &rows.iter().collect::<Vec<_>>(),
+                )?;
+                step.withdraw(&unsaid)?;
+                step.commit.finish(transaction, &hooks).map(|_| step.tally)
+            },
+        ));
+        self.wait_until(STEPS_IN_FLIGHT - 1)
+    }
+
+    fn wait_until(&mut self, in_flight: usize) -> Result<()> {
+        while self.in_flight.len() > in_flight
+            && let Some(step) = self.in_flight.pop_front()
+        {
+            self.tally.absorb(step.wait()?);
+            self.tally
+                .outcome
+                .set_aside
+                .drain(..)
+                .try_for_each(|letter| self.publication.set_aside(&letter))?;
+        }
+        Ok(())
+    }
+
+    fn publish(self) -> Result<()> {
+        let Self { staging, stage, before, tally: Tally { outcome, said, long_histories }, .. } = self;
+        let (space, interrupt) = (self.publication.target.space, &self.publication.running.interrupt);
+        let last = Arc::new((before, said, outcome, self.publication.finish()));
+        // Each round looks again at more ids than the last, so that no stream of writes can keep ahead.
+        for round in 1.. {
+            interrupt.check()?;
+            let (Staging { clock, hooks, .. }, last) = (staging.clone(), last.clone());
+            let publish = staging.store.write(space, move |transaction| -> Result<bool> {
+                let (before, said, outcome, finish) = &*last;
+                let overtaken = stage::take_overtaken(transaction, stage, round * SLOTS_PER_STEP)?;
+                let mut step = Step::begin(transaction.base(), &clock, Some(stage), before, &[])?;
+                step.redo(&overtaken)?;
+                if overtaken.len() == round * SLOTS_PER_STEP {
+                    return step.commit.finish(transaction, &hooks).map(|_| false);
+                }
+                let tx_time = step.commit.publish(transaction, &hooks)?;
+                before.succeed(transaction, said)?;
+                finish.run(transaction, Outcome { tx_time, set_aside: Vec::new(), ..*outcome }).map(|()| true)
+            });
+            if publish.wait()? {
+                break;
+            }
+        }
+        for slots in long_histories.chunks(LONG_HISTORIES_PER_STEP) {
+            let (Staging { clock, hooks, .. }, slots) = (staging.clone(), slots.to_vec());
+            let settle = staging
+                .store
+                .write(space, move |transaction| Commit::settle(transaction, &clock, &hooks, &slots));
+            // The next write of each id would do the same, so a failure here loses nothing.
+            if interrupt.check().and_then(|()| settle.wait()).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+const LONG_HISTORIES_PER_STEP: usize = 32;

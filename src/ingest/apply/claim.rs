@@ -1,0 +1,184 @@
+//! What a source says of one id, and how that becomes what it says next.
+//!
+//! Nothing is kept for this beside the id's own history: each version names the source that wrote it,
+//! so a source's *claim* is the read rule applied to its versions alone.
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+
+use foldhash::HashMap;
+
+use super::region::Region;
+use crate::error::Result;
+use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Origin, Piece, Version};
+use crate::time::Span;
+
+/// A row, and the span that it has in this commit.
+pub type Statement<'a> = (&'a Draft, Span);
+
+/// One source at work on one id.
+pub struct Claim<'c, 'a> {
+    commit: &'c mut Commit<'a>,
+    handle: Handle,
+    source: NonZeroU64,
+    /// The id's published versions, newest first.
+    history: Vec<Version>,
+}
+
+impl<'c, 'a> Claim<'c, 'a> {
+    pub fn read(commit: &'c mut Commit<'a>, handle: Handle, source: NonZeroU64) -> Result<Self> {
+        let mut history = Vec::new();
+        if let Some(head) = &commit.entity(handle).head {
+            commit.reader.each_version_until(head, Known::LATEST.tx, |version| {
+                history.push(version);
+                true
+            })?;
+        }
+        Ok(Self { commit, handle, source, history })
+    }
+
+    /// Makes the claim that of `statements`, of which the later win. True if that wrote anything.
+    pub fn replace(mut self, statements: &[Statement<'a>]) -> Result<bool> {
+        let claimed = self.pieces();
+        if claimed.is_empty() {
+            statements.iter().try_for_each(|(draft, span)| self.state(draft, *span))?;
+            return Ok(!statements.is_empty());
+        }
+
+        let (mut unsaid, mut changes) = (Gaps::new(Span::ALL), vec![Region::default(); statements.len()]);
+        let mut tops = changes.clone();
+        for (index, (draft, span)) in statements.iter().enumerate().rev() {
+            unsaid.take(*span, |part| tops[index].add(part));
+            for top in tops[index].spans() {
+                self.differing(draft, top, &claimed)?.iter().for_each(|part| changes[index].add(part));
+            }
+        }
+        if statements.len() > 1 {
+            self.add_hidden_news(statements, &mut changes)?;
+        }
+        for ((draft, _), change) in statements.iter().zip(&changes) {
+            change.spans().try_for_each(|span| self.state(draft, span))?;
+        }
+
+        let mut withdrawn = Region::default();
+        for Piece { span, version } in claimed {
+            // A row with no date was true for as long as the source said so.
+            let revocable = if version.starts_at_commit() {
+                span.intersect(Span::starting(self.commit.now()))
+            } else {
+                Some(span)
+            };
+            revocable.into_iter().for_each(|span| unsaid.take(span, |part| withdrawn.add(part)));
+        }
+        withdrawn.spans().try_for_each(|span| self.withdraw(span))?;
+        Ok(!self.commit.entity(self.handle).added.is_empty())
+    }
+
+    /// The spans that the source has spoken of and not withdrawn, earliest first.
+    fn pieces(&self) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        if self.history.is_empty() {
+            return pieces;
+        }
+        let mut gaps = Gaps::new(Span::ALL);
+        for version in &self.history {
+            match version.origin {
+                Origin::Source(source) if source == self.source => {
+                    gaps.take(version.span, |span| pieces.push(Piece { span, version: *version }))
+                }
+                Origin::Withdrawal(source) if source == self.source => gaps.take(version.span, drop),
+                _ => {}
+            }
+        }
+        pieces.sort_unstable_by_key(|piece| piece.span);
+        pieces
+    }
+
+    /// The parts of `span` in which the claim is not what `draft` says.
+    fn differing(&self, draft: &Draft, span: Span, claimed: &[Piece]) -> Result<Gaps> {
+        let mut differing = Gaps::new(span);
+        let later = &claimed[claimed.partition_point(|piece| piece.span.end <= span.start)..];
+        for piece in later.iter().take_while(|piece| piece.span.start < span.end) {
+            if self.says(&piece.version, draft)? {
+                differing.take(piece.span, drop);
+            }
+        }
+        Ok(differing)
+    }
+
+    fn says(&self, version: &Version, draft: &Draft) -> Result<bool> {
+        Ok(version.source_time == draft.source_time
+            && Body::decode(&self.commit.body(self.handle, version.number)?)?
+                .says_the_same(&Body::decode(&draft.body)?))
+    }
+
+    /// A row that later rows hide still shows at its own source time. So a new one is written, and
+    /// those later rows again over it, except where that would cover another writer's value.
+    fn add_hidden_news(&self, statements: &[Statement<'a>], changes: &mut [Region]) -> Result<()> {
+        let mut writable = Region::default();
+        changes.iter().flat_map(Region::spans).for_each(|span| writable.add(span));
+        let own = |version: &Version| version.origin == Origin::Source(self.source);
+        self.commit
+            .timeline(self.handle, Span::ALL)?
+            .iter()
+            .filter(|piece| own(&piece.version))
+            .for_each(|piece| writable.add(piece.span));
+        let mut by_source_time = HashMap::<_, Vec<_>>::default();
+        for version in self.history.iter().filter(|version| own(version) && version.source_time.is_some()) {
+            by_source_time.entry(version.source_time).or_default().push(version);
+        }
+        by_source_time.values_mut().for_each(|versions| versions.sort_by_key(|version| version.span.start));
+
+        let mut rewritten = Region::default();
+        for ((draft, span), change) in statements.iter().zip(changes) {
+            let stated = by_source_time.get(&draft.source_time).map_or(&[][..], |versions| versions);
+            let stated = &stated[stated.partition_point(|version| version.span.start < span.start)..];
+            let mut is_new = draft.source_time.is_some();
+            for version in stated.iter().take_while(|version| version.span.start < span.end) {
+                is_new = is_new && !self.says(version, draft)?;
+            }
+            if is_new {
+                writable.within(*span).for_each(|part| rewritten.add(part));
+            }
+            rewritten.within(*span).for_each(|part| change.add(part));
+        }
+        Ok(())
+    }
+
+    fn state(&mut self, draft: &'a Draft, span: Span) -> Result<()> {
+        let (origin, body) = (Origin::Source(self.source), Cow::Borrowed(&draft.body[..]));
+        self.commit.append(
+            self.handle,
+            Addition { span, source_time: draft.source_time, deleted: false, origin, body },
+        )
+    }
+
+    /// Makes `span` read as if the source had never written it.
+    pub fn withdraw(&mut self, span: Span) -> Result<()> {
+        let (mut gaps, mut beneath) = (Gaps::new(span), Vec::new());
+        // For each other source, where it has neither withdrawn nor restated its earlier versions.
+        let mut standing = HashMap::<NonZeroU64, Gaps>::default();
+        for version in &self.history {
+            let mut show = |part| gaps.take(part, |span| beneath.push(Piece { span, version: *version }));
+            match version.origin {
+                Origin::Source(source) | Origin::Withdrawal(source) if source == self.source => {}
+                Origin::Source(source) => {
+                    standing.entry(source).or_insert_with(|| Gaps::new(span)).take(version.span, show)
+                }
+                Origin::Withdrawal(source) => {
+                    standing.entry(source).or_insert_with(|| Gaps::new(span)).take(version.span, drop)
+                }
+                Origin::Direct => show(version.span),
+            }
+        }
+        let origin = Origin::Withdrawal(self.source);
+        for Piece { span, version } in beneath {
+            let body = self.commit.body(self.handle, version.number)?;
+            self.commit.append(
+                self.handle,
+                Addition { span, source_time: version.source_time, deleted: version.deleted, origin, body },
+            )?;
+        }
+        gaps.iter().try_for_each(|span| self.commit.append_deletion(self.handle, span, origin))
+    }
+}
