@@ -141,14 +141,15 @@ pub async fn print_differences(
 fn print_entry(kind: &str, entry: &[u8], shows_spans: bool) -> Result<()> {
     let title = |version: &Version| {
         let span = if shows_spans { format!(", {}", span_text(version.valid_time)) } else { String::new() };
-        format!("{}{span}", version.title())
+        // An id alone would not tell a person which record this is.
+        let summary = shortened(json!(version.properties).to_string(), SUMMARY_CHARACTERS);
+        format!("{}{span}  {summary}", version.title())
     };
     let line = |color, text: String| print_line(style(escaped(&text)).fg(color));
     if kind != "modified" {
         let version: Version = from_server(entry)?;
         let (color, sign) = if kind == "added" { (Color::Green, '+') } else { (Color::Red, '-') };
-        let summary = shortened(json!(version.properties).to_string(), SUMMARY_CHARACTERS);
-        return line(color, format!("{sign} {}  {summary}", title(&version)));
+        return line(color, format!("{sign} {}", title(&version)));
     }
     let Modified { after, changes } = from_server(entry)?;
     line(Color::Yellow, format!("~ {}", title(&after)))?;

@@ -94,10 +94,12 @@ impl Query {
 pub fn rows_wanted(query: &mut Object) -> usize {
     // In a ranking `limit` is k, which is part of the question.
     let is_ranking = query.contains_key("vector") || query.contains_key("text");
-    match query.get("limit").map_or(Some(u64::MAX), Value::as_u64) {
+    let whole =
+        |limit: &Value| limit.as_f64().filter(|limit| limit.fract() == 0.0).map(|limit| limit as usize);
+    match query.get("limit").map_or(Some(usize::MAX), whole) {
         Some(wanted @ 1..) if !is_ranking => {
-            query.insert("limit".into(), wanted.min(limits::PAGE_ROWS as u64).into());
-            usize::try_from(wanted).unwrap_or(usize::MAX)
+            query.insert("limit".into(), wanted.min(limits::PAGE_ROWS).into());
+            wanted
         }
         // The server judges whatever else it is.
         _ => usize::MAX,

@@ -118,8 +118,13 @@ fn put_names_the_bad_line_and_writes_none_of_its_batch() {
         (r#"{"labels": ["A"], "id": "ada"}"#, 2, &["at: /id"]),
         (r#"{"labels": ["A"], "validTime": {"start": 2020}}"#, 2, &["at: /validTime/start"]),
         (r#"{"labels": ["A"], "validTime": {"end": "2020-01-01"}}"#, 2, &["must start before it ends"]),
-        (r#"{"labels": ["A"], "properties": {"n": 18446744073709551616}}"#, 2, &["/n"]),
-        (r#"{"labels": ["A"], "properties": {"n": 1, "n": 2}}"#, 2, &["/n"]),
+        (r#"{"labels": ["A"], "properties": {"n": 18446744073709551616}}"#, 2, &["at: /properties/n"]),
+        (r#"{"labels": ["A"], "properties": {"n": 1, "n": 2}}"#, 2, &["at: /properties/n"]),
+        (
+            r#"{"labels": ["A"], "relationships": [{"type": "T", "targetId": "Thing/0", "properties": {"n": 1, "n": 2}}]}"#,
+            2,
+            &["at: /relationships/0/properties/n"],
+        ),
         (r#"{"type": "T", "fromId": "Thing/0", "toId": "Thing/missing"}"#, 4, &[]),
     ] {
         let output = put(&server, &[], format!("{}\n{bad}\n{}", things(0..2), things(2..3)));
@@ -226,7 +231,7 @@ fn query_follows_cursors_and_takes_limit_as_a_total() {
     let mut odd = numbers(&server, r#"{"where": {"odd": 1}}"#);
     odd.sort();
     assert_eq!(odd, Vec::from_iter((1..100).step_by(2)));
-    assert_eq!(numbers(&server, r#"{"where": {"odd": 1}, "limit": 12}"#).len(), 12);
+    assert_eq!(numbers(&server, r#"{"where": {"odd": 1}, "limit": 12.0}"#).len(), 12);
     assert_eq!(
         numbers(&server, r#"{"orderBy": [{"field": "n", "direction": "desc"}], "limit": 2}"#),
         [99, 98]
@@ -289,7 +294,7 @@ fn compare_prints_a_diff() {
         diff.stdout,
         format!(
             "+ Thing {added}  {{\"n\":3,\"odd\":1}}\n- Thing {removed}  {{\"n\":0,\"odd\":0}}\n\
-             ~ Thing {modified}\n    - n: 1\n    + n: 7\n    + note: null\n"
+             ~ Thing {modified}  {{\"n\":7,\"note\":null,\"odd\":1}}\n    - n: 1\n    + n: 7\n    + note: null\n"
         )
     );
     assert_eq!(diff.stderr, "1 added, 1 removed, 1 modified.\n");

@@ -151,22 +151,28 @@ impl Batch {
         }
     }
 
-    /// The server names a write by its position in the request, as `records[3]`. People want its line.
+    /// The server names a write by its position in the request, and points from the top of its
+    /// properties. People want its line, and a pointer from the top of what they wrote.
     fn locate(&self, error: Error) -> Error {
-        let mut details = error.details().clone();
-        let lists = [("records[", &self.record_places), ("relationships[", &self.relationship_places)];
+        let lists = [("records", &self.record_places), ("relationships", &self.relationship_places)];
         let located = lists.into_iter().find_map(|(list, places)| {
-            let (position, rest) = details.message.strip_prefix(list)?.split_once(']')?;
-            Some(format!(
-                "{}: {}",
-                places.get(position.parse::<usize>().ok()?)?,
-                rest.trim_start_matches([':', '.', ' '])
-            ))
+            let (position, rest) = strip_position(&error.details().message, list)?;
+            Some((places.get(position)?, rest))
         });
-        let Some(message) = located else { return error };
-        details.message = message;
+        let Some((place, rest)) = located else { return error };
+        let mut details = error.details().clone();
+        details.message = format!("{place}: {rest}");
+        let nested = strip_position(rest, "relationships")
+            .map_or(String::new(), |(position, _)| format!("/relationships/{position}"));
+        details.pointer = details.pointer.map(|pointer| format!("{nested}/properties{pointer}"));
         details.into()
     }
+}
+
+/// Splits `records[3]: rest` or `records[3].rest` into 3 and the rest.
+fn strip_position<'a>(message: &'a str, list: &str) -> Option<(usize, &'a str)> {
+    let (position, rest) = message.strip_prefix(list)?.strip_prefix('[')?.split_once(']')?;
+    Some((position.parse().ok()?, rest.trim_start_matches([':', '.', ' '])))
 }
 
 impl Written {

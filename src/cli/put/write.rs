@@ -105,7 +105,6 @@ fn nested(entry: Raw<'_>) -> Result<RelationshipInput> {
     })
 }
 
-/// Keeps the user's spelling, which the server's messages then repeat.
 fn id(value: Raw<'_>) -> Result<String> {
     let id = text(value)?;
     Id::parse(&id).map(|_| id)
