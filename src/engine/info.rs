@@ -14,6 +14,9 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("query", "Queries at any valid and transaction time"),
     ("compare", "Comparison of two coordinates"),
     ("value_indexes", "Indexes on property values"),
+    ("ingestion", "Sources, leased jobs and dead letters"),
+    ("clarifications", "Questions about ambiguous dates"),
+    ("connectors", "Connectors that keep sources in sync"),
 ];
 
 impl Engine {

@@ -21,6 +21,8 @@ const TICK: Duration = Duration::from_millis(100);
 const SHARED_STORE_TICK: Duration = Duration::from_millis(20);
 /// On a shared store, how often every busy space is surveyed in case news of it was lost.
 const ROUND: Duration = Duration::from_secs(5);
+/// Rounds grow rarer as they grow longer, so that they never keep the database busy.
+const ROUND_PER_SPACE: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -66,8 +68,9 @@ impl Queue {
             let mut result = Ok(());
             if round.is_empty() && next_round.is_some_and(|time| time <= Instant::now()) {
                 result = self.busy_spaces().map(|spaces| {
+                    let period = ROUND + ROUND_PER_SPACE * spaces.len() as u32;
+                    next_round = news.is_some().then(|| Instant::now() + period);
                     round = spaces.into();
-                    next_round = news.is_some().then(|| Instant::now() + ROUND);
                 });
             }
             // One space of the round at a time, so that fresh news never waits for it.

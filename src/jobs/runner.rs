@@ -311,6 +311,7 @@ impl Shared {
             if !self.pause_until(*due) {
                 return;
             }
+            let started = Instant::now();
             let spaces = match upkeep.reach {
                 Reach::EveryTenant => tenant_spaces(),
                 Reach::BusyTenants => self.queue.busy_spaces(),
@@ -323,7 +324,8 @@ impl Shared {
                 }
                 outcome.unwrap_or_else(|_| Err(Error::internal("it panicked"))).unwrap_or_else(report);
             }
-            *due = Instant::now() + upkeep.period;
+            // With very many tenants a pass is slow, and must still leave the store mostly idle.
+            *due = Instant::now() + upkeep.period.max(4 * started.elapsed());
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Questions about dates, from the ambiguity to the moved records.
 
 use serde_json::{Value, json};
-use telha::Result;
+use telha::clock::Clock;
 use telha::contracts::v1::*;
-use telha::contracts::{Audience, Reason};
+use telha::contracts::{Audience, Reason, headers};
+use telha::{Error, Result};
 
-use crate::harness::Server;
+use crate::harness::{Server, identity};
 use crate::working::*;
 
 struct Scene {
@@ -139,4 +140,17 @@ async fn a_watcher_hears_every_change_once_and_resumes_after_a_restart() {
         assert_eq!(change(&mut resumed).await.1, expected);
     }
     assert_eq!(reason(watch(&app, position - 1).await), Reason::HistoryLost);
+}
+
+#[tokio::test]
+async fn a_quiet_watch_sends_its_position_and_ends_with_its_token() {
+    let server = Server::start();
+    // It has 14 of its 330 seconds left.
+    let token = identity("default", Audience::App).sign(&server.key(), Clock::system().now_seconds() - 316);
+    let mut request = tonic::Request::new(WatchClarificationsRequest::default());
+    request.metadata_mut().insert(headers::TOKEN, token.parse().unwrap());
+    let mut client = AppLayerServiceClient::new(crate::wire::connect(&server.addresses()[0]).await);
+    let mut watch = client.watch_clarifications(request).await.unwrap().into_inner();
+    assert_eq!(next(&mut watch).await, WatchClarificationsResponse::default());
+    assert_eq!(Error::from(watch.message().await.unwrap_err()).reason(), Reason::TokenExpired);
 }
