@@ -10,13 +10,16 @@ use std::sync::Arc;
 use telha_contracts::Reason;
 use uuid::Uuid;
 
-use super::blob::{Blob, Chunk, Pager, WRITE_BYTES, put_chunks};
-use super::chain::{Accepted, Chain, Ending, Spooled};
+use super::blob::{Blob, Chunk, WRITE_BYTES, put_chunks};
+use super::chain::{Accepted, Chain, Ending};
+use super::finish::Finish;
 use super::identity::{Namer, Occurrences};
 use super::letters::Letter;
-use super::publication::{Batch, Finish, Target};
+use super::publication::{Batch, Target};
+use super::rows::Doubts;
 use super::scratch::Owner;
 use super::source::{Version, kind};
+use super::spool::Spooled;
 use super::submission::Submission;
 use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
@@ -76,28 +79,20 @@ struct Part {
 }
 
 impl Part {
-    fn spool_rows(&mut self, batch: &Batch, letters: &[Letter]) -> Result<()> {
-        let mut record = Vec::new();
-        for (part, drafts) in [(Spooled::Nodes, &batch.nodes), (Spooled::Edges, &batch.edges)] {
-            let mut pager = self.pager(part);
-            for draft in drafts {
-                record.clear();
-                draft.encode(&mut record);
-                pager.push(&record);
-            }
-            self.after.page_counts[part as usize] = pager.finish(&mut self.chunks);
+    fn spool_rows(&mut self, batch: &Batch, letters: &[Letter], doubts: &Doubts) -> Result<()> {
+        let (spool, chunks) = (&mut self.after.spool, &mut self.chunks);
+        for (part, drafts, doubts) in
+            [(Spooled::Nodes, &batch.nodes, &doubts.nodes), (Spooled::Edges, &batch.edges, &doubts.edges)]
+        {
+            spool.append(part, drafts.iter().enumerate(), chunks, |(index, draft), record| {
+                draft.encode(record);
+                record.extend(doubts.get(&index).into_iter().flatten());
+                Ok(())
+            })?;
         }
-        let mut pager = self.pager(Spooled::Letters);
-        for letter in letters {
-            pager.push(&pack_by_position(letter)?);
-        }
-        self.after.page_counts[Spooled::Letters as usize] = pager.finish(&mut self.chunks);
-        Ok(())
-    }
-
-    fn pager(&self, part: Spooled) -> Pager {
-        let (stream, page_count) = self.after.spooled(part);
-        Pager::new(stream, page_count)
+        spool.append(Spooled::Letters, letters, chunks, |letter, record| {
+            pack_by_position(letter).map(|packed| *record = packed)
+        })
     }
 }
 
@@ -133,7 +128,7 @@ impl Ingestion {
         } else if let Some(last) = replayed {
             replay(last, Receipt { lease_deadline_micros: job.lease_deadline_micros(), ..Receipt::default() })
         } else if let Some(chain) = repeated {
-            Step::DropChain(chain.spool)
+            Step::DropChain(chain.spool.blob)
         } else {
             self.prepare_next(job, chain, submission, digest, interrupt)?
         };
@@ -162,28 +157,29 @@ impl Ingestion {
 
         let has_unnamed = submission.nodes.iter().any(|node| node.id.is_none())
             || submission.edges.iter().any(|edge| edge.id.is_none());
-        let mut namer = Namer::new(target.source, self.occurrences.take(after.spool));
+        let mut namer = Namer::new(target.source, self.occurrences.take(after.spool.blob));
         if has_unnamed {
-            namer.catch_up(&*self.store, target.space, &after, interrupt)?;
+            namer.catch_up(&*self.store, target.space, after.spool, interrupt)?;
         }
         let (batch, letters) = rows::draft(target, submission, &mut namer)?;
         let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
         after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
 
         let mut chunks = after.text.append(submission.text.as_bytes());
-        rows::spool_questions(&mut after, &submission.ambiguities, &batch.nodes, &mut chunks)?;
-        let occurrences = submission.partial.then(|| namer.spool(&mut after, &mut chunks));
+        let doubts = rows::ask(&mut after.questions, submission)?;
+        let occurrences =
+            submission.partial.then(|| namer.spool(&mut after.spool, &mut chunks)).transpose()?;
         if !submission.partial {
             let stats_json = serde_json::to_vec(&submission.stats).map_err(Error::internal)?;
             after.ending =
                 Some(Ending { worker: job.worker.clone(), generation: job.generation, stats_json });
         }
-        let is_whole = before.is_none() && !submission.partial && after.questions.is_none();
+        let is_whole = before.is_none() && !submission.partial && after.questions.is_empty();
         let mut part = Part { before, after, chunks, node_ids, occurrences };
         if is_whole && is_small(submission, &batch) {
             return Ok(Step::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
         }
-        part.spool_rows(&batch, &letters)?;
+        part.spool_rows(&batch, &letters, &doubts)?;
         Ok(Step::Spool(Box::new(part)))
     }
 
@@ -207,7 +203,7 @@ impl Ingestion {
                 if apply::publish_small(self, target, batch.clone(), finish).await? {
                     return Ok(Receipt { node_ids: part.node_ids, ..Receipt::default() });
                 }
-                part.spool_rows(&batch, &letters)?;
+                part.spool_rows(&batch, &letters, &Doubts::default())?;
                 self.spool(claim, part).await
             }
         }
@@ -215,7 +211,7 @@ impl Ingestion {
 
     async fn spool(&self, claim: Claim, part: Part) -> Result<Receipt> {
         let Part { before, mut after, chunks, node_ids, occurrences } = part;
-        let (spool, is_final) = (after.spool, after.ending.is_some());
+        let (spool, is_final) = (after.spool.blob, after.ending.is_some());
         let mut expected = before.as_ref().map(|chain| chain.revision);
         // Until the last write the stored chain stays as it was, but under a revision of this call's.
         let mut meanwhile = before.unwrap_or_else(|| after.rewound());
@@ -264,7 +260,7 @@ impl Ingestion {
         let jobs = self.queue.writer(claim.job.space);
         let write = self.store.write(claim.job.space, move |transaction| {
             let mut job = jobs.verify(transaction, &claim)?;
-            if let Some(chain) = Chain::of(&job)?.filter(|chain| chain.spool == spool) {
+            if let Some(chain) = Chain::of(&job)?.filter(|chain| chain.spool.blob == spool) {
                 chain.list_blobs(transaction, Owner::Nobody)?;
                 job.progress.clear();
                 jobs.extend(transaction, &mut job)?;

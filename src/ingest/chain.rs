@@ -3,25 +3,15 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::blob::{Blob, Bytes, Stream};
+use super::blob::{Blob, Bytes};
 use super::clarification::Question;
 use super::scratch::{self, Owner};
+use super::spool::Spool;
 use crate::error::Result;
 use crate::graph::Id;
 use crate::graph::codec::{pack_by_position, unpack};
 use crate::jobs::Job;
 use crate::store::Transaction;
-
-/// The streams of a spool.
-#[derive(Clone, Copy)]
-pub enum Spooled {
-    Nodes,
-    Edges,
-    /// The rows that the worker set aside.
-    Letters,
-    /// A hash of each node and edge that came without an id.
-    Fingerprints,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
@@ -29,11 +19,8 @@ pub struct Chain {
     pub revision: Uuid,
     pub next_seq: u32,
     pub text: Bytes,
-    /// Holds what was submitted until it is published.
-    pub spool: Blob,
-    pub page_counts: [u64; 4],
-    /// The spans of question `n` are stream `n` of the blob.
-    pub questions: Option<(Vec<Question>, Blob)>,
+    pub spool: Spool,
+    pub questions: Vec<Question>,
     pub last: Option<Accepted>,
     /// Set by the final submission.
     pub ending: Option<Ending>,
@@ -62,9 +49,8 @@ impl Chain {
             revision: Uuid::nil(),
             next_seq: 0,
             text: Bytes::empty(),
-            spool: Blob::generate(),
-            page_counts: [0; 4],
-            questions: None,
+            spool: Spool::new(Blob::generate()),
+            questions: Vec::new(),
             last: None,
             ending: None,
         }
@@ -72,7 +58,7 @@ impl Chain {
 
     /// A new chain's text and spool as they were before its first submission.
     pub fn rewound(&self) -> Self {
-        Self { text: Bytes { length: 0, ..self.text }, spool: self.spool, ..Self::begin() }
+        Self { text: Bytes { length: 0, ..self.text }, spool: Spool::new(self.spool.blob), ..Self::begin() }
     }
 
     /// For an `ingest:` job.
@@ -84,16 +70,8 @@ impl Chain {
         pack_by_position(self)
     }
 
-    /// A stream of the spool, and how many pages it has.
-    pub fn spooled(&self, part: Spooled) -> (Stream, u64) {
-        (self.spool.stream(part as u32), self.page_counts[part as usize])
-    }
-
     pub fn list_blobs(&self, transaction: &mut Transaction<'_>, owner: Owner) -> Result<()> {
-        let questions = self.questions.as_ref().map(|(_, blob)| *blob);
-        [self.text.blob, self.spool]
-            .into_iter()
-            .chain(questions)
-            .try_for_each(|blob| scratch::list(transaction, blob, owner))
+        scratch::list(transaction, self.text.blob, owner)?;
+        scratch::list(transaction, self.spool.blob, owner)
     }
 }

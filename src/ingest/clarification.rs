@@ -8,7 +8,6 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
-use super::blob::Blob;
 use super::source::{VersionId, kind};
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
@@ -23,8 +22,6 @@ pub struct Question {
     pub options: Vec<String>,
     pub ranking: Vec<String>,
     pub node_count: u64,
-    /// Of its stream, which holds each node's guess and its span under each option.
-    pub page_count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,8 +29,8 @@ pub struct Clarification {
     pub id: JobId,
     pub version: VersionId,
     pub question: Question,
-    pub blob: Blob,
-    pub stream: u32,
+    /// The option that its records were published with in place of the worker's guess.
+    pub presumed: Option<u32>,
     pub standing: Standing,
 }
 
@@ -42,6 +39,25 @@ pub enum Standing {
     Open,
     Answered { option: u32, by: String, moving_job: JobId },
     Withdrawn,
+}
+
+/// What a question takes over from the source's version before, so that an edit undoes no answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Inherited {
+    pub choice: Option<u32>,
+    /// The clarification in which these very words were answered. They are not asked again.
+    pub answered_in: Option<u64>,
+}
+
+impl Question {
+    pub(super) fn inherit(&self, earlier: &[Clarification]) -> Inherited {
+        let is_like = |old: &Self| self.key.is_some() && old.key == self.key && old.options == self.options;
+        earlier.iter().find(|old| is_like(&old.question)).map_or_else(Inherited::default, |old| {
+            let is_answered =
+                matches!(old.standing, Standing::Answered { .. }) && old.question.text == self.text;
+            Inherited { choice: old.choice(), answered_in: is_answered.then_some(old.id.number) }
+        })
+    }
 }
 
 fn key(number: u64) -> Key {
@@ -86,13 +102,21 @@ impl Clarification {
         changes.collect()
     }
 
-    /// Opens the question whose spans are in that stream of `blob`, and returns its number.
+    /// The option that its records have, or are about to.
+    pub(super) fn choice(&self) -> Option<u32> {
+        match self.standing {
+            Standing::Answered { option, .. } => Some(option),
+            _ => self.presumed,
+        }
+    }
+
+    /// Opens a question, and returns its number.
     pub(super) fn raise(
         transaction: &mut Transaction<'_>,
         jobs: &JobWriter,
         version: VersionId,
         question: Question,
-        (blob, stream): (Blob, u32),
+        presumed: Option<u32>,
     ) -> Result<u64> {
         let max_attempts = Some(question.ranking.len() as u32);
         let id = jobs
@@ -101,7 +125,7 @@ impl Clarification {
             let mut job = Job::get(transaction, id)?;
             jobs.complete(transaction, &mut job, asked(false))?;
         }
-        Self { id, version, question, blob, stream, standing: Standing::Open }.save(transaction, jobs)?;
+        Self { id, version, question, presumed, standing: Standing::Open }.save(transaction, jobs)?;
         Ok(id.number)
     }
 

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::blob::{Blob, Chunk, Pager};
-use super::chain::{Chain, Spooled};
+use super::blob::{Blob, Chunk};
+use super::spool::{Spool, Spooled};
 use super::submission::{Edge, Node, Times};
 use crate::error::{Error, Result};
 use crate::graph::Id;
@@ -78,11 +78,10 @@ impl Namer {
         &mut self,
         store: &dyn Store,
         space: Space,
-        chain: &Chain,
+        spool: Spool,
         interrupt: &Interrupt,
     ) -> Result<()> {
-        let (stream, page_count) = chain.spooled(Spooled::Fingerprints);
-        for page in stream.pages(store, space, self.occurrences.pages_read..page_count) {
+        for page in spool.pages(store, space, Spooled::Fingerprints, self.occurrences.pages_read) {
             interrupt.check()?;
             for fingerprint in page?.decode(|record| Decoder(record).u64())? {
                 self.occurrences.count(fingerprint);
@@ -131,14 +130,14 @@ impl Namer {
     }
 
     /// Spools the new fingerprints, for a chain that goes on.
-    pub fn spool(mut self, chain: &mut Chain, chunks: &mut Vec<Chunk>) -> Occurrences {
+    pub fn spool(mut self, spool: &mut Spool, chunks: &mut Vec<Chunk>) -> Result<Occurrences> {
         if !self.fingerprints.is_empty() {
-            let (stream, page_count) = chain.spooled(Spooled::Fingerprints);
-            let mut pager = Pager::new(stream, page_count);
-            self.fingerprints.iter().for_each(|fingerprint| pager.push(&fingerprint.to_be_bytes()));
-            self.occurrences.pages_read = pager.finish(chunks);
-            chain.page_counts[Spooled::Fingerprints as usize] = self.occurrences.pages_read;
+            spool.append(Spooled::Fingerprints, self.fingerprints, chunks, |fingerprint, record| {
+                record.extend(fingerprint.to_be_bytes());
+                Ok(())
+            })?;
+            self.occurrences.pages_read = spool.page_count(Spooled::Fingerprints);
         }
-        self.occurrences
+        Ok(self.occurrences)
     }
 }

@@ -11,6 +11,7 @@ pub mod blob;
 pub mod chain;
 pub mod clarification;
 pub(crate) mod fields;
+mod finish;
 pub mod formats;
 mod identity;
 pub mod letters;
@@ -18,6 +19,7 @@ pub mod publication;
 mod rows;
 mod scratch;
 pub mod source;
+pub mod spool;
 pub mod submission;
 pub mod upload;
 

@@ -1,20 +1,20 @@
 //! Checking a submission against the text so far, and turning its rows into drafts with final ids.
 
+use foldhash::HashMap;
 use telha_contracts::Reason;
 
-use super::blob::{Blob, Bytes, Chunk, Pager};
-use super::chain::Chain;
+use super::blob::Bytes;
 use super::clarification::Question;
 use super::identity::Namer;
 use super::letters::{Letter, Row};
-use super::publication::{Batch, Move, Target};
-use super::submission::{Ambiguity, End, Submission, Times};
+use super::publication::{Batch, Target};
+use super::spool::put_doubt;
+use super::submission::{End, Submission, Times};
 use crate::error::{Error, Result};
-use crate::graph::codec::{damaged, pack_by_position, unpack};
-use crate::graph::{Draft, Id, Provenance, Validity};
+use crate::graph::codec::pack_by_position;
+use crate::graph::{Draft, Provenance, Validity};
 use crate::limits;
 use crate::store::Snapshot;
-use crate::time::{Span, ValidTime};
 
 pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(Reason::SubmissionInvalid, message)
@@ -118,27 +118,20 @@ fn dated(draft: Draft, times: Times) -> Draft {
     draft.during(Validity { start: times.start, end: times.end }, times.source)
 }
 
-/// A node of a question, as it is stored: its id, its guess, and its span under each option.
-type Choices = (Id, Option<ValidTime>, Option<ValidTime>, Vec<(ValidTime, ValidTime)>);
-
-pub fn decode_move(record: &[u8], option: u32) -> Result<Move> {
-    let (id, start, end, spans): Choices = unpack(record)?;
-    let chosen = spans.get(option as usize).ok_or_else(|| damaged("an option has no span"))?;
-    Ok(Move { id, guessed: Validity { start, end }, chosen: Span { start: chosen.0, end: chosen.1 } })
+/// What is in doubt about a submission's rows, as the spool keeps it: by position, for those that have any.
+#[derive(Default)]
+pub struct Doubts {
+    pub nodes: HashMap<usize, Vec<u8>>,
+    pub edges: HashMap<usize, Vec<u8>>,
 }
 
 /// Adds the ambiguities to the chain's questions, each to the one that has its key.
-pub fn spool_questions(
-    chain: &mut Chain,
-    ambiguities: &[Ambiguity],
-    nodes: &[Draft],
-    chunks: &mut Vec<Chunk>,
-) -> Result<()> {
-    if ambiguities.is_empty() {
-        return Ok(());
+pub fn ask(questions: &mut Vec<Question>, submission: &Submission) -> Result<Doubts> {
+    let mut doubts = Doubts::default();
+    if submission.ambiguities.is_empty() {
+        return Ok(doubts);
     }
-    let (questions, blob) = chain.questions.get_or_insert_with(|| (Vec::new(), Blob::generate()));
-    for (index, ambiguity) in ambiguities.iter().enumerate() {
+    for (index, ambiguity) in submission.ambiguities.iter().enumerate() {
         let options: Vec<String> = ambiguity.options.iter().map(|option| option.label.clone()).collect();
         let earlier =
             questions.iter().position(|question| question.key.is_some() && question.key == ambiguity.key);
@@ -147,26 +140,40 @@ pub fn spool_questions(
             Error::check_limit("the number of questions", number + 1, limits::QUESTIONS_PER_VERSION)?;
             let (key, text, ranking) =
                 (ambiguity.key.clone(), ambiguity.question.clone(), ambiguity.ranking.clone());
-            questions.push(Question { key, text, options, ranking, node_count: 0, page_count: 0 });
+            questions.push(Question { key, text, options, ranking, node_count: 0 });
         } else if questions[number].options != options {
             let error = invalid("an earlier ambiguity with this key has other options");
             return Err(error.under("options").under(index).under("ambiguities"));
         }
-        let question = &mut questions[number];
-        let mut pager = Pager::new(blob.stream(number as u32), question.page_count);
+        questions[number].node_count += ambiguity.nodes.len() as u64;
         for (position, node) in ambiguity.nodes.iter().enumerate() {
-            let Draft { id, validity, .. } = &nodes[*node as usize];
-            let spans = ambiguity.options.iter().map(|option| option.valid_times[position]);
-            let choices: Choices =
-                (*id, validity.start, validity.end, spans.map(|span| (span.start, span.end)).collect());
-            pager.push(&pack_by_position(&choices)?);
+            let mut doubt = Vec::new();
+            put_doubt(
+                &mut doubt,
+                number,
+                ambiguity.options.iter().map(|option| option.valid_times[position]),
+            );
+            if doubts.nodes.insert(*node as usize, doubt).is_some() {
+                let error =
+                    invalid(format!("node {node} is asked about twice, and the answers could disagree"));
+                return Err(error.under(position).under("nodes").under(index).under("ambiguities"));
+            }
         }
-        question.node_count += ambiguity.nodes.len() as u64;
-        question.page_count = pager.finish(chunks);
+    }
+    // An edge that holds for just as long as one of its nodes does so whatever the answer.
+    for (index, edge) in submission.edges.iter().enumerate().filter(|(_, edge)| edge.times.start.is_some()) {
+        let doubt = [edge.from, edge.to].into_iter().find_map(|end| match end {
+            End::Node(node) if submission.nodes[node as usize].times.span() == edge.times.span() => {
+                doubts.nodes.get(&(node as usize))
+            }
+            _ => None,
+        });
+        doubts.edges.extend(doubt.map(|doubt| (index, doubt.clone())));
     }
     Error::check_limit(
         "the size in bytes of all questions",
         pack_by_position(questions)?.len(),
         limits::QUESTIONS_BYTES,
-    )
+    )?;
+    Ok(doubts)
 }

@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
-use super::blob::{Blob, Bytes};
+use super::blob::Bytes;
+use super::spool::Spool;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
@@ -104,8 +105,16 @@ pub struct Published {
     pub set_aside: u64,
     /// How many ids it added, changed or withdrew.
     pub changes: u64,
-    /// The numbers of its clarifications, and the blob that holds their spans.
-    pub questions: Option<(Vec<u64>, Blob)>,
+    pub questions: Option<Questions>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Questions {
+    /// The clarification of each.
+    pub numbers: Vec<u64>,
+    /// How many answers have yet to be carried out. The spool is kept until none is left.
+    pub unsettled: usize,
+    pub spool: Spool,
 }
 
 impl Reading {

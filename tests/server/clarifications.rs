@@ -154,3 +154,53 @@ async fn a_quiet_watch_sends_its_position_and_ends_with_its_token() {
     assert_eq!(next(&mut watch).await, WatchClarificationsResponse::default());
     assert_eq!(Error::from(watch.message().await.unwrap_err()).reason(), Reason::TokenExpired);
 }
+
+#[tokio::test]
+async fn an_answer_moves_a_history_and_its_links_and_outlasts_the_next_version() {
+    let scene = Scene::new().await;
+    let ingest = async |content: &str, question: &str| {
+        let mut submission = doubtful("a", &[]);
+        let row = |name: &str, start: &str| json!({"id": "Note/a", "labels": ["Note"], "properties": {"name": name}, "validTime": {"start": start}});
+        submission["nodes"].as_array_mut().unwrap().extend([
+            row("later", "2021-01-01"),
+            json!({"id": "Box/1", "labels": ["Box"], "validTime": {"start": "2000-01-01"}}),
+        ]);
+        let link =
+            |to: &str| json!({"type": "IN", "from": 0, "toId": to, "validTime": {"start": "2020-04-03"}});
+        submission["edges"] = json!([link("Box/1"), link(&format!("Box/{content}"))]);
+        (submission["spans"], submission["setAside"]) =
+            (json!([{"start": 0, "end": 0}]), json!([{"reason": "smudged", "span": 0, "ids": ["Note/a"]}]));
+        if content != "first" {
+            submission["setAside"] = json!([]);
+        }
+        submission["ambiguities"][0]["question"] = question.into();
+        scene.app.upload("a", FORMAT, json!({"clarify": true}), content.as_bytes()).await.unwrap();
+        let job = scene.worker.lease().await;
+        scene.worker.submit(&job, &submission).await.unwrap();
+        parsed(&scene.app.succeeded(&job.job_id).await.stats_json)
+    };
+    let at = async |date: &str| {
+        let notes = scene.app.records(json!({"find": "Note", "atValidTime": date})).await.unwrap();
+        let links = json!({"of": "relationships", "atValidTime": date}).to_string().into();
+        let links = scene.app.0.call(QueryRequest { query_json: links }).await.unwrap().relationships;
+        (
+            notes.iter().map(|note| parsed(&note.properties_json)["name"].clone()).collect::<Value>(),
+            links.len(),
+        )
+    };
+    ingest("first", "03/04?").await;
+    // The end that one link lacked comes before the answer, which must still only move.
+    let late = RecordInput { id: Some("Box/first".into()), labels: vec!["Box".into()], ..Default::default() };
+    scene.app.0.write(CreateRecordsRequest { records: vec![late], ..Default::default() }).await.unwrap();
+    scene.respond(&scene.list(ClarificationState::Open).await[0].id, 1).await.unwrap();
+    assert_eq!([at("2020-03-15").await, at("2100-01-01").await], [(json!(["a"]), 1), (json!(["later"]), 1)]);
+
+    for (content, question, asked) in
+        [("second", "03/04?", 0), ("third", "And 03/04?", 1), ("fourth", "And 03/04?", 1)]
+    {
+        let stats = ingest(content, question).await;
+        assert_eq!((&stats["changed"], &stats["questions"]), (&json!(0), &json!(asked)), "{content}");
+    }
+    scene.respond(&scene.list(ClarificationState::Open).await[0].id, 0).await.unwrap();
+    assert_eq!([at("2020-03-15").await, at("2020-04-15").await], [(json!([]), 0), (json!(["a"]), 1)]);
+}

@@ -98,8 +98,7 @@ pub struct SourceVersion {
     /// How many of its rows went to dead letters.
     #[prost(uint64, tag = 10)]
     pub set_aside: u64,
-    /// How many records and relationships it added, changed or withdrew. If none, it made no commit, and
-    /// `tx_time` is that of the tenant's commit before it.
+    /// How many records and relationships it added, changed or withdrew.
     #[prost(uint64, tag = 11)]
     pub changes: u64,
 }

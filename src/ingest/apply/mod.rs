@@ -10,18 +10,18 @@ mod step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use telha_contracts::Reason;
-
 use self::step::{Before, Step, Tally};
 use super::Ingestion;
-use super::chain::Spooled;
-use super::publication::{Batch, Finish, Moving, Outcome, Publication, Target};
+use super::finish::Finish;
+use super::publication::{Batch, Outcome, Publication, Target};
+use super::spool::Spooled;
 use crate::error::{Error, Result};
 use crate::graph::{Commit, Draft, Slot, StageId, stage};
 use crate::jobs::Staging;
 use crate::store::Pending;
 
 const SLOTS_PER_STEP: usize = 1_000;
+const LONG_HISTORIES_PER_STEP: usize = 32;
 /// The store commits one step while the next is read from the spool.
 const STEPS_IN_FLIGHT: usize = 2;
 
@@ -47,7 +47,7 @@ pub async fn publish_small(
         let mut step = Step::begin(base, &clock, None, &before, &rows)?;
         step.withdraw(&before.unsaid(&step.tally).iter().map(Slot).collect::<Vec<_>>())?;
         let tx_time = step.commit.finish(transaction, &hooks)?;
-        before.succeed(transaction, &step.tally.said)?;
+        before.succeed(transaction, &step.tally)?;
         finish.run(transaction, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
     });
     publish.await
@@ -57,18 +57,18 @@ pub async fn publish_small(
 pub fn publish(publication: Publication<'_>) -> Result<()> {
     let (staging, target) = (publication.ingestion.staging(), publication.target);
     let mut before = Before::read(&*staging.store.snapshot(target.space)?, target.source)?;
-    for ids in publication.kept() {
-        let ids = ids?;
-        before.keep(&*staging.store.snapshot(target.space)?, &ids)?;
+    if publication.is_answer() {
+        before.only_restate();
+    } else {
+        for ids in publication.kept() {
+            let ids = ids?;
+            before.keep(&*staging.store.snapshot(target.space)?, &ids)?;
+        }
     }
     staging.with_stage(publication.running, |stage| {
         let (before, tally, in_flight) = (Arc::new(before), Tally::default(), VecDeque::new());
         Stager { staging: &staging, stage, publication, before, tally, in_flight }.run()
     })
-}
-
-pub fn move_spans(_: Moving<'_>) -> Result<()> {
-    Err(Error::new(Reason::Unimplemented, "this build cannot move spans"))
 }
 
 struct Stager<'a> {
@@ -130,15 +130,16 @@ impl Stager<'_> {
     }
 
     fn publish(self) -> Result<()> {
-        let Self { staging, stage, before, tally: Tally { outcome, said, long_histories }, .. } = self;
+        let Self { staging, stage, before, mut tally, .. } = self;
+        let long_histories = std::mem::take(&mut tally.long_histories);
         let (space, interrupt) = (self.publication.target.space, &self.publication.running.interrupt);
-        let last = Arc::new((before, said, outcome, self.publication.finish()));
+        let last = Arc::new((before, tally, self.publication.finish()));
         // Each round looks again at more ids than the last, so that no stream of writes can keep ahead.
         for round in 1.. {
             interrupt.check()?;
             let (Staging { clock, hooks, .. }, last) = (staging.clone(), last.clone());
             let publish = staging.store.write(space, move |transaction| -> Result<bool> {
-                let (before, said, outcome, finish) = &*last;
+                let (before, tally, finish) = &*last;
                 let overtaken = stage::take_overtaken(transaction, stage, round * SLOTS_PER_STEP)?;
                 let mut step = Step::begin(transaction.base(), &clock, Some(stage), before, &[])?;
                 step.redo(&overtaken)?;
@@ -146,8 +147,9 @@ impl Stager<'_> {
                     return step.commit.finish(transaction, &hooks).map(|_| false);
                 }
                 let tx_time = step.commit.publish(transaction, &hooks)?;
-                before.succeed(transaction, said)?;
-                finish.run(transaction, Outcome { tx_time, set_aside: Vec::new(), ..*outcome }).map(|()| true)
+                before.succeed(transaction, tally)?;
+                finish(transaction, Outcome { tx_time, set_aside: Vec::new(), ..tally.outcome })
+                    .map(|()| true)
             });
             if publish.wait()? {
                 break;
@@ -166,5 +168,3 @@ impl Stager<'_> {
         Ok(())
     }
 }
-
-const LONG_HISTORIES_PER_STEP: usize = 32;

@@ -23,28 +23,37 @@ pub struct Before {
     source: NonZeroU64,
     /// The slots that the source's live version speaks of.
     pub said: RoaringTreemap,
-    /// Those of them that have a row set aside, and so stay as they are.
-    pub kept: RoaringTreemap,
+    /// Those of them that it left as an earlier version had them.
+    held: RoaringTreemap,
+    /// Those of them that have a row set aside now, and so stay as they are.
+    kept: RoaringTreemap,
+    is_restating: bool,
 }
 
 /// What steps came to.
 #[derive(Default)]
 pub struct Tally {
     pub outcome: Outcome,
-    pub said: RoaringTreemap,
+    said: RoaringTreemap,
+    /// Those of `said` that stay as they were, since a row of theirs was refused.
+    held: RoaringTreemap,
     pub long_histories: Vec<Slot>,
 }
 
 impl Before {
     pub fn read(snapshot: &dyn Snapshot, source: u64) -> Result<Self> {
         let source = NonZeroU64::new(source).ok_or_else(|| damaged("a source has no number"))?;
-        let said =
-            snapshot.get(&ledger_key(source))?.map(|stored| RoaringTreemap::deserialize_from(&*stored));
-        Ok(Self {
-            source,
-            said: said.transpose().map_err(damaged)?.unwrap_or_default(),
-            kept: RoaringTreemap::new(),
-        })
+        let [mut said, mut held] = Default::default();
+        if let Some(mut stored) = snapshot.get(&ledger_key(source))?.as_deref() {
+            said = RoaringTreemap::deserialize_from(&mut stored).map_err(damaged)?;
+            held = RoaringTreemap::deserialize_from(stored).map_err(damaged)?;
+        }
+        Ok(Self { source, said, held, kept: RoaringTreemap::new(), is_restating: false })
+    }
+
+    /// For rows of the live version itself: they change only ids that it wrote, and withdraw none.
+    pub fn only_restate(&mut self) {
+        self.is_restating = true;
     }
 
     pub fn keep(&mut self, snapshot: &dyn Snapshot, ids: &[Id]) -> Result<()> {
@@ -56,15 +65,18 @@ impl Before {
 
     /// The slots that the source spoke of, and speaks of no more.
     pub fn unsaid(&self, tally: &Tally) -> RoaringTreemap {
-        &self.said - &self.kept - &tally.said
+        if self.is_restating { RoaringTreemap::new() } else { &self.said - &self.kept - &tally.said }
     }
 
     /// Stores what the new version speaks of, for the next one to read.
-    pub fn succeed(&self, transaction: &mut Transaction<'_>, said: &RoaringTreemap) -> Result<()> {
-        let (mut said, mut stored) = (said | &self.kept, Vec::new());
-        if said != self.said {
-            said.optimize();
-            said.serialize_into(&mut stored).map_err(Error::internal)?;
+    pub fn succeed(&self, transaction: &mut Transaction<'_>, tally: &Tally) -> Result<()> {
+        let (said, held) = (&tally.said | &self.kept, &tally.held | &self.kept);
+        if !self.is_restating && (said != self.said || held != self.held) {
+            let mut stored = Vec::new();
+            for mut slots in [said, held] {
+                slots.optimize();
+                slots.serialize_into(&mut stored).map_err(Error::internal)?;
+            }
             transaction.put(&ledger_key(self.source), &stored);
         }
         Ok(())
@@ -84,6 +96,7 @@ impl Tally {
         total.withdrawn += part.withdrawn;
         total.set_aside.extend(part.set_aside);
         self.said |= other.said;
+        self.held |= other.held;
         self.long_histories.extend(other.long_histories);
     }
 }
@@ -146,9 +159,14 @@ impl<'b, 'a> Step<'b, 'a> {
         if was_said || placed.is_some() {
             self.tally.said.insert(slot.0);
         }
-        if placed.is_none()
-            || was_said && (statements.len() < rows.len() || self.before.kept.contains(slot.0))
-        {
+        let stays = match self.before.is_restating {
+            true => !was_said || self.before.held.contains(slot.0),
+            false => was_said && (statements.len() < rows.len() || self.before.kept.contains(slot.0)),
+        };
+        if stays {
+            self.tally.held.insert(slot.0);
+        }
+        if stays || placed.is_none() {
             return Ok(());
         }
         if statements.len() > LONG_HISTORY_ROWS {

@@ -1,0 +1,209 @@
+//! The rest of a publishing transaction. With it, a job's completion, its text, its dead letters, its
+//! questions and its data are one commit.
+
+use serde_json::Value;
+use telha_contracts::Reason;
+
+use super::blob::{Blob, Chunk, Pager, put_chunks};
+use super::chain::Chain;
+use super::clarification::{Clarification, Inherited};
+use super::letters::{Letter, LetterSet};
+use super::publication::{Outcome, Target};
+use super::scratch;
+use super::source::{Published, Questions, Source, Version, VersionId};
+use super::submission::Stats;
+use crate::error::{Error, Result};
+use crate::graph::codec::{damaged, pack_by_position};
+use crate::jobs::{Claim, Completion, Job, JobWriter};
+use crate::store::Transaction;
+
+/// A version's dead letters, as they are gathered.
+pub struct Letters {
+    blob: Blob,
+    pager: Pager,
+    count: u64,
+}
+
+impl Letters {
+    pub fn new() -> Self {
+        let blob = Blob::generate();
+        Self { blob, pager: Pager::new(blob.stream(0), 0), count: 0 }
+    }
+
+    pub fn push(&mut self, letter: &Letter) -> Result<()> {
+        self.pager.push(&pack_by_position(letter)?);
+        self.count += 1;
+        Ok(())
+    }
+
+    /// The finished pages, once there are enough to be worth a transaction.
+    pub fn take_full(&mut self) -> Option<(Blob, Vec<Chunk>)> {
+        self.pager.take_full().map(|chunks| (self.blob, chunks))
+    }
+}
+
+/// All that a job does in its publishing transaction besides its data.
+pub struct Finish {
+    jobs: JobWriter,
+    claim: Claim,
+    target: Target,
+    chain: Chain,
+    /// One for each of the chain's questions.
+    inherited: Vec<Inherited>,
+    /// Text and letters that are not stored yet.
+    chunks: Vec<Chunk>,
+    letter_blob: Blob,
+    letter_page_count: u64,
+    letter_count: u64,
+}
+
+impl Finish {
+    pub(super) fn new(
+        jobs: JobWriter,
+        claim: Claim,
+        target: Target,
+        chain: Chain,
+        inherited: Vec<Inherited>,
+        letters: Letters,
+    ) -> Self {
+        let (Letters { blob: letter_blob, pager, count: letter_count }, mut chunks) = (letters, Vec::new());
+        let letter_page_count = pager.finish(&mut chunks);
+        Self { jobs, claim, target, chain, inherited, chunks, letter_blob, letter_page_count, letter_count }
+    }
+
+    /// For a result of which nothing has been stored.
+    pub(super) fn whole(
+        jobs: JobWriter,
+        claim: Claim,
+        target: Target,
+        chain: Chain,
+        text: Vec<Chunk>,
+        set_aside: &[Letter],
+    ) -> Result<Self> {
+        let mut letters = Letters::new();
+        set_aside.iter().try_for_each(|letter| letters.push(letter))?;
+        let mut finish = Self::new(jobs, claim, target, chain, Vec::new(), letters);
+        finish.chunks.extend(text);
+        Ok(finish)
+    }
+
+    /// Fails unless the lease holds, and the transaction must then be given up. Drop `self` after
+    /// the commit, which wakes the source's next job.
+    pub fn run(&self, transaction: &mut Transaction<'_>, outcome: Outcome) -> Result<()> {
+        let Self { jobs, chain, target, .. } = self;
+        let mut job = jobs.verify(transaction, &self.claim)?;
+        if job.handed_to.is_some() {
+            scratch::keep(transaction, chain.text.blob);
+        } else if job.progress.is_empty() {
+            job.progress = chain.encode()?;
+        } else {
+            return Err(Error::new(
+                Reason::SequenceConflict,
+                "another submission for this job came at the same time",
+            ));
+        }
+        put_chunks(transaction, &self.chunks);
+
+        let mut source = Source::get(transaction, target.space, target.source)?;
+        if source.live_version > 0 {
+            retire(transaction, jobs, source.version_id(source.live_version))?;
+        }
+        source.live_version = target.version;
+        source.save(transaction)?;
+
+        let set_aside = self.file_letters(transaction, &job, &outcome.set_aside)?;
+        let questions = self.raise_questions(transaction)?;
+        let question_count = questions.as_ref().map_or(0, |questions| questions.unsettled as u64);
+        if question_count > 0 {
+            scratch::keep(transaction, chain.spool.blob);
+        } else if job.handed_to.is_some() {
+            scratch::discard(transaction, chain.spool.blob)?;
+        }
+        let mut version = Version::get(transaction, target.version_id())?;
+        let changes = outcome.added + outcome.changed + outcome.withdrawn;
+        version.published =
+            Some(Published { tx_time: outcome.tx_time, text: chain.text, set_aside, changes, questions });
+        version.save(transaction)?;
+
+        let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));
+        let mut stats: Stats = worker_stats.transpose().map_err(damaged)?.unwrap_or_default();
+        let counts = [
+            ("added", outcome.added),
+            ("changed", outcome.changed),
+            ("unchanged", outcome.unchanged),
+            ("withdrawn", outcome.withdrawn),
+            ("setAside", set_aside),
+            ("questions", question_count),
+        ];
+        stats.extend(counts.map(|(name, count)| (name.to_owned(), Value::from(count))));
+        let stats_json = serde_json::to_vec(&stats).map_err(Error::internal)?;
+        jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })
+    }
+
+    /// Returns how many there are in all.
+    fn file_letters(&self, transaction: &mut Transaction<'_>, job: &Job, more: &[Letter]) -> Result<u64> {
+        let (blob, count) = (self.letter_blob, self.letter_count + more.len() as u64);
+        if count > 0 {
+            let (mut pager, mut chunks) = (Pager::new(blob.stream(0), self.letter_page_count), Vec::new());
+            for letter in more {
+                pager.push(&pack_by_position(letter)?);
+            }
+            let (page_count, version) = (pager.finish(&mut chunks), self.target.version_id());
+            put_chunks(transaction, &chunks);
+            LetterSet { job: job.id, job_kind: job.kind.clone(), version, blob, page_count, count }
+                .save(transaction)?;
+        }
+        Ok(count)
+    }
+
+    fn raise_questions(&self, transaction: &mut Transaction<'_>) -> Result<Option<Questions>> {
+        let numbers = self.chain.questions.iter().zip(&self.inherited).map(|(question, inherited)| {
+            match inherited.answered_in {
+                Some(number) => Ok(number),
+                None => Clarification::raise(
+                    transaction,
+                    &self.jobs,
+                    self.target.version_id(),
+                    question.clone(),
+                    inherited.choice,
+                ),
+            }
+        });
+        let numbers: Vec<u64> = numbers.collect::<Result<_>>()?;
+        let unsettled = self.inherited.iter().filter(|inherited| inherited.answered_in.is_none()).count();
+        Ok((!numbers.is_empty()).then_some(Questions { numbers, unsettled, spool: self.chain.spool }))
+    }
+}
+
+/// Completes the job that carried out an answer.
+pub fn finish_answer(
+    transaction: &mut Transaction<'_>,
+    jobs: &JobWriter,
+    claim: &Claim,
+    target: Target,
+    outcome: &Outcome,
+) -> Result<()> {
+    let mut job = jobs.verify(transaction, claim)?;
+    let mut version = Version::get(transaction, target.version_id())?;
+    if let Some(questions) = version.published.as_mut().and_then(|published| published.questions.as_mut()) {
+        questions.unsettled = questions.unsettled.saturating_sub(1);
+        if questions.unsettled == 0 {
+            scratch::discard(transaction, questions.spool.blob)?;
+        }
+    }
+    version.save(transaction)?;
+    let stats_json = format!("{{\"changed\":{}}}", outcome.changed).into_bytes();
+    jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })
+}
+
+/// Ends the dead letters and the questions of a version that is no longer live.
+fn retire(transaction: &mut Transaction<'_>, jobs: &JobWriter, id: VersionId) -> Result<()> {
+    let version = Version::get(transaction, id)?;
+    let Some(published) = version.published else { return Ok(()) };
+    if published.set_aside > 0 {
+        LetterSet::clear(transaction, version.job)?;
+    }
+    let Some(Questions { numbers, spool, unsettled: 1.. }) = published.questions else { return Ok(()) };
+    numbers.into_iter().try_for_each(|number| Clarification::withdraw(transaction, jobs, number))?;
+    scratch::discard(transaction, spool.blob)
+}
