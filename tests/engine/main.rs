@@ -6,6 +6,7 @@ mod postgres;
 mod frame;
 mod imports;
 mod scratch;
+mod staging;
 
 mod store_conformance;
 mod store_crashes;
