@@ -7,6 +7,8 @@ mod wire;
 
 mod auth;
 
+mod several_servers;
+
 mod transport;
 
 mod cli;
