@@ -3,7 +3,6 @@
 tools="$PWD/.tools"
 npm_packages="@bufbuild/buf@1.76.0 mingo@7.2.7"
 grpcurl_version=1.9.3
-postgres_version=18.6
 
 # provide DIRECTORY VERSIONS INSTALLER: runs INSTALLER unless those versions are already there.
 provide() {
@@ -32,24 +31,9 @@ install_grpcurl() {
     fi
 }
 
-install_postgres() {
-    if command -v micromamba >/dev/null; then
-        micromamba create --yes --quiet --prefix "$1" --channel conda-forge "postgresql=$postgres_version"
-        return
-    fi
-    for bin in "$(pg_config --bindir 2>/dev/null)" /usr/lib/postgresql/*/bin; do
-        [ -x "$bin/initdb" ] && mkdir "$1" && ln -s "$bin" "$1/bin" && return
-    done
-    echo "The tests need PostgreSQL. Install it (on Debian: apt-get install postgresql), or micromamba."
-    return 1
-}
-
 provide node "$npm_packages" install_npm_packages
 provide grpcurl "grpcurl $grpcurl_version" install_grpcurl
-if [ -z "${TELHA_TEST_POSTGRES_BIN:-}" ]; then
-    provide postgres "postgresql $postgres_version" install_postgres
-    export TELHA_TEST_POSTGRES_BIN="$tools/postgres/bin"
-fi
+. tests/postgres-tools.sh
 
 export PATH="$tools/node/node_modules/.bin:$tools/grpcurl/bin:$PATH"
 export NODE_PATH="$tools/node/node_modules"
