@@ -179,6 +179,8 @@ def compare(comparison: Comparison) -> Rows[Difference]:
 
 
 def _of_records(query: Query) -> Query:
+    if isinstance(query, str | bytes):
+        raise TypeError("a query is a dict, not JSON text")
     if "aggregate" in query:
         raise invalid_input("this query returns groups, not records", "Use `aggregate`.")
     if query.get("of") == "relationships":

@@ -73,9 +73,9 @@ def find_target(address: str | None, ca_file: StrPath | None) -> Target:
     return Target(address, name, (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)))
 
 
-def find_key(key: Key | None, key_file: StrPath | None) -> Key:
+def find_key(key: Key | str | None, key_file: StrPath | None) -> Key:
     if key is not None:
-        return key
+        return Key(key) if isinstance(key, str) else key
     if path := key_file or os.environ.get("TELHA_KEY_FILE"):
         return Key.read(path)
     if keys := os.environ.get("TELHA_GRPC_TOKEN_KEY"):

@@ -42,7 +42,7 @@ class _Client(ABC):
         self,
         address: str | None = None,
         *,
-        key: Key | None = None,
+        key: Key | str | None = None,
         key_file: StrPath | None = None,
         ca_file: StrPath | None = None,
         audience: Audience = "app",

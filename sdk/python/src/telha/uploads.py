@@ -9,11 +9,11 @@ from telha import v1
 
 _CHUNK_BYTES = 1 << 20
 _FORMATS = {
-    "csv": ("csv", "tsv"),
+    "csv": ("csv", "tsv", "tab", "psv", "dat"),
     "json": ("json", "jsonl", "ndjson"),
     "text": ("txt", "text", "md", "markdown"),
     "pdf": ("pdf",),
-    "web": ("html", "htm", "xhtml"),
+    "web": ("html", "htm"),
 }
 
 RequestT = TypeVar("RequestT", v1.IngestRequest, v1.PushSourceRequest)

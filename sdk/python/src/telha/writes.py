@@ -1,6 +1,6 @@
 """Writes as values, for `batch`. Each function returns the contract's own message."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from telha import v1
@@ -143,7 +143,12 @@ def delete(
 
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:
-    return (names,) if isinstance(names, str) else names
+    if isinstance(names, str):
+        return (names,)
+    # protobuf would take a dict's keys for the labels, and the values would be lost.
+    if isinstance(names, Mapping):
+        raise invalid_input("labels are names, not a dict", "Pass the label first, then the properties.")
+    return names
 
 
 def _tx_micros(time: Time | None) -> int | None:

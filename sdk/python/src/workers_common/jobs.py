@@ -45,12 +45,12 @@ class Job:
         if self.lost.is_set():
             raise LeaseLostError
 
-    def fail(self, reason: str, *, permanent: bool) -> None:
-        """Ends the lease with a failure. The runtime does this when a handler raises."""
-        self._persist(self._service.SubmitIngestionResult, self._failure(reason, permanent=permanent))
+    def _fail(self, reason: str, *, permanent: bool) -> None:
+        self._persist(*self._failure(reason, permanent=permanent))
 
-    def _failure(self, reason: str, *, permanent: bool) -> v1.IngestionResult:
-        return v1.IngestionResult(
+    def _failure(self, reason: str, *, permanent: bool) -> tuple[Callable[..., Any], object]:
+        """The call that ends the lease with a failure, and its request."""
+        return self._service.SubmitIngestionResult, v1.IngestionResult(
             job_id=self.id,
             lease_generation=self.generation,
             failure_reason=reason[:4096].encode(errors="replace").decode(),

@@ -1,6 +1,7 @@
 """Bots that put a source's questions to people."""
 
 from collections.abc import Callable
+from typing import Any
 
 from telha import Client, v1
 from workers_common.jobs import Job
@@ -23,11 +24,16 @@ class Question(Job):
         """Who to ask. None if the source named nobody."""
 
     def _run(self, handler: Handler) -> None:
-        option = handler(self)
-        request = v1.SubmitClarificationRequest(
+        self._persist(*self._answer(handler(self)))
+
+    def _failure(self, reason: str, *, permanent: bool) -> tuple[Callable[..., Any], object]:
+        """A question cannot fail. It goes on to the next person."""
+        return self._answer(None)
+
+    def _answer(self, option: int | None) -> tuple[Callable[..., Any], object]:
+        return self._service.SubmitClarification, v1.SubmitClarificationRequest(
             job_id=self.id, lease_generation=self.generation, option=option
         )
-        self._persist(self._service.SubmitClarification, request)
 
 
 def clarifier(handler: Handler) -> Worker[Question]:

@@ -106,7 +106,7 @@ class Chain:
         self._make_room()
         match row:
             case Node():
-                labels = [row.labels] if isinstance(row.labels, str) else list(row.labels)
+                labels = [row.labels] if isinstance(row.labels, str) else row.labels
                 index = self._append("nodes", self._fact(row, {"labels": labels}))
                 self._nodes[row] = index
                 if row.ambiguity:

@@ -95,8 +95,8 @@ class Runtime(Generic[JobT]):
             job.lost.set()
             # Without this the job would wait for its lease to run out.
             with suppress(TelhaError):
-                failure = job._failure("the worker was stopped", permanent=False)
-                self._client.worker.SubmitIngestionResult(failure, timeout=_LAST_WORD_SECONDS)
+                report, failure = job._failure("the worker was stopped", permanent=False)
+                report(failure, timeout=_LAST_WORD_SECONDS)
         for _ in range(self._concurrency):
             self._queue.put(None)
 
@@ -176,10 +176,10 @@ class Runtime(Generic[JobT]):
         except (PermanentError, InvalidArgumentError) as error:
             # The server would refuse the same rows again.
             log.warning("job %s: failed for good: %s", job.id, error)
-            job.fail(str(error), permanent=True)
+            job._fail(str(error), permanent=True)
         except (Exception, SystemExit) as error:
             log.warning("job %s: attempt %d failed", job.id, job.attempts + 1, exc_info=True)
-            job.fail(f"{type(error).__name__}: {error}", permanent=False)
+            job._fail(f"{type(error).__name__}: {error}", permanent=False)
         else:
             log.info("job %s: %s done", job.id, job.kind)
 

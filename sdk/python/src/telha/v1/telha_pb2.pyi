@@ -1695,9 +1695,7 @@ class SourceVersion(_message.Message):
     set_aside: _builtins.int
     """How many of its rows went to dead letters."""
     changes: _builtins.int
-    """How many records and relationships it added, changed or withdrew. If none, it made no commit, and
-    `tx_time` is that of the tenant's commit before it.
-    """
+    """How many records and relationships it added, changed or withdrew."""
     def __init__(
         self,
         *,
