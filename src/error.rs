@@ -5,6 +5,7 @@ use std::fmt::Display;
 use telha_contracts::Reason;
 use telha_contracts::token::TokenError;
 
+use crate::limits::ERROR_TEXT_BYTES;
 use crate::store::StoreError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -128,6 +129,14 @@ impl From<StoreError> for Error {
         };
         Self::new(reason, error.to_string())
     }
+}
+
+/// Cuts a message or guidance to the length that may be sent.
+pub fn shortened(text: &str) -> String {
+    if text.len() <= ERROR_TEXT_BYTES {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(ERROR_TEXT_BYTES - '…'.len_utf8())])
 }
 
 /// Quotes a user's text for a message: escaped, and cut so that messages stay short.

@@ -17,6 +17,8 @@ pub mod graph;
 
 pub mod grpc;
 
+pub mod http;
+
 pub mod ingest;
 
 pub mod interrupt;
@@ -27,6 +29,10 @@ pub mod json;
 
 pub mod limits;
 
+pub mod mcp;
+
+mod net;
+
 mod priority;
 
 pub mod query;
@@ -36,6 +42,8 @@ pub mod settings;
 pub mod store;
 
 pub mod time;
+
+mod transcode;
 
 pub use error::{Error, Result};
 pub use telha_contracts as contracts;

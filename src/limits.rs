@@ -26,6 +26,12 @@ pub const ERROR_TEXT_BYTES: usize = 1_000;
 /// Calls that wait for a thread of the pool.
 pub const WAITING_CALLS: usize = 16_384;
 pub const WAITING_CALLS_PER_TENANT: usize = 2_048;
+/// An HTTP/1 connection that has not sent a request's headers in this time is closed.
+pub const HTTP_IDLE: Duration = Duration::from_secs(75);
+/// A tool's result is about 10,000 tokens at most.
+pub const MCP_RESULT_BYTES: usize = 32_000;
+pub const MCP_DEFAULT_ROWS: usize = 20;
+pub const MCP_PASSAGES: usize = 10;
 
 // Writes
 pub const WRITES_PER_CALL: usize = 10_000;

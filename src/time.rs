@@ -108,7 +108,13 @@ impl Span {
     pub fn to_wire(self) -> Interval {
         let (start, start_before_epoch) = to_wire(self.start.0);
         let (end, end_before_epoch) = self.closed_end().map(|end| to_wire(end.0)).unzip();
-        Interval { start, end, start_before_epoch, end_before_epoch: end_before_epoch.unwrap_or(0) }
+        Interval {
+            start,
+            end,
+            start_before_epoch,
+            end_before_epoch: end_before_epoch.unwrap_or(0),
+            start_at_commit: false,
+        }
     }
 
     /// The end, unless the span is open.
@@ -176,6 +182,12 @@ pub fn optional_from_wire(since_epoch: Option<u64>, before_epoch: u64) -> Result
     (since_epoch.is_some() || before_epoch != 0)
         .then(|| from_wire(since_epoch.unwrap_or(0), before_epoch))
         .transpose()
+}
+
+/// A span as a writer gives it: with no start it begins at the commit, and with no end it is open.
+pub fn interval(start_micros: Option<i64>, end_micros: Option<i64>) -> Interval {
+    let (start, end) = (ValidTime(start_micros.unwrap_or(0)), end_micros.map_or(ValidTime::MAX, ValidTime));
+    Interval { start_at_commit: start_micros.is_none(), ..Span { start, end }.to_wire() }
 }
 
 /// The inverse of [`from_wire`].

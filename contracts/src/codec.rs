@@ -14,7 +14,7 @@ use crate::describe::{Body, Declaration, Kind};
 use crate::{Reason, Rpc};
 
 /// Over all of a request's lists, numbers aside. Well above what the limits on writes and labels allow.
-const MAX_LIST_ENTRIES: usize = 500_000;
+pub const MAX_LIST_ENTRIES: usize = 500_000;
 const SMALLEST_ENTRY_BYTES: usize = 2;
 
 #[derive(Default)]

@@ -80,6 +80,7 @@ pub mod v1;
 
 pub use audience::{Audience, UnknownAudience};
 pub use call::ResponseStream;
+pub use codec::MAX_LIST_ENTRIES;
 pub use method::{Method, Retry, Rpc, Service, method, methods};
 pub use reason::Reason;
 pub use telha_contracts_derive::{Proto, service};

@@ -10,6 +10,7 @@ mod indexes;
 mod ingestion;
 mod input;
 mod key;
+mod mcp;
 mod output;
 mod put;
 mod query;
@@ -58,6 +59,7 @@ enum Command {
     Connector(ingestion::ConnectorCommand),
     #[command(subcommand)]
     Schema(schema::SchemaCommand),
+    Mcp(mcp::Mcp),
     Token(token::Token),
     Key(key::Key),
     Completions(completions::Completions),
@@ -80,6 +82,7 @@ impl Command {
             Self::Clarifications(command) => command.run(flags).await,
             Self::Connector(command) => command.run(flags).await,
             Self::Schema(command) => command.run(flags).await,
+            Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
             Self::Completions(command) => command.run(),

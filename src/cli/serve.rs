@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
+use futures_util::future::{FutureExt, OptionFuture};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -16,6 +17,7 @@ use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::grpc::Server;
+use crate::http;
 use crate::settings::{LogLevel, Settings};
 use crate::store::{LmdbStore, PostgresStore, Store};
 
@@ -27,6 +29,9 @@ pub struct Serve {
     /// Also listen on TCP. An address other than loopback needs TLS
     #[arg(long, value_name = "HOST:PORT")]
     tcp_addr: Option<String>,
+    /// Also serve REST and MCP. An address other than loopback needs TLS
+    #[arg(long, value_name = "HOST:PORT")]
+    http_addr: Option<String>,
 }
 
 impl Serve {
@@ -34,6 +39,7 @@ impl Serve {
         refuse_client_flags(flags)?;
         let mut settings = flags.settings()?;
         settings.grpc.tcp_addr = self.tcp_addr.or(settings.grpc.tcp_addr);
+        settings.http.addr = self.http_addr.or(settings.http.addr);
         start_logging(settings.log.level);
 
         let store = open_store(&settings)?;
@@ -52,10 +58,12 @@ async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Resu
     let roots = keys::load_or_generate(&settings)?;
     let authenticator = Arc::new(Authenticator::new(roots, settings.grpc.token_ttl, clock.clone()));
     let engine = Engine::open(store, clock, settings)?;
+    let http = http::Server::bind(engine.clone(), authenticator.clone()).await?;
     let server = Server::bind(engine.clone(), authenticator.clone()).await?;
-    for address in server.addresses() {
+    let http_line = http.iter().map(|http| format!("REST and MCP on {}", http.url()));
+    for line in http_line.chain(server.addresses().iter().map(|address| format!("listening on {address}"))) {
         // Serving goes on even if nobody reads this.
-        let _ = writeln!(io::stdout(), "listening on {address}");
+        let _ = writeln!(io::stdout(), "{line}");
     }
 
     let told_to_stop = async {
@@ -68,7 +76,9 @@ async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Resu
         }
         tracing::info!("stopping");
     };
-    server.run(told_to_stop).await;
+    let told_to_stop = told_to_stop.shared();
+    let http = OptionFuture::from(http.map(|http| http.run(told_to_stop.clone())));
+    tokio::join!(server.run(told_to_stop), http);
     engine.close()
 }
 

@@ -5,7 +5,6 @@ use telha_contracts::v1::Interval;
 
 use super::input::Object;
 use super::output::{from_server, plain};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::time::{self, Span, ValidTime};
 
@@ -37,16 +36,12 @@ pub struct CoordinateFlags {
 impl SpanFlags {
     /// None leaves it to the server, which starts the span at the commit.
     pub fn interval(self) -> Result<Option<Interval>> {
-        let start = match (self.valid_from, self.valid_until) {
+        match (self.valid_from, self.valid_until) {
             (None, None) => return Ok(None),
-            (Some(start), _) => start,
-            // The wire has no way to give an end alone.
-            (None, Some(_)) => Clock::system().now_micros(),
-        };
-        Span::new(ValidTime(start), self.valid_until.map_or(ValidTime::MAX, ValidTime))?;
-        let (start, start_before_epoch) = time::to_wire(start);
-        let (end, end_before_epoch) = optional_to_wire(self.valid_until);
-        Ok(Some(Interval { start, end, start_before_epoch, end_before_epoch }))
+            (Some(start), Some(end)) => Span::new(ValidTime(start), ValidTime(end)).map(drop)?,
+            _ => {}
+        }
+        Ok(Some(time::interval(self.valid_from, self.valid_until)))
     }
 }
 

@@ -18,6 +18,7 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("clarifications", "Questions about ambiguous dates"),
     ("connectors", "Connectors that keep sources in sync"),
 ];
+const HTTP_CAPABILITIES: &[(&str, &str)] = &[("rest", "REST"), ("mcp", "Tools for agents, by MCP over HTTP")];
 
 impl Engine {
     pub fn get_server_info(&self, caller: &Caller) -> ServerInfo {
@@ -36,8 +37,11 @@ impl Engine {
     }
 
     pub fn get_capabilities(&self) -> GetCapabilitiesResponse {
-        let capabilities =
-            CAPABILITIES.iter().map(|&(id, name)| Capability { id: id.into(), name: name.into() });
+        let over_http = self.settings.http.addr.iter().flat_map(|_| HTTP_CAPABILITIES);
+        let capabilities = CAPABILITIES
+            .iter()
+            .chain(over_http)
+            .map(|&(id, name)| Capability { id: id.into(), name: name.into() });
         GetCapabilitiesResponse { capabilities: capabilities.collect() }
     }
 

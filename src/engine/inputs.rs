@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
 use crate::json::{Bytes, Properties};
 use crate::limits;
-use crate::time::{self, SourceTime, Span, TxTime};
+use crate::time::{self, SourceTime, Span, TxTime, ValidTime};
 
 /// The lists of a batch. Each simpler request fills one.
 #[derive(Default)]
@@ -153,9 +153,15 @@ fn properties(json: &[u8]) -> Result<Properties> {
 }
 
 fn validity(interval: &Option<Interval>) -> Result<Option<Validity>> {
-    let span =
-        interval.as_ref().map(Span::from_wire).transpose().map_err(|error| error.within("valid_time"))?;
-    Ok(span.map(Validity::from))
+    let read = |interval: &Interval| match interval {
+        Interval { start_at_commit: false, .. } => Span::from_wire(interval).map(Validity::from),
+        Interval { start: 0, start_before_epoch: 0, end, end_before_epoch, .. } => Ok(Validity {
+            start: None,
+            end: time::optional_from_wire(*end, *end_before_epoch)?.map(ValidTime),
+        }),
+        _ => Err(Error::input("a start and start_at_commit are both set")),
+    };
+    interval.as_ref().map(read).transpose().map_err(|error| error.within("valid_time"))
 }
 
 fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {

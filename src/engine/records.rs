@@ -101,7 +101,11 @@ impl Engine {
         request: R,
         parts: fn(&R) -> (Inputs<'_>, &String),
     ) -> Result<(Space, Outcome)> {
-        scope.require(&[Audience::App])?;
+        scope.require(if self.settings.mcp.allow_writes {
+            &[Audience::App, Audience::Mcp]
+        } else {
+            &[Audience::App]
+        })?;
         let is_small = request.encoded_len() <= CHECKED_IN_PLACE_BYTES;
         let check = move || -> Result<_> {
             let (inputs, key) = parts(&request);

@@ -107,7 +107,7 @@ impl Engine {
         scope: &TenantScope,
         request: ListSourcesRequest,
     ) -> Result<ListSourcesResponse> {
-        scope.require(&[Audience::App])?;
+        scope.require(&[Audience::App, Audience::Mcp])?;
         let space = self.readable_space(scope).await?;
         let only = (!request.source_id.is_empty())
             .then(|| Numbered::Source.parse_within(&request.source_id, space))
@@ -144,7 +144,7 @@ impl Engine {
         scope: &TenantScope,
         request: GetSourceTextRequest,
     ) -> Result<GetSourceTextResponse> {
-        scope.require(&[Audience::App])?;
+        scope.require(&[Audience::App, Audience::Mcp])?;
         let space = self.readable_space(scope).await?;
         let number = Numbered::Source.parse_within(&request.source_id, space)?;
         self.read_large(space, move |snapshot, _| {

@@ -6,6 +6,7 @@ use telha_contracts::v1::*;
 use tonic::{Request, Streaming};
 
 use super::{Handlers, Reply, caller, reply, reply_by, reply_stream};
+use crate::net::trace::TraceId;
 
 impl AppLayerService for Handlers {
     async fn create_records(&self, request: Request<CreateRecordsRequest>) -> Reply<CreateRecordsResponse> {
@@ -29,11 +30,15 @@ impl AppLayerService for Handlers {
     }
 
     async fn query(&self, request: Request<QueryRequest>) -> Reply<QueryResponse> {
-        reply(self.engine.query(caller(&request)?.scope()?, request.into_inner()).await)
+        let trace_id = request.extensions().get().map(|TraceId(id)| id.clone());
+        let page = self.engine.query(caller(&request)?.scope()?, request.into_inner()).await;
+        reply(page.map(|page| QueryResponse { trace_id, ..page }))
     }
 
     async fn snapshot(&self, request: Request<SnapshotRequest>) -> Reply<SnapshotResponse> {
-        reply(self.engine.snapshot(caller(&request)?.scope()?, request.into_inner()).await)
+        let trace_id = request.extensions().get().map(|TraceId(id)| id.clone());
+        let page = self.engine.snapshot(caller(&request)?.scope()?, request.into_inner()).await?.result;
+        reply(Ok(SnapshotResponse { result: page.map(|page| QueryResponse { trace_id, ..page }) }))
     }
 
     async fn compare(&self, request: Request<CompareRequest>) -> Reply<CompareResponse> {

@@ -19,14 +19,16 @@ use tonic::Status;
 use tonic::body::Body;
 use tracing::Instrument;
 
-use super::gate::Gate;
 use super::routes::{Route, Routes, Shape};
 use super::streams::{ResponseBody, Upload};
-use super::trace::Trace;
 use super::{deadline, status};
 use crate::auth::Caller;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::net::connections::stopping;
+use crate::net::deadline_exceeded;
+use crate::net::gate::Gate;
+use crate::net::trace::Trace;
 
 /// All that is served, the same on every socket.
 pub struct Surface {
@@ -79,6 +81,7 @@ impl Surface {
             let caller = self.gate.admit(rule, request.headers())?;
             request.extensions_mut().insert(caller);
         }
+        trace.attach(request.extensions_mut());
         let requested = deadline::requested(request.headers())?;
         if route.shape != Shape::Unary {
             return Box::pin(self.run_stream(route, request, requested, trace)).await;
@@ -91,7 +94,7 @@ impl Surface {
         request.extensions_mut().insert(deadline::Deadline(expires_at));
         // Expiry drops the handler's future, which interrupts its work on the pool.
         let answer = timeout_at(expires_at, (route.handler)(request.map(Body::new))).await;
-        let Ok(response) = answer.map_err(|_| deadline::exceeded(allowed))?;
+        let Ok(response) = answer.map_err(|_| deadline_exceeded(allowed))?;
         Ok(response.map(ResponseBody::unary))
     }
 
@@ -126,12 +129,12 @@ impl Surface {
         caller: Option<Caller>,
         allowed: Option<Duration>,
     ) -> BoxFuture<'static, Error> {
-        let (stopping, authenticator) = (self.stopping(), self.gate.authenticator.clone());
+        let (stopping, authenticator) = (stopping(&self.is_stopping), self.gate.authenticator.clone());
         let started = Instant::now();
         let expired = async move {
             let Some(allowed) = allowed else { return pending().await };
             sleep_until(started + allowed).await;
-            deadline::exceeded(allowed)
+            deadline_exceeded(allowed)
         };
         let is_watch = route.path.starts_with("/telha.v1.AppLayerService/Watch");
         let revoked = async move {
@@ -148,11 +151,6 @@ impl Surface {
                 error = revoked => error,
             }
         })
-    }
-
-    pub fn stopping(&self) -> impl Future<Output = ()> + use<> {
-        let mut is_stopping = self.is_stopping.subscribe();
-        async move { drop(is_stopping.wait_for(|is_stopping| *is_stopping).await) }
     }
 }
 

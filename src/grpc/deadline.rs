@@ -6,6 +6,7 @@ use http::HeaderMap;
 use telha_contracts::Reason;
 
 use crate::error::{Error, Result};
+use crate::net::deadline_exceeded;
 
 /// When a unary call will be cut off. It is in the request's extensions, for a handler that would
 /// rather answer early than not at all.
@@ -16,7 +17,7 @@ pub struct Deadline(pub tokio::time::Instant);
 pub fn requested(headers: &HeaderMap) -> Result<Option<Duration>> {
     let Some(value) = headers.get("grpc-timeout") else { return Ok(None) };
     match parse(value.as_bytes()) {
-        Some(Duration::ZERO) => Err(exceeded(Duration::ZERO)),
+        Some(Duration::ZERO) => Err(deadline_exceeded(Duration::ZERO)),
         Some(timeout) => Ok(Some(timeout)),
         None => Err(Error::input("the grpc-timeout header is not up to eight digits and a unit")),
     }
@@ -42,14 +43,6 @@ fn parse(value: &[u8]) -> Option<Duration> {
 pub fn required() -> Error {
     Error::new(Reason::DeadlineRequired, "this call needs a deadline: set a timeout in the client").guidance(
         "Give the call a timeout: `-max-time 10` in grpcurl, `timeout=10` in Python, `deadline` in Node.",
-    )
-}
-
-#[cold]
-pub fn exceeded(allowed: Duration) -> Error {
-    Error::new(Reason::DeadlineExceeded, format!("the call did not finish within {allowed:.0?}")).guidance(
-        "Ask for less at once, or allow more time (at most grpc.max_deadline). A write may still have \
-         been committed: retry it with the same idempotency key.",
     )
 }
 

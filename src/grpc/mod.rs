@@ -1,18 +1,15 @@
 //! The gRPC surface: one set of services on a Unix socket and, if it is set, on TCP.
 //!
-//! `listen` binds the sockets, `connections` speaks HTTP/2 on them, and `call` takes each call
+//! `net` binds the sockets, `http2` speaks HTTP/2 on them, and `call` takes each call
 //! through the gate and the deadline to a handler. A handler only hands its request to the engine.
 
 mod call;
-mod connections;
 mod deadline;
-mod gate;
-mod listen;
+mod http2;
 mod routes;
 mod standard;
 mod status;
 mod streams;
-mod trace;
 
 mod app;
 mod info;
@@ -25,7 +22,6 @@ mod tests;
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use telha_contracts::{ResponseStream, v1};
@@ -37,11 +33,11 @@ use crate::auth::{Authenticator, Caller};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::net::connections::{Connections, rest_after};
+use crate::net::gate::Gate;
+use crate::net::listen::{TcpEndpoint, UnixEndpoint};
 use call::{Patience, Surface};
-use connections::Connections;
 pub use deadline::Deadline;
-use gate::Gate;
-use listen::{TcpEndpoint, UnixEndpoint};
 use routes::Routes;
 
 /// Implements every service of the contract.
@@ -100,7 +96,7 @@ fn caller<T>(request: &Request<T>) -> Result<Caller> {
 pub struct Server {
     engine: Arc<Engine>,
     health: HealthReporter,
-    connections: Connections,
+    connections: Connections<Surface>,
     unix: UnixEndpoint,
     tcp: Option<TcpEndpoint>,
 }
@@ -129,17 +125,20 @@ impl Server {
         };
         let connections = Connections::new(Arc::new(surface)).map_err(Error::internal)?;
         // The socket file comes last, so whoever sees it can use either transport.
-        let tcp = TcpEndpoint::bind(settings).await?;
+        let tcp =
+            TcpEndpoint::bind("grpc.tcp_addr", settings.grpc.tcp_addr.as_deref(), &settings.tls, &["h2"])
+                .await?;
         let unix = UnixEndpoint::bind(settings)?;
         Ok(Self { engine, health, connections, unix, tcp })
     }
 
     /// Where it listens, in the form that clients take.
     pub fn addresses(&self) -> Vec<String> {
-        let url = |tcp: &TcpEndpoint| {
-            format!("{}://{}", if tcp.tls.is_some() { "https" } else { "http" }, tcp.address)
-        };
-        self.tcp.iter().map(url).chain([format!("unix://{}", self.unix.path.display())]).collect()
+        self.tcp
+            .iter()
+            .map(TcpEndpoint::url)
+            .chain([format!("unix://{}", self.unix.path.display())])
+            .collect()
     }
 
     /// Serves until `shutdown` completes. Then it stops listening, ends streams, and returns when
@@ -156,7 +155,11 @@ impl Server {
     }
 }
 
-async fn accept_forever(connections: &mut Connections, unix: &UnixEndpoint, tcp: Option<&TcpEndpoint>) {
+async fn accept_forever(
+    connections: &mut Connections<Surface>,
+    unix: &UnixEndpoint,
+    tcp: Option<&TcpEndpoint>,
+) {
     let accept_tcp = async || {
         let Some(tcp) = tcp else { return pending().await };
         tcp.listener.accept().await.map(|(stream, _)| (stream, tcp.tls.clone()))
@@ -167,9 +170,7 @@ async fn accept_forever(connections: &mut Connections, unix: &UnixEndpoint, tcp:
             accepted = accept_tcp() => accepted.and_then(|(stream, tls)| connections.add_tcp(stream, tls)),
         };
         if let Err(error) = added {
-            // Most often there are no file descriptors left, and trying again at once would spin.
-            tracing::warn!("cannot accept a connection: {error}");
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            rest_after(error).await;
         }
     }
 }

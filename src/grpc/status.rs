@@ -9,9 +9,9 @@ use telha_contracts::headers::{GUIDANCE, POINTER, REASON, REQUEST_ID};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status, TimeoutExpired};
 
-use super::trace::Trace;
-use crate::error::{Details, Error};
+use crate::error::{Details, Error, shortened};
 use crate::limits::ERROR_TEXT_BYTES;
+use crate::net::trace::Trace;
 
 /// A header holds only printable ASCII, and a JSON member may be called anything.
 const ESCAPED_IN_POINTER: &AsciiSet = &CONTROLS.add(b'%');
@@ -92,28 +92,16 @@ pub fn finish(trailers: &mut HeaderMap, trace: &Trace) {
 #[cold]
 fn finish_error(headers: &mut HeaderMap, trace: &Trace) {
     let Some(status) = Status::from_header_map(headers) else { return };
-    let (id, trace) = trace.identified();
     // Telha's own errors have a reason. tonic says INTERNAL when a request's framing is broken.
     let is_malformed = status.code() == Code::Internal && !headers.contains_key(REASON);
-    let mut error = if is_malformed { Error::input(status.message()) } else { Error::from(status) };
+    let error = if is_malformed { Error::input(status.message()) } else { Error::from(status) };
+    let (id, error) = trace.report(error);
     if error.reason() == Reason::Internal {
-        tracing::error!(parent: &trace.span, cause = ?error.to_string(), "failed");
-        error =
-            Error::internal(format_args!("internal error; request id {}", id.to_str().unwrap_or_default()));
         headers.remove(POINTER);
         headers.remove(GUIDANCE);
-    } else {
-        tracing::debug!(parent: &trace.span, reason = error.reason().slug(), "refused");
     }
     headers.extend(trailers(error));
     headers.insert(REQUEST_ID, id);
-}
-
-fn shortened(text: &str) -> String {
-    if text.len() <= ERROR_TEXT_BYTES {
-        return text.to_owned();
-    }
-    format!("{}…", &text[..text.floor_char_boundary(ERROR_TEXT_BYTES - '…'.len_utf8())])
 }
 
 /// A pointer that is too long becomes that of the nearest ancestor that fits.

@@ -14,8 +14,9 @@ use tokio::time::{Sleep, sleep};
 use tonic::Status;
 
 use super::status;
-use super::trace::Trace;
 use crate::error::Error;
+use crate::net::trace::Trace;
+use crate::net::upload_idle;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
@@ -48,10 +49,7 @@ impl Body for Upload {
         }
         let limit = self.idle_limit;
         let timer = self.idle_timer.get_or_insert_with(|| Box::pin(sleep(limit)));
-        timer.as_mut().poll(context).map(|()| {
-            let message = format!("the client sent nothing for {limit:?}");
-            Some(Err(Error::new(Reason::DeadlineExceeded, message).into()))
-        })
+        timer.as_mut().poll(context).map(|()| Some(Err(upload_idle(limit).into())))
     }
 }
 

@@ -3,6 +3,7 @@
 
 use futures_util::{StreamExt, stream};
 use prost::Message;
+use std::time::Duration;
 use telha_contracts::token::Key;
 use telha_contracts::{Proto, Reason, ResponseStream, service};
 use tokio::sync::{mpsc, oneshot};

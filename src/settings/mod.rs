@@ -22,6 +22,8 @@ use crate::error::{Error, Result};
 pub struct Settings {
     pub store: StoreSettings,
     pub grpc: GrpcSettings,
+    pub http: HttpSettings,
+    pub mcp: McpSettings,
     pub tls: TlsSettings,
     pub log: LogSettings,
     pub query: QuerySettings,
@@ -81,6 +83,20 @@ impl Default for GrpcSettings {
             credential_scheme: "Bearer".into(),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// Where REST and MCP are served.
+    pub addr: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpSettings {
+    pub allow_writes: bool,
+    pub allowed_origins: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

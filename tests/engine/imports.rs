@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["main", "lib"],
     &["cli"],
     &["grpc", "http", "mcp", "client"],
+    &["net", "transcode"],
     &["engine"],
     &["auth"],
     &["ingest"],

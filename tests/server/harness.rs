@@ -27,6 +27,7 @@ pub struct Server {
     variables: Vec<(String, String)>,
     process: Option<Child>,
     addresses: Vec<String>,
+    http_url: Option<String>,
     schema: Option<Schema>,
 }
 
@@ -82,7 +83,14 @@ impl Server {
     /// For a test of the data directory, or one that names a database itself.
     pub fn stopped_on_lmdb() -> Self {
         let variables = vec![("TELHA_GRPC_TCP_ADDR".into(), "127.0.0.1:0".into())];
-        Self { home: TempDir::new().unwrap(), variables, process: None, addresses: Vec::new(), schema: None }
+        Self {
+            home: TempDir::new().unwrap(),
+            variables,
+            process: None,
+            addresses: Vec::new(),
+            http_url: None,
+            schema: None,
+        }
     }
 
     /// Sets a variable for later commands and starts.
@@ -109,8 +117,12 @@ impl Server {
         let process = self.process.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         self.addresses.clear();
         for line in BufReader::new(process.stdout.take().unwrap()).lines() {
-            let address = line.unwrap().replace("listening on ", "");
-            self.addresses.insert(0, address);
+            let line = line.unwrap();
+            if let Some(url) = line.strip_prefix("REST and MCP on ") {
+                self.http_url = Some(url.into());
+                continue;
+            }
+            self.addresses.insert(0, line.replace("listening on ", ""));
             if self.addresses[0].starts_with("unix:") {
                 return;
             }
@@ -150,6 +162,11 @@ impl Server {
     /// The Unix socket, then TCP.
     pub fn addresses(&self) -> &[String] {
         &self.addresses
+    }
+
+    /// Of a server that has `TELHA_HTTP_ADDR` set.
+    pub fn http_url(&self) -> &str {
+        self.http_url.as_deref().unwrap()
     }
 
     /// A path in the server's home, which is also the working directory of commands.

@@ -26,3 +26,8 @@ mod shared_queue;
 mod sources;
 mod workers;
 mod working;
+
+mod mcp;
+mod rest;
+mod surfaces;
+mod web;

@@ -27,7 +27,8 @@ pub struct QueryResponse {
     /// It pins the coordinate, so pages neither skip nor repeat while others write.
     #[prost(string, optional, tag = 3)]
     pub next_cursor: Option<String>,
-    /// Finds this call in the server's log.
+    /// Finds this call in the server's log. Present if the call had an `x-telha-request-id`, or if every
+    /// call is logged.
     #[prost(string, optional, tag = 4)]
     pub trace_id: Option<String>,
     /// What the page cost.

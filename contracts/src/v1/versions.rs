@@ -20,6 +20,9 @@ pub struct Interval {
     /// For an end before 1970: how many microseconds before. `end` must then be 0.
     #[prost(uint64, tag = 4)]
     pub end_before_epoch: u64,
+    /// In a write: the span starts at the commit. `start` and `start_before_epoch` must then be 0.
+    #[prost(bool, tag = 5)]
+    pub start_at_commit: bool,
 }
 
 /// One version of a record.

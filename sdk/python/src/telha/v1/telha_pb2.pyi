@@ -215,6 +215,7 @@ class Interval(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     START_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     END_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    START_AT_COMMIT_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """Microseconds since 1970-01-01 UTC."""
     end: _builtins.int
@@ -223,6 +224,8 @@ class Interval(_message.Message):
     """For a start before 1970: how many microseconds before. `start` must then be 0."""
     end_before_epoch: _builtins.int
     """For an end before 1970: how many microseconds before. `end` must then be 0."""
+    start_at_commit: _builtins.bool
+    """In a write: the span starts at the commit. `start` and `start_before_epoch` must then be 0."""
     def __init__(
         self,
         *,
@@ -230,10 +233,11 @@ class Interval(_message.Message):
         end: _builtins.int | None = ...,
         start_before_epoch: _builtins.int = ...,
         end_before_epoch: _builtins.int = ...,
+        start_at_commit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "end", b"end"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "end", b"end", "end_before_epoch", b"end_before_epoch", "start", b"start", "start_before_epoch", b"start_before_epoch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "end", b"end", "end_before_epoch", b"end_before_epoch", "start", b"start", "start_at_commit", b"start_at_commit", "start_before_epoch", b"start_before_epoch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__end: _TypeAlias = _typing.Literal["end"]  # noqa: Y015
     _WhichOneofArgType__end: _TypeAlias = _typing.Literal["_end", b"_end"]  # noqa: Y015
@@ -952,7 +956,9 @@ class QueryResponse(_message.Message):
     It pins the coordinate, so pages neither skip nor repeat while others write.
     """
     trace_id: _builtins.str
-    """Finds this call in the server's log."""
+    """Finds this call in the server's log. Present if the call had an `x-telha-request-id`, or if every
+    call is logged.
+    """
     coordinate_json: _builtins.bytes
     """The times that were read, as a JSON object whose keys can be pasted into a query."""
     aggregates_json: _builtins.bytes

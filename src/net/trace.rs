@@ -4,11 +4,17 @@
 //! they are made up front only for a caller who sent an id, or when every call is logged. Any other
 //! call gets its id when it fails.
 
-use http::{HeaderValue, Request};
+use http::{Extensions, HeaderValue, Request};
+use telha_contracts::Reason;
 use telha_contracts::headers::REQUEST_ID;
 use tracing::{Level, Span};
 
+use crate::error::Error;
 use crate::limits;
+
+/// In a request's extensions, if the call is logged: the id under which it is.
+#[derive(Clone)]
+pub struct TraceId(pub String);
 
 #[derive(Clone)]
 pub struct Trace {
@@ -24,8 +30,30 @@ impl Trace {
         if lazy.id.is_some() || tracing::enabled!(Level::DEBUG) { lazy.identified().1 } else { lazy }
     }
 
+    /// Lets the handler find the [`TraceId`].
+    pub fn attach(&self, extensions: &mut Extensions) {
+        if let Some(id) = self.id.as_ref().and_then(|id| id.to_str().ok()) {
+            extensions.insert(TraceId(id.into()));
+        }
+    }
+
+    /// Logs the error that ends a call. Gives the call's id, and the error as the caller may see it: if it is
+    /// internal, with nothing but that id.
+    #[cold]
+    pub fn report(&self, error: Error) -> (HeaderValue, Error) {
+        let (id, trace) = self.identified();
+        if error.reason() != Reason::Internal {
+            tracing::debug!(parent: &trace.span, reason = error.reason().slug(), "refused");
+            return (id, error);
+        }
+        tracing::error!(parent: &trace.span, cause = ?error.to_string(), "failed");
+        let masked =
+            Error::internal(format_args!("internal error; request id {}", id.to_str().unwrap_or_default()));
+        (id, masked)
+    }
+
     /// The id, and a trace whose span carries it.
-    pub fn identified(&self) -> (HeaderValue, Self) {
+    fn identified(&self) -> (HeaderValue, Self) {
         let id = self.id.clone().unwrap_or_else(|| {
             HeaderValue::try_from(uuid::Uuid::now_v7().to_string()).expect("a UUID is ASCII")
         });

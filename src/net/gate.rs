@@ -30,13 +30,18 @@ impl Gate {
     }
 
     pub fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<Caller> {
-        let caller = self.authenticator.verify(self.token(headers).ok_or_else(|| self.missing())?)?;
+        let caller = self.identify(headers)?;
         if !method.service_audiences.contains(&caller.audience()) {
             return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), method.audiences));
         }
         // The engine checks this again for every surface. Here it spares reading the request.
         caller.require(method.audiences)?;
         Ok(caller)
+    }
+
+    /// Who the token speaks for, whatever its audience.
+    pub fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
+        self.authenticator.verify(self.token(headers).ok_or_else(|| self.missing())?)
     }
 
     fn token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a [u8]> {

@@ -99,18 +99,27 @@ pub struct TcpEndpoint {
 }
 
 impl TcpEndpoint {
-    /// Binds `grpc.tcp_addr`, if it is set.
-    pub async fn bind(settings: &Settings) -> Result<Option<Self>> {
-        let Some(text) = &settings.grpc.tcp_addr else { return Ok(None) };
+    /// Binds the address that `setting` gives, if it is set. `protocols` are those that TLS offers.
+    pub async fn bind(
+        setting: &str,
+        address: Option<&str>,
+        tls: &TlsSettings,
+        protocols: &[&str],
+    ) -> Result<Option<Self>> {
+        let Some(text) = address else { return Ok(None) };
         let refuse = |error| {
             Error::input(format!("cannot listen on {}: {error}", quoted(text)))
-                .guidance("grpc.tcp_addr is a host and a free port, such as 127.0.0.1:7400.")
+                .guidance(format!("{setting} is a host and a free port, such as 127.0.0.1:7400."))
         };
         let addresses: Vec<_> = text.to_socket_addrs().map_err(refuse)?.collect();
-        let tls = tls_acceptor(&settings.tls)?;
+        let tls = tls_acceptor(tls, protocols)?;
         check_exposure(&addresses, tls.is_some())?;
         let listener = TcpListener::bind(&*addresses).await.map_err(refuse)?;
         Ok(Some(Self { address: listener.local_addr().map_err(refuse)?, listener, tls }))
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 }
 
@@ -123,7 +132,7 @@ fn check_exposure(addresses: &[SocketAddr], has_tls: bool) -> Result<()> {
     }
 }
 
-fn tls_acceptor(settings: &TlsSettings) -> Result<Option<TlsAcceptor>> {
+fn tls_acceptor(settings: &TlsSettings, protocols: &[&str]) -> Result<Option<TlsAcceptor>> {
     let (Some(chain_path), Some(key_path)) = (&settings.cert, &settings.key) else { return Ok(None) };
     let chain = CertificateDer::pem_slice_iter(read_text(chain_path)?.as_bytes())
         .collect::<Result<Vec<_>, _>>()
@@ -140,7 +149,7 @@ fn tls_acceptor(settings: &TlsSettings) -> Result<Option<TlsAcceptor>> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| Error::input(format!("tls.cert and tls.key cannot be used together: {error}")))?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     Ok(Some(TlsAcceptor::from(Arc::new(config))))
 }
 

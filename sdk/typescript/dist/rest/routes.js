@@ -1,0 +1,71 @@
+// Where REST serves each method that it has, and how a request is laid out there.
+import { invalid, UnimplementedError } from "../errors.js";
+import { AppLayerService, SchemaService } from "../gen/telha/v1/telha_pb.js";
+import { decodeJson, encodeJson, Verbatim } from "../json.js";
+import { Instant } from "../time.js";
+import { formOf, messageOf } from "./forms.js";
+const app = AppLayerService.method;
+const ROUTES = new Map([
+    [app.createRecords, ["POST", "records", "object"]],
+    [app.updateRecord, ["PUT", "records/{id}", "object"]],
+    [app.deleteRecord, ["DELETE", "records/{id}", "parameters"]],
+    [app.getHistory, ["GET", "records/{id}/history", "parameters"]],
+    [app.batchWrite, ["POST", "batch", "object"]],
+    [app.query, ["POST", "query", "text"]],
+    [app.snapshot, ["POST", "snapshot", "text"]],
+    [app.compare, ["POST", "compare", "text"]],
+    [app.ingest, ["POST", "sources", "parameters"]],
+    [app.listSources, ["GET", "sources", "parameters"]],
+    [app.getSourceText, ["GET", "sources/{sourceId}/text", "parameters"]],
+    [app.deleteSource, ["DELETE", "sources/{sourceId}", "parameters"]],
+    [app.listJobs, ["GET", "jobs", "parameters"]],
+    [app.getJob, ["GET", "jobs/{jobId}", "parameters"]],
+    [app.retryJob, ["POST", "jobs/{jobId}/retry", "parameters"]],
+    [app.cancelJob, ["POST", "jobs/{jobId}/cancel", "parameters"]],
+    [SchemaService.method.describeLabels, ["GET", "labels", "parameters"]],
+]);
+export function unmapped(method) {
+    return new UnimplementedError("REST_UNMAPPED", `REST has no ${method.name}`, {
+        guidance: "Use GrpcTransport.",
+    });
+}
+export function httpCall(method, request) {
+    const [verb, template, place] = ROUTES.get(method) ?? [];
+    if (verb === undefined || template === undefined)
+        throw unmapped(method);
+    const { idempotencyKey, ...form } = formOf(method.input, request);
+    const path = template.replace(/{(\w+)}/, (_, key) => {
+        const id = (form[key] ?? "");
+        form[key] = undefined;
+        // A URL would take these for a way to another path.
+        if (/^\.{0,2}$/.test(id))
+            throw invalid(`${JSON.stringify(id)} is not an id`);
+        return encodeURIComponent(id);
+    });
+    const call = { verb, path, idempotencyKey: idempotencyKey };
+    if (place === "object")
+        return { ...call, body: encodeJson(form) };
+    if (place === "text")
+        return { ...call, body: Object.values(form)[0]?.bytes };
+    const { coordinate, ...rest } = form;
+    const times = coordinate instanceof Verbatim ? decodeJson(coordinate.bytes) : {};
+    return { ...call, path: `${path}?${String(new URLSearchParams(parameters({ ...rest, ...times })))}` };
+}
+/** A span takes two, such as `validTime.start` and `validTime.end`. */
+function parameters(form, prefix = "") {
+    return Object.entries(form).flatMap(([key, value]) => {
+        if (value === undefined || value instanceof Uint8Array)
+            return [];
+        if (value instanceof Verbatim)
+            return [[key, String(value)]];
+        if (typeof value === "object" && !(value instanceof Instant))
+            return parameters(value, `${key}.`);
+        return [[prefix + key, value.toString()]];
+    });
+}
+export function replyOf(method, body) {
+    if (method === app.compare)
+        return Object.assign(messageOf(method.output, {}), { deltaJson: body });
+    const form = decodeJson(body);
+    return messageOf(method.output, method === app.snapshot ? { result: form } : form);
+}

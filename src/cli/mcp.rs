@@ -1,0 +1,24 @@
+//! `telha mcp`
+
+use telha_contracts::Audience;
+
+use super::Flags;
+use crate::error::Result;
+use crate::mcp::serve_standard_streams;
+
+/// Give an agent tools for one tenant's records, by MCP on standard input and output
+///
+/// It needs a running `telha serve`, and signs and renews its own tokens.
+#[derive(clap::Args)]
+pub struct Mcp {
+    /// Also offer the tool that writes [default: the setting mcp.allow_writes]
+    #[arg(long)]
+    allow_writes: bool,
+}
+
+impl Mcp {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let allow_writes = self.allow_writes || flags.settings()?.mcp.allow_writes;
+        serve_standard_streams(flags.connect(Audience::App).await?, allow_writes).await
+    }
+}

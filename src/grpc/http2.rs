@@ -1,0 +1,58 @@
+//! HTTP/2, as gRPC needs it.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+
+use super::call::{Patience, Surface};
+use crate::limits;
+use crate::net::connections::{Protocol, cutoff, stopping};
+
+impl Protocol for Surface {
+    const THREAD_NAME: &str = "telha-grpc";
+
+    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send) -> io::Result<()> {
+        let handle = Arc::new(self.clone());
+        let calls = Arc::downgrade(&handle);
+        let service = hyper::service::service_fn(move |request| {
+            let surface = handle.clone();
+            async move { Ok::<_, Infallible>(surface.answer(request).await) }
+        });
+        let mut connection =
+            std::pin::pin!(protocol(self.patience).serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            closed = &mut connection => return closed.map_err(io::Error::other),
+            () = stopping(&self.is_stopping) => connection.as_mut().graceful_shutdown(),
+        }
+        tokio::select! {
+            closed = connection => closed.map_err(io::Error::other),
+            () = cutoff(calls, self.max_deadline) => Ok(()),
+        }
+    }
+
+    fn is_stopping(&self) -> &watch::Sender<bool> {
+        &self.is_stopping
+    }
+}
+
+fn protocol(patience: Patience) -> http2::Builder<TokioExecutor> {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .initial_stream_window_size(limits::STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(limits::CONNECTION_WINDOW_BYTES)
+        .max_frame_size(limits::FRAME_BYTES)
+        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
+        // By default 20 calls cancelled at once, as by one deadline, would cost the whole connection.
+        .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
+        .keep_alive_interval(patience.ping_interval)
+        .keep_alive_timeout(patience.ping_timeout);
+    builder
+}

@@ -1,0 +1,147 @@
+//! The path of one request: its route, the gate, the deadline, then its handler.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::header::ALLOW;
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use telha_contracts::{Audience, Reason};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use super::body::{Body, JSON, Response, reply};
+use super::openapi;
+use super::problem::{problem, problem_with_status};
+use super::request::Call;
+use super::routes::{self, Route};
+use crate::auth::{self, Authenticator};
+use crate::engine::Engine;
+use crate::error::{Error, Result, quoted};
+use crate::mcp;
+use crate::net::connections::stopping;
+use crate::net::deadline_exceeded;
+use crate::net::gate::Gate;
+use crate::net::trace::Trace;
+use crate::settings::duration;
+
+pub const TIMEOUT_HEADER: &str = "x-telha-timeout";
+const OPENAPI_PATH: &str = "/v1/openapi.json";
+const MCP_PATH: &str = "/mcp";
+
+pub struct Surface {
+    pub engine: Arc<Engine>,
+    pub is_stopping: watch::Sender<bool>,
+    gate: Gate,
+    mcp: mcp::Endpoint,
+    openapi: Bytes,
+}
+
+impl Surface {
+    pub fn new(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
+        Ok(Self {
+            gate: Gate::new(authenticator, &engine.settings.grpc)?,
+            mcp: mcp::Endpoint::new(&engine),
+            openapi: openapi::document().to_string().into(),
+            is_stopping: watch::Sender::new(false),
+            engine,
+        })
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+        let path = request.uri().path();
+        let route = routes::at(path).find(|route| route.verb == request.method());
+        let name =
+            route.map_or(if path == MCP_PATH { MCP_PATH } else { "unknown" }, |route| route.method.path);
+        let trace = Trace::new(&request, name);
+        let (mut parts, frames) = request.into_parts();
+        trace.attach(&mut parts.extensions);
+        let body = Body::new(frames, parts.version);
+        let response = async {
+            match (route, parts.uri.path()) {
+                (Some(route), _) => Ok(reply(JSON, self.rest(route, parts, body).await?)),
+                (None, MCP_PATH) => Box::pin(self.mcp(parts, body, &trace)).await,
+                (None, OPENAPI_PATH) if parts.method == Method::GET => Ok(reply(JSON, self.openapi.clone())),
+                (None, path) => Ok(unrouted(path, &trace)),
+            }
+        };
+        let outcome = AssertUnwindSafe(response).catch_unwind().instrument(trace.span.clone()).await;
+        match outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))) {
+            Ok(response) => {
+                tracing::debug!(parent: &trace.span, "answered");
+                response
+            }
+            Err(error) => problem(error, &trace),
+        }
+    }
+
+    async fn rest(&self, route: &'static Route, parts: Parts, body: Body) -> Result<Vec<u8>> {
+        let caller = self.gate.admit(route.method, &parts.headers)?;
+        let requested = requested_time(&parts.headers)?;
+        let answer = (route.handler)(
+            Call { engine: &self.engine, scope: caller.scope()?, route, parts: &parts },
+            body,
+        );
+        if !route.method.client_streaming {
+            return within(self.allowed(requested), answer).await;
+        }
+        // An upload takes as long as it must, so it needs other reasons to end.
+        tokio::select! {
+            biased;
+            () = stopping(&self.is_stopping) => Err(Error::shutting_down()),
+            error = self.gate.authenticator.revoked(&caller) => Err(error),
+            outcome = within(requested.unwrap_or(Duration::MAX), answer) => outcome,
+        }
+    }
+
+    async fn mcp(&self, parts: Parts, body: Body, trace: &Trace) -> Result<Response> {
+        let caller = self.gate.identify(&parts.headers)?;
+        if caller.audience() != Audience::Mcp {
+            return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), &[Audience::Mcp]));
+        }
+        let allowed = self.allowed(requested_time(&parts.headers)?);
+        let request = Request::from_parts(parts, within(allowed, body.whole()).await?);
+        let session = mcp::Session { scope: caller.scope()?.clone(), allowed, trace: trace.clone() };
+        Ok(self.mcp.answer(request, session).await.map(Either::Right))
+    }
+
+    fn allowed(&self, requested: Option<Duration>) -> Duration {
+        requested.unwrap_or(Duration::MAX).min(self.engine.settings.grpc.max_deadline)
+    }
+}
+
+/// Expiry drops the future, which interrupts its work on the pool.
+async fn within<T>(allowed: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(allowed, work).await.unwrap_or_else(|_| Err(deadline_exceeded(allowed)))
+}
+
+fn requested_time(headers: &HeaderMap) -> Result<Option<Duration>> {
+    let parse = |value: &HeaderValue| duration::parse(value.to_str().unwrap_or_default());
+    let requested = headers.get(TIMEOUT_HEADER).map(parse).transpose();
+    requested.map_err(|problem| Error::input(problem).within(TIMEOUT_HEADER))
+}
+
+/// The reason tells this from a record that is missing, and the status is what HTTP's tools expect.
+#[cold]
+fn unrouted(path: &str, trace: &Trace) -> Response {
+    let mut verbs = Vec::from_iter(routes::at(path).map(|route| route.verb.as_str()));
+    verbs.extend((path == OPENAPI_PATH).then_some("GET"));
+    let verbs = verbs.join(", ");
+    let (status, message) = match verbs.as_str() {
+        "" => (StatusCode::NOT_FOUND, format!("nothing is served at {}", quoted(path))),
+        verbs => (StatusCode::METHOD_NOT_ALLOWED, format!("{} takes only {verbs}", quoted(path))),
+    };
+    let error =
+        Error::new(Reason::Unimplemented, message).guidance(format!("GET {OPENAPI_PATH} lists the calls."));
+    let mut response = problem_with_status(status, error, trace);
+    if let (StatusCode::METHOD_NOT_ALLOWED, Ok(verbs)) = (status, verbs.parse()) {
+        response.headers_mut().insert(ALLOW, verbs);
+    }
+    response
+}

@@ -1,0 +1,135 @@
+//! Gathers a request of the contract from a path, parameters, the `Idempotency-Key` header and a body.
+
+use bytes::Bytes;
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
+use telha_contracts::Rpc;
+
+use super::body::Body;
+use super::routes::{Input, Route};
+use crate::auth::TenantScope;
+use crate::engine::Engine;
+use crate::error::{Error, Result, quoted};
+use crate::transcode::{Kind, Member, Reader, Shape};
+
+pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+/// A larger body is parsed on the pool, so that the other connections of this thread do not wait for it.
+const INLINE_BODY_BYTES: usize = 32 * 1024;
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub engine: &'a Engine,
+    pub scope: &'a TenantScope,
+    pub route: &'static Route,
+    pub parts: &'a Parts,
+}
+
+impl Call<'_> {
+    pub async fn request<R: Rpc>(self, body: Body) -> Result<R> {
+        let (mut reader, body) = (self.head()?, body.whole().await?);
+        match &self.route.input {
+            Input::Object(shape) => {
+                let is_small = body.len() <= INLINE_BODY_BYTES;
+                let parse = move || reader.object(shape, &body, "the body").and_then(|()| reader.finish());
+                if is_small {
+                    return parse();
+                }
+                return self
+                    .engine
+                    .pool
+                    .run(self.engine.readable_space(self.scope).await?, |_| parse())
+                    .await;
+            }
+            Input::Language { member, .. } => reader.bytes(member, &body),
+            _ => refuse_body(&body)?,
+        }
+        reader.finish()
+    }
+
+    /// All of the request but its body.
+    pub fn head(self) -> Result<Reader> {
+        let mut reader = Reader::default();
+        if let Some(member) = &self.route.in_path {
+            reader.text(member, &self.path_value()?)?;
+        }
+        if let Some(member) = &self.route.idempotency_key
+            && let Some(key) = self.parts.headers.get(IDEMPOTENCY_HEADER)
+        {
+            let key =
+                str::from_utf8(key.as_bytes()).map_err(|_| Error::input("Idempotency-Key is not UTF-8"))?;
+            reader.text(member, key)?;
+        }
+        match &self.route.input {
+            Input::Parameters(shape) | Input::Upload(shape) => self.read_parameters(shape, &mut reader)?,
+            _ => drop(self.parameters(&[""; 0])?),
+        }
+        Ok(reader)
+    }
+
+    pub fn path_value(self) -> Result<String> {
+        decoded(self.route.capture(self.parts.uri.path()).unwrap_or_default())
+    }
+
+    /// Refuses a name that is unknown or repeated: ignoring `?atValidtime=` would answer another question.
+    pub fn parameters(self, known: &[impl AsRef<str>]) -> Result<Vec<(String, String)>> {
+        let mut pairs = Vec::<(String, String)>::new();
+        for pair in self.parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+            let pair = pair.replace('+', " ");
+            let (name, value) = pair.split_once('=').unwrap_or((&pair, ""));
+            let name = decoded(name)?;
+            if !known.iter().any(|known| known.as_ref() == name) {
+                let guidance = match Vec::from_iter(known.iter().map(AsRef::as_ref)).join(", ").as_str() {
+                    "" => "This call takes no parameters.".into(),
+                    names => format!("The parameters here are {names}."),
+                };
+                return Err(
+                    Error::input(format!("the parameter {} is unknown", quoted(&name))).guidance(guidance)
+                );
+            }
+            if pairs.iter().any(|(earlier, _)| *earlier == name) {
+                return Err(Error::input(format!("the parameter {} is repeated", quoted(&name))));
+            }
+            pairs.push((name, decoded(value)?));
+        }
+        Ok(pairs)
+    }
+
+    fn read_parameters(self, shape: &Shape, reader: &mut Reader) -> Result<()> {
+        let pairs = self.parameters(&Vec::from_iter(shape.members.iter().flat_map(parameter_names)))?;
+        let value = |name: &String| pairs.iter().find(|pair| pair.0 == *name).map(|pair| pair.1.as_str());
+        for member in &shape.members {
+            let read = match Vec::from_iter(parameter_names(member).iter().map(value))[..] {
+                [Some(text)] => reader.text(member, text),
+                [start, end] if start.or(end).is_some() => reader.span(member, start, end),
+                _ if member.is_required => Err(Error::input("the parameter is missing")),
+                _ => Ok(()),
+            };
+            read.map_err(|error| error.within(member.key))?;
+        }
+        Ok(())
+    }
+}
+
+/// A span takes two, such as `validTime.start` and `validTime.end`.
+pub fn parameter_names(member: &Member) -> Vec<String> {
+    match member.kind {
+        Kind::Span => vec![format!("{}.start", member.key), format!("{}.end", member.key)],
+        _ => vec![member.key.into()],
+    }
+}
+
+/// A span sent in the body of a DELETE must not be passed over.
+pub fn refuse_body(body: &Bytes) -> Result<()> {
+    match body.trim_ascii() {
+        b"" | b"{}" => Ok(()),
+        _ => {
+            Err(Error::input("this call takes no body")
+                .guidance("Give its options as parameters in the URL."))
+        }
+    }
+}
+
+fn decoded(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(String::from).map_err(|_| Error::input(format!("{} in the URL is not UTF-8", quoted(text))))
+}

@@ -1,0 +1,280 @@
+//! The table of REST calls. Each is a method of the contract, under that method's rules.
+
+use std::sync::LazyLock;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use http::Method as Verb;
+use serde_json::{Map, Value, json};
+use telha_contracts::describe::Proto;
+use telha_contracts::v1::*;
+use telha_contracts::{Method, Reason, Rpc};
+
+use super::body::Body;
+use super::request::{Call, refuse_body};
+use crate::error::{Error, Result, quoted};
+use crate::json::forms;
+use crate::limits;
+use crate::net::trace::TraceId;
+use crate::transcode::{Member, Served, Shape, literal, schema};
+
+pub const COORDINATE_KEYS: [&str; 3] = ["atValidTime", "atTxTime", "atSourceTime"];
+
+type Answer<'a> = BoxFuture<'a, Result<Vec<u8>>>;
+type Handler = for<'a> fn(Call<'a>, Body) -> Answer<'a>;
+
+pub struct Route {
+    pub verb: Verb,
+    /// With at most one `{key}`.
+    pub path: &'static str,
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub method: &'static Method,
+    pub in_path: Option<Member>,
+    pub idempotency_key: Option<Member>,
+    pub input: Input,
+    pub output: Shape,
+    pub handler: Handler,
+    /// The parts of `path` around its `{key}`.
+    around: Option<(&'static str, &'static str)>,
+}
+
+/// Where the rest of the request is.
+pub enum Input {
+    /// In the body, as JSON.
+    Object(Shape),
+    /// In the body, which is one `_json` field's whole text.
+    Language {
+        member: Member,
+        schema: fn() -> Value,
+    },
+    Parameters(Shape),
+    /// The times to read at, as parameters.
+    Coordinate,
+    /// In parameters, and the body is the content.
+    Upload(Shape),
+}
+
+pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    let update =
+        |verb, name, summary| Route::of::<UpdateRecordRequest>(verb, "/v1/records/{id}", name, summary);
+    vec![
+        Route::of::<CreateRecordsRequest>(Verb::POST, "/v1/records", "createRecords", "Write new records")
+            .in_body(|_| true),
+        Route::of::<GetHistoryRequest>(
+            Verb::GET,
+            "/v1/records/{id}/history",
+            "getHistory",
+            "List an id's versions",
+        ),
+        Route::of::<GetHistoryRequest>(Verb::GET, "/v1/records/{id}", "getRecord", "Read one record")
+            .calling::<QueryRequest>(Input::Coordinate)
+            .replying::<RecordVersion>(get_record),
+        update(Verb::PUT, "replaceRecord", "Replace a record's properties").in_body(|_| true),
+        update(Verb::PATCH, "patchRecord", "Change some of a record's properties")
+            .in_body(|key| key != "patch" && key != "revive")
+            .replying::<UpdateRecordResponse>(patch_record),
+        Route::of::<DeleteRecordRequest>(
+            Verb::DELETE,
+            "/v1/records/{id}",
+            "deleteRecord",
+            "End a record or a relationship",
+        ),
+        Route::of::<BatchWriteRequest>(
+            Verb::POST,
+            "/v1/relationships",
+            "createRelationships",
+            "Write relationships",
+        )
+        .in_body(|key| key == "relationships"),
+        Route::of::<BatchWriteRequest>(
+            Verb::POST,
+            "/v1/batch",
+            "batchWrite",
+            "Make writes of any kind in one commit",
+        )
+        .in_body(|_| true),
+        Route::of::<QueryRequest>(Verb::POST, "/v1/query", "query", "Ask a question")
+            .in_language(schema::query)
+            .replying::<QueryResponse>(query),
+        Route::of::<SnapshotRequest>(Verb::POST, "/v1/snapshot", "snapshot", "Ask about a stated time")
+            .in_language(schema::query)
+            .replying::<QueryResponse>(snapshot),
+        Route::of::<CompareRequest>(
+            Verb::POST,
+            "/v1/compare",
+            "compare",
+            "List what differs between two times",
+        )
+        .in_language(schema::comparison)
+        .replying::<CompareResponse>(compare),
+        Route::of::<DescribeLabelsRequest>(
+            Verb::GET,
+            "/v1/labels",
+            "describeLabels",
+            "List labels and their fields",
+        )
+        .calling::<DescribeLabelsRequest>(Input::Coordinate)
+        .replying::<DescribeLabelsResponse>(describe_labels),
+        Route::new::<IngestRequest>(Verb::POST, "/v1/sources", "ingest", "Upload a source", ingest),
+        Route::of::<ListSourcesRequest>(Verb::GET, "/v1/sources", "listSources", "List sources"),
+        Route::of::<GetSourceTextRequest>(
+            Verb::GET,
+            "/v1/sources/{sourceId}/text",
+            "getSourceText",
+            "Read a source's text",
+        ),
+        Route::of::<DeleteSourceRequest>(
+            Verb::DELETE,
+            "/v1/sources/{sourceId}",
+            "deleteSource",
+            "Withdraw a source",
+        ),
+        Route::of::<ListJobsRequest>(Verb::GET, "/v1/jobs", "listJobs", "List jobs"),
+        Route::of::<RetryJobRequest>(Verb::POST, "/v1/jobs/{jobId}/retry", "retryJob", "Queue a job again"),
+        Route::of::<CancelJobRequest>(Verb::POST, "/v1/jobs/{jobId}/cancel", "cancelJob", "Stop a job"),
+        Route::of::<GetJobRequest>(Verb::GET, "/v1/jobs/{jobId}", "getJob", "Read a job"),
+    ]
+});
+
+/// The routes of the first template in the table that fits. A key may hold slashes, as `Person/ada` does.
+pub fn at(path: &str) -> impl Iterator<Item = &'static Route> {
+    let template = ROUTES.iter().find(|route| route.capture(path).is_some()).map(|route| route.path);
+    ROUTES.iter().filter(move |route| Some(route.path) == template)
+}
+
+impl Route {
+    /// What stands for the `{key}`, if the path is this route's.
+    pub fn capture<'a>(&self, path: &'a str) -> Option<&'a str> {
+        match self.around {
+            Some((before, after)) => {
+                path.strip_prefix(before)?.strip_suffix(after).filter(|value| !value.is_empty())
+            }
+            None => (path == self.path).then_some(""),
+        }
+    }
+
+    fn of<R: Served<Response: Proto>>(
+        verb: Verb,
+        path: &'static str,
+        name: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self::new::<R>(verb, path, name, summary, |call, body| {
+            async move { call.route.output.json(&serve(call, call.request::<R>(body).await?).await?) }.boxed()
+        })
+    }
+
+    /// Whatever the path and the header do not hold is in parameters.
+    fn new<R: Rpc<Response: Proto>>(
+        verb: Verb,
+        path: &'static str,
+        name: &'static str,
+        summary: &'static str,
+        handler: Handler,
+    ) -> Self {
+        let request = Shape::of::<R>();
+        let pieces = path.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
+        let path_key = pieces.map(|(_, (key, _))| key);
+        let rest = request.keeping(|key| Some(key) != path_key && key != "idempotencyKey");
+        Self {
+            verb,
+            path,
+            name,
+            summary,
+            method: R::METHOD,
+            in_path: path_key.and_then(|key| request.member(key)).cloned(),
+            idempotency_key: request.member("idempotencyKey").cloned(),
+            input: if R::METHOD.client_streaming { Input::Upload(rest) } else { Input::Parameters(rest) },
+            output: Shape::of::<R::Response>(),
+            handler,
+            around: pieces.map(|(before, (_, after))| (before, after)),
+        }
+    }
+
+    fn in_body(self, is_taken: fn(&str) -> bool) -> Self {
+        let Input::Parameters(rest) = &self.input else { return self };
+        Self { input: Input::Object(rest.keeping(is_taken)), ..self }
+    }
+
+    fn in_language(self, schema: fn() -> Value) -> Self {
+        let Input::Parameters(rest) = &self.input else { return self };
+        Self { input: Input::Language { member: rest.members[0].clone(), schema }, ..self }
+    }
+
+    fn calling<R: Rpc>(self, input: Input) -> Self {
+        Self { method: R::METHOD, input, ..self }
+    }
+
+    fn replying<M: Proto>(self, handler: Handler) -> Self {
+        Self { output: Shape::of::<M>(), handler, ..self }
+    }
+}
+
+async fn serve<R: Served>(call: Call<'_>, request: R) -> Result<R::Response> {
+    request.serve(call.engine, call.scope).await
+}
+
+async fn coordinate(call: Call<'_>, body: Body) -> Result<Map<String, Value>> {
+    refuse_body(&body.whole().await?)?;
+    Ok(call.parameters(&COORDINATE_KEYS)?.into_iter().map(|(key, time)| (key, literal(&time))).collect())
+}
+
+fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let (mut query, id) = (coordinate(call, body).await?, call.path_value()?);
+        query.insert("ids".into(), json!([id]));
+        let found =
+            serve(call, QueryRequest { query_json: serde_json::to_vec(&query).map_err(Error::internal)? })
+                .await?;
+        let record = found.records.first().ok_or_else(|| {
+            Error::new(Reason::NotFound, format!("no record {} is visible at that time", quoted(&id)))
+                .guidance("Its /history shows whether it is at another.")
+        })?;
+        serde_json::to_vec(&forms::record(record)).map_err(Error::internal)
+    })
+}
+
+fn patch_record(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let request = UpdateRecordRequest { patch: true, ..call.request(body).await? };
+        call.route.output.json(&serve(call, request).await?)
+    })
+}
+
+fn query(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move { page(call, serve(call, call.request::<QueryRequest>(body).await?).await?) })
+}
+
+fn page(call: Call<'_>, page: QueryResponse) -> Result<Vec<u8>> {
+    let trace_id = call.parts.extensions.get().map(|TraceId(id)| id.clone());
+    call.route.output.json(&QueryResponse { trace_id, ..page })
+}
+
+fn snapshot(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let reply = serve(call, call.request::<SnapshotRequest>(body).await?).await?;
+        page(call, reply.result.unwrap_or_default())
+    })
+}
+
+fn compare(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move { Ok(serve(call, call.request::<CompareRequest>(body).await?).await?.delta_json) })
+}
+
+fn describe_labels(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let coordinate_json = Value::from(coordinate(call, body).await?).to_string().into_bytes();
+        call.route.output.json(&serve(call, DescribeLabelsRequest { coordinate_json }).await?)
+    })
+}
+
+fn ingest(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let first: IngestRequest = call.head()?.finish()?;
+        Error::check_limit("the size in bytes of the source", body.announced_bytes(), limits::SOURCE_BYTES)?;
+        let rest =
+            body.pieces().map_ok(|piece| IngestRequest { content: piece.into(), ..Default::default() });
+        call.route.output.json(&call.engine.ingest(call.scope, stream::iter([Ok(first)]).chain(rest)).await?)
+    })
+}

@@ -1,0 +1,145 @@
+//! Reads a request from JSON, and from the text of a URL or header.
+//!
+//! Each value is appended as the protobuf field that it stands for, so the parts of one request may come from
+//! anywhere and in any order. Only a value's type is checked here; what it means is the engine's to judge.
+
+use prost::Message;
+use prost::encoding::{self, WireType, encode_key, encode_varint};
+use serde_json::Value;
+use telha_contracts::MAX_LIST_ENTRIES;
+
+use super::{Kind, Member, Shape};
+use crate::error::{Error, Result, quoted};
+use crate::ingest::fields::{self, Fields, Raw, expected};
+use crate::{limits, time};
+
+#[derive(Default)]
+pub struct Reader {
+    encoded: Vec<u8>,
+    list_entries: usize,
+}
+
+impl Reader {
+    pub fn object(&mut self, shape: &Shape, json: &[u8], what: &str) -> Result<()> {
+        fields::whole(json, what).and_then(|object| self.members(shape, object)).map_err(Error::at_root)
+    }
+
+    /// A value that came as plain text, where a string needs no quotes.
+    pub fn text(&mut self, member: &Member, text: &str) -> Result<()> {
+        match member.kind {
+            Kind::Text | Kind::Json => self.bytes(member, text.as_bytes()),
+            _ => {
+                let json = literal(text).to_string();
+                return self.value(member, fields::whole(json.as_bytes(), member.key)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A span whose bounds came as plain text.
+    pub fn span(&mut self, member: &Member, start: Option<&str>, end: Option<&str>) -> Result<()> {
+        let micros = |text: Option<&str>| text.map(|text| time::parse_json(&literal(text))).transpose();
+        self.interval(member, micros(start)?, micros(end)?);
+        Ok(())
+    }
+
+    pub fn bytes(&mut self, member: &Member, bytes: &[u8]) {
+        encode_key(member.number, WireType::LengthDelimited, &mut self.encoded);
+        encode_varint(bytes.len() as u64, &mut self.encoded);
+        self.encoded.extend_from_slice(bytes);
+    }
+
+    pub fn finish<M: Message + Default>(self) -> Result<M> {
+        M::decode(&*self.encoded).map_err(Error::internal)
+    }
+
+    fn members(&mut self, shape: &Shape, object: Raw<'_>) -> Result<()> {
+        let fields = Fields::of(object, &shape.keys)?;
+        for member in &shape.members {
+            if member.is_required {
+                fields.required(member.key, |_| Ok(()))?;
+            }
+            if member.is_list {
+                fields.list(member.key, limits::WRITES_PER_CALL, |element| self.element(member, element))?;
+            } else {
+                fields.optional(member.key, |value| self.value(member, value))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn element(&mut self, member: &Member, value: Raw<'_>) -> Result<()> {
+        if matches!(member.kind, Kind::Text | Kind::Message(_)) {
+            self.list_entries += 1;
+            Error::check_limit("the number of list entries so far", self.list_entries, MAX_LIST_ENTRIES)?;
+        }
+        self.value(member, value)
+    }
+
+    fn value(&mut self, member: &Member, value: Raw<'_>) -> Result<()> {
+        let number = member.number;
+        match &member.kind {
+            Kind::Text => self.bytes(member, fields::text(value)?.as_bytes()),
+            Kind::Json => self.bytes(member, value.get().as_bytes()),
+            Kind::Flag => self.varint(number, fields::flag(value)?.into()),
+            Kind::Count { max: u64::MAX } => self.varint(number, fields::count(value)?),
+            Kind::Count { .. } => self.varint(number, fields::count::<u32>(value)?.into()),
+            Kind::Float => encoding::float::encode(number, &fraction(value)?, &mut self.encoded),
+            Kind::Double => encoding::double::encode(number, &fraction(value)?, &mut self.encoded),
+            Kind::Time { before_epoch } => {
+                let (since, before) = time::to_wire(instant(value)?);
+                self.varint(number, since);
+                if before != 0 {
+                    self.varint(before_epoch.ok_or_else(|| expected("a time since 1970"))?, before);
+                }
+            }
+            Kind::Span => {
+                let bounds = Fields::of(value, &["start", "end"])?;
+                self.interval(member, bounds.optional("start", instant)?, bounds.optional("end", instant)?);
+            }
+            Kind::Choice(choices) => self.varint(number, choice(choices, &fields::text(value)?)?),
+            Kind::Message(shape) => {
+                let outer = std::mem::take(&mut self.encoded);
+                self.members(shape, value)?;
+                let inner = std::mem::replace(&mut self.encoded, outer);
+                self.bytes(member, &inner);
+            }
+        }
+        Ok(())
+    }
+
+    fn interval(&mut self, member: &Member, start: Option<i64>, end: Option<i64>) {
+        encoding::message::encode(member.number, &time::interval(start, end), &mut self.encoded);
+    }
+
+    fn varint(&mut self, number: u32, value: u64) {
+        encoding::uint64::encode(number, &value, &mut self.encoded);
+    }
+}
+
+/// The JSON value that a piece of a URL stands for: a number, true or false, or else a string.
+pub fn literal(text: &str) -> Value {
+    text.parse()
+        .ok()
+        .filter(|value: &Value| value.is_number() || value.is_boolean())
+        .unwrap_or_else(|| text.into())
+}
+
+fn instant(value: Raw<'_>) -> Result<i64> {
+    match value.get().as_bytes() {
+        [b'{' | b'[', ..] => Err(expected("a time")),
+        _ => time::parse_json(&value.get().parse().map_err(|_| expected("a time"))?),
+    }
+}
+
+fn fraction<T: std::str::FromStr>(value: Raw<'_>) -> Result<T> {
+    value.get().parse().map_err(|_| expected("a number"))
+}
+
+fn choice(choices: &[(String, i32)], word: &str) -> Result<u64> {
+    let chosen = choices.iter().find(|(name, _)| name == word);
+    chosen.map(|(_, number)| number.unsigned_abs().into()).ok_or_else(|| {
+        let names = Vec::from_iter(choices.iter().map(|(name, _)| name.as_str())).join(", ");
+        Error::input(format!("{} is not one of {names}", quoted(word)))
+    })
+}
