@@ -1,0 +1,160 @@
+// What writes take, and how each becomes the contract's message.
+
+import { invalid } from "./errors.js";
+import { encodeProperties } from "./json.js";
+import { Instant, type Span, type Time, toWire } from "./time.js";
+
+interface Timed {
+  /** When it is true. From the commit on, unless given. */
+  validTime?: Partial<Span<Time>>;
+  /** When the source recorded it, for imported history. */
+  sourceTime?: Time;
+}
+
+export interface NewRecord<P extends object = object> extends Timed {
+  /** A UUID, or `Label/key`. The server makes one unless it is given. */
+  id?: string;
+  labels: readonly string[];
+  properties?: P;
+  /** If the id exists, replace whatever the span holds. */
+  upsert?: boolean;
+  /** Those that leave this record. Each has the record's span unless it gives its own. */
+  relationships?: readonly {
+    type: string;
+    targetId: string;
+    properties?: object;
+    validTime?: Partial<Span<Time>>;
+  }[];
+}
+
+export interface NewRelationship extends Timed {
+  id?: string;
+  type: string;
+  fromId: string;
+  toId: string;
+  properties?: object;
+  upsert?: boolean;
+}
+
+export interface Deletion {
+  /** When it is no longer true. From the commit on, unless given. */
+  validTime?: Partial<Span<Time>>;
+  /** Fail with `version_conflict` if the id was written after this. Take it from `lastTxTime`. */
+  expectedTxTime?: Time;
+}
+
+export interface Change extends Timed, Pick<Deletion, "expectedTxTime"> {
+  /** They stay unless given. */
+  labels?: readonly string[];
+}
+
+export interface Replacement extends Change {
+  /** Let the span cover a deletion. Needs `validTime`. */
+  revive?: boolean;
+}
+
+/** One commit. Its lists are applied in this order. */
+export interface Batch {
+  records?: readonly NewRecord[];
+  updates?: readonly (Replacement & { id: string; properties: object; patch?: boolean })[];
+  relationships?: readonly NewRelationship[];
+  deletes?: readonly (Deletion & { id: string })[];
+}
+
+type Update = NonNullable<Batch["updates"]>[number];
+
+export function recordInput(record: NewRecord) {
+  const { id, labels, properties, upsert, relationships, validTime, sourceTime, ...unknown } = record;
+  refuseUnknown(unknown);
+  const [sourceRecordTime, sourceRecordTimeBeforeEpoch] = toWire(sourceTime);
+  return {
+    id,
+    labels: listOf(labels),
+    propertiesJson: encodeProperties(properties),
+    upsert,
+    validTime: interval(validTime),
+    sourceRecordTime,
+    sourceRecordTimeBeforeEpoch,
+    relationships: relationships?.map(({ type, targetId, properties, validTime, ...unknown }) => {
+      refuseUnknown(unknown);
+      return { type, targetId, propertiesJson: encodeProperties(properties), validTime: interval(validTime) };
+    }),
+  };
+}
+
+export function relationshipInput(relationship: NewRelationship) {
+  const { id, type, fromId, toId, properties, upsert, validTime, sourceTime, ...unknown } = relationship;
+  refuseUnknown(unknown);
+  const [sourceRecordTime, sourceRecordTimeBeforeEpoch] = toWire(sourceTime);
+  return {
+    id,
+    type,
+    fromId,
+    toId,
+    propertiesJson: encodeProperties(properties),
+    upsert,
+    validTime: interval(validTime),
+    sourceRecordTime,
+    sourceRecordTimeBeforeEpoch,
+  };
+}
+
+export function updateInput(update: Update) {
+  const { id, labels, properties, patch, revive, expectedTxTime, validTime, sourceTime, ...unknown } = update;
+  refuseUnknown(unknown);
+  // On the wire it would stand for {}, and a replacement would empty the record.
+  if (Object(properties) !== properties) throw invalid("an update needs an object of properties");
+  const [sourceRecordTime, sourceRecordTimeBeforeEpoch] = toWire(sourceTime);
+  return {
+    id,
+    labels: listOf(labels ?? []),
+    propertiesJson: encodeProperties(properties),
+    patch,
+    revive,
+    expectedTxTime: txMicros(expectedTxTime),
+    validTime: interval(validTime),
+    sourceRecordTime,
+    sourceRecordTimeBeforeEpoch,
+  };
+}
+
+export function deleteInput({ id, validTime, expectedTxTime, ...unknown }: Deletion & { id: string }) {
+  refuseUnknown(unknown);
+  return { id, validTime: interval(validTime), expectedTxTime: txMicros(expectedTxTime) };
+}
+
+export function batchInput({ records, updates, relationships, deletes, ...unknown }: Batch) {
+  refuseUnknown(unknown);
+  return {
+    records: records?.map(recordInput),
+    updates: updates?.map(updateInput),
+    relationships: relationships?.map(relationshipInput),
+    deletes: deletes?.map(deleteInput),
+  };
+}
+
+export function interval(span: Partial<Span<Time>> | undefined) {
+  if (span === undefined) return undefined;
+  // A Date has no keys either, and would pass for a span from the commit on.
+  if (Object.prototype.toString.call(span) !== "[object Object]") throw invalid("validTime is {start, end}");
+  const { start: from, end: to, ...unknown } = span;
+  const [start, startBeforeEpoch] = toWire(from);
+  refuseUnknown(unknown);
+  const [end, endBeforeEpoch] = toWire(to);
+  return { start, startBeforeEpoch, startAtCommit: start === undefined, end, endBeforeEpoch };
+}
+
+function txMicros(time: Time | undefined): bigint | undefined {
+  return time === undefined ? undefined : Instant.from(time).micros;
+}
+
+/** Text is iterable too, and would become a label for each letter. */
+function listOf(labels: readonly string[]): string[] {
+  if (!Array.isArray(labels)) throw invalid('labels must be a list, as in ["Person"]');
+  return labels as string[];
+}
+
+/** JavaScript has no compiler to catch `validtime`, and the write would cover another span. */
+export function refuseUnknown(rest: object): void {
+  for (const key in rest) throw invalid(`unknown key ${JSON.stringify(key)}`);
+}
