@@ -39,6 +39,7 @@ type Task = fn(&Bench) -> LocalBoxFuture<'_, Result<Vec<Figure>>>;
 /// Name, group and work. They run in this order, so all that reads sees the data as it was loaded.
 const TASKS: &[(&str, &str, Task)] = &[
     ("point_read", "speed", race::<PointRead>),
+    ("rest_point_read", "speed", |bench| Box::pin(growth::rest_point_read(bench))),
     ("filter", "speed", race::<Filter>),
     ("two_hops", "speed", race::<TwoHops>),
     ("group_by", "speed", race::<GroupBy>),

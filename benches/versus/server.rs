@@ -8,7 +8,9 @@ use std::process::{Child, Command, Stdio};
 use futures_util::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use telha::client::{Client, Options};
-use telha::contracts::token::Key;
+use telha::clock::Clock;
+use telha::contracts::Audience;
+use telha::contracts::token::{Identity, Key, Tenant};
 use tempfile::TempDir;
 
 use crate::Result;
@@ -24,12 +26,19 @@ struct Home {
     directory: TempDir,
     key: Key,
     postgres_url: Option<String>,
+    /// Changes with each start.
+    http_address: RefCell<String>,
 }
 
 impl Server {
     pub fn start(scratch: &Path, postgres_url: Option<String>) -> Result<Self> {
         let directory = TempDir::with_prefix_in("telha-", scratch)?;
-        let home = Home { directory, key: telha::auth::keys::generate()?, postgres_url };
+        let home = Home {
+            directory,
+            key: telha::auth::keys::generate()?,
+            postgres_url,
+            http_address: RefCell::default(),
+        };
         Ok(Self { process: home.serve()?.into(), home })
     }
 
@@ -50,6 +59,15 @@ impl Server {
 
     pub fn data_directory(&self) -> PathBuf {
         self.home.directory.path().join("data")
+    }
+
+    pub fn http_address(&self) -> String {
+        self.home.http_address.borrow().clone()
+    }
+
+    pub fn token(&self, tenant: &str) -> Result<String> {
+        let identity = Identity::new(Audience::App, Some(Tenant::new(tenant, "default")?), None)?;
+        Ok(identity.sign(&self.home.key, Clock::system().now_seconds()))
     }
 
     /// A client on a connection of its own.
@@ -88,12 +106,14 @@ impl Home {
             .env("TELHA_STORE_DATA_DIR", self.directory.path().join("data"))
             .env("TELHA_GRPC_UDS_PATH", self.socket())
             .env("TELHA_GRPC_TOKEN_KEY", self.key.to_hex())
+            .env("TELHA_HTTP_ADDR", "127.0.0.1:0")
             .env("TELHA_LOG_LEVEL", "warn")
             .envs(self.postgres_url.iter().map(|url| ("TELHA_STORE_POSTGRES_URL", url)))
             .stdout(Stdio::piped())
             .spawn()?;
         let first_line = process.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        first_line.ok_or("the server did not start")??;
+        let first_line = first_line.ok_or("the server did not start")??;
+        self.http_address.replace(first_line.rsplit('/').next().unwrap_or_default().into());
         Ok(process)
     }
 }

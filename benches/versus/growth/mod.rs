@@ -2,6 +2,7 @@
 
 mod crowds;
 mod files;
+mod rest;
 mod size;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use telha::client::Client;
 
 pub use crowds::{flood, tenants};
 pub use files::{ingest, large_csv};
+pub use rest::rest_point_read;
 pub use size::{disk, scale, start_up, versions};
 
 use crate::load::History;
