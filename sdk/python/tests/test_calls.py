@@ -1,6 +1,8 @@
 """Finding the server, errors, deadlines and retries."""
 
 import asyncio
+import io
+import os
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ import pytest
 import telha
 from telha import v1
 from telha._target import find_target
+from telha.uploads import Upload
 from telha.v1 import telha_pb2_grpc as stubs
 
 from support import certificate, lose_replies
@@ -96,6 +99,14 @@ def test_an_upload_starts_again_from_its_first_byte(mock):
     mock.refusals, content = [OVERLOADED], bytes(range(256)) * 9_000
     mock.client.ingest(content, name="data.csv")
     assert [received for received, _ in mock.calls] == [content, content]
+
+
+def test_two_attempts_at_an_upload_do_not_share_a_position():
+    content = os.urandom(3 << 20)
+    upload = Upload(v1.IngestRequest(), io.BytesIO(content))
+    broken, retried = iter(upload), iter(upload)
+    pieces = [piece for pair in zip(broken, retried, strict=True) for piece in pair]
+    assert b"".join(piece.content for piece in pieces[1::2]) == content
 
 
 def test_a_stream_is_opened_again_only_before_its_first_message(mock):

@@ -5,12 +5,11 @@ to pause that many seconds, and a list to hand rows to its caller. `client` runs
 or with asyncio.
 """
 
-import io
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -254,8 +253,7 @@ def ingest(
     if not (format := format or format_of(path or name) or format_of(name)):
         raise invalid_input(f"the extension of {name!r} does not tell its format", "Pass `format`.")
     head = v1.IngestRequest(source_name=name, format=format, options_json=to_json(options or {}))
-    opener = partial(io.BytesIO, content) if isinstance(content, bytes) else partial(Path(content).open, "rb")
-    response: v1.IngestResponse = yield Upload(head, opener)  # type: ignore[arg-type]
+    response: v1.IngestResponse = yield Upload(head, content if isinstance(content, bytes) else Path(content))
     return response
 
 

@@ -1,8 +1,10 @@
 """A source's bytes as a stream of messages."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from pathlib import PurePath
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path, PurePath
 from typing import BinaryIO, Generic, TypeVar
 
 from telha import v1
@@ -26,16 +28,33 @@ def format_of(name: str) -> str | None:
 
 
 class Upload(Generic[RequestT]):
-    """Each iteration opens the content afresh, which is what lets a broken upload be retried."""
+    """Bytes, the file at a path, or a seekable file. Each iteration starts from the first byte, which is
+    what lets a broken upload be retried."""
 
-    def __init__(self, head: RequestT, open_content: Callable[[], AbstractContextManager[BinaryIO]]) -> None:
+    def __init__(self, head: RequestT, content: bytes | Path | BinaryIO) -> None:
         self.head: RequestT = head
-        self._open_content = open_content
+        self._content = io.BytesIO(content) if isinstance(content, bytes) else content
+        self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[RequestT]:
-        with self._open_content() as content:
-            first = type(self.head)(content=content.read(_CHUNK_BYTES))
+        with ExitStack() as stack:
+            content = self._content
+            file = stack.enter_context(content.open("rb")) if isinstance(content, Path) else content
+            chunks = self._chunks(file)
+            first = type(self.head)(content=next(chunks, b""))
             first.MergeFrom(self.head)
             yield first
-            while chunk := content.read(_CHUNK_BYTES):
+            for chunk in chunks:
                 yield type(self.head)(content=chunk)
+
+    def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
+        offset = 0
+        while True:
+            # The thread of an attempt that broke may still read once more from the same file.
+            with self._lock:
+                file.seek(offset)
+                chunk = file.read(_CHUNK_BYTES)
+            if not chunk:
+                return
+            offset += len(chunk)
+            yield chunk

@@ -130,6 +130,10 @@ class Folder:
             signature = json.dumps([seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino, options])
             if signature == sent:
                 return "unchanged"
+            # A refusal may come only after a long upload, so it stands for the rest of the hour.
+            refusal = f"{signature} refused in hour {time.time() // 3600}"
+            if refusal == sent:
+                return "refused"
             # Half of a file that is being written would withdraw the other half's records.
             if 0 <= time.time() - seen.st_ctime < self.settle_seconds:
                 return "waiting"
@@ -141,6 +145,7 @@ class Folder:
             return "unreadable"
         except InvalidArgumentError as error:
             log.warning("%s was refused: %s", name, error)
+            ledger.enter(name, refusal)
             return "refused"
         ledger.enter(name, signature)
         return outcome

@@ -1,8 +1,6 @@
 """Connectors: workers that keep a tenant's sources in step with somewhere else."""
 
-import io
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -30,12 +28,6 @@ class SyncJob(Job):
         self, name: str, format: str, content: bytes | BinaryIO, options: Mapping[str, Any] | None = None
     ) -> v1.PushSourceResponse:
         """Uploads bytes, or a seekable file from its start, as the next version of a source."""
-        file = io.BytesIO(content) if isinstance(content, bytes) else content
-
-        def rewound() -> nullcontext[BinaryIO]:
-            file.seek(0)
-            return nullcontext(file)
-
         head = v1.PushSourceRequest(
             job_id=self.id,
             lease_generation=self.generation,
@@ -43,7 +35,7 @@ class SyncJob(Job):
             format=format,
             options_json=to_json(options or {}),
         )
-        return self._persist(self._service.PushSource, Upload(head, rewound))
+        return self._persist(self._service.PushSource, Upload(head, content))
 
     def remove(self, name: str) -> v1.RemoveSourceResponse:
         """Withdraws all that one of this connector's sources said."""
