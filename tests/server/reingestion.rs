@@ -29,8 +29,10 @@ struct Row {
 
 /// A record's name in the model, and a year.
 type Moment = (String, u32);
-/// A year, and the key and value before and after.
-type Change = (u32, Option<(u64, u64)>, Option<(u64, u64)>);
+/// A key and a value.
+type Shown = (u64, u64);
+/// A year, and what shows before and after.
+type Change = (u32, Option<Shown>, Option<Shown>);
 
 struct World<'a> {
     server: &'a Server,
@@ -39,8 +41,8 @@ struct World<'a> {
     is_dated: bool,
     random: Rng,
     files: [Vec<Row>; 2],
-    said: [BTreeMap<Moment, (u64, u64)>; 2],
-    piles: BTreeMap<Moment, Vec<(usize, (u64, u64))>>,
+    said: [BTreeMap<Moment, Shown>; 2],
+    piles: BTreeMap<Moment, Vec<(usize, Shown)>>,
 }
 
 impl World<'_> {
@@ -86,7 +88,7 @@ impl World<'_> {
         format!("{},{}{dates}\n", row.key, row.value)
     }
 
-    fn says(&self, source: usize) -> BTreeMap<Moment, (u64, u64)> {
+    fn says(&self, source: usize) -> BTreeMap<Moment, Shown> {
         let (mut said, mut seen) = (BTreeMap::new(), BTreeMap::new());
         for row in &self.files[source] {
             let occurrence = seen.entry(self.line(*row)).and_modify(|count| *count += 1).or_insert(0);

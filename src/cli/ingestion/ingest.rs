@@ -15,7 +15,7 @@ use super::{jobs, optional_json, place};
 use crate::cli::output::{counted, note, print_json, progress_bar, shortened};
 use crate::cli::{Flags, describe, escaped, input, print_line};
 use crate::client::Client;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 use crate::limits;
 
 const PIECE_BYTES: u64 = 512 * 1024;
@@ -144,7 +144,7 @@ impl Ingest {
             show_set_aside(client, &receipt.job_id).await?;
         }
         Err(Error::input(format!("set {} aside and loaded the rest", counted(set_aside, "row")))
-            .guidance(format!("`telha schema dead-letters --source {}` lists them.", quoted(name))))
+            .guidance(format!("`telha schema dead-letters --job {}` lists them.", receipt.job_id)))
     }
 }
 

@@ -197,7 +197,9 @@ async fn show(client: &Client, mut source: Source, flags: &Flags) -> Result<()> 
 const VERSION_HEADER: [&str; 6] = ["version", "state", "format", "size", "set aside", "visible from"];
 
 fn version_cells(source: &Source, version: &SourceVersion) -> [String; 6] {
+    let behind_live = format!("not published; {} is live", source.live_version);
     let state = match version.tx_time {
+        None if (1..version.version).contains(&source.live_version) && !source.deleted => &behind_live,
         None => "not published",
         Some(_) if version.deleted => "deleted",
         Some(_) if version.version == source.live_version => "live",

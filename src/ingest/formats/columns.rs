@@ -171,9 +171,9 @@ impl Tally {
 
     /// For a cell that ought to be a date.
     pub fn observe_date(&mut self, text: &str, line: u64, order: Option<Order>) {
-        let first = order.map_or(DateStyle::Found(Order::DayFirst), DateStyle::Stated).read(text);
+        let first = order.map_or(DateStyle::Found(Order::DayMonthYear), DateStyle::Stated).read(text);
         let is_settled = order.is_some() || dates::starts_with_year(text);
-        let second = if is_settled { first } else { DateStyle::Found(Order::MonthFirst).read(text) };
+        let second = if is_settled { first } else { DateStyle::Found(Order::MonthDayYear).read(text) };
         self.local_times +=
             u64::from(first.or(second).is_some_and(|moment| moment.precision == Precision::Local));
         if !self.dates.add(&[first, second], text, line) {
@@ -222,7 +222,7 @@ fn sole<T: Copy>(shown: [bool; 2], choices: [T; 2]) -> Option<T> {
 }
 
 const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
-const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
+const ORDERS: [Order; 2] = [Order::DayMonthYear, Order::MonthDayYear];
 
 impl<'a> Judge<'a> {
     /// `implies_point` is for a file whose cells are separated by commas.
@@ -270,6 +270,9 @@ impl<'a> Judge<'a> {
             },
             // Digits with a zero in front are text by design, and need no remark.
             None if tally.others.text.bytes().all(|byte| byte.is_ascii_digit()) => ColumnType::Text,
+            None if numbers::without_currency(&tally.others.text).is_some_and(|amount| is_typed(&amount)) => {
+                self.text_because(name, &tally.others, "has a currency sign, which a number would lose")
+            }
             None if tally.numbers.count * 2 > tally.filled => {
                 self.text_because(name, &tally.others, "is not a number")
             }
@@ -343,7 +346,7 @@ impl<'a> Judge<'a> {
                 let what = format!("has the month first, but {} the day", vote.only[0].show());
                 Err(vote.only[1].fault(name, &what).guidance(guidance))
             }
-            _ if vote.undecided.count == 0 => Ok(DateStyle::Found(Order::DayFirst)),
+            _ if vote.undecided.count == 0 => Ok(DateStyle::Found(Order::DayMonthYear)),
             _ => self.order.map(DateStyle::Found).ok_or_else(|| {
                 vote.undecided.fault(name, "could be day first or month first").guidance(guidance)
             }),

@@ -61,7 +61,7 @@ pub fn read(
         .chain(totals)
         .chain(judge.notes)
         .for_each(|note| output.note(note));
-    let (mark, order) = (judge.mark.unwrap_or(Mark::Point), judge.order.unwrap_or(Order::DayFirst));
+    let (mark, order) = (judge.mark.unwrap_or(Mark::Point), judge.order.unwrap_or(Order::DayMonthYear));
     let date_style = options.date_order.map_or(DateStyle::Found(order), DateStyle::Stated);
     let table = Table { columns: &columns, survey: &survey, types, members, mark, date_style };
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(decoded, mapper, output))
@@ -148,7 +148,7 @@ impl Table<'_> {
             return ColumnType::Boolean.write(text, content);
         }
         let numbers = [self.mark, Mark::Point, Mark::Comma].map(ColumnType::Number);
-        let dates = [self.date_style, DateStyle::Found(Order::MonthFirst)].map(ColumnType::Date);
+        let dates = [self.date_style, DateStyle::Found(Order::MonthDayYear)].map(ColumnType::Date);
         let numbers = numbers.iter().filter(|_| !text.starts_with(|first: char| first.is_ascii_alphabetic()));
         numbers
             .chain(dates.iter().filter(|_| may_be_date(text)))

@@ -30,9 +30,9 @@ const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "frid
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    DayFirst,
-    MonthFirst,
-    YearFirst,
+    DayMonthYear,
+    MonthDayYear,
+    YearMonthDay,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,16 +153,16 @@ fn read_spelled(text: &str, order: Order, is_stated: bool) -> Option<Moment> {
 
     use Part::{Digits, Month};
     let is_year_first = matches!(first, Digits { length: 4, .. })
-        || (order == Order::YearFirst && matches!(third, Digits { length: ..=2, .. }));
+        || (order == Order::YearMonthDay && matches!(third, Digits { length: ..=2, .. }));
     let (year, month, day) = match (first, second, third) {
         (Month(month), day, year) => (year, month, day),
         (year, Month(month), day) if is_year_first => (year, month, day),
         (day, Month(month), year) => (year, month, day),
         _ if separator != second_separator || !matches!(separator, "-" | "/" | "." | ". ") => return None,
         (year, Digits { value, length: ..=2 }, day) if is_year_first => (year, value, day),
-        (day, Digits { value, length: ..=2 }, year) if order == Order::DayFirst => (year, value, day),
+        (day, Digits { value, length: ..=2 }, year) if order == Order::DayMonthYear => (year, value, day),
         (Digits { value, length: ..=2 }, day, year)
-            if order == Order::MonthFirst && (is_stated || !separator.starts_with('.')) =>
+            if order == Order::MonthDayYear && (is_stated || !separator.starts_with('.')) =>
         {
             (year, value, day)
         }
@@ -269,7 +269,7 @@ mod tests {
         let days =
             ["2024-02-01", "2024/2/1", "2024.02.01", "1 Feb 2024", "01-FEB-2024", "February 1st, 2024"];
         let times = ["2024-02-01t15:04:00z", "2024-02-01 20:34:00.000+0530", "Thu, 01 Feb 2024 15:04:00 GMT"];
-        for style in [Found(DayFirst), Found(MonthFirst), Stated(YearFirst)] {
+        for style in [Found(DayMonthYear), Found(MonthDayYear), Stated(YearMonthDay)] {
             days.iter()
                 .chain(&["20240201"])
                 .for_each(|text| assert_eq!(iso(style, text), "2024-02-01", "{text}"));
@@ -282,15 +282,15 @@ mod tests {
     #[test]
     fn the_style_decides_the_rest() {
         for (style, text, expected) in [
-            (Found(DayFirst), "1/2/2024", "2024-02-01"),
-            (Found(MonthFirst), "1/2/2024 3:04:05 pm", "2024-01-02T15:04:05"),
-            (Found(MonthFirst), "13/2/2024", ""),
-            (Found(MonthFirst), "01.02.2024", ""),
-            (Found(DayFirst), "01/02/24", ""),
-            (Stated(DayFirst), "01/02/69", "1969-02-01"),
-            (Stated(DayFirst), "1-Feb-24", "2024-02-01"),
-            (Stated(YearFirst), "24/02/01", "2024-02-01"),
-            (Stated(DayFirst), "1.2.10", ""),
+            (Found(DayMonthYear), "1/2/2024", "2024-02-01"),
+            (Found(MonthDayYear), "1/2/2024 3:04:05 pm", "2024-01-02T15:04:05"),
+            (Found(MonthDayYear), "13/2/2024", ""),
+            (Found(MonthDayYear), "01.02.2024", ""),
+            (Found(DayMonthYear), "01/02/24", ""),
+            (Stated(DayMonthYear), "01/02/69", "1969-02-01"),
+            (Stated(DayMonthYear), "1-Feb-24", "2024-02-01"),
+            (Stated(YearMonthDay), "24/02/01", "2024-02-01"),
+            (Stated(DayMonthYear), "1.2.10", ""),
             (Year, "1987", "1987-01-01"),
             (Serial, "45323", "2024-02-01"),
             (Serial, "45323.5", "2024-02-01T12:00:00"),
@@ -308,7 +308,7 @@ mod tests {
             ["2024-02-01 25:00", "2024-02-01 10:00 EST", "2024-02-01 10:00:00.", "0001-01-01T00:00+01"];
         for text in numbers.into_iter().chain(times).chain(["May", "May May 2024", "é", "2024-02-01 1:00 é"])
         {
-            assert_eq!(iso(Found(DayFirst), text), "", "{text}");
+            assert_eq!(iso(Found(DayMonthYear), text), "", "{text}");
         }
     }
 }

@@ -19,6 +19,8 @@ use crate::error::{Error, Result, quoted};
 use crate::json::{Bytes, Json, Kind, Number, Properties, PropertiesBuilder};
 
 const NAMES_REMEMBERED: usize = 100;
+/// How much of the text before a syntax error is shown.
+const CONTEXT_BYTES: usize = 20;
 
 pub fn read(
     source: &Source<'_>,
@@ -249,9 +251,11 @@ fn value_length(window: &mut Window<'_>) -> Result<usize> {
                 let (line, cause) =
                     (window.line() + (error.line() as u64).saturating_sub(1), error.to_string());
                 let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-                let shown =
-                    quoted(rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default().trim());
-                return Err(Error::input(format!("line {line}: not valid JSON: {cause}, in {shown}")));
+                let faulty = rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+                let shown = quoted(
+                    &faulty[faulty.floor_char_boundary(error.column().saturating_sub(CONTEXT_BYTES))..],
+                );
+                return Err(Error::input(format!("line {line}: not valid JSON: {cause}, near {shown}")));
             }
             _ => window.extend().map_err(|error| {
                 error.guidance(

@@ -74,6 +74,12 @@ pub fn read(text: &str, mark: Mark) -> Option<Reading> {
     Some(Reading { value, looks_like_code: is_bare && (is_address || sign == Sign::Accounting) })
 }
 
+/// `-$5` as `-5`; nothing if there is no currency sign.
+pub fn without_currency(text: &str) -> Option<String> {
+    let (before, after) = text.split_once(['$', '€', '£', '¥', '₹', '₩', '₽', '₺'])?;
+    Some([before.trim(), after.trim()].concat())
+}
+
 pub fn simplest(double: f64) -> Number {
     let is_whole = double.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64 && double == (double as i64) as f64;
     if is_whole { Number::Integer((double as i64).into()) } else { Number::Double(double) }

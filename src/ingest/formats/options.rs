@@ -92,7 +92,8 @@ impl Options {
             let message = format!("the option {key:?} does not apply to the format {}", format.name());
             fields.optional(key, |_| Err::<(), _>(Error::input(message)))?;
         }
-        let orders = [("dmy", Order::DayFirst), ("mdy", Order::MonthFirst), ("ymd", Order::YearFirst)];
+        let orders =
+            [("dmy", Order::DayMonthYear), ("mdy", Order::MonthDayYear), ("ymd", Order::YearMonthDay)];
         let marks = [("point", Mark::Point), ("comma", Mark::Comma), (".", Mark::Point), (",", Mark::Comma)];
         let constants =
             fields.optional("properties", |value| Properties::parse(value.get().as_bytes(), Bytes::Plain))?;
@@ -159,7 +160,7 @@ impl Options {
             .or_else(|error| value.get().parse::<i64>().map(|micros| micros.to_string()).or(Err(error)))?;
         let readings = match self.date_order {
             Some(order) => [DateStyle::Stated(order); 2],
-            None => [Order::DayFirst, Order::MonthFirst].map(DateStyle::Found),
+            None => [Order::DayMonthYear, Order::MonthDayYear].map(DateStyle::Found),
         };
         match readings.map(|style| style.read(text.trim())) {
             [Some(one), Some(other)] if one != other => {

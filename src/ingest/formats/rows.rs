@@ -42,8 +42,8 @@ pub struct Row<'a> {
 /// What a survey of the whole table found out about its rows and their times.
 pub struct Dating {
     styles: [TimeStyle; 3],
-    /// No fewer than the rows that are no versions.
-    undated_rows: u64,
+    /// No fewer than the rows whose ids will be counted.
+    counted_rows: u64,
 }
 
 impl Dating {
@@ -54,17 +54,16 @@ impl Dating {
         rows: u64,
         column: impl Fn(usize) -> (&'a Tally, Option<Declared>),
     ) -> Result<Self> {
-        let mut dating = Self { styles: [TimeStyle::Known(DateStyle::Year); 3], undated_rows: rows };
-        // An answer moves records; it would leave their relationships behind.
-        let has_only_records = options.links.is_empty() && options.relationship.is_none();
+        let mut dating = Self { styles: [TimeStyle::Known(DateStyle::Year); 3], counted_rows: rows };
+        // An answer moves a record and its links, but not a row that is a relationship.
+        let is_movable = options.relationship.is_none() && options.times[0] != TimeSource::None;
         for (role, source) in options.times.into_iter().enumerate() {
             let TimeSource::Column(named) = source else { continue };
             let (tally, declared) = column(named);
-            let may_ask =
-                options.clarify && has_only_records && role < 2 && options.times[0] != TimeSource::None;
+            let may_ask = options.clarify && is_movable && role < 2;
             dating.styles[role] = judge.time_column(&options.named[named].name, tally, declared, may_ask)?;
-            if role != 1 && !options.key.is_empty() {
-                dating.undated_rows = dating.undated_rows.min(rows.saturating_sub(tally.filled));
+            if role != 1 && !options.key.is_empty() && !options.clarify {
+                dating.counted_rows = dating.counted_rows.min(rows.saturating_sub(tally.filled));
             }
         }
         Ok(dating)
@@ -114,7 +113,7 @@ pub fn submit<'a>(
         source_name: source.name,
         labels: [label].into(),
         styles: dating.styles,
-        occurrences: Occurrences::new(dating.undated_rows, source.scratch_directory),
+        occurrences: Occurrences::new(dating.counted_rows, source.scratch_directory),
         versions: has_versioned_links.then(|| Versions::new(source.scratch_directory)),
         doubtful_date: None,
         last_spans: None,
@@ -192,6 +191,7 @@ impl Mapper<'_> {
             self.ask(node, [times, other_times], &named, output);
         }
         if !self.options.links.is_empty() {
+            self.refuse_doubtful_versions(id, &named)?;
             let pieces = self.link_times(id, times, is_version)?;
             for (link, relationship_type, to) in self.links(id, &named) {
                 for &times in &pieces {
@@ -250,9 +250,9 @@ impl Mapper<'_> {
             ]),
             None => None,
         };
-        let day_first = self.times(named, Order::DayFirst);
+        let day_first = self.times(named, Order::DayMonthYear);
         let is_asked = self.styles.contains(&TimeStyle::Asked);
-        let month_first = if is_asked { self.times(named, Order::MonthFirst) } else { day_first.clone() };
+        let month_first = if is_asked { self.times(named, Order::MonthDayYear) } else { day_first.clone() };
         // A reading under which the row would end before it starts is no reading, and an answer needs a start.
         let times = day_first.or(month_first.clone())?;
         let other_times = month_first.ok().filter(|times| times.start.is_some()).unwrap_or(times);
@@ -283,6 +283,19 @@ impl Mapper<'_> {
             Some((Id::of_link(relationship_type, from, to), relationship_type.clone(), to))
         };
         self.options.links.iter().filter_map(link).collect()
+    }
+
+    /// Where one version's links end depends on when the next begins, and an answer could not mend that.
+    fn refuse_doubtful_versions(&mut self, id: Id, named: &NamedCells<'_>) -> Result<()> {
+        let is_doubtful = self.versions.is_some() && self.styles.contains(&TimeStyle::Asked);
+        if is_doubtful && self.occurrences.earlier(Id::derived(&[b"telha-asked:", id.as_bytes()]))? > 0 {
+            let key = quoted(&named[self.options.key[0]]);
+            let message = format!(
+                "the key {key} has several rows with links, whose dates could be day first or month first"
+            );
+            return Err(Error::input(message).guidance("Set --date-order dmy or --date-order mdy."));
+        }
+        Ok(())
     }
 
     /// A row's links hold only while the row does: whoever moves to another team leaves the first.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::columns::{Tally, is_typed};
 use super::layout::{Layout, named_width};
+use super::numbers::without_currency;
 use super::options::{Declared, Options, is_same_name};
 use super::splitter::{self, Row, trim};
 use super::window::Window;
@@ -46,11 +47,15 @@ impl<'a> Columns<'a> {
         Ok(Self { options, named, declared, is_time, named_width: named_width(&layout.names), layout })
     }
 
-    /// A cell's text; empty if it is a null marker.
+    /// A cell's text; empty if it is a null marker, and with no currency sign if declared a number.
     #[inline]
     pub fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
         let text = row.cell(column);
-        if self.options.nulls.iter().any(|null| *null == trim(&text)) { Cow::Borrowed("") } else { text }
+        if self.options.nulls.iter().any(|null| *null == trim(&text)) {
+            return Cow::Borrowed("");
+        }
+        let amount = (self.declared[column] == Some(Declared::Number)).then(|| without_currency(&text));
+        amount.flatten().map_or(text, Cow::Owned)
     }
 
     pub fn standing(&self, row: &Row<'_>) -> Standing {

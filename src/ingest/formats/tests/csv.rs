@@ -78,6 +78,14 @@ fn a_declared_type_sets_aside_what_does_not_fit() {
 }
 
 #[test]
+fn an_amount_keeps_its_currency_unless_declared_a_number() {
+    let text = "a;pay\nx;1.234,50 €\ny;-€3\n";
+    let kept = csv(text, json!({}));
+    assert!(kept.column("pay")[1] == "-€3" && kept.notes.contains("currency"));
+    assert_eq!(csv(text, json!({"types": {"pay": "number"}})).column("pay"), json!([1234.5, -3]));
+}
+
+#[test]
 fn a_doubtful_number_is_settled_by_the_file_or_the_user() {
     refused("a;b\nx;1.234\n", json!({}), &["line 2", "\"b\"", "1.234", "--decimal"]);
     refused("a\tb\nx\t1,234\n", json!({}), &["line 2", "--decimal"]);

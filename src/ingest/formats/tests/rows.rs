@@ -91,6 +91,15 @@ fn a_doubtful_column_of_times_can_be_one_question() {
 }
 
 #[test]
+fn links_are_asked_about_only_where_an_answer_can_move_them() {
+    let options = json!({"key": "n", "validFrom": "day", "clarify": true, "links": ["IN=Team:team"]});
+    let text = "n,day,team\n1,01/02/2024,a\n";
+    let chain = csv(text, options.clone());
+    assert_eq!((chain.ambiguities.len(), chain.edges[0].times), (1, chain.nodes[0].times));
+    assert_refused(Format::Csv, format!("{text}1,03/04/2024,b\n"), options, &["\"1\"", "--date-order"]);
+}
+
+#[test]
 fn a_wrong_option_is_pointed_at() {
     for (format, options, pointer) in [
         (Format::Csv, json!({"keys": "id"}), "/keys"),
