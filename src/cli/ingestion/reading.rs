@@ -54,6 +54,9 @@ pub struct Reading {
     /// The line that names the columns [default: found]
     #[arg(long, value_name = "LINE")]
     header_line: Option<u64>,
+    /// Take the cells that a row lacks at its end as empty, rather than set the row aside
+    #[arg(long)]
+    short_rows: bool,
     /// Treat a cell of this text as empty
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Vec<String>,
@@ -145,6 +148,7 @@ impl Reading {
             ),
             ("columns", json!(self.columns)),
             ("headerLine", json!(self.header_line)),
+            ("shortRows", json!(self.short_rows.then_some(true))),
             ("null", json!(self.null)),
             ("delimiter", json!(self.delimiter)),
             ("decimal", json!(self.decimal)),

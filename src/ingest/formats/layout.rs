@@ -35,6 +35,8 @@ struct Sample {
     end: usize,
     follows_blank: bool,
     has_stray_quote: bool,
+    /// A space follows a delimiter, as in a sentence.
+    is_spaced: bool,
 }
 
 impl Sample {
@@ -151,13 +153,9 @@ impl Trial {
             let is_blank = row.is_blank_from(0);
             if !is_blank {
                 let cells = (0..cells.len()).map(|column| row.cell(column).trim().to_owned()).collect();
-                rows.push(Sample {
-                    cells,
-                    line,
-                    end: at,
-                    follows_blank,
-                    has_stray_quote: row.has_stray_quote(),
-                });
+                let has_stray_quote = row.has_stray_quote();
+                let is_spaced = row.text.as_bytes().array_windows().any(|pair| *pair == [delimiter, b' ']);
+                rows.push(Sample { cells, line, end: at, follows_blank, has_stray_quote, is_spaced });
             }
             follows_blank = is_blank;
         }
@@ -233,10 +231,11 @@ impl Trial {
     }
 }
 
-/// A row after a blank line that would make as good a header, as when details of the export are as wide
-/// as the table.
+/// A row that would make as good a header, as when a title or the details of an export happen to be as
+/// wide as the table.
 fn later_header<'a>(header: &Sample, below: &'a [Sample]) -> Option<&'a Sample> {
-    let at = below.iter().position(|row| row.follows_blank)?;
+    let is_sentence = header.is_spaced && !below.first()?.is_spaced;
+    let at = if is_sentence { 0 } else { below.iter().position(|row| row.follows_blank)? };
     let (rival, rows) = (&below[at], &below[at + 1..]);
     let is_set_apart = !rows.first()?.follows_blank && rival.cells != header.cells;
     let heads_values =

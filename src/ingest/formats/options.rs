@@ -17,7 +17,7 @@ use crate::limits;
 const ANY_FORMAT: [&str; 9] =
     ["label", "properties", "validFrom", "validTo", "sourceTime", "dateOrder", "encoding", "clarify", "ask"];
 const ROWS_ONLY: [&str; 4] = ["key", "links", "relationship", "types"];
-const CSV_ONLY: [&str; 5] = ["columns", "headerLine", "null", "delimiter", "decimal"];
+const CSV_ONLY: [&str; 6] = ["columns", "headerLine", "shortRows", "null", "delimiter", "decimal"];
 
 #[derive(Debug)]
 pub struct Options {
@@ -34,6 +34,7 @@ pub struct Options {
     pub(super) types: Vec<(String, Declared)>,
     pub(super) columns: Option<Vec<String>>,
     pub(super) header_line: Option<u64>,
+    pub(super) allows_short_rows: bool,
     pub(super) nulls: Vec<String>,
     pub(super) delimiter: Option<u8>,
     pub(super) decimal: Option<Mark>,
@@ -109,6 +110,7 @@ impl Options {
             types: fields.optional("types", types)?.unwrap_or_default(),
             columns: fields.optional("columns", columns)?,
             header_line: fields.optional("headerLine", header_line)?,
+            allows_short_rows: fields.optional("shortRows", fields::flag)?.unwrap_or(false),
             nulls: fields.optional("null", texts)?.unwrap_or_default(),
             delimiter: fields.optional("delimiter", delimiter)?,
             decimal: fields.optional("decimal", |value| one_of(&fields::text(value)?, &marks))?,

@@ -63,9 +63,10 @@ impl<'a> Columns<'a> {
         // In a table of one column, a cell may well equal the column's name.
         let is_header =
             || names.len() > 1 && (0..names.len()).all(|column| trim(&row.cell(column)) == names[column]);
+        let is_short = row.cells.len() < self.named_width && !self.options.allows_short_rows;
         if row.is_blank_from(0) || is_header() {
             Standing::Nothing
-        } else if row.cells.len() < self.named_width || !row.is_blank_from(self.named_width) {
+        } else if is_short || !row.is_blank_from(self.named_width) {
             Standing::Ragged
         } else {
             Standing::Data
@@ -75,7 +76,8 @@ impl<'a> Columns<'a> {
     pub fn ragged(&self, row: &Row<'_>) -> Error {
         let (cells, columns) = (row.cells.len(), self.named_width);
         let noun = if cells == 1 { "cell" } else { "cells" };
-        Error::input(format!("the row has {cells} {noun}, but {columns} columns are named"))
+        let remedy = if cells < columns { "; --short-rows takes the rest as empty" } else { "" };
+        Error::input(format!("the row has {cells} {noun}, but {columns} columns are named{remedy}"))
     }
 }
 

@@ -118,6 +118,8 @@ fn a_doubtful_layout_is_refused() {
     refused("price\n12,5\n13,5\n", json!({}), &["line 2", "--header-line"]);
     refused("By,Ana\nRows,1\n\nid,name\n1,Bo\n", json!({}), &["line 1", "line 4", "--header-line"]);
     refused("Our staff\n\nname\nAna\n", json!({}), &["line 1", "line 3", "--header-line"]);
+    refused("Staff, in March\nid,name\n1,Bo\n", json!({}), &["line 1", "line 2", "--header-line"]);
+    refused("a,b,c\n1,2\n", json!({}), &["line 2", "--short-rows"]);
     refused("a,b,a\n1,2,3\n", json!({}), &["line 1, column 3", "twice"]);
     refused("a,,c\n1,2,3\n", json!({}), &["line 2, column 2", "no name"]);
     refused("a,b\nx,y,z\n", json!({}), &["line 2", "3 cells", "--delimiter"]);
@@ -147,6 +149,7 @@ fn an_unusual_layout_is_read_or_can_be_named() {
         json!([{"a": "\"Big\" Bob", "b": "5\" nail"}])
     );
     assert_eq!(csv("firm,n\nShell,1\nBP,2\nTotal,7\n", json!({})).nodes.len(), 3);
+    assert_eq!(csv("a,b,c\n1,2\n", json!({"shortRows": true})).rows(), json!([{"a": 1, "b": 2}]));
     assert_eq!(csv("a,b\n", json!({})).rows(), json!([]));
 }
 
