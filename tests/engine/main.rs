@@ -5,6 +5,9 @@ mod postgres;
 
 mod frame;
 mod imports;
+mod mingo;
+mod model;
+mod rig;
 mod scratch;
 mod staging;
 
