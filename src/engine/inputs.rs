@@ -4,7 +4,7 @@ use telha_contracts::v1::{
     DeleteRecordRequest, Interval, RecordInput, RelationshipStandalone, UpdateRecordRequest,
 };
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
 use crate::json::{Bytes, Properties};
 use crate::limits;
@@ -50,6 +50,22 @@ impl Inputs<'_> {
             writes.deletions.push((deletion, listing));
         }
         Ok(writes)
+    }
+
+    /// Puts `Label/key` in a message where the caller wrote that, in place of the UUID it stands for.
+    pub fn name_ids(&self, error: Error) -> Error {
+        let records = self.records.iter().flat_map(|record| {
+            record.id.iter().chain(record.relationships.iter().map(|nested| &nested.target_id))
+        });
+        let relationships =
+            self.relationships.iter().flat_map(|input| input.id.iter().chain([&input.from_id, &input.to_id]));
+        let changes =
+            self.updates.iter().map(|input| &input.id).chain(self.deletes.iter().map(|input| &input.id));
+        let mut details = error.details().clone();
+        for name in records.chain(relationships).chain(changes).filter(|name| name.contains('/')) {
+            details.message = details.message.replace(&Id::named(name).text(), &quoted(name));
+        }
+        details.into()
     }
 
     fn change<T>(

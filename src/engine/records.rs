@@ -111,10 +111,10 @@ impl Engine {
             let (inputs, key) = parts(&request);
             let mut writes = inputs.check()?;
             writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
-            Ok(Arc::new(writes))
+            Ok((Arc::new(writes), request))
         };
         // A refused request must not bring its tenant into being.
-        let writes = if is_small {
+        let (writes, request) = if is_small {
             check()?
         } else {
             self.pool.run(self.readable_space(scope).await?, move |_| check()).await?
@@ -128,7 +128,8 @@ impl Engine {
             match self.store.write(space, move |transaction| writes.commit(transaction, &clock, &hooks)).await
             {
                 Err(error) if error.reason() == Reason::StoreUnavailable && attempts_left > 0 => {}
-                outcome => return Ok((space, outcome?)),
+                Err(error) => return Err(parts(&request).0.name_ids(error)),
+                Ok(outcome) => return Ok((space, outcome)),
             }
         }
     }

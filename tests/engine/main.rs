@@ -16,3 +16,4 @@ mod store_crashes;
 mod store_postgres;
 mod store_probe;
 mod store_recovery;
+mod work;

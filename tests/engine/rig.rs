@@ -62,8 +62,20 @@ impl Rig {
     /// Returns once the index is ready.
     pub async fn try_index(&self, label: &str, fields: &[&str]) -> telha::Result<()> {
         let fields = fields.iter().map(|field| field.to_string()).collect();
-        self.engine.create_index(&self.admin, CreateIndexRequest { label: label.into(), fields, ..Default::default() }).await?;
-        while self.engine.list_indexes(&self.admin, Default::default()).await?.indexes.iter().any(|index| !index.ready) {
+        self.engine
+            .create_index(
+                &self.admin,
+                CreateIndexRequest { label: label.into(), fields, ..Default::default() },
+            )
+            .await?;
+        while self
+            .engine
+            .list_indexes(&self.admin, Default::default())
+            .await?
+            .indexes
+            .iter()
+            .any(|index| !index.ready)
+        {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(())

@@ -1,15 +1,15 @@
 //! A store that behaves as a remote one may, and counts what that would cost.
 
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
 
 use parking_lot::Mutex;
 use telha::store::{
     Entries, Entry, LmdbStore, Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction, Value,
     Write,
 };
-use tokio::sync::broadcast;
+use tokio::sync::{Notify, broadcast};
 
 /// The chance of each fault, for each write.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +32,31 @@ pub struct Counts {
 struct Counters {
     round_trips: AtomicU64,
     rows: AtomicU64,
+    gate: Mutex<Option<Arc<Gate>>>,
+}
+
+/// Holds the first scan that gives a certain number of entries, until it is released.
+pub struct Gate {
+    entries: u64,
+    reached: Notify,
+    released: Barrier,
+    /// What the scan that was held has given so far.
+    given: AtomicU64,
+}
+
+impl Gate {
+    pub async fn reached(&self) {
+        self.reached.notified().await;
+    }
+
+    /// Gives how many entries the scan had given when it was dropped.
+    pub async fn release(self: Arc<Self>) -> u64 {
+        self.released.wait();
+        while Arc::strong_count(&self) > 1 {
+            tokio::task::yield_now().await;
+        }
+        self.given.load(Relaxed)
+    }
 }
 
 impl Counters {
@@ -56,6 +81,12 @@ impl ProbeStore {
 
     pub fn set_faults(&self, faults: Faults) {
         self.chance.lock().1 = faults;
+    }
+
+    pub fn hold_a_scan_at(&self, entries: u64) -> Arc<Gate> {
+        let gate =
+            Gate { entries, reached: Notify::new(), released: Barrier::new(2), given: AtomicU64::new(0) };
+        self.counters.gate.lock().insert(Arc::new(gate)).clone()
     }
 
     /// What was counted since the last call.
@@ -139,7 +170,18 @@ impl<S: Deref<Target: Snapshot>> Snapshot for Counted<'_, S> {
 
     fn scan(&self, scan: Scan) -> Entries<'_> {
         self.counters.add(1, 0);
-        Box::new(self.inner.scan(scan).inspect(|_| self.counters.add(0, 1)))
+        let (mut given, mut held) = (0, None::<Arc<Gate>>);
+        Box::new(self.inner.scan(scan).inspect(move |_| {
+            self.counters.add(0, 1);
+            given += 1;
+            let reached = self.counters.gate.lock().take_if(|gate| gate.entries == given);
+            if let Some(gate) = reached {
+                gate.reached.notify_one();
+                gate.released.wait();
+                held = Some(gate);
+            }
+            held.as_ref().inspect(|gate| gate.given.store(given, Relaxed));
+        }))
     }
 
     fn scan_many(&self, scans: Vec<Scan>) -> StoreResult<Vec<Vec<Entry<'_>>>> {

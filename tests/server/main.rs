@@ -15,6 +15,8 @@ mod cli;
 
 mod manual;
 
+mod queries;
+
 mod formats;
 mod ingest_cli;
 mod reingestion;

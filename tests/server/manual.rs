@@ -22,6 +22,8 @@ fn run_page(markdown: &str, server: &Server) {
                 expectations.push("");
             }
             ("text", shown) => *expectations.last_mut().unwrap() = shown,
+            // Commands that start a server or the tests themselves.
+            ("console", _) => {}
             (language, _) => panic!("a block of {language:?}"),
         }
     }
@@ -78,4 +80,15 @@ async fn the_salary_example_reads_each_pair_of_times() {
             "on 2025-01-01, as known at t3: nothing",
         ]
     );
+}
+
+#[test]
+fn the_readme_and_the_pages_on_data_and_queries_print_what_they_show() {
+    for page in [
+        include_str!("../../README.md"),
+        include_str!("../../docs/data.md"),
+        include_str!("../../docs/queries.md"),
+    ] {
+        run_page(page, &Server::start());
+    }
 }

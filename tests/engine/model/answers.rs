@@ -42,7 +42,9 @@ fn form(id: &str, entity: &Entity, index: usize, span: Span, tx: i64) -> Value {
         "lastTxTime": last_tx.map(format_micros), "sourceTime": version.source_time.map(format_micros), "provenance": [],
     });
     match &entity.ends {
-        Some([from, to]) => (form["type"], form["fromId"], form["toId"]) = (json!(version.labels[0]), json!(from), json!(to)),
+        Some([from, to]) => {
+            (form["type"], form["fromId"], form["toId"]) = (json!(version.labels[0]), json!(from), json!(to))
+        }
         None => form["labels"] = json!(version.labels),
     }
     if version.deleted {
@@ -52,20 +54,34 @@ fn form(id: &str, entity: &Entity, index: usize, span: Span, tx: i64) -> Value {
 }
 
 pub fn history(id: &str, entity: &Entity) -> Vec<Value> {
-    entity.versions.iter().enumerate().map(|(index, version)| form(id, entity, index, version.span, OPEN)).collect()
+    entity
+        .versions
+        .iter()
+        .enumerate()
+        .map(|(index, version)| form(id, entity, index, version.span, OPEN))
+        .collect()
 }
 
 /// A row for each effective span that the moment sees, with that span.
-fn snapshot(model: &Model, relationships: bool, moment: Moment, labels: &Value, filter: &Value) -> Vec<(Span, Value)> {
+fn snapshot(
+    model: &Model,
+    relationships: bool,
+    moment: Moment,
+    labels: &Value,
+    filter: &Value,
+) -> Vec<(Span, Value)> {
     let mut rows = Vec::new();
     for (id, entity) in model.entities.iter().filter(|(_, entity)| entity.ends.is_some() == relationships) {
-        if moment.window.1 - 1 == moment.window.0 && model.visible(entity, moment.window.0, moment.known).is_none() {
+        if moment.window.1 - 1 == moment.window.0
+            && model.visible(entity, moment.window.0, moment.known).is_none()
+        {
             continue;
         }
         let bounds = entity.bounds().chain(model.ends(entity).flat_map(Entity::bounds));
         for (span, index) in runs(bounds, |valid| model.visible(entity, valid, moment.known)) {
             let version = &entity.versions[index];
-            let has_label = labels.is_null() || version.labels.iter().any(|label| listed(labels).contains(&json!(label)));
+            let has_label =
+                labels.is_null() || version.labels.iter().any(|label| listed(labels).contains(&json!(label)));
             if overlaps(span, moment.window) && has_label && matches(filter, &version.properties) {
                 rows.push((span, form(id, entity, index, span, moment.known.0)));
             }
@@ -85,18 +101,26 @@ fn uuids(names: &Value) -> Vec<String> {
 pub fn query(model: &Model, query: &Value, moment: Moment) -> Vec<Value> {
     let mut found = snapshot(model, query["of"] == "relationships", moment, &query["find"], &query["where"]);
     for (key, field) in [("ids", "id"), ("fromId", "fromId"), ("toId", "toId")] {
-        found.retain(|(_, row)| query.get(key).is_none_or(|names| uuids(names).iter().any(|id| row[field] == *id)));
+        found.retain(|(_, row)| {
+            query.get(key).is_none_or(|names| uuids(names).iter().any(|id| row[field] == *id))
+        });
     }
     if let Some(reach) = query.get("reachableFrom") {
         let (distances, _) = Graph::new(model, reach, moment).walk(uuids(&reach["ids"]));
-        found.retain(|(_, row)| distances.get(row["id"].as_str().unwrap()).is_some_and(|hops| Some(*hops) >= reach["minDepth"].as_u64()));
+        found.retain(|(_, row)| {
+            distances
+                .get(row["id"].as_str().unwrap())
+                .is_some_and(|hops| Some(*hops) >= reach["minDepth"].as_u64())
+        });
     }
     let order = query["orderBy"].as_array().cloned().unwrap_or_default();
     let sort = |rows: &mut Vec<Value>, key: &dyn Fn(&Value, &str) -> Value| {
         for field in order.iter().rev() {
             let name = field["field"].as_str().unwrap();
             let ascending = |left: &Value, right: &Value| compare_values(&key(left, name), &key(right, name));
-            rows.sort_by(|left, right| if field["direction"] == "desc" { ascending(right, left) } else { ascending(left, right) });
+            rows.sort_by(|left, right| {
+                if field["direction"] == "desc" { ascending(right, left) } else { ascending(left, right) }
+            });
         }
     };
     let mut rows: Vec<_> = found.into_iter().map(|(_, row)| row).collect();
@@ -107,12 +131,18 @@ pub fn query(model: &Model, query: &Value, moment: Moment) -> Vec<Value> {
     }
     sort(&mut rows, &|row, name| sort_value(&row["properties"], name));
     if let Some(expansion) = query["expand"].get(0) {
-        let (graph, wanted) = (Graph::new(model, expansion, moment), snapshot(model, false, moment, &expansion["find"], &Value::Null));
+        let (graph, wanted) = (
+            Graph::new(model, expansion, moment),
+            snapshot(model, false, moment, &expansion["find"], &Value::Null),
+        );
         for row in &mut rows {
             let (distances, edges) = graph.walk(vec![row["id"].as_str().unwrap().to_owned()]);
-            let reached = distances.iter().filter(|(id, hops)| **hops > 0 && wanted.iter().any(|(_, row)| row["id"] == **id));
+            let reached = distances
+                .iter()
+                .filter(|(id, hops)| **hops > 0 && wanted.iter().any(|(_, row)| row["id"] == **id));
             row["reached"] = json!(reached.map(|(id, hops)| (hops, id)).collect::<BTreeSet<_>>());
-            row["edges"] = json!(edges.into_iter().filter(|_| expansion["edges"] == true).collect::<Vec<_>>());
+            row["edges"] =
+                json!(edges.into_iter().filter(|_| expansion["edges"] == true).collect::<Vec<_>>());
         }
     }
     rows
@@ -126,7 +156,11 @@ struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     fn new(model: &Model, walk: &'a Value, moment: Moment) -> Self {
-        Self { walk, records: snapshot(model, false, moment, &Value::Null, &Value::Null), edges: snapshot(model, true, moment, &walk["type"], &walk["edgeWhere"]) }
+        Self {
+            walk,
+            records: snapshot(model, false, moment, &Value::Null, &Value::Null),
+            edges: snapshot(model, true, moment, &walk["type"], &walk["edgeWhere"]),
+        }
     }
 
     /// The distance to each record reached, and the relationships followed.
@@ -137,7 +171,9 @@ impl<'a> Graph<'a> {
         let ways = [("in", "fromId", "toId"), ("out", "toId", "fromId")];
         for hops in 1..=self.walk["depth"].as_u64().unwrap() {
             for (_, edge) in &self.edges {
-                for (_, here, there) in ways.iter().filter(|(opposite, ..)| self.walk["direction"] != *opposite) {
+                for (_, here, there) in
+                    ways.iter().filter(|(opposite, ..)| self.walk["direction"] != *opposite)
+                {
                     if distances.get(edge[here].as_str().unwrap()) == Some(&(hops - 1)) {
                         distances.entry(edge[there].as_str().unwrap().to_owned()).or_insert(hops);
                         followed.insert(edge["id"].to_string(), edge.clone());
@@ -154,13 +190,15 @@ fn groups(rows: &[Value], fields: &[Value]) -> Vec<Value> {
     let key = |row: &Value| fields.iter().map(|field| value(row, field.as_str().unwrap())).collect::<Value>();
     let mut rows = rows.to_vec();
     rows.sort_by(|left, right| compare_values(&key(left), &key(right)));
-    let mut groups: Vec<_> = rows.chunk_by(|left, right| compare_values(&key(left), &key(right)).is_eq()).collect();
+    let mut groups: Vec<_> =
+        rows.chunk_by(|left, right| compare_values(&key(left), &key(right)).is_eq()).collect();
     if fields.is_empty() {
         groups = vec![&rows];
     }
     let summarize = |rows: &[Value]| {
         let distinct = |field| {
-            let mut values: Vec<_> = rows.iter().map(|row| value(row, field)).filter(|value| !value.is_null()).collect();
+            let mut values: Vec<_> =
+                rows.iter().map(|row| value(row, field)).filter(|value| !value.is_null()).collect();
             values.sort_by(compare_values);
             values.dedup_by(|left, right| compare_values(left, right).is_eq());
             values
@@ -173,32 +211,62 @@ fn groups(rows: &[Value], fields: &[Value]) -> Vec<Value> {
 }
 
 /// Checks a delta against the difference of two snapshots.
-pub fn check_delta(model: &Model, request: &Value, sides: [Moment; 2], found: &BTreeMap<&str, Vec<Value>>, case: &str) {
-    let snapshots = sides.map(|side| snapshot(model, request["of"] == "relationships", side, &request["find"], &request["where"]));
+pub fn check_delta(
+    model: &Model,
+    request: &Value,
+    sides: [Moment; 2],
+    found: &BTreeMap<&str, Vec<Value>>,
+    case: &str,
+) {
+    let snapshots = sides.map(|side| {
+        snapshot(model, request["of"] == "relationships", side, &request["find"], &request["where"])
+    });
     let is_instant = request["duringValidTime"].is_null();
     let mut expected = Vec::new();
     for id in model.entities.keys() {
-        let rows = snapshots.each_ref().map(|rows| rows.iter().filter(|(_, row)| row["id"] == *id).collect::<Vec<_>>());
+        let rows = snapshots
+            .each_ref()
+            .map(|rows| rows.iter().filter(|(_, row)| row["id"] == *id).collect::<Vec<_>>());
         let differing = |valid| {
-            let shown = |rows: &Vec<&(Span, Value)>| rows.iter().find(|(span, _)| is_instant || overlaps(*span, (valid, valid + 1))).map(|(_, row)| Content::of(row));
-            Some(rows.each_ref().map(shown)).filter(|[before, after]| before != after && (is_instant || overlaps(sides[0].window, (valid, valid + 1))))
+            let shown = |rows: &Vec<&(Span, Value)>| {
+                rows.iter()
+                    .find(|(span, _)| is_instant || overlaps(*span, (valid, valid + 1)))
+                    .map(|(_, row)| Content::of(row))
+            };
+            Some(rows.each_ref().map(shown)).filter(|[before, after]| {
+                before != after && (is_instant || overlaps(sides[0].window, (valid, valid + 1)))
+            })
         };
         if is_instant {
             expected.extend(differing(0).map(|contents| (json!(id), Value::Null, contents)));
         } else {
-            let bounds = rows.iter().flatten().map(|(span, _)| *span).chain([sides[0].window]).flat_map(|span| [span.0, span.1]);
-            expected.extend(runs(bounds, differing).into_iter().map(|(span, contents)| (json!(id), span_form(span), contents)));
+            let bounds = rows
+                .iter()
+                .flatten()
+                .map(|(span, _)| *span)
+                .chain([sides[0].window])
+                .flat_map(|span| [span.0, span.1]);
+            expected.extend(
+                runs(bounds, differing)
+                    .into_iter()
+                    .map(|(span, contents)| (json!(id), span_form(span), contents)),
+            );
         }
     }
     let mut entries = Vec::new();
-    for (list, entry) in found.iter().flat_map(|(list, entries)| entries.iter().map(move |entry| (*list, entry))) {
+    for (list, entry) in
+        found.iter().flat_map(|(list, entries)| entries.iter().map(move |entry| (*list, entry)))
+    {
         let shown = match list {
             "added" => [None, Some(entry)],
             "removed" => [Some(entry), None],
             _ => [Some(&entry["before"]), Some(&entry["after"])],
         };
         for (rows, row) in snapshots.iter().zip(shown).filter(|_| is_instant) {
-            assert!(row.is_none_or(|row| rows.iter().any(|(_, expected)| expected == row)), "{case}: {row:?}");
+            assert!(
+                row.is_none_or(|row| rows.iter().any(|(_, expected)| expected == row)),
+                "{case}: {row:?}"
+            );
         }
         if let [Some(before), Some(after)] = shown {
             check_changes(before, after, listed(&entry["changes"]), case);
@@ -217,7 +285,8 @@ fn check_changes(before: &Value, after: &Value, changes: &[Value], case: &str) {
     let mut replayed = before.clone();
     for change in changes {
         assert_ne!(change.get("before"), change.get("after"), "{case}");
-        let path = format!("/properties/{}", change["path"].as_str().unwrap().replace('.', "/")).replace("/properties/$labels", "/labels");
+        let path = format!("/properties/{}", change["path"].as_str().unwrap().replace('.', "/"))
+            .replace("/properties/$labels", "/labels");
         assert_eq!(replayed.pointer(&path), change.get("before"), "{case}");
         let (parent, key) = path.rsplit_once('/').unwrap();
         let parent = replayed.pointer_mut(parent).unwrap().as_object_mut().unwrap();
@@ -232,7 +301,10 @@ struct Content(Value);
 
 impl Content {
     fn of(row: &Value) -> Self {
-        Self(json!([listed(&row["labels"]).iter().map(Value::to_string).collect::<BTreeSet<_>>(), row["properties"]]))
+        Self(json!([
+            listed(&row["labels"]).iter().map(Value::to_string).collect::<BTreeSet<_>>(),
+            row["properties"]
+        ]))
     }
 }
 
@@ -243,11 +315,16 @@ impl PartialEq for Content {
 }
 
 fn rank(value: &Value) -> usize {
-    [Value::is_null, Value::is_number, Value::is_string, Value::is_object, Value::is_array].iter().position(|is| is(value)).unwrap_or(5)
+    [Value::is_null, Value::is_number, Value::is_string, Value::is_object, Value::is_array]
+        .iter()
+        .position(|is| is(value))
+        .unwrap_or(5)
 }
 
 pub fn compare_values(left: &Value, right: &Value) -> Ordering {
-    let pairs = |object: &Value| object.as_object().unwrap().iter().map(|(key, value)| json!([key, value])).collect::<Value>();
+    let pairs = |object: &Value| {
+        object.as_object().unwrap().iter().map(|(key, value)| json!([key, value])).collect::<Value>()
+    };
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => match (left.as_i128(), right.as_i128()) {
             (Some(left), Some(right)) => left.cmp(&right),
@@ -255,9 +332,12 @@ pub fn compare_values(left: &Value, right: &Value) -> Ordering {
         },
         (Value::String(left), Value::String(right)) => left.cmp(right),
         (Value::Bool(left), Value::Bool(right)) => left.cmp(right),
-        (Value::Array(left), Value::Array(right)) => {
-            left.iter().zip(right).map(|(left, right)| compare_values(left, right)).find(|order| order.is_ne()).unwrap_or(left.len().cmp(&right.len()))
-        }
+        (Value::Array(left), Value::Array(right)) => left
+            .iter()
+            .zip(right)
+            .map(|(left, right)| compare_values(left, right))
+            .find(|order| order.is_ne())
+            .unwrap_or(left.len().cmp(&right.len())),
         (Value::Object(_), Value::Object(_)) => compare_values(&pairs(left), &pairs(right)),
         _ => rank(left).cmp(&rank(right)),
     }
@@ -267,14 +347,20 @@ pub fn compare_values(left: &Value, right: &Value) -> Ordering {
 fn reached<'a>(properties: &'a Value, path: &str) -> Vec<Option<&'a Value>> {
     match path.split_once('.').map(|(outer, inner)| (&properties[outer], inner)) {
         None => vec![properties.get(path)],
-        Some((Value::Array(elements), inner)) => elements.iter().filter(|element| element.is_object()).map(|object| object.get(inner)).collect(),
+        Some((Value::Array(elements), inner)) => {
+            elements.iter().filter(|element| element.is_object()).map(|object| object.get(inner)).collect()
+        }
         Some((outer, inner)) => vec![outer.get(inner)],
     }
 }
 
 fn sort_value(properties: &Value, path: &str) -> Value {
     let mut values = reached(properties, path).into_iter().flatten().cloned();
-    if path.split_once('.').is_some_and(|(outer, _)| properties[outer].is_array()) { values.collect() } else { values.next().unwrap_or_default() }
+    if path.split_once('.').is_some_and(|(outer, _)| properties[outer].is_array()) {
+        values.collect()
+    } else {
+        values.next().unwrap_or_default()
+    }
 }
 
 fn matches(filter: &Value, properties: &Value) -> bool {
@@ -282,14 +368,26 @@ fn matches(filter: &Value, properties: &Value) -> bool {
         "$and" => listed(condition).iter().all(|filter| matches(filter, properties)),
         "$or" => listed(condition).iter().any(|filter| matches(filter, properties)),
         path => {
-            let wholes: Vec<_> = reached(properties, path).into_iter().map(|value| value.unwrap_or(&Value::Null)).collect();
+            let wholes: Vec<_> =
+                reached(properties, path).into_iter().map(|value| value.unwrap_or(&Value::Null)).collect();
             let elements = || wholes.iter().filter_map(|whole| whole.as_array()).flatten();
-            let any = |operator: &str, operand: &Value| wholes.iter().copied().chain(elements()).any(|value| holds(operator, operand, value));
-            let operators = condition.as_object().cloned().unwrap_or_else(|| [("$eq".to_owned(), condition.clone())].into_iter().collect());
+            let any = |operator: &str, operand: &Value| {
+                wholes.iter().copied().chain(elements()).any(|value| holds(operator, operand, value))
+            };
+            let operators = condition
+                .as_object()
+                .cloned()
+                .unwrap_or_else(|| [("$eq".to_owned(), condition.clone())].into_iter().collect());
             operators.iter().all(|(operator, operand)| match operator.as_str() {
                 "$ne" => !any("$eq", operand),
                 "$in" => listed(operand).iter().any(|operand| any("$eq", operand)),
-                "$elemMatch" => elements().any(|element| operand.as_object().unwrap().iter().all(|(operator, operand)| holds(operator, operand, element))),
+                "$elemMatch" => elements().any(|element| {
+                    operand
+                        .as_object()
+                        .unwrap()
+                        .iter()
+                        .all(|(operator, operand)| holds(operator, operand, element))
+                }),
                 _ => any(operator, operand),
             })
         }

@@ -48,7 +48,10 @@ fn source_time(random: &mut Rng) -> Option<u64> {
 fn scalar(random: &mut Rng) -> Value {
     match random.u8(..16) {
         0..7 => json!(random.i8(-1..4)),
-        7 => pick(random, &[json!(0.0), json!(1.0), json!(2.5), json!(9007199254740992u64), json!(9007199254740993u64)]),
+        7 => pick(
+            random,
+            &[json!(0.0), json!(1.0), json!(2.5), json!(9007199254740992u64), json!(9007199254740993u64)],
+        ),
         8..12 => json!(pick(random, &["", "a", "ab", "b", "é\n"])),
         // Longer than an index keeps, and at times longer than a cursor does.
         12 | 13 => json!("x".repeat(pick(random, &[118, 119, 200, 1100])) + pick(random, &["", "a", "b"])),
@@ -67,13 +70,18 @@ fn value(random: &mut Rng, one_in: u8) -> Value {
 }
 
 fn properties(random: &mut Rng) -> Vec<u8> {
-    let nested = |random: &mut Rng| if random.u8(..5) == 0 { json!({}) } else { json!({"k": value(random, 6)}) };
+    let nested =
+        |random: &mut Rng| if random.u8(..5) == 0 { json!({}) } else { json!({"k": value(random, 6)}) };
     let o = if random.u8(..3) == 0 { json!(some(random, 2, nested)) } else { nested(random) };
     let members = [("n", value(random, 8)), ("s", value(random, 8)), ("tags", value(random, 1)), ("o", o)];
-    let mut members: Map<_, _> = members.into_iter().filter(|_| random.u8(..5) > 0).map(|(key, value)| (key.into(), value)).collect();
+    let mut members: Map<_, _> =
+        members.into_iter().filter(|_| random.u8(..5) > 0).map(|(key, value)| (key.into(), value)).collect();
     match random.u8(..25) {
         // Too many combinations for an index on both.
-        0 => members.extend([("tags".into(), json!(Vec::from_iter(0..40))), ("o".into(), json!({"k": Vec::from_iter(0..40)}))]),
+        0 => members.extend([
+            ("tags".into(), json!(Vec::from_iter(0..40))),
+            ("o".into(), json!({"k": Vec::from_iter(0..40)})),
+        ]),
         // Often the same, so that some upserts change nothing.
         1..6 => members = Map::from_iter([("n".into(), json!(1))]),
         _ => {}
@@ -117,14 +125,30 @@ pub fn batch(random: &mut Rng, model: &Model) -> BatchWriteRequest {
         }
     };
     let relationship = |random: &mut Rng| {
-        let (r#type, from_id, to_id) = (pick(random, &["X", "Y"]).to_owned(), record_id(random), record_id(random));
+        let (r#type, from_id, to_id) =
+            (pick(random, &["X", "Y"]).to_owned(), record_id(random), record_id(random));
         let id = random.bool().then(|| format!("L/{}/{from_id}/{to_id}", r#type));
-        let (properties_json, valid_time, source_record_time) = (properties(random), valid_time(random), source_time(random));
+        let (properties_json, valid_time, source_record_time) =
+            (properties(random), valid_time(random), source_time(random));
         let upsert = id.is_none() || random.u8(..4) > 0;
-        RelationshipStandalone { r#type, from_id, to_id, id, upsert, properties_json, valid_time, source_record_time, ..Default::default() }
+        RelationshipStandalone {
+            r#type,
+            from_id,
+            to_id,
+            id,
+            upsert,
+            properties_json,
+            valid_time,
+            source_record_time,
+            ..Default::default()
+        }
     };
     let delete = |random: &mut Rng| DeleteRecordRequest {
-        id: random.choice(model.entities.keys()).filter(|_| random.bool()).cloned().unwrap_or_else(|| record_id(random)),
+        id: random
+            .choice(model.entities.keys())
+            .filter(|_| random.bool())
+            .cloned()
+            .unwrap_or_else(|| record_id(random)),
         valid_time: valid_time(random),
         expected_tx_time: expected(random),
         ..Default::default()
@@ -143,12 +167,20 @@ fn commit(random: &mut Rng, model: &Model) -> i64 {
 }
 
 fn times(random: &mut Rng, model: &Model, with_valid: bool) -> Map<String, Value> {
-    let time = |random: &mut Rng| if random.u8(..4) == 0 { commit(random, model) } else { decade(random) + random.i64(-1..=1) };
-    let times = [
-        ("atValidTime", (with_valid && random.u8(..4) > 0).then(|| time(random))),
-        ("atTxTime", sometimes(random, 2, |random| if random.u8(..8) == 0 { 9 * DECADE_MICROS } else { commit(random, model) })),
-        ("atSourceTime", sometimes(random, 6, time)),
-    ];
+    let time = |random: &mut Rng| {
+        if random.u8(..4) == 0 { commit(random, model) } else { decade(random) + random.i64(-1..=1) }
+    };
+    let times =
+        [
+            ("atValidTime", (with_valid && random.u8(..4) > 0).then(|| time(random))),
+            (
+                "atTxTime",
+                sometimes(random, 2, |random| {
+                    if random.u8(..8) == 0 { 9 * DECADE_MICROS } else { commit(random, model) }
+                }),
+            ),
+            ("atSourceTime", sometimes(random, 6, time)),
+        ];
     times.into_iter().filter_map(|(key, time)| Some((key.to_owned(), json!(format_micros(time?))))).collect()
 }
 
@@ -160,7 +192,9 @@ fn window(random: &mut Rng) -> Value {
 
 fn condition(random: &mut Rng) -> Value {
     let range = |random: &mut Rng| -> Value {
-        (0..random.u8(1..=2)).map(|_| (pick(random, &["$gt", "$gte", "$lt", "$lte"]), scalar(random))).collect()
+        (0..random.u8(1..=2))
+            .map(|_| (pick(random, &["$gt", "$gte", "$lt", "$lte"]), scalar(random)))
+            .collect()
     };
     match random.u8(..12) {
         0..3 => scalar(random),
@@ -194,7 +228,11 @@ fn walk(random: &mut Rng) -> Value {
 /// `of`, `find`, `where`, `limit`, and at times `duringValidTime`.
 fn criteria(random: &mut Rng) -> Value {
     let is_relationship = random.u8(..5) == 0;
-    let labels = if is_relationship { [json!("X"), json!("Y"), json!(["X", "Y"])] } else { [json!("A"), json!("B"), json!(["B", "C", "D"])] };
+    let labels = if is_relationship {
+        [json!("X"), json!("Y"), json!(["X", "Y"])]
+    } else {
+        [json!("A"), json!("B"), json!(["B", "C", "D"])]
+    };
     json!({
         "of": is_relationship.then_some("relationships"),
         "find": pick(random, &[&labels[0], &labels[0], &labels[0], &labels[1], &labels[2], &Value::Null]),
@@ -210,11 +248,13 @@ pub fn query(random: &mut Rng, model: &Model) -> Value {
     query.as_object_mut().unwrap().extend(times(random, model, is_instant));
     query["ids"] = json!(sometimes(random, 8, |random| some(random, 6, record_id)));
     if !is_record {
-        (query["fromId"], query["toId"]) = (json!(sometimes(random, 3, record_id)), json!(sometimes(random, 3, record_id)));
+        (query["fromId"], query["toId"]) =
+            (json!(sometimes(random, 3, record_id)), json!(sometimes(random, 3, record_id)));
     } else if is_instant && random.u8(..6) == 0 {
         query["reachableFrom"] = walk(random);
         query["reachableFrom"]["ids"] = json!(some(random, 3, record_id));
-        query["reachableFrom"]["minDepth"] = json!(random.u64(..=query["reachableFrom"]["depth"].as_u64().unwrap()));
+        query["reachableFrom"]["minDepth"] =
+            json!(random.u64(..=query["reachableFrom"]["depth"].as_u64().unwrap()));
     }
     let mut columns = FIELDS.to_vec();
     if random.u8(..6) == 0 {
@@ -240,7 +280,8 @@ pub fn comparison(random: &mut Rng, model: &Model) -> Value {
     let is_instant = request["duringValidTime"].is_null();
     request["baseline"] = times(random, model, is_instant).into();
     // Often only one of the three times differs.
-    let mut comparison = if random.bool() { request["baseline"].as_object().unwrap().clone() } else { Map::new() };
+    let mut comparison =
+        if random.bool() { request["baseline"].as_object().unwrap().clone() } else { Map::new() };
     comparison.extend(times(random, model, is_instant).into_iter().filter(|_| random.bool()));
     request["comparison"] = comparison.into();
     request

@@ -19,7 +19,8 @@ use self::timelines::Model;
 use crate::rig::Rig;
 use crate::store_probe::{Faults, ProbeStore};
 
-const INDEXES: &[&[&str]] = &[&["n"], &["s"], &["tags"], &["o.k"], &["s", "n"], &["tags", "o.k"], &["n", "s", "tags"]];
+const INDEXES: &[&[&str]] =
+    &[&["n"], &["s"], &["tags"], &["o.k"], &["s", "n"], &["tags", "o.k"], &["n", "s", "tags"]];
 
 struct Run {
     rig: Rig,
@@ -51,8 +52,11 @@ impl Run {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
         let batch = generate::batch(&mut self.random, &self.model);
-        let outcome = until_known(async || self.rig.engine.batch_write(&self.rig.app, batch.clone()).await).await;
-        let tx = outcome.as_ref().map_or(self.rig.clock.now_micros().max(self.model.last_tx() + 1), |done| done.tx_time as i64);
+        let outcome =
+            until_known(async || self.rig.engine.batch_write(&self.rig.app, batch.clone()).await).await;
+        let tx = outcome
+            .as_ref()
+            .map_or(self.rig.clock.now_micros().max(self.model.last_tx() + 1), |done| done.tx_time as i64);
         assert!(tx > self.model.last_tx(), "seed {}: transaction time must rise", self.seed);
         let outcome = outcome.map(drop).map_err(|error| error.reason());
         assert_eq!(outcome, self.model.apply(&batch, tx), "seed {}: {batch:?}", self.seed);
@@ -60,14 +64,17 @@ impl Run {
     }
 
     async fn index(&mut self, indexes: &[&[&str]]) {
-        for (label, fields) in ["A", "B"].into_iter().flat_map(|label| indexes.iter().map(move |fields| (label, fields))) {
+        for (label, fields) in
+            ["A", "B"].into_iter().flat_map(|label| indexes.iter().map(move |fields| (label, fields)))
+        {
             until_known(async || self.rig.try_index(label, fields).await).await.unwrap();
         }
     }
 
     async fn check_histories(&mut self) {
         for (id, entity) in &self.model.entities {
-            let mut request = GetHistoryRequest { id: id.clone(), limit: self.random.u32(1..20), cursor: None };
+            let mut request =
+                GetHistoryRequest { id: id.clone(), limit: self.random.u32(1..20), cursor: None };
             let mut versions = Vec::new();
             loop {
                 let page = self.rig.engine.get_history(&self.rig.app, request.clone()).await.unwrap();
@@ -103,12 +110,17 @@ impl Run {
             found.extend(listed);
         }
         let coordinate: Value = serde_json::from_slice(&pages[0].coordinate_json).unwrap();
-        let mut expected = answers::query(&self.model, &query, answers::moment(&self.model, &query, &query, &coordinate));
+        let mut expected =
+            answers::query(&self.model, &query, answers::moment(&self.model, &query, &query, &coordinate));
         if query.get("orderBy").is_none() && query.get("aggregate").is_none() {
             (found, expected) = (sorted(found), sorted(expected));
         }
         *self.seen.entry("rows".into()).or_default() += found.len();
-        assert!(answers::compare_values(&json!(found), &json!(expected)).is_eq(), "seed {}: {query} by {plan}\n{found:#?}\n{expected:#?}", self.seed);
+        assert!(
+            answers::compare_values(&json!(found), &json!(expected)).is_eq(),
+            "seed {}: {query} by {plan}\n{found:#?}\n{expected:#?}",
+            self.seed
+        );
     }
 
     async fn check_compare(&mut self) {
@@ -127,7 +139,9 @@ impl Run {
                 break;
             }
         }
-        let sides = ["baseline", "comparison"].map(|side| answers::moment(&self.model, &request, &request[side], &stats.as_ref().unwrap()[side]));
+        let sides = ["baseline", "comparison"].map(|side| {
+            answers::moment(&self.model, &request, &request[side], &stats.as_ref().unwrap()[side])
+        });
         for (list, entries) in &found {
             *self.seen.entry(list.to_string()).or_default() += entries.len();
         }
@@ -145,7 +159,12 @@ async fn until_known<T>(call: impl AsyncFn() -> telha::Result<T>) -> telha::Resu
 }
 
 fn rows(records: &[RecordVersion], relationships: &[RelationshipVersion]) -> Vec<Value> {
-    records.iter().map(forms::record).chain(relationships.iter().map(forms::relationship)).map(|form| json!(form)).collect()
+    records
+        .iter()
+        .map(forms::record)
+        .chain(relationships.iter().map(forms::relationship))
+        .map(|form| json!(form))
+        .collect()
 }
 
 fn sorted(mut rows: Vec<Value>) -> Vec<Value> {
@@ -179,7 +198,21 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         assert!(longest > Some(33), "seed {seed}: some history must reach the archive twice");
         run.seen.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
     }
-    let always = ["Ok(())", "Err(AlreadyExists)", "Err(NotFound)", "Err(RecordDeleted)", "Err(VersionConflict)", "rows", "then sort", "aggregate", "walk", "of one record", "added", "removed", "modified"];
+    let always = [
+        "Ok(())",
+        "Err(AlreadyExists)",
+        "Err(NotFound)",
+        "Err(RecordDeleted)",
+        "Err(VersionConflict)",
+        "rows",
+        "then sort",
+        "aggregate",
+        "walk",
+        "of one record",
+        "added",
+        "removed",
+        "modified",
+    ];
     for what in always.iter().chain(wanted) {
         assert!(seen.get(*what) > Some(&0), "the run never met {what}: {seen:?}");
     }

@@ -49,7 +49,10 @@ impl Entity {
     /// The one read rule. The answer may be a deletion.
     pub fn answer(&self, valid: i64, (tx, source): Known) -> Option<usize> {
         self.versions.iter().rposition(|version| {
-            version.span.0 <= valid && valid < version.span.1 && version.tx <= tx && version.source_time.unwrap_or(version.tx) <= source
+            version.span.0 <= valid
+                && valid < version.span.1
+                && version.tx <= tx
+                && version.source_time.unwrap_or(version.tx) <= source
         })
     }
 
@@ -63,8 +66,12 @@ impl Entity {
 
     /// The effective spans within `window`, deletions too, cut to it.
     fn pieces(&self, window: Span) -> Vec<(Span, Version)> {
-        let pieces = runs(self.bounds(), |valid| self.answer(valid, EVERYTHING)).into_iter().filter(|(span, _)| overlaps(*span, window));
-        pieces.map(|(span, index)| ((span.0.max(window.0), span.1.min(window.1)), self.versions[index].clone())).collect()
+        let pieces = runs(self.bounds(), |valid| self.answer(valid, EVERYTHING))
+            .into_iter()
+            .filter(|(span, _)| overlaps(*span, window));
+        pieces
+            .map(|(span, index)| ((span.0.max(window.0), span.1.min(window.1)), self.versions[index].clone()))
+            .collect()
     }
 
     fn content(&self, valid: i64) -> Option<(BTreeSet<&String>, &Value, Option<i64>)> {
@@ -74,12 +81,23 @@ impl Entity {
 
     fn delete(&mut self, tx: i64, span: Span) {
         let labels = self.versions.last().unwrap().labels.clone();
-        self.versions.push(Version { tx, span, source_time: None, deleted: true, labels, properties: json!({}), is_upsert: false });
+        self.versions.push(Version {
+            tx,
+            span,
+            source_time: None,
+            deleted: true,
+            labels,
+            properties: json!({}),
+            is_upsert: false,
+        });
     }
 }
 
 /// The widest spans over which `answer` is the same something. It can change only at `bounds`.
-pub fn runs<T: PartialEq>(bounds: impl Iterator<Item = i64>, answer: impl Fn(i64) -> Option<T>) -> Vec<(Span, T)> {
+pub fn runs<T: PartialEq>(
+    bounds: impl Iterator<Item = i64>,
+    answer: impl Fn(i64) -> Option<T>,
+) -> Vec<(Span, T)> {
     let bounds: Vec<_> = bounds.collect::<BTreeSet<_>>().into_iter().collect();
     let mut runs = Vec::<(Span, T)>::new();
     for &[start, end] in bounds.array_windows() {
@@ -110,13 +128,29 @@ impl Model {
         let mut next = self.clone();
         let mut links = Vec::new();
         for record in &batch.records {
-            let (id, span) = (uuid(record.id.as_ref().unwrap()), span(&record.valid_time).unwrap_or((tx, OPEN)));
+            let (id, span) =
+                (uuid(record.id.as_ref().unwrap()), span(&record.valid_time).unwrap_or((tx, OPEN)));
             let source_time = record.source_record_time.map(|time| time as i64);
             let properties = serde_json::from_slice(&record.properties_json).unwrap();
-            let version = Version { tx, span, source_time, deleted: false, labels: record.labels.clone(), properties, is_upsert: record.upsert };
+            let version = Version {
+                tx,
+                span,
+                source_time,
+                deleted: false,
+                labels: record.labels.clone(),
+                properties,
+                is_upsert: record.upsert,
+            };
             for nested in &record.relationships {
-                let (labels, properties) = (vec![nested.r#type.clone()], serde_json::from_slice(&nested.properties_json).unwrap());
-                let link = Version { span: self::span(&nested.valid_time).unwrap_or(span), labels, properties, is_upsert: true, ..version.clone() };
+                let (labels, properties) =
+                    (vec![nested.r#type.clone()], serde_json::from_slice(&nested.properties_json).unwrap());
+                let link = Version {
+                    span: self::span(&nested.valid_time).unwrap_or(span),
+                    labels,
+                    properties,
+                    is_upsert: true,
+                    ..version.clone()
+                };
                 links.push((None, [id.clone(), uuid(&nested.target_id)], link));
             }
             next.create(id, None, version)?;
@@ -126,20 +160,35 @@ impl Model {
             next.update(update, tx)?;
         }
         for input in &batch.relationships {
-            let (labels, properties) = (vec![input.r#type.clone()], serde_json::from_slice(&input.properties_json).unwrap());
-            let (span, source_time) = (span(&input.valid_time).unwrap_or((tx, OPEN)), input.source_record_time.map(|time| time as i64));
-            let version = Version { tx, span, source_time, deleted: false, labels, properties, is_upsert: input.upsert };
+            let (labels, properties) =
+                (vec![input.r#type.clone()], serde_json::from_slice(&input.properties_json).unwrap());
+            let (span, source_time) = (
+                span(&input.valid_time).unwrap_or((tx, OPEN)),
+                input.source_record_time.map(|time| time as i64),
+            );
+            let version = Version {
+                tx,
+                span,
+                source_time,
+                deleted: false,
+                labels,
+                properties,
+                is_upsert: input.upsert,
+            };
             links.push((input.id.as_deref().map(uuid), [uuid(&input.from_id), uuid(&input.to_id)], version));
         }
         for (id, ends, version) in links {
-            let derived = Id::of_link(&version.labels[0], Id::parse(&ends[0]).unwrap(), Id::parse(&ends[1]).unwrap());
+            let derived =
+                Id::of_link(&version.labels[0], Id::parse(&ends[0]).unwrap(), Id::parse(&ends[1]).unwrap());
             next.create(id.unwrap_or(derived.text()), Some(ends), version)?;
         }
         next.delete(self, &batch.deletes, tx)?;
 
         for (id, before) in &self.entities {
             let after = next.entities.get_mut(id).unwrap();
-            if after.versions.len() > before.versions.len() && after.bounds().all(|valid| after.content(valid) == before.content(valid)) {
+            if after.versions.len() > before.versions.len()
+                && after.bounds().all(|valid| after.content(valid) == before.content(valid))
+            {
                 after.versions.retain(|version| version.tx != tx || !version.is_upsert);
             }
         }
@@ -150,7 +199,11 @@ impl Model {
 
     fn check_expected(&self, id: &str, expected: Option<u64>) -> Result<(), Reason> {
         let last_tx = self.entities.get(&uuid(id)).map(|entity| entity.versions.last().unwrap().tx as u64);
-        if last_tx.zip(expected).is_some_and(|(last, expected)| last > expected) { Err(Reason::VersionConflict) } else { Ok(()) }
+        if last_tx.zip(expected).is_some_and(|(last, expected)| last > expected) {
+            Err(Reason::VersionConflict)
+        } else {
+            Ok(())
+        }
     }
 
     fn create(&mut self, id: String, ends: Option<[String; 2]>, version: Version) -> Result<(), Reason> {
@@ -166,26 +219,54 @@ impl Model {
 
     fn update(&mut self, update: &UpdateRecordRequest, tx: i64) -> Result<(), Reason> {
         let entity = self.entities.get_mut(&uuid(&update.id)).ok_or(Reason::NotFound)?;
-        let (given, last) = (serde_json::from_slice::<Value>(&update.properties_json).unwrap(), entity.versions.last().unwrap().clone());
-        let carried = entity.pieces((i64::MIN, OPEN)).into_iter().find(|(span, version)| overlaps(*span, (tx, tx + 1)) && !version.deleted);
+        let (given, last) = (
+            serde_json::from_slice::<Value>(&update.properties_json).unwrap(),
+            entity.versions.last().unwrap().clone(),
+        );
+        let carried = entity
+            .pieces((i64::MIN, OPEN))
+            .into_iter()
+            .find(|(span, version)| overlaps(*span, (tx, tx + 1)) && !version.deleted);
         let default = if update.patch { (tx, OPEN) } else { carried.map_or(last.span, |(span, _)| span) };
         let window = span(&update.valid_time).unwrap_or(default);
-        let (deletions, live): (Vec<_>, Vec<_>) = entity.pieces(window).into_iter().partition(|(_, version)| version.deleted);
+        let (deletions, live): (Vec<_>, Vec<_>) =
+            entity.pieces(window).into_iter().partition(|(_, version)| version.deleted);
         let written = match update.patch {
-            true if live.is_empty() => return Err(if deletions.is_empty() { Reason::StateConflict } else { Reason::RecordDeleted }),
-            true => live.into_iter().map(|(span, old)| (span, old.labels, merge(old.properties, &given))).collect(),
+            true if live.is_empty() => {
+                return Err(if deletions.is_empty() { Reason::StateConflict } else { Reason::RecordDeleted });
+            }
+            true => live
+                .into_iter()
+                .map(|(span, old)| (span, old.labels, merge(old.properties, &given)))
+                .collect(),
             false if !deletions.is_empty() && !update.revive => return Err(Reason::RecordDeleted),
-            false => vec![(window, live.first().map_or(last.labels, |(_, first)| first.labels.clone()), given)],
+            false => {
+                vec![(window, live.first().map_or(last.labels, |(_, first)| first.labels.clone()), given)]
+            }
         };
         for (span, kept, properties) in written {
-            let (labels, source_time) = (if update.labels.is_empty() { kept } else { update.labels.clone() }, update.source_record_time.map(|time| time as i64));
-            entity.versions.push(Version { tx, span, source_time, deleted: false, labels, properties, is_upsert: false });
+            let (labels, source_time) = (
+                if update.labels.is_empty() { kept } else { update.labels.clone() },
+                update.source_record_time.map(|time| time as i64),
+            );
+            entity.versions.push(Version {
+                tx,
+                span,
+                source_time,
+                deleted: false,
+                labels,
+                properties,
+                is_upsert: false,
+            });
         }
         Ok(())
     }
 
     fn delete(&mut self, before: &Self, deletes: &[DeleteRecordRequest], tx: i64) -> Result<(), Reason> {
-        let spans: Vec<_> = deletes.iter().map(|delete| (uuid(&delete.id), span(&delete.valid_time).unwrap_or((tx, OPEN)))).collect();
+        let spans: Vec<_> = deletes
+            .iter()
+            .map(|delete| (uuid(&delete.id), span(&delete.valid_time).unwrap_or((tx, OPEN))))
+            .collect();
         for (delete, (id, span)) in deletes.iter().zip(&spans) {
             before.check_expected(id, delete.expected_tx_time)?;
             self.entities.get_mut(id).ok_or(Reason::NotFound)?.delete(tx, *span);
@@ -205,7 +286,10 @@ impl Model {
 
 fn span(interval: &Option<Interval>) -> Option<Span> {
     let Interval { start, end, start_before_epoch, end_before_epoch, .. } = *interval.as_ref()?;
-    Some((start as i64 - start_before_epoch as i64, end.map_or(OPEN, |end| end as i64 - end_before_epoch as i64)))
+    Some((
+        start as i64 - start_before_epoch as i64,
+        end.map_or(OPEN, |end| end as i64 - end_before_epoch as i64),
+    ))
 }
 
 fn merge(target: Value, patch: &Value) -> Value {

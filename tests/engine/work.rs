@@ -1,0 +1,218 @@
+//! Reads and writes do work in proportion to their job, counted in rows and round trips.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use telha::contracts::v1::*;
+use telha::query::BATCH_ROWS;
+use telha::settings::Settings;
+use telha::time::format_micros;
+
+use crate::rig::Rig;
+use crate::store_probe::{Counts, ProbeStore};
+
+const DAY_MICROS: u64 = 86_400_000_000;
+
+async fn cost(rig: &Rig, probe: &ProbeStore, query: Value) -> (QueryResponse, Counts) {
+    // The least of a few, since background upkeep reads the store too.
+    let mut tries = Vec::new();
+    for _ in 0..3 {
+        probe.take_counts();
+        tries.push((rig.page(&query).await.unwrap(), probe.take_counts()));
+    }
+    tries.into_iter().min_by_key(|(_, counts)| counts.rows + counts.round_trips).unwrap()
+}
+
+fn from_day(day: u64, days: Option<u64>) -> Option<Interval> {
+    Some(Interval {
+        start: day * DAY_MICROS,
+        end: days.map(|days| (day + days) * DAY_MICROS),
+        ..Default::default()
+    })
+}
+
+fn on_day(day: u64) -> String {
+    format_micros((day * DAY_MICROS) as i64)
+}
+
+fn upsert(id: String, properties: Value, valid_time: Option<Interval>) -> RecordInput {
+    let (labels, properties_json) = (vec!["T".into()], properties.to_string().into());
+    RecordInput { id: Some(id), labels, properties_json, valid_time, upsert: true, ..Default::default() }
+}
+
+async fn write(rig: &Rig, records: impl IntoIterator<Item = RecordInput>) -> u64 {
+    rig.write(BatchWriteRequest { records: records.into_iter().collect(), ..Default::default() }).await
+}
+
+#[tokio::test]
+async fn a_scan_stops_within_one_batch_of_its_deadline() {
+    let (rig, probe) = Rig::probed(Settings::default());
+    rig.load("T", (0..6_000).map(|number| json!({"n": number}))).await;
+    for query in [
+        json!({"find": "T", "where": {"n": -1}}),
+        json!({"find": "T", "orderBy": [{"field": "n"}]}),
+        json!({"aggregate": {"groupBy": ["n"]}}),
+    ] {
+        let gate = probe.hold_a_scan_at(1_000);
+        // The transport ends a call at its deadline in just this way: it drops the future.
+        tokio::select! {
+            _ = rig.page(&query) => panic!("{query} ended while its scan was held"),
+            () = gate.reached() => {}
+        }
+        let scanned = gate.release().await;
+        assert!((1_000..=1_000 + BATCH_ROWS as u64 + 1).contains(&scanned), "{query} scanned {scanned}");
+    }
+}
+
+#[tokio::test]
+async fn a_spent_budget_gives_the_rows_so_far_but_never_part_of_a_sort() {
+    let mut settings = Settings::default();
+    settings.query.scan_budget = 100;
+    let (rig, _) = Rig::probed(settings);
+    rig.load("T", (0..350).map(|number| json!({"n": number}))).await;
+    let pages = rig.pages(json!({"find": "T", "where": {"n": {"$in": [5, 340]}}})).await;
+    let summary = |page: &QueryResponse| {
+        page.stats.as_ref().map(|stats| (page.records.len(), stats.scanned, stats.partial)).unwrap()
+    };
+    assert_eq!(
+        Vec::from_iter(pages.iter().map(summary)),
+        [(1, 100, true), (0, 100, true), (0, 100, true), (1, 50, false)]
+    );
+    let top = rig
+        .page(&json!({"find": "T", "orderBy": [{"field": "n", "direction": "desc"}], "limit": 1}))
+        .await
+        .unwrap();
+    assert_eq!((summary(&top), &top.records[0].properties_json[..]), ((1, 350, false), &br#"{"n":349}"#[..]));
+}
+
+#[tokio::test]
+async fn an_aggregate_that_outgrows_its_memory_reads_again_and_stays_exact() {
+    let mut settings = Settings::default();
+    settings.query.memory_bytes = 8_000;
+    let (rig, _) = Rig::probed(settings);
+    rig.load("T", (0..1_000).map(|number| json!({"n": number, "g": number % 100}))).await;
+    let metrics = json!({"count": {"$count": {}}, "distinct": {"$countDistinct": "n"}, "sum": {"$sum": "n"}});
+    for (group_by, groups, first) in [
+        (json!([]), 1, json!({"count": 1000, "distinct": 1000, "sum": 499500})),
+        (json!(["g"]), 100, json!({"g": 0, "count": 10, "distinct": 10, "sum": 4500})),
+    ] {
+        let page = rig.page(&json!({"aggregate": {"groupBy": group_by, "metrics": metrics}})).await.unwrap();
+        let found: Vec<Value> = serde_json::from_slice(&page.aggregates_json).unwrap();
+        assert_eq!((found.len(), &found[0]), (groups, &first));
+        assert!(page.stats.unwrap().scanned > 1_000, "it must have needed more than one pass");
+    }
+}
+
+#[tokio::test]
+async fn walks_cost_round_trips_by_hop_and_not_by_record() {
+    let (rig, probe) = Rig::probed(Settings::default());
+    rig.load("T", (0..121).map(|_| json!({}))).await;
+    let link = |child: usize| RelationshipStandalone {
+        r#type: "HAS".into(),
+        from_id: format!("T/{}", (child - 1) / 10),
+        to_id: format!("T/{child}"),
+        ..Default::default()
+    };
+    rig.write(BatchWriteRequest { relationships: (1..121).map(link).collect(), ..Default::default() }).await;
+    for (ids, reached) in [(json!(["T/0"]), 110), (json!(["T/0", "T/1", "T/2", "T/3"]), 140)] {
+        let (page, counts) =
+            cost(&rig, &probe, json!({"ids": ids, "expand": [{"type": "HAS", "depth": 2}]})).await;
+        assert_eq!(page.related.iter().map(|group| group.records.len()).sum::<usize>(), reached);
+        assert!(counts.round_trips <= 7, "{counts:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_history_costs_seeks_and_not_scans() {
+    let (rig, probe) = Rig::probed(Settings::default());
+    let version = |day| upsert("T/0".into(), json!({"day": day}), from_day(day, Some(1)));
+    let early = write(&rig, (0..40).map(version)).await;
+    write(&rig, (40..5_000).map(version)).await;
+    for (day, tx) in [(3, None), (2_500, None), (4_999, None), (35, Some(early))] {
+        let (page, counts) =
+            cost(&rig, &probe, json!({"ids": ["T/0"], "atValidTime": on_day(day), "atTxTime": tx})).await;
+        assert_eq!(
+            (&page.records[0].properties_json, page.records[0].valid_time),
+            (&version(day).properties_json, from_day(day, Some(1)))
+        );
+        assert!(counts.rows <= 5, "day {day}: {counts:?}");
+    }
+    probe.take_counts();
+    for day in 100..132 {
+        write(&rig, [upsert("T/0".into(), json!({}), from_day(day, Some(1)))]).await;
+    }
+    assert!(probe.take_counts().rows < 32 * 16);
+}
+
+#[tokio::test]
+async fn an_index_reads_only_the_records_that_hold_its_value_at_the_coordinate() {
+    let (rig, probe) = Rig::probed(Settings::default());
+    let ticket = |number: u64, state, day| {
+        upsert(format!("T/{number}"), json!({"state": state, "n": number}), from_day(day, None))
+    };
+    write(&rig, (0..5_000).map(|number| ticket(number, "open", 1))).await;
+    rig.try_index("T", &["state"]).await.unwrap();
+    rig.try_index("T", &["n"]).await.unwrap();
+    write(&rig, (10..5_000).map(|number| ticket(number, "closed", 5))).await;
+
+    let (page, counts) = cost(&rig, &probe, json!({"find": "T", "where": {"state": "open"}})).await;
+    assert_eq!((page.records.len(), page.stats.unwrap().plan.as_str()), (10, "index state on (state)"));
+    assert!(counts.rows < 5_000 + 20, "entries are read, but not the closed tickets: {counts:?}");
+
+    let narrow = json!({"find": "T", "where": {"state": "closed", "n": {"$gte": 20, "$lt": 25}}});
+    assert_eq!(
+        cost(&rig, &probe, narrow).await.0.stats.map(|stats| (stats.scanned, stats.plan)),
+        Some((5, "index n on (n)".into()))
+    );
+    let (page, counts) = cost(
+        &rig,
+        &probe,
+        json!({"find": "T", "orderBy": [{"field": "n", "direction": "desc"}], "limit": 3}),
+    )
+    .await;
+    assert_eq!((page.records.len(), page.stats.unwrap().plan.as_str()), (3, "index n on (n), in order"));
+    assert!(counts.rows < 20, "{counts:?}");
+}
+
+#[tokio::test]
+async fn compare_reads_what_changed() {
+    let (rig, _) = Rig::probed(Settings::default());
+    let loaded =
+        write(&rig, (0..3_000).map(|number| upsert(format!("T/{number}"), json!({}), from_day(1, None))))
+            .await;
+    write(
+        &rig,
+        (0..7).map(|number| upsert(format!("T/{number}"), json!({"moved": true}), from_day(10, None))),
+    )
+    .await;
+    for baseline in [json!({"atTxTime": loaded}), json!({"atValidTime": on_day(5)})] {
+        let compare_json = json!({"baseline": baseline, "comparison": {}}).to_string().into();
+        let delta = rig.engine.compare(&rig.app, CompareRequest { compare_json }).await.unwrap();
+        let stats = &serde_json::from_slice::<Value>(&delta.delta_json).unwrap()["stats"];
+        assert_eq!((&stats["modified"], &stats["scanned"]), (&json!(7), &json!(7)), "{baseline}");
+    }
+}
+
+#[tokio::test]
+async fn an_idempotency_key_lasts_a_day_and_transaction_time_outlasts_the_clock() {
+    let (rig, _) = Rig::probed(Settings::default());
+    let create = async |key: &str, label: &str| {
+        let records = vec![RecordInput { labels: vec![label.into()], ..Default::default() }];
+        rig.engine
+            .create_records(&rig.app, CreateRecordsRequest { records, idempotency_key: key.into() })
+            .await
+    };
+    let (key, hour_micros) = ("k".repeat(5_000), Duration::from_secs(3600).as_micros() as i64);
+    let first = create(&key, "A").await.unwrap();
+    rig.clock.shift(23 * hour_micros);
+    assert_eq!(create(&key, "A").await.unwrap(), first);
+    assert_eq!(create(&key, "B").await.unwrap_err().reason(), telha::contracts::Reason::IdempotencyMismatch);
+    rig.clock.shift(2 * hour_micros);
+    let second = create(&key, "A").await.unwrap();
+    assert_ne!(second.ids, first.ids);
+
+    rig.clock.shift(-1_000 * hour_micros);
+    assert_eq!(create(&key, "A").await.unwrap(), second);
+    assert_eq!(create("", "A").await.unwrap().tx_time, second.tx_time + 1);
+    assert_eq!(rig.properties(json!({"find": "A"})).await.len(), 3, "now is never before the last commit");
+}
