@@ -85,9 +85,10 @@ fn comparison(random: &mut Rng) -> Value {
 }
 
 fn operators(random: &mut Rng, path: &str) -> Value {
-    // Through an array of objects, mingo tests the list of values reached as if it were stored.
-    let operand = if path == "items.x" { scalar } else { value };
-    match random.u8(..if path == "items.x" { 8 } else { 11 }) {
+    // Through an array, mingo tests the list of values reached as if it were stored.
+    let crosses_array = ["items.x", "o.p.x"].contains(&path);
+    let operand = if crosses_array { scalar } else { value };
+    match random.u8(..if crosses_array { 8 } else { 11 }) {
         0 => json!({pick(random, &["$eq", "$ne"]): operand(random)}),
         1 => json!({pick(random, &["$in", "$nin"]): list(random, 0, scalar)}),
         2 | 3 => comparison(random),

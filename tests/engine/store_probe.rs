@@ -91,7 +91,7 @@ impl ProbeStore {
 
     /// What was counted since the last call.
     pub fn take_counts(&self) -> Counts {
-        let Counters { round_trips, rows } = &*self.counters;
+        let Counters { round_trips, rows, .. } = &*self.counters;
         Counts { round_trips: round_trips.swap(0, Relaxed), rows: rows.swap(0, Relaxed) }
     }
 }

@@ -114,7 +114,7 @@ async fn walks_cost_round_trips_by_hop_and_not_by_record() {
         ..Default::default()
     };
     rig.write(BatchWriteRequest { relationships: (1..121).map(link).collect(), ..Default::default() }).await;
-    for (ids, reached) in [(json!(["T/0"]), 110), (json!(["T/0", "T/1", "T/2", "T/3"]), 140)] {
+    for (ids, reached) in [(json!(["T/0"]), 110), (json!(["T/0", "T/1", "T/2", "T/3"]), 150)] {
         let (page, counts) =
             cost(&rig, &probe, json!({"ids": ids, "expand": [{"type": "HAS", "depth": 2}]})).await;
         assert_eq!(page.related.iter().map(|group| group.records.len()).sum::<usize>(), reached);

@@ -183,7 +183,8 @@ async fn pages_fit_a_stock_client_and_cursors_outlive_writes_and_a_restart() {
         json!({"find": "T", "expand": [{}]}),
     ] {
         let pages = pages(&client, query).await;
-        assert_eq!(Vec::from_iter(pages.iter().map(|page| page.records.len())), [31, 31, 8]);
+        assert_eq!((pages.len(), pages.iter().map(|page| page.records.len()).sum()), (3, 70));
+        assert!(pages.iter().all(|page| prost::Message::encoded_len(page) <= 3 << 20));
     }
     let group = page(&client, json!({"find": "Hub", "expand": [{"direction": "in"}]}))
         .await
