@@ -10,7 +10,7 @@ fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok();
     if value.is_none() {
         // Straight to the stream, since the runner hides what a passing test prints.
-        writeln!(std::io::stderr(), "skipped: needs {name}").unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped: needs {name}");
     }
     value
 }
