@@ -24,8 +24,12 @@ pub fn document() -> Value {
         "info": {
             "title": "Telha",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "Reads and writes the records of the tenant that the token names. A time is RFC 3339, \
-                            a date, or whole microseconds since 1970. An id is a UUID, or `Label/key`.",
+            "description": format!(
+                "Reads and writes the records of the tenant that the token names. A time is RFC 3339, a date, or \
+                 whole microseconds since 1970. An id is a UUID, or `Label/key`. Any call may have the headers \
+                 `{}`, and `{TIMEOUT_HEADER}` (such as `5s`) for a deadline below grpc.max_deadline.",
+                headers::REQUEST_ID
+            ),
         },
         "security": [{"bearer": []}, {"token": []}],
         "paths": paths,
@@ -89,12 +93,6 @@ fn parameters(route: &Route) -> Vec<Value> {
             .iter()
             .map(|member| parameter("header", IDEMPOTENCY_HEADER, member.schema(true))),
     );
-    let timeout = json!({
-        "type": "string",
-        "pattern": "^[1-9][0-9]{0,4}(ms|s|m)$",
-        "description": "Such as `5s`. The default, and the most that is allowed, is grpc.max_deadline. An upload has neither.",
-    });
-    all.push(parameter("header", TIMEOUT_HEADER, timeout));
     all
 }
 

@@ -1550,8 +1550,7 @@ export type SourceVersion = Message<"telha.v1.SourceVersion"> & {
      */
     setAside: bigint;
     /**
-     * How many records and relationships it added, changed or withdrew. If none, it made no commit, and
-     * `tx_time` is that of the tenant's commit before it.
+     * How many records and relationships it added, changed or withdrew.
      *
      * @generated from field: uint64 changes = 11;
      */
