@@ -6,10 +6,12 @@
 use std::ops::Range;
 
 use super::codec::Decoder;
+use super::timeline::Painting;
 use super::visible::Search;
-use super::{Coordinate, Ends, Kind, LabelId, Reader, Slot, keys};
+use super::{Coordinate, Ends, Kind, Known, LabelId, Piece, Reader, Slot, keys};
 use crate::error::Result;
 use crate::store::{Entry, Scan, Transaction};
+use crate::time::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -61,6 +63,16 @@ impl Reader<'_> {
         let mut search = Search::new(at);
         search.offer_all(self.versions(versions, u64::MAX))?;
         Ok((link, (!versions.is_empty()).then(|| search.live().is_some())))
+    }
+
+    /// An entry's link, unless the entry shows that the relationship is live in none of `spans`.
+    pub(super) fn link_within(&self, entry: &Entry<'_>, spans: &[Span]) -> Result<Option<Link>> {
+        let (link, versions) = decode(entry)?;
+        let mut painting = Painting::new(Span::ALL, Known::LATEST);
+        painting.offer_all(self.versions(versions, u64::MAX))?;
+        let is_live =
+            |piece: &Piece| !piece.version.deleted && spans.iter().any(|span| span.overlaps(piece.span));
+        Ok((versions.is_empty() || painting.finish().iter().any(is_live)).then_some(link))
     }
 }
 

@@ -6,6 +6,8 @@ use super::{Coordinate, Gaps, Head, Known, Reader, Row, Version};
 use crate::error::Result;
 use crate::time::{Span, TxTime};
 
+const SEGMENTS_AT_ONCE: usize = 256;
+
 /// A span in which one version is the answer. That version may be a deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
@@ -75,8 +77,25 @@ impl<'s> Reader<'s> {
         Ok(())
     }
 
-    /// Every effective span that overlaps `window` and is no deletion, whole, earliest first.
-    pub fn live_spans(&self, head: &Head<'_>, window: Span, known: Known) -> Result<Vec<Piece>> {
+    /// Every effective span that overlaps `window` and is no deletion, whole, earliest first. Of a
+    /// long timeline it gives the first few hundred, and the rest of the window.
+    pub fn live_spans(
+        &self,
+        head: &Head<'_>,
+        whole: Span,
+        known: Known,
+    ) -> Result<(Vec<Piece>, Option<Span>)> {
+        let mut window = whole;
+        if head.archive.count > SEGMENTS_AT_ONCE as u64
+            && segments_serve(head, known)
+            && whole != Span::instant(whole.start)
+        {
+            let segments =
+                self.snapshot.scan(archive::segments_after(head.slot, whole.start).limit(SEGMENTS_AT_ONCE));
+            if let Some(last) = segments.collect::<Result<Vec<_>, _>>()?.get(SEGMENTS_AT_ONCE - 1) {
+                window.end = whole.end.min(self.segment(last)?.span.end);
+            }
+        }
         let mut pieces = self.timeline(head, window, known)?;
         pieces.retain(|piece| !piece.version.deleted);
         for piece in &mut pieces {
@@ -89,7 +108,8 @@ impl<'s> Reader<'s> {
                     .unwrap_or(*piece);
             }
         }
-        Ok(pieces)
+        let reached = pieces.last().map_or(window.end, |last| last.span.end.max(window.end));
+        Ok((pieces, whole.intersect(Span::starting(reached))))
     }
 
     /// The runs within `window`, earliest first, in which some version of the id is visible.

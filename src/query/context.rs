@@ -1,16 +1,19 @@
 //! What every step of a read shares: the snapshot, and the count of work done.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Instant;
 
 use telha_contracts::Reason;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::graph::Reader;
+use crate::graph::{Reader, Slot};
 use crate::interrupt::Interrupt;
 use crate::settings::QuerySettings;
 use crate::store::{Snapshot, Space};
+use crate::time::{SourceTime, Span, TxTime};
 
 /// Rows between two looks at the interrupt and the scan budget, at most.
 pub const BATCH_ROWS: usize = 256;
@@ -19,12 +22,16 @@ const BRIEF_ROWS: u64 = 2_000;
 /// Reading this many bytes costs about as much as a row.
 const BYTES_PER_ROW: usize = 1_024;
 
+type Existences = BTreeMap<(Slot, TxTime, SourceTime), Rc<[Span]>>;
+
 pub struct Context<'s> {
     pub space: Space,
     pub reader: Reader<'s>,
     pub settings: &'s QuerySettings,
     pub interrupt: &'s Interrupt,
     pub now_micros: i64,
+    /// When the records with long histories that have been met as ends are visible.
+    pub(super) long_existences: RefCell<Existences>,
     started: Instant,
     scanned: Cell<u64>,
     /// The work that may still be done; `None` for no bound.
@@ -46,6 +53,7 @@ impl<'s> Context<'s> {
             settings,
             interrupt,
             now_micros,
+            long_existences: RefCell::default(),
             started,
             scanned: Cell::new(0),
             allowance: Cell::new(None),

@@ -13,7 +13,7 @@ use super::request::Criteria;
 use super::scan::Scanner;
 use super::syntax::Object;
 use crate::error::Result;
-use crate::graph::{self, Label, State};
+use crate::graph::{self, State};
 use crate::json::{Json, Kind};
 use crate::limits;
 
@@ -53,19 +53,19 @@ fn describe_kind(
     moment: Moment,
     bytes_left: &mut usize,
 ) -> Result<Vec<LabelDescription>> {
-    let named = Label::list(context.reader.snapshot, kind)
-        .map(|label| label.map(|(name, _)| (name, Summary::default())));
-    let mut summaries = named.collect::<Result<BTreeMap<_, _>>>()?;
+    let mut summaries = BTreeMap::<String, Summary>::new();
     let criteria = Criteria { kind, labels: None, filter: Filter::default() };
     let mut path = Vec::new();
     Scanner { context, plan: &Plan::Labels(None), criteria: &criteria, ends: [None; 2], moment }.scan_all(
         &mut |row| {
             let body = row.body()?;
             for name in body.label_names() {
-                if let Some(summary) = summaries.get_mut(name) {
-                    summary.count += 1;
-                    summary.note_members(&mut path, body.json(), bytes_left);
-                }
+                let summary = match summaries.get_mut(name) {
+                    Some(summary) => summary,
+                    None => summaries.entry(name.to_owned()).or_default(),
+                };
+                summary.count += 1;
+                summary.note_members(&mut path, body.json(), bytes_left);
             }
             Ok(())
         },

@@ -1,10 +1,15 @@
 //! Turns heads into the rows that a moment shows.
 
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+
 use super::context::{BATCH_ROWS, Context};
 use super::moment::{Moment, When};
 use crate::error::Result;
-use crate::graph::{Head, Kind, Piece, Row};
+use crate::graph::{Head, Kind, Known, Piece, Row};
 use crate::time::Span;
+
+const LONG_HISTORY_VERSIONS: u64 = 256;
 
 /// Receives a row with the index of its head, and says whether to go on.
 pub type RowSink<'a, 's> = &'a mut dyn FnMut(usize, Row<'s>) -> Result<bool>;
@@ -65,17 +70,21 @@ impl<'s> Context<'s> {
         };
         for (index, head) in heads.iter().enumerate() {
             self.spend(head.count)?;
-            let mut pieces = self.reader.live_spans(head, moment.window(), moment.known)?;
-            for end in head.ends().into_iter().flatten() {
-                let end =
-                    ends.binary_search_by_key(&end.slot, |head| head.slot).ok().map(|found| &ends[found]);
-                pieces = self.while_visible(pieces, end, moment)?;
-            }
             let last_tx = self.reader.last_write(head, moment.known.tx)?;
-            for piece in pieces {
-                waiting.push((index, piece, last_tx));
-                if waiting.len() == BATCH_ROWS && !deliver(&mut waiting)? {
-                    return Ok(false);
+            let mut rest = Some(moment.window());
+            while let Some(window) = rest {
+                let mut pieces;
+                (pieces, rest) = self.reader.live_spans(head, window, moment.known)?;
+                for end in head.ends().into_iter().flatten() {
+                    let end =
+                        ends.binary_search_by_key(&end.slot, |head| head.slot).ok().map(|found| &ends[found]);
+                    pieces = self.while_visible(pieces, end, moment)?;
+                }
+                for piece in pieces {
+                    waiting.push((index, piece, last_tx));
+                    if waiting.len() == BATCH_ROWS && !deliver(&mut waiting)? {
+                        return Ok(false);
+                    }
                 }
             }
         }
@@ -92,9 +101,7 @@ impl<'s> Context<'s> {
         let (Some(end), Some(first), Some(last)) = (end, pieces.first(), pieces.last()) else {
             return Ok(Vec::new());
         };
-        self.spend(end.count)?;
-        let runs =
-            self.reader.existence(end, Span { start: first.span.start, end: last.span.end }, moment.known)?;
+        let runs = self.existence(end, Span { start: first.span.start, end: last.span.end }, moment.known)?;
         let cut = |piece: Piece| {
             let later_runs = &runs[runs.partition_point(|run| run.end <= piece.span.start)..];
             later_runs
@@ -103,5 +110,19 @@ impl<'s> Context<'s> {
                 .map(move |span| Piece { span, ..piece })
         };
         Ok(pieces.into_iter().flat_map(cut).filter(|piece| piece.span.overlaps(moment.window())).collect())
+    }
+
+    /// A record with a long history may be an end of many relationships, so it is gone through once.
+    fn existence(&self, record: &Head<'s>, window: Span, known: Known) -> Result<Rc<[Span]>> {
+        let read = |window| {
+            self.spend(record.count).and_then(|()| self.reader.existence(record, window, known)).map(Rc::from)
+        };
+        if record.count < LONG_HISTORY_VERSIONS {
+            return read(window);
+        }
+        Ok(match self.long_existences.borrow_mut().entry((record.slot, known.tx, known.source)) {
+            Entry::Occupied(runs) => runs.get().clone(),
+            Entry::Vacant(unknown) => unknown.insert(read(Span::ALL)?).clone(),
+        })
     }
 }

@@ -137,6 +137,23 @@ async fn a_long_history_costs_seeks_and_not_scans() {
         );
         assert!(counts.rows <= 5, "day {day}: {counts:?}");
     }
+    let (page, counts) = cost(&rig, &probe, json!({"duringValidTime": {}, "limit": 10})).await;
+    assert!(page.records.len() == 10 && counts.rows < 1_000, "{counts:?}");
+    let spans = rig.properties(json!({"duringValidTime": {}, "limit": 700})).await;
+    assert_eq!(spans, Vec::from_iter((0..5_000).map(|day| json!({"day": day}))));
+
+    let link = RelationshipStandalone {
+        r#type: "SELF".into(),
+        from_id: "T/0".into(),
+        to_id: "T/0".into(),
+        valid_time: from_day(0, None),
+        ..Default::default()
+    };
+    rig.write(BatchWriteRequest { relationships: vec![link; 50], ..Default::default() }).await;
+    let (page, counts) = cost(&rig, &probe, json!({"of": "relationships", "atValidTime": on_day(9)})).await;
+    assert_eq!((page.relationships.len(), page.relationships[0].valid_time), (50, from_day(0, Some(5_000))));
+    assert!(counts.rows < 6_000, "their end is gone through once: {counts:?}");
+
     probe.take_counts();
     for day in 100..132 {
         write(&rig, [upsert("T/0".into(), json!({}), from_day(day, Some(1)))]).await;

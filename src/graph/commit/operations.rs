@@ -7,7 +7,7 @@ use telha_contracts::Reason;
 
 use super::{Addition, Commit, Handle};
 use crate::error::{Error, Result};
-use crate::graph::adjacency::{self, Direction, Link};
+use crate::graph::adjacency::{self, Direction};
 use crate::graph::timeline::Painting;
 use crate::graph::{Body, Draft, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
@@ -142,7 +142,7 @@ impl<'a> Commit<'a> {
         if ended.is_empty() {
             return Ok(());
         }
-        self.load_relationships(ended.keys().copied())?;
+        self.load_relationships(&ended)?;
         for handle in (0..self.entities.len()).map(Handle) {
             let ends = self.entity(handle).ends.into_iter().flatten();
             for span in ends.filter_map(|end| ended.get(&end.slot)).flatten() {
@@ -154,19 +154,23 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    fn load_relationships(&mut self, records: impl Iterator<Item = Slot>) -> Result<()> {
-        let scans = records.flat_map(|record| {
-            [Direction::Out, Direction::In]
-                .map(|direction| adjacency::scan(record, direction, Kind::Relationship.slots()))
+    /// Loads the relationships that may be live in the spans over which their records end.
+    fn load_relationships(&mut self, ended: &HashMap<Slot, Vec<Span>>) -> Result<()> {
+        let ended: Vec<_> =
+            ended.iter().flat_map(|record| [(record, Direction::Out), (record, Direction::In)]).collect();
+        let scans = ended.iter().map(|((record, _), direction)| {
+            adjacency::scan(**record, *direction, Kind::Relationship.slots())
         });
         let mut slots = Vec::new();
-        self.reader.each_entry(scans, |_, entry| {
-            slots.push(Link::decode(&entry)?.relationship);
+        self.reader.each_entry(scans, |scan, entry| {
+            let ((_, spans), _) = ended[scan];
+            slots.extend(self.reader.link_within(&entry, spans)?.map(|link| link.relationship));
             Error::check_limit(
                 "the number of relationships that one call ends",
                 slots.len(),
                 limits::RELATIONSHIPS_ENDED_PER_CALL,
-            )?;
+            )
+            .map_err(|error| error.guidance("Delete some of the relationships first."))?;
             Ok(true)
         })?;
         self.load_slots(&slots).map(drop)
