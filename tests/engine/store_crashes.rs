@@ -163,8 +163,8 @@ impl Mount {
     fn is_possible() -> bool {
         let possible = rustix::process::geteuid().is_root() && Path::new("/dev/loop-control").exists();
         if !possible {
-            writeln!(std::io::stderr(), "skipped: needs root and loop devices, to mount a file system")
-                .unwrap();
+            let _ =
+                writeln!(std::io::stderr(), "skipped: needs root and loop devices, to mount a file system");
         }
         possible
     }
