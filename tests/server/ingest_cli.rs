@@ -163,15 +163,16 @@ fn an_answer_moves_the_guessed_dates() {
     write(&server, "staff.csv", "id,hired\n1,01/02/2024\n2,03/03/2024\n");
     let loaded = run(&server, "ingest staff.csv --key id --valid-from hired --clarify");
     assert_says(&loaded.stderr, &["telha clarifications"]);
-    let start = || json_lines(&server, &["get", "staff/1"])[0]["validTime"]["start"].clone();
-    assert_eq!(start(), "2024-02-01T00:00:00Z");
+    let exit_code_on = |day: &str| run(&server, &format!("get staff/1 --at {day}")).code;
+    let around_both_readings = || ["2024-01-01", "2024-01-02", "2024-01-31", "2024-02-01"].map(exit_code_on);
+    assert_eq!(around_both_readings(), [4, 4, 4, 0]);
 
     assert_says(&run(&server, "clarifications").success(), &["1 record", "01/02/2024", "2) month first"]);
     let questions = json_lines(&server, &["clarifications"]);
     let id = questions[0]["id"].as_str().unwrap();
     assert_eq!(run(&server, &format!("clarifications answer {id} 3")).code, 2);
     server.cli(&["clarifications", "answer", id, "month first"]).success();
-    assert_eq!(start(), "2024-01-02T00:00:00Z");
+    assert_eq!(around_both_readings(), [4, 0, 0, 0]);
     assert!(json_lines(&server, &["clarifications"]).is_empty());
 }
 
