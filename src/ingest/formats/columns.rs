@@ -6,6 +6,7 @@
 use super::dates::{self, DateStyle, Order, Precision};
 use super::numbers::{self, Mark};
 use super::options::{Declared, Options};
+use super::splitter::trim;
 use crate::error::{Error, Result, quoted};
 use crate::json::{Number, write_string};
 
@@ -24,12 +25,12 @@ impl ColumnType {
         match self {
             Self::Text => write_string(out, text),
             Self::Boolean => {
-                out.extend_from_slice(if read_boolean(text.trim())? { b"true" } else { b"false" })
+                out.extend_from_slice(if read_boolean(trim(text))? { b"true" } else { b"false" })
             }
             Self::Number(_) if numbers::read_plain(text).is_some() => out.extend_from_slice(text.as_bytes()),
-            Self::Number(mark) => numbers::read(text.trim(), mark)?.value.write(out),
+            Self::Number(mark) => numbers::read(trim(text), mark)?.value.write(out),
             Self::Date(style) => {
-                let moment = style.read(text.trim())?;
+                let moment = style.read(trim(text))?;
                 out.push(b'"');
                 moment.write(out);
                 out.push(b'"');
@@ -49,15 +50,22 @@ impl ColumnType {
     }
 }
 
-/// Only these two words make a column boolean unasked.
+/// Only `true` and `false`, the longest of the words, make a column boolean unasked.
+#[inline]
 pub fn is_boolean(text: &str) -> bool {
-    text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
+    text.len() > 3 && read_boolean(text).is_some()
 }
 
+#[inline]
 fn read_boolean(text: &str) -> Option<bool> {
-    let is_among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    let is_true = is_among(["true", "t", "yes", "y", "1"]);
-    (is_true || is_among(["false", "f", "no", "n", "0"])).then_some(is_true)
+    let mut lower = [0; 5];
+    let lower = lower.get_mut(..text.len())?;
+    lower.iter_mut().zip(text.bytes()).for_each(|(lower, letter)| *lower = letter.to_ascii_lowercase());
+    match &*lower {
+        b"true" | b"t" | b"yes" | b"y" | b"1" => Some(true),
+        b"false" | b"f" | b"no" | b"n" | b"0" => Some(false),
+        _ => None,
+    }
 }
 
 /// Rules out most text before any date is parsed.
@@ -149,7 +157,7 @@ impl Tally {
             self.numbers.count += 1;
         } else if is_boolean(text) {
             self.booleans += 1;
-        } else if !self.observe_number(text, line) {
+        } else if !(numbers::may_be_number(text) && self.observe_number(text, line)) {
             if may_be_date(text) {
                 return self.observe_date(text, line, order);
             }

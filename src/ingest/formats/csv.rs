@@ -6,7 +6,7 @@ use super::Source;
 use super::columns::{ColumnType, Judge, is_boolean, may_be_date};
 use super::dates::{DateStyle, Order};
 use super::layout::Layout;
-use super::numbers::Mark;
+use super::numbers::{Mark, may_be_number};
 use super::options::Options;
 use super::output::Output;
 use super::rows::{self, Dating, Mapper};
@@ -149,7 +149,7 @@ impl Table<'_> {
         }
         let numbers = [self.mark, Mark::Point, Mark::Comma].map(ColumnType::Number);
         let dates = [self.date_style, DateStyle::Found(Order::MonthDayYear)].map(ColumnType::Date);
-        let numbers = numbers.iter().filter(|_| !text.starts_with(|first: char| first.is_ascii_alphabetic()));
+        let numbers = numbers.iter().filter(|_| may_be_number(text));
         numbers
             .chain(dates.iter().filter(|_| may_be_date(text)))
             .find_map(|column_type| column_type.write(text, content))

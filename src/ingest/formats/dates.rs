@@ -141,6 +141,23 @@ enum Part {
 }
 
 fn read_spelled(text: &str, order: Order, is_stated: bool) -> Option<Moment> {
+    read_iso_day(text).or_else(|| read_day(text, order, is_stated)).and_then(|(date, rest)| {
+        if rest.is_empty() { Some(Moment::day(date)) } else { read_time_of_day(date, rest) }
+    })
+}
+
+/// A short cut for the commonest spelling.
+fn read_iso_day(text: &str) -> Option<(Date, &str)> {
+    let (day @ [_, _, _, _, b'-', _, _, b'-', _, _], _) = text.as_bytes().split_first_chunk()? else {
+        return None;
+    };
+    let add = |value: i16, digit: &u8| digit.is_ascii_digit().then(|| value * 10 + i16::from(digit - b'0'));
+    let [year, month, day] = [&day[..4], &day[5..7], &day[8..]].map(|digits| digits.iter().try_fold(0, add));
+    Some((Date::new(year.filter(|year| *year > 0)?, month? as i8, day? as i8).ok()?, &text[10..]))
+}
+
+/// The date that `text` starts with, and what follows it.
+fn read_day(text: &str, order: Order, is_stated: bool) -> Option<(Date, &str)> {
     let mut rest = text;
     if take_name(&mut rest, &WEEKDAYS).is_some() {
         take_separator(&mut rest)?;
@@ -178,8 +195,7 @@ fn read_spelled(text: &str, order: Order, is_stated: bool) -> Option<Moment> {
         _ => return None,
     };
     let Digits { value: day, length: ..=2 } = day else { return None };
-    let date = Date::new(year, month as i8, day as i8).ok()?;
-    if rest.is_empty() { Some(Moment::day(date)) } else { read_time_of_day(date, rest) }
+    Some((Date::new(year, month as i8, day as i8).ok()?, rest))
 }
 
 fn take_part(rest: &mut &str) -> Option<Part> {
@@ -195,12 +211,13 @@ fn take_part(rest: &mut &str) -> Option<Part> {
 }
 
 /// Takes one of the English `names`, or three or more of its first letters.
+#[inline]
 fn take_name(rest: &mut &str, names: &[&str]) -> Option<usize> {
-    let (word, after) = rest.split_at(rest.bytes().take(10).take_while(u8::is_ascii_alphabetic).count());
-    let word = Some(word).filter(|word| word.len() >= 3)?;
-    let index = names
-        .iter()
-        .position(|name| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word)))?;
+    let start = rest.as_bytes().first_chunk::<3>().filter(|start| start[0].is_ascii_alphabetic())?;
+    let start = start.map(|letter| letter.to_ascii_lowercase());
+    let index = names.iter().position(|name| name.as_bytes().first_chunk() == Some(&start))?;
+    let (word, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_alphabetic).count());
+    names[index].get(..word.len()).filter(|name| name.eq_ignore_ascii_case(word))?;
     *rest = after;
     Some(index)
 }

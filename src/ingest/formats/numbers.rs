@@ -33,6 +33,12 @@ pub fn read_plain(text: &str) -> Option<u64> {
     if is_short { text.bytes().try_fold(0, add) } else { None }
 }
 
+/// Rules out words, and ISO dates, at a glance.
+#[inline]
+pub fn may_be_number(text: &str) -> bool {
+    !matches!(text.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', ..] | [_, _, _, _, b'-', _, _, b'-', ..])
+}
+
 pub fn read(text: &str, mark: Mark) -> Option<Reading> {
     let (sign, unsigned) = split_sign(text);
     if unsigned.len() > LONGEST_BYTES || !matches!(unsigned.as_bytes(), [b'0'..=b'9' | b'.' | b',', ..]) {

@@ -192,7 +192,8 @@ impl Survey {
             .map(|column| row.cell(column))
             .find(|cell| !cell.is_empty())
             .unwrap_or_default();
-        TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(first.trim_end_matches(':')))
+        let label = first.strip_suffix(':').unwrap_or(&first);
+        TOTAL_WORDS.iter().any(|word| word.len() == label.len() && word.eq_ignore_ascii_case(label))
             && self.tallies.iter().enumerate().any(|(column, tally)| tally.sums_to(trim(&row.cell(column))))
     }
 
