@@ -9,9 +9,8 @@ use tonic::codegen::tokio_stream::Stream;
 use tonic::codegen::{Bytes, StdError, http};
 use tonic::server::{ClientStreamingService, ServerStreamingService, UnaryService};
 use tonic::{Request, Response, Status, Streaming, client, server};
-use tonic_prost::ProstCodec;
 
-use crate::codec::ServerCodec;
+use crate::codec::{ClientCodec, ServerCodec};
 use crate::{Reason, Rpc};
 
 /// What the handler of a server-streaming method returns.
@@ -39,7 +38,7 @@ pub async fn unary<R: Rpc>(
     request: Request<R>,
 ) -> Result<Response<R::Response>, Status> {
     let path = ready::<R>(grpc).await?;
-    grpc.unary(request, path, ProstCodec::default()).await
+    grpc.unary(request, path, ClientCodec::default()).await
 }
 
 pub async fn server_streaming<R: Rpc>(
@@ -47,7 +46,7 @@ pub async fn server_streaming<R: Rpc>(
     request: Request<R>,
 ) -> Result<Response<Streaming<R::Response>>, Status> {
     let path = ready::<R>(grpc).await?;
-    grpc.server_streaming(request, path, ProstCodec::default()).await
+    grpc.server_streaming(request, path, ClientCodec::default()).await
 }
 
 pub async fn client_streaming<R: Rpc>(
@@ -55,7 +54,7 @@ pub async fn client_streaming<R: Rpc>(
     request: Request<impl Stream<Item = R> + Send + 'static>,
 ) -> Result<Response<R::Response>, Status> {
     let path = ready::<R>(grpc).await?;
-    grpc.client_streaming(request, path, ProstCodec::default()).await
+    grpc.client_streaming(request, path, ClientCodec::default()).await
 }
 
 async fn ready<R: Rpc>(grpc: &mut client::Grpc<impl Transport>) -> Result<PathAndQuery, Status> {

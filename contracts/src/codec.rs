@@ -1,14 +1,18 @@
-//! The server's codec. Unlike prost's own, it blames a malformed request on the caller, and it bounds the
-//! memory that decoding takes: an empty list entry is two bytes on the wire but a whole struct in memory,
-//! so a limit on bytes alone would let a request of megabytes grow to gigabytes.
+//! The codecs of both ends.
+//!
+//! The server's, unlike prost's own, blames a malformed request on the caller, and bounds the memory that
+//! decoding takes: an empty list entry is two bytes on the wire but a whole struct in memory, so a limit
+//! on bytes alone would let a request of megabytes grow to gigabytes.
+//!
+//! Both work on plain memory. Going through tonic's buffers a byte at a time is several times slower.
 
 use std::marker::PhantomData;
 
-use prost::bytes::Buf;
+use prost::bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::{DecodeError, Message};
 use tonic::Status;
-use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
-use tonic_prost::ProstEncoder;
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::describe::{Body, Declaration, Kind};
 use crate::{Reason, Rpc};
@@ -23,11 +27,11 @@ pub struct ServerCodec<R>(PhantomData<R>);
 impl<R: Rpc> Codec for ServerCodec<R> {
     type Encode = R::Response;
     type Decode = R;
-    type Encoder = ProstEncoder<R::Response>;
+    type Encoder = Plain<R::Response>;
     type Decoder = Self;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::default())
+        Plain(PhantomData)
     }
 
     fn decoder(&mut self) -> Self {
@@ -50,8 +54,69 @@ impl<R: Rpc> Decoder for ServerCodec<R> {
                 return Err(Reason::LimitExceeded.status(message));
             }
         }
-        R::decode(buffer).map(Some).map_err(|error| Reason::InputInvalid.status(error.to_string()))
+        decode(buffer).map_err(|error| Reason::InputInvalid.status(error.to_string()))
     }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
+    }
+}
+
+#[derive(Default)]
+pub struct ClientCodec<R>(PhantomData<R>);
+
+impl<R: Rpc> Codec for ClientCodec<R> {
+    type Encode = R;
+    type Decode = R::Response;
+    type Encoder = Plain<R>;
+    type Decoder = Plain<R::Response>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        Plain(PhantomData)
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        Plain(PhantomData)
+    }
+}
+
+/// Protobuf, with no checks of our own.
+pub struct Plain<M>(PhantomData<M>);
+
+impl<M: Message> Encoder for Plain<M> {
+    type Item = M;
+    type Error = Status;
+
+    fn encode(&mut self, message: M, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message.encode_to_vec());
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
+    }
+}
+
+impl<M: Message + Default> Decoder for Plain<M> {
+    type Item = M;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<M>, Status> {
+        decode(buffer).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
+    }
+}
+
+fn decode<M: Message + Default>(buffer: &mut DecodeBuf<'_>) -> Result<Option<M>, DecodeError> {
+    M::decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
+}
+
+/// Each call allocates its buffers. Most messages are small, and a large one grows its buffer at once.
+fn small_buffers() -> BufferSettings {
+    BufferSettings::new(1 << 10, 32 << 10)
 }
 
 /// Counts without allocating. No request type contains itself, so the recursion is shallow.
