@@ -14,6 +14,7 @@ pub const EARLIEST_MICROS: i64 = -62_135_596_800_000_000;
 pub const LATEST_MICROS: i64 = 253_402_300_799_999_999;
 /// A smaller integer is surely a year, seconds or milliseconds.
 const SMALLEST_PLAUSIBLE_MICROS: u64 = 10_000_000_000_000;
+const DAY_MICROS: i64 = 86_400_000_000;
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const FORMS: &str =
     "Write a time as RFC 3339 (2024-03-01T12:00:00Z), a date (2024-03-01), or whole microseconds since 1970.";
@@ -125,11 +126,44 @@ impl Span {
 
 /// RFC 3339 in UTC, with a fraction only where there is one.
 pub fn format_micros(micros: i64) -> String {
+    let mut text = Vec::new();
+    write_micros(&mut text, micros);
+    String::from_utf8(text).unwrap_or_default()
+}
+
+/// Appends [`format_micros`]. A page can hold thousands of times, so the digits are laid out by hand.
+pub fn write_micros(out: &mut Vec<u8>, micros: i64) {
     // Civil arithmetic, since `Timestamp` stops a day short of the end of 9999.
-    match EPOCH.checked_add(jiff::SignedDuration::from_micros(micros)) {
-        Ok(civil) => format!("{civil}Z"),
-        Err(_) => micros.to_string(),
+    let date = EPOCH.date().checked_add(jiff::SignedDuration::from_hours(24 * micros.div_euclid(DAY_MICROS)));
+    let Some(date) = date.ok().filter(|date| date.year() >= 0) else {
+        return out.extend_from_slice(micros.to_string().as_bytes());
+    };
+    let of_day = micros.rem_euclid(DAY_MICROS);
+    let (seconds, fraction) = ((of_day / 1_000_000) as u32, (of_day % 1_000_000) as u32);
+    let (year, month, day) = (date.year() as u32, date.month() as u32, date.day() as u32);
+    let mut text = *b"0000-00-00T00:00:00.000000";
+    for (at, pair) in [
+        (0, year / 100),
+        (2, year % 100),
+        (5, month),
+        (8, day),
+        (11, seconds / 3600),
+        (14, seconds / 60 % 60),
+        (17, seconds % 60),
+        (20, fraction / 10_000),
+        (22, fraction / 100 % 100),
+        (24, fraction % 100),
+    ] {
+        text[at] += (pair / 10) as u8;
+        text[at + 1] += (pair % 10) as u8;
     }
+    let unused = if fraction == 0 {
+        ".000000".len()
+    } else {
+        text.iter().rev().take_while(|digit| **digit == b'0').count()
+    };
+    out.extend_from_slice(&text[..text.len() - unused]);
+    out.push(b'Z');
 }
 
 /// Reads RFC 3339, or a date as midnight UTC.
@@ -199,4 +233,22 @@ fn in_range(micros: i128) -> Result<i64> {
     i64::try_from(micros).ok().filter(|micros| (EARLIEST_MICROS..=LATEST_MICROS).contains(micros)).ok_or_else(
         || Error::input(format!("{micros} microseconds lies outside the years 1 to 9999")).guidance(FORMS),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_written_as_a_calendar_library_writes_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let rounded = (0..5_000)
+            .map(|n| random.i64(EARLIEST_MICROS..LATEST_MICROS) / 10i64.pow(n % 8) * 10i64.pow(n % 8));
+        for micros in rounded.chain([EARLIEST_MICROS, LATEST_MICROS, -1, 0, 1]) {
+            assert_eq!(
+                format_micros(micros),
+                format!("{}Z", EPOCH + jiff::SignedDuration::from_micros(micros))
+            );
+        }
+    }
 }

@@ -82,9 +82,9 @@ impl Engine {
                 outcome => return outcome,
             }
         }
-        let (settings, clock) = (self.settings.query.clone(), self.clock.clone());
+        let (settings, clock, store) = (self.settings.query.clone(), self.clock.clone(), self.store.clone());
         self.read_large(space, move |snapshot, interrupt| {
-            read(&Context::new(space, snapshot, &settings, interrupt, &clock))
+            read(&Context::new(space, snapshot, &settings, interrupt, &clock).with_spare_cores(&*store))
         })
         .await
     }

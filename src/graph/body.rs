@@ -6,7 +6,7 @@
 use super::Id;
 use super::codec::{Decoder, damaged, put_sized, put_varint};
 use crate::error::Result;
-use crate::json::{Json, Properties};
+use crate::json::{Json, Properties, string_length};
 
 /// The bytes of a source version's text that a fact came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,16 +108,29 @@ impl<'a> Body<'a> {
     /// The top-level member under `key`, a canonical JSON string.
     #[inline]
     pub fn member(&self, key: Json<'_>) -> Option<Json<'a>> {
-        let (mut lengths, mut at) = (Decoder(self.member_lengths), 1);
-        while !lengths.is_empty() {
-            let end = at + lengths.varint().ok()? as usize;
-            let member = self.json.get(at..end)?;
-            if member.get(1) == key.0.get(1) && member.starts_with(key.0) {
-                return member.get(key.0.len() + 1..).map(Json);
-            }
-            at = end + 1;
-        }
-        None
+        let mut members = self.member_texts();
+        let member = members.find(|member| member.get(1) == key.0.get(1) && member.starts_with(key.0))?;
+        member.get(key.0.len() + 1..).map(Json)
+    }
+
+    /// The same as those of [`json`](Self::json), without reading through the values.
+    pub fn members(&self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> + use<'a> {
+        self.member_texts().map(|member| {
+            let (key, rest) = member.split_at(string_length(member));
+            (Json(key), Json(rest.get(1..).unwrap_or_default()))
+        })
+    }
+
+    #[inline]
+    fn member_texts(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (mut lengths, mut rest) = (Decoder(self.member_lengths), self.json);
+        std::iter::from_fn(move || {
+            let length = if lengths.is_empty() { None } else { lengths.varint().ok() }?;
+            // A brace or a comma comes first.
+            let (member, after) = rest.get(1..)?.split_at_checked(length as usize)?;
+            rest = after;
+            Some(member)
+        })
     }
 
     pub fn properties(&self) -> Properties {

@@ -6,37 +6,51 @@ use smallvec::SmallVec;
 use crate::error::{Error, Result};
 
 /// A key under construction. Its parts sort in the order they are added.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(SmallVec<[u8; 40]>);
 
+/// The derived clone would copy a byte at a time.
+impl Clone for Key {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
+
 impl Key {
+    #[inline]
     pub fn new(tag: u8) -> Self {
         Self(smallvec::smallvec![tag])
     }
 
     /// Raw bytes: of a fixed length, or the key's last part.
     #[must_use]
+    #[inline]
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
     #[must_use]
+    #[inline]
     pub fn u8(self, value: u8) -> Self {
         self.bytes(&[value])
     }
 
     #[must_use]
+    #[inline]
     pub fn u32(self, value: u32) -> Self {
         self.bytes(&value.to_be_bytes())
     }
 
     #[must_use]
+    #[inline]
     pub fn u64(self, value: u64) -> Self {
         self.bytes(&value.to_be_bytes())
     }
 
     #[must_use]
+    #[inline]
     pub fn i64(self, value: i64) -> Self {
         self.u64(value.cast_unsigned() ^ SIGN_BIT)
     }
@@ -58,6 +72,7 @@ impl AsRef<[u8]> for Key {
     }
 }
 
+#[inline]
 pub fn put_varint(out: &mut Vec<u8>, value: u64) {
     prost::encoding::encode_varint(value, out);
 }

@@ -1,86 +1,70 @@
 //! Records and relationships as JSON, the same on every surface.
+//!
+//! Compare writes thousands of them in one call, so they are laid out directly, and stored JSON is
+//! copied as it lies.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use telha_contracts::v1::{Interval, Provenance, RecordVersion, RelationshipVersion};
 
-use crate::time::format_micros;
+use super::Json;
+use super::canonical::write_serialized;
+use crate::time::write_micros;
 
-/// A record or a relationship, ready to serialize.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Form<'a> {
-    id: &'a str,
-    #[serde(flatten)]
-    subject: Subject<'a>,
-    properties: &'a RawValue,
-    valid_time: Option<SpanForm>,
-    tx_time: String,
-    last_tx_time: String,
-    source_time: Option<String>,
-    provenance: Vec<ProvenanceForm<'a>>,
-    #[serde(skip_serializing_if = "<[String]>::is_empty")]
-    bytes_properties: &'a [String],
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    deleted: bool,
-}
-
-#[derive(Serialize)]
-#[serde(untagged, rename_all_fields = "camelCase")]
-enum Subject<'a> {
-    Record { labels: &'a [String] },
-    Relationship { r#type: &'a str, from_id: &'a str, to_id: &'a str },
-}
-
-#[derive(Serialize)]
-pub struct SpanForm {
-    start: String,
-    end: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ProvenanceForm<'a> {
-    source_id: &'a str,
-    source_version: u64,
-    start: u64,
-    end: u64,
-    locator: &'a RawValue,
-}
-
-/// The two messages share these fields by name only.
-macro_rules! form {
-    ($version:ident, $subject:expr) => {
-        Form {
-            id: &$version.id,
-            subject: $subject,
-            properties: inline(&$version.properties_json),
-            valid_time: $version.valid_time.as_ref().map(span),
-            tx_time: time($version.tx_time, 0),
-            last_tx_time: time($version.last_tx_time, 0),
-            source_time: $version
-                .source_record_time
-                .map(|since| time(since, $version.source_record_time_before_epoch)),
-            provenance: $version.provenance.iter().map(provenance).collect(),
-            bytes_properties: &$version.bytes_properties,
-            deleted: $version.deleted,
-        }
-    };
+/// A record or a relationship, ready to write or to serialize.
+pub enum Form<'a> {
+    Record(&'a RecordVersion),
+    Relationship(&'a RelationshipVersion),
 }
 
 pub fn record(record: &RecordVersion) -> Form<'_> {
-    form!(record, Subject::Record { labels: &record.labels })
+    Form::Record(record)
 }
 
 pub fn relationship(relationship: &RelationshipVersion) -> Form<'_> {
-    let RelationshipVersion { r#type, from_id, to_id, .. } = relationship;
-    form!(relationship, Subject::Relationship { r#type, from_id, to_id })
+    Form::Relationship(relationship)
 }
 
-pub fn span(interval: &Interval) -> SpanForm {
-    SpanForm {
-        start: time(interval.start, interval.start_before_epoch),
-        end: interval.end.map(|end| time(end, interval.end_before_epoch)),
+/// The two messages share these fields by name only.
+macro_rules! write_version {
+    ($out:ident, $version:ident, [$(($key:literal, $subject:expr)),+]) => {{
+        write_serialized(after($out, r#"{"id":"#), &$version.id);
+        $(write_serialized(after($out, concat!(",\"", $key, "\":")), $subject);)+
+        write_inline(after($out, r#","properties":"#), &$version.properties_json);
+        write_or_null(after($out, r#","validTime":"#), $version.valid_time.as_ref(), write_span);
+        write_time(after($out, r#","txTime":"#), micros($version.tx_time, 0));
+        write_time(after($out, r#","lastTxTime":"#), micros($version.last_tx_time, 0));
+        let source_time =
+            $version.source_record_time.map(|since| micros(since, $version.source_record_time_before_epoch));
+        write_or_null(after($out, r#","sourceTime":"#), source_time, write_time);
+        write_provenance(after($out, r#","provenance":"#), &$version.provenance);
+        if !$version.bytes_properties.is_empty() {
+            write_serialized(after($out, r#","bytesProperties":"#), &$version.bytes_properties);
+        }
+        after($out, if $version.deleted { r#","deleted":true}"# } else { "}" });
+    }};
+}
+
+impl Form<'_> {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Record(record) => write_version!(out, record, [("labels", &record.labels)]),
+            Self::Relationship(link) => {
+                write_version!(
+                    out,
+                    link,
+                    [("type", &link.r#type), ("fromId", &link.from_id), ("toId", &link.to_id)]
+                )
+            }
+        }
+    }
+}
+
+impl Serialize for Form<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        serializer.collect_map(Json(&text).named_members().map(|(name, value)| (name, inline(value.0))))
     }
 }
 
@@ -89,17 +73,53 @@ pub fn inline(json: &[u8]) -> &RawValue {
     serde_json::from_slice(json).unwrap_or(RawValue::NULL)
 }
 
-fn time(since_epoch: u64, before_epoch: u64) -> String {
-    format_micros(since_epoch.wrapping_sub(before_epoch).cast_signed())
+/// Appends `text`, and gives the buffer for the value that follows it.
+#[inline]
+pub fn after<'a>(out: &'a mut Vec<u8>, text: &str) -> &'a mut Vec<u8> {
+    out.extend_from_slice(text.as_bytes());
+    out
 }
 
-fn provenance(span: &Provenance) -> ProvenanceForm<'_> {
-    let Provenance { source_id, source_version, start, end, locator_json } = span;
-    ProvenanceForm {
-        source_id,
-        source_version: *source_version,
-        start: *start,
-        end: *end,
-        locator: inline(locator_json),
+pub fn write_span(out: &mut Vec<u8>, span: &Interval) {
+    write_time(after(out, r#"{"start":"#), micros(span.start, span.start_before_epoch));
+    write_or_null(
+        after(out, r#","end":"#),
+        span.end.map(|end| micros(end, span.end_before_epoch)),
+        write_time,
+    );
+    out.push(b'}');
+}
+
+pub fn write_time(out: &mut Vec<u8>, micros: i64) {
+    write_micros(after(out, "\""), micros);
+    out.push(b'"');
+}
+
+fn write_provenance(out: &mut Vec<u8>, spans: &[Provenance]) {
+    out.push(b'[');
+    for span in spans {
+        write_serialized(after(out, r#"{"sourceId":"#), &span.source_id);
+        write_serialized(after(out, r#","sourceVersion":"#), span.source_version);
+        write_serialized(after(out, r#","start":"#), span.start);
+        write_serialized(after(out, r#","end":"#), span.end);
+        write_inline(after(out, r#","locator":"#), &span.locator_json);
+        after(out, "},");
     }
+    out.pop_if(|last| *last == b',');
+    out.push(b']');
+}
+
+fn write_inline(out: &mut Vec<u8>, json: &[u8]) {
+    out.extend_from_slice(if json.is_empty() { Json::NULL.0 } else { json });
+}
+
+fn write_or_null<T>(out: &mut Vec<u8>, value: Option<T>, write: impl FnOnce(&mut Vec<u8>, T)) {
+    match value {
+        Some(value) => write(out, value),
+        None => out.extend_from_slice(Json::NULL.0),
+    }
+}
+
+fn micros(since_epoch: u64, before_epoch: u64) -> i64 {
+    since_epoch.wrapping_sub(before_epoch).cast_signed()
 }

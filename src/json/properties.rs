@@ -1,11 +1,9 @@
 //! The properties of a record or relationship: a canonical JSON object.
 
-use std::collections::BTreeMap;
-
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 
-use super::{Json, Kind, canonicalize, write_string};
+use super::{Json, Kind, canonicalize, pair_members, write_string};
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -110,13 +108,12 @@ fn merge(out: &mut Vec<u8>, target: Json<'_>, patch: Json<'_>) {
     if patch.kind() != Kind::Object {
         return out.extend_from_slice(patch.0);
     }
-    let mut members: BTreeMap<_, _> =
-        target.members().map(|(key, value)| (key.as_utf8(), (key, value, None))).collect();
-    for (key, change) in patch.members() {
-        members.entry(key.as_utf8()).or_insert((key, Json::NULL, None)).2 = Some(change);
-    }
     out.push(b'{');
-    for (key, value, change) in members.into_values().filter(|(_, _, change)| *change != Some(Json::NULL)) {
+    for (key, [value, change]) in pair_members(target.members(), patch.members()) {
+        if change == Some(Json::NULL) {
+            continue;
+        }
+        let value = value.unwrap_or(Json::NULL);
         out.extend_from_slice(key.0);
         out.push(b':');
         match change {

@@ -1,6 +1,7 @@
 //! Reads canonical JSON in place.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use super::Number;
 
@@ -104,6 +105,29 @@ impl<'a> Json<'a> {
     }
 }
 
+/// Every key of two objects, in order, with the value that each has under it.
+pub fn pair_members<'a>(
+    left: impl Iterator<Item = (Json<'a>, Json<'a>)>,
+    right: impl Iterator<Item = (Json<'a>, Json<'a>)>,
+) -> impl Iterator<Item = (Json<'a>, [Option<Json<'a>>; 2])> {
+    let (mut left, mut right) = (left.peekable(), right.peekable());
+    std::iter::from_fn(move || {
+        let order = match (left.peek(), right.peek()) {
+            (Some((left, _)), Some((right, _))) if left == right => Ordering::Equal,
+            (Some((left, _)), Some((right, _))) => left.compare(*right),
+            (left, _) => {
+                if left.is_some() {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                }
+            }
+        };
+        let members = [left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge())];
+        Some((members[0].or(members[1])?.0, members.map(|member| member.map(|(_, value)| value))))
+    })
+}
+
 /// Takes one value, and the comma or colon after it, off the front of `rest`.
 #[inline]
 fn take_value<'a>(rest: &mut &'a [u8]) -> Option<Json<'a>> {
@@ -119,7 +143,7 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> Option<Json<'a>> {
 
 /// The length of the string that `text` starts with, quotes included.
 #[inline]
-pub(super) fn string_length(text: &[u8]) -> usize {
+pub fn string_length(text: &[u8]) -> usize {
     let mut at = 1;
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         at += found;

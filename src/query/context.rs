@@ -3,16 +3,19 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::LazyLock;
+use std::thread;
 use std::time::Instant;
 
 use telha_contracts::Reason;
+use tokio::sync::Semaphore;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Reader, Slot};
 use crate::interrupt::Interrupt;
 use crate::settings::QuerySettings;
-use crate::store::{Snapshot, Space};
+use crate::store::{Snapshot, Space, Store};
 use crate::time::{SourceTime, Span, TxTime};
 
 /// Rows between two looks at the interrupt and the scan budget, at most.
@@ -23,6 +26,10 @@ const BRIEF_ROWS: u64 = 2_000;
 const BYTES_PER_ROW: usize = 1_024;
 
 type Existences = BTreeMap<(Slot, TxTime, SourceTime), Rc<[Span]>>;
+
+/// Shared by all reads, so that a flood of them starts no more threads than one does.
+static SPARE_CORES: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(0, |cores| cores.get() - 1)));
 
 pub struct Context<'s> {
     pub space: Space,
@@ -36,6 +43,8 @@ pub struct Context<'s> {
     scanned: Cell<u64>,
     /// The work that may still be done; `None` for no bound.
     allowance: Cell<Option<u64>>,
+    /// Where other threads get their snapshots, if the read may use any.
+    store: Option<&'s dyn Store>,
 }
 
 impl<'s> Context<'s> {
@@ -57,6 +66,7 @@ impl<'s> Context<'s> {
             started,
             scanned: Cell::new(0),
             allowance: Cell::new(None),
+            store: None,
         }
     }
 
@@ -65,6 +75,47 @@ impl<'s> Context<'s> {
     pub fn if_brief(self) -> Self {
         self.allowance.set(Some(BRIEF_ROWS));
         self
+    }
+
+    /// Lets the read use spare cores. A remote store has too few connections for that.
+    #[must_use]
+    pub fn with_spare_cores(self, store: &'s dyn Store) -> Self {
+        Self { store: store.is_local().then_some(store), ..self }
+    }
+
+    pub fn may_spread(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// Runs `work` on up to `most_threads` at once, and tells each how many there are. The others have
+    /// later snapshots, so `work` must read at a transaction time that this one has seen.
+    pub fn spread<T: Send>(
+        &self,
+        most_threads: usize,
+        work: impl Fn(&Context<'_>, usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let Self { space, settings, interrupt, now_micros, store, .. } = *self;
+        let helpers: Vec<_> =
+            (1..most_threads).map_while(|_| store.zip(SPARE_CORES.try_acquire().ok())).collect();
+        let threads = helpers.len() + 1;
+        let help = |store: &dyn Store| {
+            let snapshot = store.snapshot(space)?;
+            let context = Context {
+                now_micros,
+                ..Context::new(space, &*snapshot, settings, interrupt, &Clock::default())
+            };
+            work(&context, threads).map(|result| (result, context.scanned()))
+        };
+        thread::scope(|scope| {
+            let helping: Vec<_> = helpers.iter().map(|(store, _)| scope.spawn(|| help(*store))).collect();
+            let mut results = vec![work(self, threads)];
+            for helper in helping {
+                let helped = helper.join().unwrap_or_else(|panic| Err(Error::panicked(&*panic)));
+                results
+                    .push(helped.and_then(|(result, scanned)| self.scan(scanned as usize).map(|()| result)));
+            }
+            results.into_iter().collect()
+        })
     }
 
     /// Counts rows examined, and fails if the read must stop.

@@ -1,11 +1,10 @@
 //! The times of a read: as asked for, and with their defaults filled in.
 
-use std::io::Write;
-
 use super::syntax::{Object, micros};
 use crate::error::Result;
 use crate::graph::{Coordinate, Known};
 use crate::json::Json;
+use crate::json::forms::write_time;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
 pub const TIME_KEYS: &[&str] = &["atValidTime", "atTxTime", "atSourceTime"];
@@ -88,14 +87,17 @@ impl Moment {
     /// An object whose keys can be pasted into the query.
     pub fn to_json(self) -> Vec<u8> {
         let mut out = Vec::with_capacity(96);
-        // Writing to a `Vec` cannot fail.
-        out.push(b'{');
+        let mut add = |key: &str, micros| {
+            out.push(if out.is_empty() { b'{' } else { b',' });
+            out.extend_from_slice(key.as_bytes());
+            write_time(&mut out, micros);
+        };
         if self.known.source != SourceTime::MAX {
-            let _ = write!(out, r#""atSourceTime":"{}","#, self.known.source);
+            add(r#""atSourceTime":"#, self.known.source.0);
         }
-        let _ = write!(out, r#""atTxTime":"{}""#, self.known.tx);
+        add(r#""atTxTime":"#, self.known.tx.0);
         if let When::At(valid) = self.when {
-            let _ = write!(out, r#","atValidTime":"{valid}""#);
+            add(r#""atValidTime":"#, valid.0);
         }
         out.push(b'}');
         out

@@ -1,5 +1,7 @@
 //! Chooses where a query's candidates come from.
 
+use std::ops::Range;
+
 use roaring::RoaringTreemap;
 
 use super::context::Context;
@@ -10,10 +12,14 @@ use super::request::Query;
 use super::walk;
 use crate::error::Result;
 use crate::graph::adjacency::Direction;
-use crate::graph::{Label, LabelId, Opening, Slot};
+use crate::graph::{Kind, Label, LabelId, Opening, Slot};
 
 /// How many entries of an index are counted to tell whether it narrows a query well.
 const PROBE_ENTRIES: usize = 512;
+
+/// A part is worth a thread only if it takes some milliseconds.
+const LEAST_SLOTS_PER_PART: u64 = 16_384;
+const MOST_PARTS_PER_LABEL: u64 = 256;
 
 pub enum Plan {
     /// In order.
@@ -27,6 +33,8 @@ pub enum Plan {
     },
     /// `None` for everything of the query's kind.
     Labels(Option<Vec<LabelId>>),
+    /// One of the [`parts`](Self::parts) of a scan by label.
+    Part(Vec<LabelId>, Range<Slot>),
     Index(Box<IndexScan>),
 }
 
@@ -85,6 +93,20 @@ impl Plan {
         Ok(index.map_or_else(|| Self::Labels(label_ids()), |scan| Self::Index(Box::new(scan))))
     }
 
+    /// Plans that together have this one's candidates, each once. None if it cannot be split.
+    pub fn parts(&self, context: &Context<'_>, kind: Kind) -> Result<Vec<Self>> {
+        let (Self::Labels(Some(labels)), true) = (self, context.may_spread()) else { return Ok(Vec::new()) };
+        let mut cuts = vec![Slot(0), Slot(u64::MAX)];
+        for label in labels {
+            if let Some([Slot(first), Slot(last)]) = context.reader.slots_in_use(kind, label.slots())? {
+                let slots = ((last - first) / MOST_PARTS_PER_LABEL).max(LEAST_SLOTS_PER_PART);
+                cuts.extend((first + slots..last).step_by(slots as usize).map(Slot));
+            }
+        }
+        cuts.sort_unstable();
+        Ok(cuts.array_windows().map(|[start, end]| Self::Part(labels.clone(), *start..*end)).collect())
+    }
+
     pub fn index(&self) -> Option<&IndexScan> {
         if let Self::Index(scan) = self { Some(scan) } else { None }
     }
@@ -98,7 +120,7 @@ impl Plan {
             Self::Ids(_) => "lookup by id".to_owned(),
             Self::Reached(_) => "walk from ids".to_owned(),
             Self::Adjacent { .. } => "relationships of one record".to_owned(),
-            Self::Labels(Some(_)) => "scan by label".to_owned(),
+            Self::Labels(Some(_)) | Self::Part(..) => "scan by label".to_owned(),
             Self::Labels(None) => format!("scan of all {}s", query.criteria.kind.name()),
             Self::Index(scan) => format!(
                 "index {} on ({})",

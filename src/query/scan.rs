@@ -1,6 +1,7 @@
 //! Runs a plan: fetches candidates in batches, and hands the rows that match to a collector.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use super::request::Criteria;
 use crate::error::Result;
 use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::Decoder;
-use crate::graph::{Head, Id, Kind, Row, Slot};
+use crate::graph::{Head, Id, Kind, LabelId, Row, Slot};
 use crate::store::Value;
 use crate::time::{Span, ValidTime};
 
@@ -99,14 +100,9 @@ impl<'s> Scanner<'_, 's> {
                     .map(|range| adjacency::scan(*record, *direction, range.start.max(first)..range.end));
                 reader.each_entry(scans, |_, entry| batch.offer_slot(Link::decode(&entry)?.relationship))?;
             }
-            Plan::Labels(labels) => {
-                let mut members =
-                    reader.members(self.criteria.kind, labels.as_deref(), first..Slot(u64::MAX));
-                while let Some(head) = members.next_head()?
-                    && batch.admit(head.slot, &[])?
-                {
-                    batch.heads.push(head);
-                }
+            Plan::Labels(labels) => batch.offer_members(labels.as_deref(), first..Slot(u64::MAX))?,
+            Plan::Part(labels, slots) => {
+                batch.offer_members(Some(labels), first.max(slots.start)..slots.end)?
             }
             Plan::Index(index) => {
                 reader.each_entry(index.scans(from.map(|place| &place.entry[..])), |_, (key, value)| {
@@ -175,6 +171,17 @@ struct Batch<'a, 's> {
 }
 
 impl<'s> Batch<'_, 's> {
+    fn offer_members(&mut self, labels: Option<&[LabelId]>, slots: Range<Slot>) -> Result<()> {
+        let Scanner { context, criteria, .. } = *self.scanner;
+        let mut members = context.reader.members(criteria.kind, labels, slots);
+        while let Some(head) = members.next_head()?
+            && self.admit(head.slot, &[])?
+        {
+            self.heads.push(head);
+        }
+        Ok(())
+    }
+
     fn offer_slots(&mut self, mut slots: impl Iterator<Item = Slot>) -> Result<()> {
         while let Some(slot) = slots.next()
             && self.offer_slot(slot)?
@@ -227,7 +234,8 @@ impl<'s> Batch<'_, 's> {
         self.budget = self.budget.saturating_sub(examined as u64);
         context.scan(examined)?;
 
-        let mut heads = std::mem::take(&mut self.heads);
+        let room_for_as_many = Vec::with_capacity(self.heads.len());
+        let mut heads = std::mem::replace(&mut self.heads, room_for_as_many);
         if !self.slots.is_empty() {
             heads = context.reader.heads(&self.slots)?;
             let (mut slots, mut found) = (self.slots.drain(..), heads.iter().peekable());

@@ -233,3 +233,35 @@ async fn an_idempotency_key_lasts_a_day_and_transaction_time_outlasts_the_clock(
     assert_eq!(create("", "A").await.unwrap().tx_time, second.tx_time + 1);
     assert_eq!(rig.properties(json!({"find": "A"})).await.len(), 3, "now is never before the last commit");
 }
+
+#[tokio::test]
+async fn an_aggregate_in_parts_counts_each_record_once() {
+    const RECORDS: u64 = 35_000;
+    let mut settings = Settings::default();
+    // Enough for the distinct values of `d`, and too little for those of `n`.
+    settings.query.memory_bytes = 1 << 20;
+    let (rig, _) = Rig::probed(settings);
+    let document = |n: u64| json!({"n": n, "half": n as f64 + 0.5, "odd": n % 2, "d": n / 100});
+    rig.load("T", (0..RECORDS).map(document)).await;
+    let guest =
+        RecordInput { labels: vec!["U".into(), "T".into()], ..upsert("U/1".into(), document(RECORDS), None) };
+    write(&rig, [guest]).await;
+
+    for distinct in ["d", "n"] {
+        let metrics = json!({
+            "count": {"$count": {}}, "sum": {"$sum": "half"}, "mean": {"$avg": "n"},
+            "least": {"$min": "n"}, "most": {"$max": "n"}, "distinct": {"$countDistinct": distinct},
+        });
+        let page =
+            rig.page(&json!({"find": "T", "aggregate": {"groupBy": ["odd"], "metrics": metrics}})).await;
+        let expected = [0, 1].map(|odd| {
+            let numbers: Vec<u64> = (odd..=RECORDS).step_by(2).collect();
+            let (count, sum, most) = (numbers.len(), numbers.iter().sum::<u64>() as f64, RECORDS - odd);
+            json!({
+                "odd": odd, "count": count, "sum": sum + 0.5 * count as f64, "mean": sum / count as f64,
+                "least": odd, "most": most, "distinct": if distinct == "n" { count as u64 } else { most / 100 + 1 },
+            })
+        });
+        assert_eq!(serde_json::from_slice::<Value>(&page.unwrap().aggregates_json).unwrap(), json!(expected));
+    }
+}

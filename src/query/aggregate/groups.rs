@@ -3,9 +3,13 @@
 //! All that takes memory has a place on one line of hashes: a group at its key's hash, and each of
 //! its distinct values just after. A pass over the rows keeps what lies in one stretch of the line,
 //! and halves the stretch whenever memory runs out. Further passes cover the rest.
+//!
+//! Most aggregates are far smaller than that. So a long scan is first tried in parts, on several cores.
 
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
@@ -42,26 +46,19 @@ pub fn each(
     scanner: &Scanner<'_, '_>,
     each: &mut dyn FnMut(Vec<Vec<u8>>),
 ) -> Result<()> {
-    let mut pass = Pass {
-        aggregate,
-        hasher: RandomState::default(),
-        stretch: 0..=u128::MAX,
-        groups: HashMap::default(),
-        bytes: 0,
-        key: Vec::new(),
-    };
-    if aggregate.group_by.is_empty() {
-        // With no fields there is one group, even of no rows.
-        pass.groups.insert(Vec::new(), Group::new(aggregate, pass.hasher.hash_one(&pass.key), Vec::new()));
-    }
+    let mut gathered = gather_in_parts(aggregate, scanner)?;
+    let mut pass = Pass::new(aggregate);
     loop {
-        scanner.scan_all(&mut |row| {
-            pass.add(row.body()?);
-            if pass.bytes > scanner.context.settings.memory_bytes {
-                pass.narrow();
-            }
-            Ok(())
-        })?;
+        match gathered.take() {
+            Some(whole) => pass = whole,
+            None => scanner.scan_all(&mut |row| {
+                pass.add(row.body()?);
+                if pass.bytes > scanner.context.settings.memory_bytes {
+                    pass.narrow();
+                }
+                Ok(())
+            })?,
+        }
         for (_, group) in pass.groups.extract_if(|_, group| places(group.hash).end() <= pass.stretch.end()) {
             let metrics = group.accumulators.into_iter().map(Accumulator::finish);
             each(group.fields.into_iter().map(Ok).chain(metrics).collect::<Result<_>>()?);
@@ -70,6 +67,33 @@ pub fn each(
         pass.groups.values_mut().flat_map(|group| &mut group.accumulators).for_each(Accumulator::end_pass);
         (pass.stretch, pass.bytes) = (next..=u128::MAX, 0);
     }
+}
+
+/// One pass over the whole line; `None` if the scan is short, or the groups outgrow memory.
+fn gather_in_parts<'a>(aggregate: &'a Aggregate, scanner: &Scanner<'_, '_>) -> Result<Option<Pass<'a>>> {
+    let Scanner { context, plan, criteria, ends, moment } = *scanner;
+    let parts = plan.parts(context, criteria.kind)?;
+    if parts.len() < 2 {
+        return Ok(None);
+    }
+    let (next_part, is_too_large) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let passes = context.spread(parts.len(), |context, threads| {
+        let (mut pass, most_bytes) = (Pass::new(aggregate), context.settings.memory_bytes / threads);
+        while let Some(plan) =
+            parts.get(next_part.fetch_add(1, Relaxed)).filter(|_| !is_too_large.load(Relaxed))
+        {
+            Scanner { context, plan, criteria, ends, moment }.scan_all(&mut |row| {
+                if pass.bytes > most_bytes {
+                    is_too_large.store(true, Relaxed);
+                } else {
+                    pass.add(row.body()?);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(pass)
+    })?;
+    Ok(if is_too_large.into_inner() { None } else { passes.into_iter().reduce(Pass::joined) })
 }
 
 fn places(hash: u64) -> RangeInclusive<u128> {
@@ -94,14 +118,44 @@ impl Group {
     }
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(aggregate: &'a Aggregate) -> Self {
+        let (hasher, mut groups) = (RandomState::default(), HashMap::default());
+        if aggregate.group_by.is_empty() {
+            // With no fields there is one group, even of no rows.
+            groups.insert(Vec::new(), Group::new(aggregate, 0, Vec::new()));
+        }
+        Self { aggregate, hasher, stretch: 0..=u128::MAX, groups, bytes: 0, key: Vec::new() }
+    }
+
+    /// Both must have kept the whole line.
+    fn joined(mut self, other: Self) -> Self {
+        for (key, more) in other.groups {
+            let Some(group) = self.groups.get_mut(&key) else {
+                self.groups.insert(key, more);
+                continue;
+            };
+            group
+                .fields
+                .iter_mut()
+                .zip(&more.fields)
+                .for_each(|(field, other)| prefer_spelling(field, other));
+            group.accumulators.iter_mut().zip(more.accumulators).for_each(|(kept, more)| kept.join(more));
+        }
+        self
+    }
+
     #[inline]
     fn add(&mut self, body: Body<'_>) {
         let Aggregate { group_by, metrics, .. } = self.aggregate;
         let subject = Subject::Properties(body);
-        let values: smallvec::SmallVec<[_; 2]> = group_by.iter().map(|path| path.value(subject)).collect();
+        let mut values = smallvec::SmallVec::<[_; 2]>::new();
         self.key.clear();
-        values.iter().for_each(|value| write_sort_key(&mut self.key, Json(value)));
+        for path in group_by {
+            let value = path.value(subject);
+            write_sort_key(&mut self.key, Json(&value));
+            values.push(value);
+        }
 
         let group = match self.groups.get_mut(&self.key) {
             Some(group) => group,

@@ -84,18 +84,7 @@ impl Accumulator {
             (Self::Sum(sum) | Self::Average(sum), value) => {
                 value.as_number().into_iter().for_each(|number| sum.add(number))
             }
-            (Self::Extreme(side, extreme), value) => {
-                match (extreme.as_ref().map(|extreme| value.compare(Json(extreme))), extreme) {
-                    (Some(Ordering::Equal), Some(extreme)) => prefer_spelling(extreme, value.0),
-                    (Some(order), _) if order != *side => {}
-                    (_, extreme) => {
-                        return value
-                            .0
-                            .len()
-                            .saturating_sub(extreme.replace(value.0.to_vec()).map_or(0, |old| old.len()));
-                    }
-                }
-            }
+            (Self::Extreme(side, extreme), value) => return offer(*side, extreme, value),
             (Self::Distinct { digests, .. }, value) => {
                 let digest = u128::from_le_bytes(
                     Sha256::digest(value.sort_key()).first_chunk().copied().unwrap_or_default(),
@@ -106,6 +95,19 @@ impl Accumulator {
             }
         }
         0
+    }
+
+    /// Takes in the same metric of other rows, from the first pass.
+    pub fn join(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Count(count), Self::Count(more)) => *count += more,
+            (Self::Sum(sum) | Self::Average(sum), Self::Sum(more) | Self::Average(more)) => sum.join(more),
+            (Self::Extreme(side, extreme), Self::Extreme(_, Some(value))) => {
+                _ = offer(*side, extreme, Json(&value))
+            }
+            (Self::Distinct { digests, .. }, Self::Distinct { digests: more, .. }) => digests.extend(more),
+            _ => {}
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -152,6 +154,22 @@ impl Accumulator {
         }
         Ok(out)
     }
+}
+
+/// Keeps `value` if it lies further on that side, and gives the bytes that this added.
+#[inline]
+fn offer(side: Ordering, extreme: &mut Option<Vec<u8>>, value: Json<'_>) -> usize {
+    match (extreme.as_ref().map(|extreme| value.compare(Json(extreme))), extreme) {
+        (Some(Ordering::Equal), Some(extreme)) => prefer_spelling(extreme, value.0),
+        (Some(order), _) if order != side => {}
+        (_, extreme) => {
+            return value
+                .0
+                .len()
+                .saturating_sub(extreme.replace(value.0.to_vec()).map_or(0, |old| old.len()));
+        }
+    }
+    0
 }
 
 /// Of two spellings of one value, such as 1 and 1.0, always keeps the same.

@@ -21,6 +21,12 @@ impl Sum {
         }
     }
 
+    pub fn join(&mut self, other: Self) {
+        self.count += other.count;
+        self.integers += other.integers;
+        other.partials.into_iter().for_each(|partial| self.add_double(partial));
+    }
+
     /// Shewchuk's expansion: each addition keeps its rounding error as a partial.
     fn add_double(&mut self, mut value: f64) {
         self.partials.retain_mut(|partial| {

@@ -1,13 +1,11 @@
 //! One page of differences, as JSON.
 
-use std::collections::BTreeMap;
-
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use telha_contracts::v1::{RecordVersion, RelationshipVersion};
 
 use crate::error::{Error, Result};
-use crate::graph::{self, Row};
-use crate::json::{Json, Kind, forms};
+use crate::graph::{self, Body, Row};
+use crate::json::forms::{self, after};
+use crate::json::{Json, Kind, pair_members};
 use crate::query::context::Context;
 use crate::query::moment::Moment;
 use crate::query::render::{self, Room};
@@ -24,52 +22,38 @@ pub struct Difference<'r, 's> {
 }
 
 pub struct Delta {
-    added: Vec<Box<RawValue>>,
-    removed: Vec<Box<RawValue>>,
-    modified: Vec<Box<RawValue>>,
+    added: List,
+    removed: List,
+    modified: List,
     limit: usize,
     room: Room,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Modified<'a> {
-    id: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    valid_time: Option<forms::SpanForm>,
-    before: Box<RawValue>,
-    after: Box<RawValue>,
-    changes: &'a [Change],
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    changes_truncated: bool,
-}
-
-#[derive(Serialize)]
-struct Change {
-    path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    before: Option<Box<RawValue>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    after: Option<Box<RawValue>>,
+/// Entries, each followed by a comma.
+#[derive(Default)]
+struct List {
+    text: Vec<u8>,
+    count: usize,
 }
 
 impl Delta {
     pub fn new(limit: usize) -> Self {
-        Self { added: Vec::new(), removed: Vec::new(), modified: Vec::new(), limit, room: Room::page() }
+        let (added, removed, modified) = Default::default();
+        Self { added, removed, modified, limit, room: Room::page() }
     }
 
     /// False if the page is full.
     pub fn add(&mut self, &Difference { span, before, after }: &Difference<'_, '_>) -> Result<bool> {
-        if self.added.len() + self.removed.len() + self.modified.len() == self.limit {
+        if self.added.count + self.removed.count + self.modified.count == self.limit {
             return Ok(false);
         }
-        let (list, entry) = match (before, after) {
-            (Some(before), Some(after)) => (&mut self.modified, modified(before, after, span)?),
-            (Some(before), None) => (&mut self.removed, form(before, span)?),
-            (None, Some(after)) => (&mut self.added, form(after, span)?),
-            (None, None) => return Ok(true),
-        };
-        Ok(self.room.take(entry.get().len() + 1).then(|| list.push(entry)).is_some())
+        let room = &mut self.room;
+        match (before, after) {
+            (Some(old), Some(new)) => self.modified.add(room, |out| write_modified(out, [old, new], span)),
+            (Some(old), None) => self.removed.add(room, |out| write_row(out, old, span)),
+            (None, Some(new)) => self.added.add(room, |out| write_row(out, new, span)),
+            (None, None) => Ok(true),
+        }
     }
 
     pub fn finish(
@@ -79,102 +63,126 @@ impl Delta {
         partial: bool,
         next_cursor: Option<String>,
     ) -> Result<Vec<u8>> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Page<'a> {
-            added: &'a [Box<RawValue>],
-            removed: &'a [Box<RawValue>],
-            modified: &'a [Box<RawValue>],
-            stats: serde_json::Value,
-            next_cursor: Option<String>,
-        }
         let [baseline, comparison] = sides.map(Moment::to_json);
         let stats = serde_json::json!({
-            "added": self.added.len(),
-            "removed": self.removed.len(),
-            "modified": self.modified.len(),
+            "added": self.added.count,
+            "removed": self.removed.count,
+            "modified": self.modified.count,
             "scanned": context.scanned(),
             "elapsedMicros": context.elapsed_micros(),
             "partial": partial,
             "baseline": forms::inline(&baseline),
             "comparison": forms::inline(&comparison),
         });
-        let page =
-            Page { added: &self.added, removed: &self.removed, modified: &self.modified, stats, next_cursor };
-        serde_json::to_vec(&page).map_err(Error::internal)
+        let ending = format!(r#"],"stats":{stats},"nextCursor":{}}}"#, serde_json::json!(next_cursor));
+        let [added, removed, modified] = [&self.added, &self.removed, &self.modified]
+            .map(|list| list.text.strip_suffix(b",").unwrap_or_default());
+        let parts: [&[u8]; _] = [
+            br#"{"added":["#,
+            added,
+            br#"],"removed":["#,
+            removed,
+            br#"],"modified":["#,
+            modified,
+            ending.as_bytes(),
+        ];
+        Ok(parts.concat())
     }
 }
 
-fn form(row: &Row<'_>, span: Option<Span>) -> Result<Box<RawValue>> {
+impl List {
+    fn add(&mut self, room: &mut Room, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<bool> {
+        let start = self.text.len();
+        write(&mut self.text)?;
+        self.text.push(b',');
+        let fits = room.take(self.text.len() - start);
+        if fits {
+            self.count += 1;
+        } else {
+            self.text.truncate(start);
+        }
+        Ok(fits)
+    }
+}
+
+fn write_row(out: &mut Vec<u8>, row: &Row<'_>, span: Option<Span>) -> Result<()> {
     let valid_time = Some(span.unwrap_or(row.span).to_wire());
     match row.head.slot.kind() {
-        graph::Kind::Record => raw(&forms::record(&telha_contracts::v1::RecordVersion {
-            valid_time,
-            ..render::record(row, None)?
-        })),
-        graph::Kind::Relationship => raw(&forms::relationship(&telha_contracts::v1::RelationshipVersion {
-            valid_time,
-            ..render::relationship(row, None)?
-        })),
+        graph::Kind::Record => {
+            forms::record(&RecordVersion { valid_time, ..render::record(row, None)? }).write(out)
+        }
+        graph::Kind::Relationship => {
+            forms::relationship(&RelationshipVersion { valid_time, ..render::relationship(row, None)? })
+                .write(out)
+        }
     }
+    Ok(())
 }
 
-fn raw(value: &impl Serialize) -> Result<Box<RawValue>> {
-    to_raw_value(value).map_err(Error::internal)
-}
+fn write_modified(out: &mut Vec<u8>, [old, new]: [&Row<'_>; 2], span: Option<Span>) -> Result<()> {
+    serde_json::to_writer(after(out, r#"{"id":"#), &new.head.id()).map_err(Error::internal)?;
+    if let Some(span) = span {
+        forms::write_span(after(out, r#","validTime":"#), &span.to_wire());
+    }
+    write_row(after(out, r#","before":"#), old, span)?;
+    write_row(after(out, r#","after":"#), new, span)?;
 
-fn modified(before: &Row<'_>, after: &Row<'_>, span: Option<Span>) -> Result<Box<RawValue>> {
-    let (old, new) = (before.body()?, after.body()?);
-    let mut changes = Changes::default();
+    let (old, new) = (old.body()?, new.body()?);
+    let end = out.len() + MOST_CHANGES_BYTES;
+    let mut changes = Changes { out: after(out, r#","changes":["#), end, is_truncated: false };
     if !old.has_same_labels(&new) {
-        let [before, after] = [old, new].map(|body| raw(&body.label_names().collect::<Vec<_>>()));
-        changes.list.push(Change { path: "$labels".into(), before: Some(before?), after: Some(after?) });
+        let list =
+            |body: Body<'_>| serde_json::to_vec(&Vec::from_iter(body.label_names())).map_err(Error::internal);
+        changes.add(b"", b"$labels", [Some(Json(&list(old)?)), Some(Json(&list(new)?))]);
     }
-    changes.find_in_members(None, old.json(), new.json());
-    raw(&Modified {
-        id: after.head.id().text(),
-        valid_time: span.map(|span| forms::span(&span.to_wire())),
-        before: form(before, span)?,
-        after: form(after, span)?,
-        changes: &changes.list,
-        changes_truncated: changes.bytes > MOST_CHANGES_BYTES,
-    })
+    changes.add_members(b"", &mut pair_members(old.members(), new.members()));
+    let ending = if changes.is_truncated { r#"],"changesTruncated":true}"# } else { "]}" };
+    out.pop_if(|last| *last == b',');
+    after(out, ending);
+    Ok(())
 }
 
-#[derive(Default)]
-struct Changes {
-    list: Vec<Change>,
-    bytes: usize,
+/// Names and paths are the insides of JSON strings, so they need no more escaping.
+struct Changes<'a> {
+    out: &'a mut Vec<u8>,
+    /// The length that `out` may reach.
+    end: usize,
+    is_truncated: bool,
 }
 
-impl Changes {
+impl Changes<'_> {
     /// Objects are compared member by member, and everything else whole.
-    fn find_in_members(&mut self, parent: Option<&str>, before: Json<'_>, after: Json<'_>) {
-        let mut members: BTreeMap<_, _> =
-            before.named_members().map(|(name, value)| (name, [Some(value), None])).collect();
-        after.named_members().for_each(|(name, value)| members.entry(name).or_default()[1] = Some(value));
-        for (name, values) in members {
-            if self.bytes > MOST_CHANGES_BYTES || matches!(values, [Some(old), Some(new)] if old.equals(new))
-            {
-                continue;
-            }
-            let path = parent.map_or(name.to_string(), |parent| format!("{parent}.{name}"));
+    fn add_members<'j>(
+        &mut self,
+        parents: &[u8],
+        members: &mut dyn Iterator<Item = (Json<'j>, [Option<Json<'j>>; 2])>,
+    ) {
+        for (key, values) in members {
+            let name = key.0.get(1..key.0.len().saturating_sub(1)).unwrap_or_default();
             match values {
+                _ if self.is_truncated => return,
+                [Some(old), Some(new)] if old.equals(new) => {}
                 [Some(old), Some(new)] if old.kind() == Kind::Object && new.kind() == Kind::Object => {
-                    self.find_in_members(Some(&path), old, new)
+                    self.add_members(
+                        &[parents, name, b"."].concat(),
+                        &mut pair_members(old.members(), new.members()),
+                    );
                 }
-                _ => {
-                    self.bytes +=
-                        32 + path.len() + values.iter().flatten().map(|value| value.0.len()).sum::<usize>();
-                    let [before, after] =
-                        values.map(|value| value.map(|value| forms::inline(value.0).to_owned()));
-                    self.list.extend((self.bytes <= MOST_CHANGES_BYTES).then_some(Change {
-                        path,
-                        before,
-                        after,
-                    }));
-                }
+                _ => self.add(parents, name, values),
             }
+        }
+    }
+
+    fn add(&mut self, parents: &[u8], name: &[u8], values: [Option<Json<'_>>; 2]) {
+        let start = self.out.len();
+        [br#"{"path":""#, parents, name, b"\""].into_iter().for_each(|part| self.out.extend_from_slice(part));
+        for (key, value) in [r#","before":"#, r#","after":"#].into_iter().zip(values) {
+            value.into_iter().for_each(|value| after(self.out, key).extend_from_slice(value.0));
+        }
+        after(self.out, "},");
+        if self.out.len() > self.end {
+            self.out.truncate(start);
+            self.is_truncated = true;
         }
     }
 }

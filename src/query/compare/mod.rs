@@ -17,6 +17,9 @@ use crate::graph::{Head, Row, Slot, State};
 use crate::json::Json;
 use crate::time::{Span, ValidTime};
 
+/// What writing out one difference costs, in rows scanned.
+const ROWS_PER_DIFFERENCE: u64 = 8;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Cursor {
     sides: [Pinned; 2],
@@ -68,6 +71,8 @@ impl<'s> Comparer<'_, 's> {
     /// Gives the next page's start, and whether the scan budget ran out.
     fn fill(&self, delta: &mut Delta, start: Start) -> Result<(Option<Start>, bool)> {
         let candidates = candidates::find(self.context, self.criteria.kind, self.sides, start.0)?;
+        // A read that will not be brief should find that out before the work, not after.
+        self.context.spend(candidates.len() * ROWS_PER_DIFFERENCE)?;
         let mut candidates = candidates.iter().map(Slot).peekable();
         let mut budget = self.context.settings.scan_budget.max(1);
         while let Some(next) = candidates.peek() {

@@ -1,7 +1,7 @@
 //! Keeps index entries in step with the versions that are written.
 
 use super::hull::{Effect, Hull};
-use super::{Definition, Index};
+use super::{Definition, Index, Keys};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
 use crate::graph::{Entity, Hook, Kind, Labels, Reader, Slot, Written};
@@ -49,20 +49,20 @@ pub(super) struct Follower<'a> {
     pub slot: Slot,
     /// Whether entries of the record may be stored already, and must be built upon.
     builds_on_stored: bool,
-    last_keys: Vec<Key>,
+    last_keys: Keys,
     /// A span over which the entries of `last_keys` are known to hold.
     last_span: Option<Span>,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(index: &'a Index, label: &'a str, slot: Slot, builds_on_stored: bool) -> Self {
-        Self { index, label, slot, builds_on_stored, last_keys: Vec::new(), last_span: None }
+        Self { index, label, slot, builds_on_stored, last_keys: Keys::new(), last_span: None }
     }
 
-    fn keys(&self, written: &Written<'_>) -> Result<Vec<Key>> {
+    fn keys(&self, written: &Written<'_>) -> Result<Keys> {
         let body = written.content()?;
         let is_indexed = !written.version.deleted && body.has_label(self.label);
-        Ok(if is_indexed { self.index.keys(body, self.slot) } else { Vec::new() })
+        Ok(if is_indexed { self.index.keys(body, self.slot) } else { Keys::new() })
     }
 
     fn start_after(&mut self, previous: &Written<'_>) -> Result<()> {
@@ -101,7 +101,10 @@ pub(super) struct Updates(Vec<(Key, Effect, bool)>);
 
 impl Updates {
     pub fn write(mut self, transaction: &mut Transaction<'_>) -> Result<()> {
-        self.0.sort_by(|left, right| left.0.cmp(&right.0));
+        // A key ends with its record's slot, so only records with several effects need them brought together.
+        for effects in self.0.chunk_by_mut(|left, right| left.0.last_chunk::<8>() == right.0.last_chunk()) {
+            effects.sort_by(|left, right| left.0.cmp(&right.0));
+        }
         let entries = || self.0.chunk_by(|left, right| left.0 == right.0);
         let wanted: Vec<_> =
             entries().filter(|effects| effects[0].2).map(|effects| effects[0].0.clone()).collect();

@@ -54,6 +54,7 @@ const MOST_COMBINATIONS_PER_VALUE: usize = 16;
 
 /// One field's part of a key.
 type Component = Vec<u8>;
+type Keys = smallvec::SmallVec<[Key; 1]>;
 
 /// Makes the keys of one index.
 pub struct Index {
@@ -125,10 +126,18 @@ impl Index {
     }
 
     /// The keys of a version's entries, in order.
-    fn keys(&self, body: Body<'_>, slot: Slot) -> Vec<Key> {
+    fn keys(&self, body: Body<'_>, slot: Slot) -> Keys {
+        // With no array there is one entry, and nothing to combine.
+        let only = self.paths.iter().try_fold(self.prefix.clone(), |key, path| {
+            let component = self.whole_component(path, body);
+            (component != [rank(Kind::Array)]).then(|| key.bytes(&component))
+        });
+        if let Some(only) = only {
+            return [only.u64(slot.0)].into();
+        }
         match self.fields(body) {
             Some(fields) => combine(&self.prefix, &fields).into_iter().map(|key| key.u64(slot.0)).collect(),
-            None => vec![self.prefix.clone().u8(OVERFLOW).u64(slot.0)],
+            None => [self.prefix.clone().u8(OVERFLOW).u64(slot.0)].into(),
         }
     }
 }

@@ -171,12 +171,12 @@ impl Snapshot for TreeSnapshot<'_> {
                 }
                 *block = previous.map(|(_, stored)| stored.bytes);
             }
-            touch(blocks.iter().flatten().copied());
+            touch(blocks.iter().flatten().copied(), 3);
             for (key, block) in keys.iter().zip(blocks) {
                 let value = block.map(|bytes| Block::open(bytes)?.get(key)).transpose()?;
                 values.push(value.flatten().map(Value::Borrowed));
             }
-            touch(values[values.len() - keys.len()..].iter().flatten().map(|value| &**value));
+            touch(values[values.len() - keys.len()..].iter().flatten().map(|value| &**value), 6);
         }
         Ok(values)
     }
@@ -190,11 +190,17 @@ impl Snapshot for TreeSnapshot<'_> {
     }
 }
 
-/// Brings the start of each slice into the processor's cache.
+/// Brings the first `lines` of each slice into the processor's cache.
 #[inline]
-fn touch<'a>(slices: impl Iterator<Item = &'a [u8]>) {
-    let lines = slices.flat_map(|bytes| [0, 1, 2].map(|line| bytes.get(line * CACHE_LINE_BYTES)));
-    black_box(lines.flatten().fold(0, |all, byte| all ^ byte));
+fn touch<'a>(slices: impl Iterator<Item = &'a [u8]>, lines: usize) {
+    let mut all = 0;
+    for bytes in slices {
+        for line in 0..lines {
+            // Repeating the last byte costs less than a branch that cannot be predicted.
+            all ^= bytes.get((line * CACHE_LINE_BYTES).min(bytes.len().wrapping_sub(1))).unwrap_or(&0);
+        }
+    }
+    black_box(all);
 }
 
 /// A scan's way through a family's blocks. Only its first and last block are searched.
