@@ -90,7 +90,9 @@ pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
 
 /// Smaller and quicker than [`pack`]. Fields can be added only at the end, with a default.
 pub fn pack_by_position(value: &impl Serialize) -> Result<Vec<u8>> {
-    rmp_serde::to_vec(value).map_err(Error::internal)
+    let mut packed = Vec::with_capacity(512);
+    rmp_serde::encode::write(&mut packed, value).map_err(Error::internal)?;
+    Ok(packed)
 }
 
 pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -19,7 +19,7 @@ use super::publication::{Batch, Target};
 use super::rows::Doubts;
 use super::scratch::Owner;
 use super::source::{Version, kind};
-use super::spool::Spooled;
+use super::spool::{Spooled, id_hash};
 use super::submission::Submission;
 use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
@@ -90,6 +90,15 @@ impl Part {
                 Ok(())
             })?;
         }
+        spool.append(
+            Spooled::IdHashes,
+            batch.nodes.iter().chain(&batch.edges),
+            chunks,
+            |draft, record| {
+                record.extend(id_hash(draft.id).to_be_bytes());
+                Ok(())
+            },
+        )?;
         spool.append(Spooled::Letters, letters, chunks, |letter, record| {
             pack_by_position(letter).map(|packed| *record = packed)
         })

@@ -15,7 +15,7 @@ use super::finish::{Finish, Letters, finish_answer};
 use super::letters::Letter;
 use super::scratch::{self, Owner};
 use super::source::{Questions, Source, Version, VersionId};
-use super::spool::{Spool, Spooled, decode_row};
+use super::spool::{Spool, Spooled, decode_row, id_hash};
 use super::{Ingestion, apply};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, damaged, unpack};
@@ -91,13 +91,8 @@ enum Purpose {
         inherited: Vec<Inherited>,
         letters: Letters,
     },
-    /// Holds a fingerprint of each id that the question is about.
+    /// Holds the hash of each id that the question is about.
     Answer(Arc<RoaringBitmap>),
-}
-
-/// A false match only has a row compared for nothing.
-fn fingerprint(id: Id) -> u32 {
-    id.0.as_u128() as u32
 }
 
 impl<'a> Publication<'a> {
@@ -112,9 +107,19 @@ impl<'a> Publication<'a> {
         let only = if let Purpose::Answer(ids) = &self.purpose { Some(ids.clone()) } else { None };
         self.pages(part).map(move |page| {
             let mut drafts = page?.decode(|record| Ok(decode_row(record, &choices, None)?.0))?;
-            only.iter().for_each(|only| drafts.retain(|draft| only.contains(fingerprint(draft.id))));
+            only.iter().for_each(|only| drafts.retain(|draft| only.contains(id_hash(draft.id))));
             Ok(drafts)
         })
+    }
+
+    /// The hashes of the ids that have more than one row.
+    pub(super) fn repeated_ids(&self) -> Result<RoaringBitmap> {
+        let (mut seen, mut repeated) = (RoaringBitmap::new(), RoaringBitmap::new());
+        for page in self.pages(Spooled::IdHashes) {
+            let hashes = page?.decode(|record| Decoder(record).u32())?;
+            repeated.extend(hashes.into_iter().filter(|hash| !seen.insert(*hash)));
+        }
+        Ok(repeated)
     }
 
     /// See [`Batch::kept`].
@@ -211,9 +216,7 @@ impl Ingestion {
         for page in publication.pages(Spooled::Nodes).chain(publication.pages(Spooled::Edges)) {
             let rows = page?.decode(|record| decode_row(record, &[], Some(question)))?;
             ids.extend(
-                rows.iter()
-                    .filter(|(_, is_asked_about)| *is_asked_about)
-                    .map(|(draft, _)| fingerprint(draft.id)),
+                rows.iter().filter(|(_, is_asked_about)| *is_asked_about).map(|(draft, _)| id_hash(draft.id)),
             );
         }
         publication.purpose = Purpose::Answer(Arc::new(ids));

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::blob::{Blob, Chunk, Page, Pager};
 use crate::error::Result;
-use crate::graph::Draft;
 use crate::graph::codec::{Decoder, damaged, put_i64, put_varint};
+use crate::graph::{Draft, Id};
 use crate::store::{Space, Store};
 use crate::time::{Span, ValidTime};
 
@@ -20,17 +20,19 @@ pub enum Spooled {
     Letters,
     /// A hash of each node and edge that came without an id.
     Fingerprints,
+    /// The [`id_hash`] of every node and edge, so that repeated ids are found without reading the rows.
+    IdHashes,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Spool {
     pub blob: Blob,
-    page_counts: [u64; 4],
+    page_counts: [u64; 5],
 }
 
 impl Spool {
     pub fn new(blob: Blob) -> Self {
-        Self { blob, page_counts: [0; 4] }
+        Self { blob, page_counts: [0; 5] }
     }
 
     pub fn page_count(&self, part: Spooled) -> u64 {
@@ -66,6 +68,13 @@ impl Spool {
     ) -> impl Iterator<Item = Result<Page>> + Clone {
         self.blob.stream(part as u32).pages(store, space, first..self.page_count(part))
     }
+}
+
+/// It is stored, so it must never change. Ids that share one only take a longer way.
+pub fn id_hash(id: Id) -> u32 {
+    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+    let (high, low) = id.0.as_u64_pair();
+    ((high.wrapping_mul(ODD).rotate_left(32) ^ low).wrapping_mul(ODD) >> 32) as u32
 }
 
 /// Appends to an encoded draft the span that it has under each option of a question.

@@ -12,6 +12,7 @@ use tokio::sync::futures::Notified;
 
 use super::agenda::Agenda;
 use super::housekeeping::Chores;
+use super::job::Due;
 use super::writer::{JobWriter, News};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -132,6 +133,15 @@ impl Queue {
     pub(super) fn lease_micros(&self, in_core: bool) -> i64 {
         let lease = if in_core { IN_CORE_LEASE } else { self.settings.lease };
         i64::try_from(lease.as_micros()).unwrap_or(i64::MAX).min(i64::MAX / 2)
+    }
+
+    /// Hears of a job from inside the write that makes it ready. A local store runs the leasing write
+    /// right behind that one, so the two share a flush. If it finds nothing, no harm is done.
+    pub(super) fn anticipate(self: &Arc<Self>, space: Space, kind: &Arc<str>, due: Due) {
+        if self.store.is_local() && !due.delayed {
+            self.agenda.lock().note_from(space, kind.clone(), due.micros, None);
+            self.dispatch(Some(space));
+        }
     }
 
     /// The write may have failed, so news only ever leads to another look.

@@ -254,7 +254,9 @@ impl JobWriter {
                 .put(&key, if matches!(state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });
         }
         if let State::Ready { due_micros, delayed } = state {
-            self.news.lock().ready.push((job.queued_as().into(), Due { micros: due_micros, delayed }));
+            let (kind, due) = (Arc::<str>::from(job.queued_as()), Due { micros: due_micros, delayed });
+            self.queue.anticipate(self.space, &kind, due);
+            self.news.lock().ready.push((kind, due));
         }
         transaction.put(&job.id.key(), &pack_by_position(job)?);
         Ok(())

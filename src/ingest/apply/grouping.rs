@@ -1,35 +1,27 @@
 //! Brings the rows of each id together, in bounded memory, however they lie in the file.
 //!
-//! Most ids come once, and their rows pass straight through. The others are gathered by reading the
-//! spool again, a share of the ids at a time.
-
-use std::hash::BuildHasher;
+//! Most ids come once, and their rows pass straight through. The others are gathered on the way or,
+//! if they are too many, by reading the spool again for a share of the ids at a time.
 
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
 use roaring::RoaringBitmap;
 
 use crate::error::Result;
 use crate::graph::Draft;
+use crate::ingest::spool::id_hash;
 
 const GATHERED_BYTES: usize = 64 << 20;
 /// A step holds up the tenant's other writes, so it is kept to a few milliseconds.
 const ROWS_PER_STEP: usize = 2_000;
 const BYTES_PER_STEP: usize = 2 << 20;
 
-/// Gives `step` all rows, in batches that each hold every row of their ids, together.
+/// Gives `step` all rows, in batches that each hold every row of their ids, together. `repeated`
+/// holds the hash of each id that has several.
 pub fn each_step(
     pages: impl Iterator<Item = Result<Vec<Draft>>> + Clone,
+    repeated: &RoaringBitmap,
     mut step: impl FnMut(Vec<Draft>) -> Result<()>,
 ) -> Result<()> {
-    // Two ids with one fingerprint only take the longer way.
-    let fingerprint = |row: &Draft| FixedState::default().hash_one(row.id) as u32;
-    let (mut seen, mut repeated) = (RoaringBitmap::new(), RoaringBitmap::new());
-    for page in pages.clone() {
-        repeated.extend(page?.iter().map(fingerprint).filter(|fingerprint| !seen.insert(*fingerprint)));
-    }
-    drop(seen);
-
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     let mut add = |rows: &mut dyn Iterator<Item = Draft>, is_last: bool| -> Result<()> {
         batch.extend(rows.inspect(|row| batch_bytes += size_bytes(row)));
@@ -39,24 +31,27 @@ pub fn each_step(
         }
         Ok(())
     };
-    let mut repeated_bytes = 0;
+    let (mut gathered, mut repeated_bytes) = (Vec::new(), 0);
     for page in pages.clone() {
         for row in page? {
-            match repeated.contains(fingerprint(&row)) {
-                true => repeated_bytes += size_bytes(&row),
-                false => add(&mut std::iter::once(row), false)?,
+            if !repeated.contains(id_hash(row.id)) {
+                add(&mut std::iter::once(row), false)?;
+                continue;
             }
+            repeated_bytes += size_bytes(&row);
+            if repeated_bytes <= GATHERED_BYTES { gathered.push(row) } else { gathered = Vec::new() }
         }
     }
     let shares = repeated_bytes.div_ceil(GATHERED_BYTES) as u32;
     for share in 0..shares {
-        let mut gathered = Vec::new();
-        for page in pages.clone() {
-            let is_shared = |fingerprint| fingerprint % shares == share && repeated.contains(fingerprint);
-            gathered.extend(page?.into_iter().filter(|row| is_shared(fingerprint(row))));
+        let is_shared = |hash| hash % shares == share && repeated.contains(hash);
+        if shares > 1 {
+            for page in pages.clone() {
+                gathered.extend(page?.into_iter().filter(|row| is_shared(id_hash(row.id))));
+            }
         }
         gather(&mut gathered);
-        let mut rows = gathered.into_iter().peekable();
+        let mut rows = gathered.drain(..).peekable();
         while let Some(id) = rows.peek().map(|row| row.id) {
             add(&mut std::iter::from_fn(|| rows.next_if(|row| row.id == id)), false)?;
         }
@@ -75,4 +70,46 @@ pub fn gather(rows: &mut [impl std::borrow::Borrow<Draft>]) {
 
 fn size_bytes(row: &Draft) -> usize {
     size_of::<Draft>() + row.body.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Id;
+
+    #[test]
+    fn each_ids_rows_come_once_together_and_in_order_however_large_they_are() {
+        const IDS: u8 = 30;
+        for body_bytes in [1, GATHERED_BYTES / 40] {
+            // Even ids have three rows, far apart.
+            let id = |number: u8| Id::from_bytes([number + 1; 16]);
+            let row = move |number, round| Draft {
+                id: id(number),
+                ends: None,
+                validity: Default::default(),
+                source_time: None,
+                body: vec![round; body_bytes],
+            };
+            let pages = (0..3).map(move |round| {
+                Ok((0..IDS)
+                    .filter(|number| round == 0 || number % 2 == 0)
+                    .map(|number| row(number, round))
+                    .collect())
+            });
+            let repeated = (0..IDS).step_by(2).map(|number| id_hash(id(number))).collect();
+            let mut seen = Vec::new();
+            let step = |rows: Vec<Draft>| {
+                let groups = rows.chunk_by(|left, right| left.id == right.id);
+                seen.extend(
+                    groups.map(|rows| (rows[0].id, rows.iter().map(|row| row.body[0]).collect::<Vec<_>>())),
+                );
+                Ok(())
+            };
+            each_step(pages, &repeated, step).unwrap();
+            seen.sort();
+            let expected =
+                (0..IDS).map(|number| (id(number), if number % 2 == 0 { vec![0, 1, 2] } else { vec![0] }));
+            assert_eq!(seen, expected.collect::<Vec<_>>());
+        }
+    }
 }

@@ -82,8 +82,9 @@ struct Stager<'a> {
 
 impl Stager<'_> {
     fn run(mut self) -> Result<()> {
+        let repeated = self.publication.repeated_ids()?;
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
-            grouping::each_step(pages, |rows| self.submit(rows, Vec::new()))?;
+            grouping::each_step(pages, &repeated, |rows| self.submit(rows, Vec::new()))?;
         }
         self.wait_until(0)?;
         let mut unsaid = self.before.unsaid(&self.tally).into_iter().map(Slot).peekable();
