@@ -16,6 +16,9 @@ use crate::error::{Error, Result, quoted};
 use crate::json::{Json, Kind, write_string};
 use crate::limits;
 
+/// A group's fields and metrics, each as canonical JSON.
+type Columns = Vec<Vec<u8>>;
+
 pub struct Aggregate {
     /// The names of the group's fields, then of the metrics: the columns of the answer.
     names: Vec<String>,
@@ -80,7 +83,7 @@ impl Aggregate {
         let ordering = order.iter().filter_map(|order| Some((self.column(&order.field)?, order.descending)));
         let ordering: Vec<_> =
             ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
-        let each_group = |each: &mut dyn FnMut(&[u8], Vec<Vec<u8>>)| {
+        let each_group = |each: &mut dyn FnMut(&[u8], Columns)| {
             let mut key = Vec::new();
             groups::each(self, scanner, &mut |columns| {
                 key.clear();
