@@ -85,11 +85,13 @@ async fn until(mut is_so: impl AsyncFnMut() -> bool) {
     }
 }
 
-/// The second version drops every third row of the first, changes the next, and adds some.
+/// The second version drops every third row of the first, changes the next, dates some of the rest
+/// earlier, and adds some.
 fn rows(version: u64) -> Value {
     let numbers = (0..ROWS * version).filter(|row| version == 1 || row % 3 > 0 && *row < ROWS + 1200);
     let since = json!({"start": "2000-01-01"});
     let node = |row: u64| {
+        let since = if version == 2 && row % 6 == 5 { &json!({"start": "1999-01-01"}) } else { &since };
         let properties = json!({"row": row, "n": if row % 3 == 1 { version } else { 1 }});
         json!({"id": format!("Row/{row}"), "labels": ["Row"], "properties": properties, "validTime": since})
     };
@@ -326,5 +328,5 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     until(async || scene.has_succeeded(&job_id).await).await;
     let job = scene.engine.get_job(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
     let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
-    assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767, 767 + 15]);
+    assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767 + 383, 767 + 15]);
 }

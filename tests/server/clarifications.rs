@@ -82,6 +82,9 @@ async fn the_bot_asks_down_the_ranking_and_its_answer_moves_every_node() {
     assert_eq!(scene.report(&second, Some(1)).await.unwrap(), moved);
     assert_eq!([scene.count_in_march(ingested.tx_time).await, scene.count_in_march(moved).await], [0, 2]);
 
+    let note = scene.app.records(json!({})).await.unwrap().remove(0);
+    assert_eq!(note.valid_time.unwrap().start.cast_signed(), telha::time::parse_text("2020-03-04").unwrap());
+
     let answered = scene.list(ClarificationState::Answered).await.remove(0);
     assert_eq!((answered.chosen_option, &*answered.answered_by), (Some(1), "bo"));
     assert_eq!(reason(scene.respond(&answered.id, 0).await), Reason::StateConflict);

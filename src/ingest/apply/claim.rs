@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::region::Region;
 use crate::error::Result;
 use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Origin, Piece, Version};
-use crate::time::Span;
+use crate::time::{SourceTime, Span};
 
 /// A row, and the span that it has in this commit.
 pub type Statement<'a> = (&'a Draft, Span);
@@ -50,10 +50,14 @@ impl<'c, 'a> Claim<'c, 'a> {
         for (index, (draft, span)) in statements.iter().enumerate().rev() {
             unsaid.take(*span, |part| tops[index].add(part));
             for top in tops[index].spans() {
-                self.differing(draft, top, &claimed)?.iter().for_each(|part| changes[index].add(part));
+                self.differing(draft.source_time, &draft.body, top, &claimed)?
+                    .iter()
+                    .for_each(|part| changes[index].add(part));
             }
         }
-        if statements.len() > 1 {
+        if statements.iter().all(|(draft, _)| draft.source_time.is_none()) {
+            self.widen(&tops, &mut changes)?;
+        } else if statements.len() > 1 {
             self.add_hidden_news(statements, &mut changes)?;
         }
         for ((draft, _), change) in statements.iter().zip(&changes) {
@@ -94,35 +98,75 @@ impl<'c, 'a> Claim<'c, 'a> {
         pieces
     }
 
-    /// The parts of `span` in which the claim is not what `draft` says.
-    fn differing(&self, draft: &Draft, span: Span, claimed: &[Piece]) -> Result<Gaps> {
+    /// The parts of `span` in which the claim is not what a row says.
+    fn differing(
+        &self,
+        source_time: Option<SourceTime>,
+        body: &[u8],
+        span: Span,
+        claimed: &[Piece],
+    ) -> Result<Gaps> {
         let mut differing = Gaps::new(span);
         let later = &claimed[claimed.partition_point(|piece| piece.span.end <= span.start)..];
         for piece in later.iter().take_while(|piece| piece.span.start < span.end) {
-            if self.says(&piece.version, draft)? {
+            if self.says(&piece.version, source_time, body)? {
                 differing.take(piece.span, drop);
             }
         }
         Ok(differing)
     }
 
-    fn says(&self, version: &Version, draft: &Draft) -> Result<bool> {
-        Ok(version.source_time == draft.source_time
+    fn says(&self, version: &Version, source_time: Option<SourceTime>, body: &[u8]) -> Result<bool> {
+        Ok(version.source_time == source_time
             && Body::decode(&self.commit.body(self.handle, version.number)?)?
-                .says_the_same(&Body::decode(&draft.body)?))
+                .says_the_same(&Body::decode(body)?))
+    }
+
+    /// Where a read finds this source's word, and no other writer's.
+    fn on_top(&self) -> Result<Region> {
+        let mut region = Region::default();
+        let pieces = self.commit.timeline(self.handle, Span::ALL)?.into_iter();
+        pieces
+            .filter(|piece| piece.version.origin == Origin::Source(self.source))
+            .for_each(|piece| region.add(piece.span));
+        Ok(region)
+    }
+
+    /// A row whose span has grown is written whole, except over another writer's value. Were only the
+    /// new part written, reads would go on giving the old date as its start.
+    fn widen(&self, tops: &[Region], changes: &mut [Region]) -> Result<()> {
+        let mut changed =
+            tops.iter().zip(changes).filter(|(_, change)| change.spans().next().is_some()).peekable();
+        if changed.peek().is_some() {
+            let on_top = self.on_top()?;
+            changed.for_each(|(top, change)| {
+                top.spans().flat_map(|span| on_top.within(span)).for_each(|part| change.add(part))
+            });
+        }
+        Ok(())
+    }
+
+    /// The parts of each staged row that may still be written, now that others have written too. None
+    /// may have a source time, so each part is either news or from [`widen`](Self::widen).
+    pub fn narrow<'r>(&self, rows: impl Iterator<Item = (Span, &'r [u8])>) -> Result<Vec<Region>> {
+        let (claimed, on_top) = (self.pieces(), self.on_top()?);
+        let parts = rows.map(|(span, body)| {
+            let mut parts = Region::default();
+            self.differing(None, body, span, &claimed)?
+                .iter()
+                .chain(on_top.within(span))
+                .for_each(|part| parts.add(part));
+            Ok(parts)
+        });
+        parts.collect()
     }
 
     /// A row that later rows hide still shows at its own source time. So a new one is written, and
     /// those later rows again over it, except where that would cover another writer's value.
     fn add_hidden_news(&self, statements: &[Statement<'a>], changes: &mut [Region]) -> Result<()> {
-        let mut writable = Region::default();
+        let mut writable = self.on_top()?;
         changes.iter().flat_map(Region::spans).for_each(|span| writable.add(span));
         let own = |version: &Version| version.origin == Origin::Source(self.source);
-        self.commit
-            .timeline(self.handle, Span::ALL)?
-            .iter()
-            .filter(|piece| own(&piece.version))
-            .for_each(|piece| writable.add(piece.span));
         let mut by_source_time = HashMap::<_, Vec<_>>::default();
         for version in self.history.iter().filter(|version| own(version) && version.source_time.is_some()) {
             by_source_time.entry(version.source_time).or_default().push(version);
@@ -135,7 +179,7 @@ impl<'c, 'a> Claim<'c, 'a> {
             let stated = &stated[stated.partition_point(|version| version.span.start < span.start)..];
             let mut is_new = draft.source_time.is_some();
             for version in stated.iter().take_while(|version| version.span.start < span.end) {
-                is_new = is_new && !self.says(version, draft)?;
+                is_new = is_new && !self.says(version, draft.source_time, &draft.body)?;
             }
             if is_new {
                 writable.within(*span).for_each(|part| rewritten.add(part));

@@ -9,7 +9,9 @@ use super::claim::{Claim, Statement};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Key, damaged};
-use crate::graph::{Addition, Commit, Draft, Handle, Id, Origin, Reader, Slot, StageId, labels_of, tag};
+use crate::graph::{
+    Addition, Commit, Draft, Handle, Id, Origin, Reader, Slot, StageId, Version, labels_of, tag,
+};
 use crate::ingest::letters::Letter;
 use crate::ingest::publication::Outcome;
 use crate::store::{Snapshot, Transaction};
@@ -191,33 +193,37 @@ impl<'b, 'a> Step<'b, 'a> {
         Ok(())
     }
 
-    /// Stages again ids that others wrote meanwhile. What the source says is the same, but what its
-    /// withdrawals uncover may not be.
+    /// Stages again ids that others wrote meanwhile. The source's news is the same, but what it may
+    /// repeat and what its withdrawals uncover may not be.
     pub fn redo(&mut self, slots: &[Slot]) -> Result<()> {
         self.commit.load_slots(slots)?.into_iter().try_for_each(|handle| self.redo_one(handle))
     }
 
     fn redo_one(&mut self, handle: Handle) -> Result<()> {
-        for staged in self.commit.unstage(handle)? {
-            let version = staged.version;
-            let start = if version.starts_at_commit() { self.commit.now() } else { version.span.start };
-            let Ok(span) = Span::new(start, version.span.end) else { continue };
-            match version.origin {
-                Origin::Withdrawal(source) => {
-                    Claim::read(&mut self.commit, handle, source)?.withdraw(span)?
-                }
-                origin => self.commit.append(
+        let (source, now) = (self.before.source, self.commit.now());
+        let staged = self.commit.unstage(handle)?.into_iter().filter_map(|staged| {
+            let start = if staged.version.starts_at_commit() { now } else { staged.version.span.start };
+            Span::new(start, staged.version.span.end).ok().map(|span| (span, staged))
+        });
+        let (withdrawn, stated): (Vec<_>, Vec<_>) =
+            staged.partition(|(_, staged)| staged.version.origin == Origin::Withdrawal(source));
+        let rows = stated.iter().map(|(span, staged)| (*span, &*staged.body));
+        let parts: Vec<Vec<Span>> = if stated.iter().all(|(_, staged)| staged.version.source_time.is_none()) {
+            let parts = Claim::read(&mut self.commit, handle, source)?.narrow(rows)?;
+            parts.iter().map(|parts| parts.spans().collect()).collect()
+        } else {
+            rows.map(|(span, _)| vec![span]).collect()
+        };
+        for ((_, staged), parts) in stated.iter().zip(parts) {
+            let Version { source_time, origin, .. } = staged.version;
+            for span in parts {
+                self.commit.append(
                     handle,
-                    Addition {
-                        span,
-                        source_time: version.source_time,
-                        deleted: false,
-                        origin,
-                        body: staged.body,
-                    },
-                )?,
+                    Addition { span, source_time, deleted: false, origin, body: staged.body.clone() },
+                )?;
             }
         }
-        Ok(())
+        let mut claim = Claim::read(&mut self.commit, handle, source)?;
+        withdrawn.into_iter().try_for_each(|(span, _)| claim.withdraw(span))
     }
 }
