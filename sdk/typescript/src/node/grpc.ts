@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { create, type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
 import { type ChannelCredentials, Client, credentials, Metadata, type ServiceError } from "@grpc/grpc-js";
-import { cancelled, invalid, messageOf, TelhaError, UnimplementedError } from "../errors.js";
+import { invalid, messageOf, TelhaError, UnimplementedError } from "../errors.js";
 import { InfoService, type ServerInfo } from "../gen/telha/v1/telha_pb.js";
 import { type Attempt, Ending, HEADERS, parseUrl, type Transport } from "../transport.js";
 import { localAddress, readKey, variable } from "./local.js";
@@ -61,18 +61,16 @@ export class GrpcTransport implements Transport {
       serialize(method, request),
       ...envelope(attempt),
     );
-    // An error event would discard the messages that came before it and are still unread.
-    let failure: ServiceError | undefined;
+    // Cancelling makes an error that nobody is left to hear.
+    call.on("error", () => undefined);
     const ignoreSignal = cancelOn(attempt.signal, call);
-    const emit = call.emit.bind(call);
-    call.emit = (event: string, ...values: unknown[]) =>
-      event === "error" ? Boolean((failure = values[0] as ServiceError)) : emit(event, ...values);
     try {
       for await (const message of call) {
-        if (attempt.signal?.aborted) throw cancelled(attempt.signal);
+        attempt.signal?.throwIfAborted();
         yield message as Message;
       }
-      if (failure) throw errorOfStatus(failure, this.address, attempt.signal);
+    } catch (error) {
+      throw errorOfStatus(error as ServiceError, this.address, attempt.signal);
     } finally {
       ignoreSignal();
       call.cancel();
