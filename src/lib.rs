@@ -37,6 +37,7 @@ mod priority;
 
 pub mod query;
 
+pub mod search;
 pub mod settings;
 
 pub mod store;

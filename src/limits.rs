@@ -61,6 +61,17 @@ pub const FIELDS_PER_INDEX: usize = 8;
 pub const INDEXES_PER_LABEL: usize = 32;
 pub const FIELDS_DESCRIBED_PER_LABEL: usize = 1_000;
 
+// Search
+pub const VECTORS_PER_RECORD: usize = 16;
+pub const VECTOR_DIMENSIONS: usize = 4_096;
+/// What one query may search for, and how much of a record's text is embedded. A token is at least a
+/// byte, and OpenAI's API takes 8,192 of them in one input.
+pub const SEARCH_TEXT_BYTES: usize = 8_000;
+/// A longer word is cut.
+pub const WORD_BYTES: usize = 128;
+/// The labels whose indexes one query searches.
+pub const INDEXES_PER_SEARCH: usize = 64;
+
 // Jobs
 /// Also the most that one heartbeat extends.
 pub const LEASES_PER_STREAM: usize = 1_000;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use telha_contracts::v1::{
-    CreateIndexRequest, DropIndexRequest, GetSchemaJobRequest, Index, JobState, ListIndexesRequest,
+    CreateIndexRequest, DropIndexRequest, GetSchemaJobRequest, Index, IndexKind, JobState, ListIndexesRequest,
 };
 use telha_contracts::{Audience, Reason};
 
@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Create, drop and list indexes, which change a query's speed and never its answer
+/// Create, drop and list indexes: of values, for speed, and of text and embeddings, for search
 #[derive(clap::Subcommand)]
 pub enum IndexCommand {
     /// Build an index over all of a label's history, and wait until it is ready
@@ -26,7 +26,12 @@ pub enum IndexCommand {
         /// Dotted property paths, most significant first
         #[arg(required = true)]
         fields: Vec<String>,
-        /// [default: made from the fields]
+        #[arg(long, value_enum, default_value = "value")]
+        kind: Kind,
+        /// For a text index: the language by which words are stemmed, or "none" [default: english]
+        #[arg(long)]
+        language: Option<String>,
+        /// [default: made from the fields, or the kind]
         #[arg(long)]
         name: Option<String>,
         /// Return at once; the server goes on building
@@ -46,16 +51,32 @@ pub enum IndexCommand {
     },
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Kind {
+    /// Speeds up filters and sorts
+    Value,
+    /// Search by words
+    Text,
+    /// Search by meaning, through the server's embedding endpoint
+    Embedding,
+}
+
 impl IndexCommand {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         match self {
-            Self::Create { label, fields, name, no_wait } => {
+            Self::Create { label, fields, kind, language, name, no_wait } => {
                 let client = flags.connect(Audience::Admin).await?;
                 let request = CreateIndexRequest {
                     label,
                     fields,
                     name: name.unwrap_or_default(),
-                    ..Default::default()
+                    kind: match kind {
+                        Kind::Value => IndexKind::Value,
+                        Kind::Text => IndexKind::Text,
+                        Kind::Embedding => IndexKind::Embedding,
+                    }
+                    .into(),
+                    language: language.unwrap_or_default(),
                 };
                 let reply = client.call(request).await?;
                 let index = reply.index.unwrap_or_default();
@@ -109,14 +130,23 @@ fn show(indexes: &[Index], flags: &Flags) -> Result<()> {
     let mut table = Table::new(["label", "name", "kind", "fields", "state"]);
     for index in indexes {
         let state = if index.ready { "ready".into() } else { format!("building, {} to go", index.pending) };
-        table.add([&index.label, &index.name, &kind(index), &index.fields.join(", "), &state]);
+        let kind = if index.language.is_empty() {
+            kind(index)
+        } else {
+            format!("{}, {}", kind(index), index.language)
+        };
+        table.add([&index.label, &index.name, &kind, &index.fields.join(", "), &state]);
     }
     table.print()
 }
 
 fn as_json(index: &Index) -> Value {
     let Index { label, name, fields, ready, pending, .. } = index;
-    json!({"label": label, "name": name, "kind": kind(index), "fields": fields, "ready": ready, "pending": pending})
+    let mut json = json!({"label": label, "name": name, "kind": kind(index), "fields": fields, "ready": ready, "pending": pending});
+    if !index.language.is_empty() {
+        json["language"] = index.language.as_str().into();
+    }
+    json
 }
 
 fn kind(index: &Index) -> String {

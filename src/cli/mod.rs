@@ -6,6 +6,7 @@ mod compare;
 mod completions;
 mod flags;
 mod history;
+mod hits;
 mod indexes;
 mod ingestion;
 mod input;

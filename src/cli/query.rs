@@ -9,6 +9,7 @@ use telha_contracts::Audience;
 use telha_contracts::v1::{QueryRequest, QueryResponse, RelatedGroup};
 
 use super::Flags;
+use super::hits::Hits;
 use super::input::{self, Object};
 use super::output::{counted, from_server, moment, note, print_json_lines};
 use super::rows::Rows;
@@ -19,16 +20,26 @@ use crate::error::Result;
 use crate::json::forms;
 use crate::limits;
 
+const DEFAULT_HITS: usize = 10;
+
 /// Ask a question in JSON, now or at another time
 ///
 /// Prints every match, or as many as the query's "limit".
 ///
 /// Example: telha query '{"find": "Person", "where": {"age": {"$gte": 30}}}' --at 2024-03-01
+///
+/// Example: telha query --text "notice period"
 #[derive(clap::Args)]
 pub struct Query {
-    /// The query [default: standard input]
+    /// The query [default: standard input, unless --text or --meaning is given]
     #[arg(value_name = "JSON")]
     query: Option<String>,
+    /// Search for these words, and print the best hits with where they came from
+    #[arg(long, value_name = "WORDS")]
+    text: Option<String>,
+    /// The same by meaning, with an embedding index. With --text, the two rankings are fused
+    #[arg(long, value_name = "TEXT")]
+    meaning: Option<String>,
     #[command(flatten)]
     coordinate: CoordinateFlags,
     /// Also say how the rows were found, and how many were examined
@@ -38,7 +49,15 @@ pub struct Query {
 
 impl Query {
     pub async fn run(self, flags: &Flags) -> Result<()> {
-        let mut query = input::object(self.query.as_deref(), "the query")?;
+        let mut hits = (self.text.is_some() || self.meaning.is_some()).then(Hits::default);
+        let mut query = input::object(self.query.as_deref().or(hits.as_ref().map(|_| "{}")), "the query")?;
+        for (key, member, text) in [("text", "query", self.text), ("vector", "text", self.meaning)] {
+            let Some(text) = text else { continue };
+            query.entry("limit").or_insert(DEFAULT_HITS.into());
+            if let Value::Object(search) = query.entry(key).or_insert(json!({})) {
+                search.insert(member.into(), text.into());
+            }
+        }
         self.coordinate.apply(&mut query);
         let wanted = rows_wanted(&mut query);
         let client = flags.connect(Audience::App).await?;
@@ -61,6 +80,8 @@ impl Query {
             groups.truncate(room);
             if flags.json {
                 print_page_as_json(&page, &groups)?;
+            } else if let Some(hits) = &mut hits {
+                hits.print(&client, &page).await?;
             } else {
                 add_page(&mut rows, &page, groups)?;
             }

@@ -1,14 +1,15 @@
-//! Value indexes, and the jobs that build and clear them.
+//! Indexes, and the jobs that build and clear them.
 
-use telha_contracts::Audience;
 use telha_contracts::v1::*;
+use telha_contracts::{Audience, Reason};
 
 use super::Engine;
 use crate::auth::TenantScope;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
 use crate::jobs::{Completion, NewJob, RunnerBuilder, Running};
-use crate::query::index::{Definition, build};
+use crate::query::index::{self, Definition, build};
+use crate::search::{self, Embedder};
 
 const BUILD: &str = "build-index";
 const CLEAR: &str = "clear-index";
@@ -26,13 +27,23 @@ impl Engine {
         request: CreateIndexRequest,
     ) -> Result<CreateIndexResponse> {
         scope.require(&[Audience::Admin])?;
-        let CreateIndexRequest { label, kind, fields, name } = request;
-        IndexKind::try_from(kind).map_err(|_| Error::input(format!("there is no index kind {kind}")))?;
-        let name = build::check(&label, &name, &fields)?;
+        let CreateIndexRequest { label, kind, fields, name, language } = request;
+        let kind = self.index_kind(kind, &language)?;
+        let name = build::check(&label, &name, &fields, &kind)?;
+        if !kind.is_text() && search::built_in_index(&label).is_some_and(|built_in| built_in.name == name) {
+            return Err(Error::new(
+                Reason::AlreadyExists,
+                format!("{} is the name of {label}'s text index", quoted(&name)),
+            )
+            .guidance("Give this one another name."));
+        }
         let space = self.writable_space(scope).await?;
         let (jobs, label_name) = (self.queue.announce(space).await?, label.clone());
         let create = self.store.write(space, move |transaction| -> Result<_> {
-            let definition = build::create(transaction, &label_name, &name, &fields)?;
+            let definition = build::create(transaction, &label_name, &name, &fields, &kind)?;
+            if kind.is_embedding() {
+                return Ok((Some(Embedder::ensure_job(transaction, &jobs, space)?), definition));
+            }
             // Asking again queues a build again, which mends one that failed or was cancelled.
             let job = NewJob::new(BUILD, pack(&(&label_name, definition.id))?);
             Ok((definition.building.map(|_| jobs.enqueue(transaction, job)).transpose()?, definition))
@@ -47,6 +58,17 @@ impl Engine {
         Ok(CreateIndexResponse { index, job_id: job_id.map(|id| id.to_string()).unwrap_or_default() })
     }
 
+    fn index_kind(&self, kind: i32, language: &str) -> Result<index::IndexKind> {
+        match IndexKind::try_from(kind).map_err(|_| Error::input(format!("there is no index kind {kind}")))? {
+            IndexKind::Text => Ok(index::IndexKind::Text { language: search::check_language(language)? }),
+            _ if !language.is_empty() => Err(Error::input("only a text index has a language")),
+            IndexKind::Embedding => {
+                Ok(index::IndexKind::Embedding { model: self.search.require_embedder()?.model().to_owned() })
+            }
+            IndexKind::Value | IndexKind::Unspecified => Ok(index::IndexKind::Value),
+        }
+    }
+
     pub async fn drop_index(
         &self,
         scope: &TenantScope,
@@ -56,8 +78,14 @@ impl Engine {
         let space = self.writable_space(scope).await?;
         let jobs = self.queue.announce(space).await?;
         let remove = self.store.write(space, move |transaction| {
-            let id = build::remove(transaction, &request.label, &request.name)?;
-            jobs.enqueue(transaction, NewJob::new(CLEAR, pack(&id)?))
+            let is_built_in = search::built_in_index(&request.label).is_some_and(|built_in| built_in.name == request.name);
+            let definition = build::remove(transaction, &request.label, &request.name).map_err(|error| match error.reason() {
+                Reason::NotFound if is_built_in => Error::new(Reason::StateConflict, "that index is built in")
+                    .guidance("It costs nothing until it is searched. Creating a text index on the label replaces it."),
+                _ => error,
+            })?;
+            search::forget_index(transaction, &definition)?;
+            jobs.enqueue(transaction, NewJob::new(CLEAR, pack(&definition.id)?))
         });
         remove.await.map(|_| DropIndexResponse {})
     }
@@ -71,12 +99,19 @@ impl Engine {
         let list = self.read(self.readable_space(scope).await?, false, move |context| {
             let mut indexes = Vec::new();
             for (label_name, label) in build::labels(&context.reader, &request.label)? {
-                for definition in Definition::all_of(&label)? {
+                for definition in search::definitions(&label_name, &label)? {
+                    let pending = build::pending(&context.reader, &label, &definition, context.interrupt)?;
+                    let (kind, language) = match definition.kind {
+                        index::IndexKind::Value => (IndexKind::Value, String::new()),
+                        index::IndexKind::Text { language } => (IndexKind::Text, language),
+                        index::IndexKind::Embedding { .. } => (IndexKind::Embedding, String::new()),
+                    };
                     indexes.push(Index {
                         label: label_name.clone(),
-                        kind: IndexKind::Value.into(),
-                        ready: definition.building.is_none(),
-                        pending: build::pending(&context.reader, &label, &definition, context.interrupt)?,
+                        kind: kind.into(),
+                        ready: definition.building.is_none() && pending == 0,
+                        pending,
+                        language,
                         fields: definition.fields,
                         name: definition.name,
                     });
@@ -105,5 +140,6 @@ fn clear_index(running: &Running) -> Result<Completion> {
         running.interrupt.check()?;
         next = running.write(move |transaction, _| build::clear_step(transaction, id, &after))?;
     }
+    while !running.write(move |transaction, _| search::clear_embeddings(transaction, id))? {}
     Ok(Completion::default())
 }

@@ -14,10 +14,13 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("query", "Queries at any valid and transaction time"),
     ("compare", "Comparison of two coordinates"),
     ("value_indexes", "Indexes on property values"),
+    ("text_search", "Search by words"),
+    ("vector_search", "Search by vectors"),
     ("ingestion", "Sources, leased jobs and dead letters"),
     ("clarifications", "Questions about ambiguous dates"),
     ("connectors", "Connectors that keep sources in sync"),
 ];
+const EMBEDDING_CAPABILITY: (&str, &str) = ("embeddings", "Embedding indexes, and search by meaning");
 const HTTP_CAPABILITIES: &[(&str, &str)] = &[("rest", "REST"), ("mcp", "Tools for agents, by MCP over HTTP")];
 
 impl Engine {
@@ -41,6 +44,7 @@ impl Engine {
         let capabilities = CAPABILITIES
             .iter()
             .chain(over_http)
+            .chain(self.search.embedder().map(|_| &EMBEDDING_CAPABILITY))
             .map(|&(id, name)| Capability { id: id.into(), name: name.into() });
         GetCapabilitiesResponse { capabilities: capabilities.collect() }
     }

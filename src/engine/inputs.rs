@@ -1,10 +1,11 @@
 //! Checks and encodes the writes of a request. This is most of a write's work, and needs no store.
 
 use telha_contracts::v1::{
-    DeleteRecordRequest, Interval, RecordInput, RelationshipStandalone, UpdateRecordRequest,
+    DeleteRecordRequest, Interval, NamedVector, RecordInput, RelationshipStandalone, UpdateRecordRequest,
 };
 
 use crate::error::{Error, Result, quoted};
+use crate::graph::vectors::Vectors;
 use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
 use crate::json::{Bytes, Properties};
 use crate::limits;
@@ -114,7 +115,8 @@ fn record(input: &RecordInput, named_ids: &mut Vec<Id>) -> Result<Draft> {
         &input.labels,
         &properties(&input.properties_json)?,
         &[],
-    )?;
+    )?
+    .with_vectors(&vectors(&input.vectors)?);
     let source_time = source_time(input.source_record_time, input.source_record_time_before_epoch)?;
     Ok(draft.during(validity(&input.valid_time)?.unwrap_or_default(), source_time))
 }
@@ -148,6 +150,7 @@ fn update(input: &UpdateRecordRequest) -> Result<Update> {
         id: Id::parse(&input.id)?,
         labels: distinct_labels(&input.labels)?.map(str::to_owned).collect(),
         properties: properties(&input.properties_json)?,
+        vectors: vectors(&input.vectors)?,
         validity: validity(&input.valid_time)?,
         source_time: source_time(input.source_record_time, input.source_record_time_before_epoch)?,
         expected_tx: expected_tx(input.expected_tx_time)?,
@@ -166,6 +169,10 @@ fn deletion(input: &DeleteRecordRequest) -> Result<Deletion> {
 
 fn properties(json: &[u8]) -> Result<Properties> {
     Properties::parse(json, Bytes::Tagged)
+}
+
+fn vectors(vectors: &[NamedVector]) -> Result<Vectors> {
+    Vectors::new(vectors.iter().map(|vector| (vector.name.as_str(), &vector.values[..])))
 }
 
 fn validity(interval: &Option<Interval>) -> Result<Option<Validity>> {

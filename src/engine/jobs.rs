@@ -23,6 +23,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(100);
 impl Engine {
     fn register_background_work(self: &Arc<Self>, runner: &mut RunnerBuilder) -> Result<()> {
         Self::register_index_work(runner);
+        self.search.embedder().inspect(|embedder| embedder.register(runner));
         self.ingestion.register(runner);
         self.register_builtin_worker(runner)?;
         Ok(())

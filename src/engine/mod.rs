@@ -34,6 +34,7 @@ use crate::graph::{Hook, Hooks, tag};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
 use crate::query::index::IndexHook;
+use crate::search::Search;
 use crate::settings::Settings;
 use crate::store::{Snapshot, Space, Store};
 use pool::Pool;
@@ -52,6 +53,7 @@ pub struct Engine {
     pub(crate) hooks: Hooks,
     pub(crate) queue: Arc<Queue>,
     pub(crate) ingestion: Arc<Ingestion>,
+    search: Arc<Search>,
     runner: OnceLock<Runner>,
     started_at_micros: i64,
 }
@@ -64,12 +66,14 @@ impl Engine {
             .map_err(|_| Error::internal("checking the store's format panicked"))??;
         let pool = Pool::for_store(&*store)?;
         let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
+        let search = Search::start(&store, &queue, &settings).inspect_err(|_| queue.close())?;
         let hooks: Hooks = Arc::new([Box::new(IndexHook) as Box<dyn Hook>]);
         let engine = Arc::new(Self {
             pool,
             ingestion: Ingestion::new(store.clone(), clock.clone(), queue.clone(), hooks.clone()),
             hooks,
             queue,
+            search: Arc::new(search),
             runner: OnceLock::new(),
             tenants: Tenants::new(store.clone()),
             started_at_micros: clock.now_micros(),
@@ -84,6 +88,7 @@ impl Engine {
 
     /// Stops the work in progress and closes the store. Blocks until both are done.
     pub fn close(&self) -> Result<()> {
+        self.search.stop();
         self.runner.get().inspect(|runner| runner.stop());
         self.pool.close();
         Ok(self.store.close()?)

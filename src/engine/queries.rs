@@ -1,5 +1,6 @@
 //! Reads of the graph.
 
+use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use telha_contracts::v1::*;
@@ -9,7 +10,9 @@ use super::Engine;
 use crate::auth::TenantScope;
 use crate::error::Result;
 use crate::interrupt::Interrupt;
+use crate::query::search::Ranker;
 use crate::query::{self, Context};
+use crate::search::QueryRanker;
 use crate::store::Space;
 
 const READERS: &[Audience] = &[Audience::App, Audience::Mcp];
@@ -19,15 +22,19 @@ static UNINTERRUPTED: LazyLock<Interrupt> = LazyLock::new(Interrupt::default);
 
 impl Engine {
     pub async fn query(&self, scope: &TenantScope, request: QueryRequest) -> Result<QueryResponse> {
-        self.answer(scope, request.query_json, query::query).await
+        self.find(scope, request.query_json, query::query).await
     }
 
     pub async fn snapshot(&self, scope: &TenantScope, request: SnapshotRequest) -> Result<SnapshotResponse> {
-        Ok(SnapshotResponse { result: Some(self.answer(scope, request.query_json, query::snapshot).await?) })
+        Ok(SnapshotResponse { result: Some(self.find(scope, request.query_json, query::snapshot).await?) })
     }
 
     pub async fn compare(&self, scope: &TenantScope, request: CompareRequest) -> Result<CompareResponse> {
-        Ok(CompareResponse { delta_json: self.answer(scope, request.compare_json, query::compare).await? })
+        scope.require(READERS)?;
+        let (space, text) = (self.readable_space(scope).await?, request.compare_json);
+        let compare =
+            self.read(space, query::is_quick_to_read(&text), move |context| query::compare(context, &text));
+        Ok(CompareResponse { delta_json: compare.await? })
     }
 
     pub async fn get_history(
@@ -52,17 +59,34 @@ impl Engine {
         .await
     }
 
-    async fn answer<T: Send + 'static>(
+    /// A query that searches by the meaning of a text is run twice: once to check it, and once with the
+    /// text's vector.
+    async fn find(
         &self,
         scope: &TenantScope,
-        text: Vec<u8>,
-        answer: fn(&Context<'_>, &[u8]) -> Result<T>,
-    ) -> Result<T> {
+        mut text: Vec<u8>,
+        answer: fn(&Context<'_>, &[u8], &dyn Ranker) -> Result<QueryResponse>,
+    ) -> Result<QueryResponse> {
         scope.require(READERS)?;
-        self.read(self.readable_space(scope).await?, query::is_quick_to_read(&text), move |context| {
-            answer(context, &text)
-        })
-        .await
+        let (space, mut embedded) = (self.readable_space(scope).await?, None::<Vec<f32>>);
+        loop {
+            let search = self.search.clone();
+            let run = self.read(space, query::is_quick_to_read(&text), move |context| {
+                let ranker = QueryRanker::new(&search, embedded.as_deref());
+                let outcome = answer(context, &text, &ranker);
+                match ranker.to_embed.take() {
+                    Some(to_embed) => Ok(ControlFlow::Continue((text.clone(), to_embed))),
+                    None => outcome.map(ControlFlow::Break),
+                }
+            });
+            match run.await? {
+                ControlFlow::Break(response) => return Ok(response),
+                ControlFlow::Continue((same_text, to_embed)) => {
+                    (text, embedded) =
+                        (same_text, Some(self.search.require_embedder()?.embed_query(to_embed).await?));
+                }
+            }
+        }
     }
 
     /// Most reads are brief, and cheapest on the thread that received them. So one that `may_be_brief`

@@ -129,7 +129,10 @@ impl Engine {
             {
                 Err(error) if error.reason() == Reason::StoreUnavailable && attempts_left > 0 => {}
                 Err(error) => return Err(parts(&request).0.name_ids(error)),
-                Ok(outcome) => return Ok((space, outcome)),
+                Ok(outcome) => {
+                    self.search.embedder().inspect(|embedder| embedder.note_write(space));
+                    return Ok((space, outcome));
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A version's content: labels, properties and provenance.
+//! A version's content: labels, properties, provenance, and the names of its vectors.
 //!
 //! Properties stay canonical JSON, so a response copies them as they lie. In front of them stands the
 //! length of each top-level member, so a filter hops to its field without parsing the others.
@@ -29,6 +29,11 @@ pub struct Body<'a> {
 
 const BYTES_NAME: u8 = 1;
 const PROVENANCE: u8 = 2;
+pub(super) const VECTOR: u8 = 3;
+/// A vector that the write did not give, and took over from the version before.
+pub(super) const KEPT_VECTOR: u8 = 4;
+/// Only in drafts.
+pub(super) const VECTOR_VALUES: u8 = 5;
 
 impl<'a> Body<'a> {
     /// A relationship's one label is its type.
@@ -94,11 +99,13 @@ impl<'a> Body<'a> {
                 && self.label_names().all(|name| other.has_label(name))
     }
 
-    /// Whether it says the same, wherever it came from.
-    pub fn says_the_same(&self, other: &Body<'_>) -> bool {
-        self.json == other.json
-            && self.has_same_labels(other)
-            && self.extras(BYTES_NAME).eq(other.extras(BYTES_NAME))
+    /// Whether it says the same as an `earlier` one, wherever it came from. With no vectors, it says
+    /// nothing about them.
+    pub fn says_the_same(&self, earlier: &Body<'_>) -> bool {
+        self.json == earlier.json
+            && self.has_same_labels(earlier)
+            && self.extras(BYTES_NAME).eq(earlier.extras(BYTES_NAME))
+            && (self.vectors().next().is_none() || self.vectors().eq(earlier.vectors()))
     }
 
     pub fn json(&self) -> Json<'a> {
@@ -159,15 +166,26 @@ impl<'a> Body<'a> {
         self.label_names().next().ok_or_else(|| damaged("a version has no label"))
     }
 
-    fn extras(&self, wanted: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let mut decoder = Decoder(self.extras);
-        std::iter::from_fn(move || Some((*decoder.0.split_off_first()?, decoder.sized().ok()?)))
-            .filter_map(move |(tag, bytes)| (tag == wanted).then_some(bytes))
+    pub(super) fn extras(&self, wanted: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        sections(self.extras).filter_map(move |(tag, bytes)| (tag == wanted).then_some(bytes))
+    }
+
+    /// How many of the body's bytes are those of its first section with `tag`, or come after it.
+    pub(super) fn bytes_from_section(&self, tag: u8) -> usize {
+        let mut rest = Decoder(self.extras);
+        while rest.0.first().is_some_and(|first| *first != tag) && rest.u8().is_ok() && rest.sized().is_ok() {
+        }
+        rest.0.len()
     }
 }
 
+pub(super) fn sections(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    let mut decoder = Decoder(bytes);
+    std::iter::from_fn(move || Some((*decoder.0.split_off_first()?, decoder.sized().ok()?)))
+}
+
 /// Appends what `write` appends, behind its length.
-fn put_section(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn put_section(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     write(out);
     let length = out.len() - start;

@@ -1,6 +1,7 @@
 //! A record or relationship, checked and encoded, before any commit has placed it.
 
 use super::codec::{Decoder, put_i64, put_sized};
+use super::vectors::Vectors;
 use super::{Body, Id, Kind, Label, Provenance};
 use crate::error::{Error, Result};
 use crate::json::Properties;
@@ -69,6 +70,12 @@ impl Draft {
     #[must_use]
     pub fn during(self, validity: Validity, source_time: Option<SourceTime>) -> Self {
         Self { validity, source_time, ..self }
+    }
+
+    #[must_use]
+    pub fn with_vectors(mut self, vectors: &Vectors) -> Self {
+        vectors.add_to(&mut self.body, None);
+        self
     }
 
     pub fn kind(&self) -> Kind {

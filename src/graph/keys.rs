@@ -71,3 +71,15 @@ pub fn stage_chunks(stage: StageId) -> Key {
 pub fn stage_overtaken(stage: StageId) -> Key {
     Key::new(tag::STAGE_OVERTAKEN).u64(stage.0)
 }
+
+pub fn vectors(slot: Slot) -> Key {
+    Key::new(tag::VECTOR).u64(slot.0)
+}
+
+pub fn vector_name(name: &str) -> Key {
+    Key::new(tag::VECTOR_NAME).bytes(name.as_bytes())
+}
+
+pub fn vector_holders(name_number: u32) -> Key {
+    Key::new(tag::VECTOR_HOLDER).u32(name_number)
+}

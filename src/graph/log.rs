@@ -135,6 +135,18 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// The time of the first commit in the log, and of the last by each of `times`.
+    pub fn log_bounds<const N: usize>(
+        &self,
+        times: [TxTime; N],
+    ) -> Result<(Option<TxTime>, [Option<TxTime>; N])> {
+        let until = |time| Scan::range(keys::log(TxTime::MIN), keys::log(time).u8(0)).limit(1);
+        let scans = times.iter().map(|time| until(*time).reversed()).chain([until(TxTime::MAX)]);
+        let found = self.snapshot.scan_many(scans.collect())?;
+        let time = |index: usize| Decoder::key(&found.get(index)?.first()?.0).i64().ok().map(TxTime);
+        Ok((time(N), std::array::from_fn(time)))
+    }
+
     /// The slots with a version that starts or ends in `(after, until]`.
     pub fn bounded_between(&self, after: ValidTime, until: ValidTime, sink: SlotSink<'_>) -> Result<()> {
         for entry in self.snapshot.scan(boundaries(Axis::Publication, after.0, until.0)) {

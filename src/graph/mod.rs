@@ -24,6 +24,7 @@ pub mod stage;
 mod state;
 pub mod tag;
 mod timeline;
+pub mod vectors;
 mod version;
 mod visible;
 mod write;

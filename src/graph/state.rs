@@ -17,6 +17,8 @@ pub struct State {
     /// Rises with every storage transaction that writes the graph, staged ones too.
     pub(super) serial: u64,
     pub open_stage: Option<StageId>,
+    /// How many names vectors have been written under.
+    pub(super) vector_names: u32,
 }
 
 impl State {
@@ -32,6 +34,7 @@ impl State {
             next_label: decoder.varint()? as u32,
             serial: decoder.varint()?,
             open_stage: Some(decoder.varint()?).filter(|stage| *stage != 0).map(StageId),
+            vector_names: decoder.varint()? as u32,
         })
     }
 
@@ -43,6 +46,7 @@ impl State {
         {
             put_varint(&mut out, number);
         }
+        put_varint(&mut out, self.vector_names.into());
         transaction.put(&keys::state(), &out);
     }
 

@@ -48,3 +48,13 @@ pub const CLARIFICATION: u8 = 0x47;
 pub const CLARIFICATION_CHANGE: u8 = 0x48;
 pub const CLARIFICATION_LAST_POSITION: u8 = 0x49;
 pub const SOURCE_SLOTS: u8 = 0x50;
+
+// Vectors and search: 0x70 to 0x7F
+pub const VECTOR: u8 = 0x70;
+pub const VECTOR_NAME: u8 = 0x71;
+pub const VECTOR_HOLDER: u8 = 0x72;
+pub const EMBEDDED: u8 = 0x73;
+pub const EMBED_JOB: u8 = 0x74;
+pub const SAVED_INDEX: u8 = 0x75;
+pub const SAVED_INDEX_PART: u8 = 0x76;
+pub const SEARCH_ERASURES: u8 = 0x77;

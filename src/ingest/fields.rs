@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use telha_contracts::v1::NamedVector;
 
 use crate::error::{Error, Result, quoted};
 use crate::limits;
@@ -81,6 +82,23 @@ pub fn name(value: Raw<'_>) -> Result<String> {
     }
     Error::check_limit("the length in bytes of a name", name.len(), limits::NAME_BYTES)?;
     Ok(name)
+}
+
+/// An object of names and their numbers.
+pub fn vectors(object: Raw<'_>) -> Result<Vec<NamedVector>> {
+    let members = object.deserialize_map(FirstMembers(limits::VECTORS_PER_RECORD + 1));
+    let vector = |(name, list): (String, Raw<'_>)| {
+        let number = |value: Raw<'_>| value.get().parse().ok();
+        let values = match list.deserialize_seq(FirstElements(limits::VECTOR_DIMENSIONS)) {
+            Ok((_, count)) if count > limits::VECTOR_DIMENSIONS => {
+                Err(Error::limit("the number of dimensions", count, limits::VECTOR_DIMENSIONS))
+            }
+            read => (read.ok().and_then(|(values, _)| values.into_iter().map(number).collect()))
+                .ok_or_else(|| expected("a list of numbers")),
+        };
+        Ok(NamedVector { values: values.map_err(|error| error.under(&name))?, name })
+    };
+    members.map_err(|_| expected("an object of names and their numbers"))?.into_iter().map(vector).collect()
 }
 
 pub fn flag(value: Raw<'_>) -> Result<bool> {

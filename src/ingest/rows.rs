@@ -92,7 +92,8 @@ pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Resu
     let mut batch = Batch::default();
     for (index, node) in submission.nodes.iter().enumerate() {
         let draft =
-            Draft::record(namer.node(node)?, &node.labels, &node.properties, &provenance(&node.spans)?);
+            Draft::record(namer.node(node)?, &node.labels, &node.properties, &provenance(&node.spans)?)
+                .map(|draft| draft.with_vectors(&node.vectors));
         batch.nodes.push(dated(draft.map_err(|error| refuse(error, "nodes", index))?, node.times));
     }
     for (index, edge) in submission.edges.iter().enumerate() {

@@ -13,6 +13,7 @@ use telha_contracts::Reason;
 use super::fields::{self, Fields, Raw, count, flag, name, text};
 use crate::error::{Error, Result};
 use crate::graph::Id;
+use crate::graph::vectors::Vectors;
 use crate::json::{Bytes, Properties, canonicalize};
 use crate::limits;
 use crate::time::{self, SourceTime, Span, ValidTime};
@@ -68,6 +69,7 @@ pub struct Node {
     /// Shared, since every row of a table has the same.
     pub labels: Arc<[String]>,
     pub properties: Properties,
+    pub vectors: Vectors,
     pub times: Times,
     pub spans: SpanIndexes,
 }
@@ -225,7 +227,8 @@ fn text_span(object: Raw<'_>) -> Result<TextSpan> {
 }
 
 fn node(object: Raw<'_>, span_count: usize) -> Result<Node> {
-    let fields = Fields::of(object, &["id", "labels", "properties", "spans", "validTime", "sourceTime"])?;
+    let fields =
+        Fields::of(object, &["id", "labels", "properties", "vectors", "spans", "validTime", "sourceTime"])?;
     let labels = fields.list("labels", limits::LABELS_PER_RECORD, name)?;
     if labels.is_empty() {
         return Err(Error::input("a node needs at least one label").under("labels"));
@@ -233,10 +236,16 @@ fn node(object: Raw<'_>, span_count: usize) -> Result<Node> {
     Ok(Node {
         id: fields.optional("id", id)?,
         labels: labels.into(),
+        vectors: fields.optional("vectors", vectors)?.unwrap_or_default(),
         properties: properties(&fields)?,
         times: times(&fields)?,
         spans: span_indexes(&fields, span_count)?,
     })
+}
+
+fn vectors(object: Raw<'_>) -> Result<Vectors> {
+    let named = fields::vectors(object)?;
+    Vectors::new(named.iter().map(|vector| (vector.name.as_str(), &vector.values[..])))
 }
 
 fn edge(object: Raw<'_>, span_count: usize, node_count: usize) -> Result<Edge> {

@@ -3,6 +3,8 @@
 //! Compare writes thousands of them in one call, so they are laid out directly, and stored JSON is
 //! copied as it lies.
 
+use std::collections::BTreeMap;
+
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use telha_contracts::v1::{Interval, Provenance, RecordVersion, RelationshipVersion};
@@ -48,7 +50,14 @@ macro_rules! write_version {
 impl Form<'_> {
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Record(record) => write_version!(out, record, [("labels", &record.labels)]),
+            Self::Record(record) if record.vectors.is_empty() => {
+                write_version!(out, record, [("labels", &record.labels)])
+            }
+            Self::Record(record) => {
+                let vectors =
+                    BTreeMap::from_iter(record.vectors.iter().map(|vector| (&vector.name, &vector.values)));
+                write_version!(out, record, [("labels", &record.labels), ("vectors", &vectors)])
+            }
             Self::Relationship(link) => {
                 write_version!(
                     out,

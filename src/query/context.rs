@@ -118,6 +118,11 @@ impl<'s> Context<'s> {
         })
     }
 
+    /// Whether the read must not wait for anything.
+    pub fn is_brief(&self) -> bool {
+        self.allowance.get().is_some()
+    }
+
     /// Counts rows examined, and fails if the read must stop.
     #[inline]
     pub fn scan(&self, rows: usize) -> Result<()> {

@@ -46,7 +46,7 @@ impl<'s> Scanner<'_, 's> {
 
     /// The start of a page whose first row is this one.
     pub fn start_at(&self, query: &Query<'_>, (key, row): &Picked<'s>) -> Result<Start> {
-        if query.order.is_empty() {
+        if query.order.is_empty() && query.search.is_none() {
             return Ok(Start { place: Some(Place::of(row, key)), floor: None });
         }
         let body = row.body()?;

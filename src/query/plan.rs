@@ -107,6 +107,15 @@ impl Plan {
         Ok(cuts.array_windows().map(|[start, end]| Self::Part(labels.clone(), *start..*end)).collect())
     }
 
+    /// False if `ids` or `reachableFrom` leave the record out. The criteria cover the rest of a query.
+    pub fn admits(&self, slot: Slot) -> bool {
+        match self {
+            Self::Ids(slots) => slots.binary_search(&slot).is_ok(),
+            Self::Reached(slots) => slots.contains(slot.0),
+            _ => true,
+        }
+    }
+
     pub fn index(&self) -> Option<&IndexScan> {
         if let Self::Index(scan) = self { Some(scan) } else { None }
     }
@@ -141,8 +150,9 @@ impl Plan {
 fn usable(query: &Query<'_>, label: &Label) -> Result<Vec<IndexScan>> {
     let order = if query.aggregate.is_some() { &[] } else { &query.order[..] };
     let mut usable = Vec::new();
-    for definition in
-        Definition::all_of(label)?.into_iter().filter(|definition| definition.building.is_none())
+    for definition in Definition::all_of(label)?
+        .into_iter()
+        .filter(|definition| definition.kind.is_value() && definition.building.is_none())
     {
         usable.extend(IndexScan::new(Index::new(definition)?, &query.criteria.filter, order));
     }

@@ -1,11 +1,11 @@
 //! Rows as the contract's messages.
 
-use telha_contracts::v1::{self, RecordVersion, RelationshipVersion};
+use telha_contracts::v1::{self, NamedVector, RecordVersion, RelationshipVersion};
 
 use super::select::Selection;
 use crate::error::Result;
 use crate::graph::codec::damaged;
-use crate::graph::{Body, Kind, Row};
+use crate::graph::{Body, Kind, Reader, Row, vectors};
 use crate::json::{Json, write_string};
 use crate::limits;
 use crate::time::to_wire;
@@ -34,7 +34,7 @@ macro_rules! version {
 pub fn record(row: &Row<'_>, selection: Option<&Selection>) -> Result<RecordVersion> {
     let body = row.body()?;
     Ok(version!(
-        RecordVersion { labels: body.label_names().map(str::to_owned).collect() },
+        RecordVersion { labels: body.label_names().map(str::to_owned).collect(), vectors: Vec::new() },
         row,
         body,
         selection
@@ -51,6 +51,26 @@ pub fn relationship(row: &Row<'_>, selection: Option<&Selection>) -> Result<Rela
         body,
         selection
     ))
+}
+
+/// Gives each of `records` the vectors of its row.
+pub fn attach_vectors<'r, 's: 'r>(
+    reader: &Reader<'_>,
+    rows: impl IntoIterator<Item = &'r Row<'s>>,
+    records: &mut [RecordVersion],
+) -> Result<()> {
+    let mut wanted = Vec::new();
+    for (row, record) in rows.into_iter().zip(&mut *records) {
+        for (name, digest) in row.body()?.vectors() {
+            record.vectors.push(NamedVector { name: name.to_owned(), values: Vec::new() });
+            wanted.push((row.head.slot, digest));
+        }
+    }
+    let empty = records.iter_mut().flat_map(|record| &mut record.vectors);
+    for (vector, stored) in empty.zip(reader.vectors(wanted)?) {
+        vector.values = vectors::decode(&stored.ok_or_else(vectors::missing)?).collect();
+    }
+    Ok(())
 }
 
 /// Adds the row to the list of its kind, if it fits.

@@ -5,6 +5,7 @@ use super::cursor::Paging;
 use super::filter::{Filter, Patterns};
 use super::moment::Times;
 use super::path::{Path, Subject};
+use super::search::Search;
 use super::select::Selection;
 use super::syntax::{self, Object};
 use crate::error::{Error, Result};
@@ -32,6 +33,9 @@ const KEYS: &[&str] = &[
     "of",
     "fromId",
     "toId",
+    "text",
+    "vector",
+    "withVectors",
 ];
 
 pub struct Query<'a> {
@@ -44,7 +48,9 @@ pub struct Query<'a> {
     pub expansions: Vec<Expansion>,
     pub order: Vec<Order>,
     pub selection: Option<Selection>,
+    pub with_vectors: bool,
     pub aggregate: Option<Aggregate>,
+    pub search: Option<Search>,
     pub paging: Paging<'a>,
 }
 
@@ -91,7 +97,8 @@ impl<'a> Query<'a> {
         match criteria.kind {
             Kind::Record => object.forbid(&["fromId", "toId"], r#"needs "of": "relationships""#)?,
             Kind::Relationship => {
-                object.forbid(&["expand", "reachableFrom"], "starts from records, not relationships")?
+                object.forbid(&["expand", "reachableFrom"], "starts from records, not relationships")?;
+                object.forbid(&["text", "vector", "withVectors"], "is for records, not relationships")?;
             }
         }
         let during = object.optional("duringValidTime", Times::read_window)?;
@@ -122,6 +129,8 @@ impl<'a> Query<'a> {
             times: Times::read(&object, during)?,
             expansions: expansions.unwrap_or_default(),
             selection: object.optional("select", Selection::read)?,
+            with_vectors: object.optional("withVectors", syntax::boolean)?.unwrap_or(false),
+            search: Search::read(&object)?,
             paging: Paging::read(json, &object)?,
             criteria,
             order,

@@ -11,6 +11,7 @@ use super::plan::{Choice, Plan};
 use super::render::{self, Room, listed_bytes};
 use super::request::Query;
 use super::scan::Scanner;
+use super::search::{Ranker, Ranking};
 use crate::error::{Error, Result};
 use crate::json::Json;
 
@@ -20,21 +21,21 @@ const ROOTS_AT_ONCE: usize = 128;
 #[derive(Serialize, Deserialize)]
 struct Cursor(Pinned, Choice, Start);
 
-pub fn query(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
-    super::with_request(text, |json| answer(context, &Query::read(json)?))
+pub fn query(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<QueryResponse> {
+    super::with_request(text, |json| answer(context, &Query::read(json)?, ranker))
 }
 
-pub fn snapshot(context: &Context<'_>, text: &[u8]) -> Result<QueryResponse> {
+pub fn snapshot(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<QueryResponse> {
     super::with_request(text, |json: Json<'_>| match Query::read(json)? {
         query if query.times == Times::default() => {
             Err(Error::input("a snapshot needs a time")
                 .guidance("Give atValidTime, atTxTime or atSourceTime."))
         }
-        query => answer(context, &query),
+        query => answer(context, &query, ranker),
     })
 }
 
-fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
+fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Result<QueryResponse> {
     let (pinned, earlier, start) = match query.paging.resume(context.space)? {
         Some(Cursor(pinned, choice, start)) => (Some(pinned), Some(choice), start),
         None => (None, None, Start::default()),
@@ -50,13 +51,22 @@ fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
 
     let mut response = QueryResponse { coordinate_json: moment.to_json(), ..Default::default() };
-    let (next, partial) = match &query.aggregate {
-        Some(aggregate) => {
+    let mut ranked_by = None;
+    let (next, partial) = match (&query.aggregate, &query.search) {
+        (Some(aggregate), _) => {
             let (json, floor) = aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
             response.aggregates_json = json;
             (floor.map(|floor| Start { place: None, floor: Some(floor) }), false)
         }
-        None => fill(&scanner, query, scanner.page(query, start)?, &mut response)?,
+        (None, Some(search)) => {
+            let Ranking { hits, plan } = ranker.rank(&scanner, search, query.paging.limit)?;
+            let (page, mut scores) = scanner.ranked_page(&hits, start)?;
+            let ending = fill(&scanner, query, page, &mut response)?;
+            scores.truncate(response.records.len());
+            (response.primary_scores, ranked_by) = (scores, Some(plan));
+            ending
+        }
+        (None, None) => fill(&scanner, query, scanner.page(query, start)?, &mut response)?,
     };
     let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), plan.choice(), start));
     response.next_cursor = next.map(cursor).transpose()?;
@@ -64,7 +74,7 @@ fn answer(context: &Context<'_>, query: &Query<'_>) -> Result<QueryResponse> {
         scanned: context.scanned(),
         elapsed_micros: context.elapsed_micros(),
         partial,
-        plan: plan.describe(query),
+        plan: ranked_by.unwrap_or_else(|| plan.describe(query)),
     });
     Ok(response)
 }
@@ -80,7 +90,7 @@ fn fill<'s>(
     let cut_at =
         |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
     let mut room = Room::page();
-    if query.expansions.is_empty() {
+    if query.expansions.is_empty() && !query.with_vectors {
         for (position, (_, row)) in page.rows.iter().enumerate() {
             if !render::push(row, selection, &mut room, &mut response.records, &mut response.relationships)? {
                 return cut_at(position, false);
@@ -98,7 +108,12 @@ fn fill<'s>(
             return cut_at(done, true);
         }
         let rows = page.rows[done..].iter().take(ROOTS_AT_ONCE).map(|(_, row)| row);
-        let records = rows.clone().map(|row| render::record(row, selection)).collect::<Result<Vec<_>>>()?;
+        let mut records =
+            rows.clone().map(|row| render::record(row, selection)).collect::<Result<Vec<_>>>()?;
+        if query.with_vectors {
+            render::attach_vectors(&context.reader, rows.clone(), &mut records)?;
+            context.spend_bytes(records.iter().map(listed_bytes).sum())?;
+        }
         let roots: Vec<_> = rows.zip(records.iter().map(listed_bytes)).collect();
         let related = expander.expand(&roots)?;
         let is_page_full = related.len() < roots.len();

@@ -29,6 +29,8 @@ pub struct Settings {
     pub query: QuerySettings,
     pub jobs: JobSettings,
     pub ingest: IngestSettings,
+    pub search: SearchSettings,
+    pub embedding: EmbeddingSettings,
     /// The file these settings were read from.
     #[serde(skip)]
     pub config_path: Option<PathBuf>,
@@ -167,6 +169,28 @@ impl Default for IngestSettings {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SearchSettings {
+    /// For the text and vector indexes of all tenants together.
+    pub memory_bytes: usize,
+}
+
+impl Default for SearchSettings {
+    fn default() -> Self {
+        Self { memory_bytes: 2 << 30 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EmbeddingSettings {
+    /// Some services put their key in it.
+    pub url: Option<Secret>,
+    pub model: Option<String>,
+    pub api_key_file: Option<PathBuf>,
+}
+
 const MACOS_DIRECTORY: &str = "Library/Application Support";
 
 impl Settings {
@@ -192,6 +216,9 @@ impl Settings {
         }
         if self.tls.cert.is_some() != self.tls.key.is_some() {
             return Err(Error::input("tls.cert and tls.key must be set together"));
+        }
+        if self.embedding.url.is_some() != self.embedding.model.is_some() {
+            return Err(Error::input("embedding.url and embedding.model must be set together"));
         }
         if self.query.scan_budget == 0 {
             return Err(Error::input("query.scan_budget must be at least 1"));

@@ -17,6 +17,12 @@ mod manual;
 
 mod queries;
 
+mod embeddings;
+mod recall;
+mod searching;
+mod text_search;
+mod vectors;
+
 mod formats;
 mod ingest_cli;
 mod reingestion;

@@ -12,6 +12,11 @@ pub enum IndexKind {
     Unspecified = 0,
     /// Equality, `$in`, ranges and order on its fields.
     Value = 1,
+    /// A query's `text`: ranking by the words of its fields. A label has at most one.
+    Text = 2,
+    /// A query's `vector`: ranking by the meaning of its fields, which the server sends to its embedding
+    /// endpoint.
+    Embedding = 3,
 }
 
 /// An index on the records of one label.
@@ -29,12 +34,15 @@ pub struct Index {
     /// Unique within the label.
     #[prost(string, tag = 4)]
     pub name: String,
-    /// It is built, and queries use it.
+    /// It has taken in every record. Queries use a value index only then.
     #[prost(bool, tag = 5)]
     pub ready: bool,
-    /// How many records it has still to take in.
+    /// How many records it has still to take in. An embedding index counts each text that waits.
     #[prost(uint64, tag = 6)]
     pub pending: u64,
+    /// For a text index, the language by which words are stemmed.
+    #[prost(string, tag = 7)]
+    pub language: String,
 }
 
 /// An index to build.
@@ -49,9 +57,13 @@ pub struct CreateIndexRequest {
     /// Dotted property paths, most significant first.
     #[prost(string, repeated, tag = 3)]
     pub fields: Vec<String>,
-    /// Empty: the server names it after its fields.
+    /// Empty: the server names a value index after its fields, and any other after its kind.
     #[prost(string, tag = 4)]
     pub name: String,
+    /// For a text index, the language by which words are stemmed, such as `portuguese`, or `none`. Empty:
+    /// `english`.
+    #[prost(string, tag = 5)]
+    pub language: String,
 }
 
 /// The index, which may not be ready yet.

@@ -60,9 +60,23 @@ pub struct RecordVersion {
     /// The passages that this version came from. Empty for a direct write.
     #[prost(message, repeated, tag = 10)]
     pub provenance: Vec<Provenance>,
+    /// Its vectors, by name. Filled only by a query with `withVectors`.
+    #[prost(message, repeated, tag = 11)]
+    pub vectors: Vec<NamedVector>,
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 12)]
     pub source_record_time_before_epoch: u64,
+}
+
+/// A vector by which a record can be searched.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct NamedVector {
+    /// The tenant's first vector of a name fixes how many values all of that name have.
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// Up to 4,096, all finite and not all zero.
+    #[prost(float, repeated, tag = 2)]
+    pub values: Vec<f32>,
 }
 
 /// One version of a relationship. It is visible only while both of its ends are.

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Interval, RecordVersion};
+use super::{Interval, NamedVector, RecordVersion};
 use crate::Proto;
 
 /// A record to write.
@@ -30,6 +30,9 @@ pub struct RecordInput {
     /// If the id exists, replace whatever the span holds. No version is added when nothing would change.
     #[prost(bool, tag = 7)]
     pub upsert: bool,
+    /// All of its vectors. Empty: it keeps those that it has.
+    #[prost(message, repeated, tag = 8)]
+    pub vectors: Vec<NamedVector>,
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 9)]
     pub source_record_time_before_epoch: u64,
@@ -143,6 +146,9 @@ pub struct UpdateRecordRequest {
     /// Let a replacement cover a deletion. Needs `valid_time`.
     #[prost(bool, tag = 8)]
     pub revive: bool,
+    /// All of its vectors; or, with `patch`, those to add or replace. Empty: it keeps those that it has.
+    #[prost(message, repeated, tag = 9)]
+    pub vectors: Vec<NamedVector>,
     /// Makes a retry safe. For 24 hours the same key and request get the first response again and write
     /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none. Inside a batch, use
     /// the batch's key.

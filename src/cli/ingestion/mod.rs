@@ -19,6 +19,8 @@ pub use sources::Sources;
 use serde_json::Value;
 
 use super::output::plain;
+use crate::client::Client;
+use crate::error::Result;
 
 /// JSON that the server may have left out, as null if so.
 fn optional_json(json: &[u8]) -> Value {
@@ -26,9 +28,13 @@ fn optional_json(json: &[u8]) -> Value {
 }
 
 /// Where a person would look: `line 7`, `page 2`.
-fn place(locator_json: &[u8]) -> String {
+pub fn place(locator_json: &[u8]) -> String {
     let locator = optional_json(locator_json);
     let parts =
         locator.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {}", plain(value)));
     parts.collect::<Vec<_>>().join(", ")
+}
+
+pub async fn source_name(client: &Client, source_id: &str) -> Result<String> {
+    Ok(sources::find(client, source_id).await?.name)
 }

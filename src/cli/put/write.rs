@@ -7,16 +7,17 @@ use crate::cli::input;
 use crate::cli::times::{SpanFlags, optional_to_wire};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::fields::{Fields, Raw, expected, flag, name, text};
+use crate::ingest::fields::{Fields, Raw, expected, flag, name, text, vectors};
 use crate::{limits, time};
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "id",
     "labels",
     "type",
     "fromId",
     "toId",
     "properties",
+    "vectors",
     "validTime",
     "sourceTime",
     "relationships",
@@ -29,7 +30,7 @@ const KEYS: [&str; 16] = [
     "score",
     "related",
 ];
-const FORMS: &str = r#"A record is {"labels": [..], "properties": {..}} with an optional "id", "validTime", "sourceTime" and "relationships". A relationship has "type", "fromId" and "toId" in place of "labels". For rows of any other shape, use `telha ingest`."#;
+const FORMS: &str = r#"A record is {"labels": [..], "properties": {..}} with an optional "id", "validTime", "sourceTime", "vectors" and "relationships". A relationship has "type", "fromId" and "toId" in place of "labels". For rows of any other shape, use `telha ingest`."#;
 
 pub enum Write {
     Record(RecordInput),
@@ -57,10 +58,14 @@ impl Write {
             optional_to_wire(fields.optional("sourceTime", instant)?);
 
         let has = |key: &&str| matches!(fields.optional(key, |_| Ok(())), Ok(Some(())));
-        match (["labels", "relationships"].iter().any(has), ["type", "fromId", "toId"].iter().any(has)) {
+        match (
+            ["labels", "relationships", "vectors"].iter().any(has),
+            ["type", "fromId", "toId"].iter().any(has),
+        ) {
             (true, false) => Ok(Self::Record(RecordInput {
                 labels: fields.list("labels", limits::LABELS_PER_RECORD, name)?,
                 relationships: fields.list("relationships", limits::WRITES_PER_CALL - 1, nested)?,
+                vectors: fields.optional("vectors", vectors)?.unwrap_or_default(),
                 id,
                 upsert,
                 properties_json,

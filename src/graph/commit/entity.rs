@@ -38,6 +38,8 @@ pub struct Entity<'a> {
     pub added: SmallVec<[Written<'a>; 1]>,
     /// Staged versions that this commit takes away.
     pub discarded: Vec<Written<'a>>,
+    /// The sections with the values of vectors, taken off the added bodies.
+    pub(super) vector_values: Vec<Value<'a>>,
     pub(super) published_count: u64,
     pub(super) last_published: Option<Version>,
     /// Whether the staged versions have been taken out of `head`, to be dropped or added again.
@@ -55,6 +57,7 @@ impl<'a> Entity<'a> {
             previous: None,
             added: SmallVec::new(),
             discarded: Vec::new(),
+            vector_values: Vec::new(),
             published_count: 0,
             last_published: None,
             lifted: false,

@@ -8,6 +8,7 @@ mod entity;
 mod labels;
 mod operations;
 mod persist;
+mod vectors;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -59,6 +60,7 @@ pub struct Commit<'a> {
     tx: TxTime,
     stage: Option<StageId>,
     labels: Labels,
+    vector_names: vectors::Names,
     entities: Vec<Entity<'a>>,
     by_id: HashMap<Id, Handle>,
     added_bytes: usize,
@@ -66,6 +68,7 @@ pub struct Commit<'a> {
 
 /// About what a version costs in memory besides its body.
 const VERSION_OVERHEAD_BYTES: usize = 256;
+const BODIES_AT_ONCE: usize = 64;
 
 impl<'a> Commit<'a> {
     /// Starts a commit, or a part of `stage`. An id that is not among `ids` is taken to be new.
@@ -89,6 +92,7 @@ impl<'a> Commit<'a> {
             tx,
             stage,
             labels,
+            vector_names: HashMap::default(),
             entities: Vec::new(),
             by_id: HashMap::default(),
             added_bytes: 0,
@@ -138,7 +142,9 @@ impl<'a> Commit<'a> {
 
     /// The entity that a draft writes to, made if need be. Refuses an id that is something else.
     pub fn place(&mut self, draft: &Draft) -> Result<Handle> {
-        let label = Body::decode(&draft.body)?.first_label()?;
+        let body = Body::decode(&draft.body)?;
+        self.admit_vectors(body)?;
+        let label = body.first_label()?;
         let ends = match draft.ends {
             Some([from, to]) => Some([self.end("from", from)?, self.end("to", to)?]),
             None => None,
@@ -178,7 +184,15 @@ impl<'a> Commit<'a> {
         })
     }
 
+    /// A body with no vectors keeps those that the span has.
     pub fn append(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
+        if self.state.vector_names > 0 && self.entity(handle).ends.is_none() {
+            return self.append_with_vectors(handle, addition);
+        }
+        self.push(handle, addition)
+    }
+
+    fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
         self.added_bytes += addition.body.len() + VERSION_OVERHEAD_BYTES;
         Error::check_limit(
             "the size in bytes of the versions that one call writes",

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use telha_contracts::Reason;
 
-use super::{Addition, Commit, Handle};
+use super::{Addition, BODIES_AT_ONCE, Commit, Handle};
 use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::timeline::Painting;
+use crate::graph::vectors::Vectors;
 use crate::graph::{Body, Draft, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
 use crate::limits;
@@ -21,6 +22,7 @@ pub struct Update {
     /// Checked and distinct. None keeps the record's own.
     pub labels: Vec<String>,
     pub properties: Properties,
+    pub vectors: Vectors,
     pub validity: Option<Validity>,
     pub source_time: Option<SourceTime>,
     pub expected_tx: Option<TxTime>,
@@ -43,8 +45,9 @@ impl<'a> Commit<'a> {
         }
         let span = draft.validity.at_commit(self.tx)?;
         let handle = self.place(draft)?;
+        let first = self.entity(handle).added.len();
         self.append(handle, direct(span, draft.source_time, Cow::Borrowed(&draft.body)))?;
-        self.entities[handle.0].added.last_mut().into_iter().for_each(|added| added.is_upsert = upsert);
+        self.entities[handle.0].added[first..].iter_mut().for_each(|added| added.is_upsert = upsert);
         Ok(())
     }
 
@@ -88,8 +91,21 @@ impl<'a> Commit<'a> {
         } else {
             Body::encode(&update.labels, &update.properties, &[])
         };
-        self.append(handle, direct(span, update.source_time, body.into()))?;
+        self.append_update(handle, update, span, body, None)?;
         Ok(span)
+    }
+
+    fn append_update(
+        &mut self,
+        handle: Handle,
+        update: &Update,
+        span: Span,
+        mut body: Vec<u8>,
+        patched: Option<Body<'_>>,
+    ) -> Result<()> {
+        update.vectors.add_to(&mut body, patched);
+        self.admit_vectors(Body::decode(&body)?)?;
+        self.append(handle, direct(span, update.source_time, body.into()))
     }
 
     fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
@@ -120,7 +136,7 @@ impl<'a> Commit<'a> {
                     true => Body::encode(old.labels(), &properties, &provenance),
                     false => Body::encode(&update.labels, &properties, &provenance),
                 };
-                self.append(handle, direct(piece.span, update.source_time, body.into()))?;
+                self.append_update(handle, update, piece.span, body, Some(old))?;
             }
         }
         Ok(live.iter().map(|piece| piece.span).collect())
@@ -256,8 +272,6 @@ impl<'a> Commit<'a> {
         Ok(true)
     }
 }
-
-const BODIES_AT_ONCE: usize = 64;
 
 fn direct(span: Span, source_time: Option<SourceTime>, body: Value<'_>) -> Addition<'_> {
     Addition { span, source_time, deleted: false, origin: Origin::Direct, body }

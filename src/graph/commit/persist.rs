@@ -50,6 +50,7 @@ impl Commit<'_> {
             write_entity(transaction, &self.reader, entity, &mut buffers)?;
         }
         self.labels.write_made(transaction);
+        self.write_vectors(transaction)?;
         hooks.iter().try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities))?;
 
         let serial = self.state.take_serial();

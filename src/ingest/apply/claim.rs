@@ -118,8 +118,8 @@ impl<'c, 'a> Claim<'c, 'a> {
 
     fn says(&self, version: &Version, source_time: Option<SourceTime>, body: &[u8]) -> Result<bool> {
         Ok(version.source_time == source_time
-            && Body::decode(&self.commit.body(self.handle, version.number)?)?
-                .says_the_same(&Body::decode(body)?))
+            && Body::decode(body)?
+                .says_the_same(&Body::decode(&self.commit.body(self.handle, version.number)?)?))
     }
 
     /// Where a read finds this source's word, and no other writer's.

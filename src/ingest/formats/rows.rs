@@ -186,7 +186,14 @@ impl Mapper<'_> {
             output.edge(Edge { id: Some(id), relationship_type, from, to, properties, times, spans });
             return Ok(());
         }
-        let node = output.node(Node { id: Some(id), labels: self.labels.clone(), properties, times, spans });
+        let node = output.node(Node {
+            id: Some(id),
+            labels: self.labels.clone(),
+            properties,
+            vectors: Default::default(),
+            times,
+            spans,
+        });
         if times != other_times {
             self.ask(node, [times, other_times], &named, output);
         }

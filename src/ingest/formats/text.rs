@@ -62,6 +62,7 @@ pub fn read(
             id: Some(id),
             labels: labels.clone(),
             properties,
+            vectors: Default::default(),
             times,
             spans: smallvec![span],
         });
@@ -81,6 +82,7 @@ pub fn read(
         id: Some(document),
         labels: [label.to_owned()].into(),
         properties: document_properties,
+        vectors: Default::default(),
         times,
         spans,
     });

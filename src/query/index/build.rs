@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
 use super::hook::{Follower, Updates};
-use super::{Definition, Index, key_prefix};
+use super::{Definition, Index, IndexKind, key_prefix};
 use crate::error::{Error, Result, quoted};
 use crate::graph::{Head, Kind, Label, Position, Reader, Slot, State, Written, take_serial};
 use crate::interrupt::Interrupt;
@@ -29,7 +29,7 @@ pub struct Progress {
 }
 
 /// Checks what a user gave, and gives the index's name.
-pub fn check(label: &str, name: &str, fields: &[String]) -> Result<String> {
+pub fn check(label: &str, name: &str, fields: &[String], kind: &IndexKind) -> Result<String> {
     Label::check_name("label", label)?;
     if fields.is_empty() {
         return Err(Error::input("an index needs at least one field"));
@@ -41,7 +41,12 @@ pub fn check(label: &str, name: &str, fields: &[String]) -> Result<String> {
             return Err(Error::input(format!("the field {} is repeated", quoted(field))));
         }
     }
-    let name = if name.is_empty() { fields.join("_") } else { name.to_owned() };
+    let name = match kind {
+        _ if !name.is_empty() => name.to_owned(),
+        IndexKind::Value => fields.join("_"),
+        IndexKind::Text { .. } => "text".to_owned(),
+        IndexKind::Embedding { .. } => "embedding".to_owned(),
+    };
     Label::check_name("name of an index", &name).map(|()| name)
 }
 
@@ -51,15 +56,28 @@ pub fn create(
     label_name: &str,
     name: &str,
     fields: &[String],
+    kind: &IndexKind,
 ) -> Result<Definition> {
     let label = Label::ensure(transaction, label_name)?;
     let mut definitions = Definition::all_of(&label)?;
-    match definitions.iter().find(|definition| definition.name == name) {
-        Some(same) if same.fields == fields => return Ok(same.clone()),
+    let named = definitions.iter().find(|definition| definition.name == name);
+    match named.or_else(|| definitions.iter().find(|other| kind.is_text() && other.kind.is_text())) {
+        Some(same) if same.name == name && same.fields == fields && same.kind == *kind => {
+            return Ok(same.clone());
+        }
+        Some(text) if kind.is_text() && text.kind.is_text() => {
+            let message = format!("{} has a text index already, {}", quoted(label_name), quoted(&text.name));
+            return Err(Error::new(Reason::AlreadyExists, message)
+                .guidance("A label has one text index. Drop that one, and make one with all the fields."));
+        }
         Some(_) => {
             return Err(Error::new(
                 Reason::AlreadyExists,
-                format!("{} has an index {} on other fields", quoted(label_name), quoted(name)),
+                format!(
+                    "{} has an index {} on other fields, or of another kind",
+                    quoted(label_name),
+                    quoted(name)
+                ),
             )
             .guidance("Give this one another name, or drop that one first."));
         }
@@ -70,8 +88,15 @@ pub fn create(
         )?,
     }
     let id = take_serial(transaction)?;
-    let building = Some(Progress { next: Slot(0), first_new_counter: State::read(transaction)?.next_slot });
-    definitions.push(Definition { id, name: name.to_owned(), fields: fields.to_vec(), building });
+    let progress = Progress { next: Slot(0), first_new_counter: State::read(transaction)?.next_slot };
+    let building = (!kind.is_text()).then_some(progress);
+    definitions.push(Definition {
+        id,
+        name: name.to_owned(),
+        fields: fields.to_vec(),
+        kind: kind.clone(),
+        building,
+    });
     let position = definitions.len() - 1;
     advance(transaction, label_name, label, definitions, position)
 }
@@ -168,6 +193,12 @@ pub fn pending(
     interrupt: &Interrupt,
 ) -> Result<u64> {
     let mut pending = 0;
+    if definition.kind.is_embedding() {
+        for entry in reader.snapshot.scan(definition.entries()) {
+            interrupt.check().and(entry.map_err(Error::from))?;
+            pending += 1;
+        }
+    }
     if let Some(progress) = definition.building {
         each_unbuilt(reader, label, progress, |_| {
             pending += 1;
@@ -177,9 +208,9 @@ pub fn pending(
     Ok(pending)
 }
 
-/// Takes away the definition, and gives the id under which its entries are still to be cleared. An
+/// Takes away the definition, and gives it, as its entries are still to be cleared. An
 /// empty `label_name` stands for the one label that has an index of this name.
-pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -> Result<u64> {
+pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -> Result<Definition> {
     let mut found = Vec::new();
     for (label_name, label) in labels(&Reader::new(transaction.base()), label_name)? {
         let definitions = Definition::all_of(&label)?;
@@ -196,7 +227,7 @@ pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -
     let removed = definitions.remove(position);
     Definition::store_all(&definitions, &mut label)?;
     label.write(transaction, Kind::Record, &label_name);
-    Ok(removed.id)
+    Ok(removed)
 }
 
 /// The record label of this name, or all of them for an empty name.

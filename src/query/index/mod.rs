@@ -8,6 +8,7 @@ mod bounds;
 pub mod build;
 mod hook;
 mod hull;
+mod kind;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -15,6 +16,7 @@ use sha2::{Digest, Sha256};
 pub use bounds::IndexScan;
 pub use hook::IndexHook;
 pub use hull::Hull;
+pub use kind::{Fingerprint, IndexKind, fingerprint};
 
 use super::path::{Path, Subject};
 use crate::error::Result;
@@ -28,6 +30,8 @@ pub struct Definition {
     pub id: u64,
     pub name: String,
     pub fields: Vec<String>,
+    #[serde(default, skip_serializing_if = "IndexKind::is_value")]
+    pub kind: IndexKind,
     /// `None` once it is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub building: Option<build::Progress>,
@@ -127,6 +131,9 @@ impl Index {
 
     /// The keys of a version's entries, in order.
     fn keys(&self, body: Body<'_>, slot: Slot) -> Keys {
+        if !self.definition.kind.is_value() {
+            return self.embedding_key(body, slot).into_iter().collect();
+        }
         // With no array there is one entry, and nothing to combine.
         let only = self.paths.iter().try_fold(self.prefix.clone(), |key, path| {
             let component = self.whole_component(path, body);

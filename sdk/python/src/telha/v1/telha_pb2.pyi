@@ -94,6 +94,12 @@ class _IndexKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IndexKind.V
     """In a request, the same as a value index."""
     INDEX_KIND_VALUE: _IndexKind.ValueType  # 1
     """Equality, `$in`, ranges and order on its fields."""
+    INDEX_KIND_TEXT: _IndexKind.ValueType  # 2
+    """A query's `text`: ranking by the words of its fields. A label has at most one."""
+    INDEX_KIND_EMBEDDING: _IndexKind.ValueType  # 3
+    """A query's `vector`: ranking by the meaning of its fields, which the server sends to its embedding
+    endpoint.
+    """
 
 class IndexKind(_IndexKind, metaclass=_IndexKindEnumTypeWrapper):
     """What an index serves."""
@@ -102,6 +108,12 @@ INDEX_KIND_UNSPECIFIED: IndexKind.ValueType  # 0
 """In a request, the same as a value index."""
 INDEX_KIND_VALUE: IndexKind.ValueType  # 1
 """Equality, `$in`, ranges and order on its fields."""
+INDEX_KIND_TEXT: IndexKind.ValueType  # 2
+"""A query's `text`: ranking by the words of its fields. A label has at most one."""
+INDEX_KIND_EMBEDDING: IndexKind.ValueType  # 3
+"""A query's `vector`: ranking by the meaning of its fields, which the server sends to its embedding
+endpoint.
+"""
 Global___IndexKind: _TypeAlias = IndexKind  # noqa: Y015
 
 @_typing.final
@@ -147,6 +159,7 @@ class RecordInput(_message.Message):
     RELATIONSHIPS_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     UPSERT_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     properties_json: _builtins.bytes
     """A JSON object; empty stands for `{}`. A top-level value written `{"$bytes": "<base64>"}` is stored
@@ -172,6 +185,10 @@ class RecordInput(_message.Message):
     def relationships(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipInput]:
         """Relationships that leave this record."""
 
+    @_builtins.property
+    def vectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedVector]:
+        """All of its vectors. Empty: it keeps those that it has."""
+
     def __init__(
         self,
         *,
@@ -182,11 +199,12 @@ class RecordInput(_message.Message):
         relationships: _abc.Iterable[Global___RelationshipInput] | None = ...,
         id: _builtins.str | None = ...,
         upsert: _builtins.bool = ...,
+        vectors: _abc.Iterable[Global___NamedVector] | None = ...,
         source_record_time_before_epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "id", b"id", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "id", b"id", "labels", b"labels", "properties_json", b"properties_json", "relationships", b"relationships", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "upsert", b"upsert", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "id", b"id", "labels", b"labels", "properties_json", b"properties_json", "relationships", b"relationships", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "upsert", b"upsert", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
     _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
@@ -288,6 +306,34 @@ class RelationshipInput(_message.Message):
 Global___RelationshipInput: _TypeAlias = RelationshipInput  # noqa: Y015
 
 @_typing.final
+class NamedVector(_message.Message):
+    """A vector by which a record can be searched."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The tenant's first vector of a name fixes how many values all of that name have."""
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Up to 4,096, all finite and not all zero."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedVector: _TypeAlias = NamedVector  # noqa: Y015
+
+@_typing.final
 class CreateRecordsResponse(_message.Message):
     """What was written."""
 
@@ -335,6 +381,7 @@ class UpdateRecordRequest(_message.Message):
     EXPECTED_TX_TIME_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     REVIVE_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -370,6 +417,10 @@ class UpdateRecordRequest(_message.Message):
         version visible now, else of the last one written, which makes it a correction.
         """
 
+    @_builtins.property
+    def vectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedVector]:
+        """All of its vectors; or, with `patch`, those to add or replace. Empty: it keeps those that it has."""
+
     def __init__(
         self,
         *,
@@ -381,12 +432,13 @@ class UpdateRecordRequest(_message.Message):
         expected_tx_time: _builtins.int | None = ...,
         patch: _builtins.bool = ...,
         revive: _builtins.bool = ...,
+        vectors: _abc.Iterable[Global___NamedVector] | None = ...,
         idempotency_key: _builtins.str = ...,
         source_record_time_before_epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "labels", b"labels", "patch", b"patch", "properties_json", b"properties_json", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "labels", b"labels", "patch", b"patch", "properties_json", b"properties_json", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
     _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
@@ -443,6 +495,7 @@ class RecordVersion(_message.Message):
     DELETED_FIELD_NUMBER: _builtins.int
     BYTES_PROPERTIES_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record's UUID."""
@@ -478,6 +531,10 @@ class RecordVersion(_message.Message):
     def provenance(self) -> _containers.RepeatedCompositeFieldContainer[Global___Provenance]:
         """The passages that this version came from. Empty for a direct write."""
 
+    @_builtins.property
+    def vectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedVector]:
+        """Its vectors, by name. Filled only by a query with `withVectors`."""
+
     def __init__(
         self,
         *,
@@ -491,11 +548,12 @@ class RecordVersion(_message.Message):
         deleted: _builtins.bool = ...,
         bytes_properties: _abc.Iterable[_builtins.str] | None = ...,
         provenance: _abc.Iterable[Global___Provenance] | None = ...,
+        vectors: _abc.Iterable[Global___NamedVector] | None = ...,
         source_record_time_before_epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "bytes_properties", b"bytes_properties", "deleted", b"deleted", "id", b"id", "labels", b"labels", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "tx_time", b"tx_time", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "bytes_properties", b"bytes_properties", "deleted", b"deleted", "id", b"id", "labels", b"labels", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "tx_time", b"tx_time", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__source_record_time: _TypeAlias = _typing.Literal["source_record_time"]  # noqa: Y015
     _WhichOneofArgType__source_record_time: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time"]  # noqa: Y015
@@ -2801,12 +2859,17 @@ class CreateIndexRequest(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     FIELDS_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The label to cover."""
     kind: Global___IndexKind.ValueType
     """What it should serve."""
     name: _builtins.str
-    """Empty: the server names it after its fields."""
+    """Empty: the server names a value index after its fields, and any other after its kind."""
+    language: _builtins.str
+    """For a text index, the language by which words are stemmed, such as `portuguese`, or `none`. Empty:
+    `english`.
+    """
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Dotted property paths, most significant first."""
@@ -2818,10 +2881,11 @@ class CreateIndexRequest(_message.Message):
         kind: Global___IndexKind.ValueType = ...,
         fields: _abc.Iterable[_builtins.str] | None = ...,
         name: _builtins.str = ...,
+        language: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2867,6 +2931,7 @@ class Index(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The label that it covers."""
     kind: Global___IndexKind.ValueType
@@ -2874,9 +2939,11 @@ class Index(_message.Message):
     name: _builtins.str
     """Unique within the label."""
     ready: _builtins.bool
-    """It is built, and queries use it."""
+    """It has taken in every record. Queries use a value index only then."""
     pending: _builtins.int
-    """How many records it has still to take in."""
+    """How many records it has still to take in. An embedding index counts each text that waits."""
+    language: _builtins.str
+    """For a text index, the language by which words are stemmed."""
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Dotted property paths, most significant first."""
@@ -2890,10 +2957,11 @@ class Index(_message.Message):
         name: _builtins.str = ...,
         ready: _builtins.bool = ...,
         pending: _builtins.int = ...,
+        language: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "name", b"name", "pending", b"pending", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name", "pending", b"pending", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,194 @@
+//! The indexes in memory, of all tenants. Past the bound, those unused for longest go first.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use telha_contracts::Reason;
+
+use super::loaded::{Loaded, Progress, Stamp};
+use super::saved;
+use super::subject::Subject;
+use crate::error::{Error, Result};
+use crate::graph::Reader;
+use crate::graph::vectors::Digest;
+use crate::query::{BATCH_ROWS, Context};
+use crate::store::Space;
+use crate::time::TxTime;
+
+/// How often a query that waits for an index looks at its interrupt.
+const WAIT_STEP: Duration = Duration::from_millis(20);
+const IDLE_LIMIT: Duration = Duration::from_secs(1800);
+const ENTRY_OVERHEAD_BYTES: usize = 1024;
+
+pub struct Cache {
+    most_bytes: usize,
+    shelf: Mutex<Shelf>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    places: HashMap<(Space, Digest), Place>,
+    bytes: usize,
+}
+
+struct Place {
+    /// `None` for an index that would not fit even alone.
+    entry: Option<Arc<Entry>>,
+    bytes: usize,
+    used: Instant,
+}
+
+/// One that leaves the cache stays whole for the queries that still hold it.
+pub struct Entry {
+    pub space: Space,
+    pub identity: Digest,
+    pub subject: Arc<Subject>,
+    pub loaded: RwLock<Loaded>,
+    /// When the keeper should next follow the log, and may next save.
+    pub due: Mutex<[Instant; 2]>,
+}
+
+impl Entry {
+    pub fn read(&self, context: &Context<'_>) -> Result<RwLockReadGuard<'_, Loaded>> {
+        wait(context, |time| self.loaded.try_read_for(time))
+    }
+}
+
+fn wait<T>(context: &Context<'_>, lock: impl Fn(Duration) -> Option<T>) -> Result<T> {
+    if context.is_brief() {
+        return lock(Duration::ZERO).ok_or_else(not_brief);
+    }
+    loop {
+        match lock(WAIT_STEP) {
+            Some(guard) => return Ok(guard),
+            None => context.interrupt.check()?,
+        }
+    }
+}
+
+fn not_brief() -> Error {
+    Error::new(Reason::Overloaded, "the read is not brief")
+}
+
+impl Cache {
+    pub fn new(most_bytes: usize) -> Self {
+        Self { most_bytes, shelf: Mutex::default() }
+    }
+
+    /// The subject's index, holding all that the context's snapshot does. `None` if it is too large.
+    pub fn current(
+        &self,
+        context: &Context<'_>,
+        subject: &Arc<Subject>,
+        last_tx: TxTime,
+    ) -> Result<Option<Arc<Entry>>> {
+        let (identity, stamp) = (subject.identity()?, Stamp::read(&context.reader, subject, last_tx)?);
+        while let Some(entry) = self.entry(context.space, identity, subject) {
+            if entry.read(context)?.is_at(stamp) {
+                return Ok(Some(entry));
+            }
+            if context.is_brief() {
+                return Err(not_brief());
+            }
+            let mut loaded = wait(context, |time| entry.loaded.try_write_for(time))?;
+            let mut goes_on = || context.spend(BATCH_ROWS as u64).map(|()| true);
+            if self.catch_up(&entry, &mut loaded, &context.reader, stamp, &mut goes_on)? == Progress::CaughtUp
+            {
+                drop(loaded);
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    /// An entry that turns out to be stale or too large leaves the cache.
+    pub fn catch_up(
+        &self,
+        entry: &Arc<Entry>,
+        loaded: &mut Loaded,
+        reader: &Reader<'_>,
+        stamp: Stamp,
+        goes_on: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<Progress> {
+        if loaded.is_at(stamp) {
+            return Ok(Progress::CaughtUp);
+        }
+        let is_new = loaded.ledger.count() == 0 && !loaded.is_behind();
+        if is_new && let Some(saved) = saved::load(reader.snapshot, entry.identity, self.most_bytes)? {
+            *loaded = saved;
+        }
+        let mut step = |loaded: &Loaded| Ok(self.weigh(entry, loaded) && goes_on()?);
+        let mut progress = loaded.catch_up(reader, &entry.subject, stamp, &mut step)?;
+        if is_new && progress == Progress::Stale && loaded.saved.0 > 0 {
+            *loaded = Loaded::default();
+            progress = loaded.catch_up(reader, &entry.subject, stamp, &mut step)?;
+        }
+        if progress == Progress::Stale {
+            self.remove(entry);
+        }
+        Ok(if self.weigh(entry, loaded) { progress } else { Progress::Stopped })
+    }
+
+    fn entry(&self, space: Space, identity: Digest, subject: &Arc<Subject>) -> Option<Arc<Entry>> {
+        let (mut shelf, now) = (self.shelf.lock(), Instant::now());
+        let place = shelf.places.entry((space, identity)).or_insert_with(|| {
+            let (subject, loaded, due) = (subject.clone(), RwLock::default(), Mutex::new([now; 2]));
+            Place {
+                entry: Some(Arc::new(Entry { space, identity, subject, loaded, due })),
+                bytes: 0,
+                used: now,
+            }
+        });
+        // One that was too large grows idle meanwhile, and so is tried again some day.
+        place.entry.clone().inspect(|_| place.used = now)
+    }
+
+    /// Notes the entry's size and makes room for it. False if there is none to be made.
+    pub fn weigh(&self, entry: &Arc<Entry>, loaded: &Loaded) -> bool {
+        let (key, bytes) = ((entry.space, entry.identity), loaded.size_bytes() + ENTRY_OVERHEAD_BYTES);
+        let fits = bytes <= self.most_bytes;
+        let Shelf { places, bytes: total } = &mut *self.shelf.lock();
+        let Some(place) = places.get_mut(&key).filter(|place| place.holds(entry)) else { return fits };
+        *total -= std::mem::take(&mut place.bytes);
+        if !fits {
+            tracing::warn!(
+                space = entry.space.0,
+                "an index does not fit in search.memory_bytes, so its searches scan"
+            );
+            place.entry = None;
+            return false;
+        }
+        (place.bytes, *total) = (bytes, *total + bytes);
+        while *total > self.most_bytes
+            && let Some((&oldest, _)) =
+                (places.iter().filter(|(other, place)| **other != key && place.bytes > 0))
+                    .min_by_key(|(_, place)| place.used)
+        {
+            *total -= places.remove(&oldest).map_or(0, |place| place.bytes);
+        }
+        true
+    }
+
+    pub fn remove(&self, entry: &Arc<Entry>) {
+        let (key, mut shelf) = ((entry.space, entry.identity), self.shelf.lock());
+        if shelf.places.get(&key).is_some_and(|place| place.holds(entry)) {
+            shelf.bytes -= shelf.places.remove(&key).map_or(0, |place| place.bytes);
+        }
+    }
+
+    /// Drops the entries that nobody searches, and gives the rest.
+    pub fn in_use(&self) -> Vec<Arc<Entry>> {
+        let (Shelf { places, bytes }, now) = (&mut *self.shelf.lock(), Instant::now());
+        let idle = places.extract_if(|_, place| now.saturating_duration_since(place.used) > IDLE_LIMIT);
+        *bytes -= idle.map(|(_, place)| place.bytes).sum::<usize>();
+        places.values().filter_map(|place| place.entry.clone()).collect()
+    }
+}
+
+impl Place {
+    fn holds(&self, entry: &Arc<Entry>) -> bool {
+        self.entry.as_ref().is_some_and(|held| Arc::ptr_eq(held, entry))
+    }
+}

@@ -1,0 +1,167 @@
+//! The `embed` job, which works off the entries of a tenant's embedding indexes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde_json::json;
+use telha_contracts::Reason;
+
+use super::endpoint::TEXTS_PER_CALL;
+use super::log::{self, Last};
+use super::{Embedder, unfinished_indexes};
+use crate::error::{Error, Result};
+use crate::graph::codec::Decoder;
+use crate::graph::{Body, Reader, Slot, vectors};
+use crate::jobs::{Completion, Running};
+use crate::query::index::{Definition, Fingerprint, build, fingerprint};
+use crate::search::subject::{Subject, text_digest};
+use crate::store::{Scan, Transaction};
+
+const BODIES_AT_ONCE: usize = 64;
+
+/// An entry of an index.
+struct Wanted {
+    key: Vec<u8>,
+    slot: Slot,
+    text: Fingerprint,
+}
+
+pub fn run(embedder: &Arc<Embedder>, running: &Running) -> Result<Completion> {
+    let snapshot = || embedder.store.snapshot(running.space());
+    let (mut embedded, mut refused) = (0, 0);
+    loop {
+        let mut subjects = unfinished_indexes(&*snapshot()?)?;
+        // An index of another model holds up no other.
+        let is_servable =
+            |subject: &Subject| subject.definition().is_some_and(|index| embedder.check_model(index).is_ok());
+        let Some(position) = subjects.iter().position(is_servable) else {
+            subjects
+                .iter()
+                .filter_map(Subject::definition)
+                .try_for_each(|index| embedder.check_model(index))?;
+            let stats_json = json!({"embedded": embedded, "refused": refused}).to_string().into();
+            return Ok(Completion { stats_json, tx_time: None });
+        };
+        let subject = Arc::new(subjects.swap_remove(position));
+        let Subject::Fields { label, index, .. } = &*subject else { continue };
+        let (definition, mut entries) = (&index.definition, index.definition.entries().limit(TEXTS_PER_CALL));
+        if definition.building.is_some() {
+            let (label, id) = (label.clone(), definition.id);
+            running.write(move |transaction, _| build::step(transaction, &label, id))?;
+            continue;
+        }
+        loop {
+            let (wanted, texts) = read(&Reader::new(&*snapshot()?), &subject, definition, entries.clone())?;
+            let Some(last) = wanted.last() else { break };
+            entries = entries.after(&last.key);
+            let (fingerprints, texts): (Vec<_>, Vec<_>) = texts.into_iter().unzip();
+            let made = embedder.embed_for_job(texts, &running.interrupt)?;
+            refused += made.iter().filter(|vector| vector.is_none()).count();
+            let made: HashMap<_, _> = fingerprints
+                .into_iter()
+                .zip(made)
+                .filter_map(|(text, vector)| Some((text, vector?)))
+                .collect();
+            embedded += made.len();
+            let (subject, id) = (subject.clone(), definition.id);
+            running.write(move |transaction, _| write(transaction, &subject, id, &wanted, &made))?;
+        }
+    }
+}
+
+/// Some entries, and those of their texts that have no vector yet.
+fn read(
+    reader: &Reader<'_>,
+    subject: &Subject,
+    definition: &Definition,
+    entries: Scan,
+) -> Result<(Vec<Wanted>, HashMap<Fingerprint, String>)> {
+    let mut wanted = Vec::new();
+    for entry in reader.snapshot.scan(entries) {
+        let key = entry?.0.into_owned();
+        let mut end = Decoder(&key[key.len().saturating_sub(16)..]);
+        wanted.push(Wanted { text: end.array()?, slot: Slot(end.u64()?), key });
+    }
+    let stored =
+        reader.vectors(wanted.iter().map(|wanted| (wanted.slot, text_digest(definition.id, wanted.text))))?;
+    let mut missing: Vec<_> = wanted
+        .iter()
+        .zip(stored)
+        .filter(|(_, stored)| stored.is_none())
+        .map(|(wanted, _)| (wanted.slot, wanted.text))
+        .collect();
+    let mut slots: Vec<_> = missing.iter().map(|(slot, _)| *slot).collect();
+    slots.dedup();
+
+    let mut texts = HashMap::default();
+    for head in reader.heads(&slots)? {
+        // The text is most likely the last version's, which is in the head.
+        let (mut numbers, mut at_once) = ((0..head.count).rev(), 1);
+        while missing.iter().any(|(slot, _)| *slot == head.slot) && numbers.size_hint().0 > 0 {
+            let batch: Vec<_> =
+                numbers.by_ref().take(std::mem::replace(&mut at_once, BODIES_AT_ONCE)).collect();
+            for body in reader.bodies(batch.iter().map(|number| (&head, *number)))? {
+                let Some(text) = subject.text(Body::decode(&body)?) else { continue };
+                let found = (head.slot, fingerprint(&text));
+                if missing.extract_if(.., |missing| *missing == found).count() > 0 {
+                    texts.insert(found.1, text);
+                }
+            }
+        }
+    }
+    Ok((wanted, texts))
+}
+
+fn write(
+    transaction: &mut Transaction<'_>,
+    subject: &Subject,
+    index_id: u64,
+    wanted: &[Wanted],
+    made: &HashMap<Fingerprint, Vec<f32>>,
+) -> Result<()> {
+    let reader = Reader::new(transaction.base());
+    if !subject.is_still_defined(reader.snapshot)? {
+        return Ok(());
+    }
+    // A record may have been erased while its text was with the endpoint.
+    let heads = reader.heads(&Vec::from_iter(wanted.iter().map(|wanted| wanted.slot)))?;
+    let last = log::last(reader.snapshot, index_id)?;
+    let (mut slots, mut dimensions) = (Vec::new(), last.as_ref().map(|last| last.dimensions));
+    for Wanted { key, slot, text } in wanted {
+        transaction.delete(key);
+        let Some(values) = made.get(text).filter(|_| heads.iter().any(|head| head.slot == *slot)) else {
+            continue;
+        };
+        let fixed = *dimensions.get_or_insert(values.len());
+        if fixed != values.len() {
+            let message =
+                format!("the embedding endpoint gave {} dimensions, and the index has {fixed}", values.len());
+            return Err(
+                Error::new(Reason::StateConflict, message).guidance("Drop the index and create it again.")
+            );
+        }
+        transaction.put(&vectors::key(*slot, &text_digest(index_id, *text)), &vectors::encode(values));
+        slots.push(*slot);
+    }
+    if let Some(dimensions) = dimensions.filter(|_| !slots.is_empty()) {
+        log::append(
+            transaction,
+            index_id,
+            Last { number: last.map_or(1, |last| last.number + 1), dimensions },
+            &slots,
+        );
+    }
+    Ok(())
+}
+
+/// Deletes some of the vectors of a dropped index. True once none is left.
+pub fn clear_embeddings(transaction: &mut Transaction<'_>, index_id: u64) -> Result<bool> {
+    let slots = log::take_some(transaction, index_id)?;
+    let bound = |slot: Slot, text| vectors::key(slot, &text_digest(index_id, text));
+    let scans = slots.iter().map(|slot| Scan::range(bound(*slot, [0; 8]), bound(*slot, [u8::MAX; 8]).u8(0)));
+    Reader::new(transaction.base()).each_entry(scans, |_, (key, _)| {
+        transaction.delete(&key);
+        Ok(true)
+    })?;
+    Ok(slots.is_empty())
+}

@@ -1,0 +1,201 @@
+//! Answers a query's `text` and `vector`, and fuses the two.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use telha_contracts::Reason;
+
+use super::cache::Entry;
+use super::subject::Subject;
+use super::{Search, text, vector};
+use crate::error::{Error, Result};
+use crate::graph::vectors::Digest;
+use crate::graph::{Kind, Label, Slot};
+use crate::query::Scanner;
+use crate::query::search::{self, Hit, Ranker, Ranking, Target, VectorSearch};
+use crate::time::TxTime;
+
+/// Reciprocal rank fusion gives a record `1 / (this + its rank)` for each ranking that it is in.
+const FUSION_OFFSET: f64 = 60.0;
+/// A record that is fair in both rankings can beat one that leads in one, so each is read this deep.
+const LEAST_FUSED: usize = 60;
+
+/// Serves one run of one query. An endpoint cannot be called while a snapshot is held, so a run that
+/// needs a text embedded ends with an error, and the caller runs it again with the vector.
+pub struct QueryRanker<'a> {
+    search: &'a Search,
+    embedded: Option<&'a [f32]>,
+    pub to_embed: Cell<Option<String>>,
+}
+
+impl<'a> QueryRanker<'a> {
+    pub fn new(search: &'a Search, embedded: Option<&'a [f32]>) -> Self {
+        Self { search, embedded, to_embed: Cell::new(None) }
+    }
+
+    fn target<'t>(&'t self, request: &'t VectorSearch, subjects: &[Subject]) -> Result<&'t [f32]> {
+        let text = match &request.target {
+            Target::Near(values) => return Ok(values),
+            Target::Text(text) => text,
+        };
+        let embedder = self.search.require_embedder()?;
+        if subjects.is_empty() {
+            return Err(Error::new(
+                Reason::IndexRequired,
+                "there is no such embedding index, and no vectors",
+            )
+            .guidance("Make one: telha schema index create LABEL FIELD --kind embedding"));
+        }
+        subjects.iter().filter_map(Subject::definition).try_for_each(|index| embedder.check_model(index))?;
+        self.embedded.ok_or_else(|| {
+            self.to_embed.set(Some(text.clone()));
+            Error::internal("a text was not embedded")
+        })
+    }
+
+    /// The best of what `rank` finds in each subject. It also says how it went about it.
+    fn rank_each(
+        &self,
+        (scanner, count, last_tx): (&Scanner<'_, '_>, usize, TxTime),
+        subjects: Vec<Subject>,
+        uses_index: bool,
+        rank: impl Fn(&Question<'_, '_>, Option<&Entry>) -> Result<(Best, String)>,
+    ) -> Result<Ranking> {
+        let (mut hits, mut plans) = (Vec::new(), Vec::new());
+        for subject in subjects.into_iter().map(Arc::new) {
+            let entry = uses_index.then(|| self.search.cache.current(scanner.context, &subject, last_tx));
+            let (best, how) = rank(
+                &Question { scanner, subject: &subject, count },
+                entry.transpose()?.flatten().as_deref(),
+            )?;
+            hits.extend(best.hits.into_values());
+            plans.push(format!("{}, {how}", subject.describe()));
+        }
+        if plans.len() > 1 {
+            let mut seen = HashSet::default();
+            hits.sort_unstable_by_key(Hit::key);
+            hits.retain(|hit| seen.insert(hit.slot));
+            hits.truncate(count);
+        }
+        Ok(Ranking {
+            hits,
+            plan: if plans.is_empty() { "nothing to search".into() } else { plans.join("; ") },
+        })
+    }
+}
+
+impl Ranker for QueryRanker<'_> {
+    fn rank(&self, scanner: &Scanner<'_, '_>, request: &search::Search, count: usize) -> Result<Ranking> {
+        let (reader, named) = (&scanner.context.reader, scanner.criteria.labels.as_deref());
+        let opening = reader.open(scanner.criteria.label_names(), [])?;
+        let labels: Vec<_> = match named {
+            Some(named) => named
+                .iter()
+                .zip(opening.labels)
+                .filter_map(|(name, label)| Some((name.clone(), label?)))
+                .collect(),
+            None => Label::list(reader.snapshot, Kind::Record)
+                .map(|label| scanner.context.spend(1).and(label))
+                .collect::<Result<_>>()?,
+        };
+        let is_hybrid = request.text.is_some() && request.vector.is_some();
+        let asking = (scanner, if is_hybrid { count.max(LEAST_FUSED) } else { count }, opening.state.last_tx);
+        let texts = request
+            .text
+            .as_ref()
+            .map(|words| Subject::for_text(named, &labels).map(|subjects| (words, subjects)))
+            .transpose()?;
+
+        let mut rankings = Vec::new();
+        if let Some(request) = &request.vector {
+            let by_vector = || {
+                let subjects = Subject::for_vector(reader.snapshot, request.name.as_deref(), &labels)?;
+                let target = self.target(request, &subjects)?;
+                self.rank_each(asking, subjects, !request.exact, |question, entry| {
+                    vector::rank(question, entry, target)
+                })
+            };
+            let point = |error: Error| {
+                if error.reason() == Reason::InputInvalid { error.under("vector") } else { error }
+            };
+            rankings.push(by_vector().map_err(point)?);
+        }
+        if let Some((words, subjects)) = texts {
+            rankings.push(
+                self.rank_each(asking, subjects, true, |question, entry| text::rank(question, entry, words))?,
+            );
+        }
+        Ok(if rankings.len() == 1 { rankings.remove(0) } else { fuse(&rankings, count) })
+    }
+}
+
+fn fuse(rankings: &[Ranking], count: usize) -> Ranking {
+    let mut scores = HashMap::<Slot, f64>::default();
+    for (rank, hit) in rankings.iter().flat_map(|ranking| (1..).zip(&ranking.hits)) {
+        *scores.entry(hit.slot).or_default() += 1.0 / (FUSION_OFFSET + f64::from(rank));
+    }
+    let mut best = Best::new(count);
+    scores.into_iter().for_each(|(slot, score)| best.offer(Hit { slot, score }));
+    let plans: Vec<_> = rankings.iter().map(|ranking| &ranking.plan[..]).collect();
+    Ranking { hits: best.hits.into_values().collect(), plan: format!("{}; fused by rank", plans.join("; ")) }
+}
+
+/// What is asked of one subject.
+#[derive(Clone, Copy)]
+pub struct Question<'a, 's> {
+    pub scanner: &'a Scanner<'a, 's>,
+    pub subject: &'a Subject,
+    pub count: usize,
+}
+
+impl Question<'_, '_> {
+    /// Those of the candidates that the query's coordinate shows and its criteria accept, in order of
+    /// slot, each with the digest of what it holds there.
+    pub fn confirm(&self, candidates: impl Iterator<Item = Slot>) -> Result<Vec<(Slot, Digest)>> {
+        let Scanner { context, plan, criteria, moment, .. } = *self.scanner;
+        let mut slots: Vec<_> = candidates.filter(|slot| plan.admits(*slot)).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        context.scan(slots.len())?;
+        let mut confirmed = Vec::new();
+        for row in context.visible(context.reader.heads(&slots)?, moment)? {
+            let body = row.body()?;
+            if criteria.accept(body, context.interrupt)? {
+                confirmed.extend(self.subject.content(body).map(|(digest, _)| (row.head.slot, digest)));
+            }
+        }
+        Ok(confirmed)
+    }
+}
+
+/// The best hits so far.
+pub struct Best {
+    hits: BTreeMap<u128, Hit>,
+    count: usize,
+}
+
+impl Best {
+    pub fn new(count: usize) -> Self {
+        Self { hits: BTreeMap::new(), count }
+    }
+
+    pub fn offer(&mut self, hit: Hit) {
+        if self.score_to_beat().is_none_or(|score| hit.score >= score) {
+            self.hits.insert(hit.key(), hit);
+            if self.hits.len() > self.count {
+                self.hits.pop_last();
+            }
+        }
+    }
+
+    pub fn found(&self) -> usize {
+        self.hits.len()
+    }
+
+    /// `None` until there are enough hits.
+    pub fn score_to_beat(&self) -> Option<f64> {
+        self.hits.last_key_value().filter(|_| self.hits.len() == self.count).map(|(_, hit)| hit.score)
+    }
+}

@@ -1,0 +1,57 @@
+//! Cosines: exact, and between *codes*, which are vectors scaled and rounded to a byte a dimension.
+
+use crate::graph::vectors;
+
+/// Rounding moves each value evenly within a half either way, which is this much on average.
+const ROUNDING_DEVIATION: f32 = 0.29;
+const SAFE_DEVIATIONS: f32 = 4.0;
+const LANES: usize = 8;
+
+pub fn encode(values: impl Iterator<Item = f32> + Clone) -> Vec<i8> {
+    let largest = values.clone().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+    values.map(|value| (value / largest * 127.0 + 0.5f32.copysign(value)) as i8).collect()
+}
+
+#[inline]
+pub fn dot(left: &[i8], right: &[i8]) -> f32 {
+    left.iter().zip(right).map(|(left, right)| i32::from(*left) * i32::from(*right)).sum::<i32>() as f32
+}
+
+pub fn length(code: &[i8]) -> f32 {
+    dot(code, code).sqrt()
+}
+
+/// How far the cosine of two codes of these lengths may be from that of their vectors.
+pub fn margin(left: f32, right: f32) -> f32 {
+    SAFE_DEVIATIONS * ROUNDING_DEVIATION * (left.powi(-2) + right.powi(-2)).sqrt()
+}
+
+/// A vector of length one, in doubles, so that no square of a finite value overflows or vanishes.
+pub struct Direction(Vec<f64>);
+
+impl Direction {
+    pub fn of(values: &[f32]) -> Self {
+        let length = values.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt();
+        Self(values.iter().map(|value| f64::from(*value) / length).collect())
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn cosine(&self, stored: &[u8]) -> f64 {
+        // Separate sums let the compiler use SIMD.
+        let (mut products, mut squares) = ([0.0; LANES], [0.0; LANES]);
+        let mut add = |own: &[f64], stored: &[u8]| {
+            for (lane, (own, value)) in own.iter().zip(vectors::decode(stored).map(f64::from)).enumerate() {
+                products[lane] += own * value;
+                squares[lane] += value * value;
+            }
+        };
+        let (own, own_rest) = self.0.as_chunks::<LANES>();
+        let (stored, stored_rest) = stored.as_chunks::<{ LANES * size_of::<f32>() }>();
+        own.iter().zip(stored).for_each(|(own, stored)| add(own, stored));
+        add(own_rest, stored_rest);
+        (products.iter().sum::<f64>() / squares.iter().sum::<f64>().sqrt()).clamp(-1.0, 1.0)
+    }
+}
