@@ -48,6 +48,8 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("scale", "growth", |bench| Box::pin(growth::scale(bench))),
     ("flood", "growth", |bench| Box::pin(growth::flood(bench))),
     ("start_up", "growth", |bench| Box::pin(growth::start_up(bench))),
+    ("text", "speed", race::<Text>),
+    ("vector", "speed", |bench| Box::pin(vector(bench))),
     ("update", "speed", race::<Update>),
     ("create", "speed", race::<Create<CALLERS>>),
     ("create_serial", "speed", race::<Create<1>>),

@@ -86,7 +86,8 @@ impl Peer {
     /// Reads every table and index into the buffers, and has every connection map them.
     pub async fn warm_up(&self) -> Result<()> {
         let relations = "pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')";
-        self.execute("CREATE EXTENSION pg_prewarm; CREATE EXTENSION pageinspect").await?;
+        self.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm; CREATE EXTENSION IF NOT EXISTS pageinspect")
+            .await?;
         self.execute(&format!("SELECT pg_prewarm(oid) FROM {relations}")).await?;
         // The kernel maps eight pages at a time.
         let touch = format!(
@@ -171,6 +172,8 @@ pub enum Column<'a> {
     /// An array of one.
     Labels(&'a str),
     Json(&'a [u8]),
+    /// Already in its type's form.
+    Binary(&'a [u8]),
 }
 
 /// PostgreSQL counts from 2000-01-01.
@@ -183,6 +186,7 @@ impl Column<'_> {
             Self::Id(id) => out.put_slice(id.as_bytes()),
             Self::Time(FOREVER) => out.put_i64(i64::MAX),
             Self::Time(micros) => out.put_i64(micros - EPOCH_MICROS),
+            Self::Binary(bytes) => out.put_slice(bytes),
             Self::Text(text) => out.put_slice(text.as_bytes()),
             Self::Labels(label) => {
                 // Dimensions, flags, element type, length, lower bound, and the element's size.

@@ -106,47 +106,53 @@ impl Operation for EmptyCall {
 
 pub fn race<W: Workload>(bench: &Bench) -> LocalBoxFuture<'_, Result<Vec<Figure>>> {
     Box::pin(async move {
-        let (workload, history) = (Arc::new(W::prepare(bench).await?), &bench.history);
-        let servers = bench.pids(&bench.server)?;
-        let clients = async |count| bench.server.connect_many(TENANT, count).await;
+        Ok(vec![Figure::Race(run_race(bench, Arc::new(W::prepare(bench).await?), W::SETTINGS).await?)])
+    })
+}
 
-        let mut theirs = None;
-        if let Some(peer) = bench.peer() {
-            let sessions = async |count| peer.sessions(count, W::SETTINGS, W::STATEMENTS).await;
-            check(Side::new(&workload, history, clients(1).await?), &sessions(1).await?[0]).await?;
+/// For a workload that is prepared already, and has found PostgreSQL's best `settings`.
+pub async fn run_race<W: Workload>(bench: &Bench, workload: Arc<W>, settings: &str) -> Result<Race> {
+    let history = &bench.history;
+    let servers = bench.pids(&bench.server)?;
+    let clients = async |count| bench.server.connect_many(TENANT, count).await;
+
+    let mut theirs = None;
+    if let Some(peer) = bench.peer() {
+        let sessions = async |count| peer.sessions(count, settings, W::STATEMENTS).await;
+        check(Side::new(&workload, history, clients(1).await?), &sessions(1).await?[0]).await?;
+        before_their_round::<W>(peer).await?;
+        let side = async |count| Ok(Side::new(&workload, history, sessions(count).await?));
+        theirs = Some((peer, fastest(W::CALLERS, &servers, side).await?));
+    }
+    let side = async |count| Ok(Side::new(&workload, history, clients(count).await?));
+    let ours = fastest(W::CALLERS, &servers, side).await?;
+    let empty = match W::IS_SMALL {
+        true => Some(fastest(W::CALLERS, &servers, async |n| Ok(EmptyCall(clients(n).await?))).await?),
+        false => None,
+    };
+
+    let [mut our_rounds, mut their_rounds, mut empty_rounds] = <[Vec<Round>; 3]>::default();
+    for _ in 0..ROUNDS {
+        our_rounds.push(ours.measure(bench.round(), &servers).await?);
+        if let Some(empty) = &empty {
+            empty_rounds.push(empty.measure(bench.round(), &servers).await?);
+        }
+        if let Some((peer, theirs)) = &theirs {
             before_their_round::<W>(peer).await?;
-            let side = async |count| Ok(Side::new(&workload, history, sessions(count).await?));
-            theirs = Some((peer, fastest(W::CALLERS, &servers, side).await?));
+            their_rounds.push(theirs.measure(bench.round(), &servers).await?);
         }
-        let side = async |count| Ok(Side::new(&workload, history, clients(count).await?));
-        let ours = fastest(W::CALLERS, &servers, side).await?;
-        let empty = match W::IS_SMALL {
-            true => Some(fastest(W::CALLERS, &servers, async |n| Ok(EmptyCall(clients(n).await?))).await?),
-            false => None,
-        };
-
-        let [mut our_rounds, mut their_rounds, mut empty_rounds] = <[Vec<Round>; 3]>::default();
-        for _ in 0..ROUNDS {
-            our_rounds.push(ours.measure(bench.round(), &servers).await?);
-            if let Some(empty) = &empty {
-                empty_rounds.push(empty.measure(bench.round(), &servers).await?);
-            }
-            if let Some((peer, theirs)) = &theirs {
-                before_their_round::<W>(peer).await?;
-                their_rounds.push(theirs.measure(bench.round(), &servers).await?);
-            }
-        }
-        let middle = |rounds: &[Round]| (!rounds.is_empty()).then(|| median(rounds).in_units(W::UNITS));
-        Ok(vec![Figure::Race(Race {
-            target: W::TARGET,
-            telha: median(&our_rounds).in_units(W::UNITS),
-            postgres: middle(&their_rounds),
-            empty_call: middle(&empty_rounds),
-            connections: [
-                ours.operation.connections.len(),
-                theirs.map_or(0, |(_, theirs)| theirs.operation.connections.len()),
-            ],
-        })])
+    }
+    let middle = |rounds: &[Round]| (!rounds.is_empty()).then(|| median(rounds).in_units(W::UNITS));
+    Ok(Race {
+        recall: None,
+        target: W::TARGET,
+        telha: median(&our_rounds).in_units(W::UNITS),
+        postgres: middle(&their_rounds),
+        empty_call: middle(&empty_rounds),
+        connections: [
+            ours.operation.connections.len(),
+            theirs.map_or(0, |(_, theirs)| theirs.operation.connections.len()),
+        ],
     })
 }
 

@@ -25,6 +25,8 @@ pub struct Race {
     pub empty_call: Option<Round>,
     /// Telha's, then PostgreSQL's.
     pub connections: [usize; 2],
+    /// For an approximate search: Telha's, then PostgreSQL's.
+    pub recall: Option<(f64, Option<f64>)>,
 }
 
 pub fn bound(what: impl Into<String>, measured: f64, limit: f64, unit: &'static str) -> Figure {
@@ -100,6 +102,9 @@ impl Race {
         if let Some(empty) = self.empty_call {
             line["empty_call"] = empty.per_second.into();
         }
+        if let Some((ours, theirs)) = self.recall {
+            (line["recall"], line["postgres_recall"]) = (ours.into(), theirs.into());
+        }
         let sides = [("", Some(self.telha)), ("postgres_", self.postgres)];
         for ((prefix, round), connections) in sides.into_iter().zip(self.connections) {
             let Some(round) = round else { continue };
@@ -125,6 +130,9 @@ impl Race {
         if let Some(share) = self.share_of_empty_call() {
             ratio += &format!(", {:.0}% of an empty call", share * 100.0);
             target += &format!(", or {:.0}%", SHARE_OF_EMPTY_CALL * 100.0);
+        }
+        if let Some((ours, Some(theirs))) = self.recall {
+            ratio += &format!(", at recall {ours:.3} / {theirs:.3}");
         }
         let cells = [
             format!("`{name}`"),

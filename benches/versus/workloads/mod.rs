@@ -3,6 +3,9 @@
 mod analysis;
 mod jobs;
 mod reads;
+mod search;
+mod text;
+mod vector;
 mod writes;
 
 use fastrand::Rng;
@@ -15,6 +18,8 @@ use uuid::Uuid;
 pub use analysis::{Compare, GroupBy};
 pub use jobs::JobCycle;
 pub use reads::{Filter, PointRead, TwoHops};
+pub use text::Text;
+pub use vector::vector;
 pub use writes::{BulkLoad, Create, Update};
 
 use crate::Result;
