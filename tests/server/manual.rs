@@ -56,6 +56,11 @@ fn the_first_session_on_the_command_line_works() {
 }
 
 #[test]
+fn the_page_on_search_prints_what_it_shows() {
+    run_page(include_str!("../../docs/search.md"), &Server::start());
+}
+
+#[test]
 fn the_page_of_errors_lists_exactly_the_reasons() {
     let (_, table) = include_str!("../../docs/errors.md").split_once("| Meaning |\n").unwrap();
     let row = |reason: &Reason| {

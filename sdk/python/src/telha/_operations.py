@@ -20,7 +20,7 @@ from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
 from telha.results import Commit, Difference, Page, Record, Relationship, Written
 from telha.uploads import Upload, format_of
-from telha.values import Id, Properties, Time, from_json, to_datetime, to_json
+from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,6 +42,7 @@ def create(
     source_time: Time | None = None,
     upsert: bool = False,
     links: Iterable[v1.RelationshipInput] | None = None,
+    vectors: Vectors | None = None,
     idempotency_key: str | None = None,
 ) -> Steps[Written]:
     """Writes a record, true from the commit on unless a span is given.
@@ -57,6 +58,7 @@ def create(
         source_time=source_time,
         upsert=upsert,
         links=links,
+        vectors=vectors,
     )
     response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "")
     return Written(response.ids[0], to_datetime(response.tx_time))
@@ -191,13 +193,20 @@ PageT = TypeVar("PageT")
 Fetch = Generator[Message, Any, tuple[PageT, str | None]]
 
 
+def _query_json(body: dict[str, Any]) -> bytes:
+    vector = body.get("vector")
+    if isinstance(vector, Mapping) and isinstance(vector.get("near"), Iterable):
+        body["vector"] = {**vector, "near": to_numbers(vector["near"])}
+    return to_json(body)
+
+
 def _page(body: dict[str, Any]) -> Fetch[Page]:
-    response = yield v1.QueryRequest(query_json=to_json(body))
+    response = yield v1.QueryRequest(query_json=_query_json(body))
     return Page(response, len(body.get("expand") or ())), response.next_cursor
 
 
 def _snapshot_page(body: dict[str, Any]) -> Fetch[Page]:
-    response = (yield v1.SnapshotRequest(query_json=to_json(body))).result
+    response = (yield v1.SnapshotRequest(query_json=_query_json(body))).result
     return Page(response, len(body.get("expand") or ())), response.next_cursor
 
 

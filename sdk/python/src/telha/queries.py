@@ -1,6 +1,6 @@
 """The query language as types, so that a checker catches a misspelt key before the server does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Required, TypedDict
 
 from telha.values import Id, Time
@@ -51,6 +51,18 @@ class Aggregation(TypedDict, total=False):
     metrics: Mapping[str, Mapping[str, Any]]
 
 
+class TextSearch(TypedDict):
+    query: str
+
+
+class VectorSearch(TypedDict, total=False):
+    name: str
+    near: Iterable[float]
+    text: str
+    """In place of `near`: the server embeds it."""
+    exact: bool
+
+
 class _Selection(TypedDict, total=False):
     find: Names
     where: Filter
@@ -69,6 +81,9 @@ class Query(Coordinate, _Selection, total=False):
     orderBy: Sequence[Order]
     select: Sequence[str]
     aggregate: Aggregation
+    text: TextSearch
+    vector: VectorSearch
+    withVectors: bool
 
 
 class Comparison(_Selection):

@@ -148,6 +148,11 @@ class Record(_Version[v1.RecordVersion]):
         return list(self.message.labels)
 
     @property
+    def vectors(self) -> dict[str, list[float]]:
+        """Empty unless the query has `withVectors`."""
+        return {vector.name: list(vector.values) for vector in self.message.vectors}
+
+    @property
     def related(self) -> "list[Related]":
         """What each entry of the query's `expand` reached from this record, in that order."""
         return []

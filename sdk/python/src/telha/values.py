@@ -6,7 +6,7 @@ integer arithmetic and lose nothing.
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
@@ -19,6 +19,8 @@ Time = datetime | date | str | int
 Id = str | UUID
 """A UUID, or `Label/key`."""
 Properties = Mapping[str, Any]
+Vectors = Mapping[str, Iterable[float]]
+"""For each name, a list of numbers or a NumPy array."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -54,6 +56,11 @@ def to_micros(time: Time) -> int:
     if 0 < abs(time) < _SMALLEST_PLAUSIBLE_MICROS:
         raise invalid_input(f"{time} looks like a year, seconds or milliseconds", _TIME_FORMS)
     return time
+
+
+def to_numbers(values: Iterable[float]) -> list[float]:
+    """Python's own floats, which JSON and protobuf both take."""
+    return list(map(float, values))
 
 
 def to_interval(valid_from: Time | None, valid_to: Time | None) -> v1.Interval | None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from telha import v1
 from telha.errors import invalid_input
-from telha.values import Id, Properties, Time, properties_json, to_interval, to_micros
+from telha.values import Id, Properties, Time, Vectors, properties_json, to_interval, to_micros, to_numbers
 
 _Sourced = TypeVar("_Sourced", v1.RecordInput, v1.UpdateRecordRequest, v1.RelationshipStandalone)
 
@@ -20,6 +20,7 @@ def record(
     source_time: Time | None = None,
     upsert: bool = False,
     links: Iterable[v1.RelationshipInput] | None = None,
+    vectors: Vectors | None = None,
 ) -> v1.RecordInput:
     """A new record, true from the commit on unless a span is given.
 
@@ -32,6 +33,8 @@ def record(
         message.upsert = True
     if links is not None:
         message.relationships.extend(links)
+    if vectors is not None:
+        message.vectors.extend(_named(vectors))
     return _dated(message, valid_from, valid_to, source_time)
 
 
@@ -81,6 +84,7 @@ def patch(
     changes: Properties,
     *,
     labels: str | Sequence[str] = (),
+    vectors: Vectors | None = None,
     valid_from: Time | None = None,
     valid_to: Time | None = None,
     source_time: Time | None = None,
@@ -95,6 +99,7 @@ def patch(
         id=str(id),
         labels=_names(labels),
         properties_json=properties_json(changes),
+        vectors=None if vectors is None else _named(vectors),
         patch=True,
         expected_tx_time=_tx_micros(expected_tx_time),
         idempotency_key=idempotency_key or "",
@@ -107,6 +112,7 @@ def update(
     properties: Properties,
     *,
     labels: str | Sequence[str] = (),
+    vectors: Vectors | None = None,
     valid_from: Time | None = None,
     valid_to: Time | None = None,
     source_time: Time | None = None,
@@ -119,7 +125,12 @@ def update(
     `revive` lets the span cover a deletion.
     """
     message = patch(
-        id, properties, labels=labels, expected_tx_time=expected_tx_time, idempotency_key=idempotency_key
+        id,
+        properties,
+        labels=labels,
+        vectors=vectors,
+        expected_tx_time=expected_tx_time,
+        idempotency_key=idempotency_key,
     )
     message.patch, message.revive = False, revive
     return _dated(message, valid_from, valid_to, source_time)
@@ -149,6 +160,12 @@ def _names(names: str | Sequence[str]) -> Sequence[str]:
     if isinstance(names, Mapping):
         raise invalid_input("labels are names, not a dict", "Pass the label first, then the properties.")
     return names
+
+
+def _named(vectors: Vectors) -> list[v1.NamedVector]:
+    if not isinstance(vectors, Mapping):
+        raise invalid_input("vectors need names", 'Pass a dict, such as {"embedding": [0.1, 0.2]}.')
+    return [v1.NamedVector(name=name, values=to_numbers(values)) for name, values in vectors.items()]
 
 
 def _tx_micros(time: Time | None) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from telha import v1
 from telha.errors import invalid_input
-from telha.values import Id, Properties, Time, to_json
+from telha.values import Id, Properties, Time, Vectors, to_json, to_numbers
 
 # Well below the server's limits, so that one submission is a short commit.
 BATCH_ROWS = 4_000
@@ -53,6 +53,7 @@ class Node(_Fact):
 
     labels: str | Sequence[str]
     properties: Properties | None = None
+    vectors: Vectors | None = field(default=None, kw_only=True)
     ambiguity: Ambiguity | None = field(default=None, kw_only=True)
     """Only for a job whose options have `clarify`. The node's own times are the guess."""
 
@@ -107,7 +108,10 @@ class Chain:
         match row:
             case Node():
                 labels = [row.labels] if isinstance(row.labels, str) else row.labels
-                index = self._append("nodes", self._fact(row, {"labels": labels}))
+                node: dict[str, Any] = {"labels": labels}
+                if row.vectors is not None:
+                    node["vectors"] = {name: to_numbers(values) for name, values in row.vectors.items()}
+                index = self._append("nodes", self._fact(row, node))
                 self._nodes[row] = index
                 if row.ambiguity:
                     self._ask(row.ambiguity, index)
