@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use telha_contracts::Reason;
+use telha_contracts::headers::{QUOTA_CURRENT, QUOTA_DIMENSION, QUOTA_LIMIT};
 use telha_contracts::token::TokenError;
 
 use crate::limits::ERROR_TEXT_BYTES;
@@ -24,12 +25,40 @@ pub struct Details {
     pub pointer: Option<String>,
     /// What the user can do about it.
     pub guidance: Option<String>,
+    pub quota: Option<Breach>,
+}
+
+/// The quota that refused a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Breach {
+    pub dimension: String,
+    pub current: u64,
+    pub limit: u64,
+}
+
+impl Breach {
+    pub fn trailers(&self) -> [(&'static str, String); 3] {
+        [
+            (QUOTA_DIMENSION, self.dimension.clone()),
+            (QUOTA_CURRENT, self.current.to_string()),
+            (QUOTA_LIMIT, self.limit.to_string()),
+        ]
+    }
+
+    pub fn from_trailers<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
+        let number = |name| get(name)?.parse().ok();
+        Some(Self {
+            dimension: get(QUOTA_DIMENSION)?.into(),
+            current: number(QUOTA_CURRENT)?,
+            limit: number(QUOTA_LIMIT)?,
+        })
+    }
 }
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { reason, message, pointer: None, guidance: None }))
+        Self(Box::new(Details { reason, message, pointer: None, guidance: None, quota: None }))
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -56,6 +85,12 @@ impl Error {
         Self::new(Reason::LimitExceeded, format!("{what} is {value}; the limit is {limit}"))
     }
 
+    pub fn quota(dimension: &str, current: u64, limit: u64, message: String) -> Self {
+        let mut error = Self::new(Reason::QuotaExceeded, message);
+        error.0.quota = Some(Breach { dimension: dimension.into(), current, limit });
+        error
+    }
+
     /// Passes `value` if it is within `limit`.
     pub fn check_limit(what: &str, value: usize, limit: usize) -> Result<()> {
         if value > limit { Err(Self::limit(what, value, limit)) } else { Ok(()) }
@@ -66,6 +101,13 @@ impl Error {
     pub fn under(mut self, step: impl Display) -> Self {
         let step = step.to_string().replace('~', "~0").replace('/', "~1");
         self.0.pointer = Some(format!("/{step}{}", self.0.pointer.as_deref().unwrap_or("")));
+        self
+    }
+
+    /// Puts a whole pointer in front of the error's own.
+    #[must_use]
+    pub fn at(mut self, pointer: &str) -> Self {
+        self.0.pointer.get_or_insert_default().insert_str(0, pointer);
         self
     }
 

@@ -37,6 +37,8 @@ mod priority;
 
 pub mod query;
 
+pub mod schema;
+
 pub mod search;
 pub mod settings;
 

@@ -72,6 +72,16 @@ pub const WORD_BYTES: usize = 128;
 /// The labels whose indexes one query searches.
 pub const INDEXES_PER_SEARCH: usize = 64;
 
+// Policies
+/// A schema, or the steps of a migration.
+pub const SCHEMA_BYTES: usize = 256 * 1024;
+/// Both with every reference written out.
+pub const SCHEMA_VALUES: usize = 20_000;
+pub const SCHEMA_DEPTH: usize = 128;
+pub const PATTERNS_PER_SCHEMA: usize = 128;
+pub const STEPS_PER_MIGRATION: usize = 256;
+pub const EXAMPLES_PER_REPORT: usize = 100;
+
 // Jobs
 /// Also the most that one heartbeat extends.
 pub const LEASES_PER_STREAM: usize = 1_000;

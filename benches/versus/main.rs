@@ -56,6 +56,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("job_cycle", "speed", race::<JobCycle>),
     ("bulk_load", "speed", race::<BulkLoad>),
     ("ingest", "speed", |bench| Box::pin(growth::ingest(bench))),
+    ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
     ("tenants", "growth", |bench| Box::pin(growth::tenants(bench))),
     ("large_csv", "growth", |bench| Box::pin(growth::large_csv(bench))),

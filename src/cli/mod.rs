@@ -2,8 +2,10 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod compact;
 mod compare;
 mod completions;
+mod erase;
 mod flags;
 mod history;
 mod hits;
@@ -13,15 +15,18 @@ mod input;
 mod key;
 mod mcp;
 mod output;
+mod policies;
 mod put;
 mod query;
 mod records;
 mod rows;
 mod schema;
 mod serve;
+mod tenants;
 mod times;
 mod token;
 mod version;
+mod waiting;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -60,6 +65,10 @@ enum Command {
     Connector(ingestion::ConnectorCommand),
     #[command(subcommand)]
     Schema(schema::SchemaCommand),
+    Erase(erase::Erase),
+    #[command(subcommand)]
+    Tenants(tenants::TenantsCommand),
+    Compact(compact::Compact),
     Mcp(mcp::Mcp),
     Token(token::Token),
     Key(key::Key),
@@ -83,6 +92,9 @@ impl Command {
             Self::Clarifications(command) => command.run(flags).await,
             Self::Connector(command) => command.run(flags).await,
             Self::Schema(command) => command.run(flags).await,
+            Self::Erase(command) => command.run(flags).await,
+            Self::Tenants(command) => command.run(flags).await,
+            Self::Compact(command) => command.run(flags),
             Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),

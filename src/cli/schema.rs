@@ -1,13 +1,13 @@
 //! `telha schema`: what a tenant's data looks like, and what is kept about it.
 
 use serde_json::{Value, json};
-use telha_contracts::v1::{DescribeLabelsRequest, LabelDescription};
+use telha_contracts::v1::{DescribeLabelsRequest, GetSchemaCapabilitiesRequest, LabelDescription};
 use telha_contracts::{Audience, Reason};
 
 use super::input::{self, Object};
 use super::output::{Table, from_server, note, print_json};
 use super::times::{self, CoordinateFlags};
-use super::{Flags, indexes, ingestion};
+use super::{Flags, indexes, ingestion, policies, tenants};
 use crate::client::Client;
 use crate::error::Result;
 
@@ -18,7 +18,14 @@ pub enum SchemaCommand {
     Labels(CoordinateFlags),
     #[command(subcommand)]
     Index(indexes::IndexCommand),
+    #[command(subcommand)]
+    Policy(policies::PolicyCommand),
+    Check(policies::Check),
+    Remediate(policies::Remediate),
+    Migrate(policies::Migrate),
     DeadLetters(ingestion::DeadLetters),
+    /// Show how much the tenant stores, and its limits
+    Usage,
 }
 
 impl SchemaCommand {
@@ -26,7 +33,15 @@ impl SchemaCommand {
         match self {
             Self::Labels(coordinate) => labels(&coordinate, flags).await,
             Self::Index(command) => command.run(flags).await,
+            Self::Policy(command) => command.run(flags).await,
+            Self::Check(command) => command.run(flags).await,
+            Self::Remediate(command) => command.run(flags).await,
+            Self::Migrate(command) => command.run(flags).await,
             Self::DeadLetters(command) => command.run(flags).await,
+            Self::Usage => {
+                let reply = connect_to_read(flags).await?.call(GetSchemaCapabilitiesRequest {}).await?;
+                tenants::show_quota(reply.quota, reply.usage, flags)
+            }
         }
     }
 }

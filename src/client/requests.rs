@@ -68,7 +68,14 @@ macro_rules! paged_by_cursor {
     )+};
 }
 
-paged_by_cursor!(GetHistoryRequest, ListJobsRequest, ListSourcesRequest, ListClarificationsRequest);
+paged_by_cursor!(
+    GetHistoryRequest,
+    ListJobsRequest,
+    ListSourcesRequest,
+    ListClarificationsRequest,
+    ListPoliciesRequest,
+    ListEventsRequest
+);
 
 impl Paged for GetSourceTextRequest {
     fn following(&self, page: &GetSourceTextResponse) -> Result<Option<Self>> {

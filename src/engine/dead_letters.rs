@@ -86,7 +86,7 @@ impl Group {
     fn version(&self) -> Result<Option<VersionId>> {
         match self {
             Self::Failed(job) => VersionId::of(job),
-            Self::Rows(set) => Ok(Some(set.version)),
+            Self::Rows(set) => Ok(set.version),
         }
     }
 
@@ -113,8 +113,8 @@ impl Group {
             }
         };
         let Some(page) = set.blob.stream(0).page(snapshot, number)? else { return Ok(Vec::new()) };
-        let mut text =
-            Version::get(snapshot, set.version)?.published.map(|published| published.text.window());
+        let version = set.version.map(|version| Version::find(snapshot, version)).transpose()?.flatten();
+        let mut text = version.and_then(|version| version.published).map(|published| published.text.window());
         let letters = page.decode::<Letter>(unpack)?.into_iter().map(|Letter { reason, ids, row }| {
             let ids = ids.into_iter().map(|id| id.text()).collect();
             let letter = DeadLetter { job_kind: set.job_kind.clone(), reason, ids, ..common.clone() };

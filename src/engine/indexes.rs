@@ -12,7 +12,7 @@ use crate::query::index::{self, Definition, build};
 use crate::search::{self, Embedder};
 
 const BUILD: &str = "build-index";
-const CLEAR: &str = "clear-index";
+pub(super) const CLEAR: &str = "clear-index";
 const JOBS_PER_TENANT: usize = 1;
 
 impl Engine {

@@ -19,6 +19,9 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("ingestion", "Sources, leased jobs and dead letters"),
     ("clarifications", "Questions about ambiguous dates"),
     ("connectors", "Connectors that keep sources in sync"),
+    ("policies", "Schema policies, compliance checks and migrations"),
+    ("quotas", "Quotas on records, bytes and calls"),
+    ("erasure", "Erasure of records, sources and tenants"),
 ];
 const EMBEDDING_CAPABILITY: (&str, &str) = ("embeddings", "Embedding indexes, and search by meaning");
 const HTTP_CAPABILITIES: &[(&str, &str)] = &[("rest", "REST"), ("mcp", "Tools for agents, by MCP over HTTP")];

@@ -13,7 +13,7 @@ use crate::auth::TenantScope;
 use crate::error::{Error, Result};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::{Clarification, Standing};
-use crate::ingest::source::{Source, VersionId, kind};
+use crate::ingest::source::{Source, Version, VersionId, kind};
 use crate::jobs::{Job, JobId, JobWriter, Runner, RunnerBuilder, State, jobs_before, lane_jobs};
 use crate::store::{Snapshot, Space, Transaction};
 
@@ -25,6 +25,9 @@ impl Engine {
         Self::register_index_work(runner);
         self.search.embedder().inspect(|embedder| embedder.register(runner));
         self.ingestion.register(runner);
+        self.register_erasure_work(runner);
+        self.register_migration_work(runner);
+        self.register_tenant_deletion(runner);
         self.register_builtin_worker(runner)?;
         Ok(())
     }
@@ -164,6 +167,9 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
     if newest > version.version {
         return Err(conflict(job, &format!("has been overtaken by version {newest} of its source")));
     }
+    if job.kind.starts_with(kind::INGEST_PREFIX) {
+        Version::get(snapshot, version)?.file()?;
+    }
     Ok(())
 }
 
@@ -178,7 +184,7 @@ fn job_state(job: &Job) -> JobState {
     }
 }
 
-fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
+pub(super) fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
     let (space, state, version) = (job.id.space, job_state(&job), VersionId::of(&job)?);
     let source = version.map(|version| Source::get(snapshot, space, version.source)).transpose()?;
     let has_chain = job.kind.starts_with(kind::INGEST_PREFIX) && state != JobState::Queued;

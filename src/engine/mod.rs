@@ -7,14 +7,20 @@ mod builtin;
 mod clarifications;
 mod connectors;
 mod dead_letters;
+mod erasure;
+mod events;
 mod indexes;
 mod inputs;
 mod jobs;
+mod migrations;
 mod paging;
+mod policies;
 mod queries;
+mod quotas;
 mod records;
 mod sources;
 mod submissions;
+mod tenant_deletion;
 mod workers;
 
 mod info;
@@ -34,10 +40,14 @@ use crate::graph::{Hook, Hooks, tag};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
 use crate::query::index::IndexHook;
-use crate::search::Search;
+use crate::schema::{DefaultQuota, Policies};
+use crate::search::{Search, SearchHook};
 use crate::settings::Settings;
 use crate::store::{Snapshot, Space, Store};
+pub use erasure::unfinished_removals;
+use events::Events;
 use pool::Pool;
+use quotas::Callers;
 use tenants::Tenants;
 
 /// Rises whenever an older server would misread what a newer one writes.
@@ -54,6 +64,10 @@ pub struct Engine {
     pub(crate) queue: Arc<Queue>,
     pub(crate) ingestion: Arc<Ingestion>,
     search: Arc<Search>,
+    pub(crate) events: Events,
+    pub(crate) default_quota: DefaultQuota,
+    policies: Policies,
+    callers: Callers,
     runner: OnceLock<Runner>,
     started_at_micros: i64,
 }
@@ -67,7 +81,15 @@ impl Engine {
         let pool = Pool::for_store(&*store)?;
         let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
         let search = Search::start(&store, &queue, &settings).inspect_err(|_| queue.close())?;
-        let hooks: Hooks = Arc::new([Box::new(IndexHook) as Box<dyn Hook>]);
+        let (tenants, policies, default_quota) =
+            (Tenants::new(store.clone()), Policies::default(), DefaultQuota::default());
+        default_quota.set(&settings.quota);
+        let hooks: Hooks = Arc::new([
+            Box::new(IndexHook) as Box<dyn Hook>,
+            Box::new(SearchHook),
+            Box::new(policies.clone()),
+            Box::new(default_quota.clone()),
+        ]);
         let engine = Arc::new(Self {
             pool,
             ingestion: Ingestion::new(store.clone(), clock.clone(), queue.clone(), hooks.clone()),
@@ -75,7 +97,11 @@ impl Engine {
             queue,
             search: Arc::new(search),
             runner: OnceLock::new(),
-            tenants: Tenants::new(store.clone()),
+            events: Events { store: store.clone(), clock: clock.clone(), tenants: tenants.clone() },
+            tenants,
+            default_quota,
+            policies,
+            callers: Callers::default(),
             started_at_micros: clock.now_micros(),
             store,
             clock,

@@ -111,15 +111,24 @@ impl Engine {
             let (inputs, key) = parts(&request);
             let mut writes = inputs.check()?;
             writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
-            Ok((Arc::new(writes), request))
+            Ok((writes, request))
         };
         // A refused request must not bring its tenant into being.
         let (writes, request) = if is_small {
             check()?
         } else {
-            self.pool.run(self.readable_space(scope).await?, move |_| check()).await?
+            let (space, store) = (self.readable_space(scope).await?, self.store.clone());
+            let policies = self.callers.has_policies(scope.tenant()).then(|| self.policies.clone());
+            let check = move |_: &_| {
+                let (mut writes, request) = check()?;
+                if let Some(policies) = policies {
+                    writes.passed = policies.passed_by(&*store.snapshot(space)?, &writes)?;
+                }
+                Ok((writes, request))
+            };
+            self.pool.run(space, check).await?
         };
-        let space = self.writable_space(scope).await?;
+        let (space, writes) = (self.writable_space(scope).await?, Arc::new(writes));
 
         let mut attempts_left = if writes.idempotency.is_some() { KEYED_ATTEMPTS } else { 1 };
         loop {

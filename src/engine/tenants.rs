@@ -89,7 +89,7 @@ impl Tenants {
         entries.map(|entry| decode(entry?)).collect()
     }
 
-    async fn register(&self, tenant: &Tenant) -> Result<Space> {
+    pub(super) async fn register(&self, tenant: &Tenant) -> Result<Space> {
         let (key, name) = (space_key(tenant), tenant.to_string());
         let registration = self.store.write(Space::SERVER, move |transaction| -> Result<Space> {
             if let Some(space) = read_space(transaction, &key)? {

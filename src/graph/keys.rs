@@ -56,6 +56,14 @@ pub fn log(tx: TxTime) -> Key {
     Key::new(tag::LOG).i64(tx.0)
 }
 
+pub fn erased(tx: TxTime) -> Key {
+    Key::new(tag::ERASED).i64(tx.0)
+}
+
+pub fn unswept(slot: Slot) -> Key {
+    Key::new(tag::UNSWEPT).u64(slot.0)
+}
+
 pub fn boundary(axis: u8, micros: i64, serial: u64) -> Key {
     Key::new(tag::BOUNDARY).u8(axis).i64(micros).u64(serial)
 }

@@ -42,6 +42,10 @@ impl Journal {
         self.boundaries.extend(version.source_time.map(|time| (Axis::Source, time.0, slot)));
     }
 
+    pub fn note_erased(&mut self, slot: Slot) {
+        self.slots.push(slot);
+    }
+
     /// Logs a commit: its own slots, and the stage that it publishes, if any.
     pub fn write_commit(
         mut self,

@@ -3,6 +3,7 @@
 //! An id leads to a [`Slot`], and a slot to a [`Head`], which holds the latest versions. A [`Reader`]
 //! applies the read rule to heads; a [`Commit`] is the only thing that writes them.
 
+pub mod account;
 pub mod adjacency;
 mod archive;
 mod body;
@@ -29,9 +30,11 @@ mod version;
 mod visible;
 mod write;
 
+pub use account::{Account, Quota, Usage};
 pub use body::{Body, Provenance};
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Handle, Hook, Hooks, Labels, Update, Written, not_found,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Update, Written,
+    not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
 pub use gaps::Gaps;
@@ -43,7 +46,7 @@ pub use members::Members;
 pub use reader::{Opening, Reader};
 pub use slot::{Kind, LabelId, Slot};
 pub use stage::StageId;
-pub use state::{Label, State, take_serial};
+pub use state::{Label, PolicyStamp, State, take_serial};
 pub use timeline::Piece;
 pub use version::{Coordinate, Known, Origin, Version};
 pub use visible::Row;

@@ -23,6 +23,8 @@ pub struct Opening {
     pub state: State,
     pub labels: Vec<Option<Label>>,
     pub slots: Vec<Option<Slot>>,
+    /// Those of the ids that were erased, and have not been created since.
+    pub erased: Vec<Id>,
 }
 
 impl<'s> Reader<'s> {
@@ -40,7 +42,12 @@ impl<'s> Reader<'s> {
         let first_id = wanted.len();
         wanted.extend(ids.into_iter().map(keys::id));
         let values = self.get_many(&wanted)?;
+        let erased =
+            wanted.iter().zip(&values).skip(first_id).filter(|(_, value)| value.as_deref() == Some(&[]));
         Ok(Opening {
+            erased: erased
+                .map(|(key, _)| Decoder::key(key).array().map(Id::from_bytes))
+                .collect::<Result<_>>()?,
             state: State::decode(values[0].as_deref())?,
             labels: values[1..first_id]
                 .iter()
@@ -55,7 +62,7 @@ impl<'s> Reader<'s> {
         self.get_many(&wanted)?.iter().map(decode_slot).collect()
     }
 
-    /// The heads of these slots, in order. A slot that an abandoned stage left empty is skipped.
+    /// The heads of these slots, in order. A slot that erasure or an abandoned stage left empty is skipped.
     pub fn heads(&self, slots: &[Slot]) -> Result<Vec<Head<'s>>> {
         let wanted: SmallVec<[Key; 2]> = slots.iter().map(|slot| keys::head(slot.kind(), *slot)).collect();
         let mut heads = Vec::with_capacity(slots.len());
@@ -180,5 +187,10 @@ impl<'s> Reader<'s> {
 }
 
 fn decode_slot(value: &Option<Value<'_>>) -> Result<Option<Slot>> {
-    value.as_deref().map(|value| Slot::decode(&mut Decoder(value))).transpose()
+    // An erased id has an entry with no slot in it.
+    value
+        .as_deref()
+        .filter(|value| !value.is_empty())
+        .map(|value| Slot::decode(&mut Decoder(value)))
+        .transpose()
 }

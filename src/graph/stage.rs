@@ -24,7 +24,7 @@ pub fn open(transaction: &mut Transaction<'_>) -> Result<Option<StageId>> {
         return Ok(None);
     }
     let stage = StageId(state.take_serial());
-    state.open_stage = Some(stage);
+    (state.open_stage, state.account.is_stage_outdated) = (Some(stage), false);
     state.write(transaction);
     Ok(Some(stage))
 }

@@ -1,7 +1,7 @@
 //! What a tenant keeps once: its counters, and an entry for each label and relationship type.
 
 use super::codec::{Decoder, put_i64, put_varint};
-use super::{Kind, LabelId, StageId, keys};
+use super::{Account, Kind, LabelId, StageId, account, keys};
 use crate::error::{Error, Result, quoted};
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
@@ -19,6 +19,7 @@ pub struct State {
     pub open_stage: Option<StageId>,
     /// How many names vectors have been written under.
     pub(super) vector_names: u32,
+    pub account: Account,
 }
 
 impl State {
@@ -26,7 +27,13 @@ impl State {
         Self::decode(snapshot.get(&keys::state())?.as_deref())
     }
 
+    /// Refuses a tenant that is being deleted, and so does every read and write of its graph.
     pub(super) fn decode(stored: Option<&[u8]>) -> Result<Self> {
+        let state = Self::decode_any(stored)?;
+        if state.account.is_being_deleted { Err(account::being_deleted()) } else { Ok(state) }
+    }
+
+    pub(super) fn decode_any(stored: Option<&[u8]>) -> Result<Self> {
         let Some(mut decoder) = stored.map(Decoder) else { return Ok(Self::default()) };
         Ok(Self {
             last_tx: TxTime(decoder.i64()?),
@@ -35,11 +42,12 @@ impl State {
             serial: decoder.varint()?,
             open_stage: Some(decoder.varint()?).filter(|stage| *stage != 0).map(StageId),
             vector_names: decoder.varint()? as u32,
+            account: Account::decode(&mut decoder)?,
         })
     }
 
     pub(super) fn write(&self, transaction: &mut Transaction<'_>) {
-        let mut out = Vec::with_capacity(32);
+        let mut out = Vec::with_capacity(64);
         put_i64(&mut out, self.last_tx.0);
         for number in
             [self.next_slot, self.next_label.into(), self.serial, self.open_stage.map_or(0, |stage| stage.0)]
@@ -47,6 +55,7 @@ impl State {
             put_varint(&mut out, number);
         }
         put_varint(&mut out, self.vector_names.into());
+        self.account.encode(&mut out);
         transaction.put(&keys::state(), &out);
     }
 
@@ -59,13 +68,17 @@ impl State {
     pub(super) fn new_label(&mut self, kind: Kind) -> Result<Label> {
         let id = LabelId::new(kind, self.next_label)?;
         self.next_label += 1;
-        Ok(Label { id, indexes: Vec::new() })
+        Ok(Label { id, policy: None, indexes: Vec::new() })
     }
 }
+
+/// Stands for one version of one label's policy, which `schema` owns.
+pub type PolicyStamp = std::num::NonZeroU64;
 
 #[derive(Clone, Debug)]
 pub struct Label {
     pub id: LabelId,
+    pub policy: Option<PolicyStamp>,
     /// The label's index definitions, which `query` owns. They lie here so that one read gives both.
     pub indexes: Vec<u8>,
 }
@@ -109,11 +122,14 @@ impl Label {
 
     pub(super) fn decode(stored: &[u8]) -> Result<Self> {
         let mut decoder = Decoder(stored);
-        Ok(Self { id: LabelId(decoder.u32()?), indexes: decoder.0.to_vec() })
+        let (id, policy) = (LabelId(decoder.u32()?), PolicyStamp::new(decoder.u64()?));
+        Ok(Self { id, policy, indexes: decoder.0.to_vec() })
     }
 
     pub fn write(&self, transaction: &mut Transaction<'_>, kind: Kind, name: &str) {
-        transaction.put(&keys::label(kind, name), &[&self.id.0.to_be_bytes(), &self.indexes[..]].concat());
+        let policy = self.policy.map_or(0, PolicyStamp::get).to_be_bytes();
+        transaction
+            .put(&keys::label(kind, name), &[&self.id.0.to_be_bytes(), &policy[..], &self.indexes].concat());
     }
 }
 

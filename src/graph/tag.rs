@@ -5,6 +5,7 @@ pub const FORMAT_VERSION: u8 = 0x01;
 pub const TENANT: u8 = 0x02;
 pub const NEXT_SPACE: u8 = 0x03;
 pub const TENANT_NAME: u8 = 0x04;
+pub const EVENT: u8 = 0x05;
 
 // A tenant's graph
 pub const STATE: u8 = 0x10;
@@ -24,6 +25,10 @@ pub const STAGE_CHUNK: u8 = 0x1D;
 pub const STAGE_OVERTAKEN: u8 = 0x1E;
 pub const IDEMPOTENCY: u8 = 0x1F;
 pub const INDEX_ENTRY: u8 = 0x20;
+pub const ERASED: u8 = 0x21;
+pub const UNSWEPT: u8 = 0x22;
+pub const POLICY: u8 = 0x23;
+pub const MIGRATION_FAILURE: u8 = 0x24;
 
 // Jobs: 0x30 to 0x3F
 pub const JOB: u8 = 0x30;

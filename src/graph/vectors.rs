@@ -17,6 +17,9 @@ use crate::store::{Scan, Snapshot, Transaction, Value};
 /// Stands for a vector or a text among those of one record.
 pub type Digest = [u8; 16];
 
+const SIZE_AT: usize = size_of::<Digest>() - size_of::<u16>();
+const _: () = assert!(limits::VECTOR_DIMENSIONS * size_of::<f32>() <= u16::MAX as usize);
+
 pub fn digest(bytes: &[u8]) -> Digest {
     Sha256::digest(bytes).first_chunk().copied().unwrap_or_default()
 }
@@ -33,7 +36,10 @@ impl Vectors {
             Label::check_name("vector's name", name)?;
             check(values).map_err(|error| error.within(format_args!("vector {}", quoted(name))))?;
             let values = encode(values);
-            vectors.push((name.to_owned(), digest(&values), values));
+            // It ends in the vector's size, so that a body alone tells how much its version takes.
+            let mut digest = digest(&values);
+            digest[SIZE_AT..].copy_from_slice(&(values.len() as u16).to_be_bytes());
+            vectors.push((name.to_owned(), digest, values));
         }
         vectors.sort_unstable();
         match vectors.array_windows().find(|[left, right]| left.0 == right.0) {
@@ -109,6 +115,12 @@ impl<'a> Given<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// The size of the vectors that were written with it. Those that it kept are shared.
+    pub(super) fn vector_bytes(&self) -> u64 {
+        let sizes = self.extras(VECTOR).filter_map(|section| section.get(SIZE_AT..)?.first_chunk());
+        sizes.map(|size| u64::from(u16::from_be_bytes(*size))).sum()
+    }
+
     /// In order of name.
     pub fn vectors(&self) -> impl Iterator<Item = (&'a str, Digest)> + use<'a> {
         self.extras(VECTOR).chain(self.extras(KEPT_VECTOR)).filter_map(|section| {

@@ -1,6 +1,6 @@
 //! One call's writes, applied as one commit.
 
-use super::{Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Outcome, Update};
+use super::{Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Outcome, PolicyStamp, Update};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::store::Transaction;
@@ -45,6 +45,8 @@ pub struct Writes {
     /// The ids that the caller named, and so may exist.
     pub named_ids: Vec<Id>,
     pub idempotency: Option<Idempotency>,
+    /// The policies that all of `records` are known to pass.
+    pub passed: Vec<PolicyStamp>,
 }
 
 impl Writes {
@@ -61,15 +63,21 @@ impl Writes {
         if let Some(idempotency) = &self.idempotency
             && let Some(earlier) = idempotency.recall(&commit.reader, commit.tx())?
         {
+            // The answer would vouch for a write of which nothing is left.
+            self.named_ids.iter().try_for_each(|id| commit.check_not_erased(*id))?;
+            let made =
+                Commit::begin(transaction.base(), clock, None, [], earlier.record_ids.iter().copied())?;
+            earlier.record_ids.iter().try_for_each(|id| made.check_not_erased(*id))?;
             return Ok(earlier);
         }
 
         let mut updated_at = commit.now();
         for Creation { draft, upsert, listing } in &self.records {
-            commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;
+            let admitted = commit.admit(hooks, &draft.body, &self.passed);
+            admitted.and_then(|()| commit.create(draft, *upsert)).map_err(|error| listing.blame(error))?;
         }
         for (update, listing) in &self.updates {
-            updated_at = commit.update(update).map_err(|error| listing.blame(error))?;
+            updated_at = commit.admit_update(hooks, update).map_err(|error| listing.blame(error))?;
         }
         for Creation { draft, upsert, listing } in &self.relationships {
             commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;

@@ -6,6 +6,7 @@
 
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -23,6 +24,7 @@ use super::routes::{Route, Routes, Shape};
 use super::streams::{ResponseBody, Upload};
 use super::{deadline, status};
 use crate::auth::Caller;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::net::connections::stopping;
@@ -32,6 +34,7 @@ use crate::net::trace::Trace;
 
 /// All that is served, the same on every socket.
 pub struct Surface {
+    pub engine: Arc<Engine>,
     pub routes: Routes,
     pub gate: Gate,
     pub max_deadline: Duration,
@@ -79,6 +82,7 @@ impl Surface {
         let route = route.ok_or_else(unknown_method)?;
         if let Some(rule) = route.rule {
             let caller = self.gate.admit(rule, request.headers())?;
+            self.engine.admit_call(rule, &caller).await?;
             request.extensions_mut().insert(caller);
         }
         trace.attach(request.extensions_mut());

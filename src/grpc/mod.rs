@@ -11,6 +11,7 @@ mod standard;
 mod status;
 mod streams;
 
+mod admin;
 mod app;
 mod info;
 mod schema;
@@ -55,6 +56,10 @@ fn contract_routes(handlers: &Handlers) -> Routes {
         .service(
             &v1::SCHEMA_SERVICE,
             v1::SchemaServiceServer::new(handlers.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
+        .service(
+            &v1::ADMIN_SERVICE,
+            v1::AdminServiceServer::new(handlers.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
         )
         .service(
             &v1::INFO_SERVICE,
@@ -117,6 +122,7 @@ impl Server {
         let health = HealthReporter::new();
         standard::report_health(&health, &engine).await;
         let surface = Surface {
+            engine: engine.clone(),
             routes: standard::add_reflection(standard::add_health(routes, &health))?,
             gate: Gate::new(authenticator, &settings.grpc)?,
             max_deadline: settings.grpc.max_deadline,

@@ -4,7 +4,7 @@ use telha_contracts::ResponseStream;
 use telha_contracts::v1::*;
 use tonic::Request;
 
-use super::{Handlers, Reply, caller, reply, reply_stream};
+use super::{Handlers, Reply, caller, reply, reply_by, reply_stream};
 
 impl SchemaService for Handlers {
     async fn describe_labels(
@@ -49,5 +49,52 @@ impl SchemaService for Handlers {
         request: Request<ClearDeadLettersRequest>,
     ) -> Reply<ClearDeadLettersResponse> {
         reply(self.engine.clear_dead_letters(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn set_policy(&self, request: Request<SetPolicyRequest>) -> Reply<SetPolicyResponse> {
+        reply(self.engine.set_policy(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn get_policy(&self, request: Request<GetPolicyRequest>) -> Reply<GetPolicyResponse> {
+        reply(self.engine.get_policy(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn list_policies(&self, request: Request<ListPoliciesRequest>) -> Reply<ListPoliciesResponse> {
+        reply(self.engine.list_policies(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn delete_policy(&self, request: Request<DeletePolicyRequest>) -> Reply<DeletePolicyResponse> {
+        reply(self.engine.delete_policy(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn check_compliance(
+        &self,
+        request: Request<CheckComplianceRequest>,
+    ) -> Reply<CheckComplianceResponse> {
+        reply(self.engine.check_compliance(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn remediate(&self, request: Request<RemediateRequest>) -> Reply<RemediateResponse> {
+        reply(self.engine.remediate(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn migrate_schema(&self, request: Request<MigrateSchemaRequest>) -> Reply<MigrateSchemaResponse> {
+        reply(self.engine.migrate_schema(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn erase_record(&self, request: Request<EraseRecordRequest>) -> Reply<EraseRecordResponse> {
+        let (caller, reply_by) = (caller(&request)?, reply_by(&request)?);
+        reply(self.engine.erase_record(caller.scope()?, request.into_inner(), reply_by).await)
+    }
+
+    async fn erase_source(&self, request: Request<EraseSourceRequest>) -> Reply<EraseSourceResponse> {
+        reply(self.engine.erase_source(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
+    async fn get_schema_capabilities(
+        &self,
+        request: Request<GetSchemaCapabilitiesRequest>,
+    ) -> Reply<GetSchemaCapabilitiesResponse> {
+        reply(self.engine.get_schema_capabilities(caller(&request)?.scope()?, request.into_inner()).await)
     }
 }

@@ -9,7 +9,7 @@ use telha_contracts::headers::{GUIDANCE, POINTER, REASON, REQUEST_ID};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status, TimeoutExpired};
 
-use crate::error::{Details, Error, shortened};
+use crate::error::{Breach, Details, Error, shortened};
 use crate::limits::ERROR_TEXT_BYTES;
 use crate::net::trace::Trace;
 
@@ -19,10 +19,13 @@ const ESCAPED_IN_POINTER: &AsciiSet = &CONTROLS.add(b'%');
 /// An internal error's cause is still in this status. [`finish`] takes it out.
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let Details { reason, message, pointer, guidance } = error.details();
+        let Details { reason, message, pointer, guidance, quota } = error.details();
         let mut status = reason.status(shortened(message));
         if let Some(pointer) = pointer.as_deref().and_then(|pointer| encode_pointer(pointer).parse().ok()) {
             status.metadata_mut().insert(POINTER, pointer);
+        }
+        for (name, value) in quota.iter().flat_map(Breach::trailers) {
+            value.parse().into_iter().for_each(|value| _ = status.metadata_mut().insert(name, value));
         }
         if let Some(guidance) = guidance {
             status
@@ -46,6 +49,7 @@ impl From<Status> for Error {
             message: status.message().to_owned(),
             pointer: pointer.map(String::from),
             guidance: guidance.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            quota: Breach::from_trailers(|name| trailers.get(name)?.to_str().ok()),
         })
     }
 }

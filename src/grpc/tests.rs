@@ -117,6 +117,7 @@ impl MockService for Mock {
 }
 
 struct Fixture {
+    engine: Arc<Engine>,
     client: Client,
     authenticator: Arc<Authenticator>,
     events: mpsc::UnboundedReceiver<&'static str>,
@@ -140,12 +141,13 @@ impl Fixture {
         let (sender, events) = mpsc::unbounded_channel();
         let mock = MockServiceServer::new(Mock { engine: engine.clone(), events: sender });
         let routes = contract_routes(&Handlers { engine: engine.clone() }).service(&MOCK_SERVICE, mock);
-        let server = Server::bind_routes(engine, authenticator.clone(), routes, patience).await.unwrap();
+        let server =
+            Server::bind_routes(engine.clone(), authenticator.clone(), routes, patience).await.unwrap();
         let options = Options { address: server.addresses().pop(), key: Some(key), ..Options::default() };
         let (stop, stopped) = oneshot::channel();
         tokio::spawn(server.run(async { drop(stopped.await) }));
         let client = Client::connect(options).await.unwrap();
-        Self { client, authenticator, events, stop: Some(stop), _directory: directory }
+        Self { engine, client, authenticator, events, stop: Some(stop), _directory: directory }
     }
 
     fn mock(&self) -> MockServiceClient<crate::client::Connection> {
@@ -284,9 +286,11 @@ async fn many_calls_cancelled_at_once_do_not_cost_the_connection() {
 
 #[tokio::test]
 async fn tcp_answers_are_not_held_back_for_acknowledgements() {
+    let fixture = Fixture::start().await;
     let surface = Surface {
+        engine: fixture.engine.clone(),
         routes: Routes::default(),
-        gate: Gate::new(Fixture::start().await.authenticator, &Settings::default().grpc).unwrap(),
+        gate: Gate::new(fixture.authenticator.clone(), &Settings::default().grpc).unwrap(),
         max_deadline: LONG,
         patience: Patience::STANDARD,
         is_stopping: tokio::sync::watch::Sender::new(false),

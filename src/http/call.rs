@@ -83,6 +83,7 @@ impl Surface {
 
     async fn rest(&self, route: &'static Route, parts: Parts, body: Body) -> Result<Vec<u8>> {
         let caller = self.gate.admit(route.method, &parts.headers)?;
+        self.engine.admit_call(route.method, &caller).await?;
         let requested = requested_time(&parts.headers)?;
         let answer = (route.handler)(
             Call { engine: &self.engine, scope: caller.scope()?, route, parts: &parts },
@@ -105,6 +106,7 @@ impl Surface {
         if caller.audience() != Audience::Mcp {
             return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), &[Audience::Mcp]));
         }
+        self.engine.count_call(caller.scope()?).await?;
         let allowed = self.allowed(requested_time(&parts.headers)?);
         let request = Request::from_parts(parts, within(allowed, body.whole()).await?);
         let session = mcp::Session { scope: caller.scope()?.clone(), allowed, trace: trace.clone() };

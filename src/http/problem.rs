@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use telha_contracts::{Reason, headers};
 
 use super::body::{Response, reply};
-use crate::error::Error;
+use crate::error::{Breach, Error};
 use crate::net::trace::Trace;
 use crate::transcode::{error_json, schema};
+use http::HeaderName;
 
 pub const PROBLEM: &str = "application/problem+json";
 
@@ -31,6 +32,9 @@ pub fn problem_with_status(status: StatusCode, error: Error, trace: &Trace) -> R
     let headers = response.headers_mut();
     headers.insert(headers::REQUEST_ID, request_id);
     headers.insert(headers::REASON, HeaderValue::from_static(error.reason().slug()));
+    for (name, value) in error.details().quota.iter().flat_map(Breach::trailers) {
+        headers.extend(HeaderValue::try_from(value).map(|value| (HeaderName::from_static(name), value)));
+    }
     if status == StatusCode::UNAUTHORIZED {
         headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }

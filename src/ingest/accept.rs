@@ -21,7 +21,7 @@ use super::scratch::Owner;
 use super::source::{Version, kind};
 use super::spool::{Spooled, id_hash};
 use super::submission::Submission;
-use super::{Ingestion, apply, rows};
+use super::{Ingestion, apply, mentions, rows};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
 use crate::graph::{Draft, Id};
@@ -176,6 +176,7 @@ impl Ingestion {
 
         let mut chunks = after.text.append(submission.text.as_bytes());
         let doubts = rows::ask(&mut after.questions, submission)?;
+        mentions::list(after.text, submission, &batch, &doubts, &mut chunks);
         let occurrences =
             submission.partial.then(|| namer.spool(&mut after.spool, &mut chunks)).transpose()?;
         if !submission.partial {

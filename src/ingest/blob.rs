@@ -64,6 +64,31 @@ impl Stream {
         snapshot.get(&self.prefix().u64(number))?.map(|packed| unpack_chunk(&packed).map(Page)).transpose()
     }
 
+    /// The first page with a higher number, for a stream whose numbers have gaps.
+    pub fn page_after(self, snapshot: &dyn Snapshot, number: u64) -> Result<Option<(u64, Page)>> {
+        let Some((key, packed)) = snapshot.scan(self.after(number).limit(1)).next().transpose()? else {
+            return Ok(None);
+        };
+        Ok(Some((Decoder::last_word(&key).u64()?, Page(unpack_chunk(&packed)?))))
+    }
+
+    /// Writes a page again without some of its records, and returns how many those were.
+    pub fn drop_records(
+        self,
+        transaction: &mut Transaction<'_>,
+        number: u64,
+        is_doomed: impl Fn(&[u8]) -> Result<bool>,
+    ) -> Result<u64> {
+        let Some(page) = self.page(transaction, number)? else { return Ok(0) };
+        let (mut kept, mut dropped) = (Vec::new(), 0);
+        for record in page.records() {
+            let record = record?;
+            if is_doomed(record)? { dropped += 1 } else { put_sized(&mut kept, record) }
+        }
+        put_chunks(transaction, &[self.chunk(number, &kept)]);
+        Ok(dropped)
+    }
+
     /// The given pages, each read in a snapshot of its own.
     pub fn pages(
         self,
@@ -129,6 +154,33 @@ impl Bytes {
             transaction.delete(&entry?.0);
         }
         Ok(())
+    }
+
+    /// Overwrites some chunks' share of `spans`, which are ascending and apart, from `offset` on. Lines
+    /// and offsets stay as they are. Returns where to go on.
+    pub fn blank(
+        self,
+        transaction: &mut Transaction<'_>,
+        spans: &[(u64, u64)],
+        mut offset: u64,
+    ) -> Result<Option<u64>> {
+        let stream = self.blob.stream(0);
+        for _ in 0..WRITE_BYTES / CHUNK_BYTES {
+            let spans = &spans[spans.partition_point(|span| span.1 <= offset)..];
+            let Some((first, _)) = spans.first() else { return Ok(None) };
+            let Some((end, Page(mut raw))) = stream.page_after(transaction.base(), offset.max(*first))?
+            else {
+                return Ok(None);
+            };
+            let start = end.saturating_sub(raw.len() as u64);
+            for (from, to) in spans.iter().take_while(|span| span.0 < end) {
+                let [from, to] = [from, to].map(|bound| ((*bound).clamp(start, end) - start) as usize);
+                raw[from..to].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+            }
+            put_chunks(transaction, &[stream.chunk(end, &raw)]);
+            offset = end;
+        }
+        Ok(Some(offset))
     }
 
     pub fn window(self) -> Window {
@@ -228,8 +280,12 @@ pub struct Page(Vec<u8>);
 
 impl Page {
     pub fn decode<T>(&self, decode: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
+        self.records().map(|record| decode(record?)).collect()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Result<&[u8]>> {
         let mut page = Decoder(&self.0);
-        std::iter::from_fn(|| (!page.is_empty()).then(|| decode(page.sized()?))).collect()
+        std::iter::from_fn(move || (!page.is_empty()).then(|| page.sized()))
     }
 }
 

@@ -8,6 +8,7 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
+use super::scrub::ERASED_TEXT;
 use super::source::{VersionId, kind};
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
@@ -181,6 +182,26 @@ impl Clarification {
         }
         jobs.complete(transaction, job, asked(option.is_some()))?;
         option.map(|option| clarification.answer(transaction, jobs, option, &person)).transpose()
+    }
+
+    /// Takes away a question's wording, which may quote what was erased. One about no more than
+    /// `erased_nodes` has nothing left to ask, and goes with its options.
+    pub(super) fn redact(
+        transaction: &mut Transaction<'_>,
+        jobs: &JobWriter,
+        number: u64,
+        erased_nodes: u64,
+    ) -> Result<()> {
+        let mut clarification = Self::get(transaction, JobId { space: jobs.space(), number })?;
+        let question = &mut clarification.question;
+        question.text = ERASED_TEXT.to_owned();
+        let is_moot = question.node_count <= erased_nodes;
+        if is_moot {
+            question.options.fill(ERASED_TEXT.to_owned());
+            question.key = None;
+        }
+        transaction.put(&key(number), &pack(&clarification)?);
+        if is_moot { Self::withdraw(transaction, jobs, number) } else { Ok(()) }
     }
 
     pub(super) fn withdraw(transaction: &mut Transaction<'_>, jobs: &JobWriter, number: u64) -> Result<()> {

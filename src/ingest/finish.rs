@@ -10,10 +10,12 @@ use super::clarification::{Clarification, Inherited};
 use super::letters::{Letter, LetterSet};
 use super::publication::{Outcome, Target};
 use super::scratch;
+use super::scrub::Scrub;
 use super::source::{Published, Questions, Source, Version, VersionId};
 use super::submission::Stats;
 use crate::error::{Error, Result};
 use crate::graph::codec::{damaged, pack_by_position};
+use crate::graph::{Hooks, account};
 use crate::jobs::{Claim, Completion, Job, JobWriter};
 use crate::store::Transaction;
 
@@ -22,17 +24,19 @@ pub struct Letters {
     blob: Blob,
     pager: Pager,
     count: u64,
+    has_erased: bool,
 }
 
 impl Letters {
     pub fn new() -> Self {
         let blob = Blob::generate();
-        Self { blob, pager: Pager::new(blob.stream(0), 0), count: 0 }
+        Self { blob, pager: Pager::new(blob.stream(0), 0), count: 0, has_erased: false }
     }
 
     pub fn push(&mut self, letter: &Letter) -> Result<()> {
         self.pager.push(&pack_by_position(letter)?);
         self.count += 1;
+        self.has_erased |= letter.is_for_erased();
         Ok(())
     }
 
@@ -55,6 +59,7 @@ pub struct Finish {
     letter_blob: Blob,
     letter_page_count: u64,
     letter_count: u64,
+    has_erased_rows: bool,
 }
 
 impl Finish {
@@ -66,9 +71,23 @@ impl Finish {
         inherited: Vec<Inherited>,
         letters: Letters,
     ) -> Self {
-        let (Letters { blob: letter_blob, pager, count: letter_count }, mut chunks) = (letters, Vec::new());
+        let (
+            Letters { blob: letter_blob, pager, count: letter_count, has_erased: has_erased_rows },
+            mut chunks,
+        ) = (letters, Vec::new());
         let letter_page_count = pager.finish(&mut chunks);
-        Self { jobs, claim, target, chain, inherited, chunks, letter_blob, letter_page_count, letter_count }
+        Self {
+            jobs,
+            claim,
+            target,
+            chain,
+            inherited,
+            chunks,
+            letter_blob,
+            letter_page_count,
+            letter_count,
+            has_erased_rows,
+        }
     }
 
     /// For a result of which nothing has been stored.
@@ -89,7 +108,7 @@ impl Finish {
 
     /// Fails unless the lease holds, and the transaction must then be given up. Drop `self` after
     /// the commit, which wakes the source's next job.
-    pub fn run(&self, transaction: &mut Transaction<'_>, outcome: Outcome) -> Result<()> {
+    pub fn run(&self, transaction: &mut Transaction<'_>, hooks: &Hooks, outcome: Outcome) -> Result<()> {
         let Self { jobs, chain, target, .. } = self;
         let mut job = jobs.verify(transaction, &self.claim)?;
         if job.handed_to.is_some() {
@@ -102,6 +121,7 @@ impl Finish {
                 "another submission for this job came at the same time",
             ));
         }
+        account::charge(transaction, hooks, chain.text.length)?;
         put_chunks(transaction, &self.chunks);
 
         let mut source = Source::get(transaction, target.space, target.source)?;
@@ -137,7 +157,11 @@ impl Finish {
         ];
         stats.extend(counts.map(|(name, count)| (name.to_owned(), Value::from(count))));
         let stats_json = serde_json::to_vec(&stats).map_err(Error::internal)?;
-        jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })
+        jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })?;
+        if self.has_erased_rows || outcome.set_aside.iter().any(Letter::is_for_erased) {
+            Scrub { source: target.source, id: None, until: job.id }.enqueue(transaction, jobs)?;
+        }
+        Ok(())
     }
 
     /// Returns how many there are in all.
@@ -148,7 +172,7 @@ impl Finish {
             for letter in more {
                 pager.push(&pack_by_position(letter)?);
             }
-            let (page_count, version) = (pager.finish(&mut chunks), self.target.version_id());
+            let (page_count, version) = (pager.finish(&mut chunks), Some(self.target.version_id()));
             put_chunks(transaction, &chunks);
             LetterSet { job: job.id, job_kind: job.kind.clone(), version, blob, page_count, count }
                 .save(transaction)?;

@@ -5,13 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blob::Blob;
+use super::blob::{Blob, Pager, put_chunks};
 use super::scratch;
 use super::source::VersionId;
 use crate::error::Result;
-use crate::graph::codec::{Key, pack, unpack};
+use crate::graph::codec::{Key, pack, pack_by_position, unpack};
 use crate::graph::{Body, Draft, Id, Provenance, tag};
-use crate::jobs::JobId;
+use crate::jobs::{Job, JobId};
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
 
@@ -36,7 +36,22 @@ pub enum Row {
     Properties(String),
 }
 
+const ERASED: &str = "its id, or one that it links to, was erased";
+
 impl Letter {
+    /// It says where the row was, and nothing that the row said.
+    pub fn for_erased(draft: &Draft) -> Result<Self> {
+        let row = match Self::of(draft, "")?.row {
+            Row::Span { start, locator_json, .. } => Row::Span { start, end: start, locator_json },
+            Row::Properties(_) => Row::Properties(String::new()),
+        };
+        Ok(Self { reason: ERASED.into(), ids: vec![draft.id], row })
+    }
+
+    pub fn is_for_erased(&self) -> bool {
+        self.reason == ERASED
+    }
+
     pub fn of(draft: &Draft, reason: impl Into<String>) -> Result<Self> {
         let body = Body::decode(&draft.body)?;
         let row = match body.provenance()?.into_iter().next() {
@@ -55,7 +70,8 @@ impl Letter {
 pub struct LetterSet {
     pub job: JobId,
     pub job_kind: String,
-    pub version: VersionId,
+    /// A migration's letters have none.
+    pub version: Option<VersionId>,
     pub blob: Blob,
     pub page_count: u64,
     pub count: u64,
@@ -79,6 +95,28 @@ impl LetterSet {
         scratch::keep(transaction, self.blob);
         transaction.put(&key(self.job.number), &pack(self)?);
         Ok(())
+    }
+
+    /// Adds to the letters of a job that has no source, and returns how many it has then.
+    pub fn append(transaction: &mut Transaction<'_>, job: &Job, letters: &[Letter]) -> Result<u64> {
+        let mut set = Self::find(transaction, job.id)?.unwrap_or_else(|| Self {
+            job: job.id,
+            job_kind: job.kind.clone(),
+            version: None,
+            blob: Blob::generate(),
+            page_count: 0,
+            count: 0,
+        });
+        if !letters.is_empty() {
+            let (mut pager, mut chunks) = (Pager::new(set.blob.stream(0), set.page_count), Vec::new());
+            for letter in letters {
+                pager.push(&pack_by_position(letter)?);
+            }
+            (set.page_count, set.count) = (pager.finish(&mut chunks), set.count + letters.len() as u64);
+            put_chunks(transaction, &chunks);
+            set.save(transaction)?;
+        }
+        Ok(set.count)
     }
 
     /// Forgets a job's letters, and returns how many there were.

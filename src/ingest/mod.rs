@@ -10,14 +10,17 @@ pub mod assignment;
 pub mod blob;
 pub mod chain;
 pub mod clarification;
+mod erase_source;
 pub(crate) mod fields;
 mod finish;
 pub mod formats;
 mod identity;
 pub mod letters;
+mod mentions;
 pub mod publication;
 mod rows;
 mod scratch;
+pub mod scrub;
 pub mod source;
 pub mod spool;
 pub mod submission;
@@ -62,6 +65,8 @@ impl Ingestion {
         let ingestion = self.clone();
         runner
             .handle(kind::MOVE_SPANS, PUBLICATIONS_PER_TENANT, move |running| ingestion.move_spans(running));
+        let ingestion = self.clone();
+        runner.handle(kind::SCRUB, 1, move |running| ingestion.scrub(running));
         for (seconds, reach) in [(5, Reach::BusyTenants), (3600, Reach::EveryTenant)] {
             let ingestion = self.clone();
             runner.upkeep("collect scratch", Duration::from_secs(seconds), reach, move |space, interrupt| {

@@ -145,7 +145,8 @@ impl<'a> Publication<'a> {
         match self.purpose {
             Purpose::Version { chain, inherited, letters } => {
                 let finish = Finish::new(jobs, claim, target, *chain, inherited, letters);
-                Box::new(move |transaction, outcome| finish.run(transaction, outcome))
+                let hooks = self.ingestion.hooks.clone();
+                Box::new(move |transaction, outcome| finish.run(transaction, &hooks, outcome))
             }
             Purpose::Answer(_) => Box::new(move |transaction, outcome| {
                 finish_answer(transaction, &jobs, &claim, target, &outcome)

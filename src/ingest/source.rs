@@ -28,6 +28,10 @@ pub mod kind {
     pub const WITHDRAW: &str = "withdraw";
     /// Carries out the answer to a question.
     pub const MOVE_SPANS: &str = "move-spans";
+    pub const ERASE_RECORD: &str = "erase-record";
+    pub const ERASE_SOURCE: &str = "erase-source";
+    /// Erases records from versions that were ingested during or after their erasure.
+    pub const SCRUB: &str = "scrub";
 }
 
 /// Each connector has names of its own, apart from the application's.
@@ -83,6 +87,8 @@ pub struct File {
     pub content: Bytes,
     #[serde(with = "serde_bytes")]
     pub sha256: [u8; 32],
+    /// The content is gone, since it held a record that was erased.
+    pub is_erased: bool,
 }
 
 /// How a file is to be read.
@@ -165,7 +171,7 @@ impl VersionId {
         NewJob { lane: Some(lane(self.source)), ..NewJob::new(kind, self.payload()) }
     }
 
-    fn key(self) -> Key {
+    pub(super) fn key(self) -> Key {
         Key::new(tag::SOURCE_VERSION).u64(self.source).u64(self.version)
     }
 }
@@ -177,7 +183,16 @@ fn lane(source: u64) -> String {
 impl Version {
     pub fn get(snapshot: &dyn Snapshot, id: VersionId) -> Result<Self> {
         let missing = || Error::new(Reason::NotFound, format!("the source has no version {}", id.version));
-        unpack(&snapshot.get(&id.key())?.ok_or_else(missing)?)
+        Self::find(snapshot, id)?.ok_or_else(missing)
+    }
+
+    pub fn find(snapshot: &dyn Snapshot, id: VersionId) -> Result<Option<Self>> {
+        snapshot.get(&id.key())?.map(|stored| unpack(&stored)).transpose()
+    }
+
+    /// A source's versions, oldest first.
+    pub fn all_of(source: u64) -> Scan {
+        Scan::prefix(Key::new(tag::SOURCE_VERSION).u64(source))
     }
 
     /// A source's versions below `before`, newest first.
@@ -188,7 +203,17 @@ impl Version {
     pub fn file(&self) -> Result<&File> {
         let deletion =
             || Error::new(Reason::NotFound, format!("version {} is the source's deletion", self.id.version));
-        self.file.as_ref().ok_or_else(deletion)
+        match self.file.as_ref().ok_or_else(deletion)? {
+            file if file.is_erased => {
+                let message = format!(
+                    "the file of version {} was dropped when a record in it was erased",
+                    self.id.version
+                );
+                Err(Error::new(Reason::Erased, message)
+                    .guidance("Its text can still be read, with that record blanked."))
+            }
+            file => Ok(file),
+        }
     }
 
     pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
@@ -265,13 +290,22 @@ impl Source {
         if let Some(added) = self.standing_latest(transaction, |latest| latest.is_none())? {
             return Ok(added);
         }
-        for id in lane_jobs(transaction, jobs.space(), &lane(self.number))?.into_iter().rev() {
+        self.cancel_uploads(transaction, jobs)?;
+        self.add_version(transaction, jobs, kind::WITHDRAW, None)
+    }
+
+    pub(super) fn unfinished_jobs(&self, snapshot: &dyn Snapshot, space: Space) -> Result<Vec<JobId>> {
+        lane_jobs(snapshot, space, &lane(self.number))
+    }
+
+    pub(super) fn cancel_uploads(&self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<()> {
+        for id in self.unfinished_jobs(transaction, jobs.space())?.into_iter().rev() {
             let mut job = Job::get(transaction, id)?;
             if !job.is_internal() {
                 jobs.cancel(transaction, &mut job)?;
             }
         }
-        self.add_version(transaction, jobs, kind::WITHDRAW, None)
+        Ok(())
     }
 
     fn standing_latest(

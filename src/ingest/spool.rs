@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blob::{Blob, Chunk, Page, Pager};
+use super::blob::{Blob, Chunk, Page, Pager, Stream};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, damaged, put_i64, put_varint};
 use crate::graph::{Draft, Id};
@@ -33,6 +33,10 @@ pub struct Spool {
 impl Spool {
     pub fn new(blob: Blob) -> Self {
         Self { blob, page_counts: [0; 5] }
+    }
+
+    pub fn stream(self, part: Spooled) -> Stream {
+        self.blob.stream(part as u32)
     }
 
     pub fn page_count(&self, part: Spooled) -> u64 {

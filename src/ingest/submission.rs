@@ -101,6 +101,8 @@ pub struct SetAside {
     pub span: u32,
     /// What the row would have written. These ids keep what they had.
     pub ids: Vec<Id>,
+    /// The id of an earlier row with the same key, whose erasure must reach this row too.
+    pub repeats: Option<Id>,
 }
 
 /// A question about when some nodes were true. They are written with a guess until it is answered.
@@ -274,6 +276,7 @@ fn edge(object: Raw<'_>, span_count: usize, node_count: usize) -> Result<Edge> {
 fn set_aside(object: Raw<'_>, span_count: usize) -> Result<SetAside> {
     let fields = Fields::of(object, &["reason", "span", "ids"])?;
     Ok(SetAside {
+        repeats: None,
         reason: fields.required("reason", sentence)?,
         span: fields.required("span", |value| index(value, "spans", span_count))?,
         ids: fields.list("ids", limits::IDS_PER_ROW, id)?,

@@ -13,6 +13,7 @@ use super::blob::{Blob, Bytes, Chunk, put_chunks};
 use super::scratch::{self, Owner};
 use super::source::{Added, File, Reading, Source, SourceName};
 use crate::error::{Error, Result};
+use crate::graph::{State, Usage, account};
 use crate::jobs::{Claim, write_detached};
 use crate::store::{Pending, Snapshot, Space};
 
@@ -58,8 +59,12 @@ impl Upload {
         // Scratch is looked for in the spaces that have been announced.
         let jobs = self.ingestion.queue.announce(self.space).await?;
         let (blob, chunks) = (packer.content.blob, std::mem::take(&mut packer.chunks));
+        let (hooks, so_far) =
+            (self.ingestion.hooks.clone(), Usage { records: 0, bytes: packer.content.length });
         let is_listed = self.scratch.replace(blob).is_some();
         self.writing = Some(self.ingestion.store.write(self.space, move |transaction| {
+            // It counts once it is whole, but one that cannot fit is stopped now.
+            State::read(transaction)?.account.admit(&hooks, so_far)?;
             if is_listed {
                 check_alive(transaction, blob)?;
             }
@@ -80,13 +85,16 @@ impl Upload {
         self.settle().await?;
         let jobs = self.ingestion.queue.announce(self.space).await?;
         let Packer { content, hasher, chunks } = packer;
-        let (file, listed) = (File { reading, content, sha256: hasher.finalize().into() }, self.scratch);
+        let (file, listed) =
+            (File { reading, content, sha256: hasher.finalize().into(), is_erased: false }, self.scratch);
+        let hooks = self.ingestion.hooks.clone();
         let write = self.ingestion.store.write(self.space, move |transaction| {
             if let Some(claim) = &claim {
                 jobs.verify(transaction, claim)?;
             }
             let added = Source::add_file(transaction, &jobs, &name, &file)?;
             if !added.unchanged {
+                account::charge(transaction, &hooks, content.length)?;
                 put_chunks(transaction, &chunks);
                 if let Some(blob) = listed {
                     check_alive(transaction, blob)?;

@@ -8,13 +8,13 @@ use super::{Claim, Job, JobId, Running};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{pack, unpack};
-use crate::graph::{Hooks, StageId, State, stage, tag};
+use crate::graph::{Hooks, StageId, State, account, stage, tag};
 use crate::interrupt::Interrupt;
-use crate::store::{Snapshot, Space, Store};
+use crate::store::{Snapshot, Space, Store, Transaction};
 
 const OWNER_KEY: &[u8] = &[tag::STAGE_OWNER];
 
-/// A job's number, its worker, and the generation of its lease.
+/// A job's number, its worker, and the generation of its lease, unless the stage outlasts leases.
 type Owner = (u64, Arc<str>, Option<u64>);
 
 #[derive(Clone)]
@@ -31,11 +31,7 @@ impl Staging {
         self.undo_abandoned(running.space(), &running.interrupt)?;
         let claim = running.claim();
         let owner = pack(&(claim.job.number, claim.worker, claim.generation))?;
-        let stage = running.write(move |transaction, _| {
-            transaction.put(OWNER_KEY, &owner);
-            stage::open(transaction)?
-                .ok_or_else(|| Error::new(Reason::Overloaded, "another large commit is under way"))
-        })?;
+        let stage = running.write(move |transaction, _| open(transaction, &owner))?;
         work(stage).inspect_err(|_| {
             if let Err(error) = self.undo(running.space(), stage, &running.interrupt) {
                 tracing::debug!(%error, "a staged commit is left for upkeep to undo");
@@ -43,10 +39,48 @@ impl Staging {
         })
     }
 
+    /// For work that keeps checkpoints, and verifies its lease in every write. The stage belongs to the
+    /// job and not to one lease of it, so the run after a crash or an outage gets the same stage again.
+    pub fn with_lasting_stage<T>(
+        &self,
+        running: &Running,
+        work: impl FnOnce(StageId) -> Result<T>,
+    ) -> Result<T> {
+        let (space, interrupt) = (running.space(), &running.interrupt);
+        self.undo_abandoned(space, interrupt)?;
+        let owner = pack(&(running.job.id.number, "", None::<u64>))?;
+        let (stage, is_outdated) = running.write(move |transaction, _| {
+            let state = State::read(transaction)?;
+            if let Some(stage) = state.open_stage
+                && transaction.get(OWNER_KEY)?.as_deref() == Some(&owner)
+            {
+                return Ok((stage, state.account.is_stage_outdated));
+            }
+            Ok((open(transaction, &owner)?, false))
+        })?;
+        if is_outdated {
+            return self.undo(space, stage, interrupt).and_then(|()| self.with_lasting_stage(running, work));
+        }
+        work(stage).or_else(|error| {
+            if error.reason() == Reason::QuotaExceeded {
+                // So that its room is free by the time that the job has failed. Half undone, it must not be resumed.
+                running.write(|transaction, _| {
+                    account::change(transaction, |state| {
+                        state.account.is_stage_outdated = true;
+                        Ok(())
+                    })
+                })?;
+                self.undo(space, stage, interrupt)?;
+            }
+            Err(error)
+        })
+    }
+
     /// Undoes the open stage if its job has lost its lease. Such a job can never publish it.
     pub fn undo_abandoned(&self, space: Space, interrupt: &Interrupt) -> Result<()> {
         let snapshot = self.store.snapshot(space)?;
-        let Some(stage) = State::read(&*snapshot)?.open_stage else { return Ok(()) };
+        let state = State::peek(&*snapshot)?;
+        let Some(stage) = state.open_stage.filter(|_| !state.is_being_deleted()) else { return Ok(()) };
         let is_owned = self.is_owned(&*snapshot, space)?;
         drop(snapshot);
         if is_owned { Ok(()) } else { self.undo(space, stage, interrupt) }
@@ -57,7 +91,10 @@ impl Staging {
         let (number, worker, generation): Owner = unpack(&owner)?;
         let claim = Claim { job: JobId { space, number }, worker, generation };
         // By the stored state alone, as a lease that is late by this server's clock may yet be renewed.
-        Ok(Job::find(snapshot, claim.job)?.is_some_and(|job| claim.holds(&job, i64::MIN)))
+        let owns = |job: Job| {
+            if generation.is_some() { claim.holds(&job, i64::MIN) } else { !job.state.is_finished() }
+        };
+        Ok(Job::find(snapshot, claim.job)?.is_some_and(owns))
     }
 
     fn undo(&self, space: Space, stage: StageId, interrupt: &Interrupt) -> Result<()> {
@@ -73,4 +110,10 @@ impl Staging {
             }
         }
     }
+}
+
+fn open(transaction: &mut Transaction<'_>, owner: &[u8]) -> Result<StageId> {
+    transaction.put(OWNER_KEY, owner);
+    stage::open(transaction)?
+        .ok_or_else(|| Error::new(Reason::Overloaded, "another large commit is under way"))
 }

@@ -137,6 +137,8 @@ impl JobWriter {
         let settings = &self.queue.settings;
         job.failure_reason = reason[..reason.floor_char_boundary(limits::FAILURE_REASON_BYTES)].to_owned();
         job.attempts += 1;
+        // They showed the progress of this attempt.
+        job.stats_json.clear();
         if permanent || job.attempts >= job.max_attempts.unwrap_or(settings.max_attempts) {
             return self.finish(transaction, job, State::Failed);
         }
@@ -185,10 +187,29 @@ impl JobWriter {
     /// Forgets a finished job.
     pub fn remove(&self, transaction: &mut Transaction<'_>, job: &Job) {
         debug_assert!(job.state.is_finished());
+        self.discard(transaction, job);
+    }
+
+    /// Forgets a job in any state. Its holder can then write nothing. Its lane is left to the caller.
+    pub fn discard(&self, transaction: &mut Transaction<'_>, job: &Job) {
+        if matches!(job.state, State::Leased { .. }) {
+            self.news.lock().released.push((job.id, job.generation));
+        }
         if let Some(key) = job.index_key() {
             transaction.delete(&key);
         }
         transaction.delete(&job.id.key());
+    }
+
+    /// For a lane all of whose jobs are being discarded.
+    pub fn close_lane(&self, transaction: &mut Transaction<'_>, lane: &str) {
+        transaction.delete(&lane_key(lane));
+    }
+
+    /// Stores a job whose state has not changed.
+    pub fn save(&self, transaction: &mut Transaction<'_>, job: &Job) -> Result<()> {
+        transaction.put(&job.id.key(), &pack_by_position(job)?);
+        Ok(())
     }
 
     fn ready(&self, not_before_micros: Option<i64>) -> State {

@@ -2,7 +2,7 @@
 
 use super::syntax::{Object, micros};
 use crate::error::Result;
-use crate::graph::{Coordinate, Known};
+use crate::graph::{Coordinate, Known, State};
 use crate::json::Json;
 use crate::json::forms::write_time;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -33,6 +33,12 @@ pub struct Moment {
 /// What a cursor keeps of a moment: the times that have defaults.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Pinned(ValidTime, TxTime);
+
+impl Pinned {
+    pub fn check_not_lost(self, state: &State) -> Result<()> {
+        state.account.check_not_lost(self.1).map_err(|error| error.under("cursor"))
+    }
+}
 
 impl Times {
     /// Reads the three `at…` keys of `object`, beside a `duringValidTime` found there or elsewhere.

@@ -46,6 +46,7 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
             context.reader.open(query.criteria.label_names(), query.ends.into_iter().flatten().take(1))?
         }
     };
+    pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&opening.state))?;
     let moment = query.times.resolve(opening.state.last_tx, context.now_micros, pinned);
     let plan = Plan::choose(context, query, opening, moment, earlier)?;
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };

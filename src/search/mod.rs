@@ -32,7 +32,7 @@ pub use text::check_language;
 
 use self::cache::Cache;
 use crate::error::{Error, Result};
-use crate::graph::{Body, Slot, vectors};
+use crate::graph::{Erased, Hook, Kind, vectors};
 use crate::interrupt::Interrupt;
 use crate::jobs::Queue;
 use crate::priority;
@@ -109,13 +109,23 @@ impl Drop for Search {
     }
 }
 
-/// For each transaction that erases versions of these records. `surviving` are the versions that stay.
-pub fn erase(
-    transaction: &mut Transaction<'_>,
-    slots: &[Slot],
-    surviving: &[(Slot, Body<'_>)],
-) -> Result<()> {
-    vectors::erase(transaction, slots, surviving)?;
-    erasures::note(transaction, slots)?;
-    saved::forget_all(transaction)
+/// Search follows the commit log, so only erasure concerns it inside a transaction.
+pub struct SearchHook;
+
+impl Hook for SearchHook {
+    fn erase(&self, transaction: &mut Transaction<'_>, erased: &[Erased<'_>]) -> Result<()> {
+        let mut slots: Vec<_> =
+            erased.iter().map(|erased| erased.slot).filter(|slot| slot.kind() == Kind::Record).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        if slots.is_empty() {
+            return Ok(());
+        }
+        let surviving = erased.iter().flat_map(|Erased { slot, survivors, .. }| {
+            survivors.iter().map(|survivor| Ok((*slot, survivor.content()?)))
+        });
+        vectors::erase(transaction, &slots, &surviving.collect::<Result<Vec<_>>>()?)?;
+        erasures::note(transaction, &slots)?;
+        saved::forget_all(transaction)
+    }
 }

@@ -31,6 +31,7 @@ pub struct Settings {
     pub ingest: IngestSettings,
     pub search: SearchSettings,
     pub embedding: EmbeddingSettings,
+    pub quota: QuotaSettings,
     /// The file these settings were read from.
     #[serde(skip)]
     pub config_path: Option<PathBuf>,
@@ -189,6 +190,15 @@ pub struct EmbeddingSettings {
     pub url: Option<Secret>,
     pub model: Option<String>,
     pub api_key_file: Option<PathBuf>,
+}
+
+/// For every tenant that has no limit of its own. 0 is no limit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct QuotaSettings {
+    pub max_records: u64,
+    pub max_bytes: u64,
+    pub max_calls_per_second: u64,
 }
 
 const MACOS_DIRECTORY: &str = "Library/Application Support";

@@ -20,7 +20,7 @@ use crate::error::{Details, Error, shortened};
 
 /// An error's reason, its message under `message_key`, and whatever else it has.
 pub fn error_json(error: &Error, message_key: &str) -> Value {
-    let Details { reason, message, pointer, guidance } = error.details();
+    let Details { reason, message, pointer, guidance, .. } = error.details();
     let mut json = json!({"reason": reason.slug(), message_key: shortened(message)});
     for (key, text) in [("pointer", pointer), ("guidance", guidance)] {
         if let Some(text) = text {

@@ -27,6 +27,12 @@ mod formats;
 mod ingest_cli;
 mod reingestion;
 
+mod erasure;
+mod governing;
+mod migrations;
+mod policies;
+mod quotas;
+
 mod chain_crashes;
 mod chains;
 mod clarifications;

@@ -88,11 +88,12 @@ async fn the_salary_example_reads_each_pair_of_times() {
 }
 
 #[test]
-fn the_readme_and_the_pages_on_data_and_queries_print_what_they_show() {
+fn the_readme_and_the_pages_with_sessions_print_what_they_show() {
     for page in [
         include_str!("../../README.md"),
         include_str!("../../docs/data.md"),
         include_str!("../../docs/queries.md"),
+        include_str!("../../docs/governance.md"),
     ] {
         run_page(page, &Server::start());
     }

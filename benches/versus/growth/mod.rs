@@ -2,6 +2,7 @@
 
 mod crowds;
 mod files;
+mod policy;
 mod rest;
 mod size;
 
@@ -11,6 +12,7 @@ use telha::client::Client;
 
 pub use crowds::{flood, tenants};
 pub use files::{ingest, large_csv};
+pub use policy::policy;
 pub use rest::rest_point_read;
 pub use size::{disk, scale, start_up, versions};
 

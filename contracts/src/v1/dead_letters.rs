@@ -41,7 +41,8 @@ pub struct DeadLetter {
     /// Where a person would look, such as `{"line":7}`.
     #[prost(bytes, tag = 11)]
     pub locator_json: Vec<u8>,
-    /// The row's text, cut at 4 KiB. For a row with no span, its properties.
+    /// The row's text, cut at 4 KiB. For a row with no span, its properties. Empty for a stored record that
+    /// a migration left as it was, and for a row whose id was erased.
     #[prost(string, tag = 12)]
     pub text: String,
 }

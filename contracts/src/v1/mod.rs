@@ -2,30 +2,40 @@
 //!
 //! Doc comments here are the specification, and are copied into the `.proto` files.
 
+mod admin_service;
 mod app_layer_service;
 mod clarifications;
 mod dead_letters;
+mod erasure;
+mod events;
 mod indexes;
 mod info_service;
 mod jobs;
+mod policies;
 mod queries;
 mod schema_service;
 mod sources;
+mod tenants;
 mod versions;
 mod worker_service;
 mod workers;
 mod writes;
 
+pub use admin_service::*;
 pub use app_layer_service::*;
 pub use clarifications::*;
 pub use dead_letters::*;
+pub use erasure::*;
+pub use events::*;
 pub use indexes::*;
 pub use info_service::*;
 pub use jobs::*;
+pub use policies::*;
 pub use prost_types::Timestamp;
 pub use queries::*;
 pub use schema_service::*;
 pub use sources::*;
+pub use tenants::*;
 pub use versions::*;
 pub use worker_service::*;
 pub use workers::*;
@@ -33,4 +43,4 @@ pub use writes::*;
 
 /// The roots from which the export and the authorization table are found.
 pub static SERVICES: &[&crate::Service] =
-    &[&APP_LAYER_SERVICE, &WORKER_SERVICE, &SCHEMA_SERVICE, &INFO_SERVICE];
+    &[&APP_LAYER_SERVICE, &WORKER_SERVICE, &SCHEMA_SERVICE, &ADMIN_SERVICE, &INFO_SERVICE];

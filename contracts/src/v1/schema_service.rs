@@ -42,4 +42,55 @@ pub trait SchemaService {
     /// Forgets them. A failed job can then no longer be retried.
     #[rpc(audiences(Admin), retry = Idempotent)]
     async fn clear_dead_letters(request: ClearDeadLettersRequest) -> ClearDeadLettersResponse;
+
+    /// Holds every later write of a label's records to a policy. One that breaks it is refused with
+    /// `policy_violation` and a pointer; an ingested row goes to dead letters.
+    ///
+    /// INVALID_ARGUMENT if the schema cannot be compiled, refers to anything outside itself, or has a pattern
+    /// that needs backtracking. FAILED_PRECONDITION while the label is being remediated or migrated.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn set_policy(request: SetPolicyRequest) -> SetPolicyResponse;
+
+    /// Reads a label's policy. NOT_FOUND if it has none.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn get_policy(request: GetPolicyRequest) -> GetPolicyResponse;
+
+    /// Lists policies.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn list_policies(request: ListPoliciesRequest) -> ListPoliciesResponse;
+
+    /// Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn delete_policy(request: DeletePolicyRequest) -> DeletePolicyResponse;
+
+    /// Starts a job that reports the records, valid now or later, that break a policy. It changes none.
+    #[rpc(audiences(App, Admin), retry = Idempotent)]
+    async fn check_compliance(request: CheckComplianceRequest) -> CheckComplianceResponse;
+
+    /// Starts a job that edits every record of a label, and publishes all edits at one transaction time.
+    /// Earlier transaction times read as before, and writes made meanwhile are edited too.
+    ///
+    /// FAILED_PRECONDITION if the label has no policy, or is being remediated or migrated already.
+    #[rpc(audiences(Admin), retry = Never)]
+    async fn remediate(request: RemediateRequest) -> RemediateResponse;
+
+    /// Like Remediate, and the same commit sets a new policy. Until then writes are held to the old one.
+    ///
+    /// Also FAILED_PRECONDITION if the version does not advance.
+    #[rpc(audiences(Admin), retry = Never)]
+    async fn migrate_schema(request: MigrateSchemaRequest) -> MigrateSchemaResponse;
+
+    /// Removes every version of a record and of its relationships, at every transaction time, and blanks
+    /// them in the sources that they came from. An upsert or an ingested row cannot bring the id back.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn erase_record(request: EraseRecordRequest) -> EraseRecordResponse;
+
+    /// Starts a job that removes a source's bytes, text and versions, and every version of a record or
+    /// relationship that came from it. What others wrote under the same ids stays.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn erase_source(request: EraseSourceRequest) -> EraseSourceResponse;
+
+    /// Says which of these methods the caller may use, and how much its tenant stores and may store.
+    #[rpc(audiences(App, Admin), retry = Read)]
+    async fn get_schema_capabilities(request: GetSchemaCapabilitiesRequest) -> GetSchemaCapabilitiesResponse;
 }

@@ -44,11 +44,8 @@ enum Action {
 impl DeadLetters {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let source_id = match self.source {
-            // An administrator's key cannot look a name up, but can give an id.
-            Some(name) if uuid::Uuid::try_parse(&name).is_err() => {
-                sources::find(&flags.connect(Audience::App).await?, &name).await?.id
-            }
-            id => id.unwrap_or_default(),
+            Some(name) => sources::source_id(name, flags).await?,
+            None => String::new(),
         };
         let job_id = self.job.unwrap_or_default();
         match self.action.unwrap_or(Action::List) {

@@ -14,7 +14,7 @@ pub use connector::ConnectorCommand;
 pub use dead_letters::DeadLetters;
 pub use ingest::Ingest;
 pub use jobs::Jobs;
-pub use sources::Sources;
+pub use sources::{Sources, source_id, with_confirm_flag};
 
 use serde_json::Value;
 

@@ -117,6 +117,14 @@ pub fn with_confirm_flag(error: Error) -> Error {
     }
 }
 
+/// An administrator's key cannot look a name up, but can give an id.
+pub async fn source_id(name_or_id: String, flags: &Flags) -> Result<String> {
+    if uuid::Uuid::try_parse(&name_or_id).is_ok() {
+        return Ok(name_or_id);
+    }
+    Ok(find(&flags.connect(Audience::App).await?, &name_or_id).await?.id)
+}
+
 /// By name, the application's own before a connector's; or by id.
 pub async fn find(client: &Client, name: &str) -> Result<Source> {
     let mut found =

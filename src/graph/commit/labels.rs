@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::error::Result;
-use crate::graph::{Kind, Label, LabelId, Reader, State};
+use crate::graph::{Kind, Label, LabelId, PolicyStamp, Reader, State};
 use crate::store::Transaction;
 
 #[derive(Default)]
@@ -28,6 +28,15 @@ impl Labels {
 
     pub fn iter(&self, kind: Kind) -> impl Iterator<Item = (&str, &Label)> {
         self.by_name[kind as usize].iter().filter_map(|(name, label)| Some((name.as_str(), label.as_ref()?)))
+    }
+
+    pub(super) fn policy(&mut self, reader: &Reader<'_>, name: &str) -> Result<Option<PolicyStamp>> {
+        let known = &mut self.by_name[Kind::Record as usize];
+        if let Some(label) = known.get(name) {
+            return Ok(label.as_ref().and_then(|label| label.policy));
+        }
+        known.insert(name.to_owned(), Label::read(reader.snapshot, Kind::Record, name)?);
+        self.policy(reader, name)
     }
 
     pub(super) fn ensure(

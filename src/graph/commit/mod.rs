@@ -5,26 +5,30 @@
 //! as [`Hook`]s.
 
 mod entity;
+mod erase;
 mod labels;
 mod operations;
 mod persist;
+mod rules;
 mod vectors;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
 pub use entity::{Entity, Written};
+use erase::erased;
+pub use erase::{Erased, Eraser};
 pub use labels::Labels;
 pub use operations::{Deletion, Update, not_found};
 
 use super::timeline::Painting;
 use super::visible::Search;
 use super::{
-    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, Reader, Slot, StageId, State,
-    Version, stage,
+    Account, Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, PolicyStamp, Reader, Slot,
+    StageId, State, Usage, Version, stage,
 };
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -35,8 +39,35 @@ use crate::time::{SourceTime, Span, TxTime, ValidTime};
 /// Something that must change, or agree, in the same transaction as the graph.
 pub trait Hook: Send + Sync {
     /// `labels` knows every label of the changed entities' bodies. An error refuses the commit.
-    fn apply(&self, transaction: &mut Transaction<'_>, labels: &Labels, changed: &[Entity<'_>])
-    -> Result<()>;
+    fn apply(
+        &self,
+        _transaction: &mut Transaction<'_>,
+        _labels: &Labels,
+        _changed: &[Entity<'_>],
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes all that was derived from some versions.
+    fn erase(&self, _transaction: &mut Transaction<'_>, _erased: &[Erased<'_>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Judges a new version of a record by the policy of one of its labels.
+    fn admit_record(
+        &self,
+        _snapshot: &dyn Snapshot,
+        _label: &str,
+        _policy: PolicyStamp,
+        _body: Body<'_>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Judges whether the tenant may store more.
+    fn admit_usage(&self, _account: &Account, _more: Usage) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub type Hooks = Arc<[Box<dyn Hook>]>;
@@ -63,6 +94,8 @@ pub struct Commit<'a> {
     vector_names: vectors::Names,
     entities: Vec<Entity<'a>>,
     by_id: HashMap<Id, Handle>,
+    /// Ids that only a plain create may use again.
+    erased: HashSet<Id>,
     added_bytes: usize,
 }
 
@@ -95,6 +128,7 @@ impl<'a> Commit<'a> {
             vector_names: HashMap::default(),
             entities: Vec::new(),
             by_id: HashMap::default(),
+            erased: opening.erased.into_iter().collect(),
             added_bytes: 0,
         };
         let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();
@@ -150,6 +184,7 @@ impl<'a> Commit<'a> {
             None => None,
         };
         let Some(&handle) = self.by_id.get(&draft.id) else {
+            self.check_not_erased(draft.id)?;
             let home = self.labels.ensure(&self.reader, &mut self.state, draft.kind(), label)?;
             let slot = Slot::new(home, self.state.next_slot)?;
             self.state.next_slot += 1;
@@ -175,7 +210,13 @@ impl<'a> Commit<'a> {
         Ok(handle)
     }
 
+    #[inline]
+    pub fn check_not_erased(&self, id: Id) -> Result<()> {
+        if self.erased.contains(&id) { Err(erased(id)) } else { Ok(()) }
+    }
+
     fn end(&self, side: &str, id: Id) -> Result<End> {
+        self.check_not_erased(id)?;
         let slot =
             self.find(id).map(|handle| self.entity(handle).slot).filter(|slot| slot.kind() == Kind::Record);
         slot.map(|slot| End { id, slot }).ok_or_else(|| {

@@ -43,6 +43,9 @@ impl<'a> Commit<'a> {
             return Err(Error::new(Reason::AlreadyExists, format!("{} already exists", draft.id))
                 .guidance("Set upsert to replace what it holds, or update it."));
         }
+        if !upsert && !self.erased.is_empty() {
+            self.erased.remove(&draft.id);
+        }
         let span = draft.validity.at_commit(self.tx)?;
         let handle = self.place(draft)?;
         let first = self.entity(handle).added.len();
@@ -205,6 +208,8 @@ impl<'a> Commit<'a> {
     }
 
     fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
+        self.check_not_erased(id)?;
+        expected_tx.map_or(Ok(()), |expected| self.state.account.check_not_lost(expected))?;
         let handle = self.find(id).ok_or_else(|| not_found(id))?;
         match (self.entity(handle).last_published, expected_tx) {
             (Some(last), Some(expected)) if last.tx > expected => Err(Error::new(

@@ -1,9 +1,10 @@
 //! Turns a commit's entities into keys.
 
 use smallvec::SmallVec;
+use telha_contracts::Reason;
 
 use super::{Commit, Entity, Hooks, Labels, Written};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::archive::{self, CHUNK_VERSIONS};
 use crate::graph::codec::put_i64;
 use crate::graph::head::Archived;
@@ -21,6 +22,9 @@ impl Commit<'_> {
 
     /// Writes the last part of a stage, and makes all of it visible at the time returned.
     pub fn publish(self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
+        if self.state.account.is_stage_outdated {
+            return Err(Error::new(Reason::LeaseConflict, "a policy was set while the commit was staged"));
+        }
         self.write(transaction, hooks, None)
     }
 
@@ -32,6 +36,7 @@ impl Commit<'_> {
     ) -> Result<TxTime> {
         self.drop_idle_upserts()?;
         self.entities.retain(Entity::is_changed);
+        self.count_usage(hooks)?;
         let mut journal = Journal::default();
         for entity in &self.entities {
             entity.added.iter().for_each(|added| journal.note(entity.slot, added));
@@ -102,12 +107,12 @@ impl Commit<'_> {
 }
 
 #[derive(Default)]
-struct Buffers {
+pub(super) struct Buffers {
     tail: Vec<u8>,
     value: Vec<u8>,
 }
 
-fn write_entity(
+pub(super) fn write_entity(
     transaction: &mut Transaction<'_>,
     reader: &Reader<'_>,
     entity: &Entity<'_>,

@@ -67,7 +67,7 @@ impl<'c, 'a> Claim<'c, 'a> {
         let mut withdrawn = Region::default();
         for Piece { span, version } in claimed {
             // A row with no date was true for as long as the source said so.
-            let revocable = if version.starts_at_commit() {
+            let revocable = if self.is_undated(&version) {
                 span.intersect(Span::starting(self.commit.now()))
             } else {
                 Some(span)
@@ -76,6 +76,11 @@ impl<'c, 'a> Claim<'c, 'a> {
         }
         withdrawn.spans().try_for_each(|span| self.withdraw(span))?;
         Ok(!self.commit.entity(self.handle).added.is_empty())
+    }
+
+    /// A migration restates a row from the time of the commit that first wrote it.
+    fn is_undated(&self, version: &Version) -> bool {
+        self.history.binary_search_by(|other| version.span.start.0.cmp(&other.tx.0)).is_ok()
     }
 
     /// The spans that the source has spoken of and not withdrawn, earliest first.

@@ -44,11 +44,11 @@ pub async fn publish_small(
         let (nodes, edges) = rows.split_at_mut(batch.nodes.len());
         [nodes, edges].into_iter().for_each(grouping::gather);
 
-        let mut step = Step::begin(base, &clock, None, &before, &rows)?;
+        let mut step = Step::begin(base, &clock, &hooks, None, &before, &rows)?;
         step.withdraw(&before.unsaid(&step.tally).iter().map(Slot).collect::<Vec<_>>())?;
         let tx_time = step.commit.finish(transaction, &hooks)?;
         before.succeed(transaction, &step.tally)?;
-        finish.run(transaction, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
+        finish.run(transaction, &hooks, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
     });
     publish.await
 }
@@ -105,6 +105,7 @@ impl Stager<'_> {
                 let mut step = Step::begin(
                     transaction.base(),
                     &clock,
+                    &hooks,
                     Some(stage),
                     &before,
                     &rows.iter().collect::<Vec<_>>(),
@@ -142,7 +143,7 @@ impl Stager<'_> {
             let publish = staging.store.write(space, move |transaction| -> Result<bool> {
                 let (before, tally, finish) = &*last;
                 let overtaken = stage::take_overtaken(transaction, stage, round * SLOTS_PER_STEP)?;
-                let mut step = Step::begin(transaction.base(), &clock, Some(stage), before, &[])?;
+                let mut step = Step::begin(transaction.base(), &clock, &hooks, Some(stage), before, &[])?;
                 step.redo(&overtaken)?;
                 if overtaken.len() == round * SLOTS_PER_STEP {
                     return step.commit.finish(transaction, &hooks).map(|_| false);

@@ -10,7 +10,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Key, damaged};
 use crate::graph::{
-    Addition, Commit, Draft, Handle, Id, Origin, Reader, Slot, StageId, Version, labels_of, tag,
+    Addition, Commit, Draft, Handle, Hooks, Id, Origin, Reader, Slot, StageId, Version, labels_of, tag,
 };
 use crate::ingest::letters::Letter;
 use crate::ingest::publication::Outcome;
@@ -115,6 +115,7 @@ impl<'b, 'a> Step<'b, 'a> {
     pub fn begin(
         snapshot: &'a dyn Snapshot,
         clock: &Clock,
+        hooks: &Hooks,
         stage: Option<StageId>,
         before: &'b Before,
         rows: &[&'a Draft],
@@ -127,19 +128,26 @@ impl<'b, 'a> Step<'b, 'a> {
             tally: Tally::default(),
         };
         rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind()))
-            .try_for_each(|rows| step.state(rows))?;
+            .try_for_each(|rows| step.state(hooks, rows))?;
         Ok(step)
     }
 
-    fn state(&mut self, rows: &[&'a Draft]) -> Result<()> {
+    /// A row's span, and the entity that it writes to.
+    fn place(&mut self, hooks: &Hooks, row: &Draft) -> Result<(Span, Handle)> {
+        // First, so that no other fault has such a row quoted in its letter.
+        row.ends.into_iter().flatten().chain([row.id]).try_for_each(|id| self.commit.check_not_erased(id))?;
+        let span = row.validity.at_commit(self.commit.tx())?;
+        if row.ends.is_none() {
+            self.commit.admit(hooks, &row.body, &[])?;
+        }
+        Ok((span, self.commit.place(row)?))
+    }
+
+    fn state(&mut self, hooks: &Hooks, rows: &[&'a Draft]) -> Result<()> {
         let mut statements = smallvec::SmallVec::<[Statement<'a>; 1]>::new();
         let mut placed = None;
         for row in rows {
-            match row
-                .validity
-                .at_commit(self.commit.tx())
-                .and_then(|span| Ok((span, self.commit.place(row)?)))
-            {
+            match self.place(hooks, row) {
                 Ok((span, handle)) => {
                     statements.push((row, span));
                     placed = Some(handle);
@@ -147,10 +155,16 @@ impl<'b, 'a> Step<'b, 'a> {
                 Err(error)
                     if matches!(
                         error.reason(),
-                        Reason::InputInvalid | Reason::NotFound | Reason::AlreadyExists
+                        Reason::InputInvalid
+                            | Reason::NotFound
+                            | Reason::AlreadyExists
+                            | Reason::PolicyViolation
                     ) =>
                 {
                     self.tally.outcome.set_aside.push(Letter::of(row, error.to_string())?);
+                }
+                Err(error) if error.reason() == Reason::Erased => {
+                    self.tally.outcome.set_aside.push(Letter::for_erased(row)?)
                 }
                 Err(error) => return Err(error),
             }

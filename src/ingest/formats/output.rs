@@ -87,7 +87,11 @@ impl<'a> Output<'a> {
     }
 
     pub fn set_aside(&mut self, span: u32, why: &Error, ids: Vec<Id>) {
-        self.batch.set_aside.push(SetAside { reason: why.to_string(), span, ids });
+        self.batch.set_aside.push(SetAside { reason: why.to_string(), span, ids, repeats: None });
+    }
+
+    pub fn set_aside_repeat(&mut self, span: u32, reason: String, id: Id) {
+        self.batch.set_aside.push(SetAside { reason, span, ids: Vec::new(), repeats: Some(id) });
     }
 
     pub fn finish(mut self) -> Result<()> {

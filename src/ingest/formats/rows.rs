@@ -157,12 +157,12 @@ impl Mapper<'_> {
         let is_version = (is_own(0) && times.start.is_some()) || (is_own(2) && times.source.is_some());
         let id = match key {
             Some(id) if is_version || self.occurrences.earlier(id)? == 0 => id,
-            Some(_) => {
+            Some(id) => {
                 let values: Vec<_> =
                     self.options.key.iter().map(|column| quoted(&named[*column])).take(4).collect();
                 let why =
                     format!("an earlier row has the same key, {}, and neither has a date", values.join(", "));
-                output.set_aside(span, &Error::input(why), Vec::new());
+                output.set_aside_repeat(span, why, id);
                 return Ok(());
             }
             None => {

@@ -51,7 +51,9 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
         (Criteria::read(&object, &mut Patterns::default())?, Paging::read(json, &object)?);
     let cursor: Option<Cursor> = paging.resume(context.space)?;
 
-    let last_tx = State::read(context.reader.snapshot)?.last_tx;
+    let state = State::read(context.reader.snapshot)?;
+    cursor.iter().flat_map(|cursor| cursor.sides).try_for_each(|side| side.check_not_lost(&state))?;
+    let last_tx = state.last_tx;
     let sides = [0, 1].map(|side| {
         times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
     });

@@ -1,10 +1,12 @@
 //! Keeps index entries in step with the versions that are written.
 
+use foldhash::{HashMap, HashSet};
+
 use super::hull::{Effect, Hull};
 use super::{Definition, Index, Keys};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
-use crate::graph::{Entity, Hook, Kind, Labels, Reader, Slot, Written};
+use crate::graph::{Body, Entity, Erased, Hook, Kind, Label, Labels, Reader, Slot, Written};
 use crate::limits;
 use crate::store::Transaction;
 use crate::time::Span;
@@ -36,6 +38,35 @@ impl Hook for IndexHook {
                         limits::INDEX_ENTRIES_PER_CALL,
                     )?;
                 }
+            }
+        }
+        updates.write(transaction)
+    }
+
+    fn erase(&self, transaction: &mut Transaction<'_>, erased: &[Erased<'_>]) -> Result<()> {
+        let (mut indexes, mut updates) = (HashMap::<&str, Vec<Index>>::default(), Updates::default());
+        for Erased { slot, bodies, survivors } in
+            erased.iter().filter(|erased| erased.slot.kind() == Kind::Record)
+        {
+            let mut names = HashSet::default();
+            for body in bodies {
+                let body = Body::decode(body)?;
+                for name in body.label_names() {
+                    if !indexes.contains_key(name) {
+                        let label = Label::read(transaction.base(), Kind::Record, name)?;
+                        let definitions = label.as_ref().map_or(Ok(Vec::new()), Definition::all_of)?;
+                        indexes.insert(name, definitions.into_iter().map(Index::new).collect::<Result<_>>()?);
+                    }
+                    let keys = indexes[name].iter().flat_map(|index| index.keys(body, *slot));
+                    keys.for_each(|key| transaction.delete(&key));
+                    names.insert(name);
+                }
+            }
+            for (name, index) in
+                names.iter().flat_map(|name| indexes[name].iter().map(move |index| (name, index)))
+            {
+                let mut follower = Follower::new(index, name, *slot, false);
+                survivors.iter().try_for_each(|survivor| follower.follow(survivor, &mut updates))?;
             }
         }
         updates.write(transaction)

@@ -14,7 +14,7 @@ use super::tree::Mark;
 use crate::store::run::Run;
 use crate::store::{Space, StoreError, StoreResult};
 
-const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
+pub const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
 /// `salt | sequence | payload length | payload checksum, header checksum`.
 const HEADER_BYTES: usize = 32;
 const CHECKED_HEADER_BYTES: usize = 28;

@@ -7,6 +7,7 @@
 mod apply;
 mod block;
 mod checkpoint;
+mod compact;
 mod log;
 mod tree;
 mod writer;

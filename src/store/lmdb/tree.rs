@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::block::{BLOCK_BYTES, Block};
 use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
 
-const FILE_NAME: &str = "data.mdb";
+pub const FILE_NAME: &str = "data.mdb";
 const READERS: u32 = 8192;
 /// Only address space: the file grows as it is used.
 const SMALLEST_MAP_BYTES: u64 = 1 << 40;
@@ -108,6 +108,24 @@ impl Tree {
         let bytes = [&mark.salt[..], &applied, &begun, &[LAYOUT_VERSION]].concat();
         self.blocks.put(&mut transaction, MARK_KEY, &bytes)?;
         Ok(transaction.commit()?)
+    }
+
+    /// Fills an empty tree with this one's entries. `progress` gets the share that is done.
+    pub fn copy_to(&self, new: &Self, mut progress: impl FnMut(f64)) -> StoreResult<()> {
+        const COMMIT_BYTES: usize = 64 << 20;
+        let reading = self.env.read_txn()?;
+        let (count, mut writing, mut written_bytes) = (self.blocks.len(&reading)?, new.write()?, 0);
+        for (index, entry) in self.blocks.iter(&reading)?.enumerate() {
+            let (key, block) = entry?;
+            new.blocks.put_with_flags(&mut writing, heed::PutFlags::APPEND, key, block)?;
+            written_bytes += block.len();
+            if written_bytes >= COMMIT_BYTES {
+                writing.commit()?;
+                (writing, written_bytes) = (new.write()?, 0);
+                progress(index as f64 / count as f64);
+            }
+        }
+        Ok(writing.commit()?)
     }
 
     pub fn snapshot(&self, space: Space) -> StoreResult<TreeSnapshot<'_>> {

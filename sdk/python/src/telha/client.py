@@ -36,6 +36,7 @@ class _Client(ABC):
         app = _Service(stubs.AppLayerServiceStub)
         schema = _Service(stubs.SchemaServiceStub)
         worker = _Service(stubs.WorkerServiceStub)
+        admin = _Service(stubs.AdminServiceStub)
         info = _Service(stubs.InfoServiceStub)
 
     def __init__(
@@ -120,6 +121,7 @@ class Client(_Client):
     app: stubs.AppLayerServiceStub
     schema: stubs.SchemaServiceStub
     worker: stubs.WorkerServiceStub
+    admin: stubs.AdminServiceStub
     info: stubs.InfoServiceStub
 
     query = iterable(operations.query)
@@ -174,6 +176,7 @@ class AsyncClient(_Client):
     app: stubs.AppLayerServiceAsyncStub
     schema: stubs.SchemaServiceAsyncStub
     worker: stubs.WorkerServiceAsyncStub
+    admin: stubs.AdminServiceAsyncStub
     info: stubs.InfoServiceAsyncStub
 
     query = async_iterable(operations.query)

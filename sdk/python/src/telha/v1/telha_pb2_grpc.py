@@ -1533,6 +1533,56 @@ class SchemaServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.ClearDeadLettersRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.ClearDeadLettersResponse.FromString,
                 _registered_method=True)
+        self.SetPolicy = channel.unary_unary(
+                '/telha.v1.SchemaService/SetPolicy',
+                request_serializer=telha_dot_v1_dot_telha__pb2.SetPolicyRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.SetPolicyResponse.FromString,
+                _registered_method=True)
+        self.GetPolicy = channel.unary_unary(
+                '/telha.v1.SchemaService/GetPolicy',
+                request_serializer=telha_dot_v1_dot_telha__pb2.GetPolicyRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.GetPolicyResponse.FromString,
+                _registered_method=True)
+        self.ListPolicies = channel.unary_unary(
+                '/telha.v1.SchemaService/ListPolicies',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListPoliciesRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListPoliciesResponse.FromString,
+                _registered_method=True)
+        self.DeletePolicy = channel.unary_unary(
+                '/telha.v1.SchemaService/DeletePolicy',
+                request_serializer=telha_dot_v1_dot_telha__pb2.DeletePolicyRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.DeletePolicyResponse.FromString,
+                _registered_method=True)
+        self.CheckCompliance = channel.unary_unary(
+                '/telha.v1.SchemaService/CheckCompliance',
+                request_serializer=telha_dot_v1_dot_telha__pb2.CheckComplianceRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.CheckComplianceResponse.FromString,
+                _registered_method=True)
+        self.Remediate = channel.unary_unary(
+                '/telha.v1.SchemaService/Remediate',
+                request_serializer=telha_dot_v1_dot_telha__pb2.RemediateRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.RemediateResponse.FromString,
+                _registered_method=True)
+        self.MigrateSchema = channel.unary_unary(
+                '/telha.v1.SchemaService/MigrateSchema',
+                request_serializer=telha_dot_v1_dot_telha__pb2.MigrateSchemaRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.MigrateSchemaResponse.FromString,
+                _registered_method=True)
+        self.EraseRecord = channel.unary_unary(
+                '/telha.v1.SchemaService/EraseRecord',
+                request_serializer=telha_dot_v1_dot_telha__pb2.EraseRecordRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.EraseRecordResponse.FromString,
+                _registered_method=True)
+        self.EraseSource = channel.unary_unary(
+                '/telha.v1.SchemaService/EraseSource',
+                request_serializer=telha_dot_v1_dot_telha__pb2.EraseSourceRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.EraseSourceResponse.FromString,
+                _registered_method=True)
+        self.GetSchemaCapabilities = channel.unary_unary(
+                '/telha.v1.SchemaService/GetSchemaCapabilities',
+                request_serializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesResponse.FromString,
+                _registered_method=True)
 
 
 class SchemaServiceServicer:
@@ -1626,6 +1676,117 @@ class SchemaServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPolicy(self, request, context):
+        """Holds every later write of a label's records to a policy. One that breaks it is refused with
+        `policy_violation` and a pointer; an ingested row goes to dead letters.
+
+        INVALID_ARGUMENT if the schema cannot be compiled, refers to anything outside itself, or has a pattern
+        that needs backtracking. FAILED_PRECONDITION while the label is being remediated or migrated.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPolicy(self, request, context):
+        """Reads a label's policy. NOT_FOUND if it has none.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPolicies(self, request, context):
+        """Lists policies.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeletePolicy(self, request, context):
+        """Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckCompliance(self, request, context):
+        """Starts a job that reports the records, valid now or later, that break a policy. It changes none.
+
+        Audiences: app, admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Remediate(self, request, context):
+        """Starts a job that edits every record of a label, and publishes all edits at one transaction time.
+        Earlier transaction times read as before, and writes made meanwhile are edited too.
+
+        FAILED_PRECONDITION if the label has no policy, or is being remediated or migrated already.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MigrateSchema(self, request, context):
+        """Like Remediate, and the same commit sets a new policy. Until then writes are held to the old one.
+
+        Also FAILED_PRECONDITION if the version does not advance.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseRecord(self, request, context):
+        """Removes every version of a record and of its relationships, at every transaction time, and blanks
+        them in the sources that they came from. An upsert or an ingested row cannot bring the id back.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseSource(self, request, context):
+        """Starts a job that removes a source's bytes, text and versions, and every version of a record or
+        relationship that came from it. What others wrote under the same ids stays.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSchemaCapabilities(self, request, context):
+        """Says which of these methods the caller may use, and how much its tenant stores and may store.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchemaServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -1668,6 +1829,56 @@ def add_SchemaServiceServicer_to_server(servicer, server):
                     servicer.ClearDeadLetters,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.ClearDeadLettersRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.ClearDeadLettersResponse.SerializeToString,
+            ),
+            'SetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPolicy,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.SetPolicyRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.SetPolicyResponse.SerializeToString,
+            ),
+            'GetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPolicy,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.GetPolicyRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.GetPolicyResponse.SerializeToString,
+            ),
+            'ListPolicies': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPolicies,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListPoliciesRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListPoliciesResponse.SerializeToString,
+            ),
+            'DeletePolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeletePolicy,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.DeletePolicyRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.DeletePolicyResponse.SerializeToString,
+            ),
+            'CheckCompliance': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckCompliance,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.CheckComplianceRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.CheckComplianceResponse.SerializeToString,
+            ),
+            'Remediate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Remediate,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.RemediateRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.RemediateResponse.SerializeToString,
+            ),
+            'MigrateSchema': grpc.unary_unary_rpc_method_handler(
+                    servicer.MigrateSchema,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.MigrateSchemaRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.MigrateSchemaResponse.SerializeToString,
+            ),
+            'EraseRecord': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseRecord,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.EraseRecordRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.EraseRecordResponse.SerializeToString,
+            ),
+            'EraseSource': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseSource,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.EraseSourceRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.EraseSourceResponse.SerializeToString,
+            ),
+            'GetSchemaCapabilities': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSchemaCapabilities,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1889,6 +2100,545 @@ class SchemaService:
             '/telha.v1.SchemaService/ClearDeadLetters',
             telha_dot_v1_dot_telha__pb2.ClearDeadLettersRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.ClearDeadLettersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/SetPolicy',
+            telha_dot_v1_dot_telha__pb2.SetPolicyRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.SetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/GetPolicy',
+            telha_dot_v1_dot_telha__pb2.GetPolicyRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.GetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPolicies(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/ListPolicies',
+            telha_dot_v1_dot_telha__pb2.ListPoliciesRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListPoliciesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeletePolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/DeletePolicy',
+            telha_dot_v1_dot_telha__pb2.DeletePolicyRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.DeletePolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckCompliance(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/CheckCompliance',
+            telha_dot_v1_dot_telha__pb2.CheckComplianceRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.CheckComplianceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Remediate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/Remediate',
+            telha_dot_v1_dot_telha__pb2.RemediateRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.RemediateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MigrateSchema(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/MigrateSchema',
+            telha_dot_v1_dot_telha__pb2.MigrateSchemaRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.MigrateSchemaResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseRecord(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/EraseRecord',
+            telha_dot_v1_dot_telha__pb2.EraseRecordRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.EraseRecordResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseSource(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/EraseSource',
+            telha_dot_v1_dot_telha__pb2.EraseSourceRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.EraseSourceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSchemaCapabilities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/GetSchemaCapabilities',
+            telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class AdminServiceStub:
+    """Runs the server and its tenants. It reads no tenant's records.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.SetQuota = channel.unary_unary(
+                '/telha.v1.AdminService/SetQuota',
+                request_serializer=telha_dot_v1_dot_telha__pb2.SetQuotaRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.SetQuotaResponse.FromString,
+                _registered_method=True)
+        self.GetQuota = channel.unary_unary(
+                '/telha.v1.AdminService/GetQuota',
+                request_serializer=telha_dot_v1_dot_telha__pb2.GetQuotaRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.GetQuotaResponse.FromString,
+                _registered_method=True)
+        self.DeleteTenant = channel.unary_unary(
+                '/telha.v1.AdminService/DeleteTenant',
+                request_serializer=telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.FromString,
+                _registered_method=True)
+        self.GetAdminJob = channel.unary_unary(
+                '/telha.v1.AdminService/GetAdminJob',
+                request_serializer=telha_dot_v1_dot_telha__pb2.GetAdminJobRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.GetAdminJobResponse.FromString,
+                _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/telha.v1.AdminService/ListEvents',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+
+
+class AdminServiceServicer:
+    """Runs the server and its tenants. It reads no tenant's records.
+    """
+
+    def SetQuota(self, request, context):
+        """Replaces a tenant's limits. A new rate reaches other servers within a second.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetQuota(self, request, context):
+        """Reads a tenant's limits and usage.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTenant(self, request, context):
+        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+
+        NOT_FOUND if it has never written.
+
+        Audiences: operator.
+        Retry: not safe; a repeat may take effect twice.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAdminJob(self, request, context):
+        """Reads a job that a call of this service returned.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvents(self, request, context):
+        """Lists the events that are kept.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AdminServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'SetQuota': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetQuota,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.SetQuotaRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.SetQuotaResponse.SerializeToString,
+            ),
+            'GetQuota': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetQuota,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.GetQuotaRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.GetQuotaResponse.SerializeToString,
+            ),
+            'DeleteTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTenant,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.SerializeToString,
+            ),
+            'GetAdminJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAdminJob,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.GetAdminJobRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.GetAdminJobResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListEventsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListEventsResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'telha.v1.AdminService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('telha.v1.AdminService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class AdminService:
+    """Runs the server and its tenants. It reads no tenant's records.
+    """
+
+    @staticmethod
+    def SetQuota(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/SetQuota',
+            telha_dot_v1_dot_telha__pb2.SetQuotaRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.SetQuotaResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetQuota(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/GetQuota',
+            telha_dot_v1_dot_telha__pb2.GetQuotaRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.GetQuotaResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/DeleteTenant',
+            telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAdminJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/GetAdminJob',
+            telha_dot_v1_dot_telha__pb2.GetAdminJobRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.GetAdminJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ListEvents',
+            telha_dot_v1_dot_telha__pb2.ListEventsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

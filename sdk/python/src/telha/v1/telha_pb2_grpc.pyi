@@ -967,6 +967,77 @@ class SchemaServiceStub:
     Audiences: admin.
     Retry: safe; a repeat has no further effect.
     """
+    SetPolicy: _grpc.UnaryUnaryMultiCallable[_telha_pb2.SetPolicyRequest, _telha_pb2.SetPolicyResponse]
+    """Holds every later write of a label's records to a policy. One that breaks it is refused with
+    `policy_violation` and a pointer; an ingested row goes to dead letters.
+
+    INVALID_ARGUMENT if the schema cannot be compiled, refers to anything outside itself, or has a pattern
+    that needs backtracking. FAILED_PRECONDITION while the label is being remediated or migrated.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetPolicy: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetPolicyRequest, _telha_pb2.GetPolicyResponse]
+    """Reads a label's policy. NOT_FOUND if it has none.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
+    """
+    ListPolicies: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListPoliciesRequest, _telha_pb2.ListPoliciesResponse]
+    """Lists policies.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
+    """
+    DeletePolicy: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DeletePolicyRequest, _telha_pb2.DeletePolicyResponse]
+    """Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    CheckCompliance: _grpc.UnaryUnaryMultiCallable[_telha_pb2.CheckComplianceRequest, _telha_pb2.CheckComplianceResponse]
+    """Starts a job that reports the records, valid now or later, that break a policy. It changes none.
+
+    Audiences: app, admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    Remediate: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RemediateRequest, _telha_pb2.RemediateResponse]
+    """Starts a job that edits every record of a label, and publishes all edits at one transaction time.
+    Earlier transaction times read as before, and writes made meanwhile are edited too.
+
+    FAILED_PRECONDITION if the label has no policy, or is being remediated or migrated already.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    MigrateSchema: _grpc.UnaryUnaryMultiCallable[_telha_pb2.MigrateSchemaRequest, _telha_pb2.MigrateSchemaResponse]
+    """Like Remediate, and the same commit sets a new policy. Until then writes are held to the old one.
+
+    Also FAILED_PRECONDITION if the version does not advance.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    EraseRecord: _grpc.UnaryUnaryMultiCallable[_telha_pb2.EraseRecordRequest, _telha_pb2.EraseRecordResponse]
+    """Removes every version of a record and of its relationships, at every transaction time, and blanks
+    them in the sources that they came from. An upsert or an ingested row cannot bring the id back.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    EraseSource: _grpc.UnaryUnaryMultiCallable[_telha_pb2.EraseSourceRequest, _telha_pb2.EraseSourceResponse]
+    """Starts a job that removes a source's bytes, text and versions, and every version of a record or
+    relationship that came from it. What others wrote under the same ids stays.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetSchemaCapabilities: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaCapabilitiesRequest, _telha_pb2.GetSchemaCapabilitiesResponse]
+    """Says which of these methods the caller may use, and how much its tenant stores and may store.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
+    """
 
 @_typing.type_check_only
 class SchemaServiceAsyncStub(SchemaServiceStub):
@@ -1028,6 +1099,77 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
 
     Audiences: admin.
     Retry: safe; a repeat has no further effect.
+    """
+    SetPolicy: _aio.UnaryUnaryMultiCallable[_telha_pb2.SetPolicyRequest, _telha_pb2.SetPolicyResponse]  # type: ignore[assignment]
+    """Holds every later write of a label's records to a policy. One that breaks it is refused with
+    `policy_violation` and a pointer; an ingested row goes to dead letters.
+
+    INVALID_ARGUMENT if the schema cannot be compiled, refers to anything outside itself, or has a pattern
+    that needs backtracking. FAILED_PRECONDITION while the label is being remediated or migrated.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetPolicy: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetPolicyRequest, _telha_pb2.GetPolicyResponse]  # type: ignore[assignment]
+    """Reads a label's policy. NOT_FOUND if it has none.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
+    """
+    ListPolicies: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListPoliciesRequest, _telha_pb2.ListPoliciesResponse]  # type: ignore[assignment]
+    """Lists policies.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
+    """
+    DeletePolicy: _aio.UnaryUnaryMultiCallable[_telha_pb2.DeletePolicyRequest, _telha_pb2.DeletePolicyResponse]  # type: ignore[assignment]
+    """Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    CheckCompliance: _aio.UnaryUnaryMultiCallable[_telha_pb2.CheckComplianceRequest, _telha_pb2.CheckComplianceResponse]  # type: ignore[assignment]
+    """Starts a job that reports the records, valid now or later, that break a policy. It changes none.
+
+    Audiences: app, admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    Remediate: _aio.UnaryUnaryMultiCallable[_telha_pb2.RemediateRequest, _telha_pb2.RemediateResponse]  # type: ignore[assignment]
+    """Starts a job that edits every record of a label, and publishes all edits at one transaction time.
+    Earlier transaction times read as before, and writes made meanwhile are edited too.
+
+    FAILED_PRECONDITION if the label has no policy, or is being remediated or migrated already.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    MigrateSchema: _aio.UnaryUnaryMultiCallable[_telha_pb2.MigrateSchemaRequest, _telha_pb2.MigrateSchemaResponse]  # type: ignore[assignment]
+    """Like Remediate, and the same commit sets a new policy. Until then writes are held to the old one.
+
+    Also FAILED_PRECONDITION if the version does not advance.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    EraseRecord: _aio.UnaryUnaryMultiCallable[_telha_pb2.EraseRecordRequest, _telha_pb2.EraseRecordResponse]  # type: ignore[assignment]
+    """Removes every version of a record and of its relationships, at every transaction time, and blanks
+    them in the sources that they came from. An upsert or an ingested row cannot bring the id back.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    EraseSource: _aio.UnaryUnaryMultiCallable[_telha_pb2.EraseSourceRequest, _telha_pb2.EraseSourceResponse]  # type: ignore[assignment]
+    """Starts a job that removes a source's bytes, text and versions, and every version of a record or
+    relationship that came from it. What others wrote under the same ids stays.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetSchemaCapabilities: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaCapabilitiesRequest, _telha_pb2.GetSchemaCapabilitiesResponse]  # type: ignore[assignment]
+    """Says which of these methods the caller may use, and how much its tenant stores and may store.
+
+    Audiences: app, admin.
+    Retry: always safe; the call changes nothing.
     """
 
 class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -1137,7 +1279,283 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
         Retry: safe; a repeat has no further effect.
         """
 
+    @_abc_1.abstractmethod
+    def SetPolicy(
+        self,
+        request: _telha_pb2.SetPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.SetPolicyResponse, _abc.Awaitable[_telha_pb2.SetPolicyResponse]]:
+        """Holds every later write of a label's records to a policy. One that breaks it is refused with
+        `policy_violation` and a pointer; an ingested row goes to dead letters.
+
+        INVALID_ARGUMENT if the schema cannot be compiled, refers to anything outside itself, or has a pattern
+        that needs backtracking. FAILED_PRECONDITION while the label is being remediated or migrated.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def GetPolicy(
+        self,
+        request: _telha_pb2.GetPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.GetPolicyResponse, _abc.Awaitable[_telha_pb2.GetPolicyResponse]]:
+        """Reads a label's policy. NOT_FOUND if it has none.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListPolicies(
+        self,
+        request: _telha_pb2.ListPoliciesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListPoliciesResponse, _abc.Awaitable[_telha_pb2.ListPoliciesResponse]]:
+        """Lists policies.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def DeletePolicy(
+        self,
+        request: _telha_pb2.DeletePolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.DeletePolicyResponse, _abc.Awaitable[_telha_pb2.DeletePolicyResponse]]:
+        """Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def CheckCompliance(
+        self,
+        request: _telha_pb2.CheckComplianceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.CheckComplianceResponse, _abc.Awaitable[_telha_pb2.CheckComplianceResponse]]:
+        """Starts a job that reports the records, valid now or later, that break a policy. It changes none.
+
+        Audiences: app, admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def Remediate(
+        self,
+        request: _telha_pb2.RemediateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.RemediateResponse, _abc.Awaitable[_telha_pb2.RemediateResponse]]:
+        """Starts a job that edits every record of a label, and publishes all edits at one transaction time.
+        Earlier transaction times read as before, and writes made meanwhile are edited too.
+
+        FAILED_PRECONDITION if the label has no policy, or is being remediated or migrated already.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+
+    @_abc_1.abstractmethod
+    def MigrateSchema(
+        self,
+        request: _telha_pb2.MigrateSchemaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.MigrateSchemaResponse, _abc.Awaitable[_telha_pb2.MigrateSchemaResponse]]:
+        """Like Remediate, and the same commit sets a new policy. Until then writes are held to the old one.
+
+        Also FAILED_PRECONDITION if the version does not advance.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+
+    @_abc_1.abstractmethod
+    def EraseRecord(
+        self,
+        request: _telha_pb2.EraseRecordRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.EraseRecordResponse, _abc.Awaitable[_telha_pb2.EraseRecordResponse]]:
+        """Removes every version of a record and of its relationships, at every transaction time, and blanks
+        them in the sources that they came from. An upsert or an ingested row cannot bring the id back.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def EraseSource(
+        self,
+        request: _telha_pb2.EraseSourceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.EraseSourceResponse, _abc.Awaitable[_telha_pb2.EraseSourceResponse]]:
+        """Starts a job that removes a source's bytes, text and versions, and every version of a record or
+        relationship that came from it. What others wrote under the same ids stays.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def GetSchemaCapabilities(
+        self,
+        request: _telha_pb2.GetSchemaCapabilitiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.GetSchemaCapabilitiesResponse, _abc.Awaitable[_telha_pb2.GetSchemaCapabilitiesResponse]]:
+        """Says which of these methods the caller may use, and how much its tenant stores and may store.
+
+        Audiences: app, admin.
+        Retry: always safe; the call changes nothing.
+        """
+
 def add_SchemaServiceServicer_to_server(servicer: SchemaServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class AdminServiceStub:
+    """Runs the server and its tenants. It reads no tenant's records."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
+    SetQuota: _grpc.UnaryUnaryMultiCallable[_telha_pb2.SetQuotaRequest, _telha_pb2.SetQuotaResponse]
+    """Replaces a tenant's limits. A new rate reaches other servers within a second.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetQuota: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetQuotaRequest, _telha_pb2.GetQuotaResponse]
+    """Reads a tenant's limits and usage.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    DeleteTenant: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DeleteTenantRequest, _telha_pb2.DeleteTenantResponse]
+    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+
+    NOT_FOUND if it has never written.
+
+    Audiences: operator.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    GetAdminJob: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetAdminJobRequest, _telha_pb2.GetAdminJobResponse]
+    """Reads a job that a call of this service returned.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListEventsRequest, _telha_pb2.ListEventsResponse]
+    """Lists the events that are kept.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+
+@_typing.type_check_only
+class AdminServiceAsyncStub(AdminServiceStub):
+    """Runs the server and its tenants. It reads no tenant's records."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    SetQuota: _aio.UnaryUnaryMultiCallable[_telha_pb2.SetQuotaRequest, _telha_pb2.SetQuotaResponse]  # type: ignore[assignment]
+    """Replaces a tenant's limits. A new rate reaches other servers within a second.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    GetQuota: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetQuotaRequest, _telha_pb2.GetQuotaResponse]  # type: ignore[assignment]
+    """Reads a tenant's limits and usage.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    DeleteTenant: _aio.UnaryUnaryMultiCallable[_telha_pb2.DeleteTenantRequest, _telha_pb2.DeleteTenantResponse]  # type: ignore[assignment]
+    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+
+    NOT_FOUND if it has never written.
+
+    Audiences: operator.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    GetAdminJob: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetAdminJobRequest, _telha_pb2.GetAdminJobResponse]  # type: ignore[assignment]
+    """Reads a job that a call of this service returned.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ListEvents: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListEventsRequest, _telha_pb2.ListEventsResponse]  # type: ignore[assignment]
+    """Lists the events that are kept.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+
+class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Runs the server and its tenants. It reads no tenant's records."""
+
+    @_abc_1.abstractmethod
+    def SetQuota(
+        self,
+        request: _telha_pb2.SetQuotaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.SetQuotaResponse, _abc.Awaitable[_telha_pb2.SetQuotaResponse]]:
+        """Replaces a tenant's limits. A new rate reaches other servers within a second.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def GetQuota(
+        self,
+        request: _telha_pb2.GetQuotaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.GetQuotaResponse, _abc.Awaitable[_telha_pb2.GetQuotaResponse]]:
+        """Reads a tenant's limits and usage.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteTenant(
+        self,
+        request: _telha_pb2.DeleteTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.DeleteTenantResponse, _abc.Awaitable[_telha_pb2.DeleteTenantResponse]]:
+        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+
+        NOT_FOUND if it has never written.
+
+        Audiences: operator.
+        Retry: not safe; a repeat may take effect twice.
+        """
+
+    @_abc_1.abstractmethod
+    def GetAdminJob(
+        self,
+        request: _telha_pb2.GetAdminJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.GetAdminJobResponse, _abc.Awaitable[_telha_pb2.GetAdminJobResponse]]:
+        """Reads a job that a call of this service returned.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _telha_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListEventsResponse, _abc.Awaitable[_telha_pb2.ListEventsResponse]]:
+        """Lists the events that are kept.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class InfoServiceStub:
     """Tells a client what it is talking to."""

@@ -1,0 +1,58 @@
+//! `telha compact`
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use telha_contracts::Reason;
+
+use super::output::{note, print_json, progress_bar};
+use super::{Flags, print_line};
+use crate::engine::unfinished_removals;
+use crate::error::{Error, Result};
+use crate::store::LmdbStore;
+
+const BAR_STEPS: u64 = 1_000;
+
+/// Rewrite the data directory, leaving no trace of what was erased and giving back its space
+///
+/// The server must be stopped, and the disk must have room for a second copy of the data.
+#[derive(clap::Args)]
+pub struct Compact;
+
+impl Compact {
+    pub fn run(self, flags: &Flags) -> Result<()> {
+        let settings = flags.settings()?;
+        if settings.store.postgres_url.is_some() {
+            return Err(Error::input("this store is on PostgreSQL, whose files Telha cannot rewrite")
+                .guidance(
+                    "Run VACUUM FULL there. Its write-ahead log and backups keep old data until they expire.",
+                ));
+        }
+        let directory = settings.data_dir()?;
+        let size = |directory: &Path| {
+            let missing = || Error::input(format!("there is no store in {}", directory.display()));
+            LmdbStore::size_bytes(directory).ok_or_else(missing)
+        };
+        let before = size(&directory)?;
+        let store = LmdbStore::open(&directory)
+            .map_err(|error| Error::from(error).guidance("Stop the server first."))?;
+        let unfinished = unfinished_removals(Arc::new(store))?;
+        let bar = progress_bar(Some(BAR_STEPS));
+        LmdbStore::compact(&directory, |share| bar.set_position((share * BAR_STEPS as f64) as u64))?;
+        drop(bar);
+        let after = size(&directory)?;
+        if flags.json {
+            print_json(json!({"bytesBefore": before, "bytesAfter": after}))?;
+        } else {
+            print_line(format_args!("Compacted {} to {}.", HumanBytes(before), HumanBytes(after)))?;
+        }
+        unfinished.iter().for_each(|job| note(format_args!("Unfinished: {job}")));
+        if unfinished.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(Reason::StateConflict, "some erased data is still stored")
+            .guidance("Start the server, let those jobs end, and compact again."))
+    }
+}

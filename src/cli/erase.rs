@@ -1,0 +1,67 @@
+//! `telha erase`
+
+use serde_json::{Value, json};
+use telha_contracts::Audience;
+use telha_contracts::v1::{EraseRecordRequest, EraseSourceRequest};
+
+use super::ingestion::{source_id, with_confirm_flag};
+use super::output::{counted, from_server, note, print_json};
+use super::waiting::{Wait, schema_job};
+use super::{Flags, escaped, print_line};
+use crate::error::Result;
+
+/// Remove a record or a source from all of history, for good
+///
+/// Unlike `telha delete`, this leaves nothing to read at any time. `telha compact` then clears the
+/// data directory of what is left in its free space.
+#[derive(clap::Args)]
+pub struct Erase {
+    /// A record or relationship: a UUID or Label/key
+    #[arg(required_unless_present = "source", conflicts_with = "source")]
+    id: Option<String>,
+    /// A source, by name or id, with all that it wrote
+    #[arg(long)]
+    source: Option<String>,
+    /// Without this, only says what would go
+    #[arg(long)]
+    confirm: bool,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+impl Erase {
+    pub async fn run(self, flags: &Flags) -> Result<()> {
+        let (client, confirm) = (flags.connect(Audience::Admin).await?, self.confirm);
+        let name = self.source.clone().or(self.id).unwrap_or_default();
+        let job_id = match self.source {
+            Some(name) => {
+                let request = EraseSourceRequest { source_id: source_id(name, flags).await?, confirm };
+                client.call(request).await.map(|reply| reply.job_id)
+            }
+            None => {
+                client.call(EraseRecordRequest { id: name.clone(), confirm }).await.map(|reply| reply.job_id)
+            }
+        };
+        let job_id = job_id.map_err(with_confirm_flag)?;
+        let Some(job) = self.wait.for_job(&job_id, flags, || schema_job(&client, &job_id)).await? else {
+            return Ok(());
+        };
+        let stats: Value = from_server(&job.stats_json)?;
+        if flags.json {
+            return print_json(json!({"erased": name, "jobId": job_id, "stats": stats}));
+        }
+        print_line(escaped(&format!("Erased {name}.")))?;
+        let sources = |key: &str| {
+            stats[key].as_u64().filter(|count| *count > 0).map(|count| counted(count as usize, "source"))
+        };
+        if let Some(sources) = sources("sources") {
+            note(format_args!("Its rows are blanked in {sources}, and the uploaded files dropped."));
+        }
+        if let Some(sources) = sources("sourcesBeingIngested") {
+            note(format_args!(
+                "{sources} being ingested will be searched after that: telha jobs --kind scrub"
+            ));
+        }
+        Ok(())
+    }
+}

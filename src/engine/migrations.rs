@@ -1,0 +1,169 @@
+//! Compliance checks, remediations and migrations. Each is a job that carries its policy and steps.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::v1::*;
+use telha_contracts::{Audience, Reason};
+
+use super::Engine;
+use super::policies::{no_policy, stored};
+use super::tenants::EMPTY_SPACE;
+use crate::auth::TenantScope;
+use crate::error::{Error, Result, quoted};
+use crate::graph::codec::{pack, unpack};
+use crate::ingest::letters::{Letter, LetterSet, Row};
+use crate::jobs::{Completion, JobId, NewJob, RunnerBuilder, Running, Staging, lane_jobs};
+use crate::schema::{Migration, Plan, Policies, Policy, Steps, Tally, take_failures};
+use crate::store::{Snapshot, Space};
+use crate::time::ValidTime;
+
+const CHECK: &str = "check-compliance";
+const REMEDIATE: &str = "remediate";
+const MIGRATE: &str = "migrate";
+const JOBS_PER_TENANT: usize = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Payload {
+    policy: Policy,
+    #[serde(with = "serde_bytes")]
+    steps_json: Vec<u8>,
+}
+
+/// What the three requests come to.
+#[derive(Default)]
+struct Order {
+    kind: &'static str,
+    label: String,
+    /// A schema and a size cap, in place of the label's policy.
+    new: Option<(Vec<u8>, Option<u64>)>,
+    version: Option<u64>,
+    steps_json: Vec<u8>,
+    dry_run: bool,
+}
+
+fn lane(label: &str) -> String {
+    format!("label:{label}")
+}
+
+pub(super) fn check_not_migrating(snapshot: &dyn Snapshot, space: Space, label: &str) -> Result<()> {
+    let Some(job) = lane_jobs(snapshot, space, &lane(label))?.pop() else { return Ok(()) };
+    Err(Error::new(Reason::StateConflict, format!("job {job} is changing the records of {}", quoted(label)))
+        .guidance("Wait for it to end."))
+}
+
+impl Engine {
+    pub(super) fn register_migration_work(&self, runner: &mut RunnerBuilder) {
+        let staging =
+            Staging { store: self.store.clone(), clock: self.clock.clone(), hooks: self.hooks.clone() };
+        for kind in [CHECK, REMEDIATE, MIGRATE] {
+            let (staging, policies) = (staging.clone(), self.policies.clone());
+            runner.handle(kind, JOBS_PER_TENANT, move |running| {
+                run(running, staging.clone(), policies.clone())
+            });
+        }
+    }
+
+    pub async fn check_compliance(
+        &self,
+        scope: &TenantScope,
+        CheckComplianceRequest { label, json_schema, max_bytes }: CheckComplianceRequest,
+    ) -> Result<CheckComplianceResponse> {
+        scope.require(&[Audience::App, Audience::Admin])?;
+        let new = (!json_schema.is_empty() || max_bytes.is_some()).then_some((json_schema, max_bytes));
+        let (job, _) =
+            self.order(scope, Order { kind: CHECK, label, new, dry_run: true, ..Order::default() }).await?;
+        Ok(CheckComplianceResponse { job_id: job.to_string() })
+    }
+
+    pub async fn remediate(
+        &self,
+        scope: &TenantScope,
+        RemediateRequest { label, steps_json, dry_run }: RemediateRequest,
+    ) -> Result<RemediateResponse> {
+        scope.require(&[Audience::Admin])?;
+        let order = Order { kind: REMEDIATE, label, steps_json, dry_run, ..Order::default() };
+        Ok(RemediateResponse { job_id: self.order(scope, order).await?.0.to_string() })
+    }
+
+    pub async fn migrate_schema(
+        &self,
+        scope: &TenantScope,
+        MigrateSchemaRequest { label, json_schema, max_bytes, steps_json, version, dry_run }: MigrateSchemaRequest,
+    ) -> Result<MigrateSchemaResponse> {
+        scope.require(&[Audience::Admin])?;
+        let order =
+            Order { kind: MIGRATE, label, new: Some((json_schema, max_bytes)), version, steps_json, dry_run };
+        let (job, version) = self.order(scope, order).await?;
+        Ok(MigrateSchemaResponse { job_id: job.to_string(), version })
+    }
+
+    /// Queues the job, and gives the version of the policy that it works to.
+    async fn order(&self, scope: &TenantScope, order: Order) -> Result<(JobId, u64)> {
+        let check = move |_: &_| {
+            Steps::parse(&order.steps_json).map_err(|error| error.within("steps_json"))?;
+            let new = order.new.as_ref().map(|(schema, cap)| Policy::new(order.label.clone(), schema, *cap));
+            Ok((new.transpose()?, order))
+        };
+        let mut space = self.readable_space(scope).await?;
+        let (new, Order { kind, label, version, steps_json, dry_run, .. }) =
+            self.pool.run(space, check).await?;
+        let needs_policy = kind != CHECK || new.is_none();
+        if space == EMPTY_SPACE {
+            if needs_policy {
+                return Err(no_policy(&label, Reason::StateConflict));
+            }
+            space = self.writable_space(scope).await?;
+        }
+        let jobs = self.queue.announce(space).await?;
+        let queue = self.store.write(space, move |transaction| {
+            let old = match needs_policy {
+                true => Some(stored(transaction, &label, Reason::StateConflict)?),
+                false => Policy::find(transaction, &label)?,
+            };
+            let old_version = old.as_ref().map_or(0, |old| old.version);
+            let version = version.unwrap_or(old_version.saturating_add(1));
+            if new.is_some() && version <= old_version {
+                let message =
+                    format!("the policy has version {old_version}, so {version} does not advance it");
+                return Err(Error::new(Reason::StateConflict, message));
+            }
+            let policy = new.clone().map(|new| Policy { version, ..new }).or(old);
+            let policy = policy.ok_or_else(|| no_policy(&label, Reason::StateConflict))?;
+            let (version, payload) =
+                (policy.version, pack(&Payload { policy, steps_json: steps_json.clone() })?);
+            let job = match dry_run {
+                true => NewJob::new(CHECK, payload),
+                false => {
+                    check_not_migrating(transaction, space, &label)?;
+                    NewJob { lane: Some(lane(&label)), ..NewJob::new(kind, payload) }
+                }
+            };
+            Ok((jobs.enqueue(transaction, job)?, version))
+        });
+        queue.await
+    }
+}
+
+fn run(running: &Running, staging: Staging, policies: Policies) -> Result<Completion> {
+    let Payload { policy, steps_json } = unpack(&running.job.payload)?;
+    let plan = Arc::new(Plan::new(policy, &steps_json, policies)?);
+    if running.job.kind == CHECK {
+        return plan.survey(&*staging.store, running, ValidTime(staging.clock.now_micros()));
+    }
+    let migration = Migration { plan, staging, sets_policy: running.job.kind == MIGRATE };
+    let (tally, tx) = migration.run(running)?;
+    loop {
+        let label = migration.plan.policy.label.clone();
+        let filed = running.write(move |transaction, job| {
+            // The record itself can be read, so its letter need not hold a copy that erasure must find.
+            let letter = |(id, reason)| Letter { reason, ids: vec![id], row: Row::Properties(String::new()) };
+            let letters: Vec<_> = take_failures(transaction, &label)?.into_iter().map(letter).collect();
+            Ok((LetterSet::append(transaction, job, &letters)?, letters.is_empty()))
+        });
+        if let (failing, true) = filed? {
+            let stats_json = Tally { failing, ..tally }.to_json().to_string().into_bytes();
+            return Ok(Completion { stats_json, tx_time: Some(tx) });
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! What a tenant uses and may use, and which of its past it has lost.
+//!
+//! All of it lies in the [`State`], which every commit reads and writes anyway. So it costs no round
+//! trip, and two writers can never both take the last of a quota.
+
+use telha_contracts::Reason;
+
+use super::codec::{Decoder, put_i64, put_varint};
+use super::{Body, Hooks, State, keys};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::store::{Snapshot, Transaction};
+use crate::time::TxTime;
+
+/// About what a version takes in the store besides its body.
+const VERSION_OVERHEAD_BYTES: u64 = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The ids of records and relationships, staged ones too.
+    pub records: u64,
+    /// Of every version, and of the sources' bytes and text.
+    pub bytes: u64,
+}
+
+impl Usage {
+    pub fn of_version(body: &[u8]) -> u64 {
+        body.len() as u64 + VERSION_OVERHEAD_BYTES + Body::decode(body).map_or(0, |body| body.vector_bytes())
+    }
+
+    pub(super) fn add(&mut self, more: Self) {
+        (self.records, self.bytes) = (self.records + more.records, self.bytes + more.bytes);
+    }
+
+    pub(super) fn subtract(&mut self, less: Self) {
+        self.records = self.records.saturating_sub(less.records);
+        self.bytes = self.bytes.saturating_sub(less.bytes);
+    }
+}
+
+/// `None` leaves a dimension to the server's default, and there means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota {
+    pub records: Option<u64>,
+    pub bytes: Option<u64>,
+    pub calls_per_second: Option<u64>,
+}
+
+impl Quota {
+    #[must_use]
+    pub fn or(self, default: Self) -> Self {
+        Self {
+            records: self.records.or(default.records),
+            bytes: self.bytes.or(default.bytes),
+            calls_per_second: self.calls_per_second.or(default.calls_per_second),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    pub usage: Usage,
+    pub quota: Quota,
+    /// False only if no label has a policy.
+    pub has_policies: bool,
+    /// The open stage can no longer be published, since the rules have changed under it.
+    pub is_stage_outdated: bool,
+    pub(super) is_being_deleted: bool,
+    /// Transaction times that once named something and no longer do, each range open at both ends.
+    lost: Vec<(TxTime, TxTime)>,
+}
+
+impl Account {
+    /// Remembers that the commits after `after` and before `until` are gone.
+    pub fn lose(&mut self, after: TxTime, until: TxTime) {
+        self.lost.retain(|lost| lost.0 < after || until < lost.1);
+        self.lost.push((after, until));
+    }
+
+    pub fn check_not_lost(&self, tx: TxTime) -> Result<()> {
+        if self.lost.iter().any(|(after, until)| *after < tx && tx < *until) {
+            let message = format!("the tenant has been deleted or restored since {tx}");
+            return Err(Error::new(Reason::HistoryLost, message).guidance("Read afresh, from the beginning."));
+        }
+        Ok(())
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let limits = [self.quota.records, self.quota.bytes, self.quota.calls_per_second];
+        let flags = [self.has_policies, self.is_stage_outdated, self.is_being_deleted];
+        let flags = flags.into_iter().chain(limits.map(|limit| limit.is_some()));
+        out.push(flags.rev().fold(0, |bits, flag| bits << 1 | u8::from(flag)));
+        let numbers = [self.usage.records, self.usage.bytes, self.lost.len() as u64];
+        numbers.into_iter().chain(limits.into_iter().flatten()).for_each(|number| put_varint(out, number));
+        self.lost.iter().flat_map(|(after, until)| [after, until]).for_each(|time| put_i64(out, time.0));
+    }
+
+    pub(super) fn decode(decoder: &mut Decoder<'_>) -> Result<Self> {
+        let flags = decoder.u8()?;
+        let has = |bit: u8| flags >> bit & 1 == 1;
+        let usage = Usage { records: decoder.varint()?, bytes: decoder.varint()? };
+        let lost_count = decoder.varint()?;
+        let mut limit = |bit| has(bit).then(|| decoder.varint()).transpose();
+        let quota = Quota { records: limit(3)?, bytes: limit(4)?, calls_per_second: limit(5)? };
+        let lost = (0..lost_count).map(|_| Ok((TxTime(decoder.i64()?), TxTime(decoder.i64()?))));
+        Ok(Self {
+            usage,
+            quota,
+            has_policies: has(0),
+            is_stage_outdated: has(1),
+            is_being_deleted: has(2),
+            lost: lost.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Refuses `more` if it would pass a quota.
+    pub fn admit(&self, hooks: &Hooks, more: Usage) -> Result<()> {
+        hooks.iter().try_for_each(|hook| hook.admit_usage(self, more))
+    }
+}
+
+impl State {
+    /// Unlike [`read`](Self::read), this works while the tenant is being deleted.
+    pub fn peek(snapshot: &dyn Snapshot) -> Result<Self> {
+        Self::decode_any(snapshot.get(&keys::state())?.as_deref())
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.account.is_being_deleted
+    }
+
+    /// Whether the tenant has been deleted, and has stored nothing since.
+    pub fn is_deleted(&self) -> bool {
+        self.account.usage == Usage::default() && self.account.lost == [(TxTime(0), self.last_tx)]
+    }
+}
+
+#[cold]
+pub(super) fn being_deleted() -> Error {
+    Error::new(Reason::StateConflict, "the tenant is being deleted")
+}
+
+/// Changes the state outside a commit, or after one in the same transaction.
+pub fn change<T>(
+    transaction: &mut Transaction<'_>,
+    change: impl FnOnce(&mut State) -> Result<T>,
+) -> Result<T> {
+    let mut state = State::read(transaction)?;
+    let value = change(&mut state)?;
+    state.write(transaction);
+    Ok(value)
+}
+
+/// Counts bytes that lie outside the graph, if the quota has room for them.
+pub fn charge(transaction: &mut Transaction<'_>, hooks: &Hooks, bytes: u64) -> Result<()> {
+    let more = Usage { records: 0, bytes };
+    change(transaction, |state| state.account.admit(hooks, more).map(|()| state.account.usage.add(more)))
+}
+
+pub fn refund(transaction: &mut Transaction<'_>, bytes: u64) -> Result<()> {
+    change(transaction, |state| {
+        state.account.usage.subtract(Usage { records: 0, bytes });
+        Ok(())
+    })
+}
+
+/// From here on the graph can be neither read nor written, so nobody sees it half emptied.
+pub fn begin_deletion(transaction: &mut Transaction<'_>) -> Result<()> {
+    let mut state = State::peek(transaction)?;
+    state.account.is_being_deleted = true;
+    state.write(transaction);
+    Ok(())
+}
+
+/// Opens an emptied space again. Its times and numbers go on from where they were, so that nothing
+/// from before can be taken for something new.
+pub fn end_deletion(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<TxTime> {
+    let old = State::peek(transaction)?;
+    let last_tx = TxTime(clock.now_micros().max(old.last_tx.0 + 1));
+    let mut state = State { last_tx, open_stage: None, account: Account::default(), ..old };
+    state.account.lose(TxTime(0), last_tx);
+    state.write(transaction);
+    Ok(last_tx)
+}

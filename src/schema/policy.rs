@@ -1,0 +1,146 @@
+//! A label's policy as it is stored, and the hook that holds writes to it.
+//!
+//! The label's own entry carries only a random *stamp* of its policy. A commit reads that entry
+//! anyway, and the stamp finds the compiled validator, whichever server or tenant it belongs to.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::Validator;
+use crate::error::{Error, Result};
+use crate::graph::codec::{Key, damaged, pack, unpack};
+use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, Reader, Writes, account, labels_of, tag};
+use crate::json::canonicalize;
+use crate::limits;
+use crate::store::{Scan, Snapshot, Transaction};
+
+const CACHED_VALIDATORS: usize = 4_096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub label: String,
+    pub version: u64,
+    #[serde(with = "serde_bytes")]
+    pub schema_json: Vec<u8>,
+    pub max_bytes: Option<u64>,
+    pub stamp: PolicyStamp,
+}
+
+fn key(label: &str) -> Key {
+    Key::new(tag::POLICY).bytes(label.as_bytes())
+}
+
+impl Policy {
+    /// Checks what a user gave, by compiling it. Its version is yet to be chosen.
+    pub fn new(label: String, schema_json: &[u8], max_bytes: Option<u64>) -> Result<Self> {
+        Label::check_name("label", &label)?;
+        if schema_json.is_empty() && max_bytes.is_none() {
+            return Err(Error::input("a policy needs a JSON Schema, a size cap, or both"));
+        }
+        let schema_json = if schema_json.is_empty() { b"{}" } else { schema_json };
+        let schema_json = canonicalize(schema_json, "the schema", limits::SCHEMA_BYTES)?;
+        let stamp = PolicyStamp::new(getrandom::u64().map_err(Error::internal)?).unwrap_or(PolicyStamp::MIN);
+        let policy = Self { label, version: 0, schema_json, max_bytes, stamp };
+        Validator::compile(&policy).map(|_| policy)
+    }
+
+    pub fn find(snapshot: &dyn Snapshot, label: &str) -> Result<Option<Self>> {
+        Label::check_name("label", label)?;
+        snapshot.get(&key(label))?.map(|stored| unpack(&stored)).transpose()
+    }
+
+    /// By label, from just after `after`.
+    pub fn list<'s>(snapshot: &'s dyn Snapshot, after: &str) -> impl Iterator<Item = Result<Self>> + use<'s> {
+        snapshot.scan(Scan::prefix([tag::POLICY]).after(&key(after))).map(|entry| unpack(&entry?.1))
+    }
+
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        self.schema_json == other.schema_json && self.max_bytes == other.max_bytes
+    }
+
+    pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        transaction.put(&key(&self.label), &pack(self)?);
+        stamp_label(transaction, &self.label, Some(self.stamp))?;
+        account::change(transaction, |state| {
+            state.account.has_policies = true;
+            // What is staged has not been held to this policy, so its job must start again.
+            state.account.is_stage_outdated = state.open_stage.is_some();
+            Ok(())
+        })
+    }
+
+    pub fn remove(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        transaction.delete(&key(&self.label));
+        stamp_label(transaction, &self.label, None)
+    }
+}
+
+fn stamp_label(transaction: &mut Transaction<'_>, name: &str, policy: Option<PolicyStamp>) -> Result<()> {
+    Label { policy, ..Label::ensure(transaction, name)? }.write(transaction, Kind::Record, name);
+    Ok(())
+}
+
+/// The compiled policies. Clones share them.
+#[derive(Clone, Default)]
+pub struct Policies(Arc<RwLock<HashMap<PolicyStamp, Arc<Validator>>>>);
+
+impl Policies {
+    /// For a policy whose version is settled.
+    pub fn validator(&self, policy: &Policy) -> Result<Arc<Validator>> {
+        if let Some(validator) = self.0.read().get(&policy.stamp) {
+            return Ok(validator.clone());
+        }
+        let validator = Arc::new(Validator::compile(policy)?);
+        let mut cached = self.0.write();
+        if cached.len() >= CACHED_VALIDATORS {
+            cached.extract_if(|_, _| true).next();
+        }
+        cached.insert(policy.stamp, validator.clone());
+        Ok(validator)
+    }
+
+    fn stamped(&self, snapshot: &dyn Snapshot, label: &str, stamp: PolicyStamp) -> Result<Arc<Validator>> {
+        if let Some(validator) = self.0.read().get(&stamp) {
+            return Ok(validator.clone());
+        }
+        self.validator(&Policy::find(snapshot, label)?.ok_or_else(|| damaged("a label's policy is missing"))?)
+    }
+
+    /// The stamps of the policies that all the new records pass. Checking them here, before the write,
+    /// keeps the store's writer free. One that some record breaks is left for the commit to report.
+    pub fn passed_by(&self, snapshot: &dyn Snapshot, writes: &Writes) -> Result<Vec<PolicyStamp>> {
+        let drafts = || writes.records.iter().map(|creation| &creation.draft);
+        let (names, mut passed) = (labels_of(drafts())?, Vec::new());
+        let labels = Reader::new(snapshot).open(names.iter().copied(), [])?.labels;
+        let mut validators = HashMap::default();
+        for ((_, name), label) in names.iter().zip(labels) {
+            if let Some(stamp) = label.and_then(|label| label.policy) {
+                validators.insert(name.as_bytes(), self.stamped(snapshot, name, stamp)?);
+            }
+        }
+        for draft in drafts() {
+            let body = Body::decode(&draft.body)?;
+            let mut own = body.labels().filter_map(|name| validators.get(name));
+            if own.any(|validator| validator.check(body.json()).is_err()) {
+                return Ok(passed);
+            }
+        }
+        passed.extend(validators.values().map(|validator| validator.stamp));
+        Ok(passed)
+    }
+}
+
+impl Hook for Policies {
+    fn admit_record(
+        &self,
+        snapshot: &dyn Snapshot,
+        label: &str,
+        stamp: PolicyStamp,
+        body: Body<'_>,
+    ) -> Result<()> {
+        self.stamped(snapshot, label, stamp)?.check(body.json())
+    }
+}

@@ -1,0 +1,331 @@
+//! What is erased comes back from no call, lies in no entry of the store, and after `telha compact` in no file.
+
+use std::fs;
+
+use futures_util::TryStreamExt;
+use memchr::memmem;
+use prost::Message;
+use serde_json::json;
+use telha::contracts::Reason;
+use telha::contracts::v1::*;
+use telha::graph::tag;
+use telha::store::{LmdbStore, Scan, Space, Store};
+
+use crate::governing::{Tenant, bytes, input};
+use crate::harness::Server;
+use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
+
+const MARKER: &str = "Zq7xMarkerK3w";
+
+fn has_marker(bytes: &[u8]) -> bool {
+    memmem::find(&bytes.to_ascii_lowercase(), MARKER.to_lowercase().as_bytes()).is_some()
+}
+
+/// The reading calls that give the marker.
+async fn calls_with_marker(tenant: &Tenant, ids: &[&str]) -> Vec<&'static str> {
+    let (app, mut replies) = (&tenant.app.0, Vec::new());
+    let queries = [
+        json!({"duringValidTime": {}}),
+        json!({"of": "relationships", "duringValidTime": {}}),
+        json!({"find": "Person", "where": {"name": {"$gte": ""}}, "expand": [{"direction": "both", "edges": true}]}),
+    ];
+    for query in queries {
+        replies.push((
+            "query",
+            app.call(QueryRequest { query_json: bytes(query) }).await.unwrap().encode_to_vec(),
+        ));
+    }
+    let compare_json =
+        bytes(json!({"baseline": {"atTxTime": "2000-01-01"}, "comparison": {}, "duringValidTime": {}}));
+    replies.push(("compare", app.call(CompareRequest { compare_json }).await.unwrap().encode_to_vec()));
+    for id in ids {
+        let versions = tenant.history(id).await.unwrap_or_default();
+        replies.extend(versions.iter().map(|version| ("history", version.encode_to_vec())));
+    }
+    let request = ListSourcesRequest { include_deleted: true, ..Default::default() };
+    for source in app.call(request).await.unwrap().sources {
+        replies.push(("sources", source.encode_to_vec()));
+        for source_version in 1..=source.latest_version {
+            let request =
+                GetSourceTextRequest { source_id: source.id.clone(), source_version, start: 0, end: 0 };
+            replies.extend(app.call(request).await.map(|reply| ("text", reply.text.into())));
+            let request = GetSourceContentRequest { source_id: source.id.clone(), source_version };
+            if let Ok(pieces) = app.stream(request).await {
+                replies.push(("content", pieces.map_ok(|piece| piece.content).try_concat().await.unwrap()));
+            }
+        }
+    }
+    replies.extend(tenant.app.dead_letters().await.iter().map(|letter| ("letters", letter.encode_to_vec())));
+    replies.push(("jobs", app.call(ListJobsRequest::default()).await.unwrap().encode_to_vec()));
+    replies
+        .push(("questions", app.call(ListClarificationsRequest::default()).await.unwrap().encode_to_vec()));
+    replies
+        .push(("events", tenant.operator.call(ListEventsRequest::default()).await.unwrap().encode_to_vec()));
+    let mut calls: Vec<_> =
+        replies.into_iter().filter(|(_, reply)| has_marker(reply)).map(|(call, _)| call).collect();
+    calls.sort_unstable();
+    calls.dedup();
+    calls
+}
+
+/// The first key bytes of the stopped server's entries that hold the marker, once unpacked.
+fn tags_with_marker(server: &Server) -> Vec<u8> {
+    let store = LmdbStore::open(&server.data_dir()).unwrap();
+    let mut tags = Vec::new();
+    for (space, tag) in (0..3).flat_map(|space| (0..u8::MAX).map(move |tag| (Space(space), tag))) {
+        for entry in store.snapshot(space).unwrap().scan(Scan::prefix([tag])) {
+            let (key, value) = entry.unwrap();
+            let unpacked =
+                (tag == tag::BLOB).then(|| lz4_flex::block::decompress_size_prepended(&value).unwrap());
+            tags.extend(
+                (has_marker(&key) || has_marker(unpacked.as_deref().unwrap_or(&value))).then_some(tag),
+            );
+        }
+    }
+    tags
+}
+
+fn files_with_marker(server: &Server) -> Vec<String> {
+    let files = fs::read_dir(server.data_dir()).unwrap().map(|file| file.unwrap());
+    let marked = files.filter(|file| has_marker(&fs::read(file.path()).unwrap()));
+    marked.map(|file| file.file_name().into_string().unwrap()).collect()
+}
+
+/// On LMDB: compacts, looks everywhere, and starts the server again.
+async fn assert_no_trace(server: &mut Server) {
+    if !server.data_dir().join("data.mdb").exists() {
+        return;
+    }
+    assert!(server.cli(&["compact"]).stderr.contains("Stop the server first"));
+    server.kill();
+    assert_ne!(files_with_marker(server), [""; 0], "the log or the free pages should still have it");
+    server.cli(&["compact"]).success();
+    assert_eq!(files_with_marker(server), [""; 0]);
+    assert_eq!(tags_with_marker(server), [0; 0]);
+    server.restart();
+}
+
+#[tokio::test]
+async fn a_marker_written_through_every_path_is_gone_from_every_call_and_file() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let index =
+        CreateIndexRequest { label: "Person".into(), fields: vec!["name".into()], ..Default::default() };
+    tenant.admin.call(CreateIndexRequest { kind: IndexKind::Text.into(), ..index.clone() }).await.unwrap();
+    tenant.admin.call(index).await.unwrap();
+    tenant.create("Company/acme", json!({"name": "Acme"})).await.unwrap();
+    let link = RelationshipInput {
+        r#type: "WORKS_AT".into(),
+        target_id: "Company/acme".into(),
+        properties_json: bytes(json!({"badge": MARKER})),
+        ..Default::default()
+    };
+    let values =
+        MARKER.repeat(4).as_bytes().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect();
+    let ana = RecordInput {
+        relationships: vec![link],
+        vectors: vec![NamedVector { name: "face".into(), values }],
+        ..input("Person/ana", json!({"name": MARKER}))
+    };
+    tenant.write(vec![RecordInput { labels: vec!["Staff".into(), "Person".into()], ..ana }]).await.unwrap();
+    for number in 0..40 {
+        tenant.patch("Person/ana", json!({"name": format!("{MARKER}{number}")})).await.unwrap();
+    }
+    // Her row is written by the first version, repeated by the second, and set aside by the third.
+    let file = |rest: &str| format!("key,name,age\nana,{MARKER},30\nbo,Bo,{rest}\n");
+    let source_id = tenant.load("people", &file("40"), json!({})).await.source_id;
+    tenant.load("people", &file(&format!("41\nana,{MARKER},31")), json!({})).await;
+    tenant.set_policy("Person", json!({"properties": {"age": {"minimum": 35}}})).await.unwrap();
+    tenant.load("people", &file(&format!("42\ncy,{MARKER},1\ndi,Di,2")), json!({})).await;
+    // An open question keeps its rows in a spool.
+    let worker = Worker::of(&server).await;
+    let notes =
+        tenant.app.upload("notes", FORMAT, json!({"clarify": true}), MARKER.as_bytes()).await.unwrap();
+    let mut submission = doubtful("secret", &[]);
+    submission["nodes"][0]["properties"]["text"] = MARKER.into();
+    submission["ambiguities"][0]["question"] = MARKER.into();
+    submission["stats"] = json!({"notes": [MARKER]});
+    worker.submit(&worker.lease().await, &submission).await.unwrap();
+    tenant.ended(&notes.job_id).await;
+
+    let ids = ["Person/ana", "Person/cy", "Note/secret"];
+    let everywhere = ["compare", "content", "history", "jobs", "letters", "query", "questions", "text"];
+    assert_eq!(calls_with_marker(&tenant, &ids).await, everywhere);
+    let by_word = json!({"find": "Person", "text": {"query": MARKER}});
+    assert_eq!(tenant.properties(by_word.clone()).await.len(), 1);
+    // Stopping saves the text index.
+    server.stop().await;
+    server.restart();
+    let tenant = Tenant::of(&server, "default").await;
+    let refusal =
+        tenant.admin.call(EraseRecordRequest { id: ids[0].into(), confirm: false }).await.unwrap_err();
+    assert_eq!(refusal.reason(), Reason::ConfirmationRequired);
+    assert!(refusal.to_string().contains("versions: 42, relationships: 1"), "{refusal}");
+    for id in ids {
+        assert_eq!(tenant.erase(id).await["sources"], 1);
+    }
+    assert_eq!(calls_with_marker(&tenant, &ids).await, [""; 0]);
+    assert!(tenant.properties(by_word).await.is_empty());
+
+    assert_no_trace(&mut server).await;
+    let tenant = Tenant::of(&server, "default").await;
+    assert_eq!(
+        tenant.properties(json!({"orderBy": [{"field": "name"}], "select": ["name"]})).await,
+        [json!({"name": "Acme"}), json!({"name": "Bo"})]
+    );
+    let text = GetSourceTextRequest { source_id, source_version: 1, start: 0, end: 0 };
+    assert_eq!(tenant.app.0.call(text).await.unwrap().text, format!("key,name,age\n{:20}\nbo,Bo,40\n", ""));
+    assert_eq!(
+        Vec::from_iter(tenant.app.dead_letters().await.into_iter().map(|letter| letter.text)),
+        ["di,Di,2"]
+    );
+    assert_eq!(tenant.admin.call(CountDeadLettersRequest::default()).await.unwrap().count, 1);
+    let events = tenant.operator.call(ListEventsRequest::default()).await.unwrap().events;
+    let events = events.iter().map(|event| [&event.kind[..], &event.tenant_id, &event.actor]);
+    assert_eq!(Vec::from_iter(events), [["record_erased", "default", "admin"]; 3]);
+}
+
+#[tokio::test]
+async fn an_erased_id_comes_back_only_when_it_is_created_afresh() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let records = vec![input("Person/ana", json!({"name": MARKER}))];
+    let keyed = CreateRecordsRequest { records, idempotency_key: "once".into() };
+    tenant.app.0.call(keyed.clone()).await.unwrap();
+    let stranger = Tenant::of(&server, "other").await;
+    let erase = EraseRecordRequest { id: "Person/ana".into(), confirm: true };
+    assert_eq!(reason(stranger.admin.call(erase.clone()).await), Reason::NotFound);
+    assert!(tenant.admin.call(erase).await.unwrap().complete);
+
+    assert_eq!(reason(tenant.history("Person/ana").await), Reason::NotFound);
+    assert_eq!(reason(tenant.app.0.call(keyed).await), Reason::Erased);
+    assert_eq!(reason(tenant.upsert("Person/ana", json!({})).await), Reason::Erased);
+    let job = tenant.load("people", &format!("key,name\nana,{MARKER}\nbo,Bo\n"), json!({})).await;
+    assert_eq!(
+        (&parsed(&job.stats_json)["added"], &parsed(&job.stats_json)["setAside"]),
+        (&json!(1), &json!(1))
+    );
+    tenant.settle().await;
+    assert!(tenant.app.dead_letters().await[0].reason.contains("erased"));
+    assert_eq!(calls_with_marker(&tenant, &["Person/ana"]).await, [""; 0]);
+
+    tenant.create("Person/ana", json!({"name": "Ana"})).await.unwrap();
+    tenant.upsert("Person/ana", json!({"name": "Anna"})).await.unwrap();
+    assert_eq!(tenant.history("Person/ana").await.unwrap().len(), 2);
+    assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_version_that_is_being_ingested_loses_the_record_and_nothing_else() {
+    let mut server = Server::start();
+    let (tenant, worker) = (Tenant::of(&server, "default").await, Worker::of(&server).await);
+    tenant.create("Note/secret", json!({"name": "secret"})).await.unwrap();
+    let job_id = tenant.app.ingest("notes", MARKER).await.job_id;
+    let (lease, mut secret) = (worker.lease().await, note("secret"));
+    (secret["properties"]["text"], secret["spans"]) = (MARKER.into(), json!([0]));
+    let spans = json!([{"start": 0, "end": MARKER.len()}]);
+    worker
+        .submit(&lease, &json!({"partial": true, "text": MARKER, "spans": spans, "nodes": [secret]}))
+        .await
+        .unwrap();
+
+    assert_eq!(tenant.erase("Note/secret").await["sourcesBeingIngested"], 1);
+    worker.submit(&lease, &json!({"seq": 1, "nodes": [note("other")]})).await.unwrap();
+    tenant.ended(&job_id).await;
+    tenant.settle().await;
+    assert_eq!(tenant.app.notes().await, ["other"]);
+    assert_eq!(calls_with_marker(&tenant, &["Note/secret"]).await, [""; 0]);
+    assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_hub_too_large_for_one_transaction_goes_with_all_its_relationships() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.create("Person/other", json!({})).await.unwrap();
+    let before = tenant.usage().await;
+    tenant.create("Person/hub", json!({})).await.unwrap();
+    let link = |(from, to): (&str, &str)| RelationshipStandalone {
+        r#type: "KNOWS".into(),
+        from_id: from.into(),
+        to_id: to.into(),
+        properties_json: bytes(json!({"as": MARKER})),
+        ..Default::default()
+    };
+    let ends = [("Person/hub", "Person/other"), ("Person/other", "Person/hub"), ("Person/hub", "Person/hub")];
+    let relationships = ends.into_iter().cycle().take(6_000).map(link).collect();
+    tenant.app.0.call(BatchWriteRequest { relationships, ..Default::default() }).await.unwrap();
+
+    tenant.erase("Person/hub").await;
+    assert_eq!(tenant.usage().await, before);
+    assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
+    assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
+async fn erasing_a_source_leaves_what_others_wrote_under_the_same_ids() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let index =
+        CreateIndexRequest { label: "Person".into(), fields: vec!["name".into()], ..Default::default() };
+    tenant.admin.call(index).await.unwrap();
+    let shared = "key,name\nana,Ana\nbo,Bo\n";
+    let kept = tenant.load("kept", shared, json!({})).await;
+    for number in 0..20 {
+        tenant.patch("Person/bo", json!({"visits": number})).await.unwrap();
+    }
+    let (usage, history) = (tenant.usage().await, tenant.history("Person/bo").await.unwrap());
+    let doomed = tenant.load(MARKER, shared, json!({})).await.source_id;
+    tenant.load(MARKER, &format!("key,name\nana,Ana\nbo,{MARKER}\ncy,{MARKER}\n"), json!({})).await;
+    tenant.patch("Person/bo", json!({"visits": 99})).await.unwrap();
+    tenant.load(MARKER, &format!("key,name\nana,Ana\nbo,{MARKER}\n,{MARKER}\n"), json!({})).await;
+    let unconfirmed = EraseSourceRequest { source_id: doomed.clone(), confirm: false };
+    assert_eq!(reason(tenant.admin.call(unconfirmed).await), Reason::ConfirmationRequired);
+
+    assert_eq!(tenant.erase_source(&doomed).await["erased"], 3);
+    assert_eq!(calls_with_marker(&tenant, &["Person/bo", "Person/cy"]).await, [""; 0]);
+    assert_eq!((tenant.usage().await, tenant.history("Person/bo").await.unwrap()), (usage, history));
+    for name in ["Ana", "Bo"] {
+        assert_eq!(tenant.properties(json!({"find": "Person", "where": {"name": name}})).await.len(), 1);
+    }
+    let content = GetSourceContentRequest { source_id: kept.source_id.clone(), source_version: 1 };
+    let content = tenant.app.0.stream(content).await.unwrap().map_ok(|piece| piece.content).try_concat();
+    assert_eq!(content.await.unwrap(), shared.as_bytes());
+
+    tenant.erase_source(&kept.source_id).await;
+    assert_eq!(tenant.usage().await, (0, 0));
+    assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_deleted_tenant_starts_afresh_and_its_old_times_are_lost() {
+    let mut server = Server::start();
+    let (tenant, neighbour) = (Tenant::of(&server, "default").await, Tenant::of(&server, "other").await);
+    assert_eq!(reason(tenant.delete(true).await), Reason::NotFound);
+    neighbour.create("Person/ana", json!({"name": "Ana"})).await.unwrap();
+    let rows: String = (0..12_000).map(|number| format!("p{number},{MARKER}\n")).collect();
+    let old_tx = tenant.load("people", &format!("key,name\n{rows}"), json!({})).await.tx_time;
+    tenant.app.ingest("waiting", MARKER).await;
+    tenant.set_policy("Person", json!({"required": [MARKER]})).await.unwrap();
+    tenant.set_quota([Some(1), None, None]).await;
+    let page = tenant.app.0.call(QueryRequest { query_json: bytes(json!({"limit": 1})) }).await.unwrap();
+
+    assert_eq!(reason(tenant.delete(false).await), Reason::ConfirmationRequired);
+    tenant.delete(true).await.unwrap();
+    assert_eq!(calls_with_marker(&tenant, &["Person/p1"]).await, [""; 0]);
+    assert_eq!(tenant.usage().await, (0, 0));
+    assert!(
+        tenant.write(vec![input("Person/p1", json!({})), input("Person/p2", json!({}))]).await.unwrap()
+            > old_tx
+    );
+    assert_eq!(reason(tenant.app.records(json!({"cursor": page.next_cursor})).await), Reason::HistoryLost);
+    let stale =
+        DeleteRecordRequest { id: "Person/p1".into(), expected_tx_time: Some(old_tx), ..Default::default() };
+    assert_eq!(reason(tenant.app.0.call(stale).await), Reason::HistoryLost);
+    assert_eq!(tenant.load("people", "key,name\nbo,Bo\n", json!({})).await.state(), JobState::Succeeded);
+    let event = tenant.operator.call(ListEventsRequest::default()).await.unwrap().events.pop().unwrap();
+    assert_eq!([event.kind, event.actor], ["tenant_deleted", "operator:tester"]);
+
+    assert_no_trace(&mut server).await;
+    assert_eq!(Tenant::of(&server, "other").await.properties(json!({})).await, [json!({"name": "Ana"})]);
+}
