@@ -6,20 +6,18 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MODEL_TOKENS = 256
 
-tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.enable_truncation(MODEL_TOKENS)
-tokenizer.no_padding()
+tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
 
 def embed(text: str) -> list[float]:
     """The mean of the tokens' vectors, which is how this model was trained."""
-    tokens = tokenizer.encode(text)
+    tokens = tokenizer.encode(text, padding=None, truncation=Truncation(MODEL_TOKENS))
     inputs = {
         "input_ids": [tokens.ids],
         "attention_mask": [tokens.attention_mask],
