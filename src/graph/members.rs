@@ -115,6 +115,11 @@ impl<'s> Members<'_, 's> {
         slots.dedup();
         slots.truncate(MEMBERS_AT_ONCE);
         self.unlisted.start = slots.get(MEMBERS_AT_ONCE - 1).map_or(end, |last| last.next());
+        // Heads under a label that is scanned anyway are passed over with one seek, however many they are.
+        let home = self.unlisted.start.home();
+        if self.labels.contains(&home) {
+            self.unlisted.start = home.slots().end;
+        }
         slots.retain(|slot| !self.labels.contains(&slot.home()));
         self.guests = self.reader.heads(&slots)?;
         self.guests.reverse();
