@@ -227,3 +227,20 @@ fn unkeyed_and_dated() {
 fn unkeyed_and_undated() {
     edits_show_exactly(false, false);
 }
+
+#[test]
+fn a_long_series_with_one_source_time_is_thinned_out_and_changed_exactly() {
+    let (server, directory) = (Server::start(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("series.csv");
+    let series = |years: &mut dyn Iterator<Item = u32>, offset: u32| {
+        let rows = years.map(|year| format!("a,{},{year}-01-01,{}-01-01\n", year + offset, year + 1));
+        fs::write(&path, format!("key,value,from,to\n{}", rows.collect::<String>())).unwrap();
+        let times = ["--valid-from", "from", "--valid-to", "to", "--source-time", "2001-01-01"];
+        json_lines(&server, &[&["ingest", path.to_str().unwrap(), "--key", "key"], &times[..]].concat());
+        let rows = json_lines(&server, &["query", r#"{"duringValidTime": {}, "limit": 10000}"#]);
+        Vec::from_iter(rows.iter().map(|row| row["properties"]["value"].as_u64().unwrap()))
+    };
+    assert_eq!(series(&mut (1000..4000), 0), Vec::from_iter(1000..4000));
+    assert_eq!(series(&mut (1000..4000).step_by(2), 0), Vec::from_iter((1000..4000).step_by(2)));
+    assert_eq!(series(&mut (1000..4000).step_by(2), 1), Vec::from_iter((1001..4001).step_by(2)));
+}

@@ -4,14 +4,18 @@
 //! so a source's *claim* is the read rule applied to its versions alone.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::region::Region;
 use crate::error::Result;
 use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Origin, Piece, Version};
 use crate::time::{SourceTime, Span};
+
+const BODIES_AT_ONCE: usize = 256;
 
 /// A row, and the span that it has in this commit.
 pub type Statement<'a> = (&'a Draft, Span);
@@ -23,6 +27,8 @@ pub struct Claim<'c, 'a> {
     source: NonZeroU64,
     /// The id's published versions, newest first.
     history: Vec<Version>,
+    /// The id's timeline without this source, once a withdrawal has needed it.
+    beneath: Option<Vec<Piece>>,
 }
 
 impl<'c, 'a> Claim<'c, 'a> {
@@ -34,7 +40,7 @@ impl<'c, 'a> Claim<'c, 'a> {
                 true
             })?;
         }
-        Ok(Self { commit, handle, source, history })
+        Ok(Self { commit, handle, source, history, beneath: None })
     }
 
     /// Makes the claim that of `statements`, of which the later win. True if that wrote anything.
@@ -112,8 +118,7 @@ impl<'c, 'a> Claim<'c, 'a> {
         claimed: &[Piece],
     ) -> Result<Gaps> {
         let mut differing = Gaps::new(span);
-        let later = &claimed[claimed.partition_point(|piece| piece.span.end <= span.start)..];
-        for piece in later.iter().take_while(|piece| piece.span.start < span.end) {
+        for piece in within(claimed, span) {
             if self.says(&piece.version, source_time, body)? {
                 differing.take(piece.span, drop);
             }
@@ -171,20 +176,19 @@ impl<'c, 'a> Claim<'c, 'a> {
     fn add_hidden_news(&self, statements: &[Statement<'a>], changes: &mut [Region]) -> Result<()> {
         let mut writable = self.on_top()?;
         changes.iter().flat_map(Region::spans).for_each(|span| writable.add(span));
-        let own = |version: &Version| version.origin == Origin::Source(self.source);
-        let mut by_source_time = HashMap::<_, Vec<_>>::default();
-        for version in self.history.iter().filter(|version| own(version) && version.source_time.is_some()) {
-            by_source_time.entry(version.source_time).or_default().push(version);
-        }
-        by_source_time.values_mut().for_each(|versions| versions.sort_by_key(|version| version.span.start));
+        let stated = self.stated_with_source_times()?;
 
         let mut rewritten = Region::default();
         for ((draft, span), change) in statements.iter().zip(changes) {
-            let stated = by_source_time.get(&draft.source_time).map_or(&[][..], |versions| versions);
-            let stated = &stated[stated.partition_point(|version| version.span.start < span.start)..];
             let mut is_new = draft.source_time.is_some();
-            for version in stated.iter().take_while(|version| version.span.start < span.end) {
-                is_new = is_new && !self.says(version, draft.source_time, &draft.body)?;
+            if is_new && let Some(alike) = stated.get(&fingerprint(draft.source_time, &draft.body)?) {
+                let later = &alike[alike.partition_point(|version| version.span.start < span.start)..];
+                for version in later.iter().take_while(|version| version.span.start < span.end) {
+                    if self.says(version, draft.source_time, &draft.body)? {
+                        is_new = false;
+                        break;
+                    }
+                }
             }
             if is_new {
                 writable.within(*span).for_each(|part| rewritten.add(part));
@@ -192,6 +196,23 @@ impl<'c, 'a> Claim<'c, 'a> {
             rewritten.within(*span).for_each(|part| change.add(part));
         }
         Ok(())
+    }
+
+    /// The source's versions that have a source time, by fingerprint, earliest start first.
+    fn stated_with_source_times(&self) -> Result<HashMap<u64, Vec<Version>>> {
+        let is_wanted = |version: &&Version| {
+            version.origin == Origin::Source(self.source) && version.source_time.is_some()
+        };
+        let versions: Vec<_> = self.history.iter().filter(is_wanted).collect();
+        let mut stated = HashMap::<_, Vec<Version>>::default();
+        for versions in versions.chunks(BODIES_AT_ONCE) {
+            let bodies = self.commit.bodies(self.handle, versions.iter().map(|version| version.number))?;
+            for (version, body) in versions.iter().zip(bodies) {
+                stated.entry(fingerprint(version.source_time, &body)?).or_default().push(**version);
+            }
+        }
+        stated.values_mut().for_each(|versions| versions.sort_by_key(|version| version.span.start));
+        Ok(stated)
     }
 
     fn state(&mut self, draft: &'a Draft, span: Span) -> Result<()> {
@@ -204,24 +225,10 @@ impl<'c, 'a> Claim<'c, 'a> {
 
     /// Makes `span` read as if the source had never written it.
     pub fn withdraw(&mut self, span: Span) -> Result<()> {
-        let (mut gaps, mut beneath) = (Gaps::new(span), Vec::new());
-        // For each other source, where it has neither withdrawn nor restated its earlier versions.
-        let mut standing = HashMap::<NonZeroU64, Gaps>::default();
-        for version in &self.history {
-            let mut show = |part| gaps.take(part, |span| beneath.push(Piece { span, version: *version }));
-            match version.origin {
-                Origin::Source(source) | Origin::Withdrawal(source) if source == self.source => {}
-                Origin::Source(source) => {
-                    standing.entry(source).or_insert_with(|| Gaps::new(span)).take(version.span, show)
-                }
-                Origin::Withdrawal(source) => {
-                    standing.entry(source).or_insert_with(|| Gaps::new(span)).take(version.span, drop)
-                }
-                Origin::Direct => show(version.span),
-            }
-        }
-        let origin = Origin::Withdrawal(self.source);
-        for Piece { span, version } in beneath {
+        let beneath = self.beneath.get_or_insert_with(|| timeline_without(self.source, &self.history));
+        let (mut gaps, origin) = (Gaps::new(span), Origin::Withdrawal(self.source));
+        for Piece { span, version } in within(beneath, span) {
+            gaps.take(span, drop);
             let body = self.commit.body(self.handle, version.number)?;
             self.commit.append(
                 self.handle,
@@ -230,4 +237,39 @@ impl<'c, 'a> Claim<'c, 'a> {
         }
         gaps.iter().try_for_each(|span| self.commit.append_deletion(self.handle, span, origin))
     }
+}
+
+/// What all other writers say, earliest first. `history` comes newest first.
+fn timeline_without(absent: NonZeroU64, history: &[Version]) -> Vec<Piece> {
+    let (mut gaps, mut pieces) = (Gaps::new(Span::ALL), Vec::new());
+    // For each other source, where it has neither withdrawn nor restated its earlier versions.
+    let mut standing = HashMap::<NonZeroU64, Gaps>::default();
+    for version in history {
+        let mut show = |part| gaps.take(part, |span| pieces.push(Piece { span, version: *version }));
+        match version.origin {
+            Origin::Source(source) | Origin::Withdrawal(source) if source == absent => {}
+            Origin::Source(source) => {
+                standing.entry(source).or_insert_with(|| Gaps::new(Span::ALL)).take(version.span, show)
+            }
+            Origin::Withdrawal(source) => {
+                standing.entry(source).or_insert_with(|| Gaps::new(Span::ALL)).take(version.span, drop)
+            }
+            Origin::Direct => show(version.span),
+        }
+    }
+    pieces.sort_unstable_by_key(|piece| piece.span);
+    pieces
+}
+
+/// The parts of a timeline's pieces that lie in `window`.
+fn within(pieces: &[Piece], window: Span) -> impl Iterator<Item = Piece> {
+    let later = &pieces[pieces.partition_point(|piece| piece.span.end <= window.start)..];
+    later.iter().map_while(move |piece| piece.span.intersect(window).map(|span| Piece { span, ..*piece }))
+}
+
+/// Equal for rows that say the same at the same source time, and seldom for others.
+fn fingerprint(source_time: Option<SourceTime>, body: &[u8]) -> Result<u64> {
+    let (body, hasher) = (Body::decode(body)?, FixedState::default());
+    let labels = body.labels().fold(0, |labels, label| labels ^ hasher.hash_one(label));
+    Ok(hasher.hash_one((source_time, labels, body.json().0)))
 }
