@@ -11,6 +11,13 @@ pub struct Gaps {
     starts: BTreeMap<ValidTime, ValidTime>,
 }
 
+/// From spans that do not overlap.
+impl FromIterator<Span> for Gaps {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        Self { starts: spans.into_iter().map(|span| (span.end, span.start)).collect() }
+    }
+}
+
 impl Gaps {
     pub fn new(window: Span) -> Self {
         Self { starts: BTreeMap::from([(window.end, window.start)]) }

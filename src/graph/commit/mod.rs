@@ -225,6 +225,16 @@ impl<'a> Commit<'a> {
         })
     }
 
+    /// Counts bytes towards what one call may come to write.
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.added_bytes += bytes;
+        Error::check_limit(
+            "the size in bytes of the versions that one call writes",
+            self.added_bytes,
+            limits::COMMIT_BYTES,
+        )
+    }
+
     /// A body with no vectors keeps those that the span has.
     pub fn append(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
         if self.state.vector_names > 0 && self.entity(handle).ends.is_none() {
@@ -234,12 +244,7 @@ impl<'a> Commit<'a> {
     }
 
     fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
-        self.added_bytes += addition.body.len() + VERSION_OVERHEAD_BYTES;
-        Error::check_limit(
-            "the size in bytes of the versions that one call writes",
-            self.added_bytes,
-            limits::COMMIT_BYTES,
-        )?;
+        self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
         let Addition { span, source_time, deleted, origin, body } = addition;
         let entity = &mut self.entities[handle.0];
         let version =

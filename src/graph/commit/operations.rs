@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
-use crate::graph::{Body, Draft, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
+use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
 use crate::limits;
 use crate::store::Value;
@@ -139,6 +139,8 @@ impl<'a> Commit<'a> {
                     true => Body::encode(old.labels(), &properties, &provenance),
                     false => Body::encode(&update.labels, &properties, &provenance),
                 };
+                // A patch that removes properties is gone through for each piece, though it adds no bytes.
+                self.charge(update.properties.json().0.len().saturating_sub(body.len()))?;
                 self.append_update(handle, update, piece.span, body, Some(old))?;
             }
         }
@@ -164,9 +166,20 @@ impl<'a> Commit<'a> {
         self.load_relationships(&ended)?;
         for handle in (0..self.entities.len()).map(Handle) {
             let ends = self.entity(handle).ends.into_iter().flatten();
-            for span in ends.filter_map(|end| ended.get(&end.slot)).flatten() {
-                if self.timeline(handle, *span)?.iter().any(|piece| !piece.version.deleted) {
-                    self.append_deletion(handle, *span, Origin::Direct)?;
+            let spans = ends.filter_map(|end| ended.get(&end.slot)).flatten().copied();
+            let around = |left: Span, right: Span| Span {
+                start: left.start.min(right.start),
+                end: left.end.max(right.end),
+            };
+            let Some(window) = spans.clone().reduce(around) else { continue };
+            let pieces = self.timeline(handle, window)?.into_iter();
+            let mut live: Gaps =
+                pieces.filter(|piece| !piece.version.deleted).map(|piece| piece.span).collect();
+            for span in spans {
+                let mut was_live = false;
+                live.take(span, |_| was_live = true);
+                if was_live {
+                    self.append_deletion(handle, span, Origin::Direct)?;
                 }
             }
         }

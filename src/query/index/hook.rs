@@ -31,12 +31,14 @@ impl Hook for IndexHook {
                         .iter()
                         .try_for_each(|discarded| follower.undo(discarded, &mut updates))?;
                     entity.previous.iter().try_for_each(|previous| follower.start_after(previous))?;
-                    entity.added.iter().try_for_each(|added| follower.follow(added, &mut updates))?;
-                    Error::check_limit(
-                        "the number of index entries that one call writes",
-                        updates.0.len(),
-                        limits::INDEX_ENTRIES_PER_CALL,
-                    )?;
+                    for added in &entity.added {
+                        follower.follow(added, &mut updates)?;
+                        Error::check_limit(
+                            "the number of index entries that one call writes",
+                            updates.0.len(),
+                            limits::INDEX_ENTRIES_PER_CALL,
+                        )?;
+                    }
                 }
             }
         }
