@@ -78,7 +78,7 @@ impl Span {
 
     /// The one microsecond at `time`.
     pub fn instant(time: ValidTime) -> Self {
-        Self { start: time, end: ValidTime(time.0 + 1) }
+        Self { start: time, end: ValidTime(time.0.saturating_add(1)) }
     }
 
     pub fn contains(self, time: ValidTime) -> bool {

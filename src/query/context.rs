@@ -10,9 +10,10 @@ use std::time::Instant;
 use telha_contracts::Reason;
 use tokio::sync::Semaphore;
 
+use super::request::Criteria;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::graph::{Reader, Slot};
+use crate::graph::{Body, Reader, Slot};
 use crate::interrupt::Interrupt;
 use crate::settings::QuerySettings;
 use crate::store::{Snapshot, Space, Store};
@@ -145,6 +146,22 @@ impl<'s> Context<'s> {
     #[inline]
     pub fn spend_bytes(&self, bytes: usize) -> Result<()> {
         self.spend((bytes / BYTES_PER_ROW) as u64)
+    }
+
+    /// Counts going through a body several times, before that is done.
+    #[inline]
+    pub fn spend_passes(&self, body: Body<'_>, passes: impl FnOnce() -> usize) -> Result<()> {
+        match self.allowance.get() {
+            Some(_) => self.spend_bytes(body.json().0.len().saturating_mul(passes().saturating_sub(1))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a body meets `criteria`.
+    #[inline]
+    pub(super) fn accepts(&self, criteria: &Criteria, body: Body<'_>) -> Result<bool> {
+        self.spend_passes(body, || criteria.filter.passes())?;
+        criteria.accept(body, self.interrupt)
     }
 
     pub fn scanned(&self) -> u64 {

@@ -12,6 +12,8 @@ use crate::graph::Row;
 use crate::limits;
 
 const GROUP_OVERHEAD_BYTES: usize = 64;
+/// What a walk holds for a record that it has met, times the few rounds that thinning out takes.
+const REACHED_RECORD_BYTES: usize = 128;
 
 /// A record to walk from, with the bytes that it takes in the response.
 pub type Root<'a, 's> = (&'a Row<'s>, usize);
@@ -55,6 +57,7 @@ impl<'a, 's> Expander<'a, 's> {
                 shares: roots.iter().map(share).collect(),
                 related: &mut related,
                 total_bytes,
+                reached: 0,
             };
             let starts = roots.iter().enumerate().map(|(walk, (row, _))| (walk, row.head.slot));
             walker.run(roots.len(), starts.collect(), &mut gatherer)?;
@@ -68,12 +71,25 @@ struct Gatherer<'a, 's> {
     expansion: &'a Expansion,
     /// The bytes that each walk may still take.
     shares: Vec<usize>,
-    /// Loses its last entries when all together outgrow a page.
+    /// Loses its last entries when all together outgrow a page, or the memory.
     related: &'a mut Vec<Related>,
     total_bytes: usize,
+    /// Records that the walks have met since they were last thinned out.
+    reached: usize,
 }
 
 impl Gatherer<'_, '_> {
+    /// A walk remembers the records that it only passes through as well. Whenever those add up to a
+    /// share of the memory, the later half of the walks is left for the next page.
+    fn count_reached(&mut self) {
+        self.reached += 1;
+        if self.reached * REACHED_RECORD_BYTES > self.context.settings.memory_bytes {
+            self.reached = 0;
+            let later = self.related.drain(self.related.len().div_ceil(2)..);
+            self.total_bytes -= later.map(|(_, bytes)| bytes).sum::<usize>();
+        }
+    }
+
     /// The walk's group, if it can take `bytes` more. `is_full` tells a group that is cut by count.
     fn room(
         &mut self,
@@ -100,7 +116,8 @@ impl Gatherer<'_, '_> {
 impl<'s> Visitor<'s> for Gatherer<'_, 's> {
     fn record(&mut self, walk: usize, hops: u32, row: &Row<'s>) -> Result<bool> {
         let Expansion { criteria, selection, limit, .. } = self.expansion;
-        if !criteria.accept(row.body()?, self.context.interrupt)? {
+        self.count_reached();
+        if !self.context.accepts(criteria, row.body()?)? {
             return Ok(walk < self.related.len());
         }
         let record = render::record(row, selection.as_ref())?;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::context::Context;
 use super::index::IndexScan;
 use super::path::Subject;
 use super::request::{Order, Query};
@@ -83,6 +84,7 @@ impl<'s> Scanner<'_, 's> {
         let floor = start.floor.map(find_floor).transpose()?.unwrap_or_default();
         let (top, index) = (Top::new(floor, query.paging.limit, most_bytes), self.ordered_index());
         let mut least = Least {
+            context: self.context,
             top,
             order: &query.order,
             key,
@@ -126,6 +128,7 @@ impl<'s> Collector<'s> for First<'s> {
 /// Sorts whatever it is given. An index that gives the order only lets it stop early: at the end of
 /// the group of ties in which the page became full.
 struct Least<'a, 's> {
+    context: &'a Context<'s>,
     top: Top<Row<'s>>,
     order: &'a [Order],
     key: Vec<u8>,
@@ -147,6 +150,9 @@ impl<'s> Collector<'s> for Least<'_, 's> {
     fn collect(&mut self, row: Row<'s>, entry: &Value<'s>) -> Result<bool> {
         if self.wanted(entry) == 0 {
             return Ok(false);
+        }
+        if self.order.len() > 1 {
+            self.context.spend_passes(row.body()?, || self.order.len())?;
         }
         write_key(&mut self.key, self.order, &row)?;
         if let Some(index) = self.index.filter(|index| !index.is_overflow(entry))

@@ -47,7 +47,14 @@ impl Path {
             let is_plain_number = name == "0" || name.starts_with(|first| matches!(first, '1'..='9'));
             Step { key, position: name.parse().ok().filter(|_| is_plain_number) }
         };
-        Ok(Self(text.split('.').map(step).collect()))
+        let path = Self(text.split('.').map(step).collect());
+        Error::check_limit("the count of numbers in a path", path.numbers(), limits::NUMBERS_PER_PATH)?;
+        Ok(path)
+    }
+
+    /// How many of its steps are numbers.
+    pub fn numbers(&self) -> usize {
+        self.0.iter().filter(|step| step.position.is_some()).count()
     }
 
     pub fn read(json: Json<'_>) -> Result<Self> {

@@ -149,7 +149,7 @@ impl<'s> Scanner<'_, 's> {
                 .zip(self.ends)
                 .all(|(end, id)| id.is_none_or(|id| id == end.id));
         Ok(has_ends
-            && self.criteria.accept(body, self.context.interrupt)?
+            && self.context.accepts(self.criteria, body)?
             && self.plan.index().is_none_or(|index| index.is_designated(entry, body)))
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the parts of a request's JSON, with errors that point at the fault.
 
+use serde_json::Value;
+
 use crate::error::{Error, Result, quoted};
 use crate::graph::{Id, Label};
 use crate::json::{Json, Kind};
@@ -103,7 +105,7 @@ pub fn count(json: Json<'_>, what: &str, least: usize, most: usize) -> Result<us
 pub fn micros(json: Json<'_>) -> Result<i64> {
     match json.as_str() {
         Some(text) => time::parse_text(&text),
-        None => time::parse_json(&serde_json::from_slice(json.0).map_err(Error::internal)?),
+        None => time::parse_json(&serde_json::from_slice(json.0).map_or(Value::Null, Value::Number)),
     }
 }
 

@@ -116,7 +116,7 @@ impl<'a, 's> Walker<'a, 's> {
             steps.iter().filter(|(.., needs_head)| *needs_head).map(|(_, link, _)| link.relationship);
         let mut edges = Vec::new();
         for edge in self.rows(doubtful, visitor.wants_edges())? {
-            if self.walk.edges.accept(edge.body()?, self.context.interrupt)? {
+            if self.context.accepts(&self.walk.edges, edge.body()?)? {
                 edges.push(edge);
             }
         }

@@ -3,6 +3,7 @@
 #[path = "../support/postgres.rs"]
 mod postgres;
 
+mod extremes;
 mod frame;
 mod imports;
 mod mingo;

@@ -52,7 +52,9 @@ pub fn each(
         match gathered.take() {
             Some(whole) => pass = whole,
             None => scanner.scan_all(&mut |row| {
-                pass.add(row.body()?);
+                let body = row.body()?;
+                scanner.context.spend_passes(body, || aggregate.names.len())?;
+                pass.add(body);
                 if pass.bytes > scanner.context.settings.memory_bytes {
                     pass.narrow();
                 }

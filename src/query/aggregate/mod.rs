@@ -109,6 +109,15 @@ impl Aggregate {
         let fitting = groups.iter().take_while(|(_, object)| room.take(object.len() + 1)).count();
         let next = groups.drain(fitting..).next().or(next).map(|(key, _)| Floor::new(&key));
         let objects: Vec<_> = groups.into_iter().map(|(_, object)| object).collect();
+        // Only the first can be larger than a page, and no stock client could receive it.
+        Error::check_limit(
+            "the size in bytes of a group",
+            objects.first().map_or(0, Vec::len),
+            limits::PAGE_BYTES,
+        )
+        .map_err(|error| {
+            error.guidance("Group by fewer or smaller fields, or ask for fewer metrics.").under("aggregate")
+        })?;
         Ok(([&b"["[..], &objects.join(&b','), b"]"].concat(), next))
     }
 

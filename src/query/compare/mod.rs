@@ -111,7 +111,7 @@ impl<'s> Comparer<'_, 's> {
     fn rows(&self, heads: &[Head<'s>], side: Moment) -> Result<Vec<Row<'s>>> {
         let mut rows = Vec::new();
         self.context.resolve(heads.to_vec(), side, &mut |_, row| {
-            if self.criteria.accept(row.body()?, self.context.interrupt)? {
+            if self.context.accepts(&self.criteria, row.body()?)? {
                 rows.push(row);
             }
             Ok(true)

@@ -10,6 +10,10 @@ use super::path::{Path, Subject};
 use crate::interrupt::Interrupt;
 use crate::json::{Json, Kind};
 
+const OPERAND_BYTES_PER_PASS: usize = 64;
+/// Keeps the estimate for nested filters from overflowing. No brief read affords this many.
+const MOST_PASSES: usize = 1 << 20;
+
 #[derive(Clone, Debug)]
 pub enum Filter {
     All(Vec<Filter>),
@@ -65,6 +69,15 @@ impl Filter {
         }
     }
 
+    /// At worst, testing a row costs about as much as reading it this many times.
+    pub fn passes(&self) -> usize {
+        match self {
+            Self::All(filters) | Self::Any(filters) => filters.iter().map(Self::passes).sum(),
+            Self::Not(filter) => filter.passes(),
+            Self::Field(path, test) => test.passes() << path.numbers(),
+        }
+    }
+
     /// Gives the tests that every match must pass.
     pub fn each_required<'f>(&'f self, each: &mut impl FnMut(&'f Path, &'f Test)) {
         match self {
@@ -80,6 +93,17 @@ impl Filter {
 }
 
 impl Test {
+    fn passes(&self) -> usize {
+        // An operand is gone through again for each element of an array.
+        let of_operand = |operand: &Vec<u8>| 1 + operand.len() / OPERAND_BYTES_PER_PASS;
+        match self {
+            Self::OneOf(operands) => operands.iter().map(of_operand).max().unwrap_or(1),
+            Self::Compares(comparison) => of_operand(&comparison.operand),
+            Self::HasElement(filter) | Self::HasObject(filter) => filter.passes().clamp(1, MOST_PASSES),
+            Self::Matches(_) | Self::Exists | Self::HasSize(_) => 1,
+        }
+    }
+
     #[inline]
     fn holds(&self, found: Option<Json<'_>>, looks_inside: bool, interrupt: &Interrupt) -> bool {
         let value = found.unwrap_or(Json::NULL);
@@ -92,8 +116,8 @@ impl Test {
                 value.elements().any(|element| element.kind() == Kind::Object && passes(filter, element))
             }
             _ => {
-                self.holds_for_value(value)
-                    || looks_inside && value.elements().any(|element| self.holds_for_value(element))
+                let holds = |value| !interrupt.is_raised() && self.holds_for_value(value);
+                holds(value) || looks_inside && value.elements().any(holds)
             }
         }
     }
