@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::tools::{HISTORY, WRITE};
 use crate::limits::{MCP_DEFAULT_ROWS, PAGE_ROWS};
-use crate::transcode::schema::{self, coordinate, extended, text};
+use crate::transcode::schema::{self, coordinate, described, extended, text};
 
 pub const INSTRUCTIONS: &str = "Telha stores records (an id, labels, JSON properties) and relationships between them, \
     and never forgets a version. Each has a valid time, when it was true in the world, and a transaction time, when \
@@ -16,6 +16,7 @@ pub const INSTRUCTIONS: &str = "Telha stores records (an id, labels, JSON proper
 pub enum Name {
     DescribeLabels,
     Query,
+    Search,
     History,
     Compare,
     ShowSource,
@@ -23,13 +24,21 @@ pub enum Name {
 }
 
 impl Name {
-    pub const ALL: [Self; 6] =
-        [Self::DescribeLabels, Self::Query, Self::History, Self::Compare, Self::ShowSource, Self::Write];
+    pub const ALL: [Self; 7] = [
+        Self::DescribeLabels,
+        Self::Query,
+        Self::Search,
+        Self::History,
+        Self::Compare,
+        Self::ShowSource,
+        Self::Write,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::DescribeLabels => "describe_labels",
             Self::Query => "query",
+            Self::Search => "search",
             Self::History => "history",
             Self::Compare => "compare",
             Self::ShowSource => "show_source",
@@ -56,6 +65,10 @@ impl Name {
             Self::Query => {
                 r#"Finds records or relationships by label, id and properties, now or at another time. It can sort, count and group, and follow relationships. Examples: {"find": "Person", "where": {"age": {"$gte": 30}}, "orderBy": [{"field": "age", "direction": "desc"}]}; {"ids": ["Person/ana"], "atValidTime": "2021-06-01", "expand": [{"type": "WORKS_AT"}]}; {"find": "Person", "aggregate": {"groupBy": ["city"], "metrics": {"n": {"$count": {}}}}}. To count, aggregate: a result holds only one page."#
             }
+            Self::Search => {
+                "Ranks records by how well their text matches, best first. Ingested documents \
+                 are split into records with the label Passage. For exact values, use query."
+            }
             Self::History => {
                 "Lists every version of one record or relationship, oldest first: what it said, over which valid \
                  time, and when that was recorded (txTime). Where spans overlap, the later version wins."
@@ -81,6 +94,19 @@ impl Name {
         match self {
             Self::DescribeLabels => coordinate(),
             Self::Query => schema::query(),
+            Self::Search => {
+                let shared = &schema::query()["properties"];
+                let by = json!({"type": "string", "enum": ["words", "meaning", "both"], "default": "words"});
+                let members = json!({
+                    "query": text("What to look for."),
+                    "find": text("The label to search. Default: each that has an index for it."),
+                    "by": described(by, "words needs a text index on the label, and meaning an embedding index."),
+                    "where": shared["where"],
+                    "select": shared["select"],
+                    "limit": shared["limit"],
+                });
+                requiring(extended(coordinate(), members), &["query"])
+            }
             Self::History => HISTORY.schema(true),
             Self::Compare => schema::comparison(),
             Self::ShowSource => {

@@ -53,6 +53,7 @@ impl Backend<'_> {
                 reply(&LABELS, &self.call(DescribeLabelsRequest { coordinate_json: arguments.into() }).await?)
             }
             Name::Query => self.page(name, object(arguments, Reason::QueryInvalid)?).await,
+            Name::Search => self.page(name, search_query(checked(name, arguments)?)?).await,
             Name::History => self.page(name, object(arguments, Reason::InputInvalid)?).await,
             Name::Compare => self.page(name, object(arguments, Reason::QueryInvalid)?).await,
             Name::ShowSource => self.show_source(checked(name, arguments)?).await,
@@ -169,6 +170,19 @@ impl Backend<'_> {
         }
         Ok(shown)
     }
+}
+
+fn search_query(mut query: Object) -> Result<Object> {
+    let words = take_text(&mut query, "query", None)?;
+    let (text, vector) =
+        (("text".into(), json!({"query": words})), ("vector".into(), json!({"text": words})));
+    match take_text(&mut query, "by", Some("words"))?.as_str() {
+        "words" => query.extend([text]),
+        "meaning" => query.extend([vector]),
+        "both" => query.extend([text, vector]),
+        _ => return Err(expected("words, meaning or both").under("by")),
+    }
+    Ok(query)
 }
 
 fn take_text(arguments: &mut Object, key: &str, default: Option<&str>) -> Result<String> {

@@ -60,7 +60,9 @@ impl Reader {
                 fields.required(member.key, |_| Ok(()))?;
             }
             if member.is_list {
-                fields.list(member.key, limits::WRITES_PER_CALL, |element| self.element(member, element))?;
+                fields.list(member.key, limits::WRITES_PER_CALL, |element| {
+                    self.count_entries(1).and_then(|()| self.value(member, element))
+                })?;
             } else {
                 fields.optional(member.key, |value| self.value(member, value))?;
             }
@@ -68,12 +70,9 @@ impl Reader {
         Ok(())
     }
 
-    fn element(&mut self, member: &Member, value: Raw<'_>) -> Result<()> {
-        if matches!(member.kind, Kind::Text | Kind::Message(_)) {
-            self.list_entries += 1;
-            Error::check_limit("the number of list entries so far", self.list_entries, MAX_LIST_ENTRIES)?;
-        }
-        self.value(member, value)
+    fn count_entries(&mut self, more: usize) -> Result<()> {
+        self.list_entries += more;
+        Error::check_limit("the number of list entries so far", self.list_entries, MAX_LIST_ENTRIES)
     }
 
     fn value(&mut self, member: &Member, value: Raw<'_>) -> Result<()> {
@@ -84,8 +83,12 @@ impl Reader {
             Kind::Flag => self.varint(number, fields::flag(value)?.into()),
             Kind::Count { max: u64::MAX } => self.varint(number, fields::count(value)?),
             Kind::Count { .. } => self.varint(number, fields::count::<u32>(value)?.into()),
-            Kind::Float => encoding::float::encode(number, &fraction(value)?, &mut self.encoded),
             Kind::Double => encoding::double::encode(number, &fraction(value)?, &mut self.encoded),
+            Kind::Vectors => {
+                let vectors = fields::vectors(value)?;
+                self.count_entries(vectors.len())?;
+                encoding::message::encode_repeated(number, &vectors, &mut self.encoded);
+            }
             Kind::Time { before_epoch } => {
                 let (since, before) = time::to_wire(instant(value)?);
                 self.varint(number, since);
@@ -132,7 +135,7 @@ fn instant(value: Raw<'_>) -> Result<i64> {
     }
 }
 
-fn fraction<T: std::str::FromStr>(value: Raw<'_>) -> Result<T> {
+fn fraction(value: Raw<'_>) -> Result<f64> {
     value.get().parse().map_err(|_| expected("a number"))
 }
 

@@ -28,7 +28,8 @@ impl Member {
             Kind::Text => json!({"type": "string"}),
             Kind::Flag => json!({"type": "boolean"}),
             Kind::Count { max } => json!({"type": "integer", "minimum": 0, "maximum": max}),
-            Kind::Float | Kind::Double => json!({"type": "number"}),
+            Kind::Double => json!({"type": "number"}),
+            Kind::Vectors => json!({"type": "object", "additionalProperties": numbers()}),
             Kind::Time { .. } => time(is_request),
             Kind::Span => span(is_request),
             Kind::Json if self.key == "aggregates" => list(json!({"type": "object"})),
@@ -101,6 +102,10 @@ fn texts(description: &str) -> Value {
     described(list(json!({"type": "string"})), description)
 }
 
+fn numbers() -> Value {
+    list(json!({"type": "number"}))
+}
+
 fn names(description: &str) -> Value {
     described(json!({"anyOf": [{"type": "string"}, list(json!({"type": "string"}))]}), description)
 }
@@ -165,7 +170,16 @@ pub fn query() -> Value {
         "description": "By name: {\"$count\": {}}, or one of $sum $avg $min $max $countDistinct with a property path.",
         "examples": [{"people": {"$count": {}}, "meanAge": {"$avg": "age"}}],
     });
+    let vector = object(json!({
+        "name": text("Which of the records' vectors, or which embedding index."),
+        "near": numbers(),
+        "text": text("In place of `near`: text for the server to embed."),
+        "exact": described(json!({"type": "boolean"}), "Use no approximation."),
+    }));
     let members = json!({
+        "text": described(object(json!({"query": text("The words.")})), "Rank by a text index. `limit` is how many of the best."),
+        "vector": described(vector, "Rank by cosine similarity. With `text`, the two rankings are fused."),
+        "withVectors": described(json!({"type": "boolean"}), "Also return the records' vectors."),
         "ids": texts("Only these: UUIDs, or the Label/key that a record was written as."),
         "fromId": text("Only relationships that leave this record."),
         "toId": text("Only relationships that reach this record."),

@@ -32,7 +32,6 @@ pub enum Kind {
     Count {
         max: u64,
     },
-    Float,
     Double,
     /// `before_epoch` is the number of the field that holds it when it is before 1970.
     Time {
@@ -40,6 +39,8 @@ pub enum Kind {
     },
     Span,
     Json,
+    /// An object of names and their numbers.
+    Vectors,
     Choice(Vec<(String, i32)>),
     Message(Shape),
 }
@@ -92,7 +93,6 @@ fn member(message: &str, field: &Field, siblings: &[Field]) -> Option<Member> {
     let kind = match field.kind {
         describe::Kind::Scalar("string") => Kind::Text,
         describe::Kind::Scalar("bool") => Kind::Flag,
-        describe::Kind::Scalar("float") => Kind::Float,
         describe::Kind::Scalar("double") => Kind::Double,
         describe::Kind::Scalar("uint32") => Kind::Count { max: u32::MAX.into() },
         describe::Kind::Scalar("uint64") if field.name.ends_with("_time") => {
@@ -111,8 +111,8 @@ fn member(message: &str, field: &Field, siblings: &[Field]) -> Option<Member> {
         key,
         doc: field.doc,
         number: field.number,
+        is_list: field.label == "repeated" && !matches!(kind, Kind::Vectors),
         kind,
-        is_list: field.label == "repeated",
         is_optional: field.label == "optional",
         is_required: REQUIRED.iter().any(|(name, keys)| *name == message && keys.contains(&key)),
     })
@@ -125,6 +125,7 @@ fn declared_kind(declaration: &Declaration) -> Kind {
             Kind::Choice(named.map(|value| (value.name.to_ascii_lowercase(), value.number)).collect())
         }
         _ if declaration.name == "Interval" => Kind::Span,
+        _ if declaration.name == "NamedVector" => Kind::Vectors,
         _ => Kind::Message(Shape::declared(declaration)),
     }
 }

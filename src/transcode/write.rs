@@ -57,8 +57,10 @@ fn default(member: &Member) -> Option<&'static [u8]> {
     match member.kind {
         _ if member.is_optional => None,
         Kind::Text => Some(b""),
-        Kind::Flag | Kind::Count { .. } | Kind::Float | Kind::Double => Some(DEFAULT_NUMBER),
-        Kind::Time { .. } | Kind::Span | Kind::Json | Kind::Choice(_) | Kind::Message(_) => None,
+        Kind::Flag | Kind::Count { .. } | Kind::Double => Some(DEFAULT_NUMBER),
+        Kind::Time { .. } | Kind::Span | Kind::Json | Kind::Vectors | Kind::Choice(_) | Kind::Message(_) => {
+            None
+        }
     }
 }
 
@@ -97,10 +99,11 @@ fn write_value(kind: &Kind, bytes: &mut &[u8], out: &mut Vec<u8>) -> Result<()> 
         Kind::Text => serialize(str::from_utf8(std::mem::take(bytes)).map_err(Error::internal)?, out),
         Kind::Flag => serialize(varint(bytes)? != 0, out),
         Kind::Count { .. } => serialize(varint(bytes)?, out),
-        Kind::Float => serialize(f32::from_le_bytes(fixed(bytes)?), out),
-        Kind::Double => serialize(f64::from_le_bytes(fixed(bytes)?), out),
+        Kind::Double => serialize(f64::from_le_bytes(eight_bytes(bytes)?), out),
         Kind::Time { .. } => serialize(time::format_micros(time::from_wire(varint(bytes)?, 0)?), out),
-        Kind::Span => Err(Error::internal("a span outside a version has no JSON form")),
+        Kind::Span | Kind::Vectors => {
+            Err(Error::internal("spans and vectors are written only within a version"))
+        }
         Kind::Json => {
             out.extend_from_slice(std::mem::take(bytes));
             Ok(())
@@ -129,8 +132,8 @@ fn split(mut encoded: &[u8]) -> Option<SmallVec<[Encoded<'_>; 16]>> {
     Some(fields)
 }
 
-fn fixed<const BYTES: usize>(bytes: &mut &[u8]) -> Result<[u8; BYTES]> {
-    bytes.split_off(..BYTES).and_then(|taken| taken.try_into().ok()).ok_or_else(damaged)
+fn eight_bytes(bytes: &mut &[u8]) -> Result<[u8; 8]> {
+    bytes.split_off(..8).and_then(|taken| taken.try_into().ok()).ok_or_else(damaged)
 }
 
 fn decode<M: Message + Default>(encoded: &[u8]) -> Result<M> {

@@ -42,6 +42,8 @@ async def use_every_tool(connection, pet):
         [ana] = (await call("query", find="Person", where={"city": "Porto"}))["records"]
         [passage] = (await call("show_source", id=ana["id"]))["passages"]
         assert (passage["sourceName"], passage["text"].strip()) == ("people.csv", "Ana,Porto")
+        [best] = (await call("search", query="kiln"))["records"]
+        assert "Tuesdays" in best["properties"]["text"]
 
         born = await call(
             "write", records=[{"id": pet, "labels": ["Pet"], "properties": {"chip": 2**63 + 1}}]

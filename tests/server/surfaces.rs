@@ -45,6 +45,7 @@ fn scenario() -> Vec<(Step, Option<&'static str>)> {
         ..Default::default()
     };
     let ana = RecordInput {
+        vectors: vec![NamedVector { name: "v".into(), values: vec![0.1, 1.0] }],
         source_record_time: Some(0),
         source_record_time_before_epoch: 1,
         relationships: vec![RelationshipInput {
@@ -62,7 +63,7 @@ fn scenario() -> Vec<(Step, Option<&'static str>)> {
                 r#"{"records": [{"id": "P/rui", "labels": ["P"], "properties": {"n": 1}, "validTime": {"start": "2020-01-01"}},
                 {"id": "P/ana", "labels": ["P"], "validTime": {"start": 1577836800000000}, "sourceTime": "1969-12-31T23:59:59.999999Z",
                 "properties": {"n": 18446744073709551615, "x": 1.5777777777770001, "b": {"$bytes": "AP8="}},
-                "relationships": [{"type": "KNOWS", "targetId": "P/rui"}]}]}"#,
+                "vectors": {"v": [0.1, 1]}, "relationships": [{"type": "KNOWS", "targetId": "P/rui"}]}]}"#,
                 records(vec![record("P/rui", r#"{"n": 1}"#), ana]),
             ),
             None,
@@ -95,6 +96,7 @@ fn scenario() -> Vec<(Step, Option<&'static str>)> {
             ),
             None,
         ),
+        (Step::Query(r#"{"vector": {"name": "v", "near": [1, 1]}, "withVectors": true}"#), None),
         (Step::History("P/rui"), None),
         (
             Step::Compare(
@@ -148,9 +150,14 @@ fn scenario() -> Vec<(Step, Option<&'static str>)> {
     ]
 }
 
+/// Through text, since a tree made directly would widen a vector's numbers.
+fn as_sent(form: impl serde::Serialize) -> Value {
+    serde_json::from_slice(&serde_json::to_vec(&form).unwrap()).unwrap()
+}
+
 /// Built by hand, so that it shares nothing with the code under test but the form of a version.
 async fn through_grpc(client: &Client, step: &Step) -> telha::Result<Value> {
-    let records = |all: &[RecordVersion]| json!(Vec::from_iter(all.iter().map(forms::record)));
+    let records = |all: &[RecordVersion]| as_sent(Vec::from_iter(all.iter().map(forms::record)));
     let relationships =
         |all: &[RelationshipVersion]| json!(Vec::from_iter(all.iter().map(forms::relationship)));
     Ok(match step {
@@ -239,6 +246,7 @@ async fn the_published_schemas_have_the_keys_of_the_query_language() {
         ("/v1/query", "", json!({"?": 0})),
         ("/v1/query", "/properties/expand/items", json!({"expand": [{"?": 0}]})),
         ("/v1/query", "/properties/reachableFrom", json!({"reachableFrom": {"?": 0}})),
+        ("/v1/query", "/properties/vector", json!({"vector": {"?": 0}})),
         ("/v1/compare", "", json!({"?": 0})),
     ] {
         let schema = &document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"];

@@ -30,9 +30,12 @@ export interface QueryPage<Row> extends Page<Row> {
   stats: { scanned: number; elapsedMicros: number; partial: boolean; plan: string };
 }
 
-export function queryJson(query: { limit?: number }, cursor: string | undefined): Uint8Array {
+export function queryJson(
+  query: { limit?: number; vector?: object; text?: object },
+  cursor: string | undefined,
+): Uint8Array {
   // In a ranking `limit` is how many of the best are wanted, which is part of the question.
-  const isRanking = "vector" in query || "text" in query;
+  const isRanking = query.vector ?? query.text;
   return encodeQuery({ ...query, limit: isRanking ? query.limit : pageRows(query.limit), cursor });
 }
 

@@ -97,6 +97,8 @@ function writeObject(value: object, rules: Rules, depth: number): string {
   if (Array.isArray(value)) {
     return `[${Array.from(value, (item, index) => writeMember(String(index), item, rules, depth)).join()}]`;
   }
+  if (value instanceof Float32Array || value instanceof Float64Array)
+    return writeObject([...value], rules, depth);
   if (value instanceof Verbatim) return String(value);
   if (value instanceof Uint8Array) {
     if (depth !== rules.bytesDepth) throw new Unwritable("only a top-level property can hold bytes");

@@ -3,6 +3,8 @@
 import type { Json, Properties } from "./json.js";
 import type { Instant, Span, Time } from "./time.js";
 
+export type Vector = readonly number[] | Float32Array | Float64Array;
+
 /** Where in time to read. Each that is left out means now. */
 export interface Coordinate<T extends Time = Time> {
   /** What was true in the world then. */
@@ -120,6 +122,11 @@ export interface Query<P = Properties> extends BaseQuery<P> {
   reachableFrom?: Walk & { ids: readonly string[]; minDepth?: number };
   /** Walks from each result. What they reach is in its `related`. */
   expand?: readonly Expand[];
+  /** Rank by a text index. `limit` is then how many of the best, and each has its `score`. */
+  text?: { query: string };
+  /** Rank by cosine similarity to a vector, or to text that the server embeds. With `text`, both are fused. */
+  vector?: { name?: string; exact?: boolean } & ({ near: Vector } | { text: string });
+  withVectors?: boolean;
   orderBy?: readonly Order<Path<P>>[];
   select?: readonly Path<P>[];
 }
@@ -133,7 +140,8 @@ export interface RelationshipQuery<P = Properties> extends BaseQuery<P> {
 }
 
 export type AggregateQuery<P = Properties> = (
-  Omit<Query<P>, "orderBy" | "select" | "expand"> | Omit<RelationshipQuery<P>, "orderBy" | "select">
+  | Omit<Query<P>, "orderBy" | "select" | "expand" | "text" | "vector" | "withVectors">
+  | Omit<RelationshipQuery<P>, "orderBy" | "select">
 ) & { aggregate: Aggregate<P>; orderBy?: readonly Order[] };
 
 export type AnyQuery = Query | RelationshipQuery | AggregateQuery;

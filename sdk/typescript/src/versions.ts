@@ -30,6 +30,8 @@ export interface Version<P = Properties> {
 
 export interface RecordVersion<P = Properties> extends Version<P> {
   labels: string[];
+  /** By name. Only from a query with `withVectors`. */
+  vectors?: Record<string, number[]>;
 }
 
 export interface RelationshipVersion<P = Properties> extends Version<P> {
@@ -39,7 +41,13 @@ export interface RelationshipVersion<P = Properties> extends Version<P> {
 }
 
 export function recordOf(wire: v1.RecordVersion): RecordVersion {
-  return withVersion({ id: wire.id, labels: wire.labels }, wire);
+  const record: RecordVersion = withVersion({ id: wire.id, labels: wire.labels }, wire);
+  if (wire.vectors.length > 0) record.vectors = vectorsOf(wire.vectors);
+  return record;
+}
+
+export function vectorsOf(wire: readonly v1.NamedVector[]): Record<string, number[]> {
+  return Object.fromEntries(wire.map(({ name, values }) => [name, values]));
 }
 
 export function relationshipOf(wire: v1.RelationshipVersion): RelationshipVersion {

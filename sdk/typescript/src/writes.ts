@@ -2,6 +2,7 @@
 
 import { invalid } from "./errors.js";
 import { encodeProperties } from "./json.js";
+import type { Vector } from "./query.js";
 import { Instant, type Span, type Time, toWire } from "./time.js";
 
 interface Timed {
@@ -16,6 +17,8 @@ export interface NewRecord<P extends object = object> extends Timed {
   id?: string;
   labels: readonly string[];
   properties?: P;
+  /** By name. Without any, the record keeps those that it has. */
+  vectors?: Record<string, Vector>;
   /** If the id exists, replace whatever the span holds. */
   upsert?: boolean;
   /** Those that leave this record. Each has the record's span unless it gives its own. */
@@ -46,6 +49,8 @@ export interface Deletion {
 export interface Change extends Timed, Pick<Deletion, "expectedTxTime"> {
   /** They stay unless given. */
   labels?: readonly string[];
+  /** A patch adds or replaces these, and an update makes them the only ones. Without any, they stay. */
+  vectors?: Record<string, Vector>;
 }
 
 export interface Replacement extends Change {
@@ -64,12 +69,14 @@ export interface Batch {
 type Update = NonNullable<Batch["updates"]>[number];
 
 export function recordInput(record: NewRecord) {
-  const { id, labels, properties, upsert, relationships, validTime, sourceTime, ...unknown } = record;
+  const { id, labels, properties, vectors, upsert, relationships, validTime, sourceTime, ...unknown } =
+    record;
   refuseUnknown(unknown);
   const [sourceRecordTime, sourceRecordTimeBeforeEpoch] = toWire(sourceTime);
   return {
     id,
     labels: listOf(labels),
+    vectors: vectors && namedVectors(vectors),
     propertiesJson: encodeProperties(properties),
     upsert,
     validTime: interval(validTime),
@@ -100,7 +107,18 @@ export function relationshipInput(relationship: NewRelationship) {
 }
 
 export function updateInput(update: Update) {
-  const { id, labels, properties, patch, revive, expectedTxTime, validTime, sourceTime, ...unknown } = update;
+  const {
+    id,
+    labels,
+    properties,
+    vectors,
+    patch,
+    revive,
+    expectedTxTime,
+    validTime,
+    sourceTime,
+    ...unknown
+  } = update;
   refuseUnknown(unknown);
   // On the wire it would stand for {}, and a replacement would empty the record.
   if (Object(properties) !== properties) throw invalid("an update needs an object of properties");
@@ -108,6 +126,7 @@ export function updateInput(update: Update) {
   return {
     id,
     labels: listOf(labels ?? []),
+    vectors: vectors && namedVectors(vectors),
     propertiesJson: encodeProperties(properties),
     patch,
     revive,
@@ -142,6 +161,10 @@ export function interval(span: Partial<Span<Time>> | undefined) {
   refuseUnknown(unknown);
   const [end, endBeforeEpoch] = toWire(to);
   return { start, startBeforeEpoch, startAtCommit: start === undefined, end, endBeforeEpoch };
+}
+
+export function namedVectors(vectors: Record<string, Vector>) {
+  return Object.entries(vectors).map(([name, values]) => ({ name, values: Array.from(values) }));
 }
 
 function txMicros(time: Time | undefined): bigint | undefined {

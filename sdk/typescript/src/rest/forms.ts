@@ -10,11 +10,16 @@ import {
   type Message,
   ScalarType,
 } from "@bufbuild/protobuf";
-import { type Interval, IntervalSchema } from "../gen/telha/v1/telha_pb.js";
+import {
+  type Interval,
+  IntervalSchema,
+  type NamedVector,
+  NamedVectorSchema,
+} from "../gen/telha/v1/telha_pb.js";
 import { encodeJson, Verbatim } from "../json.js";
 import { fromWire, toWire } from "../time.js";
-import { spanOf } from "../versions.js";
-import { interval } from "../writes.js";
+import { spanOf, vectorsOf } from "../versions.js";
+import { interval, namedVectors } from "../writes.js";
 
 export type Form = Record<string, unknown>;
 
@@ -26,6 +31,8 @@ export function formOf(schema: DescMessage, message: Message): Form {
     if (isTime(field)) {
       const before = fields[`${field.localName}BeforeEpoch`] ?? 0n;
       form[keyOf(field)] = fromWire(value as bigint | undefined, before as bigint);
+    } else if (field.message === NamedVectorSchema) {
+      if (isFieldSet(message, field)) form[keyOf(field)] = vectorsOf(value as NamedVector[]);
     } else if (isFieldSet(message, field) && !field.name.endsWith("_before_epoch")) {
       form[keyOf(field)] = Array.isArray(value)
         ? value.map((item) => spell(field, item))
@@ -53,6 +60,10 @@ export function messageOf(schema: DescMessage, form: Form): Message {
     if (value === undefined) continue;
     if (isTime(field)) {
       [fields[field.localName], fields[`${field.localName}BeforeEpoch`]] = toWire(value as string);
+    } else if (field.message === NamedVectorSchema) {
+      // JSON has the shortest digits that give each 32-bit number, not that number's own.
+      const named = namedVectors(value as Record<string, number[]>);
+      fields[field.localName] = named.map(({ name, values }) => ({ name, values: values.map(Math.fround) }));
     } else {
       const isList = field.fieldKind === "list";
       fields[field.localName] = isList

@@ -95,3 +95,22 @@ export async function pastIsReadAndCompared(telha: Telha) {
   assert.ok(modified?.kind === "modified");
   assert.deepEqual(modified.changes, [{ path: "age", before: 1, after: 2n ** 60n + 1n }]);
 }
+
+export async function vectorsAreStoredAndSearched(telha: Telha) {
+  const { id } = await telha.records.create({ labels: ["Place"], vectors: { at: Float32Array.of(1, 0) } });
+  const north = await telha.records.create({ labels: ["Place"], vectors: { at: [0.1, 1] } });
+  await telha.records.patch(id, {}, { vectors: { other: [1, 2, 3] } });
+
+  const vector = { name: "at", near: Float32Array.of(1, 0) };
+  const [best, next] = await telha.query({ find: "Place", vector, withVectors: true }).toArray();
+  assert.deepEqual([best?.id, best?.score, best?.vectors], [id, 1, { at: [1, 0], other: [1, 2, 3] }]);
+  assert.deepEqual([next?.id, next?.vectors], [north.id, { at: [Math.fround(0.1), 1] }]);
+}
+
+export async function ingestedTextIsSearched(telha: Telha) {
+  await (
+    await telha.ingest({ name: "notes", format: "text", content: "The kiln is fired on Tuesdays." })
+  ).finished();
+  const [best] = await telha.query<{ text: string }>({ text: { query: "kiln" }, limit: 1 }).toArray();
+  assert.ok(best?.score && best.properties.text.includes("Tuesdays"));
+}
