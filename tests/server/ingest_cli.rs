@@ -185,3 +185,12 @@ fn a_connector_has_one_chain_until_it_is_cancelled() {
     assert_says(&run(&server, &format!("jobs cancel {id}")).success(), &["cancelled"]);
     assert_eq!(json_lines(&server, &["connector", "run", "folder"])[0]["alreadyRunning"], false);
 }
+
+#[test]
+fn a_link_that_lacks_its_end_is_named_by_its_type() {
+    let server = Server::start();
+    write(&server, "staff.csv", "id,boss,mentor\n1,,\n2,1,9\n");
+    let loaded = run(&server, "ingest staff.csv --key id --link BOSS=staff:boss --link MENTOR=staff:mentor");
+    assert_says(&loaded.stdout, &["1 set aside"]);
+    assert_says(&loaded.stderr, &["line 3: the to end of the \"MENTOR\" relationship"]);
+}

@@ -31,7 +31,7 @@ use super::{
     StageId, State, Usage, Version, stage,
 };
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::limits;
 use crate::store::{Snapshot, Transaction, Value};
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -180,7 +180,7 @@ impl<'a> Commit<'a> {
         self.admit_vectors(body)?;
         let label = body.first_label()?;
         let ends = match draft.ends {
-            Some([from, to]) => Some([self.end("from", from)?, self.end("to", to)?]),
+            Some([from, to]) => Some([self.end(label, "from", from)?, self.end(label, "to", to)?]),
             None => None,
         };
         let Some(&handle) = self.by_id.get(&draft.id) else {
@@ -215,13 +215,16 @@ impl<'a> Commit<'a> {
         if self.erased.contains(&id) { Err(erased(id)) } else { Ok(()) }
     }
 
-    fn end(&self, side: &str, id: Id) -> Result<End> {
+    fn end(&self, relationship_type: &str, side: &str, id: Id) -> Result<End> {
         self.check_not_erased(id)?;
         let slot =
             self.find(id).map(|handle| self.entity(handle).slot).filter(|slot| slot.kind() == Kind::Record);
         slot.map(|slot| End { id, slot }).ok_or_else(|| {
-            Error::new(Reason::NotFound, format!("the relationship's {side} end, {id}, is not a record"))
-                .guidance("Write the record first, or in the same call.")
+            let message = format!(
+                "the {side} end of the {} relationship, {id}, is not a record",
+                quoted(relationship_type)
+            );
+            Error::new(Reason::NotFound, message).guidance("Write the record first, or in the same call.")
         })
     }
 
