@@ -63,7 +63,8 @@ fn parse(
 ) -> Result<()> {
     let options = Options::parse(format, work.file.reading.options_json.as_ref())?;
     let open = || Ok(Box::new(Interruptible(work.content(), work.interrupt().clone())) as Box<dyn Read>);
-    formats::read(&Source { name: &work.name, open: &open, scratch_directory }, &options, submit)
+    let (name, connector) = (&work.name.name, &work.name.connector);
+    formats::read(&Source { name, connector, open: &open, scratch_directory }, &options, submit)
 }
 
 /// Stops the passes that submit nothing, and so would not otherwise hear of a cancellation.

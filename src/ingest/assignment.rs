@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::Ingestion;
 use super::blob::Reader;
 use super::publication::Target;
-use super::source::{File, Source, Version, kind};
+use super::source::{File, Source, SourceName, Version, kind};
 use super::submission::Submission;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
@@ -21,7 +21,7 @@ const FILES_PER_TENANT: usize = 2;
 
 /// One leased `ingest:` job. The lease is kept alive meanwhile.
 pub struct Assignment<'a> {
-    pub name: String,
+    pub name: SourceName,
     pub file: File,
     ingestion: &'a Ingestion,
     running: &'a Running,
@@ -63,7 +63,7 @@ impl Ingestion {
             let target = Target::of(&running.job)?;
             let snapshot = ingestion.store.snapshot(target.space)?;
             let assignment = Assignment {
-                name: Source::get(&*snapshot, target.space, target.source)?.name.name,
+                name: Source::get(&*snapshot, target.space, target.source)?.name,
                 file: Version::get(&*snapshot, target.version_id())?.file()?.clone(),
                 ingestion: &ingestion,
                 running,

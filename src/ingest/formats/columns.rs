@@ -143,6 +143,8 @@ pub struct Tally {
     /// The sum of the numbers, and whether any has a fraction, under each mark.
     sums: [f64; 2],
     has_fraction: [bool; 2],
+    /// The count and the sums of the numbers above the last row of totals.
+    above_group: Option<(u64, [f64; 2])>,
     codes: u64,
     dates: Vote,
     local_times: u64,
@@ -198,13 +200,22 @@ impl Tally {
         self.has_fraction[mark as usize]
     }
 
-    /// Whether `text` is the sum of the two or more numbers seen so far, but for rounding.
+    /// Whether `text` is, but for rounding, the sum of the two or more numbers seen so far, or of those
+    /// since the last row of totals.
     pub fn sums_to(&self, text: &str) -> bool {
-        let matches = |mark: Mark| {
-            let (sum, total) = (self.sums[mark as usize], numbers::read(text, mark));
-            total.is_some_and(|total| (numbers::approximate(total.value) - sum).abs() < sum.abs() * 1e-4)
+        let matches = |above: [f64; 2]| {
+            MARKS.into_iter().any(|mark| {
+                let (sum, total) =
+                    (self.sums[mark as usize] - above[mark as usize], numbers::read(text, mark));
+                total.is_some_and(|total| (numbers::approximate(total.value) - sum).abs() < sum.abs() * 1e-4)
+            })
         };
-        self.numbers.count > 1 && (matches(Mark::Point) || matches(Mark::Comma))
+        (self.numbers.count > 1 && matches([0.0; 2]))
+            || self.above_group.is_some_and(|(count, sums)| self.numbers.count > count && matches(sums))
+    }
+
+    pub fn end_group(&mut self) {
+        self.above_group = Some((self.numbers.count, self.sums));
     }
 }
 

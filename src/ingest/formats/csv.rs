@@ -51,8 +51,12 @@ pub fn read(
         return Err(Error::input(format!("--set names {}, which is also a column", quoted(name))));
     }
 
-    let totals =
-        survey.totals_line.map(|line| format!("line {line} sums the rows above it and was passed over"));
+    let totals = survey.totals_lines.min().map(|line| match survey.totals_lines.len() {
+        1 => format!("line {line} sums the rows above it and was passed over"),
+        count => {
+            format!("{count} lines sum the rows above them and were passed over; the first is line {line}")
+        }
+    });
     columns
         .layout
         .note
@@ -97,7 +101,7 @@ impl Table<'_> {
                 Standing::Data if Some(row.line) == self.survey.units_line => {
                     Err(Error::input("the row has only words above columns of numbers, like a row of units"))
                 }
-                Standing::Data if Some(row.line) != self.survey.totals_line => {
+                Standing::Data if !self.survey.totals_lines.contains(row.line) => {
                     self.properties(&row, capacity, &mut content)
                 }
                 _ => {

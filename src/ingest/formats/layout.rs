@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::columns::is_typed;
+use super::columns::{is_boolean, is_typed};
 use super::options::Options;
 use super::splitter::{self, NO_DELIMITER, Row};
 use super::window::{Lines, Window, first_line};
@@ -22,6 +22,8 @@ pub struct Layout {
     pub delimiter: u8,
     /// A column that was left blank, such as after a last delimiter, has an empty name.
     pub names: Vec<String>,
+    /// The names as the file spells them, by which a repeated header is known.
+    pub header: Vec<String>,
     /// The length of what comes before the rows.
     pub head_bytes: usize,
     pub note: Option<String>,
@@ -88,20 +90,30 @@ impl Layout {
             return Err(trial.fault.unwrap_or_else(|| Error::input(message)));
         };
         if let Some(names) = options.columns.clone() {
-            let head_bytes = if options.header_line.is_some() { header.end } else { start };
-            return Ok(Self { delimiter, names, head_bytes, note: None });
+            let (header, head_bytes) = match options.header_line {
+                Some(_) => (header.cells.clone(), header.end),
+                None => (names.clone(), start),
+            };
+            return Ok(Self { delimiter, names, header, head_bytes, note: None });
         }
         if options.header_line.is_none() {
             trial.check_header()?;
         }
-        let note = (trial.header > 0).then(|| {
+        let below = &trial.rows[trial.header + 1..];
+        let names = column_names(header, below)?;
+        // A flag that names a column vouches for the header, or fails by itself.
+        let is_vouched_for =
+            options.header_line.is_some() || !options.named.is_empty() || !options.types.is_empty();
+        let doubt = if is_vouched_for { None } else { check_text_header(header, below)? };
+        let title = (trial.header > 0).then(|| {
             format!("the columns are named on line {}; what is above it was passed over", header.line)
         });
         Ok(Self {
             delimiter,
-            names: column_names(header, &trial.rows[trial.header + 1..])?,
+            names,
+            header: header.cells.clone(),
             head_bytes: header.end,
-            note,
+            note: title.or(doubt),
         })
     }
 }
@@ -206,10 +218,7 @@ impl Trial {
             is_typed(cell) && (!is_period(cell) || cells_below.all(|cell| is_period(cell)))
         };
         if let Some((column, cell)) = header.cells.iter().enumerate().find(is_value) {
-            let (line, column, cell) = (header.line, column + 1, quoted(cell));
-            let message =
-                format!("line {line}, column {column}: {cell} looks like a value, not a column's name");
-            return Err(Error::input(message).guidance(NAME_THE_HEADER));
+            return Err(not_a_name(header.line, column, cell));
         }
         // One column of `Surname, Name` looks just like a title above two columns.
         let may_be_one_column = above.last().is_some_and(|title| {
@@ -229,6 +238,59 @@ impl Trial {
             Err(Error::input(message).guidance(NAME_THE_HEADER))
         })
     }
+}
+
+fn not_a_name(line: u64, column: usize, cell: &str) -> Error {
+    let (column, cell) = (column + 1, quoted(cell));
+    Error::input(format!("line {line}, column {column}: {cell} looks like a value, not a column's name"))
+        .guidance(NAME_THE_HEADER)
+}
+
+/// Where files were joined end to end, a later header has its file's byte-order mark in front.
+pub fn is_repeat_of(name: &str, cell: &str) -> bool {
+    cell.strip_prefix('\u{feff}').map_or(cell, |cell| cell.trim().trim_matches('"')) == name
+}
+
+/// A table of text has no types to set its header apart. Refuses one that is like the rows below it,
+/// and gives a note if nothing tells either way.
+fn check_text_header(header: &Sample, below: &[Sample]) -> Result<Option<String>> {
+    let is_repeat =
+        |row: &Sample| header.cells.iter().zip(&row.cells).all(|(name, cell)| is_repeat_of(name, cell));
+    let columns = header.cells.iter().enumerate().filter_map(|(column, name)| {
+        let cells = below.iter().filter(|row| !is_repeat(row)).filter_map(|row| row.cells.get(column));
+        let cells: Vec<&String> = cells.filter(|cell| !cell.is_empty()).collect();
+        (!name.is_empty() && !cells.is_empty()).then_some((column, name, cells))
+    });
+    let columns: Vec<_> = columns.collect();
+    if columns.is_empty() || columns.iter().any(|(.., cells)| cells.iter().all(|cell| is_typed(cell))) {
+        return Ok(None);
+    }
+    for (column, name, cells) in &columns {
+        if cells.contains(name) || cells.iter().all(|cell| are_alike_values(name, cell)) {
+            return Err(not_a_name(header.line, *column, name));
+        }
+    }
+    let is_lower = |text: &str| text.starts_with(char::is_lowercase);
+    let stands_out = columns.iter().all(|(_, name, _)| is_lower(name))
+        && columns.iter().any(|(.., cells)| !cells.iter().any(|cell| is_lower(cell)));
+    Ok((!stands_out).then(|| {
+        format!(
+            "line {} was taken to name the columns; if it is a row, name them with --columns",
+            header.line
+        )
+    }))
+}
+
+/// Two flags, addresses or UUIDs, or two codes that differ only in their digits.
+fn are_alike_values(one: &str, other: &str) -> bool {
+    let kinds: [fn(&str) -> bool; 4] = [
+        is_boolean,
+        |text| text.contains("://"),
+        |text| text.split_once('@').is_some_and(|(_, host)| host.contains('.')),
+        |text| uuid::Uuid::try_parse(text).is_ok(),
+    ];
+    let pattern = |text: &str| text.replace(|letter: char| letter.is_ascii_digit(), "0");
+    kinds.iter().any(|is_kind| is_kind(one) && is_kind(other)) || pattern(one) == pattern(other)
 }
 
 /// A row that would make as good a header, as when a title or the details of an export happen to be as

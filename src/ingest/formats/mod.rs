@@ -60,6 +60,8 @@ pub type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Read + 'a>>;
 
 pub struct Source<'a> {
     pub name: &'a str,
+    /// Empty if the app added it. Each connector has names of its own.
+    pub connector: &'a str,
     pub open: Open<'a>,
     /// Where a file too large for memory has its rows counted.
     pub scratch_directory: &'a Path,

@@ -81,6 +81,7 @@ impl Dating {
 
 pub struct Mapper<'a> {
     options: &'a Options,
+    connector: &'a str,
     source_name: &'a str,
     labels: Arc<[String]>,
     styles: [TimeStyle; 3],
@@ -110,6 +111,7 @@ pub fn submit<'a>(
     };
     let mut mapper = Mapper {
         options,
+        connector: source.connector,
         source_name: source.name,
         labels: [label].into(),
         styles: dating.styles,
@@ -175,7 +177,11 @@ impl Mapper<'_> {
                     own(1, end.map(|time| time.0)),
                     own(2, source.map(|time| time.0)),
                 ];
-                unkeyed_id(&mut self.occurrences, self.source_name, &[times.as_flattened(), content])?
+                unkeyed_id(
+                    &mut self.occurrences,
+                    [self.connector, self.source_name],
+                    &[times.as_flattened(), content],
+                )?
             }
         };
 
@@ -366,10 +372,13 @@ fn named_id<'a>(name: &mut String, label: &str, values: impl IntoIterator<Item =
     Id::named(name)
 }
 
-/// Equal rows are told apart by how many came before.
-pub fn unkeyed_id(occurrences: &mut Occurrences<'_>, source_name: &str, content: &[&[u8]]) -> Result<Id> {
-    let mut digest =
-        Sha256::new().chain_update((source_name.len() as u64).to_le_bytes()).chain_update(source_name);
+/// Equal rows are told apart by how many came before. `source` is its connector and its name.
+pub fn unkeyed_id(occurrences: &mut Occurrences<'_>, source: [&str; 2], content: &[&[u8]]) -> Result<Id> {
+    let mut digest = Sha256::new();
+    for name in source {
+        digest.update((name.len() as u32).to_le_bytes());
+        digest.update(name);
+    }
     content.iter().for_each(|part| digest.update(part));
     let mut bytes = [0; 16];
     bytes.copy_from_slice(&digest.finalize()[..16]);

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
+use roaring::RoaringTreemap;
+
 use super::columns::{Tally, is_typed};
-use super::layout::{Layout, named_width};
+use super::layout::{Layout, is_repeat_of, named_width};
 use super::numbers::without_currency;
 use super::options::{Declared, Options, is_same_name};
 use super::splitter::{self, Row, trim};
@@ -11,7 +13,7 @@ use super::window::Window;
 use crate::error::{Error, Result, quoted};
 
 const TOTAL_WORDS: [&str; 9] =
-    ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "soma"];
+    ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totale", "totaal", "soma"];
 
 /// A table's columns, and the parts that the options give them.
 pub struct Columns<'a> {
@@ -59,10 +61,12 @@ impl<'a> Columns<'a> {
     }
 
     pub fn standing(&self, row: &Row<'_>) -> Standing {
-        let names = &self.layout.names;
+        let header = &self.layout.header;
         // In a table of one column, a cell may well equal the column's name.
-        let is_header =
-            || names.len() > 1 && (0..names.len()).all(|column| trim(&row.cell(column)) == names[column]);
+        let is_header = || {
+            header.len() > 1
+                && (0..header.len()).all(|column| is_repeat_of(&header[column], trim(&row.cell(column))))
+        };
         let is_short = row.cells.len() < self.named_width && !self.options.allows_short_rows;
         if row.is_blank_from(0) || is_header() {
             Standing::Nothing
@@ -109,8 +113,8 @@ pub fn find_column(names: &[String], wanted: &str, flag: &str) -> Result<usize> 
 pub struct Survey {
     pub tallies: Vec<Tally>,
     pub rows: u64,
-    /// The line of a row that only sums the rows above it.
-    pub totals_line: Option<u64>,
+    /// The lines of the rows that only sum rows above them.
+    pub totals_lines: RoaringTreemap,
     /// The line of a row of units under the header.
     pub units_line: Option<u64>,
 }
@@ -119,7 +123,7 @@ impl Survey {
     pub fn take(window: &mut Window<'_>, columns: &Columns<'_>) -> Result<Self> {
         let (names, options) = (&columns.layout.names, columns.options);
         let tallies = vec![Tally::default(); names.len()];
-        let mut survey = Self { tallies, rows: 0, totals_line: None, units_line: None };
+        let mut survey = Self { tallies, rows: 0, totals_lines: RoaringTreemap::new(), units_line: None };
         let (mut ragged_rows, mut first_ragged, mut first_row) = (0, None, None);
         let mut cells = Vec::new();
         window.take(columns.layout.head_bytes);
@@ -136,8 +140,9 @@ impl Survey {
                 }
             }
             survey.rows += 1;
-            if survey.totals_line.is_none() && survey.is_totals(&row) {
-                survey.totals_line = Some(row.line);
+            if survey.is_totals(&row) {
+                survey.totals_lines.insert(row.line);
+                survey.tallies.iter_mut().for_each(Tally::end_group);
                 continue;
             }
             let values = (0..columns.named_width).map(|column| columns.value(&row, column));
@@ -193,7 +198,11 @@ impl Survey {
             .find(|cell| !cell.is_empty())
             .unwrap_or_default();
         let label = first.strip_suffix(':').unwrap_or(&first);
-        TOTAL_WORDS.iter().any(|word| word.len() == label.len() && word.eq_ignore_ascii_case(label))
+        // Spreadsheets write `North Total` under a group, and `Grand Total` under all.
+        let ending = label.as_bytes().last_chunk::<6>();
+        let is_named = TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(label))
+            || ending.is_some_and(|ending| ending.eq_ignore_ascii_case(b" total"));
+        is_named
             && self.tallies.iter().enumerate().any(|(column, tally)| tally.sums_to(trim(&row.cell(column))))
     }
 

@@ -41,7 +41,7 @@ pub fn read(
     let mut occurrences = Occurrences::new(count, source.scratch_directory);
     if matches!(occurrences, Occurrences::Rehearsed(_)) {
         each_passage(&mut decoded.window()?, &mut Output::new(&mut |_| Ok(())), |text, _, _| {
-            unkeyed_id(&mut occurrences, source.name, &[text.as_bytes()]).map(drop)
+            unkeyed_id(&mut occurrences, [source.connector, source.name], &[text.as_bytes()]).map(drop)
         })?;
         occurrences.settle()?;
     }
@@ -56,7 +56,7 @@ pub fn read(
     let document_properties = properties("name", source.name, &options.constants)?;
     let (labels, link): (Arc<[String]>, Arc<str>) = (["Passage".to_owned()].into(), LINK.into());
     each_passage(&mut decoded.window()?, output, |text, span, output| {
-        let id = unkeyed_id(&mut occurrences, source.name, &[text.as_bytes()])?;
+        let id = unkeyed_id(&mut occurrences, [source.connector, source.name], &[text.as_bytes()])?;
         let properties = properties("text", text, &options.constants)?;
         let node = output.node(Node {
             id: Some(id),

@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 use crate::limits;
 
 const CHUNK_BYTES: usize = 256 * 1024;
+/// The detector takes its hint as a top-level domain. With none, it reads Windows-1252's `£5` as `Ł5`.
+const WESTERN_EUROPE: &[u8] = b"uk";
 
 pub struct Decoded<'a> {
     open: Open<'a>,
@@ -34,7 +36,7 @@ impl<'a> Decoded<'a> {
         loop {
             telling_chunks += u8::from(detector.feed(&chunk, ended));
             if ended || telling_chunks == 2 {
-                let encoding = detector.guess(None, Utf8Detection::Allow);
+                let encoding = detector.guess(Some(WESTERN_EUROPE), Utf8Detection::Allow);
                 return Ok(Self { open, encoding, is_guessed: encoding != UTF_8 });
             }
             chunk.clear();

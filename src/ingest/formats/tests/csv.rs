@@ -34,6 +34,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
         format!("Person,,Contract,,\n{CLEAN}"),
         format!("{CLEAN}Total,,62234.5,,\n"),
         format!("{CLEAN}id,name,pay,hired,active\n"),
+        format!("\u{feff}{CLEAN}\u{feff}id,name,pay,hired,active\n"),
+        format!("\u{feff}{CLEAN}\u{feff}\"id\",name,pay,hired,active\n"),
     ];
     let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
     files.push(encoding_rs::WINDOWS_1252.encode(CLEAN).0.into());
@@ -127,6 +129,64 @@ fn a_doubtful_layout_is_refused() {
     refused("Ab,aB\n1,2\n", json!({"key": "ab"}), &["more than one"]);
     refused("PK\u{3}\u{4}", json!({}), &["control characters"]);
     refused("\n \n", json!({}), &["empty"]);
+}
+
+#[test]
+fn a_first_row_of_text_is_not_lost_as_a_header() {
+    for (text, column) in [
+        ("Ana,Lisbon\nBo,Porto\nCy,Lisbon\n", 2),
+        ("Ana,ana@a.pt\nBo,bo@b.se\n", 2),
+        ("https://a.pt\nhttps://b.se/x\n", 1),
+        ("E-01,Ana\nE-02,Bo\n", 1),
+        ("007,Ana\n012,Bo\n", 1),
+        ("Ana,true\nBo,false\n", 2),
+        ("f860c5c4-deb2-5ffb-b9e7-51b2c0f886bf\n00000001-0000-8001-8006-641312c1d96d\n", 1),
+        ("name,,\nAna,x,y\nBo,x,y\n", 2),
+    ] {
+        refused(text, json!({}), &[&format!("column {column}"), "looks like a value", "--columns"]);
+    }
+    let text = "Ana,Lisbon\nBo,Porto\n";
+    assert!(csv(text, json!({})).notes.contains("line 1 was taken to name the columns"));
+    assert_eq!(csv(text, json!({"columns": ["name", "city"]})).column("name"), json!(["Ana", "Bo"]));
+    for (text, options) in [
+        ("name,city\nAna,Lisbon\n", json!({})),
+        ("Kind,Count\nKind,1\n", json!({})),
+        ("Name,Kind\nAna,Kind\n", json!({"key": "name"})),
+        ("Name,Kind\nAna,Kind\n", json!({"headerLine": 1})),
+    ] {
+        let chain = csv(text, options);
+        assert_eq!((chain.nodes.len(), chain.notes.as_str()), (1, ""), "{text}");
+    }
+}
+
+#[test]
+fn a_repeated_header_is_known_by_the_spelling_in_the_file() {
+    assert_eq!(csv(",n\n0,5\n,n\n1,6\n", json!({})).column("n"), json!([5, 6]));
+    let renamed = csv("a,b\nx,5\na,b\ny,6\n", json!({"headerLine": 1, "columns": ["name", "n"]}));
+    assert_eq!(renamed.column("n"), json!([5, 6]));
+}
+
+#[test]
+fn the_totals_of_groups_are_passed_over_like_that_of_the_whole() {
+    let text = "town,n\nA,100\nB,200\nNorth Total,300\nC,50\nD,70\nSubtotal,120\nE,9\nTotal,9\n\
+        Total,4\nGrand Total,433\n";
+    let chain = csv(text, json!({}));
+    assert_eq!(chain.column("n"), json!([100, 200, 50, 70, 9, 4]));
+    assert!(chain.notes.contains("4 lines") && chain.notes.contains("line 4"), "{}", chain.notes);
+}
+
+#[test]
+fn a_few_letters_of_windows_1252_are_not_taken_for_another_alphabet() {
+    let western = ["£5", "naïve", "Søren", "20°C", "O’Brien"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
+    let others = [
+        (encoding_rs::WINDOWS_1251, "Иван Петров живёт в Москве"),
+        (encoding_rs::SHIFT_JIS, "山田さんは東京に住んでいます"),
+    ];
+    for (encoding, cell) in western.into_iter().chain(others) {
+        let text = format!("id,name\n1,{cell}\n");
+        let chain = try_read(Format::Csv, &encoding.encode(&text).0, &json!({})).unwrap();
+        assert_eq!(chain.column("name"), json!([cell]));
+    }
 }
 
 #[test]

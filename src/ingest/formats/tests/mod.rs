@@ -74,9 +74,14 @@ impl Chain {
 }
 
 fn try_read(format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
+    try_read_from("", format, bytes, options)
+}
+
+fn try_read_from(connector: &str, format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
     let options = Options::parse(format, options.to_string().as_bytes())?;
     let open = || Ok(Box::new(bytes) as Box<dyn Read>);
-    let source = Source { name: "data/staff.csv", open: &open, scratch_directory: &std::env::temp_dir() };
+    let source =
+        Source { name: "data/staff.csv", connector, open: &open, scratch_directory: &std::env::temp_dir() };
     let (mut chain, mut is_open) = (Chain::default(), true);
     read(&source, &options, &mut |submission| {
         assert!(std::mem::replace(&mut is_open, submission.partial));

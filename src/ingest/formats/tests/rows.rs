@@ -113,3 +113,14 @@ fn a_wrong_option_is_pointed_at() {
         assert_eq!(error.details().pointer.as_deref(), Some(pointer));
     }
 }
+
+#[test]
+fn sources_of_one_name_from_two_connectors_share_no_unkeyed_row() {
+    for (format, text) in [(Format::Csv, "n\n1\n"), (Format::Json, r#"{"n":1}"#), (Format::Text, "Hello.")] {
+        let first_id =
+            |connector| try_read_from(connector, format, text.as_bytes(), &json!({})).unwrap().ids()[0];
+        assert_eq!(first_id("north"), first_id("north"));
+        assert_ne!(first_id("north"), first_id("south"));
+        assert_ne!(first_id("north"), first_id(""));
+    }
+}
