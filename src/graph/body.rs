@@ -66,7 +66,7 @@ impl<'a> Body<'a> {
         out
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Result<Self> {
         let mut decoder = Decoder(bytes);
         Ok(Self {
@@ -115,8 +115,10 @@ impl<'a> Body<'a> {
     /// The top-level member under `key`, a canonical JSON string.
     #[inline]
     pub fn member(&self, key: Json<'_>) -> Option<Json<'a>> {
-        let mut members = self.member_texts();
-        let member = members.find(|member| member.get(1) == key.0.get(1) && member.starts_with(key.0))?;
+        // Keys are too short to be worth a call to `memcmp`. One that ends early differs at its quote.
+        let member = self.member_texts().find(|member| {
+            member.get(1) == key.0.get(1) && member.iter().zip(key.0).all(|(ours, wanted)| ours == wanted)
+        })?;
         member.get(key.0.len() + 1..).map(Json)
     }
 

@@ -128,7 +128,7 @@ impl<'a> Decoder<'a> {
         self.0.split_off(..count).ok_or_else(|| damaged("a value ends early"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (array, rest) = self.0.split_first_chunk().ok_or_else(|| damaged("a value ends early"))?;
         self.0 = rest;
@@ -156,18 +156,26 @@ impl<'a> Decoder<'a> {
         Ok((self.u64()? ^ SIGN_BIT).cast_signed())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64> {
         match self.0 {
             [small @ ..0x80, rest @ ..] => {
                 self.0 = rest;
                 Ok(u64::from(*small))
             }
-            _ => prost::encoding::decode_varint(&mut self.0).map_err(damaged),
+            [low, high @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(low & 0x7F) | u64::from(*high) << 7)
+            }
+            _ => {
+                let (value, rest) = long_varint(self.0)?;
+                self.0 = rest;
+                Ok(value)
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sized(&mut self) -> Result<&'a [u8]> {
         let length = self.varint()?;
         self.bytes(length as usize)
@@ -176,6 +184,12 @@ impl<'a> Decoder<'a> {
     pub fn text(&mut self) -> Result<&'a str> {
         std::str::from_utf8(self.sized()?).map_err(damaged)
     }
+}
+
+/// Takes and gives the bytes by value, so that a decoder can stay in registers.
+#[inline(never)]
+fn long_varint(mut bytes: &[u8]) -> Result<(u64, &[u8])> {
+    Ok((prost::encoding::decode_varint(&mut bytes).map_err(damaged)?, bytes))
 }
 
 /// The inverse of [`Decoder::i64`], for values.

@@ -40,7 +40,7 @@ pub(super) struct Archived {
 }
 
 impl<'s> Head<'s> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(slot: Slot, bytes: Value<'s>) -> Result<Self> {
         let mut decoder = Decoder(&bytes);
         decoder.bytes(16)?;

@@ -13,15 +13,18 @@ pub fn label(kind: Kind, name: &str) -> Key {
     Key::new(tag::LABEL).u8(u8::from(kind == Kind::Relationship)).bytes(name.as_bytes())
 }
 
+#[inline]
 pub fn id(id: Id) -> Key {
     Key::new(tag::ID).bytes(id.as_bytes())
 }
 
 /// Takes the kind apart from the slot, since the end of a range may lie in the other kind's slots.
+#[inline]
 pub fn head(kind: Kind, slot: Slot) -> Key {
     Key::new(if kind == Kind::Record { tag::RECORD_HEAD } else { tag::RELATIONSHIP_HEAD }).u64(slot.0)
 }
 
+#[inline]
 pub fn body(slot: Slot, number: u64) -> Key {
     // The count of bytes comes first, so that the short form still sorts.
     let skipped = number.leading_zeros() as usize / 8;

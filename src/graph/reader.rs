@@ -67,7 +67,9 @@ impl<'s> Reader<'s> {
         let wanted: SmallVec<[Key; 2]> = slots.iter().map(|slot| keys::head(slot.kind(), *slot)).collect();
         let mut heads = Vec::with_capacity(slots.len());
         for (slot, value) in slots.iter().zip(self.get_many(&wanted)?) {
-            heads.extend(value.map(|value| Head::decode(*slot, value)).transpose()?);
+            if let Some(value) = value {
+                heads.push(Head::decode(*slot, value)?);
+            }
         }
         Ok(heads)
     }

@@ -104,7 +104,7 @@ impl Version {
         source.into_iter().for_each(|source| put_varint(out, source.get()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(
         decoder: &mut Decoder<'_>,
         number: u64,

@@ -33,7 +33,7 @@ impl<'s> Row<'s> {
         self.head.size_bytes() + self.earlier_body.as_ref().map_or(0, |body| body.len())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> Result<Body<'_>> {
         Body::decode(self.earlier_body.as_deref().unwrap_or(self.head.last_body()))
     }
@@ -56,7 +56,7 @@ impl Search {
     }
 
     /// True once the answer is found.
-    #[inline]
+    #[inline(always)]
     pub fn offer_all(&mut self, versions: impl Iterator<Item = Result<Version>>) -> Result<bool> {
         for version in versions {
             let version = version?;
@@ -67,7 +67,7 @@ impl Search {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn offer(&mut self, span: Span, version: Version) -> bool {
         if version.tx <= self.at.known.tx {
             self.last_tx = self.last_tx.max(version.tx);

@@ -13,6 +13,6 @@ mod view;
 
 pub use canonical::{canonicalize, write_string};
 pub use number::Number;
-pub use order::{rank, write_sort_key};
+pub use order::{have_equal_members, rank, write_sort_key};
 pub use properties::{Bytes, Properties, PropertiesBuilder};
 pub use view::{Json, Kind, pair_members, string_length};

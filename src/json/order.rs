@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Json, Kind};
+use super::{Json, Kind, pair_members};
 
 const END: u8 = 0;
 
@@ -55,6 +55,15 @@ pub fn write_sort_key(out: &mut Vec<u8>, value: Json<'_>) {
     }
 }
 
+/// Stops at the first that differs.
+pub fn have_equal_members<'a>(
+    left: impl Iterator<Item = (Json<'a>, Json<'a>)>,
+    right: impl Iterator<Item = (Json<'a>, Json<'a>)>,
+) -> bool {
+    pair_members(left, right)
+        .all(|(_, values)| matches!(values, [Some(left), Some(right)] if left.equals(right)))
+}
+
 impl Json<'_> {
     pub fn sort_key(self) -> Vec<u8> {
         let mut key = Vec::with_capacity(self.0.len() + 10);
@@ -76,7 +85,12 @@ impl Json<'_> {
     /// Equal by value. Only numbers have more than one canonical spelling.
     #[inline]
     pub fn equals(self, other: Json<'_>) -> bool {
-        self.0 == other.0 || (self.kind() != Kind::String && self.compare(other).is_eq())
+        self.0 == other.0
+            || match (self.kind(), other.kind()) {
+                (Kind::String, _) => false,
+                (Kind::Object, Kind::Object) => have_equal_members(self.members(), other.members()),
+                _ => self.compare(other).is_eq(),
+            }
     }
 }
 

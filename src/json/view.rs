@@ -68,7 +68,8 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn as_utf8(self) -> Option<Cow<'a, [u8]>> {
         let inner = self.inside(b'"')?;
-        if inner.contains(&b'\\') {
+        // Most strings are short, and this loop needs no setting up.
+        if inner.iter().fold(false, |found, byte| found | (*byte == b'\\')) {
             serde_json::from_slice::<String>(self.0).ok().map(|text| Cow::Owned(text.into_bytes()))
         } else {
             Some(Cow::Borrowed(inner))
@@ -144,7 +145,11 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> Option<Json<'a>> {
 /// The length of the string that `text` starts with, quotes included.
 #[inline]
 pub fn string_length(text: &[u8]) -> usize {
-    let mut at = 1;
+    // Keys mostly end before a vectorized search would have begun.
+    let mut at = 1 + text.iter().skip(1).take(12).take_while(|byte| !matches!(byte, b'"' | b'\\')).count();
+    if text.get(at) == Some(&b'"') {
+        return at + 1;
+    }
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         at += found;
         if text[at] == b'"' {

@@ -176,10 +176,12 @@ impl Criteria {
     #[inline]
     pub fn accept(&self, body: Body<'_>, interrupt: &Interrupt) -> Result<bool> {
         let is_listed = |labels: &Vec<String>| {
-            body.labels().any(|label| labels.binary_search_by(|name| name.as_bytes().cmp(label)).is_ok())
+            body.labels()
+                .any(|label| labels.binary_search_by(|name| name.as_bytes().iter().cmp(label)).is_ok())
         };
         let accepted = self.labels.as_ref().is_none_or(is_listed)
-            && self.filter.matches(Subject::Properties(body), interrupt);
+            && (self.filter.accepts_everything()
+                || self.filter.matches(Subject::Properties(body), interrupt));
         interrupt.check().map(|()| accepted)
     }
 }

@@ -13,6 +13,7 @@ use super::request::Query;
 use super::scan::Scanner;
 use super::search::{Ranker, Ranking};
 use crate::error::{Error, Result};
+use crate::graph::Kind;
 use crate::json::Json;
 
 /// How many records' walks advance together.
@@ -91,6 +92,9 @@ fn fill<'s>(
     let cut_at =
         |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
     let mut room = Room::page();
+    if query.criteria.kind == Kind::Record {
+        response.records.reserve(page.rows.len());
+    }
     if query.expansions.is_empty() && !query.with_vectors {
         for (position, (_, row)) in page.rows.iter().enumerate() {
             if !render::push(row, selection, &mut room, &mut response.records, &mut response.relationships)? {

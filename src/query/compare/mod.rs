@@ -14,7 +14,7 @@ use super::request::Criteria;
 use super::syntax::Object;
 use crate::error::Result;
 use crate::graph::{Head, Row, Slot, State};
-use crate::json::Json;
+use crate::json::{Json, have_equal_members};
 use crate::time::{Span, ValidTime};
 
 /// What writing out one difference costs, in rows scanned.
@@ -109,7 +109,7 @@ impl<'s> Comparer<'_, 's> {
     }
 
     fn rows(&self, heads: &[Head<'s>], side: Moment) -> Result<Vec<Row<'s>>> {
-        let mut rows = Vec::new();
+        let mut rows = Vec::with_capacity(heads.len());
         self.context.resolve(heads.to_vec(), side, &mut |_, row| {
             if self.context.accepts(&self.criteria, row.body()?)? {
                 rows.push(row);
@@ -176,5 +176,5 @@ fn advance<'r, 's>(rows: &mut &'r [Row<'s>], time: ValidTime) -> (Option<&'r Row
 fn are_alike(left: Option<&Row<'_>>, right: Option<&Row<'_>>) -> Result<bool> {
     let (Some(left), Some(right)) = (left, right) else { return Ok(left.is_none() && right.is_none()) };
     let (left, right) = (left.body()?, right.body()?);
-    Ok(left.has_same_labels(&right) && left.json().equals(right.json()))
+    Ok(left.has_same_labels(&right) && have_equal_members(left.members(), right.members()))
 }

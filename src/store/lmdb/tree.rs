@@ -4,15 +4,17 @@
 //! at or after a wanted key names the only block that can hold it. A block never mixes spaces or
 //! first key bytes; the blocks that share both are a *family*.
 
+use std::cmp::Ordering;
 use std::hint::black_box;
 use std::ops::{Bound, Range};
 use std::path::Path;
 
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
+use heed::{CommitOrAbort, Comparator, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
 use smallvec::SmallVec;
 
 use super::block::{BLOCK_BYTES, Block};
+use crate::store::change::compare_keys;
 use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
 
 pub const FILE_NAME: &str = "data.mdb";
@@ -63,9 +65,18 @@ impl<'a> Stored<'a> {
     }
 }
 
+/// LMDB's own order, without a call to `memcmp` at each step of a search.
+pub enum KeyOrder {}
+
+impl Comparator for KeyOrder {
+    fn compare(left: &[u8], right: &[u8]) -> Ordering {
+        compare_keys(left, right)
+    }
+}
+
 pub struct Tree {
     env: Env<WithoutTls>,
-    pub blocks: Database<'static, Bytes, Bytes>,
+    pub blocks: Database<'static, Bytes, Bytes, KeyOrder>,
 }
 
 impl Tree {
@@ -78,7 +89,8 @@ impl Tree {
         #[allow(unsafe_code)]
         let env = unsafe { options.open(directory) }?;
         let opened = env.open_databases_and_commit(env.read_txn()?, |opener, transaction| {
-            opener.open_database::<Bytes, Bytes>(transaction, None).map(CommitOrAbort::<_, ()>::Commit)
+            let options = opener.database_options().types::<Bytes, Bytes>().key_comparator::<KeyOrder>();
+            options.open(transaction).map(CommitOrAbort::<_, ()>::Commit)
         })?;
         let blocks = opened.unwrap_commit().ok_or_else(|| StoreError::Damaged("LMDB has no tree".into()))?;
         Ok(Self { env, blocks })
@@ -184,7 +196,9 @@ impl Snapshot for TreeSnapshot<'_> {
         for keys in keys.chunks(LOOKUPS_AT_ONCE) {
             let mut blocks = [None; LOOKUPS_AT_ONCE];
             for (&key, block) in keys.iter().zip(&mut blocks) {
-                if !previous.is_some_and(|(from, stored)| from <= key && key <= stored.last_key) {
+                if !previous.is_some_and(|(from, stored)| {
+                    compare_keys(key, stored.last_key).is_le() && compare_keys(from, key).is_le()
+                }) {
                     previous = self.block_at(key)?.map(|stored| (key, stored));
                 }
                 *block = previous.map(|(_, stored)| stored.bytes);
