@@ -265,3 +265,39 @@ async fn an_aggregate_in_parts_counts_each_record_once() {
         assert_eq!(serde_json::from_slice::<Value>(&page.unwrap().aggregates_json).unwrap(), json!(expected));
     }
 }
+
+#[tokio::test]
+async fn a_comparison_in_shares_gives_each_difference_once_across_pages() {
+    let (rig, _) = Rig::probed(Settings::default());
+    // One page; two shares that fit alone but not together; and shares that each outgrow a page.
+    for (label, text_bytes) in [("Small", 10), ("Medium", 4_000), ("Large", 9_000)] {
+        let documents = |round: u64| {
+            (0..450).map(move |n| json!({"n": n, "round": round, "text": "x".repeat(text_bytes)}))
+        };
+        let [before, after] = [rig.load(label, documents(0)).await, rig.load(label, documents(1)).await];
+        let mut request =
+            json!({"baseline": {"atTxTime": before}, "comparison": {"atTxTime": after}, "limit": 1_000});
+        let mut numbers = Vec::new();
+        loop {
+            let page = rig
+                .engine
+                .compare(&rig.app, CompareRequest { compare_json: request.to_string().into() })
+                .await;
+            let page = page.unwrap().delta_json;
+            assert!(page.len() < 4 << 20);
+            let page: Value = serde_json::from_slice(&page).unwrap();
+            numbers.extend(
+                page["modified"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|entry| entry["after"]["properties"]["n"].clone()),
+            );
+            request["cursor"] = page["nextCursor"].clone();
+            if request["cursor"].is_null() {
+                break;
+            }
+        }
+        assert_eq!(numbers, Vec::from_iter((0..450).map(Value::from)), "{label}");
+    }
+}

@@ -56,6 +56,20 @@ impl Delta {
         }
     }
 
+    /// Takes all of the entries of `later`, or none if they do not fit.
+    pub fn append(&mut self, later: Self) -> bool {
+        let lists = [later.added, later.removed, later.modified];
+        let bytes = lists.iter().map(|list| list.text.len()).sum();
+        if bytes > 0 && !self.room.take(bytes) {
+            return false;
+        }
+        for (list, more) in [&mut self.added, &mut self.removed, &mut self.modified].into_iter().zip(lists) {
+            list.text.extend_from_slice(&more.text);
+            list.count += more.count;
+        }
+        true
+    }
+
     pub fn finish(
         self,
         context: &Context<'_>,

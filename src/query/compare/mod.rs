@@ -3,6 +3,9 @@
 mod candidates;
 mod delta;
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 
 use self::delta::{Delta, Difference};
@@ -19,6 +22,7 @@ use crate::time::{Span, ValidTime};
 
 /// What writing out one difference costs, in rows scanned.
 const ROWS_PER_DIFFERENCE: u64 = 8;
+const LEAST_CANDIDATES_PER_THREAD: usize = 200;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Cursor {
@@ -30,7 +34,7 @@ struct Cursor {
 
 struct Comparer<'a, 's> {
     context: &'a Context<'s>,
-    criteria: Criteria,
+    criteria: &'a Criteria,
     sides: [Moment; 2],
 }
 
@@ -57,10 +61,9 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
     let sides = [0, 1].map(|side| {
         times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
     });
-    let comparer = Comparer { context, criteria, sides };
-    let mut delta = Delta::new(paging.limit);
+    let comparer = Comparer { context, criteria: &criteria, sides };
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
-    let (next, partial) = comparer.fill(&mut delta, start)?;
+    let Page { delta, next, partial } = comparer.page(paging.limit, start)?;
     let next = next.map(|(slot, from)| {
         paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from })
     });
@@ -69,17 +72,50 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
 
 type Start = (Slot, ValidTime);
 
+struct Page {
+    delta: Delta,
+    next: Option<Start>,
+    /// The scan budget ended it.
+    partial: bool,
+}
+
 impl<'s> Comparer<'_, 's> {
-    /// Gives the next page's start, and whether the scan budget ran out.
-    fn fill(&self, delta: &mut Delta, start: Start) -> Result<(Option<Start>, bool)> {
-        let candidates = candidates::find(self.context, self.criteria.kind, self.sides, start.0)?;
+    fn page(&self, limit: usize, start: Start) -> Result<Page> {
+        let Self { context, criteria, sides } = *self;
+        let candidates = candidates::find(context, criteria.kind, sides, start.0)?;
         // A read that will not be brief should find that out before the work, not after.
-        self.context.spend(candidates.len() * ROWS_PER_DIFFERENCE)?;
-        let mut candidates = candidates.iter().map(Slot).peekable();
+        context.spend(candidates.len() * ROWS_PER_DIFFERENCE)?;
+        let count = candidates.len() as usize;
+        let may_fit = count <= limit && count as u64 <= context.settings.scan_budget;
+        if !may_fit || matches!(sides[0].when, When::During(_)) {
+            return self.fill(candidates.iter().map(Slot), limit, start);
+        }
+
+        // All of them are needed, so each thread can take a share.
+        let next_share = AtomicUsize::new(0);
+        let mut shares = context.spread(count / LEAST_CANDIDATES_PER_THREAD, |context, threads| {
+            let size = count.div_ceil(threads);
+            let slots = candidates.iter().map(Slot).skip(size * next_share.fetch_add(1, Relaxed)).take(size);
+            let mut slots = slots.peekable();
+            Ok((slots.peek().copied(), Comparer { context, criteria, sides }.fill(slots, limit, start)?))
+        })?;
+        shares.sort_unstable_by_key(|(first, _)| first.unwrap_or(Slot(u64::MAX)));
+        let (_, mut page) = shares.remove(0);
+        for (first, share) in shares {
+            if page.next.is_none() {
+                let has_fitted = page.delta.append(share.delta);
+                page.next = if has_fitted { share.next } else { first.map(|slot| (slot, ValidTime::MIN)) };
+            }
+        }
+        Ok(page)
+    }
+
+    fn fill(&self, candidates: impl Iterator<Item = Slot>, limit: usize, start: Start) -> Result<Page> {
+        let (mut delta, mut candidates) = (Delta::new(limit), candidates.peekable());
         let mut budget = self.context.settings.scan_budget.max(1);
         while let Some(next) = candidates.peek() {
             if budget == 0 {
-                return Ok((Some((*next, ValidTime::MIN)), true));
+                return Ok(Page { delta, next: Some((*next, ValidTime::MIN)), partial: true });
             }
             let slots: Vec<_> = candidates.by_ref().take(budget.min(BATCH_ROWS as u64) as usize).collect();
             budget -= slots.len() as u64;
@@ -96,16 +132,14 @@ impl<'s> Comparer<'_, 's> {
                         self.differences(take_rows(&mut before, head), take_rows(&mut after, head), from)?
                     {
                         if !delta.add(&difference)? {
-                            return Ok((
-                                Some((head.slot, difference.span.map_or(ValidTime::MIN, |span| span.start))),
-                                false,
-                            ));
+                            let from = difference.span.map_or(ValidTime::MIN, |span| span.start);
+                            return Ok(Page { delta, next: Some((head.slot, from)), partial: false });
                         }
                     }
                 }
             }
         }
-        Ok((None, false))
+        Ok(Page { delta, next: None, partial: false })
     }
 
     fn rows(&self, heads: &[Head<'s>], side: Moment) -> Result<Vec<Row<'s>>> {
