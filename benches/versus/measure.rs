@@ -71,7 +71,10 @@ impl<O: Operation> Load<O> {
     pub async fn run(&self, until: Until) -> Result<Round> {
         let (first_number, started) = (NEXT_NUMBER.load(Ordering::Relaxed), Instant::now());
         self.run_while(move |number| match until {
-            Until::Elapsed(length) => started.elapsed() < length,
+            // Reads go through their coordinates in fours, and a round of a few slow ones needs each as often.
+            Until::Elapsed(length) => {
+                started.elapsed() < length || !(number - first_number).is_multiple_of(4)
+            }
             Until::Done(count) => number - first_number < count,
         })
         .await

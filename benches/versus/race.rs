@@ -15,6 +15,9 @@ use crate::peer::{Peer, Session};
 use crate::report::{Figure, Race};
 use crate::{Bench, CALLERS, Result, TENANT, cores, data, process};
 
+/// Left alone, the planner joins bitmaps of far too many rows, and scans tables that were empty when it looked.
+const INDEX_SCANS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off";
+
 /// One kind of operation, as each side does it. Answers are taken apart only when they are checked.
 pub trait Workload: Send + Sync + Sized + 'static {
     /// How many times PostgreSQL's rate Telha should reach.
@@ -26,8 +29,8 @@ pub trait Workload: Send + Sync + Sized + 'static {
     /// Whether the transport alone may keep Telha from the target.
     const IS_SMALL: bool = false;
     const STATEMENTS: &[&str];
-    /// What steers the planner to the fastest plan.
-    const SETTINGS: &str = "";
+    /// Settings that steer the planner. Each is tried, and the fastest is kept.
+    const PLANS: &[&str] = &[INDEX_SCANS];
     /// What PostgreSQL runs before each of its rounds, off the clock.
     const UPKEEP: &str = "";
 
@@ -106,30 +109,37 @@ impl Operation for EmptyCall {
 
 pub fn race<W: Workload>(bench: &Bench) -> LocalBoxFuture<'_, Result<Vec<Figure>>> {
     Box::pin(async move {
-        Ok(vec![Figure::Race(run_race(bench, Arc::new(W::prepare(bench).await?), W::SETTINGS).await?)])
+        Ok(vec![Figure::Race(run_race(bench, Arc::new(W::prepare(bench).await?), W::PLANS).await?)])
     })
 }
 
-/// For a workload that is prepared already, and has found PostgreSQL's best `settings`.
-pub async fn run_race<W: Workload>(bench: &Bench, workload: Arc<W>, settings: &str) -> Result<Race> {
+/// For a workload that is prepared already, and has found PostgreSQL's `plans`.
+pub async fn run_race<W: Workload>(bench: &Bench, workload: Arc<W>, plans: &[&str]) -> Result<Race> {
     let history = &bench.history;
     let servers = bench.pids(&bench.server)?;
     let clients = async |count| bench.server.connect_many(TENANT, count).await;
 
+    // One connection for each caller, for each core, or for all.
+    let mut counts = vec![W::CALLERS, cores().min(W::CALLERS), 1];
+    counts.dedup();
+
     let mut theirs = None;
     if let Some(peer) = bench.peer() {
-        let sessions = async |count| peer.sessions(count, settings, W::STATEMENTS).await;
-        check(Side::new(&workload, history, clients(1).await?), &sessions(1).await?[0]).await?;
+        let sessions = async |(count, plan)| peer.sessions(count, plan, W::STATEMENTS).await;
+        let session = sessions((1, plans[0])).await?.remove(0);
+        check(Side::new(&workload, history, clients(1).await?), &session).await?;
         before_their_round::<W>(peer).await?;
-        let side = async |count| Ok(Side::new(&workload, history, sessions(count).await?));
-        theirs = Some((peer, fastest(W::CALLERS, &servers, side).await?));
+        let ways = counts.iter().flat_map(|count| plans.iter().map(|plan| (*count, *plan)));
+        let side = async |way| Ok(Side::new(&workload, history, sessions(way).await?));
+        theirs = Some((peer, fastest(W::CALLERS, ways, side).await?));
     }
     let side = async |count| Ok(Side::new(&workload, history, clients(count).await?));
-    let ours = fastest(W::CALLERS, &servers, side).await?;
+    let ours = fastest(W::CALLERS, counts.clone(), side).await?;
     let empty = match W::IS_SMALL {
-        true => Some(fastest(W::CALLERS, &servers, async |n| Ok(EmptyCall(clients(n).await?))).await?),
+        true => Some(fastest(W::CALLERS, counts, async |count| Ok(EmptyCall(clients(count).await?))).await?),
         false => None,
     };
+    process::settle(&servers).await;
 
     let [mut our_rounds, mut their_rounds, mut empty_rounds] = <[Vec<Round>; 3]>::default();
     for _ in 0..ROUNDS {
@@ -180,23 +190,21 @@ async fn before_their_round<W: Workload>(peer: &Peer) -> Result<()> {
     peer.execute(W::UPKEEP).await
 }
 
-/// Warms a side up, and gives it the number of connections that serves it best: one for all callers,
-/// one for each core, or one for each caller.
-async fn fastest<O: Operation>(
+/// Warms a side up, and connects it in the way that serves it best.
+async fn fastest<W: Copy, O: Operation>(
     callers: usize,
-    servers: &[u32],
-    connect: impl AsyncFn(usize) -> Result<O>,
+    ways: impl IntoIterator<Item = W>,
+    connect: impl AsyncFn(W) -> Result<O>,
 ) -> Result<Load<O>> {
     const WARM_UP: Until = Until::Elapsed(Duration::from_millis(150));
     const TRIAL: Until = Until::Elapsed(Duration::from_millis(350));
-    let mut counts = vec![callers, cores().min(callers), 1];
-    counts.dedup();
     let mut trials = Vec::new();
-    for count in counts {
-        let load = Load::new(connect(count).await?, callers);
+    for way in ways {
+        let load = Load::new(connect(way).await?, callers);
         load.run(WARM_UP).await?;
-        trials.push((load.run(TRIAL).await?.per_second, load));
+        trials.push((load.run(TRIAL).await?.per_second, way));
     }
-    process::settle(servers).await;
-    Ok(trials.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or("there are no callers")?.1)
+    let (_, best) =
+        trials.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or("there is no way to connect")?;
+    Ok(Load::new(connect(best).await?, callers))
 }

@@ -33,8 +33,11 @@ impl Workload for GroupBy {
         visible!("r"),
         " GROUP BY 1"
     )];
-    const SETTINGS: &str =
-        "SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off; SET enable_bitmapscan = off";
+    const PLANS: &[&str] = &[
+        "SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off; SET enable_bitmapscan = off",
+        "SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off; SET enable_indexscan = off",
+        "SET plan_cache_mode = force_custom_plan; SET enable_bitmapscan = off; SET enable_indexscan = off",
+    ];
     type Question = At;
     type Ours = QueryResponse;
     type Theirs = Vec<Row>;
@@ -86,7 +89,7 @@ impl Workload for Compare {
         FROM (SELECT * FROM records WHERE tx_to > $2 AND tx_to <= $3
                   AND tx_from <= $2 AND valid_from <= $1 AND valid_to > $1) b
         FULL JOIN (SELECT * FROM records WHERE tx_from > $2 AND tx_from <= $3
-                  AND tx_to > $3 AND valid_from <= $1 AND valid_to > $1) a USING (id)
+                  AND (tx_to > $3 AND valid_from <= $1 AND valid_to > $1) IS TRUE) a USING (id)
         WHERE a.properties IS DISTINCT FROM b.properties OR a.labels IS DISTINCT FROM b.labels"];
     /// A valid time, and the two transaction times.
     type Question = [i64; 3];

@@ -53,7 +53,7 @@ impl Workload for Text {
         visible!("r"),
         " ORDER BY rank DESC LIMIT 10) best JOIN passages r ON r.ctid = place ORDER BY rank DESC"
     )];
-    const SETTINGS: &str = "SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0";
+    const PLANS: &[&str] = &["SET enable_seqscan = off; SET max_parallel_workers_per_gather = 0"];
     type Question = Vec<String>;
     type Ours = (Vec<String>, QueryResponse);
     type Theirs = Vec<Row>;

@@ -109,7 +109,7 @@ impl Workload for Vector {
         visible!("r"),
         " ORDER BY distance LIMIT 10"
     )];
-    const SETTINGS: &str = "SET enable_seqscan = off; SET hnsw.iterative_scan = strict_order";
+    const PLANS: &[&str] = &["SET enable_seqscan = off; SET hnsw.iterative_scan = strict_order"];
     type Question = usize;
     type Ours = QueryResponse;
     type Theirs = Vec<Row>;
@@ -181,7 +181,7 @@ impl Vector {
         for breadth in std::iter::successors(Some(HITS), |breadth| Some(breadth + breadth / 8))
             .take_while(|breadth| *breadth <= 1_000)
         {
-            let settings = format!("{}; SET hnsw.ef_search = {breadth}", Self::SETTINGS);
+            let settings = format!("{}; SET hnsw.ef_search = {breadth}", Self::PLANS[0]);
             let session = peer.sessions(1, &settings, Self::STATEMENTS).await?.remove(0);
             let recall =
                 recall(truths, async |question| their_numbers(&self.postgres(&session, &question).await?))
@@ -244,7 +244,7 @@ pub async fn vector(bench: &Bench) -> Result<Vec<Figure>> {
         let (tuned, recall) = workload.tune_postgres(peer, &truths).await?;
         (settings, their_recall) = (tuned, Some(recall));
     }
-    let mut race = run_race(bench, workload, &settings).await?;
+    let mut race = run_race(bench, workload, &[&settings]).await?;
     race.recall = Some((our_recall, their_recall));
     figures.insert(0, Figure::Race(race));
     Ok(figures)
