@@ -41,7 +41,9 @@ def test_records_are_checked_remediated_and_migrated(client):
 @pytest.mark.rpcs("EraseRecord", "EraseSource")
 def test_a_record_and_then_its_source_are_erased(client, tmp_path):
     (tmp_path / "people.csv").write_text("key\nana\nbo\n")
-    job = client.wait(client.ingest(tmp_path / "people.csv", options={"label": "Person", "key": ["key"]}).job_id)
+    job = client.wait(
+        client.ingest(tmp_path / "people.csv", options={"label": "Person", "key": ["key"]}).job_id
+    )
     schema = client.with_options(audience="admin").schema
     schema.EraseRecord(v1.EraseRecordRequest(id="Person/ana", confirm=True))
     assert [record.properties for record in client.query({})] == [{"key": "bo"}]
@@ -59,7 +61,9 @@ def test_a_tenant_is_limited_and_then_deleted(client):
         client.records.create("Person", {})
     assert refusal.value.quota == telha.Quota("records", 1, 1)
 
-    job = v1.GetAdminJobRequest(job_id=admin.DeleteTenant(v1.DeleteTenantRequest(**tenant, confirm=True)).job_id)
+    job = v1.GetAdminJobRequest(
+        job_id=admin.DeleteTenant(v1.DeleteTenantRequest(**tenant, confirm=True)).job_id
+    )
     eventually(lambda: admin.GetAdminJob(job).job.state == v1.JOB_STATE_SUCCEEDED)
     assert admin.GetQuota(v1.GetQuotaRequest(**tenant)).usage.records == 0
     events = admin.ListEvents(v1.ListEventsRequest(limit=10_000)).events

@@ -39,7 +39,10 @@ export async function recordsAreCheckedRemediatedAndMigrated(telha: Telha) {
   await schema.setPolicy({ label, jsonSchema: json({ required: ["name"] }) });
   const { statsJson } = await done(telha, schema.checkCompliance({ label }));
   assert.match(new TextDecoder().decode(statsJson), /"failing":1/);
-  await done(telha, schema.remediate({ label, stepsJson: json([{ setDefault: { path: "name", value: "?" } }]) }));
+  await done(
+    telha,
+    schema.remediate({ label, stepsJson: json([{ setDefault: { path: "name", value: "?" } }]) }),
+  );
   const stepsJson = json([{ rename: { from: "name", to: "alias" } }]);
   await done(telha, schema.migrateSchema({ label, jsonSchema: json({}), stepsJson }));
   assert.deepEqual(await everyone(telha), [{ alias: "?" }]);
@@ -47,7 +50,10 @@ export async function recordsAreCheckedRemediatedAndMigrated(telha: Telha) {
 
 export async function recordAndThenItsSourceAreErased(telha: Telha) {
   const options = { label, key: ["key"] };
-  const { sourceId } = await done(telha, telha.ingest({ name: "people", format: "csv", content: "key\nana\nbo\n", options }));
+  const { sourceId } = await done(
+    telha,
+    telha.ingest({ name: "people", format: "csv", content: "key\nana\nbo\n", options }),
+  );
   const schema = telha.with({ audience: "admin" }).stub(v1.SchemaService);
   await schema.eraseRecord({ id: "Person/ana", confirm: true });
   assert.deepEqual(await everyone(telha), [{ key: "bo" }]);
