@@ -3,6 +3,8 @@
 
 pub mod auth;
 
+pub mod backup;
+
 pub mod cli;
 
 pub mod client;

@@ -113,6 +113,14 @@ pub const DEAD_LETTER_TEXT_BYTES: usize = 4096;
 pub const WATCH_STALL: Duration = Duration::from_secs(30);
 /// A watch with nothing to say sends its position at least this often.
 pub const WATCH_QUIET: Duration = Duration::from_secs(10);
+pub const LABELS_PER_WATCH: usize = 256;
+pub const TRAFFIC_INTERVAL: Duration = Duration::from_millis(250);
+/// How many intervals a watcher of traffic may fall behind.
+pub const TRAFFIC_INTERVALS_KEPT: usize = 8;
+
+// Operations
+pub const EVENTS_KEPT: usize = 100_000;
+pub const SETTINGS_BYTES: usize = MIB;
 
 // Built-in formats
 /// A row as it stands in the file. Its properties have their own, lower limit.

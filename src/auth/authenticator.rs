@@ -5,6 +5,7 @@
 //! expiry is ever late.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -22,7 +23,7 @@ pub struct Authenticator {
     keys: RwLock<KeySet>,
     keys_replaced: Notify,
     hasher: RandomState,
-    token_ttl: Duration,
+    token_ttl_seconds: AtomicU64,
     clock: Clock,
 }
 
@@ -41,7 +42,13 @@ impl KeySet {
 impl Authenticator {
     pub fn new(roots: Vec<Key>, token_ttl: Duration, clock: Clock) -> Self {
         let keys = RwLock::new(KeySet::new(roots));
-        Self { keys, keys_replaced: Notify::new(), hasher: RandomState::new(), token_ttl, clock }
+        Self {
+            keys,
+            keys_replaced: Notify::new(),
+            hasher: RandomState::new(),
+            token_ttl_seconds: token_ttl.as_secs().into(),
+            clock,
+        }
     }
 
     pub fn verify(&self, token: &[u8]) -> Result<Caller> {
@@ -54,6 +61,10 @@ impl Authenticator {
     pub fn replace_keys(&self, roots: Vec<Key>) {
         *self.keys.write() = KeySet::new(roots);
         self.keys_replaced.notify_waiters();
+    }
+
+    pub fn set_token_ttl(&self, token_ttl: Duration) {
+        self.token_ttl_seconds.store(token_ttl.as_secs(), Ordering::Relaxed);
     }
 
     /// Completes when the key behind `caller` has been removed, with the error that ends its streams.
@@ -106,7 +117,8 @@ impl Authenticator {
     }
 
     fn check_age(&self, issued_at_seconds: u64) -> Result<()> {
-        let (now_seconds, ttl_seconds) = (self.clock.now_seconds(), self.token_ttl.as_secs());
+        let (now_seconds, ttl_seconds) =
+            (self.clock.now_seconds(), self.token_ttl_seconds.load(Ordering::Relaxed));
         let distance_seconds = now_seconds.abs_diff(issued_at_seconds);
         let fault = if issued_at_seconds > now_seconds && distance_seconds > CLOCK_SKEW_SECONDS {
             format!("the token is dated {distance_seconds} s in the future")

@@ -117,6 +117,14 @@ impl Caller {
         require(self.0.audience, allowed)
     }
 
+    pub fn tenant(&self) -> Option<&Tenant> {
+        self.0.scope.as_ref().map(TenantScope::tenant)
+    }
+
+    pub fn is_signed_by_any(&self, roots: &[Key]) -> bool {
+        roots.contains(&self.0.root)
+    }
+
     /// Fails for a service's token, which names no tenant.
     pub fn scope(&self) -> Result<&TenantScope> {
         self.0.scope.as_ref().ok_or_else(|| Error::new(Reason::ScopeViolation, "the token names no tenant"))

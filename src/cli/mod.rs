@@ -13,7 +13,9 @@ mod indexes;
 mod ingestion;
 mod input;
 mod key;
+mod logging;
 mod mcp;
+mod operations;
 mod output;
 mod policies;
 mod put;
@@ -27,6 +29,7 @@ mod times;
 mod token;
 mod version;
 mod waiting;
+mod watch;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -57,6 +60,7 @@ enum Command {
     History(history::History),
     Query(query::Query),
     Compare(compare::Compare),
+    Watch(watch::Watch),
     Ingest(Box<ingestion::Ingest>),
     Sources(ingestion::Sources),
     Jobs(ingestion::Jobs),
@@ -66,8 +70,16 @@ enum Command {
     #[command(subcommand)]
     Schema(schema::SchemaCommand),
     Erase(erase::Erase),
+    Status(operations::Status),
+    Top(operations::Top),
+    Events(operations::Events),
+    Tenants(operations::Tenants),
     #[command(subcommand)]
-    Tenants(tenants::TenantsCommand),
+    Config(operations::ConfigCommand),
+    Diagnostics(operations::Diagnostics),
+    Backup(operations::Backup),
+    Restore(operations::Restore),
+    Verify(operations::Verify),
     Compact(compact::Compact),
     Mcp(mcp::Mcp),
     Token(token::Token),
@@ -94,6 +106,15 @@ impl Command {
             Self::Schema(command) => command.run(flags).await,
             Self::Erase(command) => command.run(flags).await,
             Self::Tenants(command) => command.run(flags).await,
+            Self::Watch(command) => command.run(flags).await,
+            Self::Status(command) => command.run(flags).await,
+            Self::Top(command) => command.run(flags).await,
+            Self::Events(command) => command.run(flags).await,
+            Self::Config(command) => command.run(flags).await,
+            Self::Diagnostics(command) => command.run(flags).await,
+            Self::Backup(command) => command.run(flags).await,
+            Self::Restore(command) => command.run(flags),
+            Self::Verify(command) => command.run(flags),
             Self::Compact(command) => command.run(flags),
             Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),

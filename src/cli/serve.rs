@@ -1,20 +1,18 @@
 //! `telha serve`
 
 use std::fs::DirBuilder;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
 use futures_util::future::{FutureExt, OptionFuture};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use super::Flags;
+use super::{Flags, logging};
 use crate::auth::{Authenticator, keys};
 use crate::clock::Clock;
 use crate::engine::Engine;
+use crate::engine::operations::{Configuration, SERVER_ACTOR};
 use crate::error::{Error, Result};
 use crate::grpc::Server;
 use crate::http;
@@ -23,7 +21,7 @@ use crate::store::{LmdbStore, PostgresStore, Store};
 
 /// Run the server
 ///
-/// SIGTERM or Ctrl-C stops it once the calls in progress are answered. SIGHUP reloads the root keys.
+/// SIGTERM or Ctrl-C stops it once the calls in progress are answered. SIGHUP reloads the settings.
 #[derive(clap::Args)]
 pub struct Serve {
     /// Also listen on TCP. An address other than loopback needs TLS
@@ -37,18 +35,39 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         refuse_client_flags(flags)?;
+        let (data_dir, uds_path) = (flags.data_dir.clone(), flags.uds_path.clone());
+        let apply_flags = move |Settings { store, grpc, http, .. }: &mut Settings| {
+            store.data_dir = data_dir.clone().or(store.data_dir.take());
+            grpc.uds_path = uds_path.clone().or(grpc.uds_path.take());
+            grpc.tcp_addr = self.tcp_addr.clone().or(grpc.tcp_addr.take());
+            http.addr = self.http_addr.clone().or(http.addr.take());
+        };
         let mut settings = flags.settings()?;
-        settings.grpc.tcp_addr = self.tcp_addr.or(settings.grpc.tcp_addr);
-        settings.http.addr = self.http_addr.or(settings.http.addr);
-        start_logging(settings.log.level);
+        apply_flags(&mut settings);
+        let set_log_level = logging::start(&settings.log);
 
+        // A key that each server made for itself would be refused by the others.
+        if settings.store.postgres_url.is_some()
+            && settings.grpc.token_key.is_empty()
+            && settings.grpc.token_key_file.is_none()
+        {
+            return Err(Error::input("store.postgres_url needs a root key that all the servers share")
+                .guidance(
+                    "Make one with `telha key --new`, and set grpc.token_key_file or grpc.token_key.",
+                ));
+        }
         let store = open_store(&settings)?;
-        let outcome = serve(store.clone(), settings, flags).await;
+        let outcome = serve(store.clone(), settings, Box::new(apply_flags), set_log_level).await;
         outcome.and(store.close().map_err(Error::from))
     }
 }
 
-async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Result<()> {
+async fn serve(
+    store: Arc<dyn Store>,
+    settings: Settings,
+    apply_flags: Box<dyn Fn(&mut Settings) + Send + Sync>,
+    set_log_level: Box<dyn Fn(LogLevel) + Send + Sync>,
+) -> Result<()> {
     let listen_for = |kind| signal(kind).map_err(Error::internal);
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
@@ -58,10 +77,25 @@ async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Resu
     let roots = keys::load_or_generate(&settings)?;
     let authenticator = Arc::new(Authenticator::new(roots, settings.grpc.token_ttl, clock.clone()));
     let engine = Engine::open(store, clock, settings)?;
+    let latest = engine.settings.clone().into();
+    engine.allow_reconfiguring(Configuration {
+        authenticator: authenticator.clone(),
+        apply_flags,
+        set_log_level,
+        latest,
+    });
+    let metrics = http::Server::bind_metrics(engine.clone()).await?;
     let http = http::Server::bind(engine.clone(), authenticator.clone()).await?;
     let server = Server::bind(engine.clone(), authenticator.clone()).await?;
+    engine
+        .record_event("server_started", SERVER_ACTOR, None, concat!("version ", env!("CARGO_PKG_VERSION")))
+        .await;
+    let metrics_line = metrics.iter().map(|metrics| format!("metrics on {}/metrics", metrics.url()));
     let http_line = http.iter().map(|http| format!("REST and MCP on {}", http.url()));
-    for line in http_line.chain(server.addresses().iter().map(|address| format!("listening on {address}"))) {
+    for line in metrics_line
+        .chain(http_line)
+        .chain(server.addresses().iter().map(|address| format!("listening on {address}")))
+    {
         // Serving goes on even if nobody reads this.
         let _ = writeln!(io::stdout(), "{line}");
     }
@@ -71,26 +105,25 @@ async fn serve(store: Arc<dyn Store>, settings: Settings, flags: &Flags) -> Resu
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
-                _ = hang_up.recv() => reload_keys(flags, &authenticator),
+                _ = hang_up.recv() => {
+                    if let Err(error) = engine.reconfigure(SERVER_ACTOR, None).await {
+                        tracing::error!("could not reload: {error}");
+                    }
+                }
             }
         }
         tracing::info!("stopping");
     };
     let told_to_stop = told_to_stop.shared();
     let http = OptionFuture::from(http.map(|http| http.run(told_to_stop.clone())));
-    tokio::join!(server.run(told_to_stop), http);
+    let metrics = OptionFuture::from(metrics.map(|metrics| metrics.run(told_to_stop.clone())));
+    tokio::join!(server.run(told_to_stop), http, metrics);
+    engine.record_event("server_stopped", SERVER_ACTOR, None, "").await;
     engine.close()
 }
 
-fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
+pub(super) fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
     if let Some(url) = &settings.store.postgres_url {
-        // A key that each server made for itself would be refused by the others.
-        if settings.grpc.token_key.is_empty() && settings.grpc.token_key_file.is_none() {
-            return Err(Error::input("store.postgres_url needs a root key that all the servers share")
-                .guidance(
-                    "Make one with `telha key --new`, and set grpc.token_key_file or grpc.token_key.",
-                ));
-        }
         let store = PostgresStore::open(&url.0)?;
         tracing::info!("data is in PostgreSQL");
         return Ok(Arc::new(store));
@@ -101,17 +134,6 @@ fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
     let store = LmdbStore::open(&directory)?;
     tracing::info!("data is in {}", directory.display());
     Ok(Arc::new(store))
-}
-
-fn reload_keys(flags: &Flags, authenticator: &Authenticator) {
-    match flags.settings().and_then(|settings| keys::load(&settings)) {
-        Ok(roots) => {
-            let count = roots.len();
-            authenticator.replace_keys(roots);
-            tracing::info!("reloaded the root keys: {count} in use");
-        }
-        Err(error) => tracing::error!("kept the old root keys: {error}"),
-    }
 }
 
 /// Ignoring `--key-file` would start a server with a key other than the one the user meant.
@@ -127,21 +149,4 @@ fn refuse_client_flags(flags: &Flags) -> Result<()> {
         Some((_, flag, guidance)) => Err(Error::input(format!("{flag} is for clients")).guidance(guidance)),
         None => Ok(()),
     }
-}
-
-fn start_logging(level: LogLevel) {
-    let level = match level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-    };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false);
-    // Libraries may log headers, and so tokens, at their chattier levels.
-    let targets = Targets::new().with_default(level.min(Level::WARN)).with_target("telha", level);
-    tracing_subscriber::registry().with(lines).with(targets).init();
 }

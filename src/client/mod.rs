@@ -28,6 +28,7 @@
 mod connection;
 mod options;
 mod requests;
+mod watch;
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -42,6 +43,7 @@ use tonic::{Request, Streaming};
 pub use connection::Connection;
 pub use options::Options;
 pub use requests::{Keyed, Paged, Pages};
+pub use watch::{Resumable, Watch};
 
 use crate::error::{Error, Result};
 use crate::limits;

@@ -1,30 +1,26 @@
 //! Listing, watching and answering the questions that sources raise.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::{Stream, stream};
+use futures_util::Stream;
 use telha_contracts::v1::{self, *};
 use telha_contracts::{Audience, Reason};
-use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::mpsc::{self, error::SendTimeoutError};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Engine;
 use super::paging::{Page, parse_cursor};
+use super::watching::Feed;
 use crate::auth::{Caller, TenantScope};
 use crate::error::{Error, Result};
+use crate::graph::tag;
 use crate::ingest::clarification::{Clarification, Standing};
 use crate::ingest::source::Source;
+use crate::interrupt::Interrupt;
 use crate::jobs::{Job, JobId, State};
 use crate::limits;
 use crate::store::Snapshot;
 
 const CHANGES_PER_READ: usize = 64;
-/// A notice of a commit can be lost, so a watch also looks this often.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
-/// A busy tenant's commits do not each make a watch read.
-const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
 type Watched = Result<WatchClarificationsResponse>;
 
@@ -68,75 +64,7 @@ impl Engine {
         request: WatchClarificationsRequest,
     ) -> Result<impl Stream<Item = Watched> + use<>> {
         scope.require(&[Audience::App])?;
-        let position = request.after_position;
-        let space = self.readable_space(scope).await?;
-        if !self.read_small(space, move |snapshot| Clarification::has_position(snapshot, position)).await? {
-            let error = Error::new(
-                Reason::HistoryLost,
-                format!("position {position} is not in this tenant's history"),
-            );
-            return Err(
-                error.guidance("List the clarifications again, and watch from that listing's position.")
-            );
-        }
-        let (sender, mut receiver) = mpsc::channel(CHANGES_PER_READ);
-        let (engine, scope) = (self.clone(), scope.clone());
-        // A task of its own, since only something that runs unasked can notice a reader that never asks.
-        tokio::spawn(async move {
-            let Ok(last_word) = sender.clone().reserve_owned().await else { return };
-            tokio::select! {
-                Err(error) = engine.follow_clarifications(&scope, position, &sender) => drop(last_word.send(Err(error))),
-                () = sender.closed() => {}
-            }
-        });
-        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)))
-    }
-
-    async fn follow_clarifications(
-        &self,
-        scope: &TenantScope,
-        mut position: u64,
-        sender: &mpsc::Sender<Watched>,
-    ) -> Result<()> {
-        let mut commits = self.store.subscribe();
-        let mut sent_at = Instant::now();
-        loop {
-            let space = self.readable_space(scope).await?;
-            let read = self.read_large(space, move |snapshot, _| {
-                let changes = Clarification::changes(snapshot, position, CHANGES_PER_READ)?.into_iter();
-                changes.map(|(position, changed)| Ok((position, Some(message(snapshot, changed)?)))).collect()
-            });
-            let mut changes: Vec<_> = read.await?;
-            let is_caught_up = changes.len() < CHANGES_PER_READ;
-            if changes.is_empty() && sent_at.elapsed() + 2 * LOOK_PERIOD >= limits::WATCH_QUIET {
-                changes.push((position, None));
-            }
-            for (next, clarification) in changes {
-                let response = Ok(WatchClarificationsResponse { position: next, clarification });
-                if let Err(SendTimeoutError::Timeout(_)) =
-                    sender.send_timeout(response, limits::WATCH_STALL).await
-                {
-                    let message = format!("the watcher took nothing for {:?}", limits::WATCH_STALL);
-                    return Err(Error::new(Reason::ConsumerTooSlow, message)
-                        .guidance("Resume from the last position."));
-                }
-                (position, sent_at) = (next, Instant::now());
-            }
-            if is_caught_up {
-                let own_commit = async {
-                    while commits
-                        .recv()
-                        .await
-                        .map_or_else(|error| error == RecvError::Closed, |other| other != space)
-                    {
-                        tokio::task::yield_now().await;
-                    }
-                };
-                let _ = timeout(LOOK_PERIOD, own_commit).await;
-                tokio::time::sleep(PAUSE_BETWEEN_LOOKS).await;
-                commits = commits.resubscribe();
-            }
-        }
+        self.follow(Some(scope.clone()), After(request.after_position)).await
     }
 
     /// The reply waits for the records to move until `reply_by`.
@@ -207,6 +135,37 @@ impl Engine {
         self.store.notify(job.space);
         let job = self.wait_for_job(job, until).await.ok().flatten();
         job.and_then(|job| job.tx_time).map_or(0, |time| time.0.cast_unsigned())
+    }
+}
+
+/// The changes after a position.
+struct After(u64);
+
+impl Feed for After {
+    type Message = WatchClarificationsResponse;
+
+    const SIGNAL: u8 = tag::CLARIFICATION_LAST_POSITION;
+
+    fn read(&mut self, snapshot: &dyn Snapshot, _: &Interrupt) -> Result<(Vec<Self::Message>, bool)> {
+        if !Clarification::has_position(snapshot, self.0)? {
+            let message = format!("position {} is not in this tenant's history", self.0);
+            return Err(Error::new(Reason::HistoryLost, message)
+                .guidance("List the clarifications again, and watch from that listing's position."));
+        }
+        let mut messages = Vec::new();
+        for (position, changed) in Clarification::changes(snapshot, self.0, CHANGES_PER_READ)? {
+            self.0 = position;
+            messages.push(WatchClarificationsResponse {
+                position,
+                clarification: Some(message(snapshot, changed)?),
+            });
+        }
+        let is_all = messages.len() < CHANGES_PER_READ;
+        Ok((messages, is_all))
+    }
+
+    fn quiet(&self) -> Self::Message {
+        WatchClarificationsResponse { position: self.0, clarification: None }
     }
 }
 

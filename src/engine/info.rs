@@ -16,6 +16,8 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("value_indexes", "Indexes on property values"),
     ("text_search", "Search by words"),
     ("vector_search", "Search by vectors"),
+    ("change_feed", "A resumable stream of commits"),
+    ("backup", "Backups of a running server"),
     ("ingestion", "Sources, leased jobs and dead letters"),
     ("clarifications", "Questions about ambiguous dates"),
     ("connectors", "Connectors that keep sources in sync"),

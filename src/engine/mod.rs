@@ -4,6 +4,8 @@
 //! calling, turns the tenant into a [`Space`], and hands the layers below only that.
 
 mod builtin;
+pub mod calls;
+mod changes;
 mod clarifications;
 mod connectors;
 mod dead_letters;
@@ -13,6 +15,7 @@ mod indexes;
 mod inputs;
 mod jobs;
 mod migrations;
+pub mod operations;
 mod paging;
 mod policies;
 mod queries;
@@ -21,6 +24,7 @@ mod records;
 mod sources;
 mod submissions;
 mod tenant_deletion;
+mod watching;
 mod workers;
 
 mod info;
@@ -32,6 +36,8 @@ pub mod tenants;
 use std::sync::{Arc, OnceLock};
 
 use telha_contracts::Reason;
+use telha_contracts::v1::WatchTrafficResponse;
+use tokio::sync::broadcast;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -39,16 +45,20 @@ use crate::graph::codec::Decoder;
 use crate::graph::{Hook, Hooks, tag};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
+use crate::limits;
 use crate::query::index::IndexHook;
 use crate::schema::{DefaultQuota, Policies};
 use crate::search::{Search, SearchHook};
 use crate::settings::Settings;
 use crate::store::{Snapshot, Space, Store};
+use calls::Calls;
 pub use erasure::unfinished_removals;
 use events::Events;
+use operations::Configuration;
 use pool::Pool;
 use quotas::Callers;
 use tenants::Tenants;
+use watching::Watches;
 
 /// Rises whenever an older server would misread what a newer one writes.
 const FORMAT_VERSION: u32 = 1;
@@ -68,6 +78,10 @@ pub struct Engine {
     pub(crate) default_quota: DefaultQuota,
     policies: Policies,
     callers: Callers,
+    pub(crate) calls: Calls,
+    watches: Watches,
+    traffic: broadcast::Sender<WatchTrafficResponse>,
+    configuration: OnceLock<Configuration>,
     runner: OnceLock<Runner>,
     started_at_micros: i64,
 }
@@ -76,7 +90,8 @@ impl Engine {
     /// Blocks briefly, and may be called inside an async runtime or outside one.
     pub fn open(store: Arc<dyn Store>, clock: Clock, settings: Settings) -> Result<Arc<Self>> {
         // Waiting for a write is not allowed on a runtime's thread.
-        std::thread::scope(|threads| threads.spawn(|| claim_format(&*store)).join())
+        let check = || claim_format(&*store).and_then(|()| operations::refuse_half_restored(&*store));
+        std::thread::scope(|threads| threads.spawn(check).join())
             .map_err(|_| Error::internal("checking the store's format panicked"))??;
         let pool = Pool::for_store(&*store)?;
         let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
@@ -96,6 +111,10 @@ impl Engine {
             hooks,
             queue,
             search: Arc::new(search),
+            calls: Calls::new(settings.grpc.max_calls_in_flight),
+            watches: Watches::default(),
+            traffic: broadcast::Sender::new(limits::TRAFFIC_INTERVALS_KEPT),
+            configuration: OnceLock::new(),
             runner: OnceLock::new(),
             events: Events { store: store.clone(), clock: clock.clone(), tenants: tenants.clone() },
             tenants,

@@ -45,7 +45,7 @@ pub(super) fn parse_cursor<T, E>(
 pub(super) struct Page<T> {
     pub items: Vec<T>,
     pub next_cursor: Option<String>,
-    limit: usize,
+    pub limit: usize,
     size_bytes: usize,
     looks: usize,
     /// The cursor after the entry that filled the page. It counts only if another entry follows.

@@ -98,6 +98,11 @@ impl Pool {
         }
     }
 
+    /// How many tasks wait for a thread.
+    pub fn waiting(&self) -> usize {
+        self.shared.state.lock().waiting
+    }
+
     /// Refuses new work, discards what waits, interrupts what runs, and waits for the threads.
     pub fn close(&self) {
         self.shared.stop();

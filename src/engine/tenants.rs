@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
 
 use super::Engine;
@@ -15,7 +16,7 @@ use crate::auth::TenantScope;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged};
 use crate::graph::tag;
-use crate::store::{Scan, Snapshot, Space, Store};
+use crate::store::{Scan, Snapshot, Space, Store, Transaction};
 
 /// What every unregistered tenant reads. Nothing is ever written to it.
 pub const EMPTY_SPACE: Space = Space(u32::MAX);
@@ -90,7 +91,7 @@ impl Tenants {
     }
 
     pub(super) async fn register(&self, tenant: &Tenant) -> Result<Space> {
-        let (key, name) = (space_key(tenant), tenant.to_string());
+        let (key, name) = (space_key(tenant), tenant.clone());
         let registration = self.store.write(Space::SERVER, move |transaction| -> Result<Space> {
             if let Some(space) = read_space(transaction, &key)? {
                 return Ok(space);
@@ -99,9 +100,7 @@ impl Tenants {
             if space == EMPTY_SPACE {
                 return Err(Error::limit("the number of tenants", space.0, space.0 - 1));
             }
-            transaction.put(&[tag::NEXT_SPACE], &(space.0 + 1).to_be_bytes());
-            transaction.put(&key, &space.0.to_be_bytes());
-            transaction.put(&name_key(space), name.as_bytes());
+            enter(transaction, &name, space)?;
             Ok(space)
         });
         registration.await.inspect(|space| self.remember(tenant, *space))
@@ -116,6 +115,28 @@ impl Tenants {
         known.spaces.insert(tenant.clone(), space);
         known.names.insert(space, tenant.clone());
     }
+}
+
+/// Gives a tenant a space, which no later tenant will get.
+pub(super) fn enter(transaction: &mut Transaction<'_>, tenant: &Tenant, space: Space) -> Result<()> {
+    let next =
+        read_space(transaction, &[tag::NEXT_SPACE])?.map_or(0, |next| next.0).max(space.0.saturating_add(1));
+    transaction.put(&[tag::NEXT_SPACE], &next.to_be_bytes());
+    transaction.put(&space_key(tenant), &space.0.to_be_bytes());
+    transaction.put(&name_key(space), tenant.to_string().as_bytes());
+    Ok(())
+}
+
+/// The ids of a tenant's jobs and sources hold the number of its space, so it can be restored into no other.
+pub(super) fn check_place(snapshot: &dyn Snapshot, tenant: &Tenant, space: Space) -> Result<()> {
+    let holder = snapshot.get(&name_key(space))?.map(|name| decode_name(&name)).transpose()?;
+    let fault = match (holder, read_space(snapshot, &space_key(tenant))?) {
+        (Some(holder), _) if holder != *tenant => format!("here {holder} has the place that {tenant} had"),
+        (None, Some(_)) => format!("here {tenant} has another place than it had"),
+        _ => return Ok(()),
+    };
+    Err(Error::new(Reason::AlreadyExists, fault)
+        .guidance("Restore into an empty store, or into the one that the backup was taken from."))
 }
 
 fn space_key(tenant: &Tenant) -> Key {

@@ -182,3 +182,14 @@ pub fn end_deletion(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<
     state.write(transaction);
     Ok(last_tx)
 }
+
+/// After a restore: whatever was committed since the backup, up to `used_until`, is gone, and its times
+/// are never used again.
+pub fn resume_after(transaction: &mut Transaction<'_>, used_until: TxTime) -> Result<()> {
+    let mut state = State::peek(transaction)?;
+    let after = if state.is_deleted() { TxTime(0) } else { state.last_tx };
+    state.last_tx = TxTime(state.last_tx.max(used_until).0 + 1);
+    state.account.lose(after, state.last_tx);
+    state.write(transaction);
+    Ok(())
+}

@@ -15,7 +15,7 @@ use crate::time::{SourceTime, TxTime, ValidTime};
 
 /// What the number in a boundary's key is. These values are on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Axis {
+pub(super) enum Axis {
     Valid = 0,
     Source = 1,
     StartOfStage = 2,

@@ -6,10 +6,12 @@
 pub mod account;
 pub mod adjacency;
 mod archive;
+mod audit;
 mod body;
 pub mod codec;
 mod commit;
 mod draft;
+mod feed;
 mod gaps;
 mod head;
 mod history;
@@ -31,12 +33,14 @@ mod visible;
 mod write;
 
 pub use account::{Account, Quota, Usage};
+pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use commit::{
     Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Update, Written,
     not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
+pub use feed::Logged;
 pub use gaps::Gaps;
 pub use head::{End, Ends, Head};
 pub use history::Position;

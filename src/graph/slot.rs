@@ -42,6 +42,10 @@ impl LabelId {
         Ok(Self(kind.slots().start.home().0 | number))
     }
 
+    pub(super) fn number(self) -> u32 {
+        self.0 & LABEL_NUMBERS
+    }
+
     /// The slots of all that were first written under this label.
     pub fn slots(self) -> Range<Slot> {
         let first = |label: u32| Slot(u64::from(label) << COUNTER_BITS);

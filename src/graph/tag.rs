@@ -6,6 +6,8 @@ pub const TENANT: u8 = 0x02;
 pub const NEXT_SPACE: u8 = 0x03;
 pub const TENANT_NAME: u8 = 0x04;
 pub const EVENT: u8 = 0x05;
+pub const EVENT_EXTENT: u8 = 0x07;
+pub const RESTORING: u8 = 0x08;
 
 // A tenant's graph
 pub const STATE: u8 = 0x10;

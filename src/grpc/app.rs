@@ -88,6 +88,13 @@ impl AppLayerService for Handlers {
         reply(self.engine.run_connector(caller(&request)?.scope()?, request.into_inner()).await)
     }
 
+    async fn watch_changes(
+        &self,
+        request: Request<WatchChangesRequest>,
+    ) -> Reply<ResponseStream<WatchChangesResponse>> {
+        reply_stream(self.engine.watch_changes(caller(&request)?.scope()?, request.into_inner()).await)
+    }
+
     async fn list_clarifications(
         &self,
         request: Request<ListClarificationsRequest>,

@@ -25,6 +25,7 @@ use super::streams::{ResponseBody, Upload};
 use super::{deadline, status};
 use crate::auth::Caller;
 use crate::engine::Engine;
+use crate::engine::calls::Call;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::net::connections::stopping;
@@ -63,13 +64,14 @@ impl Surface {
     pub async fn answer(&self, request: Request<Incoming>) -> Response<ResponseBody> {
         let route = self.routes.find(request.uri().path());
         let trace = Trace::new(&request, route.map_or("unknown", |route| route.path));
-        let outcome = AssertUnwindSafe(self.dispatch(route, request, &trace))
+        let mut call = self.engine.calls.begin(route.map_or("unknown", |route| route.path));
+        let outcome = AssertUnwindSafe(self.dispatch(route, request, &trace, &mut call))
             .catch_unwind()
             .instrument(trace.span.clone())
             .await
             .unwrap_or_else(|panic| Err(Error::panicked(&*panic)));
         let mut response = outcome.unwrap_or_else(|error| Status::from(error).into_http());
-        status::finish(response.headers_mut(), &trace);
+        call.finish(status::finish(response.headers_mut(), &trace));
         response
     }
 
@@ -78,10 +80,12 @@ impl Surface {
         route: Option<&Route>,
         mut request: Request<Incoming>,
         trace: &Trace,
+        call: &mut Call<'_>,
     ) -> Result<Response<ResponseBody>> {
         let route = route.ok_or_else(unknown_method)?;
         if let Some(rule) = route.rule {
             let caller = self.gate.admit(rule, request.headers())?;
+            call.admit(&caller)?;
             self.engine.admit_call(rule, &caller).await?;
             request.extensions_mut().insert(caller);
         }

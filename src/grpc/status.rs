@@ -84,28 +84,33 @@ pub fn trailers(error: Error) -> HeaderMap {
 }
 
 /// The last step of every call. Whoever made the error, it leaves with a reason and a request id,
-/// and if it is internal, with nothing else.
+/// and if it is internal, with nothing else. Gives that reason.
 #[inline]
-pub fn finish(trailers: &mut HeaderMap, trace: &Trace) {
+pub fn finish(trailers: &mut HeaderMap, trace: &Trace) -> Option<Reason> {
     match trailers.get(Status::GRPC_STATUS) {
         Some(code) if code != "0" => finish_error(trailers, trace),
-        _ => tracing::debug!(parent: &trace.span, "answered"),
+        _ => {
+            tracing::debug!(parent: &trace.span, "answered");
+            None
+        }
     }
 }
 
 #[cold]
-fn finish_error(headers: &mut HeaderMap, trace: &Trace) {
-    let Some(status) = Status::from_header_map(headers) else { return };
+fn finish_error(headers: &mut HeaderMap, trace: &Trace) -> Option<Reason> {
+    let status = Status::from_header_map(headers)?;
     // Telha's own errors have a reason. tonic says INTERNAL when a request's framing is broken.
     let is_malformed = status.code() == Code::Internal && !headers.contains_key(REASON);
     let error = if is_malformed { Error::input(status.message()) } else { Error::from(status) };
     let (id, error) = trace.report(error);
-    if error.reason() == Reason::Internal {
+    let reason = error.reason();
+    if reason == Reason::Internal {
         headers.remove(POINTER);
         headers.remove(GUIDANCE);
     }
     headers.extend(trailers(error));
     headers.insert(REQUEST_ID, id);
+    Some(reason)
 }
 
 /// A pointer that is too long becomes that of the nearest ancestor that fits.

@@ -22,7 +22,7 @@ use super::problem::{problem, problem_with_status};
 use super::request::Call;
 use super::routes::{self, Route};
 use crate::auth::{self, Authenticator};
-use crate::engine::Engine;
+use crate::engine::{Engine, calls};
 use crate::error::{Error, Result, quoted};
 use crate::mcp;
 use crate::net::connections::stopping;
@@ -60,19 +60,22 @@ impl Surface {
         let name =
             route.map_or(if path == MCP_PATH { MCP_PATH } else { "unknown" }, |route| route.method.path);
         let trace = Trace::new(&request, name);
+        let mut call = self.engine.calls.begin(name);
         let (mut parts, frames) = request.into_parts();
         trace.attach(&mut parts.extensions);
         let body = Body::new(frames, parts.version);
         let response = async {
             match (route, parts.uri.path()) {
-                (Some(route), _) => Ok(reply(JSON, self.rest(route, parts, body).await?)),
-                (None, MCP_PATH) => Box::pin(self.mcp(parts, body, &trace)).await,
+                (Some(route), _) => Ok(reply(JSON, self.rest(route, parts, body, &mut call).await?)),
+                (None, MCP_PATH) => Box::pin(self.mcp(parts, body, &trace, &mut call)).await,
                 (None, OPENAPI_PATH) if parts.method == Method::GET => Ok(reply(JSON, self.openapi.clone())),
                 (None, path) => Ok(unrouted(path, &trace)),
             }
         };
         let outcome = AssertUnwindSafe(response).catch_unwind().instrument(trace.span.clone()).await;
-        match outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))) {
+        let outcome = outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic)));
+        call.finish(outcome.as_ref().err().map(Error::reason));
+        match outcome {
             Ok(response) => {
                 tracing::debug!(parent: &trace.span, "answered");
                 response
@@ -81,8 +84,15 @@ impl Surface {
         }
     }
 
-    async fn rest(&self, route: &'static Route, parts: Parts, body: Body) -> Result<Vec<u8>> {
+    async fn rest(
+        &self,
+        route: &'static Route,
+        parts: Parts,
+        body: Body,
+        call: &mut calls::Call<'_>,
+    ) -> Result<Vec<u8>> {
         let caller = self.gate.admit(route.method, &parts.headers)?;
+        call.admit(&caller)?;
         self.engine.admit_call(route.method, &caller).await?;
         let requested = requested_time(&parts.headers)?;
         let answer = (route.handler)(
@@ -101,11 +111,18 @@ impl Surface {
         }
     }
 
-    async fn mcp(&self, parts: Parts, body: Body, trace: &Trace) -> Result<Response> {
+    async fn mcp(
+        &self,
+        parts: Parts,
+        body: Body,
+        trace: &Trace,
+        call: &mut calls::Call<'_>,
+    ) -> Result<Response> {
         let caller = self.gate.identify(&parts.headers)?;
         if caller.audience() != Audience::Mcp {
             return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), &[Audience::Mcp]));
         }
+        call.admit(&caller)?;
         self.engine.count_call(caller.scope()?).await?;
         let allowed = self.allowed(requested_time(&parts.headers)?);
         let request = Request::from_parts(parts, within(allowed, body.whole()).await?);

@@ -5,6 +5,7 @@
 
 mod body;
 mod call;
+mod metrics;
 mod openapi;
 mod problem;
 mod request;
@@ -27,10 +28,11 @@ use crate::limits;
 use crate::net::connections::{Connections, Protocol, cutoff, rest_after, stopping};
 use crate::net::listen::TcpEndpoint;
 use call::Surface;
+use metrics::Metrics;
 
 /// A server whose socket is bound. Clients can connect, and are answered once it runs.
-pub struct Server {
-    connections: Connections<Surface>,
+pub struct Server<P = Surface> {
+    connections: Connections<P>,
     tcp: TcpEndpoint,
 }
 
@@ -44,7 +46,21 @@ impl Server {
         let surface = Arc::new(Surface::new(engine, authenticator)?);
         Ok(Some(Self { connections: Connections::new(surface).map_err(Error::internal)?, tcp }))
     }
+}
 
+impl Server<Metrics> {
+    /// Binds `metrics.addr`, if it is set.
+    pub async fn bind_metrics(engine: Arc<Engine>) -> Result<Option<Self>> {
+        let (address, tls) = (engine.settings.metrics.addr.as_deref(), &engine.settings.tls);
+        let Some(tcp) = TcpEndpoint::bind("metrics.addr", address, tls, &["http/1.1"]).await? else {
+            return Ok(None);
+        };
+        let connections = Connections::new(Arc::new(Metrics::new(engine))).map_err(Error::internal)?;
+        Ok(Some(Self { connections, tcp }))
+    }
+}
+
+impl<P: Protocol> Server<P> {
     pub fn url(&self) -> String {
         self.tcp.url()
     }

@@ -348,3 +348,12 @@ impl Source {
 fn source_key(number: u64) -> Key {
     Key::new(tag::SOURCE).u64(number)
 }
+
+/// What the sources add to a tenant's usage.
+pub fn stored_bytes(snapshot: &dyn Snapshot) -> Result<u64> {
+    snapshot.scan(Scan::prefix([tag::SOURCE_VERSION])).try_fold(0, |sum, entry| {
+        let Version { file, published, .. } = unpack(&entry?.1)?;
+        let content = file.filter(|file| !file.is_erased).map_or(0, |file| file.content.length);
+        Ok(sum + content + published.map_or(0, |published| published.text.length))
+    })
+}

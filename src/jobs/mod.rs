@@ -9,6 +9,7 @@
 //! store, and every lease is decided inside a transaction, so several servers can share one queue.
 
 mod agenda;
+mod census;
 mod housekeeping;
 mod job;
 mod leasing;
@@ -21,6 +22,7 @@ mod writer;
 mod tests;
 
 pub use agenda::{Demand, KindFilter};
+pub use census::{audit, leave_hint};
 pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs};
 pub use leasing::{Subscription, write_detached};
 pub use queue::{Queue, is_runner};

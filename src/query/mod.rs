@@ -4,6 +4,7 @@
 //! in batches, applies the read rule and the filter, and feeds a page, a sort or an aggregate.
 
 mod aggregate;
+mod changes;
 mod compare;
 mod context;
 mod cursor;
@@ -29,6 +30,7 @@ mod walk;
 
 use telha_contracts::Reason;
 
+pub use changes::Changes;
 pub use compare::compare;
 pub use context::{BATCH_ROWS, Context};
 pub use describe::describe;

@@ -4,6 +4,7 @@
 //! `TELHA_<SECTION>_<KEY>`. A variable overrides the file, and a flag overrides both.
 
 pub mod duration;
+mod secrets;
 mod sources;
 
 use std::env;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use telha_contracts::token::Key;
 
+pub(crate) use secrets::with_secrets_of;
 pub(crate) use sources::read_text;
 
 use crate::error::{Error, Result};
@@ -24,6 +26,7 @@ pub struct Settings {
     pub grpc: GrpcSettings,
     pub http: HttpSettings,
     pub mcp: McpSettings,
+    pub metrics: MetricsSettings,
     pub tls: TlsSettings,
     pub log: LogSettings,
     pub query: QuerySettings,
@@ -65,6 +68,7 @@ pub struct GrpcSettings {
     pub max_deadline: Duration,
     #[serde(with = "duration")]
     pub token_ttl: Duration,
+    pub max_calls_in_flight: usize,
     /// Secret: the root keys.
     pub token_key: Vec<Key>,
     pub token_key_file: Option<PathBuf>,
@@ -80,6 +84,7 @@ impl Default for GrpcSettings {
             tcp_addr: None,
             max_deadline: Duration::from_secs(30),
             token_ttl: Duration::from_secs(300),
+            max_calls_in_flight: 16_384,
             token_key: Vec::new(),
             token_key_file: None,
             credential_header: "authorization".into(),
@@ -113,6 +118,21 @@ pub struct TlsSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct LogSettings {
     pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MetricsSettings {
+    pub addr: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -229,6 +249,9 @@ impl Settings {
         }
         if self.embedding.url.is_some() != self.embedding.model.is_some() {
             return Err(Error::input("embedding.url and embedding.model must be set together"));
+        }
+        if self.grpc.max_calls_in_flight == 0 {
+            return Err(Error::input("grpc.max_calls_in_flight must be at least 1"));
         }
         if self.query.scan_budget == 0 {
             return Err(Error::input("query.scan_budget must be at least 1"));

@@ -11,24 +11,18 @@ use crate::error::{Error, Result};
 impl Settings {
     /// The defaults, overridden by the file if there is one, overridden by the environment.
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        let from_file = match file {
-            Some(path) => Self::from_toml(&read_text(path)?).map_err(|error| error.within(path.display()))?,
-            None => Self::default(),
-        };
+        Self::read(&file.map(read_text).transpose()?.unwrap_or_default(), file)
+    }
+
+    /// Like [`load`](Self::load), as if the file held `text`.
+    pub fn read(text: &str, file: Option<&Path>) -> Result<Self> {
+        let from_file: Self = parse_toml(text)
+            .map_err(|error| file.into_iter().fold(error, |error, path| error.within(path.display())))?;
         let variable = |name: &str| std::env::var_os(name).map(|text| text.to_string_lossy().into_owned());
         let mut settings = from_file.overridden(variable)?;
         settings.config_path = file.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.into()));
         settings.validate()?;
         Ok(settings)
-    }
-
-    fn from_toml(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            // The parser's own rendering quotes the line, and a parser's message a value: either may be a key.
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let message = without_keys(error.message());
-            Error::input(format!("line {}: {message}", before.matches('\n').count() + 1))
-        })
     }
 
     /// Goes through the settings as a tree, where each value shows what type its variable has.
@@ -54,6 +48,15 @@ impl Settings {
     }
 }
 
+pub(super) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        // The parser's own rendering quotes the line, and a parser's message a value: either may be a key.
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let message = without_keys(error.message());
+        Error::input(format!("line {}: {message}", before.matches('\n').count() + 1))
+    })
+}
+
 fn without_keys(message: &str) -> String {
     let is_key =
         |part: &str| part.len() >= 32 && part.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b',');
@@ -75,7 +78,7 @@ mod tests {
 
     fn with_variables(file: &str, variables: &[(&str, &str)]) -> Result<Settings> {
         let find = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-        Settings::from_toml(file)?.overridden(find)
+        parse_toml::<Settings>(file)?.overridden(find)
     }
 
     #[test]
@@ -115,7 +118,7 @@ mod tests {
     fn no_message_repeats_a_key() {
         let key = "ab".repeat(32);
         for file in [format!("[grpc]\ntoken_key = '{key}'"), format!("[grpc]\ntoken_key = ['{key}0']")] {
-            assert!(!Settings::from_toml(&file).unwrap_err().to_string().contains(&key));
+            assert!(!parse_toml::<Settings>(&file).unwrap_err().to_string().contains(&key));
         }
         assert!(!format!("{:?}", with_variables("", &[("TELHA_GRPC_TOKEN_KEY", &key)])).contains("abab"));
     }

@@ -157,6 +157,12 @@ pub trait Snapshot {
     }
 }
 
+/// All of a space, in order.
+pub fn every_entry(snapshot: &dyn Snapshot) -> StoreResult<impl Iterator<Item = StoreResult<Entry<'_>>>> {
+    let firsts = snapshot.scan_many((0..u8::MAX).map(|tag| Scan::prefix([tag]).limit(1)).collect())?;
+    Ok(firsts.into_iter().flatten().flat_map(|(key, _)| snapshot.scan(Scan::prefix(&key[..1]))))
+}
+
 /// A write as a back end sees it. Callers use [`write`](dyn Store::write).
 pub trait Write: Send {
     /// Runs once per attempt. `false` discards what the attempt wrote.
@@ -191,6 +197,9 @@ pub trait Store: Send + Sync {
 
     /// Why the store cannot serve, as last seen. It does not block.
     fn health(&self) -> StoreResult<()>;
+
+    /// What the store takes on disk.
+    fn size_bytes(&self) -> StoreResult<u64>;
 
     /// Finishes the queued writes and refuses later ones.
     fn close(&self) -> StoreResult<()>;

@@ -58,6 +58,11 @@ impl<'a> Transaction<'a> {
         self.change(key, None);
     }
 
+    /// What has been put, in the order that it was.
+    pub fn puts(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        change::all(&self.changes).filter_map(|(_, (key, value))| Some((key, value?)))
+    }
+
     /// Takes a transaction's changes over to this one, as if they were made here.
     pub fn absorb(&mut self, other: &Transaction<'_>) {
         change::all(&other.changes).for_each(|(_, (key, value))| self.change(key, value));

@@ -95,7 +95,7 @@ fn member(message: &str, field: &Field, siblings: &[Field]) -> Option<Member> {
         describe::Kind::Scalar("bool") => Kind::Flag,
         describe::Kind::Scalar("double") => Kind::Double,
         describe::Kind::Scalar("uint32") => Kind::Count { max: u32::MAX.into() },
-        describe::Kind::Scalar("uint64") if field.name.ends_with("_time") => {
+        describe::Kind::Scalar("uint64") if field.name.rsplit('_').next() == Some("time") => {
             let twin =
                 siblings.iter().find(|twin| twin.name.strip_suffix("_before_epoch") == Some(field.name));
             Kind::Time { before_epoch: twin.map(|twin| twin.number) }

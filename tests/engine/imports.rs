@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["net", "transcode"],
     &["engine"],
     &["auth"],
-    &["ingest"],
+    &["ingest", "backup"],
     &["schema"],
     &["search"],
     &["query"],

@@ -48,6 +48,10 @@ impl Store for Gate {
         self.inner.submit(space, write);
     }
 
+    fn size_bytes(&self) -> StoreResult<u64> {
+        Store::size_bytes(&self.inner)
+    }
+
     fn is_local(&self) -> bool {
         true
     }

@@ -110,6 +110,10 @@ impl Store for ProbeStore {
         self.inner.submit(space, Box::new(ProbedWrite { inner, counters, conflict, unknown, lost }));
     }
 
+    fn size_bytes(&self) -> StoreResult<u64> {
+        Store::size_bytes(&*self.inner)
+    }
+
     fn is_local(&self) -> bool {
         false
     }

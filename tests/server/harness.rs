@@ -28,6 +28,7 @@ pub struct Server {
     process: Option<Child>,
     addresses: Vec<String>,
     http_url: Option<String>,
+    pub metrics_url: Option<String>,
     schema: Option<Schema>,
 }
 
@@ -89,6 +90,7 @@ impl Server {
             process: None,
             addresses: Vec::new(),
             http_url: None,
+            metrics_url: None,
             schema: None,
         }
     }
@@ -118,6 +120,10 @@ impl Server {
         self.addresses.clear();
         for line in BufReader::new(process.stdout.take().unwrap()).lines() {
             let line = line.unwrap();
+            if let Some(url) = line.strip_prefix("metrics on ") {
+                self.metrics_url = Some(url.into());
+                continue;
+            }
             if let Some(url) = line.strip_prefix("REST and MCP on ") {
                 self.http_url = Some(url.into());
                 continue;
@@ -218,6 +224,12 @@ impl Server {
 
     pub fn cli_with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
         Output::of(self.command(env!("CARGO_BIN_EXE_telha")).args(arguments), input)
+    }
+
+    /// Runs a command of `telha` that opens the store itself.
+    pub fn offline(&self, arguments: &[&str]) -> Output {
+        let store = self.schema.iter().map(|schema| ("TELHA_STORE_POSTGRES_URL", &schema.url));
+        Output::of(self.command(env!("CARGO_BIN_EXE_telha")).envs(store).args(arguments), b"")
     }
 
     /// Any program, with this server's home and settings and none of the developer's own.

@@ -45,3 +45,8 @@ mod mcp;
 mod rest;
 mod surfaces;
 mod web;
+
+mod backups;
+mod changes;
+mod churn;
+mod operating;

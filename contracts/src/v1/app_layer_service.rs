@@ -109,6 +109,14 @@ pub trait AppLayerService {
     #[rpc(audiences(App), retry = Idempotent)]
     async fn run_connector(request: RunConnectorRequest) -> RunConnectorResponse;
 
+    /// Streams the tenant's commits in order, with no gap or repeat, from any point of its history.
+    ///
+    /// A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
+    /// when its token expires. Either way, resume from the last position. One that a restore or the tenant's
+    /// deletion has undone is `history_lost`.
+    #[rpc(audiences(App), retry = Read)]
+    async fn watch_changes(request: WatchChangesRequest) -> Stream<WatchChangesResponse>;
+
     /// Lists the questions that sources have raised.
     #[rpc(audiences(App), retry = Read)]
     async fn list_clarifications(request: ListClarificationsRequest) -> ListClarificationsResponse;

@@ -33,6 +33,7 @@ class Server:
         self.key = telha.Key(os.urandom(32).hex())
         data = home / ".local/share/telha"
         data.mkdir(parents=True)
+        (home / "telha.toml").touch()
         (data / "token.key").write_text(self.key.hex() + "\n")
         # With this alone, a client must find the socket and the key by itself.
         self.environment = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
@@ -56,7 +57,7 @@ class Server:
         """On the same data and socket. The TCP port changes."""
         with (self.home / "log").open("a") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve"],
+                [BINARY, "serve", "--config", self.home / "telha.toml"],
                 env=self.environment | self.variables,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -2,6 +2,7 @@
 
 import type { DescService } from "@bufbuild/protobuf";
 import { type Found, queryJson, type QueryPage, queryPage } from "./answers.js";
+import { type Changes, watch, type WatchOptions } from "./changes.js";
 import { type Difference, differencePage } from "./differences.js";
 import { invalid } from "./errors.js";
 import { AppLayerService, type QueryResponse } from "./gen/telha/v1/telha_pb.js";
@@ -103,6 +104,14 @@ export class Telha {
     return new Results(async (cursor) => {
       return differencePage(await this.#app.compare({ compareJson: queryJson(comparison, cursor) }, options));
     }, comparison);
+  }
+
+  /**
+   * Every commit in order, from the first on unless told otherwise, until you leave the loop or abort. Once
+   * begun, it rides out restarts, broken connections and expired tokens, with no gap or repeat. Not over REST.
+   */
+  watch(options: WatchOptions = {}): AsyncGenerator<Changes, void> {
+    return watch(this.#app, options);
   }
 
   /** Stores a file as its source's next version, and queues the job that turns it into records. */

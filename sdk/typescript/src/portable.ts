@@ -1,6 +1,7 @@
 // `@telha/sdk/rest`: all of the SDK that needs nothing from Node.js.
 
 export type { Found, QueryPage, Related } from "./answers.js";
+export type { Changes, WatchOptions } from "./changes.js";
 export { type Answer, type Options, Telha, type Written } from "./client.js";
 export type { Difference, PropertyChange } from "./differences.js";
 export { type Quota, type Reason, TelhaError, UnimplementedError } from "./errors.js";

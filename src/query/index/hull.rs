@@ -73,6 +73,10 @@ impl Hull {
             .overlaps(moment.window())
     }
 
+    pub(super) fn reaches(self, start: ValidTime, end: ValidTime) -> bool {
+        self.start <= start && end <= self.end
+    }
+
     pub(super) fn encode(self, out: &mut Vec<u8>) {
         let ends = self.end != ValidTime::MAX;
         out.push(if ends { ENDS } else { 0 } | if self.stage.is_some() { STAGED } else { 0 });

@@ -4,6 +4,7 @@
 //! serves every coordinate, and it is only ever a candidate: the scan reads the visible version and
 //! tests the filter on it. That is why an index cannot change an answer.
 
+mod audit;
 mod bounds;
 pub mod build;
 mod hook;
@@ -13,6 +14,7 @@ mod kind;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use audit::IndexAuditor;
 pub use bounds::IndexScan;
 pub use hook::IndexHook;
 pub use hull::Hull;

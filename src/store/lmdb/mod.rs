@@ -15,7 +15,7 @@ mod writer;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -32,6 +32,7 @@ use super::run::Runs;
 use super::{NOTICE_BACKLOG, Snapshot, Space, Store, StoreError, StoreResult, Write};
 
 pub struct LmdbStore {
+    path: PathBuf,
     shared: Arc<Shared>,
     /// `None` once closed.
     queue: RwLock<Option<mpsc::Sender<Queued>>>,
@@ -134,7 +135,13 @@ impl LmdbStore {
             writer: named("writer").spawn(|| writer.run())?,
         };
         let notices = broadcast::Sender::new(NOTICE_BACKLOG);
-        Ok(Self { shared, queue: RwLock::new(Some(queue)), threads: Mutex::new(Some(threads)), notices })
+        Ok(Self {
+            path: path.into(),
+            shared,
+            queue: RwLock::new(Some(queue)),
+            threads: Mutex::new(Some(threads)),
+            notices,
+        })
     }
 }
 
@@ -197,6 +204,10 @@ impl Store for LmdbStore {
 
     fn health(&self) -> StoreResult<()> {
         self.shared.health()
+    }
+
+    fn size_bytes(&self) -> StoreResult<u64> {
+        Self::size_bytes(&self.path).ok_or_else(|| StoreError::Unavailable("the data file is gone".into()))
     }
 
     fn close(&self) -> StoreResult<()> {

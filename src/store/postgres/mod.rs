@@ -99,6 +99,10 @@ impl Store for PostgresStore {
         self.shared.pool.health()
     }
 
+    fn size_bytes(&self) -> StoreResult<u64> {
+        Session::new(&self.shared.pool, Space::SERVER, Purpose::Read).table_bytes()
+    }
+
     fn close(&self) -> StoreResult<()> {
         self.shared.queue.close();
         let mut ended: Vec<_> = self.writers.lock().drain(..).map(JoinHandle::join).collect();

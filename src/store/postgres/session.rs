@@ -93,6 +93,11 @@ impl<'a> Session<'a> {
         Ok(self.call(calls).map_err(|failure| failure.error)?.into_iter().flatten())
     }
 
+    pub fn table_bytes(&self) -> StoreResult<u64> {
+        let size = self.read(&[(Sql::Size, &[])])?.next().and_then(|row| row.try_get::<_, i64>(0).ok());
+        size.map(i64::cast_unsigned).ok_or_else(|| StoreError::Unavailable("the table has no size".into()))
+    }
+
     /// Writes the changes and commits, in one round trip.
     pub fn commit(&self, changes: &Runs) -> Result<(), Failure> {
         let (mut keys, mut values, mut deleted) = (Vec::new(), Vec::new(), Vec::new());

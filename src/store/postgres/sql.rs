@@ -98,5 +98,7 @@ statements! {
         WHERE head.space = $1 AND head.key = ''
         ON CONFLICT (space, key) DO UPDATE SET value = excluded.value",
     Delete = "DELETE FROM telha_entries WHERE space = $1 AND key = ANY($2)",
+    /// Under Citus the rows lie on other nodes, and are not counted.
+    Size = "SELECT pg_total_relation_size('telha_entries')",
     Notify = "SELECT pg_notify('telha_' || 'telha_entries'::regclass::oid, $1)",
 }

@@ -7,6 +7,7 @@ with telha.Client() as client:
 """
 
 from telha import v1, writes
+from telha.changes import Changes
 from telha.client import AsyncClient, Client
 from telha.errors import (
     AbortedError,
@@ -38,6 +39,7 @@ __all__ = [
     "AsyncClient",
     "Audience",
     "CancelledError",
+    "Changes",
     "Client",
     "Commit",
     "Comparison",

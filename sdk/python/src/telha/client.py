@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from telha import _operations as operations
-from telha import v1
+from telha import changes, v1
 from telha._drivers import async_iterable, awaitable, blocking, iterable
 from telha._interceptor import AsyncInterceptor, Interceptor
 from telha._policy import DEFAULT_TIMEOUT_SECONDS, Connection
@@ -133,6 +133,7 @@ class Client(_Client):
     batch = blocking(operations.batch)
     ingest = blocking(operations.ingest)
     wait = blocking(operations.wait)
+    watch = changes.watch
 
     def server_info(self) -> v1.ServerInfo:
         """Connects, and checks the server's version. Otherwise the first call does."""
@@ -188,6 +189,7 @@ class AsyncClient(_Client):
     batch = awaitable(operations.batch)
     ingest = awaitable(operations.ingest)
     wait = awaitable(operations.wait)
+    watch = changes.async_watch
 
     async def server_info(self) -> v1.ServerInfo:
         """Connects, and checks the server's version. Otherwise the first call does."""

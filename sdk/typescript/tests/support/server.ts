@@ -3,7 +3,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -40,7 +40,12 @@ export class Server {
     await this.kill();
     const log = join(this.home, "log");
     const env = { ...this.environment, ...this.settings };
-    const child = spawn(BINARY, ["serve"], { env, stdio: ["ignore", "pipe", openSync(log, "a")] });
+    const config = join(this.home, "telha.toml");
+    appendFileSync(config, "");
+    const child = spawn(BINARY, ["serve", "--config", config], {
+      env,
+      stdio: ["ignore", "pipe", openSync(log, "a")],
+    });
     await once(child, "spawn");
     this.#process = child;
     for await (const line of createInterface(child.stdout as NodeJS.ReadableStream)) {

@@ -2001,6 +2001,107 @@ class RunConnectorResponse(_message.Message):
 Global___RunConnectorResponse: _TypeAlias = RunConnectorResponse  # noqa: Y015
 
 @_typing.final
+class WatchChangesRequest(_message.Message):
+    """Says where to start. With neither `after_tx_time` nor `after_position`, that is the beginning."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_TX_TIME_FIELD_NUMBER: _builtins.int
+    AFTER_POSITION_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    after_tx_time: _builtins.int
+    """Start with the first commit after this transaction time. A time later than the last commit is lowered
+    to that, so the present time asks for new changes only.
+    """
+    after_position: _builtins.str
+    """Start after the message that carried this position. Not with `after_tx_time`."""
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only the ids that have one of these labels or relationship types, before or after the change. Erasures
+        are always sent.
+        """
+
+    def __init__(
+        self,
+        *,
+        after_tx_time: _builtins.int | None = ...,
+        after_position: _builtins.str | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after_position", b"_after_position", "_after_tx_time", b"_after_tx_time", "after_position", b"after_position", "after_tx_time", b"after_tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_position", b"_after_position", "_after_tx_time", b"_after_tx_time", "after_position", b"after_position", "after_tx_time", b"after_tx_time", "labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after_position: _TypeAlias = _typing.Literal["after_position"]  # noqa: Y015
+    _WhichOneofArgType__after_position: _TypeAlias = _typing.Literal["_after_position", b"_after_position"]  # noqa: Y015
+    _WhichOneofReturnType__after_tx_time: _TypeAlias = _typing.Literal["after_tx_time"]  # noqa: Y015
+    _WhichOneofArgType__after_tx_time: _TypeAlias = _typing.Literal["_after_tx_time", b"_after_tx_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after_position) -> _WhichOneofReturnType__after_position | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after_tx_time) -> _WhichOneofReturnType__after_tx_time | None: ...
+
+Global___WatchChangesRequest: _TypeAlias = WatchChangesRequest  # noqa: Y015
+
+@_typing.final
+class WatchChangesResponse(_message.Message):
+    """A commit, or a part of one. A message with no versions and no erased ids only tells how far the stream has
+    come: one is sent on catching up, and at least every 10 seconds.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    RELATIONSHIPS_FIELD_NUMBER: _builtins.int
+    ERASED_IDS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    CAUGHT_UP_FIELD_NUMBER: _builtins.int
+    tx_time: _builtins.int
+    """The commit's transaction time."""
+    position: _builtins.str
+    """Opaque. Store it together with the effect of this message, and resume from it."""
+    more: _builtins.bool
+    """The commit goes on in the next message."""
+    caught_up: _builtins.bool
+    """Nothing later had been committed when this message was made."""
+    @_builtins.property
+    def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
+        """The versions written, deletions too, with their vectors and their spans as written. Those of one id are in the order
+        written.
+        """
+
+    @_builtins.property
+    def relationships(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipVersion]:
+        """Likewise. They follow all the records of their commit."""
+
+    @_builtins.property
+    def erased_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Forget every version of these ids, before applying the rest of the commit. If an erasure left some
+        versions of an id, the commit holds those again.
+        """
+
+    def __init__(
+        self,
+        *,
+        tx_time: _builtins.int = ...,
+        position: _builtins.str = ...,
+        records: _abc.Iterable[Global___RecordVersion] | None = ...,
+        relationships: _abc.Iterable[Global___RelationshipVersion] | None = ...,
+        erased_ids: _abc.Iterable[_builtins.str] | None = ...,
+        more: _builtins.bool = ...,
+        caught_up: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "erased_ids", b"erased_ids", "more", b"more", "position", b"position", "records", b"records", "relationships", b"relationships", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchChangesResponse: _TypeAlias = WatchChangesResponse  # noqa: Y015
+
+@_typing.final
 class ListClarificationsRequest(_message.Message):
     """Which questions to list."""
 
@@ -4232,19 +4333,31 @@ class ListEventsRequest(_message.Message):
 
     LIMIT_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    NEWEST_FIELD_NUMBER: _builtins.int
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """The most to return. 0 means 100."""
     cursor: _builtins.str
     """The `next_cursor` of the page before."""
+    newest: _builtins.bool
+    """Give the last `limit` events rather than the first. Not with `cursor`."""
+    tenant_id: _builtins.str
+    """With `organization_id`: only the events of this tenant."""
+    organization_id: _builtins.str
+    """See `tenant_id`."""
     def __init__(
         self,
         *,
         limit: _builtins.int = ...,
         cursor: _builtins.str | None = ...,
+        newest: _builtins.bool = ...,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "limit", b"limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "limit", b"limit", "newest", b"newest", "organization_id", b"organization_id", "tenant_id", b"tenant_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
     _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
@@ -4260,8 +4373,11 @@ class ListEventsResponse(_message.Message):
 
     EVENTS_FIELD_NUMBER: _builtins.int
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
     next_cursor: _builtins.str
     """Present when there may be more."""
+    position: _builtins.int
+    """That of the latest event of all. A watch from here gives what follows the listing's last page."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
         """Oldest first."""
@@ -4271,10 +4387,11 @@ class ListEventsResponse(_message.Message):
         *,
         events: _abc.Iterable[Global___Event] | None = ...,
         next_cursor: _builtins.str | None = ...,
+        position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "events", b"events", "next_cursor", b"next_cursor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "events", b"events", "next_cursor", b"next_cursor", "position", b"position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
     _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
@@ -4295,20 +4412,25 @@ class Event(_message.Message):
     ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
     position: _builtins.int
-    """It rises by one with each event."""
+    """It rises with each event."""
     time: _builtins.int
     """In microseconds since 1970."""
     kind: _builtins.str
-    """Such as `record_erased`, `source_erased`, `tenant_deleted` or `quota_set`."""
+    """Such as `record_erased`, `source_erased`, `tenant_deleted` or `server_started`."""
     tenant_id: _builtins.str
     """The tenant that it concerns, if any."""
     organization_id: _builtins.str
     """That tenant's organization."""
     actor: _builtins.str
-    """The audience of the caller's token, then a colon and its worker id if it has one: `operator:ana`."""
+    """The audience of the caller's token, then a colon and its worker id if it has one: `operator:ana`.
+    `server` for what no call asked for.
+    """
     job_id: _builtins.str
     """The job that does the work, if any."""
+    detail: _builtins.str
+    """For people. The wording may change."""
     def __init__(
         self,
         *,
@@ -4319,14 +4441,702 @@ class Event(_message.Message):
         organization_id: _builtins.str = ...,
         actor: _builtins.str = ...,
         job_id: _builtins.str = ...,
+        detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "job_id", b"job_id", "kind", b"kind", "organization_id", b"organization_id", "position", b"position", "tenant_id", b"tenant_id", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "detail", b"detail", "job_id", b"job_id", "kind", b"kind", "organization_id", b"organization_id", "position", b"position", "tenant_id", b"tenant_id", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class GetStatusRequest(_message.Message):
+    """Asks how the server is doing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatusRequest: _TypeAlias = GetStatusRequest  # noqa: Y015
+
+@_typing.final
+class GetStatusResponse(_message.Message):
+    """The state of this server, and of the store that it may share with others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DAEMON_VERSION_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    BACK_END_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    STORE_BYTES_FIELD_NUMBER: _builtins.int
+    TENANT_COUNT_FIELD_NUMBER: _builtins.int
+    CALLS_ANSWERED_FIELD_NUMBER: _builtins.int
+    CALLS_FAILED_FIELD_NUMBER: _builtins.int
+    CALLS_IN_FLIGHT_FIELD_NUMBER: _builtins.int
+    CALLS_WAITING_FIELD_NUMBER: _builtins.int
+    OPEN_WATCHES_FIELD_NUMBER: _builtins.int
+    JOBS_READY_FIELD_NUMBER: _builtins.int
+    JOBS_LEASED_FIELD_NUMBER: _builtins.int
+    daemon_version: _builtins.str
+    """The release, such as `0.1.0`."""
+    start_time: _builtins.int
+    """When the process started, in microseconds since 1970."""
+    back_end: _builtins.str
+    """`lmdb` or `postgres`."""
+    problem: _builtins.str
+    """Why the store cannot serve, or empty. With a problem, the store's figures may be 0."""
+    store_bytes: _builtins.int
+    """What the store takes on disk."""
+    tenant_count: _builtins.int
+    """The tenants that have ever written."""
+    calls_answered: _builtins.int
+    """Since the start, refusals included."""
+    calls_failed: _builtins.int
+    """Those of them that ended with an error."""
+    calls_in_flight: _builtins.int
+    """The calls in progress, this one included. An open stream does not count."""
+    calls_waiting: _builtins.int
+    """Those of them that wait for a thread."""
+    open_watches: _builtins.int
+    """The streams that follow changes, questions, events, traffic or calls, and running backups."""
+    jobs_ready: _builtins.int
+    """Jobs that wait for a worker or for their time."""
+    jobs_leased: _builtins.int
+    """Jobs that are being worked on."""
+    def __init__(
+        self,
+        *,
+        daemon_version: _builtins.str = ...,
+        start_time: _builtins.int = ...,
+        back_end: _builtins.str = ...,
+        problem: _builtins.str = ...,
+        store_bytes: _builtins.int = ...,
+        tenant_count: _builtins.int = ...,
+        calls_answered: _builtins.int = ...,
+        calls_failed: _builtins.int = ...,
+        calls_in_flight: _builtins.int = ...,
+        calls_waiting: _builtins.int = ...,
+        open_watches: _builtins.int = ...,
+        jobs_ready: _builtins.int = ...,
+        jobs_leased: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["back_end", b"back_end", "calls_answered", b"calls_answered", "calls_failed", b"calls_failed", "calls_in_flight", b"calls_in_flight", "calls_waiting", b"calls_waiting", "daemon_version", b"daemon_version", "jobs_leased", b"jobs_leased", "jobs_ready", b"jobs_ready", "open_watches", b"open_watches", "problem", b"problem", "start_time", b"start_time", "store_bytes", b"store_bytes", "tenant_count", b"tenant_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class ListTenantsRequest(_message.Message):
+    """Asks for a page of tenants."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIMIT_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
+    limit: _builtins.int
+    """0 means 100. At most 10,000."""
+    cursor: _builtins.str
+    """The last page's `next_cursor`."""
+    def __init__(
+        self,
+        *,
+        limit: _builtins.int = ...,
+        cursor: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
+    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
+
+Global___ListTenantsRequest: _TypeAlias = ListTenantsRequest  # noqa: Y015
+
+@_typing.final
+class ListTenantsResponse(_message.Message):
+    """A page of tenants, in the order of their first writes. Deleted ones are left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANTS_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    next_cursor: _builtins.str
+    """Present if there are more."""
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantSummary]:
+        """The tenants."""
+
+    def __init__(
+        self,
+        *,
+        tenants: _abc.Iterable[Global___TenantSummary] | None = ...,
+        next_cursor: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor", "tenants", b"tenants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
+    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
+
+Global___ListTenantsResponse: _TypeAlias = ListTenantsResponse  # noqa: Y015
+
+@_typing.final
+class TenantSummary(_message.Message):
+    """A tenant and what it uses."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    LAST_TX_TIME_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """The tenant."""
+    organization_id: _builtins.str
+    """Its organization."""
+    last_tx_time: _builtins.int
+    """Its last commit, or 0."""
+    @_builtins.property
+    def usage(self) -> Global___Usage:
+        """What it stores."""
+
+    @_builtins.property
+    def quota(self) -> Global___Quota:
+        """With the server's defaults filled in. One that is absent is no limit."""
+
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+        last_tx_time: _builtins.int = ...,
+        usage: Global___Usage | None = ...,
+        quota: Global___Quota | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["quota", b"quota", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_tx_time", b"last_tx_time", "organization_id", b"organization_id", "quota", b"quota", "tenant_id", b"tenant_id", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TenantSummary: _TypeAlias = TenantSummary  # noqa: Y015
+
+@_typing.final
+class WatchEventsRequest(_message.Message):
+    """Says where to start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_POSITION_FIELD_NUMBER: _builtins.int
+    after_position: _builtins.int
+    """The last position received. 0: from the oldest event that is kept."""
+    def __init__(
+        self,
+        *,
+        after_position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_position", b"after_position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchEventsRequest: _TypeAlias = WatchEventsRequest  # noqa: Y015
+
+@_typing.final
+class WatchEventsResponse(_message.Message):
+    """An event."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    position: _builtins.int
+    """Resume from this."""
+    @_builtins.property
+    def event(self) -> Global___Event:
+        """Absent in the message that a quiet stream sends every 10 seconds."""
+
+    def __init__(
+        self,
+        *,
+        position: _builtins.int = ...,
+        event: Global___Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchEventsResponse: _TypeAlias = WatchEventsResponse  # noqa: Y015
+
+@_typing.final
+class WatchTrafficRequest(_message.Message):
+    """Asks for this server's traffic."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchTrafficRequest: _TypeAlias = WatchTrafficRequest  # noqa: Y015
+
+@_typing.final
+class WatchTrafficResponse(_message.Message):
+    """The calls that ended in one interval, which is 250 ms or a little longer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANTS_FIELD_NUMBER: _builtins.int
+    INTERVAL_MICROS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    interval_micros: _builtins.int
+    """How long the interval was."""
+    dropped: _builtins.int
+    """How many intervals were left out since the last message, because the client fell behind."""
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantTraffic]:
+        """One entry for each tenant that made a call, busiest first."""
+
+    def __init__(
+        self,
+        *,
+        tenants: _abc.Iterable[Global___TenantTraffic] | None = ...,
+        interval_micros: _builtins.int = ...,
+        dropped: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped", "interval_micros", b"interval_micros", "tenants", b"tenants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchTrafficResponse: _TypeAlias = WatchTrafficResponse  # noqa: Y015
+
+@_typing.final
+class TenantTraffic(_message.Message):
+    """One tenant's calls in one interval."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    TOTAL_MICROS_FIELD_NUMBER: _builtins.int
+    SLOWEST_MICROS_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """The tenant."""
+    organization_id: _builtins.str
+    """Its organization."""
+    calls: _builtins.int
+    """How many ended."""
+    errors: _builtins.int
+    """How many of them failed."""
+    total_micros: _builtins.int
+    """The time that they took, added up."""
+    slowest_micros: _builtins.int
+    """The time that the slowest took."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+        calls: _builtins.int = ...,
+        errors: _builtins.int = ...,
+        total_micros: _builtins.int = ...,
+        slowest_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "errors", b"errors", "organization_id", b"organization_id", "slowest_micros", b"slowest_micros", "tenant_id", b"tenant_id", "total_micros", b"total_micros"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TenantTraffic: _TypeAlias = TenantTraffic  # noqa: Y015
+
+@_typing.final
+class MonitorCallsRequest(_message.Message):
+    """Asks for this server's calls."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """With `organization_id`: only the calls of this tenant."""
+    organization_id: _builtins.str
+    """See `tenant_id`."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["organization_id", b"organization_id", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MonitorCallsRequest: _TypeAlias = MonitorCallsRequest  # noqa: Y015
+
+@_typing.final
+class MonitorCallsResponse(_message.Message):
+    """The calls that ended since the last message. The first message has none: it says that monitoring has
+    begun.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    dropped: _builtins.int
+    """How many calls, of any tenant, were left out since the last message, because the client fell behind."""
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallSummary]:
+        """In the order that they ended."""
+
+    def __init__(
+        self,
+        *,
+        calls: _abc.Iterable[Global___CallSummary] | None = ...,
+        dropped: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "dropped", b"dropped"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MonitorCallsResponse: _TypeAlias = MonitorCallsResponse  # noqa: Y015
+
+@_typing.final
+class CallSummary(_message.Message):
+    """A call, without anything that it carried. A stream is listed once, when it opens."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METHOD_FIELD_NUMBER: _builtins.int
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    ELAPSED_MICROS_FIELD_NUMBER: _builtins.int
+    method: _builtins.str
+    """The path, such as `/telha.v1.AppLayerService/Query`. REST calls have that of their gRPC twin."""
+    tenant_id: _builtins.str
+    """Empty if the token named no tenant, or was refused."""
+    organization_id: _builtins.str
+    """See `tenant_id`."""
+    status: _builtins.str
+    """`ok`, or the reason of the error."""
+    end_time: _builtins.int
+    """When it ended, in microseconds since 1970."""
+    elapsed_micros: _builtins.int
+    """How long it took."""
+    def __init__(
+        self,
+        *,
+        method: _builtins.str = ...,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+        status: _builtins.str = ...,
+        end_time: _builtins.int = ...,
+        elapsed_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["elapsed_micros", b"elapsed_micros", "end_time", b"end_time", "method", b"method", "organization_id", b"organization_id", "status", b"status", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallSummary: _TypeAlias = CallSummary  # noqa: Y015
+
+@_typing.final
+class ExportConfigurationRequest(_message.Message):
+    """Asks for the settings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportConfigurationRequest: _TypeAlias = ExportConfigurationRequest  # noqa: Y015
+
+@_typing.final
+class ExportConfigurationResponse(_message.Message):
+    """The settings as last read, from the file, the environment and flags together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOML_FIELD_NUMBER: _builtins.int
+    NEEDS_RESTART_FIELD_NUMBER: _builtins.int
+    toml: _builtins.str
+    """A settings file. Each secret is replaced by `<hidden>`."""
+    @_builtins.property
+    def needs_restart(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys, such as `grpc.tcp_addr`, whose values here take effect at the next start."""
+
+    def __init__(
+        self,
+        *,
+        toml: _builtins.str = ...,
+        needs_restart: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["needs_restart", b"needs_restart", "toml", b"toml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportConfigurationResponse: _TypeAlias = ExportConfigurationResponse  # noqa: Y015
+
+@_typing.final
+class ImportConfigurationRequest(_message.Message):
+    """A new settings file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOML_FIELD_NUMBER: _builtins.int
+    toml: _builtins.str
+    """Its text. A secret given as `<hidden>` keeps the value that the old file has, if any."""
+    def __init__(
+        self,
+        *,
+        toml: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["toml", b"toml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportConfigurationRequest: _TypeAlias = ImportConfigurationRequest  # noqa: Y015
+
+@_typing.final
+class ImportConfigurationResponse(_message.Message):
+    """What the new file changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def change(self) -> Global___ConfigurationChange:
+        """The keys that differ."""
+
+    def __init__(
+        self,
+        *,
+        change: Global___ConfigurationChange | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportConfigurationResponse: _TypeAlias = ImportConfigurationResponse  # noqa: Y015
+
+@_typing.final
+class ConfigurationChange(_message.Message):
+    """Names the settings that differ, never their values."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLIED_FIELD_NUMBER: _builtins.int
+    NEEDS_RESTART_FIELD_NUMBER: _builtins.int
+    ROOT_KEY_COUNT_FIELD_NUMBER: _builtins.int
+    root_key_count: _builtins.int
+    """How many root keys are now in use."""
+    @_builtins.property
+    def applied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys whose new values are now in effect."""
+
+    @_builtins.property
+    def needs_restart(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys whose values take effect at the next start."""
+
+    def __init__(
+        self,
+        *,
+        applied: _abc.Iterable[_builtins.str] | None = ...,
+        needs_restart: _abc.Iterable[_builtins.str] | None = ...,
+        root_key_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "needs_restart", b"needs_restart", "root_key_count", b"root_key_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfigurationChange: _TypeAlias = ConfigurationChange  # noqa: Y015
+
+@_typing.final
+class ReloadConfigurationRequest(_message.Message):
+    """Asks the server to read its settings and root keys again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReloadConfigurationRequest: _TypeAlias = ReloadConfigurationRequest  # noqa: Y015
+
+@_typing.final
+class ReloadConfigurationResponse(_message.Message):
+    """What reading them again changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def change(self) -> Global___ConfigurationChange:
+        """The keys that differ."""
+
+    def __init__(
+        self,
+        *,
+        change: Global___ConfigurationChange | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReloadConfigurationResponse: _TypeAlias = ReloadConfigurationResponse  # noqa: Y015
+
+@_typing.final
+class ExportDiagnosticsRequest(_message.Message):
+    """Asks for a report to attach to a request for help."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportDiagnosticsRequest: _TypeAlias = ExportDiagnosticsRequest  # noqa: Y015
+
+@_typing.final
+class ExportDiagnosticsResponse(_message.Message):
+    """A report with no secret in it, and nothing of any tenant's: not even its name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORT_JSON_FIELD_NUMBER: _builtins.int
+    report_json: _builtins.bytes
+    """A JSON object, for people to read. Its shape may change."""
+    def __init__(
+        self,
+        *,
+        report_json: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report_json", b"report_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportDiagnosticsResponse: _TypeAlias = ExportDiagnosticsResponse  # noqa: Y015
+
+@_typing.final
+class BackupRequest(_message.Message):
+    """Says what to copy. With both fields empty, that is everything."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """With `organization_id`: only this tenant."""
+    organization_id: _builtins.str
+    """See `tenant_id`."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["organization_id", b"organization_id", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackupRequest: _TypeAlias = BackupRequest  # noqa: Y015
+
+@_typing.final
+class BackupResponse(_message.Message):
+    """A piece of the backup file, and how far the backup has come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    TENANTS_DONE_FIELD_NUMBER: _builtins.int
+    TENANT_COUNT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """Written one after another, the pieces make the file."""
+    tenants_done: _builtins.int
+    """The tenants that have been sent whole."""
+    tenant_count: _builtins.int
+    """The tenants that the backup holds."""
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+        tenants_done: _builtins.int = ...,
+        tenant_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "tenant_count", b"tenant_count", "tenants_done", b"tenants_done"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackupResponse: _TypeAlias = BackupResponse  # noqa: Y015
 
 @_typing.final
 class GetServerInfoRequest(_message.Message):

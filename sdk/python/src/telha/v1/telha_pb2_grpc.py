@@ -132,6 +132,11 @@ class AppLayerServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.RunConnectorRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.RunConnectorResponse.FromString,
                 _registered_method=True)
+        self.WatchChanges = channel.unary_stream(
+                '/telha.v1.AppLayerService/WatchChanges',
+                request_serializer=telha_dot_v1_dot_telha__pb2.WatchChangesRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.WatchChangesResponse.FromString,
+                _registered_method=True)
         self.ListClarifications = channel.unary_unary(
                 '/telha.v1.AppLayerService/ListClarifications',
                 request_serializer=telha_dot_v1_dot_telha__pb2.ListClarificationsRequest.SerializeToString,
@@ -366,6 +371,20 @@ class AppLayerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchChanges(self, request, context):
+        """Streams the tenant's commits in order, with no gap or repeat, from any point of its history.
+
+        A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
+        when its token expires. Either way, resume from the last position. One that a restore or the tenant's
+        deletion has undone is `history_lost`.
+
+        Audiences: app.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListClarifications(self, request, context):
         """Lists the questions that sources have raised.
 
@@ -492,6 +511,11 @@ def add_AppLayerServiceServicer_to_server(servicer, server):
                     servicer.RunConnector,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.RunConnectorRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.RunConnectorResponse.SerializeToString,
+            ),
+            'WatchChanges': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchChanges,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.WatchChangesRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.WatchChangesResponse.SerializeToString,
             ),
             'ListClarifications': grpc.unary_unary_rpc_method_handler(
                     servicer.ListClarifications,
@@ -1003,6 +1027,33 @@ class AppLayerService:
             '/telha.v1.AppLayerService/RunConnector',
             telha_dot_v1_dot_telha__pb2.RunConnectorRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.RunConnectorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchChanges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/telha.v1.AppLayerService/WatchChanges',
+            telha_dot_v1_dot_telha__pb2.WatchChangesRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.WatchChangesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2382,7 +2433,7 @@ class SchemaService:
 
 
 class AdminServiceStub:
-    """Runs the server and its tenants. It reads no tenant's records.
+    """Runs the server and its tenants. Only Backup reads a tenant's records.
     """
 
     def __init__(self, channel):
@@ -2416,10 +2467,60 @@ class AdminServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/telha.v1.AdminService/GetStatus',
+                request_serializer=telha_dot_v1_dot_telha__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/telha.v1.AdminService/ListTenants',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
+        self.WatchEvents = channel.unary_stream(
+                '/telha.v1.AdminService/WatchEvents',
+                request_serializer=telha_dot_v1_dot_telha__pb2.WatchEventsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.WatchEventsResponse.FromString,
+                _registered_method=True)
+        self.WatchTraffic = channel.unary_stream(
+                '/telha.v1.AdminService/WatchTraffic',
+                request_serializer=telha_dot_v1_dot_telha__pb2.WatchTrafficRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.WatchTrafficResponse.FromString,
+                _registered_method=True)
+        self.MonitorCalls = channel.unary_stream(
+                '/telha.v1.AdminService/MonitorCalls',
+                request_serializer=telha_dot_v1_dot_telha__pb2.MonitorCallsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.MonitorCallsResponse.FromString,
+                _registered_method=True)
+        self.ExportConfiguration = channel.unary_unary(
+                '/telha.v1.AdminService/ExportConfiguration',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ExportConfigurationRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ExportConfigurationResponse.FromString,
+                _registered_method=True)
+        self.ImportConfiguration = channel.unary_unary(
+                '/telha.v1.AdminService/ImportConfiguration',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ImportConfigurationRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ImportConfigurationResponse.FromString,
+                _registered_method=True)
+        self.ReloadConfiguration = channel.unary_unary(
+                '/telha.v1.AdminService/ReloadConfiguration',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ReloadConfigurationRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ReloadConfigurationResponse.FromString,
+                _registered_method=True)
+        self.ExportDiagnostics = channel.unary_unary(
+                '/telha.v1.AdminService/ExportDiagnostics',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ExportDiagnosticsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ExportDiagnosticsResponse.FromString,
+                _registered_method=True)
+        self.Backup = channel.unary_stream(
+                '/telha.v1.AdminService/Backup',
+                request_serializer=telha_dot_v1_dot_telha__pb2.BackupRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.BackupResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
-    """Runs the server and its tenants. It reads no tenant's records.
+    """Runs the server and its tenants. Only Backup reads a tenant's records.
     """
 
     def SetQuota(self, request, context):
@@ -2465,7 +2566,113 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListEvents(self, request, context):
-        """Lists the events that are kept.
+        """Lists the events that are kept: the last 100,000. Servers that share a store share them.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStatus(self, request, context):
+        """Says how the server is doing. It answers even while the store is failing.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """Lists tenants, with what they use.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchEvents(self, request, context):
+        """Streams events in order, with no gap or repeat. A client that takes nothing for 30 seconds is cut off
+        with RESOURCE_EXHAUSTED, and resumes from its last position. One from which events have since been
+        forgotten is `history_lost`.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchTraffic(self, request, context):
+        """Streams counts of calls by tenant. A client that falls behind misses some, and is told how many.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MonitorCalls(self, request, context):
+        """Streams a line about each call. A client that falls behind misses some, and is told how many.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportConfiguration(self, request, context):
+        """Gives the settings, without their secrets.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportConfiguration(self, request, context):
+        """Replaces this server's settings file, and reloads. A file with a mistake changes nothing.
+
+        FAILED_PRECONDITION if the server was started with no file, or if the new one would remove the key
+        that signed this call.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReloadConfiguration(self, request, context):
+        """Reads the settings and the root keys again, as SIGHUP does. A file with a mistake changes nothing.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportDiagnostics(self, request, context):
+        """Describes the server for someone who is to help with it.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backup(self, request, context):
+        """Streams a backup file, in which each tenant is as it was at one moment. The file is whole only if the
+        stream ends with OK. `telha restore` reads it, on either back end.
 
         Audiences: operator.
         Retry: always safe; the call changes nothing.
@@ -2502,6 +2709,56 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=telha_dot_v1_dot_telha__pb2.ListEventsRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.ListEventsResponse.SerializeToString,
             ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.GetStatusRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListTenantsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListTenantsResponse.SerializeToString,
+            ),
+            'WatchEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchEvents,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.WatchEventsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.WatchEventsResponse.SerializeToString,
+            ),
+            'WatchTraffic': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchTraffic,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.WatchTrafficRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.WatchTrafficResponse.SerializeToString,
+            ),
+            'MonitorCalls': grpc.unary_stream_rpc_method_handler(
+                    servicer.MonitorCalls,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.MonitorCallsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.MonitorCallsResponse.SerializeToString,
+            ),
+            'ExportConfiguration': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportConfiguration,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ExportConfigurationRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ExportConfigurationResponse.SerializeToString,
+            ),
+            'ImportConfiguration': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportConfiguration,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ImportConfigurationRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ImportConfigurationResponse.SerializeToString,
+            ),
+            'ReloadConfiguration': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReloadConfiguration,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ReloadConfigurationRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ReloadConfigurationResponse.SerializeToString,
+            ),
+            'ExportDiagnostics': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportDiagnostics,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ExportDiagnosticsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ExportDiagnosticsResponse.SerializeToString,
+            ),
+            'Backup': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.BackupRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.BackupResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'telha.v1.AdminService', rpc_method_handlers)
@@ -2511,7 +2768,7 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService:
-    """Runs the server and its tenants. It reads no tenant's records.
+    """Runs the server and its tenants. Only Backup reads a tenant's records.
     """
 
     @staticmethod
@@ -2639,6 +2896,276 @@ class AdminService:
             '/telha.v1.AdminService/ListEvents',
             telha_dot_v1_dot_telha__pb2.ListEventsRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/GetStatus',
+            telha_dot_v1_dot_telha__pb2.GetStatusRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ListTenants',
+            telha_dot_v1_dot_telha__pb2.ListTenantsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListTenantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/telha.v1.AdminService/WatchEvents',
+            telha_dot_v1_dot_telha__pb2.WatchEventsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.WatchEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchTraffic(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/telha.v1.AdminService/WatchTraffic',
+            telha_dot_v1_dot_telha__pb2.WatchTrafficRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.WatchTrafficResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MonitorCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/telha.v1.AdminService/MonitorCalls',
+            telha_dot_v1_dot_telha__pb2.MonitorCallsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.MonitorCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportConfiguration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ExportConfiguration',
+            telha_dot_v1_dot_telha__pb2.ExportConfigurationRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ExportConfigurationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportConfiguration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ImportConfiguration',
+            telha_dot_v1_dot_telha__pb2.ImportConfigurationRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ImportConfigurationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReloadConfiguration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ReloadConfiguration',
+            telha_dot_v1_dot_telha__pb2.ReloadConfigurationRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ReloadConfigurationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportDiagnostics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/ExportDiagnostics',
+            telha_dot_v1_dot_telha__pb2.ExportDiagnosticsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ExportDiagnosticsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/telha.v1.AdminService/Backup',
+            telha_dot_v1_dot_telha__pb2.BackupRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.BackupResponse.FromString,
             options,
             channel_credentials,
             insecure,

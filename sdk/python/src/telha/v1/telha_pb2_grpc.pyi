@@ -175,6 +175,16 @@ class AppLayerServiceStub:
     Audiences: app.
     Retry: safe; a repeat has no further effect.
     """
+    WatchChanges: _grpc.UnaryStreamMultiCallable[_telha_pb2.WatchChangesRequest, _telha_pb2.WatchChangesResponse]
+    """Streams the tenant's commits in order, with no gap or repeat, from any point of its history.
+
+    A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
+    when its token expires. Either way, resume from the last position. One that a restore or the tenant's
+    deletion has undone is `history_lost`.
+
+    Audiences: app.
+    Retry: always safe; the call changes nothing.
+    """
     ListClarifications: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListClarificationsRequest, _telha_pb2.ListClarificationsResponse]
     """Lists the questions that sources have raised.
 
@@ -344,6 +354,16 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
 
     Audiences: app.
     Retry: safe; a repeat has no further effect.
+    """
+    WatchChanges: _aio.UnaryStreamMultiCallable[_telha_pb2.WatchChangesRequest, _telha_pb2.WatchChangesResponse]  # type: ignore[assignment]
+    """Streams the tenant's commits in order, with no gap or repeat, from any point of its history.
+
+    A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
+    when its token expires. Either way, resume from the last position. One that a restore or the tenant's
+    deletion has undone is `history_lost`.
+
+    Audiences: app.
+    Retry: always safe; the call changes nothing.
     """
     ListClarifications: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListClarificationsRequest, _telha_pb2.ListClarificationsResponse]  # type: ignore[assignment]
     """Lists the questions that sources have raised.
@@ -619,6 +639,22 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
 
         Audiences: app.
         Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchChanges(
+        self,
+        request: _telha_pb2.WatchChangesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_telha_pb2.WatchChangesResponse], _abc.AsyncIterator[_telha_pb2.WatchChangesResponse]]:
+        """Streams the tenant's commits in order, with no gap or repeat, from any point of its history.
+
+        A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
+        when its token expires. Either way, resume from the last position. One that a restore or the tenant's
+        deletion has undone is `history_lost`.
+
+        Audiences: app.
+        Retry: always safe; the call changes nothing.
         """
 
     @_abc_1.abstractmethod
@@ -1413,7 +1449,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
 def add_SchemaServiceServicer_to_server(servicer: SchemaServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class AdminServiceStub:
-    """Runs the server and its tenants. It reads no tenant's records."""
+    """Runs the server and its tenants. Only Backup reads a tenant's records."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -1446,7 +1482,73 @@ class AdminServiceStub:
     Retry: always safe; the call changes nothing.
     """
     ListEvents: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListEventsRequest, _telha_pb2.ListEventsResponse]
-    """Lists the events that are kept.
+    """Lists the events that are kept: the last 100,000. Servers that share a store share them.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    GetStatus: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetStatusRequest, _telha_pb2.GetStatusResponse]
+    """Says how the server is doing. It answers even while the store is failing.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ListTenants: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListTenantsRequest, _telha_pb2.ListTenantsResponse]
+    """Lists tenants, with what they use.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    WatchEvents: _grpc.UnaryStreamMultiCallable[_telha_pb2.WatchEventsRequest, _telha_pb2.WatchEventsResponse]
+    """Streams events in order, with no gap or repeat. A client that takes nothing for 30 seconds is cut off
+    with RESOURCE_EXHAUSTED, and resumes from its last position. One from which events have since been
+    forgotten is `history_lost`.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    WatchTraffic: _grpc.UnaryStreamMultiCallable[_telha_pb2.WatchTrafficRequest, _telha_pb2.WatchTrafficResponse]
+    """Streams counts of calls by tenant. A client that falls behind misses some, and is told how many.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    MonitorCalls: _grpc.UnaryStreamMultiCallable[_telha_pb2.MonitorCallsRequest, _telha_pb2.MonitorCallsResponse]
+    """Streams a line about each call. A client that falls behind misses some, and is told how many.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ExportConfiguration: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ExportConfigurationRequest, _telha_pb2.ExportConfigurationResponse]
+    """Gives the settings, without their secrets.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ImportConfiguration: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ImportConfigurationRequest, _telha_pb2.ImportConfigurationResponse]
+    """Replaces this server's settings file, and reloads. A file with a mistake changes nothing.
+
+    FAILED_PRECONDITION if the server was started with no file, or if the new one would remove the key
+    that signed this call.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    ReloadConfiguration: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ReloadConfigurationRequest, _telha_pb2.ReloadConfigurationResponse]
+    """Reads the settings and the root keys again, as SIGHUP does. A file with a mistake changes nothing.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    ExportDiagnostics: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ExportDiagnosticsRequest, _telha_pb2.ExportDiagnosticsResponse]
+    """Describes the server for someone who is to help with it.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    Backup: _grpc.UnaryStreamMultiCallable[_telha_pb2.BackupRequest, _telha_pb2.BackupResponse]
+    """Streams a backup file, in which each tenant is as it was at one moment. The file is whole only if the
+    stream ends with OK. `telha restore` reads it, on either back end.
 
     Audiences: operator.
     Retry: always safe; the call changes nothing.
@@ -1454,7 +1556,7 @@ class AdminServiceStub:
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
-    """Runs the server and its tenants. It reads no tenant's records."""
+    """Runs the server and its tenants. Only Backup reads a tenant's records."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     SetQuota: _aio.UnaryUnaryMultiCallable[_telha_pb2.SetQuotaRequest, _telha_pb2.SetQuotaResponse]  # type: ignore[assignment]
@@ -1484,14 +1586,80 @@ class AdminServiceAsyncStub(AdminServiceStub):
     Retry: always safe; the call changes nothing.
     """
     ListEvents: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListEventsRequest, _telha_pb2.ListEventsResponse]  # type: ignore[assignment]
-    """Lists the events that are kept.
+    """Lists the events that are kept: the last 100,000. Servers that share a store share them.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    GetStatus: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetStatusRequest, _telha_pb2.GetStatusResponse]  # type: ignore[assignment]
+    """Says how the server is doing. It answers even while the store is failing.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ListTenants: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListTenantsRequest, _telha_pb2.ListTenantsResponse]  # type: ignore[assignment]
+    """Lists tenants, with what they use.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    WatchEvents: _aio.UnaryStreamMultiCallable[_telha_pb2.WatchEventsRequest, _telha_pb2.WatchEventsResponse]  # type: ignore[assignment]
+    """Streams events in order, with no gap or repeat. A client that takes nothing for 30 seconds is cut off
+    with RESOURCE_EXHAUSTED, and resumes from its last position. One from which events have since been
+    forgotten is `history_lost`.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    WatchTraffic: _aio.UnaryStreamMultiCallable[_telha_pb2.WatchTrafficRequest, _telha_pb2.WatchTrafficResponse]  # type: ignore[assignment]
+    """Streams counts of calls by tenant. A client that falls behind misses some, and is told how many.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    MonitorCalls: _aio.UnaryStreamMultiCallable[_telha_pb2.MonitorCallsRequest, _telha_pb2.MonitorCallsResponse]  # type: ignore[assignment]
+    """Streams a line about each call. A client that falls behind misses some, and is told how many.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ExportConfiguration: _aio.UnaryUnaryMultiCallable[_telha_pb2.ExportConfigurationRequest, _telha_pb2.ExportConfigurationResponse]  # type: ignore[assignment]
+    """Gives the settings, without their secrets.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    ImportConfiguration: _aio.UnaryUnaryMultiCallable[_telha_pb2.ImportConfigurationRequest, _telha_pb2.ImportConfigurationResponse]  # type: ignore[assignment]
+    """Replaces this server's settings file, and reloads. A file with a mistake changes nothing.
+
+    FAILED_PRECONDITION if the server was started with no file, or if the new one would remove the key
+    that signed this call.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    ReloadConfiguration: _aio.UnaryUnaryMultiCallable[_telha_pb2.ReloadConfigurationRequest, _telha_pb2.ReloadConfigurationResponse]  # type: ignore[assignment]
+    """Reads the settings and the root keys again, as SIGHUP does. A file with a mistake changes nothing.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
+    ExportDiagnostics: _aio.UnaryUnaryMultiCallable[_telha_pb2.ExportDiagnosticsRequest, _telha_pb2.ExportDiagnosticsResponse]  # type: ignore[assignment]
+    """Describes the server for someone who is to help with it.
+
+    Audiences: operator.
+    Retry: always safe; the call changes nothing.
+    """
+    Backup: _aio.UnaryStreamMultiCallable[_telha_pb2.BackupRequest, _telha_pb2.BackupResponse]  # type: ignore[assignment]
+    """Streams a backup file, in which each tenant is as it was at one moment. The file is whole only if the
+    stream ends with OK. `telha restore` reads it, on either back end.
 
     Audiences: operator.
     Retry: always safe; the call changes nothing.
     """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Runs the server and its tenants. It reads no tenant's records."""
+    """Runs the server and its tenants. Only Backup reads a tenant's records."""
 
     @_abc_1.abstractmethod
     def SetQuota(
@@ -1549,7 +1717,133 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _telha_pb2.ListEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_telha_pb2.ListEventsResponse, _abc.Awaitable[_telha_pb2.ListEventsResponse]]:
-        """Lists the events that are kept.
+        """Lists the events that are kept: the last 100,000. Servers that share a store share them.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def GetStatus(
+        self,
+        request: _telha_pb2.GetStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.GetStatusResponse, _abc.Awaitable[_telha_pb2.GetStatusResponse]]:
+        """Says how the server is doing. It answers even while the store is failing.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListTenants(
+        self,
+        request: _telha_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListTenantsResponse, _abc.Awaitable[_telha_pb2.ListTenantsResponse]]:
+        """Lists tenants, with what they use.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchEvents(
+        self,
+        request: _telha_pb2.WatchEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_telha_pb2.WatchEventsResponse], _abc.AsyncIterator[_telha_pb2.WatchEventsResponse]]:
+        """Streams events in order, with no gap or repeat. A client that takes nothing for 30 seconds is cut off
+        with RESOURCE_EXHAUSTED, and resumes from its last position. One from which events have since been
+        forgotten is `history_lost`.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchTraffic(
+        self,
+        request: _telha_pb2.WatchTrafficRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_telha_pb2.WatchTrafficResponse], _abc.AsyncIterator[_telha_pb2.WatchTrafficResponse]]:
+        """Streams counts of calls by tenant. A client that falls behind misses some, and is told how many.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def MonitorCalls(
+        self,
+        request: _telha_pb2.MonitorCallsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_telha_pb2.MonitorCallsResponse], _abc.AsyncIterator[_telha_pb2.MonitorCallsResponse]]:
+        """Streams a line about each call. A client that falls behind misses some, and is told how many.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ExportConfiguration(
+        self,
+        request: _telha_pb2.ExportConfigurationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ExportConfigurationResponse, _abc.Awaitable[_telha_pb2.ExportConfigurationResponse]]:
+        """Gives the settings, without their secrets.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ImportConfiguration(
+        self,
+        request: _telha_pb2.ImportConfigurationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ImportConfigurationResponse, _abc.Awaitable[_telha_pb2.ImportConfigurationResponse]]:
+        """Replaces this server's settings file, and reloads. A file with a mistake changes nothing.
+
+        FAILED_PRECONDITION if the server was started with no file, or if the new one would remove the key
+        that signed this call.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def ReloadConfiguration(
+        self,
+        request: _telha_pb2.ReloadConfigurationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ReloadConfigurationResponse, _abc.Awaitable[_telha_pb2.ReloadConfigurationResponse]]:
+        """Reads the settings and the root keys again, as SIGHUP does. A file with a mistake changes nothing.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def ExportDiagnostics(
+        self,
+        request: _telha_pb2.ExportDiagnosticsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ExportDiagnosticsResponse, _abc.Awaitable[_telha_pb2.ExportDiagnosticsResponse]]:
+        """Describes the server for someone who is to help with it.
+
+        Audiences: operator.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def Backup(
+        self,
+        request: _telha_pb2.BackupRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_telha_pb2.BackupResponse], _abc.AsyncIterator[_telha_pb2.BackupResponse]]:
+        """Streams a backup file, in which each tenant is as it was at one moment. The file is whole only if the
+        stream ends with OK. `telha restore` reads it, on either back end.
 
         Audiences: operator.
         Retry: always safe; the call changes nothing.

@@ -1,0 +1,115 @@
+//! Streaming a backup.
+//!
+//! A snapshot must not wait for the network. So each space is copied, at the store's pace, into a file with
+//! no name, and sent from there at the client's.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use futures_util::Stream;
+use telha_contracts::Reason;
+use telha_contracts::token::Tenant;
+use telha_contracts::v1::{BackupRequest, BackupResponse};
+use tokio::sync::watch;
+
+use super::{chosen_tenant, ids_of, operator};
+use crate::auth::Caller;
+use crate::backup::{Header, Section, Writer};
+use crate::engine::watching::Outlet;
+use crate::engine::{Engine, FORMAT_VERSION};
+use crate::error::{Error, Result};
+use crate::store::{Space, StoreError};
+
+const PIECE_BYTES: u64 = 1 << 20;
+/// Copies have a lane of the pool to themselves, so that they take no turn from a tenant or from status.
+const LANE: Space = Space(u32::MAX - 1);
+
+impl Engine {
+    pub async fn backup(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: BackupRequest,
+    ) -> Result<impl Stream<Item = Result<BackupResponse>> + use<>> {
+        let actor = operator(caller)?;
+        let only = chosen_tenant(&request.tenant_id, &request.organization_id)?;
+        let (registry, wanted) = (self.tenants.clone(), only.clone());
+        let listing = self.pool.run(Space::SERVER, move |_| match wanted {
+            None => registry.list(Space::SERVER, usize::MAX),
+            Some(tenant) => match registry.find(&tenant)? {
+                Some(space) => Ok(vec![(space, tenant)]),
+                None => Err(Error::new(Reason::NotFound, format!("there is no tenant {tenant}"))),
+            },
+        });
+        let (tenants, engine) = (listing.await?, self.clone());
+        Ok(self.produce(move |outlet| async move {
+            let sent = engine.send_backup(&tenants, only.is_none(), &outlet).await;
+            let (kind, detail) = match &sent {
+                Ok(bytes) => ("backup_finished", format!("{bytes} bytes; tenants: {}", tenants.len())),
+                Err(error) => ("backup_failed", error.reason().slug().into()),
+            };
+            engine.record_event(kind, &actor, only.as_ref(), &detail).await;
+            sent.map(drop)
+        }))
+    }
+
+    /// Gives the file's size.
+    async fn send_backup(
+        &self,
+        tenants: &[(Space, Tenant)],
+        is_whole: bool,
+        outlet: &Outlet<BackupResponse>,
+    ) -> Result<u64> {
+        let directory = self.settings.data_dir().ok().filter(|directory| directory.is_dir());
+        let spool = tempfile::tempfile_in(directory.unwrap_or_else(std::env::temp_dir));
+        let spool = Arc::new(spool.map_err(StoreError::from)?);
+        let mut writer =
+            Writer::new(&Header { format_version: FORMAT_VERSION, taken_micros: self.clock.now_micros() })?;
+        let piece = |content, tenants_done: usize| BackupResponse {
+            content,
+            tenants_done: tenants_done as u64,
+            tenant_count: tenants.len() as u64,
+        };
+
+        let own = is_whole.then_some(Section { space: Space::SERVER, tenant: None });
+        let sections = tenants
+            .iter()
+            .map(|(space, tenant)| Section { space: *space, tenant: Some(ids_of(Some(tenant))) });
+        let mut bytes = 0;
+        for (done, section) in sections.chain(own).enumerate() {
+            let (growth, mut spooled) = watch::channel(0);
+            let (store, file) = (self.store.clone(), spool.clone());
+            let copy = self.pool.run(LANE, move |interrupt| {
+                writer.section(&section, &*store.snapshot(section.space)?, interrupt, |bytes| {
+                    file.write_all_at(bytes, *growth.borrow()).map_err(StoreError::from)?;
+                    growth.send_modify(|length| *length += bytes.len() as u64);
+                    Ok(())
+                })?;
+                Ok(writer)
+            });
+            let send = async {
+                let mut sent = 0;
+                while let Ok(length) = spooled.wait_for(|length| *length > sent).await.map(|length| *length) {
+                    let content = read_piece(spool.clone(), sent, (length - sent).min(PIECE_BYTES)).await?;
+                    sent += content.len() as u64;
+                    outlet.send(piece(content, done)).await?;
+                }
+                Ok(sent)
+            };
+            let sent;
+            (writer, sent) = tokio::try_join!(copy, send)?;
+            bytes += sent;
+        }
+        let end = writer.finish()?;
+        bytes += end.len() as u64;
+        outlet.send(piece(end, tenants.len())).await.map(|()| bytes)
+    }
+}
+
+async fn read_piece(spool: Arc<File>, offset: u64, length: u64) -> Result<Vec<u8>> {
+    let read = tokio::task::spawn_blocking(move || {
+        let mut content = vec![0; length as usize];
+        spool.read_exact_at(&mut content, offset).map(|()| content)
+    });
+    Ok(read.await.map_err(Error::internal)?.map_err(StoreError::from)?)
+}

@@ -1,0 +1,398 @@
+//! Checks all that is derived from versions against the versions themselves.
+//!
+//! An [`Audit`] is told which entries must exist, mostly by running the code that writes them into a scratch
+//! transaction. It looks those up, and counts them: if a range then holds more, the rest are strays.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+
+use super::codec::{Decoder, Key};
+use super::log::Axis;
+use super::slot::decode_slots;
+use super::{
+    Body, Head, Kind, Label, Position, Reader, Slot, StageId, State, Usage, Version, adjacency, archive,
+    keys, tag, vectors,
+};
+use crate::error::{Error, Result};
+use crate::interrupt::Interrupt;
+use crate::store::{Entries, Scan, Snapshot, StoreResult, Transaction, Value};
+use crate::time::TxTime;
+
+const FAULTS_DESCRIBED: usize = 100;
+const HEADS_AT_ONCE: usize = 256;
+const BODIES_AT_ONCE: usize = 256;
+const LOOKUPS_AT_ONCE: usize = 8_192;
+
+/// What an audit found.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub ids: u64,
+    pub versions: u64,
+    /// An erasure or the tenant's deletion is half done, so what it has yet to remove was not held against it.
+    pub is_removing: bool,
+    pub fault_count: u64,
+    /// The first few, in words that hold no stored value.
+    pub faults: Vec<String>,
+}
+
+type Test = Box<dyn FnOnce(&[u8]) -> bool>;
+
+pub struct Audit<'s> {
+    pub reader: Reader<'s>,
+    findings: Findings,
+    /// The usage that the tenant's counters claim, and the bytes that have been found.
+    claimed: Option<Usage>,
+    pub stored_bytes: u64,
+    lookups: Vec<(Key, &'static str, Test)>,
+    /// For each prefix that must hold nothing else: what lies there, and how many have been expected.
+    ranges: BTreeMap<Key, (&'static str, u64)>,
+}
+
+/// A layer above the graph that derives entries of its own from versions.
+pub trait Auditor {
+    /// Is given each version of an id in turn, oldest first.
+    fn version(&mut self, head: &Head<'_>, version: &Version, body: Body<'_>) -> Result<()>;
+
+    /// Follows the last of them.
+    fn finish_id(&mut self, audit: &mut Audit<'_>, versions: &[Version]) -> Result<()>;
+}
+
+impl<'s> Audit<'s> {
+    pub fn new(snapshot: &'s dyn Snapshot) -> Self {
+        let (findings, lookups, ranges) = Default::default();
+        Self { reader: Reader::new(snapshot), findings, claimed: None, stored_bytes: 0, lookups, ranges }
+    }
+
+    pub fn fault(&mut self, fault: impl std::fmt::Display) {
+        self.findings.fault_count += 1;
+        if self.findings.faults.len() < FAULTS_DESCRIBED {
+            self.findings.faults.push(fault.to_string());
+        }
+    }
+
+    /// Turns the failure to decode something into a fault, so that the audit goes on.
+    pub fn survive(&mut self, what: impl std::fmt::Display, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if error.reason() == telha_contracts::Reason::Internal => {
+                self.fault(error.within(what))
+            }
+            other => return other,
+        }
+        Ok(())
+    }
+
+    /// Nothing may lie under `prefix` but what is expected.
+    pub fn own(&mut self, prefix: Key, what: &'static str) {
+        self.ranges.insert(prefix, (what, 0));
+    }
+
+    /// Expects entries that are checked in another way.
+    fn count(&mut self, tag: u8, more: u64) {
+        self.ranges.entry(Key::new(tag)).and_modify(|(_, count)| *count += more);
+    }
+
+    /// An entry must exist, and its value pass the test. Each is to be expected once.
+    pub fn expect(&mut self, key: Key, test: impl FnOnce(&[u8]) -> bool + 'static) -> Result<()> {
+        let range = self.ranges.range_mut(..=&key).next_back().filter(|(prefix, _)| key.starts_with(prefix));
+        let what = range.map_or("entry for a label", |(_, (what, count))| {
+            *count += 1;
+            *what
+        });
+        self.lookups.push((key, what, Box::new(test)));
+        if self.lookups.len() >= LOOKUPS_AT_ONCE { self.look_up() } else { Ok(()) }
+    }
+
+    /// Exactly what `write` writes into an empty space must be stored.
+    fn expect_written(&mut self, write: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
+        let mut scratch = Transaction::new(&Nothing);
+        write(&mut scratch)?;
+        scratch.puts().try_for_each(|(key, value)| {
+            let value = value.to_vec();
+            self.expect(Key::new(key[0]).bytes(&key[1..]), move |stored| stored == value)
+        })
+    }
+
+    fn look_up(&mut self) -> Result<()> {
+        let mut lookups = std::mem::take(&mut self.lookups);
+        lookups.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        let wanted: Vec<_> = lookups.iter().map(|(key, ..)| key.clone()).collect();
+        for ((key, what, test), stored) in lookups.into_iter().zip(self.reader.get_many(&wanted)?) {
+            // The middle of a key can hold a stored value.
+            let name = || format!("{:02x}…{}", key[0], hex::encode(Decoder::last_word(&key).0));
+            match stored {
+                Some(stored) if test(&stored) => {}
+                Some(_) => self.fault(format_args!("the {what} {} is wrong", name())),
+                None => {
+                    self.fault(format_args!("the {what} {} is missing", name()));
+                    let range = self.ranges.iter_mut().find(|(prefix, _)| key.starts_with(prefix));
+                    range.into_iter().for_each(|(_, (_, count))| *count -= 1);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Findings> {
+        self.look_up()?;
+        if self.findings.is_removing {
+            return Ok(self.findings);
+        }
+        let found = Usage { records: self.findings.ids, bytes: self.stored_bytes };
+        if let Some(claimed) = self.claimed.filter(|claimed| *claimed != found) {
+            let text = |usage: Usage| format!("{} ids in {} bytes", usage.records, usage.bytes);
+            self.fault(format_args!("the usage is counted as {}, but is {}", text(claimed), text(found)));
+        }
+        for (prefix, (what, expected)) in std::mem::take(&mut self.ranges) {
+            let stored = self
+                .reader
+                .snapshot
+                .scan(Scan::prefix(&prefix))
+                .try_fold(0, |count, entry| entry.map(|_| count + 1))?;
+            if stored > expected {
+                self.fault(format_args!("{} of the kind \"{what}\" belong to nothing", stored - expected));
+            }
+        }
+        Ok(self.findings)
+    }
+
+    /// Goes through every id. `progress` is told how many have been seen.
+    pub fn graph(
+        &mut self,
+        auditors: &mut [&mut dyn Auditor],
+        interrupt: &Interrupt,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        for (tag, what) in [
+            (tag::ID, "entry for an id"),
+            (tag::BODY, "body of an earlier version"),
+            (tag::ARCHIVE, "archive of versions"),
+            (tag::SEGMENT, "segment of a timeline"),
+            (tag::ADJACENCY, "entry for a relationship's end"),
+        ] {
+            self.own(Key::new(tag), what);
+        }
+        let (snapshot, state) = (self.reader.snapshot, State::peek(self.reader.snapshot)?);
+        self.claimed = Some(state.account.usage);
+        self.findings.is_removing =
+            state.is_being_deleted() || snapshot.scan(Scan::prefix([tag::UNSWEPT])).next().is_some();
+        if state.is_being_deleted() {
+            return Ok(());
+        }
+        for entry in snapshot.scan(Scan::prefix([tag::ID])) {
+            // An erased id has an entry with no slot in it.
+            self.count(tag::ID, entry?.1.is_empty().into());
+        }
+        let known = Known::read(self)?;
+        for kind in [Kind::Record, Kind::Relationship] {
+            let scan = Scan::prefix(&keys::head(kind, Slot(0))[..1]);
+            for (seen, entry) in self.reader.snapshot.scan(scan).enumerate() {
+                if seen % HEADS_AT_ONCE == 0 {
+                    interrupt.check()?;
+                    progress(self.findings.ids);
+                }
+                let (key, value) = entry?;
+                self.findings.ids += 1;
+                let slot = Slot(Decoder::last_word(&key).u64()?);
+                let outcome = Head::decode(slot, value).and_then(|head| self.id(&head, &known, auditors));
+                self.survive(format_args!("the {} in slot {:x}", kind.name(), slot.0), outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn id(&mut self, head: &Head<'s>, known: &Known, auditors: &mut [&mut dyn Auditor]) -> Result<()> {
+        let (slot, id) = (head.slot, head.id());
+        self.expect_slot(id, slot)?;
+        // The ends of a relationship go before it does.
+        if let Some(ends) = head.ends().filter(|_| !self.findings.is_removing) {
+            self.expect_written(|scratch| {
+                adjacency::write(scratch, slot, ends, head.count, head.tail());
+                Ok(())
+            })?;
+            for end in ends {
+                let test = move |stored: &[u8]| stored.starts_with(end.id.as_bytes());
+                self.lookups.push((
+                    keys::head(Kind::Record, end.slot),
+                    "record at a relationship's end",
+                    Box::new(test),
+                ));
+            }
+        }
+
+        let versions = self.reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
+        self.findings.versions += versions.len() as u64;
+        if !versions.iter().map(|version| version.number).eq(0..head.count)
+            || head.archive.count >= head.count
+        {
+            return Err(Error::internal(format_args!("{id} has lost some of its versions")));
+        }
+        self.count(tag::BODY, head.count - 1);
+        let mut check = |holds: bool, fault: &str| {
+            if !holds {
+                self.fault(format_args!("{id} {fault}"));
+            }
+        };
+        let published = &versions[..versions.partition_point(Version::is_published)];
+        let archived = &versions[..head.archive.count as usize];
+        check(versions.is_sorted_by_key(|version| version.tx), "has versions out of order");
+        check(slot.counter() < known.state.next_slot, "is ahead of the counter of ids");
+        check(
+            published.iter().all(|version| version.tx <= known.state.last_tx),
+            "is ahead of the last commit",
+        );
+        check(
+            published.len() == versions.len() || known.state.open_stage.is_some(),
+            "has versions of no commit",
+        );
+        check(archived.last().is_none_or(|last| last.tx == head.archive.last_tx), "misdates its archive");
+        check(
+            published.iter().all(|version| known.is_logged(slot, version)),
+            "is missing from the commit log",
+        );
+        check(
+            published.iter().all(|version| known.is_bounded(slot, version)),
+            "is missing from the index of times",
+        );
+        if !archived.is_empty() {
+            self.expect_written(|scratch| archive::append(scratch, &Reader::new(&Nothing), slot, archived))?;
+        }
+
+        let (mut labels, mut digests) = (Vec::new(), Vec::new());
+        for versions in versions.chunks(BODIES_AT_ONCE) {
+            let bodies = self.reader.bodies(versions.iter().map(|version| (head, version.number)))?;
+            for (version, body) in versions.iter().zip(bodies) {
+                self.stored_bytes += Usage::of_version(&body);
+                let body = Body::decode(&body)?;
+                body.provenance()?;
+                digests.extend(body.vectors().map(|(_, digest)| digest));
+                let json = body.json();
+                if serde_json::from_slice::<serde::de::IgnoredAny>(json.0).is_err()
+                    || !json
+                        .members()
+                        .all(|(key, value)| body.member(key).is_some_and(|found| found.0 == value.0))
+                {
+                    return Err(Error::internal(format_args!("{id} has properties that cannot be read")));
+                }
+                for name in body.label_names() {
+                    let label = known.labels[slot.kind() as usize].get(name);
+                    labels.push(
+                        label.ok_or_else(|| Error::internal(format_args!("{id} has an unlisted label")))?.id,
+                    );
+                }
+                auditors.iter_mut().try_for_each(|auditor| auditor.version(head, version, body))?;
+            }
+        }
+        digests.sort_unstable();
+        digests.dedup();
+        for digest in digests {
+            let is_intact =
+                move |stored: &[u8]| vectors::digest(stored).first_chunk::<8>() == digest.first_chunk();
+            self.lookups.push((vectors::key(slot, &digest), "vector", Box::new(is_intact)));
+        }
+        labels.sort_unstable();
+        labels.dedup();
+        for label in labels.into_iter().filter(|label| *label != slot.home()) {
+            self.expect(keys::member(label, slot), |_| true)?;
+        }
+        auditors.iter_mut().try_for_each(|auditor| auditor.finish_id(self, &versions))
+    }
+
+    fn expect_slot(&mut self, id: super::Id, slot: Slot) -> Result<()> {
+        self.expect(keys::id(id), move |stored| {
+            Slot::decode(&mut Decoder(stored)).is_ok_and(|found| found == slot)
+        })
+    }
+}
+
+/// What every id is checked against. The log and the boundaries are kept as sorted hashes, since they are
+/// ordered by time and the ids are not.
+struct Known {
+    state: State,
+    labels: [HashMap<String, Label>; 2],
+    marks: Vec<u64>,
+}
+
+/// Stands for the commit log among the axes.
+const LOGGED: u8 = u8::MAX;
+
+fn mark(axis: u8, micros: i64, slot: Slot) -> u64 {
+    foldhash::quality::FixedState::default().hash_one((axis, micros, slot))
+}
+
+impl Known {
+    fn read(audit: &mut Audit<'_>) -> Result<Self> {
+        let snapshot = audit.reader.snapshot;
+        let state = State::read(snapshot)?;
+        let [records, relationships] = [Kind::Record, Kind::Relationship]
+            .map(|kind| Label::list(snapshot, kind).collect::<Result<HashMap<_, _>>>());
+        let labels = [records?, relationships?];
+        let mut numbers: Vec<_> =
+            labels.iter().flat_map(HashMap::values).map(|label| label.id.number()).collect();
+        numbers.sort_unstable();
+        if !numbers.is_sorted_by(|left, right| left < right)
+            || numbers.last().is_some_and(|last| *last >= state.next_label)
+        {
+            audit.fault("a label shares its number, or is ahead of the counter of labels");
+        }
+
+        let (reader, mut marks, mut after) = (&audit.reader, Vec::new(), TxTime::MIN);
+        loop {
+            let (commits, is_all) = reader.commits_after(after, LOOKUPS_AT_ONCE, usize::MAX)?;
+            for commit in commits {
+                marks.extend(commit.slots.iter().map(|slot| mark(LOGGED, commit.tx.0, Slot(slot))));
+                after = commit.tx;
+            }
+            if is_all {
+                break;
+            }
+        }
+        let mut publications = HashMap::default();
+        // Backwards, so that publications come before the entries that they date.
+        for entry in snapshot.scan(Scan::prefix([tag::BOUNDARY]).reversed()) {
+            let (key, value) = entry?;
+            let mut key = Decoder::key(&key);
+            let (mut axis, mut micros) = (key.u8()?, key.i64()?);
+            if axis == Axis::Publication as u8 {
+                publications.insert(StageId(key.u64()?), micros);
+            } else if axis == Axis::StartOfStage as u8 {
+                let Some(published) = publications.get(&StageId(micros as u64)) else { continue };
+                (axis, micros) = (Axis::Valid as u8, *published);
+            }
+            decode_slots(Decoder(&value), |slot| marks.push(mark(axis, micros, slot)))?;
+        }
+        marks.sort_unstable();
+        if after > state.last_tx {
+            audit.fault("the commit log is ahead of the last commit");
+        }
+        Ok(Self { state, labels, marks })
+    }
+
+    fn has(&self, axis: u8, micros: i64, slot: Slot) -> bool {
+        self.marks.binary_search(&mark(axis, micros, slot)).is_ok()
+    }
+
+    fn is_logged(&self, slot: Slot, version: &Version) -> bool {
+        self.has(LOGGED, version.tx.0, slot)
+    }
+
+    fn is_bounded(&self, slot: Slot, version: &Version) -> bool {
+        let mut bounds = [Some(version.span.start), version.span.closed_end()].into_iter().flatten();
+        bounds.all(|bound| self.has(Axis::Valid as u8, bound.0, slot))
+            && version.source_time.is_none_or(|time| self.has(Axis::Source as u8, time.0, slot))
+    }
+}
+
+/// An empty space.
+struct Nothing;
+
+impl Snapshot for Nothing {
+    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
+        Ok(vec![None; keys.len()])
+    }
+
+    fn scan(&self, _: Scan) -> Entries<'_> {
+        Box::new(std::iter::empty())
+    }
+}

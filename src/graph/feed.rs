@@ -1,0 +1,68 @@
+//! The commit log as the change feed reads it: commit by commit, and what each wrote to an id.
+
+use std::collections::VecDeque;
+
+use roaring::RoaringTreemap;
+
+use super::codec::Decoder;
+use super::slot::decode_slots;
+use super::{Head, Id, Position, Reader, Version, keys, tag};
+use crate::error::Result;
+use crate::store::Scan;
+use crate::time::TxTime;
+
+/// One commit.
+pub struct Logged {
+    pub tx: TxTime,
+    /// At least the slots that it wrote.
+    pub slots: RoaringTreemap,
+    /// An erasing commit writes no version. An id that kept some is listed too.
+    pub erased: Vec<Id>,
+}
+
+impl Reader<'_> {
+    /// The commits after `after`, until either limit is passed, and whether they are all that there are.
+    pub fn commits_after(
+        &self,
+        after: TxTime,
+        most_commits: usize,
+        most_slots: usize,
+    ) -> Result<(VecDeque<Logged>, bool)> {
+        let (mut commits, mut slot_count) = (VecDeque::<Logged>::new(), 0);
+        for entry in self.snapshot.scan(Scan::prefix([tag::LOG]).after(&keys::log(after)).limit(most_commits))
+        {
+            let (key, value) = entry?;
+            let (tx, mut slots) = (TxTime(Decoder::key(&key).i64()?), RoaringTreemap::new());
+            let mut decoder = Decoder(&value);
+            match decoder.varint()? {
+                0 => decode_slots(decoder, |slot| _ = slots.insert(slot.0))?,
+                _stage => self.written_between(TxTime(tx.0 - 1), tx, &mut |part| {
+                    slots.extend(part.iter().map(|slot| slot.0));
+                    Ok(())
+                })?,
+            }
+            slot_count += slots.len();
+            commits.push_back(Logged { tx, slots, erased: Vec::new() });
+            if slot_count >= most_slots as u64 {
+                break;
+            }
+        }
+        let until = commits.back().map_or(after, |last| last.tx);
+        for entry in self.snapshot.scan(Scan::range(keys::erased(after).u8(0), keys::erased(until).u8(0))) {
+            let (key, ids) = entry?;
+            let tx = TxTime(Decoder::key(&key).i64()?);
+            if let Ok(index) = commits.binary_search_by_key(&tx, |commit| commit.tx) {
+                commits[index].erased = ids.as_chunks().0.iter().copied().map(Id::from_bytes).collect();
+            }
+        }
+        let is_all = commits.len() < most_commits && slot_count < most_slots as u64;
+        Ok((commits, is_all))
+    }
+
+    /// The versions of an id that the commit at `tx` wrote, oldest first.
+    pub fn written_at(&self, head: &Head<'_>, tx: TxTime) -> Result<Vec<Version>> {
+        // Starting past the archive spares a look at it.
+        let number = if tx > head.archive.last_tx { head.archive.count } else { 0 };
+        self.history(head, Position { tx, number }, tx, usize::MAX)
+    }
+}

@@ -1,0 +1,48 @@
+//! Counting jobs, and checking that they are filed where their states say.
+
+use super::job::Job;
+use super::queue::Queue;
+use crate::error::Result;
+use crate::graph::codec::{Key, unpack};
+use crate::graph::{Audit, tag};
+use crate::interrupt::Interrupt;
+use crate::store::{Scan, Space, Transaction};
+
+/// A tenant's longer queue counts as this long, so that counting stays quick.
+const MOST_COUNTED: usize = 100_000;
+
+impl Queue {
+    /// How many jobs are ready, and how many leased, in the whole store.
+    pub fn depth(&self, interrupt: &Interrupt) -> Result<[u64; 2]> {
+        let mut depth = [0; 2];
+        for space in self.busy_spaces()? {
+            interrupt.check()?;
+            let snapshot = self.store.snapshot(space)?;
+            for (count, tag) in depth.iter_mut().zip([tag::JOB_READY, tag::JOB_LEASED]) {
+                snapshot
+                    .scan(Scan::prefix([tag]).limit(MOST_COUNTED))
+                    .try_for_each(|entry| entry.map(|_| *count += 1))?;
+            }
+        }
+        Ok(depth)
+    }
+}
+
+pub fn audit(audit: &mut Audit<'_>) -> Result<()> {
+    for tag in [tag::JOB_READY, tag::JOB_LEASED, tag::JOB_FAILED] {
+        audit.own(Key::new(tag), "entry of the job queue");
+    }
+    for entry in audit.reader.snapshot.scan(Scan::prefix([tag::JOB])) {
+        let filed = unpack::<Job>(&entry?.1)
+            .and_then(|job| job.index_key().map_or(Ok(()), |key| audit.expect(key, |_| true)));
+        audit.survive("a job", filed)?;
+    }
+    Ok(())
+}
+
+/// In the server's space: makes the next server to start look for unfinished jobs in `space`.
+pub fn leave_hint(transaction: &mut Transaction<'_>, space: Space, now_micros: i64) {
+    let mut until = Vec::new();
+    crate::graph::codec::put_i64(&mut until, now_micros);
+    transaction.put(&super::queue::hint_key(space), &until);
+}
