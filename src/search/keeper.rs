@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLockWriteGuard;
+use telha_contracts::Reason;
 
 use super::cache::{Cache, Entry};
 use super::loaded::{Loaded, Progress, Stamp};
@@ -29,13 +30,16 @@ const SAVING_SHARE: u32 = 50;
 pub fn visit_all(store: &dyn Store, cache: &Cache, stop: &Interrupt) -> bool {
     let mut is_busy = false;
     for entry in cache.in_use().iter().take_while(|_| !stop.is_raised()) {
-        match catch_unwind(AssertUnwindSafe(|| visit(store, cache, entry, stop))) {
-            Ok(Ok(has_more)) => is_busy |= has_more,
-            Ok(Err(error)) if stop.is_raised() => drop(error),
-            Ok(Err(error)) => tracing::warn!(space = entry.space.0, %error, "cannot tend a search index"),
-            Err(panic) => {
-                tracing::error!(space = entry.space.0, error = %Error::panicked(&*panic), "a search index is dropped");
+        let outcome = catch_unwind(AssertUnwindSafe(|| visit(store, cache, entry, stop)));
+        match outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))) {
+            Ok(has_more) => is_busy |= has_more,
+            Err(error) if error.reason() == Reason::Internal => {
+                tracing::error!(space = entry.space.0, %error, "a search index is to be loaded afresh");
                 cache.remove(entry);
+            }
+            // Such as an outage, or a tenant that is being deleted.
+            Err(error) => {
+                tracing::debug!(space = entry.space.0, %error, "a search index waits for its upkeep")
             }
         }
     }

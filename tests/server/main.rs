@@ -19,6 +19,7 @@ mod queries;
 
 mod embeddings;
 mod recall;
+mod search_upkeep;
 mod searching;
 mod text_search;
 mod vectors;
