@@ -15,7 +15,7 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::codec::{pack, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::{Eraser, Id, Kind, Reader, not_found};
+use crate::graph::{Eraser, Id, Kind, Reader};
 use crate::ingest::scrub::has_letter;
 use crate::ingest::source::{Source, kind};
 use crate::interrupt::Interrupt;
@@ -55,8 +55,10 @@ impl Engine {
     ) -> Result<EraseRecordResponse> {
         scope.require(&[Audience::Admin])?;
         let (id, space) = (Id::parse(&request.id)?, self.readable_space(scope).await?);
-        let doomed =
-            self.read_large(space, move |snapshot, interrupt| describe(snapshot, id, interrupt)).await?;
+        let name = quoted(&request.id);
+        let doomed = self
+            .read_large(space, move |snapshot, interrupt| describe(snapshot, id, &name, interrupt))
+            .await?;
         if !request.confirm {
             return Err(unconfirmed(format!("erase {doomed}")));
         }
@@ -103,13 +105,13 @@ impl Engine {
 }
 
 /// What erasing `id` would remove.
-fn describe(snapshot: &dyn Snapshot, id: Id, interrupt: &Interrupt) -> Result<String> {
+fn describe(snapshot: &dyn Snapshot, id: Id, name: &str, interrupt: &Interrupt) -> Result<String> {
     let reader = Reader::new(snapshot);
     let Some(head) = reader.head_of(id)? else {
         let is_known = !reader.open([], [id])?.erased.is_empty() || has_letter(snapshot, id, interrupt)?;
         return is_known
-            .then(|| format!("what sources and dead letters hold of {id}"))
-            .ok_or_else(|| not_found(id));
+            .then(|| format!("what sources and dead letters hold of {name}"))
+            .ok_or_else(|| Error::new(Reason::NotFound, format!("nothing has the id {name}")));
     };
     let scans = [Direction::Out, Direction::In]
         .map(|side| adjacency::scan(head.slot, side, Kind::Relationship.slots()));
@@ -120,7 +122,7 @@ fn describe(snapshot: &dyn Snapshot, id: Id, interrupt: &Interrupt) -> Result<St
     })?;
     let (kind, versions) = (head.slot.kind().name(), head.count);
     Ok(format!(
-        "the {kind} {id} (versions: {versions}, relationships: {relationships}) and its rows in sources"
+        "the {kind} {name} (versions: {versions}, relationships: {relationships}) and its rows in sources"
     ))
 }
 

@@ -90,6 +90,8 @@ async fn list(request: StreamDeadLettersRequest, flags: &Flags) -> Result<()> {
 fn print(letter: DeadLetter) -> Result<()> {
     let place = if letter.whole_job {
         format!("{} job {}", letter.job_kind, letter.job_id)
+    } else if letter.source_id.is_empty() {
+        letter.ids.join(", ")
     } else {
         place(&letter.locator_json)
     };

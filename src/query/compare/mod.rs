@@ -145,7 +145,7 @@ impl<'s> Comparer<'_, 's> {
     fn rows(&self, heads: &[Head<'s>], side: Moment) -> Result<Vec<Row<'s>>> {
         let mut rows = Vec::with_capacity(heads.len());
         self.context.resolve(heads.to_vec(), side, &mut |_, row| {
-            if self.context.accepts(&self.criteria, row.body()?)? {
+            if self.context.accepts(self.criteria, row.body()?)? {
                 rows.push(row);
             }
             Ok(true)
