@@ -46,6 +46,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("compare", "speed", race::<Compare>),
     ("disk", "growth", |bench| Box::pin(growth::disk(bench))),
     ("scale", "growth", |bench| Box::pin(growth::scale(bench))),
+    ("backup", "growth", |bench| Box::pin(growth::backup(bench))),
     ("flood", "growth", |bench| Box::pin(growth::flood(bench))),
     ("start_up", "growth", |bench| Box::pin(growth::start_up(bench))),
     ("text", "speed", race::<Text>),
@@ -58,6 +59,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("ingest", "speed", |bench| Box::pin(growth::ingest(bench))),
     ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
+    ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),
     ("tenants", "growth", |bench| Box::pin(growth::tenants(bench))),
     ("large_csv", "growth", |bench| Box::pin(growth::large_csv(bench))),
 ];

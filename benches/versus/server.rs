@@ -61,19 +61,35 @@ impl Server {
         self.home.directory.path().join("data")
     }
 
+    pub fn address(&self) -> String {
+        format!("unix://{}", self.home.socket().display())
+    }
+
+    /// A command of `telha` that finds this server.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_telha"));
+        command.args(arguments).env_clear().env("TELHA_GRPC_UDS_PATH", self.home.socket());
+        command.env("TELHA_GRPC_TOKEN_KEY", self.home.key.to_hex());
+        command
+    }
+
     pub fn http_address(&self) -> String {
         self.home.http_address.borrow().clone()
     }
 
     pub fn token(&self, tenant: &str) -> Result<String> {
-        let identity = Identity::new(Audience::App, Some(Tenant::new(tenant, "default")?), None)?;
+        self.token_for(tenant, Audience::App)
+    }
+
+    pub fn token_for(&self, tenant: &str, audience: Audience) -> Result<String> {
+        let identity = Identity::fitting(audience, &Tenant::new(tenant, "default")?, WORKER_ID)?;
         Ok(identity.sign(&self.home.key, Clock::system().now_seconds()))
     }
 
     /// A client on a connection of its own.
     pub async fn connect(&self, tenant: &str) -> Result<Client> {
         let options = Options {
-            address: Some(format!("unix://{}", self.home.socket().display())),
+            address: Some(self.address()),
             key: Some(self.home.key.clone()),
             tenant_id: tenant.into(),
             worker_id: WORKER_ID.into(),

@@ -2,6 +2,7 @@
 
 mod crowds;
 mod files;
+mod operations;
 mod policy;
 mod rest;
 mod size;
@@ -12,6 +13,7 @@ use telha::client::Client;
 
 pub use crowds::{flood, tenants};
 pub use files::{ingest, large_csv};
+pub use operations::{backup, stalled_watchers};
 pub use policy::policy;
 pub use rest::rest_point_read;
 pub use size::{disk, scale, start_up, versions};
