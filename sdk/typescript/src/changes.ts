@@ -41,7 +41,7 @@ export async function* watch(
   refuseUnknown(unknown);
   let request = { labels, afterTxTime: toWire(after)[0], afterPosition };
   let hasBegun = false;
-  for (let failures = 0; ; await pause(backoffMs(++failures), signal)) {
+  for (let failures = 0; ;) {
     try {
       for await (const response of app.watchChanges(request, { signal, requestId })) {
         const { position, erasedIds, more, caughtUp } = response;
@@ -57,5 +57,6 @@ export async function* watch(
       const wasCutOff = failures === 0 && error instanceof TelhaError && CUT_OFF.includes(error.reason);
       if (!hasBegun || !(isPassing(error) || wasCutOff)) throw error;
     }
+    await pause(backoffMs(++failures), signal);
   }
 }
