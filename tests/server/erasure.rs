@@ -181,7 +181,10 @@ async fn a_marker_written_through_every_path_is_gone_from_every_call_and_file() 
     );
     assert_eq!(tenant.admin.call(CountDeadLettersRequest::default()).await.unwrap().count, 1);
     let events = tenant.operator.call(ListEventsRequest::default()).await.unwrap().events;
-    let events = events.iter().skip(1).map(|event| [&event.kind[..], &event.tenant_id, &event.actor]);
+    let events = events
+        .iter()
+        .filter(|event| event.actor != "server")
+        .map(|event| [&event.kind[..], &event.tenant_id, &event.actor]);
     assert_eq!(Vec::from_iter(events), [["record_erased", "default", "admin"]; 3]);
 }
 
