@@ -162,7 +162,7 @@ impl Question<'_, '_> {
         let mut confirmed = Vec::new();
         for row in context.visible(context.reader.heads(&slots)?, moment)? {
             let body = row.body()?;
-            if criteria.accept(body, context.interrupt)? {
+            if context.accepts(criteria, body)? {
                 confirmed.extend(self.subject.content(body).map(|(digest, _)| (row.head.slot, digest)));
             }
         }

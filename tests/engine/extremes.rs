@@ -183,3 +183,35 @@ async fn a_patch_counts_for_each_span_that_it_goes_through_even_if_it_adds_nothi
     let patch = UpdateRecordRequest { id, properties_json, valid_time, patch: true, ..Default::default() };
     assert_eq!(rig.engine.update_record(&rig.app, patch).await.unwrap_err().reason(), Reason::LimitExceeded);
 }
+
+#[tokio::test]
+async fn rows_that_lose_their_dates_in_a_staged_version_leave_no_sliver_of_the_old_value() {
+    let (rig, _) = Rig::probed(Settings::default());
+    for (value, valid_from) in [("old", json!({"validFrom": "2020-01-01"})), ("new", json!({}))] {
+        let rows: String = (0..300).map(|row| format!("{row},{value}\n")).collect();
+        let mut options = json!({"label": "Row", "key": ["id"], "columns": ["id", "value"]});
+        options.as_object_mut().unwrap().extend(valid_from.as_object().unwrap().clone());
+        let (source_name, format, options_json) = ("rows".into(), "csv".into(), options.to_string().into());
+        let file = IngestRequest { source_name, format, options_json, content: rows.into() };
+        let job_id =
+            rig.engine.ingest(&rig.app, futures_util::stream::iter([Ok(file)])).await.unwrap().job_id;
+        loop {
+            let job = rig
+                .engine
+                .get_job(&rig.app, GetJobRequest { job_id: job_id.clone() })
+                .await
+                .unwrap()
+                .job
+                .unwrap();
+            assert_eq!(job.failure_reason, "");
+            if job.state() == JobState::Succeeded {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    }
+    assert_eq!(
+        rig.properties(json!({"ids": ["Row/7"], "duringValidTime": {}})).await,
+        [json!({"id": 7, "value": "new"})]
+    );
+}

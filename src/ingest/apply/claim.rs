@@ -66,9 +66,6 @@ impl<'c, 'a> Claim<'c, 'a> {
         } else if statements.len() > 1 {
             self.add_hidden_news(statements, &mut changes)?;
         }
-        for ((draft, _), change) in statements.iter().zip(&changes) {
-            change.spans().try_for_each(|span| self.state(draft, span))?;
-        }
 
         let mut withdrawn = Region::default();
         for Piece { span, version } in claimed {
@@ -80,7 +77,20 @@ impl<'c, 'a> Claim<'c, 'a> {
             };
             revocable.into_iter().for_each(|span| unsaid.take(span, |part| withdrawn.add(part)));
         }
+        // In a stage "now" moves on to the publishing, so a withdrawal that ends now goes on beneath
+        // what starts then.
+        let now = self.commit.now();
+        if withdrawn.spans().any(|span| span.end == now) {
+            changes
+                .iter()
+                .flat_map(Region::spans)
+                .filter(|span| span.start == now)
+                .for_each(|span| withdrawn.add(span));
+        }
         withdrawn.spans().try_for_each(|span| self.withdraw(span))?;
+        for ((draft, _), change) in statements.iter().zip(&changes) {
+            change.spans().try_for_each(|span| self.state(draft, span))?;
+        }
         Ok(!self.commit.entity(self.handle).added.is_empty())
     }
 
