@@ -159,7 +159,7 @@ impl<'s> Context<'s> {
 
     /// Whether a body meets `criteria`.
     #[inline]
-    pub(super) fn accepts(&self, criteria: &Criteria, body: Body<'_>) -> Result<bool> {
+    pub fn accepts(&self, criteria: &Criteria, body: Body<'_>) -> Result<bool> {
         self.spend_passes(body, || criteria.filter.passes())?;
         criteria.accept(body, self.interrupt)
     }
