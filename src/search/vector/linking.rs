@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
 use super::graph::{CORES, Graph};
 use super::points::Points;
@@ -21,6 +21,8 @@ const PROBES: usize = 100;
 const LEAST_POINTS: usize = 4_096;
 const LEAST_LINKED_AT_ONCE: usize = 128;
 const LINKED_PER_CORE_AND_TURN: usize = 1_024;
+/// Searches wait while this many are linked.
+const LINKED_PER_CORE_AND_LOCK: usize = 64;
 pub const MEASURED_NEAREST: usize = 10;
 const WANTED_RECALL: f64 = 0.975;
 pub const LEAST_BREADTH: usize = 48;
@@ -53,29 +55,19 @@ impl Points {
     }
 }
 
-/// Links some points, if enough are loose. Only one thread may do this, and searches go on meanwhile.
+/// Links some points, if enough are loose. Only one thread may do this, and searches take turns with it.
 pub fn link(loaded: &RwLock<Loaded>, stop: &Interrupt) -> Result<bool> {
     if !loaded.read().points.needs_linking() {
         return Ok(false);
     }
     let turn = loaded.write().points.begin_turn()?;
-    let next = AtomicUsize::new(turn.start);
-    let work = || -> Result<()> {
-        while let position = next.fetch_add(1, Ordering::Relaxed)
-            && position < turn.end
-        {
-            let points = &loaded.read().points;
-            graph(points)?.add(points.loose[position], points.loose_code(position))?;
-        }
-        Ok(())
-    };
-    thread::scope(|threads| {
-        let helpers: Vec<_> = (1..*CORES).map(|_| threads.spawn(work)).collect();
-        let joined = |helper: thread::ScopedJoinHandle<'_, _>| {
-            helper.join().unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
-        };
-        work().and(helpers.into_iter().map(joined).fold(Ok(()), Result::and))
-    })?;
+    let at_once = LINKED_PER_CORE_AND_LOCK * *CORES;
+    for first in turn.clone().step_by(at_once) {
+        // The library counts a point before it has stored it, so a search beside an addition can crash.
+        let exclusive = loaded.write();
+        add_all(&exclusive.points, first..turn.end.min(first + at_once))?;
+        RwLockWriteGuard::unlock_fair(exclusive);
+    }
 
     let (linked, is_due) = {
         let points = &mut loaded.write().points;
@@ -92,6 +84,25 @@ pub fn link(loaded: &RwLock<Loaded>, stop: &Interrupt) -> Result<bool> {
         (points.breadth, points.measured_at) = (breadth, linked);
     }
     Ok(true)
+}
+
+fn add_all(points: &Points, positions: std::ops::Range<usize>) -> Result<()> {
+    let next = AtomicUsize::new(positions.start);
+    let work = || -> Result<()> {
+        while let position = next.fetch_add(1, Ordering::Relaxed)
+            && position < positions.end
+        {
+            graph(points)?.add(points.loose[position], points.loose_code(position))?;
+        }
+        Ok(())
+    };
+    thread::scope(|threads| {
+        let helpers: Vec<_> = (1..*CORES).map(|_| threads.spawn(work)).collect();
+        let joined = |helper: thread::ScopedJoinHandle<'_, _>| {
+            helper.join().unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
+        };
+        work().and(helpers.into_iter().map(joined).fold(Ok(()), Result::and))
+    })
 }
 
 fn graph(points: &Points) -> Result<&Graph> {
