@@ -67,6 +67,10 @@
 // Lets the macros name this crate the same way inside it and out.
 extern crate self as telha_contracts;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../CONTRIBUTING.md")]
+struct Contributing;
+
 mod audience;
 pub mod call;
 mod codec;

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import io
 import os
 import signal
 import subprocess
@@ -13,9 +14,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import grpc
+import pypdf
 import pytest
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+import grpc
 import telha
 from telha import v1
 
@@ -208,6 +211,28 @@ def certificate(directory, name):
     ]
     subprocess.run(command, check=True, capture_output=True)
     return files
+
+
+def pdf(*pages, **encryption):
+    writer = pypdf.PdfWriter()
+    font = {
+        "/Type": "/Font",
+        "/Subtype": "/Type1",
+        "/BaseFont": "/Helvetica",
+        "/Encoding": "/WinAnsiEncoding",
+    }
+    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
+    for text in pages:
+        page, content = writer.add_blank_page(600, 800), DecodedStreamObject()
+        content.set_data(b"BT /F 12 Tf 50 700 Td (%s) Tj ET" % text.encode("cp1252"))
+        page.replace_contents(content)
+        fonts = DictionaryObject({NameObject("/F"): font})
+        page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
+    writer.add_metadata({"/Title": "Relatório"})
+    if encryption:
+        writer.encrypt(**encryption)
+    writer.write(file := io.BytesIO())
+    return file.getvalue()
 
 
 def eventually(ask):

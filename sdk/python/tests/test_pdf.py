@@ -1,42 +1,17 @@
-import io
 import random
 
-import pypdf
 import pytest
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 import telha
 from telha_workers.documents import PASSAGE_BYTES, passages
 
-from support import data_file, failed, ingested, passages_of
+from support import data_file, failed, ingested, passages_of, pdf
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _worker(server):
     with server.command("telha-pdf-worker", "--concurrency", 2):
         yield
-
-
-def pdf(*pages, **encryption):
-    writer = pypdf.PdfWriter()
-    font = {
-        "/Type": "/Font",
-        "/Subtype": "/Type1",
-        "/BaseFont": "/Helvetica",
-        "/Encoding": "/WinAnsiEncoding",
-    }
-    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
-    for text in pages:
-        page, content = writer.add_blank_page(600, 800), DecodedStreamObject()
-        content.set_data(b"BT /F 12 Tf 50 700 Td (%s) Tj ET" % text.encode("cp1252"))
-        page.replace_contents(content)
-        fonts = DictionaryObject({NameObject("/F"): font})
-        page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
-    writer.add_metadata({"/Title": "Relatório"})
-    if encryption:
-        writer.encrypt(**encryption)
-    writer.write(file := io.BytesIO())
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(
