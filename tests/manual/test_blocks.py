@@ -30,20 +30,25 @@ def file_name(page, number, extension):
 
 @pytest.fixture(scope="session")
 def files(tmp_path_factory):
-    """Every block as a file, with TypeScript checked and compiled in one run of the compiler."""
+    """Every block as a file."""
     directory = tmp_path_factory.mktemp("blocks")
     for page in PAGES:
         for number, block in enumerate(to_run(page)):
             extension = {"ts": "mts", "python": "py"}.get(block.language, block.language)
             text = f"{block.before}\n{block.code}\n{block.after}\n"
             (directory / file_name(page, number, extension)).write_text(text)
-    (directory / "node_modules/@telha").mkdir(parents=True)
-    (directory / "node_modules/@telha/sdk").symlink_to(TYPESCRIPT)
-    (directory / "node_modules/@types").symlink_to(TYPESCRIPT / "node_modules/@types")
+    return directory
+
+
+@pytest.fixture(scope="session")
+def _compiled(files):
+    """One run of the compiler checks every page's TypeScript."""
+    (files / "node_modules/@telha").mkdir(parents=True)
+    (files / "node_modules/@telha/sdk").symlink_to(TYPESCRIPT)
+    (files / "node_modules/@types").symlink_to(TYPESCRIPT / "node_modules/@types")
     flags = ["--strict", "--skipLibCheck", "--module", "nodenext", "--target", "es2022", "--types", "node"]
     compiler = TYPESCRIPT / "node_modules/.bin/tsc"
-    subprocess.run([compiler, *flags, *directory.glob("*.mts")], cwd=directory, check=True)
-    return directory
+    subprocess.run([compiler, *flags, *files.glob("*.mts")], cwd=files, check=True)
 
 
 def script_of(page, files):
@@ -85,11 +90,13 @@ def run(script):
 
 
 @pytest.mark.parametrize("page", [*filter(to_run, PAGES)], ids=lambda page: page.path)
-def test_a_page_runs_and_prints_what_it_shows(page, files):
+def test_a_page_runs_and_prints_what_it_shows(page, files, request):
     if page.needs and not os.environ.get(page.needs):
         pytest.skip(f"needs {page.needs}")
     for block in to_run(page):
         assert not OUTSIDE.search(block.code), "pages.toml must swap this for something of the test's own"
+        if block.language == "ts":
+            request.getfixturevalue("_compiled")
     status, output = run(script_of(page, files))
     assert status == 0, output
     for block, printed in zip(to_run(page), output.split(SEPARATOR)[1:], strict=True):
