@@ -7,13 +7,11 @@ use indicatif::HumanBytes;
 use serde_json::json;
 use telha_contracts::Reason;
 
-use super::output::{note, print_json, progress_bar};
+use super::output::{ShareBar, note, print_json};
 use super::{Flags, print_line};
 use crate::engine::unfinished_removals;
 use crate::error::{Error, Result};
 use crate::store::LmdbStore;
-
-const BAR_STEPS: u64 = 1_000;
 
 /// Rewrite the data directory, leaving no trace of what was erased and giving back its space
 ///
@@ -39,8 +37,8 @@ impl Compact {
         let store = LmdbStore::open(&directory)
             .map_err(|error| Error::from(error).guidance("Stop the server first."))?;
         let unfinished = unfinished_removals(Arc::new(store))?;
-        let bar = progress_bar(Some(BAR_STEPS));
-        LmdbStore::compact(&directory, |share| bar.set_position((share * BAR_STEPS as f64) as u64))?;
+        let bar = ShareBar::new("compacting");
+        LmdbStore::compact(&directory, |share| bar.set(share))?;
         drop(bar);
         let after = size(&directory)?;
         if flags.json {

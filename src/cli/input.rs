@@ -42,6 +42,13 @@ pub fn object(argument: Option<&str>, what: &str) -> Result<Object> {
         .map_err(|_| Error::input(format!("{what} must be a JSON object")))
 }
 
+/// The value of a flag such as `--set`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 pub fn encoded(object: Object) -> Vec<u8> {
     Value::Object(object).to_string().into_bytes()
 }

@@ -101,6 +101,21 @@ pub fn progress_bar(total: Option<u64>) -> ProgressBar {
     ProgressBar::new(total.unwrap_or(0)).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
+/// A bar for work that reports the share of it that is done.
+pub struct ShareBar(pub ProgressBar);
+
+impl ShareBar {
+    const STEPS: u64 = 1_000;
+
+    pub fn new(message: &'static str) -> Self {
+        Self(progress_bar(Some(Self::STEPS)).with_message(message))
+    }
+
+    pub fn set(&self, share: f64) {
+        self.0.set_position((share * Self::STEPS as f64) as u64);
+    }
+}
+
 /// Reads JSON that the server sent.
 pub fn from_server<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| Error::internal(format_args!("the server's reply: {error}")))

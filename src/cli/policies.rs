@@ -170,13 +170,13 @@ struct Edits {
     #[arg(long)]
     steps: Option<String>,
     /// Move a property. Paths are dotted
-    #[arg(long, value_name = "FROM=TO", value_parser = pair)]
+    #[arg(long, value_name = "FROM=TO", value_parser = input::pair)]
     rename: Vec<(String, String)>,
     /// Then change a value's type: to string, number, integer or boolean
-    #[arg(long, value_name = "PATH=TYPE", value_parser = pair)]
+    #[arg(long, value_name = "PATH=TYPE", value_parser = input::pair)]
     convert: Vec<(String, String)>,
     /// Then fill in a property that is missing or null. A value that is not JSON is text
-    #[arg(long, value_name = "PATH=VALUE", value_parser = pair)]
+    #[arg(long, value_name = "PATH=VALUE", value_parser = input::pair)]
     set_default: Vec<(String, String)>,
     /// Then take a property out
     #[arg(long, value_name = "PATH")]
@@ -186,10 +186,6 @@ struct Edits {
     dry_run: bool,
     #[command(flatten)]
     wait: Wait,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(left, right)| (left.into(), right.into())).ok_or("it has no =")
 }
 
 impl Edits {

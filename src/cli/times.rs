@@ -13,10 +13,10 @@ use crate::time::{self, Span, ValidTime};
 pub struct SpanFlags {
     /// When it starts to be true: a date, RFC 3339 or microseconds [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse, allow_negative_numbers = true)]
-    pub valid_from: Option<i64>,
+    valid_from: Option<i64>,
     /// When it stops being true [default: never]
     #[arg(long, value_name = "TIME", value_parser = parse, allow_negative_numbers = true)]
-    pub valid_until: Option<i64>,
+    valid_until: Option<i64>,
 }
 
 /// The times at which a read looks.

@@ -11,7 +11,7 @@ use super::{Flags, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Default)]
@@ -19,6 +19,11 @@ pub struct Wait {
     /// Print the job's id and return; the server goes on
     #[arg(long)]
     no_wait: bool,
+}
+
+/// Between two looks at work in progress. Waiting this way adds at most an eighth to its time.
+pub async fn pause(started: Instant) {
+    tokio::time::sleep((started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
 }
 
 pub async fn schema_job(client: &Client, job_id: &str) -> Result<Option<Job>> {
@@ -58,7 +63,7 @@ impl Wait {
             let done = stats["examined"].as_u64().or(stats["erased"].as_u64());
             bar.set_position(done.unwrap_or(0));
             bar.set_message(done.map_or(job.kind, |done| format!("{done} done")));
-            tokio::time::sleep((started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            pause(started).await;
         }
     }
 }

@@ -6,11 +6,12 @@
 use std::fmt;
 
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use telha_contracts::v1::NamedVector;
 
 use crate::error::{Error, Result, quoted};
-use crate::limits;
+use crate::{limits, time};
 
 pub type Raw<'a> = &'a RawValue;
 
@@ -42,6 +43,10 @@ impl<'a> Fields<'a> {
     pub fn optional<T>(&self, key: &str, read: impl FnOnce(Raw<'a>) -> Result<T>) -> Result<Option<T>> {
         let member = self.0.iter().find(|(name, value)| name == key && value.get() != "null");
         member.map(|(_, value)| read(value).map_err(|error| error.under(key))).transpose()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        matches!(self.optional(key, |_| Ok(())), Ok(Some(())))
     }
 
     pub fn required<T>(&self, key: &str, read: impl FnOnce(Raw<'a>) -> Result<T>) -> Result<T> {
@@ -99,6 +104,12 @@ pub fn vectors(object: Raw<'_>) -> Result<Vec<NamedVector>> {
         Ok(NamedVector { values: values.map_err(|error| error.under(&name))?, name })
     };
     members.map_err(|_| expected("an object of names and their numbers"))?.into_iter().map(vector).collect()
+}
+
+pub fn micros(value: Raw<'_>) -> Result<i64> {
+    let is_scalar = !value.get().starts_with(['[', '{']);
+    let scalar = is_scalar.then(|| serde_json::from_str(value.get()).ok()).flatten();
+    time::parse_json(&scalar.unwrap_or(Value::Null))
 }
 
 pub fn flag(value: Raw<'_>) -> Result<bool> {

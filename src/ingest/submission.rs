@@ -10,13 +10,13 @@ use serde_json::{Map, Value};
 use smallvec::SmallVec;
 use telha_contracts::Reason;
 
-use super::fields::{self, Fields, Raw, count, flag, name, text};
+use super::fields::{self, Fields, Raw, count, flag, micros, name, text};
 use crate::error::{Error, Result};
 use crate::graph::Id;
 use crate::graph::vectors::Vectors;
 use crate::json::{Bytes, Properties, canonicalize};
 use crate::limits;
-use crate::time::{self, SourceTime, Span, ValidTime};
+use crate::time::{SourceTime, Span, ValidTime};
 
 /// A worker's own account of a job, shown with the job.
 pub type Stats = Map<String, Value>;
@@ -329,12 +329,6 @@ fn valid_time(object: Raw<'_>) -> Result<Times> {
     let fields = Fields::of(object, &["start", "end"])?;
     let (start, end) = (fields.optional("start", micros)?, fields.optional("end", micros)?);
     Times::new(start.map(ValidTime), end.map(ValidTime), None)
-}
-
-fn micros(value: Raw<'_>) -> Result<i64> {
-    let is_scalar = !value.get().starts_with(['[', '{']);
-    let scalar = is_scalar.then(|| serde_json::from_str(value.get()).ok()).flatten();
-    time::parse_json(&scalar.unwrap_or(Value::Null))
 }
 
 fn span_indexes(fields: &Fields<'_>, span_count: usize) -> Result<SpanIndexes> {

@@ -10,7 +10,7 @@ use telha_contracts::MAX_LIST_ENTRIES;
 
 use super::{Kind, Member, Shape};
 use crate::error::{Error, Result, quoted};
-use crate::ingest::fields::{self, Fields, Raw, expected};
+use crate::ingest::fields::{self, Fields, Raw, expected, micros};
 use crate::{limits, time};
 
 #[derive(Default)]
@@ -22,6 +22,13 @@ pub struct Reader {
 impl Reader {
     pub fn object(&mut self, shape: &Shape, json: &[u8], what: &str) -> Result<()> {
         fields::whole(json, what).and_then(|object| self.members(shape, object)).map_err(Error::at_root)
+    }
+
+    /// From an object whose keys the caller has checked. It may have more than the shape's.
+    pub fn message<M: Message + Default>(shape: &Shape, fields: &Fields<'_>) -> Result<M> {
+        let mut reader = Self::default();
+        reader.known_members(shape, fields)?;
+        reader.finish()
     }
 
     /// A value that came as plain text, where a string needs no quotes.
@@ -38,8 +45,8 @@ impl Reader {
 
     /// A span whose bounds came as plain text.
     pub fn span(&mut self, member: &Member, start: Option<&str>, end: Option<&str>) -> Result<()> {
-        let micros = |text: Option<&str>| text.map(|text| time::parse_json(&literal(text))).transpose();
-        self.interval(member, micros(start)?, micros(end)?);
+        let bound = |text: Option<&str>| text.map(|text| time::parse_json(&literal(text))).transpose();
+        self.interval(member, bound(start)?, bound(end)?);
         Ok(())
     }
 
@@ -54,7 +61,10 @@ impl Reader {
     }
 
     fn members(&mut self, shape: &Shape, object: Raw<'_>) -> Result<()> {
-        let fields = Fields::of(object, &shape.keys)?;
+        self.known_members(shape, &Fields::of(object, &shape.keys)?)
+    }
+
+    fn known_members(&mut self, shape: &Shape, fields: &Fields<'_>) -> Result<()> {
         for member in &shape.members {
             if member.is_required {
                 fields.required(member.key, |_| Ok(()))?;
@@ -90,7 +100,7 @@ impl Reader {
                 encoding::message::encode_repeated(number, &vectors, &mut self.encoded);
             }
             Kind::Time { before_epoch } => {
-                let (since, before) = time::to_wire(instant(value)?);
+                let (since, before) = time::to_wire(micros(value)?);
                 self.varint(number, since);
                 if before != 0 {
                     self.varint(before_epoch.ok_or_else(|| expected("a time since 1970"))?, before);
@@ -98,7 +108,7 @@ impl Reader {
             }
             Kind::Span => {
                 let bounds = Fields::of(value, &["start", "end"])?;
-                self.interval(member, bounds.optional("start", instant)?, bounds.optional("end", instant)?);
+                self.interval(member, bounds.optional("start", micros)?, bounds.optional("end", micros)?);
             }
             Kind::Choice(choices) => self.varint(number, choice(choices, &fields::text(value)?)?),
             Kind::Message(shape) => {
@@ -126,13 +136,6 @@ pub fn literal(text: &str) -> Value {
         .ok()
         .filter(|value: &Value| value.is_number() || value.is_boolean())
         .unwrap_or_else(|| text.into())
-}
-
-fn instant(value: Raw<'_>) -> Result<i64> {
-    match value.get().as_bytes() {
-        [b'{' | b'[', ..] => Err(expected("a time")),
-        _ => time::parse_json(&value.get().parse().map_err(|_| expected("a time"))?),
-    }
 }
 
 fn fraction(value: Raw<'_>) -> Result<f64> {

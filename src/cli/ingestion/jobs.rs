@@ -10,12 +10,10 @@ use super::optional_json;
 use crate::cli::output::{
     Table, counted, note, plain, print_json, print_json_lines, progress_bar, shortened, tx_time,
 };
-use crate::cli::{Flags, escaped, print_line};
+use crate::cli::{Flags, escaped, print_line, waiting};
 use crate::client::Client;
 use crate::error::{Error, Result};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A job that is still queued after this long deserves a word.
 const PATIENCE: Duration = Duration::from_secs(3);
 const STATES: [(&str, JobState); 5] = [
@@ -172,7 +170,7 @@ pub async fn wait(client: &Client, job_id: &str, size_bytes: Option<u64>) -> Res
                 ))
             });
         }
-        tokio::time::sleep((started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        waiting::pause(started).await;
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::cli::input::Object;
+use crate::cli::input::{Object, pair};
 use crate::error::{Error, Result, quoted};
 
 #[derive(clap::Args)]
@@ -84,12 +84,6 @@ pub struct Reading {
     /// An option for an outside worker
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     option: Vec<(String, String)>,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 /// JSON if it is a string, list or object, or would be printed back the same; so `1.10` stays text.

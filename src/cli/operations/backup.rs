@@ -12,7 +12,7 @@ use telha_contracts::v1::BackupRequest;
 use telha_contracts::{Audience, Reason};
 
 use super::{named_ids, named_tenant};
-use crate::cli::output::{Table, counted, note, print_json, print_json_lines, progress_bar};
+use crate::cli::output::{ShareBar, Table, counted, note, print_json, print_json_lines, progress_bar};
 use crate::cli::serve::open_store;
 use crate::cli::{Flags, escaped, output_failed, print_line};
 use crate::clock::Clock;
@@ -21,8 +21,6 @@ use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::store::{LmdbStore, Store, StoreError};
 use crate::time::format_micros;
-
-const BAR_STEPS: f64 = 1_000.0;
 
 /// Copy a running server's data to a file: everything, or the tenant that --tenant names
 #[derive(clap::Args)]
@@ -132,9 +130,8 @@ impl Restore {
     pub fn run(self, flags: &Flags) -> Result<()> {
         let (file, only, started) = (open(&self.file)?, named_tenant(flags)?, Instant::now());
         let restored = with_store(flags, |store| {
-            let bar = progress_bar(Some(BAR_STEPS as u64)).with_message("restoring");
-            let mut show = |share: f64| bar.set_position((share * BAR_STEPS) as u64);
-            restore(&**store, &Clock::system(), file, only.as_ref(), &mut show)
+            let bar = ShareBar::new("restoring");
+            restore(&**store, &Clock::system(), file, only.as_ref(), &mut |share| bar.set(share))
         })?;
         let (taken, elapsed) = (format_micros(restored.taken_micros), started.elapsed());
         if flags.json {
@@ -180,10 +177,10 @@ impl Verify {
         }
         let (only, started) = (named_tenant(flags)?, Instant::now());
         let report = with_store(flags, |store| {
-            let bar = progress_bar(Some(BAR_STEPS as u64));
+            let bar = ShareBar::new("checking");
             verify(store.clone(), only.as_ref(), &mut |tenant, share| {
-                bar.set_message(tenant.to_string());
-                bar.set_position((share * BAR_STEPS) as u64);
+                bar.0.set_message(tenant.to_string());
+                bar.set(share);
             })
         })?;
 
@@ -195,7 +192,7 @@ impl Verify {
                     "ids": found.ids,
                     "versions": found.versions,
                     "isRemoving": found.is_removing,
-                "faultCount": found.fault_count,
+                    "faultCount": found.fault_count,
                     "faults": found.faults,
                 })
             }))?;

@@ -1,36 +1,37 @@
-//! Reads one entry of `telha put`: a record or a relationship, in the form that `--json` prints.
+//! Reads one entry of `telha put`: a record or a relationship, as REST takes it or as `--json` prints it.
+
+use std::sync::LazyLock;
 
 use serde_json::json;
-use telha_contracts::v1::{Interval, RecordInput, RelationshipInput, RelationshipStandalone};
+use telha_contracts::v1::{Interval, RecordInput, RelationshipStandalone};
 
 use crate::cli::input;
-use crate::cli::times::{SpanFlags, optional_to_wire};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::fields::{Fields, Raw, expected, flag, name, text, vectors};
+use crate::ingest::fields::{Fields, Raw, flag, text};
+use crate::transcode::{Reader, Shape};
 use crate::{limits, time};
 
-const KEYS: [&str; 17] = [
-    "id",
-    "labels",
-    "type",
-    "fromId",
-    "toId",
-    "properties",
-    "vectors",
-    "validTime",
-    "sourceTime",
-    "relationships",
-    "bytesProperties",
-    // What a read adds. It describes the version that was read, and has no part in a new one.
-    "txTime",
-    "lastTxTime",
-    "provenance",
-    "deleted",
-    "score",
-    "related",
-];
+/// What a read adds. It describes the version that was read.
+const READ_KEYS: [&str; 7] =
+    ["bytesProperties", "txTime", "lastTxTime", "provenance", "deleted", "score", "related"];
 const FORMS: &str = r#"A record is {"labels": [..], "properties": {..}} with an optional "id", "validTime", "sourceTime", "vectors" and "relationships". A relationship has "type", "fromId" and "toId" in place of "labels". For rows of any other shape, use `telha ingest`."#;
+
+// `--new` alone decides whether an entry is an upsert.
+static RECORD: LazyLock<Shape> = LazyLock::new(|| Shape::of::<RecordInput>().keeping(|key| key != "upsert"));
+static RELATIONSHIP: LazyLock<Shape> =
+    LazyLock::new(|| Shape::of::<RelationshipStandalone>().keeping(|key| key != "upsert"));
+static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let of_records = RECORD.members.iter().map(|member| member.key);
+    of_records.chain(own_keys(&RELATIONSHIP, &RECORD)).chain(READ_KEYS).collect()
+});
+static TELLING_KEYS: LazyLock<[Vec<&str>; 2]> = LazyLock::new(|| {
+    [own_keys(&RECORD, &RELATIONSHIP).collect(), own_keys(&RELATIONSHIP, &RECORD).collect()]
+});
+
+fn own_keys(shape: &Shape, other: &Shape) -> impl Iterator<Item = &'static str> {
+    shape.members.iter().map(|member| member.key).filter(|key| other.member(key).is_none())
+}
 
 pub enum Write {
     Record(RecordInput),
@@ -50,45 +51,27 @@ impl Write {
         if fields.optional("deleted", flag)? == Some(true) {
             return Err(Error::input("this is a deletion").guidance("Use `telha delete`.").under("deleted"));
         }
-        let id = fields.optional("id", id)?;
-        let upsert = defaults.upsert && id.is_some();
-        let properties_json = properties(&fields)?;
-        let valid_time = fields.optional("validTime", interval)?.flatten().or(defaults.valid_time);
-        let (source_record_time, source_record_time_before_epoch) =
-            optional_to_wire(fields.optional("sourceTime", instant)?);
-
-        let has = |key: &&str| matches!(fields.optional(key, |_| Ok(())), Ok(Some(())));
-        match (
-            ["labels", "relationships", "vectors"].iter().any(has),
-            ["type", "fromId", "toId"].iter().any(has),
-        ) {
-            (true, false) => Ok(Self::Record(RecordInput {
-                labels: fields.list("labels", limits::LABELS_PER_RECORD, name)?,
-                relationships: fields.list("relationships", limits::WRITES_PER_CALL - 1, nested)?,
-                vectors: fields.optional("vectors", vectors)?.unwrap_or_default(),
-                id,
-                upsert,
-                properties_json,
-                valid_time,
-                source_record_time,
-                source_record_time_before_epoch,
-            })),
-            (false, true) => Ok(Self::Relationship(RelationshipStandalone {
-                r#type: fields.required("type", name)?,
-                from_id: fields.required("fromId", self::id)?,
-                to_id: fields.required("toId", self::id)?,
-                id,
-                upsert,
-                properties_json,
-                valid_time,
-                source_record_time,
-                source_record_time_before_epoch,
-            })),
-            (true, true) => {
-                Err(Error::input("it has keys of both a record and a relationship").guidance(FORMS))
-            }
-            (false, false) => Err(Error::input("it has neither \"labels\" nor \"type\"").guidance(FORMS)),
+        // The server would refuse these too, but could not point to them.
+        for key in ["id", "fromId", "toId"] {
+            fields.optional(key, |value| Id::parse(&text(value)?))?;
         }
+        let mut write = match TELLING_KEYS.each_ref().map(|keys| keys.iter().any(|key| fields.has(key))) {
+            [true, false] => Self::Record(Reader::message(&RECORD, &fields)?),
+            [false, true] => Self::Relationship(Reader::message(&RELATIONSHIP, &fields)?),
+            [true, true] => {
+                return Err(Error::input("it has keys of both a record and a relationship").guidance(FORMS));
+            }
+            [false, false] => {
+                return Err(Error::input("it has neither \"labels\" nor \"type\"").guidance(FORMS));
+            }
+        };
+        let (Self::Record(RecordInput { id, upsert, valid_time, properties_json, .. })
+        | Self::Relationship(RelationshipStandalone { id, upsert, valid_time, properties_json, .. })) =
+            &mut write;
+        *upsert = defaults.upsert && id.is_some();
+        *valid_time = valid_time.filter(|span| *span != time::interval(None, None)).or(defaults.valid_time);
+        mark_bytes(properties_json, fields.list("bytesProperties", limits::PROPERTIES_BYTES, text)?)?;
+        Ok(write)
     }
 
     /// How many of a call's writes it uses.
@@ -100,35 +83,14 @@ impl Write {
     }
 }
 
-fn nested(entry: Raw<'_>) -> Result<RelationshipInput> {
-    let fields = Fields::of(entry, &["type", "targetId", "properties", "validTime"])?;
-    Ok(RelationshipInput {
-        r#type: fields.required("type", name)?,
-        target_id: fields.required("targetId", id)?,
-        properties_json: properties(&fields)?,
-        valid_time: fields.optional("validTime", interval)?.flatten(),
-    })
-}
-
-fn id(value: Raw<'_>) -> Result<String> {
-    let id = text(value)?;
-    Id::parse(&id).map(|_| id)
-}
-
-/// Passes the text on untouched, unless some values were bytes and must be marked as such again.
-fn properties(fields: &Fields<'_>) -> Result<Vec<u8>> {
-    let object = |value: Raw<'_>| match value.get() {
-        json if json.starts_with('{') => Ok(json.to_owned()),
-        _ => Err(expected("an object")),
-    };
-    let json = fields.optional("properties", object)?.unwrap_or_else(|| "{}".into());
-    let bytes_names = fields.list("bytesProperties", limits::PROPERTIES_BYTES, text)?;
-    if bytes_names.is_empty() {
-        return Ok(json.into_bytes());
+/// A read gives bytes as plain base64 text, and names them apart.
+fn mark_bytes(properties_json: &mut Vec<u8>, names: Vec<String>) -> Result<()> {
+    if names.is_empty() || properties_json.is_empty() {
+        return Ok(());
     }
-    let mut properties =
-        input::object(Some(&json), "the properties").map_err(|error| error.under("properties"))?;
-    for name in bytes_names {
+    let mut properties = input::object(Some(&String::from_utf8_lossy(properties_json)), "the properties")
+        .map_err(|error| error.under("properties"))?;
+    for name in names {
         match properties.get_mut(&name) {
             Some(value) if value.is_string() => *value = json!({"$bytes": value.take()}),
             Some(_) => {
@@ -138,18 +100,6 @@ fn properties(fields: &Fields<'_>) -> Result<Vec<u8>> {
             None => {}
         }
     }
-    Ok(input::encoded(properties))
-}
-
-fn interval(value: Raw<'_>) -> Result<Option<Interval>> {
-    let bounds = Fields::of(value, &["start", "end"])?;
-    SpanFlags {
-        valid_from: bounds.optional("start", instant)?,
-        valid_until: bounds.optional("end", instant)?,
-    }
-    .interval()
-}
-
-fn instant(value: Raw<'_>) -> Result<i64> {
-    time::parse_json(&serde_json::from_str(value.get()).map_err(|_| expected("a time"))?)
+    *properties_json = input::encoded(properties);
+    Ok(())
 }

@@ -268,7 +268,7 @@ def ingest(
 
 def wait(job_id: str, *, timeout: float | None = None) -> Steps[v1.Job]:
     """The job, once it has succeeded. Raises `JobError` if it fails or is cancelled."""
-    started, pause = time.monotonic(), 0.002
+    started = time.monotonic()
     while True:
         job: v1.Job = (yield v1.GetJobRequest(job_id=job_id)).job
         if job.state == v1.JOB_STATE_SUCCEEDED:
@@ -281,5 +281,5 @@ def wait(job_id: str, *, timeout: float | None = None) -> Steps[v1.Job]:
             raise DeadlineExceededError(
                 f"the job {job_id} has not ended after {timeout} s", guidance=guidance
             )
-        yield pause
-        pause = min(pause * 1.5, 0.5)
+        # Waiting this way adds at most an eighth to the job's time.
+        yield min(max((time.monotonic() - started) / 8, 0.002), 0.5)
