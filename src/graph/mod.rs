@@ -36,8 +36,8 @@ pub use account::{Account, Quota, Usage};
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Update, Written,
-    not_found,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Update,
+    VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
 pub use feed::Logged;

@@ -10,9 +10,11 @@ mod labels;
 mod operations;
 mod persist;
 mod rules;
+mod surface;
 mod vectors;
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -24,6 +26,7 @@ pub use erase::{Erased, Eraser};
 pub use labels::Labels;
 pub use operations::{Deletion, Update, not_found};
 
+use self::surface::Surface;
 use super::timeline::Painting;
 use super::visible::Search;
 use super::{
@@ -97,11 +100,15 @@ pub struct Commit<'a> {
     /// Ids that only a plain create may use again.
     erased: HashSet<Id>,
     added_bytes: usize,
+    /// For the entities that have had many versions added, and been read since.
+    surfaces: RefCell<HashMap<Handle, Surface>>,
 }
 
 /// About what a version costs in memory besides its body.
-const VERSION_OVERHEAD_BYTES: usize = 256;
+pub const VERSION_OVERHEAD_BYTES: usize = 256;
 const BODIES_AT_ONCE: usize = 64;
+/// Going through this many costs less than keeping a [`Surface`].
+const FEW_VERSIONS: usize = 4;
 
 impl<'a> Commit<'a> {
     /// Starts a commit, or a part of `stage`. An id that is not among `ids` is taken to be new.
@@ -130,6 +137,7 @@ impl<'a> Commit<'a> {
             by_id: HashMap::default(),
             erased: opening.erased.into_iter().collect(),
             added_bytes: 0,
+            surfaces: RefCell::default(),
         };
         let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();
         slots.sort_unstable();
@@ -280,7 +288,7 @@ impl<'a> Commit<'a> {
     pub fn timeline(&self, handle: Handle, window: Span) -> Result<Vec<Piece>> {
         let entity = self.entity(handle);
         let mut painting = Painting::new(window, Known::LATEST);
-        if !painting.offer_all(entity.added_newest_first())?
+        if !painting.offer_all(self.added_near(handle, window))?
             && let Some(head) = &entity.head
         {
             self.reader.paint(head, &mut painting)?;
@@ -288,11 +296,25 @@ impl<'a> Commit<'a> {
         Ok(painting.finish())
     }
 
+    /// The added versions that can bear on `window`, newest first.
+    fn added_near(&self, handle: Handle, window: Span) -> impl Iterator<Item = Result<Version>> {
+        let added = &self.entity(handle).added;
+        let (few, showing) = if added.len() <= FEW_VERSIONS {
+            (added.len(), Vec::new())
+        } else {
+            let mut surfaces = self.surfaces.borrow_mut();
+            let surface = surfaces.entry(handle).or_default();
+            added[surface.count()..].iter().for_each(|added| surface.cover(added.version.span));
+            (0, surface.near(window))
+        };
+        (0..few).chain(showing).rev().map(|position| Ok(added[position].version))
+    }
+
     /// The answer at `valid` with its effective span, which may be a deletion.
     fn answer(&self, handle: Handle, valid: ValidTime) -> Result<Option<Piece>> {
         let entity = self.entity(handle);
         let mut search = [Search::new(Coordinate { valid, known: Known::LATEST })];
-        if !search[0].offer_all(entity.added_newest_first())? {
+        if !search[0].offer_all(self.added_near(handle, Span::instant(valid)))? {
             self.reader.search(entity.head.as_slice(), &mut search)?;
         }
         Ok(search[0].found)

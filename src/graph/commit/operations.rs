@@ -127,6 +127,8 @@ impl<'a> Commit<'a> {
                 .map_or_else(nothing, |deletion| deleted(update.id, deletion))
                 .guidance("Give a valid time in which the record holds, or write it whole."));
         }
+        // Deletions are gone through too, though they gain no version.
+        self.charge(deletions.len() * size_of::<Piece>())?;
         for pieces in live.chunks(BODIES_AT_ONCE) {
             for (piece, body) in
                 pieces.iter().zip(self.bodies(handle, pieces.iter().map(|piece| piece.version.number))?)
