@@ -5,15 +5,18 @@
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
+use serde_json::Value;
 
-use crate::error::Result;
-use crate::graph::Draft;
+use crate::error::{Error, Result};
+use crate::graph::{Body, Draft, Id, VERSION_OVERHEAD_BYTES};
 use crate::ingest::spool::id_hash;
+use crate::limits;
 
 const GATHERED_BYTES: usize = 64 << 20;
 /// A step holds up the tenant's other writes, so it is kept to a few milliseconds.
 const ROWS_PER_STEP: usize = 2_000;
 const BYTES_PER_STEP: usize = 2 << 20;
+const HISTORIES_COUNTED: usize = 100_000;
 
 /// Gives `step` all rows, in batches that each hold every row of their ids, together. `repeated`
 /// holds the hash of each id that has several.
@@ -31,7 +34,7 @@ pub fn each_step(
         }
         Ok(())
     };
-    let (mut gathered, mut repeated_bytes) = (Vec::new(), 0);
+    let (mut gathered, mut repeated_bytes, mut histories) = (Vec::new(), 0, Histories::default());
     for page in pages.clone() {
         for row in page? {
             if !repeated.contains(id_hash(row.id)) {
@@ -39,6 +42,7 @@ pub fn each_step(
                 continue;
             }
             repeated_bytes += size_bytes(&row);
+            histories.count(&row)?;
             if repeated_bytes <= GATHERED_BYTES { gathered.push(row) } else { gathered = Vec::new() }
         }
     }
@@ -59,6 +63,36 @@ pub fn each_step(
     add(&mut std::iter::empty(), true)
 }
 
+/// What each id's rows will count for in their commit, so that too many are refused before they are
+/// gathered. Among very many ids it forgets the small ones; the commit itself has the last word.
+#[derive(Default)]
+struct Histories(HashMap<Id, usize>);
+
+impl Histories {
+    fn count(&mut self, row: &Draft) -> Result<()> {
+        if self.0.len() >= HISTORIES_COUNTED {
+            self.0.retain(|_, bytes| *bytes > BYTES_PER_STEP);
+        }
+        let bytes = self.0.entry(row.id).or_default();
+        *bytes += row.body.len() + VERSION_OVERHEAD_BYTES;
+        Error::check_limit("the size in bytes of their versions so far", *bytes, limits::COMMIT_BYTES)
+            .map_err(|error| too_long_a_history(row, error))
+    }
+}
+
+/// Says which rows a commit's limit was met by.
+pub fn too_long_a_history(row: &Draft, limit: Error) -> Error {
+    let spans = Body::decode(&row.body).and_then(|body| body.provenance()).unwrap_or_default();
+    let line = spans
+        .first()
+        .and_then(|span| serde_json::from_slice::<Value>(&span.locator_json).ok()?["line"].as_u64());
+    let key = line.map_or_else(|| format!("the id {}", row.id), |line| format!("the key of line {line}"));
+    limit.within(format_args!("too many rows have {key}")).guidance(format!(
+        "The rows of one id go in one commit, where each counts for its own size and {VERSION_OVERHEAD_BYTES} \
+         bytes more. Check the key, or split these rows over several sources."
+    ))
+}
+
 /// Moves each row up to the first of its id, and otherwise keeps their order.
 pub fn gather(rows: &mut [impl std::borrow::Borrow<Draft>]) {
     let mut ranks = HashMap::default();
@@ -75,7 +109,7 @@ fn size_bytes(row: &Draft) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::Id;
+    use crate::graph::Provenance;
 
     #[test]
     fn each_ids_rows_come_once_together_and_in_order_however_large_they_are() {
@@ -111,5 +145,19 @@ mod tests {
                 (0..IDS).map(|number| (id(number), if number % 2 == 0 { vec![0, 1, 2] } else { vec![0] }));
             assert_eq!(seen, expected.collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn too_many_rows_of_one_id_are_refused_by_line_before_any_is_gathered() {
+        let id = Id::named("Meter/1");
+        let row = move |line: usize| {
+            let locator_json = format!(r#"{{"line":{line},"pad":"{}"}}"#, "x".repeat(1 << 20)).into();
+            let span = Provenance { source_id: id, source_version: 1, start: 0, end: 0, locator_json };
+            Draft::record(id, &["Meter"], &Default::default(), &[span]).map(|row| vec![row])
+        };
+        let endless = (1..).map(row);
+        let error = each_step(endless, &[id_hash(id)].into(), |_| panic!("a step")).unwrap_err().to_string();
+        assert!(error.starts_with("too many rows have the key of line 256: "), "{error}");
+        assert!(error.ends_with("the limit is 268435456"), "{error}");
     }
 }

@@ -6,6 +6,7 @@ use roaring::RoaringTreemap;
 use telha_contracts::Reason;
 
 use super::claim::{Claim, Statement};
+use super::grouping::too_long_a_history;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Key, damaged};
@@ -191,7 +192,11 @@ impl<'b, 'a> Step<'b, 'a> {
 
         statements.sort_by_key(|(row, _)| (row.source_time.is_none(), row.source_time));
         let outcome = &mut self.tally.outcome;
-        *match Claim::read(&mut self.commit, handle, self.before.source)?.replace(&statements)? {
+        let has_changed = Claim::read(&mut self.commit, handle, self.before.source)?.replace(&statements);
+        *match has_changed.map_err(|error| match error.reason() {
+            Reason::LimitExceeded => too_long_a_history(rows[0], error),
+            _ => error,
+        })? {
             _ if !was_said => &mut outcome.added,
             true => &mut outcome.changed,
             false => &mut outcome.unchanged,
