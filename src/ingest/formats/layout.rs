@@ -15,6 +15,7 @@ use crate::limits;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: usize = 1 << 20;
 const SAMPLE_ROWS: usize = 200;
+const NAMES_SHOWN: usize = 4;
 const NAME_THE_HEADER: &str =
     "Give the line of the column names with --header-line, or the names with --columns if the file has none.";
 
@@ -113,7 +114,7 @@ impl Layout {
             names,
             header: header.cells.clone(),
             head_bytes: header.end,
-            note: title.or(doubt),
+            note: [title, doubt].into_iter().flatten().reduce(|title, doubt| format!("{title}; {doubt}")),
         })
     }
 }
@@ -252,7 +253,7 @@ pub fn is_repeat_of(name: &str, cell: &str) -> bool {
 }
 
 /// A table of text has no types to set its header apart. Refuses one that is like the rows below it,
-/// and gives a note if nothing tells either way.
+/// and otherwise gives a note that says what was taken for names.
 fn check_text_header(header: &Sample, below: &[Sample]) -> Result<Option<String>> {
     let is_repeat =
         |row: &Sample| header.cells.iter().zip(&row.cells).all(|(name, cell)| is_repeat_of(name, cell));
@@ -262,7 +263,7 @@ fn check_text_header(header: &Sample, below: &[Sample]) -> Result<Option<String>
         (!name.is_empty() && !cells.is_empty()).then_some((column, name, cells))
     });
     let columns: Vec<_> = columns.collect();
-    if columns.is_empty() || columns.iter().any(|(.., cells)| cells.iter().all(|cell| is_typed(cell))) {
+    if columns.iter().any(|(.., cells)| cells.iter().all(|cell| is_typed(cell))) {
         return Ok(None);
     }
     for (column, name, cells) in &columns {
@@ -270,15 +271,13 @@ fn check_text_header(header: &Sample, below: &[Sample]) -> Result<Option<String>
             return Err(not_a_name(header.line, *column, name));
         }
     }
-    let is_lower = |text: &str| text.starts_with(char::is_lowercase);
-    let stands_out = columns.iter().all(|(_, name, _)| is_lower(name))
-        && columns.iter().any(|(.., cells)| !cells.iter().any(|cell| is_lower(cell)));
-    Ok((!stands_out).then(|| {
-        format!(
-            "line {} was taken to name the columns; if it is a row, name them with --columns",
-            header.line
-        )
-    }))
+    let mut shown = Vec::from_iter(header.cells.iter().take(NAMES_SHOWN).map(|name| quoted(name)));
+    shown.extend((header.cells.len() > NAMES_SHOWN).then(|| "…".into()));
+    Ok(Some(format!(
+        "line {} was taken to name the columns ({}); if it is a row, name them with --columns",
+        header.line,
+        shown.join(", ")
+    )))
 }
 
 /// Two flags, addresses or UUIDs, or two codes that differ only in their digits.

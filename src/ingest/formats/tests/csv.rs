@@ -146,10 +146,17 @@ fn a_first_row_of_text_is_not_lost_as_a_header() {
         refused(text, json!({}), &[&format!("column {column}"), "looks like a value", "--columns"]);
     }
     let text = "Ana,Lisbon\nBo,Porto\n";
-    assert!(csv(text, json!({})).notes.contains("line 1 was taken to name the columns"));
+    for (text, line, names) in [
+        (text, 1, r#"(\"Ana\", \"Lisbon\")"#),
+        ("ana,lisbon\nBo,Porto\n", 1, r#"(\"ana\", \"lisbon\")"#),
+        ("Ana,Lisbon\n", 1, r#"(\"Ana\", \"Lisbon\")"#),
+        ("Our staff\n\nAna,Lisbon\nBo,Porto\n", 3, r#"(\"Ana\", \"Lisbon\")"#),
+    ] {
+        let notes = csv(text, json!({})).notes;
+        assert!(notes.contains(&format!("line {line} was taken to name the columns {names}")), "{notes}");
+    }
     assert_eq!(csv(text, json!({"columns": ["name", "city"]})).column("name"), json!(["Ana", "Bo"]));
     for (text, options) in [
-        ("name,city\nAna,Lisbon\n", json!({})),
         ("Kind,Count\nKind,1\n", json!({})),
         ("Name,Kind\nAna,Kind\n", json!({"key": "name"})),
         ("Name,Kind\nAna,Kind\n", json!({"headerLine": 1})),
