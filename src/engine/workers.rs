@@ -222,6 +222,8 @@ struct IngestPayload<'a> {
     source_id: String,
     version: u64,
     name: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    connector: &'a str,
     size: u64,
     sha256: String,
     options: &'a RawValue,
@@ -274,6 +276,7 @@ fn source_payload(store: &dyn Store, job: &Job, id: VersionId) -> Result<Vec<u8>
         source_id,
         version: id.version,
         name,
+        connector: &source.name.connector,
         size,
         sha256: hex::encode(file.sha256),
         options: serde_json::from_slice(&file.reading.options_json).map_err(damaged)?,

@@ -52,7 +52,11 @@ pub fn read(
     });
     let times = Times::new(start.map(ValidTime), end.map(ValidTime), source_time.map(SourceTime))?;
     let label = options.label.as_deref().unwrap_or("Document");
-    let document = Id::named(&format!("{label}/{}", source.name));
+    // A connector's name has no slash, so no source's name can spell another's key.
+    let document = Id::named(&match source.connector {
+        "" => format!("{label}/{}", source.name),
+        connector => format!("{label}:{connector}/{}", source.name),
+    });
     let document_properties = properties("name", source.name, &options.constants)?;
     let (labels, link): (Arc<[String]>, Arc<str>) = (["Passage".to_owned()].into(), LINK.into());
     each_passage(&mut decoded.window()?, output, |text, span, output| {

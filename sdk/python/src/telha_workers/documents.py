@@ -54,7 +54,8 @@ class Document:
                     f"the option {option!r}: {error.message}; write it as 2024-03-01"
                 ) from None
             self._times[_TIMES[option]] = options[option]
-        self._id = f"{self._label}/{job.name}"
+        owner = f":{job.connector}" if job.connector else ""
+        self._id = f"{self._label}{owner}/{job.name}"
         self.passage_count = 0
 
     def add(self, paragraph: str, locator: Mapping[str, Any]) -> Iterator[Row]:

@@ -25,6 +25,7 @@ class IngestJob(Job):
         self.format = self.kind.removeprefix("ingest:")
         self.source_id: str = self.payload["sourceId"]
         self.name: str = self.payload["name"]
+        self.connector: str = self.payload.get("connector", "")
         self.size_bytes: int = self.payload["size"]
         self.options: dict[str, Any] = self.payload.get("options") or {}
         self._chain = Chain(self._submit)

@@ -30,3 +30,10 @@ fn a_long_paragraph_is_cut_without_losing_a_letter() {
         assert!(passages.concat().replace([' ', '\n'], "") == text.replace([' ', '\n'], ""));
     }
 }
+
+#[test]
+fn one_name_is_another_document_for_each_connector() {
+    let document = |connector| try_read_from(connector, Format::Text, b"Hi", &json!({})).unwrap().ids()[1];
+    let keys = ["Document/data/staff.csv", "Document:a/data/staff.csv", "Document:b/data/staff.csv"];
+    assert_eq!(["", "a", "b"].map(document), keys.map(Id::named));
+}
