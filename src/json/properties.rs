@@ -76,12 +76,12 @@ impl Properties {
     }
 }
 
+/// The name of a property that holds bytes is stored and sent twice, and counts twice.
 fn within_limit(properties: Properties) -> Result<Properties> {
-    Error::check_limit(
-        "the size in bytes of the properties",
-        properties.json.len(),
-        limits::PROPERTIES_BYTES,
-    )?;
+    let mut names = Vec::new();
+    properties.bytes_names.iter().for_each(|name| write_string(&mut names, name));
+    let size_bytes = properties.json.len() + names.len();
+    Error::check_limit("the size in bytes of the properties", size_bytes, limits::PROPERTIES_BYTES)?;
     Ok(properties)
 }
 
@@ -101,7 +101,7 @@ fn untag_bytes(object: Json<'_>) -> Result<Properties> {
         write_string(builder.member(&name), &STANDARD.encode(decoded));
         bytes_names.push(name.into_owned());
     }
-    Ok(Properties { bytes_names, ..builder.finish()? })
+    within_limit(Properties { bytes_names, ..builder.finish()? })
 }
 
 fn merge(out: &mut Vec<u8>, target: Json<'_>, patch: Json<'_>) {
