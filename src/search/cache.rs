@@ -86,6 +86,10 @@ impl Cache {
     ) -> Result<Option<Arc<Entry>>> {
         let (identity, stamp) = (subject.identity()?, Stamp::read(&context.reader, subject, last_tx)?);
         while let Some(entry) = self.entry(context.space, identity, subject) {
+            if !entry.subject.is_same_as(subject) {
+                self.remove(&entry);
+                continue;
+            }
             if entry.read(context)?.is_at(stamp) {
                 return Ok(Some(entry));
             }
@@ -120,10 +124,10 @@ impl Cache {
             *loaded = saved;
         }
         let mut step = |loaded: &Loaded| Ok(self.weigh(entry, loaded) && goes_on()?);
-        let mut progress = loaded.catch_up(reader, &entry.subject, stamp, &mut step)?;
+        let mut progress = loaded.catch_up(reader, &entry.subject, stamp, self.most_bytes, &mut step)?;
         if is_new && progress == Progress::Stale && loaded.saved.0 > 0 {
             *loaded = Loaded::default();
-            progress = loaded.catch_up(reader, &entry.subject, stamp, &mut step)?;
+            progress = loaded.catch_up(reader, &entry.subject, stamp, self.most_bytes, &mut step)?;
         }
         if progress == Progress::Stale {
             self.remove(entry);

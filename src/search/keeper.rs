@@ -84,8 +84,9 @@ fn visit(store: &dyn Store, cache: &Cache, entry: &Arc<Entry>, stop: &Interrupt)
         return Ok(false);
     }
     if loaded.holds_erased {
-        let Loaded { ledger, postings, points, .. } = &mut *loaded;
+        let Loaded { ledger, postings, timelines, points, .. } = &mut *loaded;
         postings.purge(ledger);
+        timelines.purge(ledger);
         points.purge(ledger)?;
         loaded.holds_erased = false;
     }

@@ -80,8 +80,13 @@ impl Ledger {
         &self.holdings[number as usize]
     }
 
+    /// Zero once its record is erased.
+    pub fn length(&self, number: Number) -> u32 {
+        self.bounds[number as usize].length
+    }
+
     pub fn is_erased(&self, number: Number) -> bool {
-        self.bounds[number as usize].length == 0
+        self.length(number) == 0
     }
 
     /// The first of the record's versions that has not been followed.
@@ -89,17 +94,16 @@ impl Ledger {
         self.trails.get(&slot).map_or(0, |trail| trail.next_version)
     }
 
-    /// Takes in a record's next version. `add` is told of a new holding, and gives its length.
+    /// Takes in a record's next version, and gives its holding. `add` is told of a new one, and gives
+    /// its length.
     pub fn follow(
         &mut self,
         slot: Slot,
         version: &Version,
         digest: Option<Digest>,
         add: impl FnOnce(Number) -> u32,
-    ) {
-        let Some(mut trail) = self.trails.get(&slot).copied().or(digest.map(|_| Trail::default())) else {
-            return;
-        };
+    ) -> Option<Number> {
+        let mut trail = self.trails.get(&slot).copied().or(digest.map(|_| Trail::default()))?;
         let span = version.span;
         let recent = [trail.open, trail.newest].into_iter().flatten();
         let same = recent.clone().find(|number| Some(self.holding(*number).digest) == digest);
@@ -136,6 +140,7 @@ impl Ledger {
         self.trails.insert(slot, Trail { next_version: version.number + 1, ..trail });
         self.last_bound = self.last_bound.max(span.closed_end().unwrap_or(span.start));
         self.last_tx = self.last_tx.max(version.tx);
+        held
     }
 
     /// True if the record had any holding.
@@ -188,14 +193,8 @@ impl View<'_> {
         bounds.length * u32::from((known.tx >= bounds.since) & (valid >= bounds.start) & !has_ended)
     }
 
-    /// How many holdings [`totals`](Self::totals) reads.
-    pub fn totals_cost(&self) -> usize {
-        if self.is_present { 0 } else { self.ledger.count() }
-    }
-
-    pub fn totals(&self) -> Totals {
-        let mut totals = if self.is_present { self.ledger.open } else { Totals::default() };
-        (0..self.totals_cost() as Number).for_each(|number| totals.add(self.length(number)));
-        totals
+    /// The length of every holding, and their totals, if those that may show are sure to.
+    pub fn exactly(&self) -> Option<(&[u32], Totals)> {
+        self.is_present.then_some((&self.ledger.open_lengths[..], self.ledger.open))
     }
 }

@@ -7,7 +7,7 @@ use super::embed::log as embedded;
 use super::erasures;
 use super::ledger::Ledger;
 use super::subject::Subject;
-use super::text::{Analyzer, Postings};
+use super::text::{Analyzer, Postings, Timelines};
 use super::vector::Points;
 use crate::error::Result;
 use crate::graph::{Body, Head, Kind, Position, Reader, Slot};
@@ -33,8 +33,9 @@ impl Stamp {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Loaded {
     pub ledger: Ledger,
-    /// Of these two, the subject fills one.
+    /// The subject fills either the first two of these, or the third.
     pub postings: Postings,
+    pub timelines: Timelines,
     pub points: Points,
     /// Every record written by then has been taken in, or is in `unread`. `None` at first.
     listed: Option<Stamp>,
@@ -80,16 +81,18 @@ impl Loaded {
     }
 
     pub fn size_bytes(&self) -> usize {
-        size_of::<Self>() + self.ledger.size_bytes() + self.postings.size_bytes() + self.points.size_bytes()
+        let of_text = self.postings.size_bytes() + self.timelines.size_bytes();
+        size_of::<Self>() + self.ledger.size_bytes() + of_text + self.points.size_bytes()
     }
 
-    /// Takes in what the snapshot has and it has not, for as long as `goes_on` agrees. The work done is
-    /// kept however this ends.
+    /// Takes in what the snapshot has and it has not, for as long as `goes_on` agrees and it stays within
+    /// `most_bytes`. The work done is kept however this ends.
     pub fn catch_up(
         &mut self,
         reader: &Reader<'_>,
         subject: &Subject,
         stamp: Stamp,
+        most_bytes: usize,
         goes_on: &mut dyn FnMut(&Self) -> Result<bool>,
     ) -> Result<Progress> {
         let listed_tx = self.listed.map_or(TxTime::MIN, |listed| listed.last_tx);
@@ -114,8 +117,12 @@ impl Loaded {
         {
             for slot in slots.iter().filter(|slot| self.erased.contains(slot.0)) {
                 self.holds_erased |= self.ledger.erase(*slot);
+                self.timelines.erase(*slot);
             }
-            self.follow(reader, subject, analyzer.as_mut(), &reader.heads(&slots)?, stamp.last_tx)?;
+            let heads = reader.heads(&slots)?;
+            if !self.follow(reader, subject, analyzer.as_mut(), &heads, stamp.last_tx, most_bytes)? {
+                return Ok(Progress::Stopped);
+            }
             self.points.fetch_awaited(reader, &self.ledger, &slots)?;
             for slot in slots.iter().filter(|_| !is_older) {
                 self.erased.remove(slot.0);
@@ -174,6 +181,7 @@ impl Loaded {
         Ok(())
     }
 
+    /// False if it outgrew `most_bytes`, which a few records with long histories are enough for.
     fn follow(
         &mut self,
         reader: &Reader<'_>,
@@ -181,7 +189,8 @@ impl Loaded {
         mut analyzer: Option<&mut Analyzer>,
         heads: &[Head<'_>],
         last_tx: TxTime,
-    ) -> Result<()> {
+        most_bytes: usize,
+    ) -> Result<bool> {
         let mut versions = Vec::new();
         for head in heads {
             let after = if self.erased.contains(head.slot.0) { TxTime::MIN } else { self.whole_until };
@@ -194,12 +203,19 @@ impl Loaded {
             let bodies = reader.bodies(versions.iter().map(|(head, version)| (*head, version.number)))?;
             for ((head, version), body) in versions.iter().zip(bodies) {
                 let (digest, text) = subject.content(Body::decode(&body)?).unzip();
-                self.ledger.follow(head.slot, version, digest, |number| match analyzer.as_deref_mut() {
-                    Some(analyzer) => self.postings.add(number, analyzer, &text.unwrap_or_default()),
-                    None => self.points.await_vector(head.slot, number),
-                });
+                let holding =
+                    self.ledger.follow(head.slot, version, digest, |number| match analyzer.as_deref_mut() {
+                        Some(analyzer) => self.postings.add(number, analyzer, &text.unwrap_or_default()),
+                        None => self.points.await_vector(head.slot, number),
+                    });
+                if analyzer.is_some() {
+                    self.timelines.follow(head.slot, version, holding);
+                    if self.size_bytes() > most_bytes {
+                        return Ok(false);
+                    }
+                }
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
 use super::cache::Entry;
-use super::subject::Subject;
+use super::subject::{MAKE_EMBEDDING_INDEX, Subject};
 use super::{Search, text, vector};
 use crate::error::{Error, Result};
 use crate::graph::vectors::Digest;
@@ -46,7 +46,7 @@ impl<'a> QueryRanker<'a> {
                 Reason::IndexRequired,
                 "there is no such embedding index, and no vectors",
             )
-            .guidance("Make one: telha schema index create LABEL FIELD --kind embedding"));
+            .guidance(MAKE_EMBEDDING_INDEX));
         }
         subjects.iter().filter_map(Subject::definition).try_for_each(|index| embedder.check_model(index))?;
         self.embedded.ok_or_else(|| {
@@ -111,7 +111,7 @@ impl Ranker for QueryRanker<'_> {
         let mut rankings = Vec::new();
         if let Some(request) = &request.vector {
             let by_vector = || {
-                let subjects = Subject::for_vector(reader.snapshot, request.name.as_deref(), &labels)?;
+                let subjects = Subject::for_vector(reader.snapshot, request.name.as_deref(), named, &labels)?;
                 let target = self.target(request, &subjects)?;
                 self.rank_each(asking, subjects, !request.exact, |question, entry| {
                     vector::rank(question, entry, target)

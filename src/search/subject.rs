@@ -12,6 +12,7 @@ use crate::store::Snapshot;
 
 const PASSAGE: &str = "Passage";
 const DEFAULT_VECTOR_NAME: &str = "embedding";
+pub const MAKE_EMBEDDING_INDEX: &str = "Make one: telha schema index create LABEL FIELD --kind embedding";
 
 pub enum Subject {
     /// The vectors that writes have given under one name.
@@ -65,12 +66,7 @@ impl Subject {
     /// `named` is the query's `find`, and `labels` those of them that exist, or else all.
     pub fn for_text(named: Option<&[String]>, labels: &[(String, Label)]) -> Result<Vec<Self>> {
         let subjects = Self::indexes(labels, |definition| definition.kind.is_text())?;
-        let is_indexed = |name: &str| {
-            name == PASSAGE
-                || subjects
-                    .iter()
-                    .any(|subject| matches!(subject, Self::Fields { label, .. } if label == name))
-        };
+        let is_indexed = |name: &str| name == PASSAGE || covers(&subjects, name);
         let lack = match named {
             Some(named) => named
                 .iter()
@@ -91,6 +87,7 @@ impl Subject {
     pub fn for_vector(
         snapshot: &dyn Snapshot,
         name: Option<&str>,
+        named: Option<&[String]>,
         labels: &[(String, Label)],
     ) -> Result<Vec<Self>> {
         let mut subjects = Self::indexes(labels, |definition| {
@@ -98,6 +95,9 @@ impl Subject {
         })?;
         let names = match name {
             Some(name) => vec![name.to_owned()],
+            None if subjects.is_empty() && VectorName::read(snapshot, DEFAULT_VECTOR_NAME)?.is_some() => {
+                Vec::new()
+            }
             None if subjects.is_empty() => {
                 VectorName::list(snapshot).take(limits::VECTORS_PER_RECORD).collect::<Result<_>>()?
             }
@@ -118,6 +118,9 @@ impl Subject {
             subjects.extend(
                 VectorName::read(snapshot, name)?.map(|stored| Self::Vectors(name.to_owned(), stored)),
             );
+        } else if let Some(lacking) = named.into_iter().flatten().find(|label| !covers(&subjects, label)) {
+            let message = format!("{} has no embedding index named {}", quoted(lacking), quoted(name));
+            return Err(Error::new(Reason::IndexRequired, message).guidance(MAKE_EMBEDDING_INDEX));
         }
         few(subjects)
     }
@@ -150,6 +153,17 @@ impl Subject {
         match self {
             Self::Vectors(name, _) => pack_by_position(name).map(|packed| digest(&packed)),
             Self::Fields { index, .. } => identity_of(&index.definition),
+        }
+    }
+
+    /// A tenant that is deleted and made again can give an old identity to something else.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Vectors(_, own), Self::Vectors(_, other)) => own.number == other.number,
+            (Self::Fields { label, label_id, .. }, Self::Fields { label: name, label_id: id, .. }) => {
+                (label, label_id) == (name, id)
+            }
+            _ => false,
         }
     }
 
@@ -195,6 +209,10 @@ impl Subject {
             }
         }
     }
+}
+
+fn covers(subjects: &[Subject], name: &str) -> bool {
+    subjects.iter().any(|subject| matches!(subject, Subject::Fields { label, .. } if label == name))
 }
 
 fn few(subjects: Vec<Subject>) -> Result<Vec<Subject>> {

@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use telha::contracts::Reason;
+use telha::backup;
 use telha::contracts::v1::*;
+use telha::contracts::{Audience, Reason};
+use telha::graph::vectors;
 
 use crate::harness::Server;
 use crate::searching::*;
+use crate::web::Web;
 use crate::working::{parsed, reason};
 
 const KEY: &str = "sk-marker-4f1c9a";
@@ -24,6 +27,8 @@ struct Endpoint {
     /// Status lines and headers to answer with first.
     failures: VecDeque<&'static str>,
     is_down: bool,
+    /// It takes calls, and keeps their answers back.
+    is_held: bool,
 }
 
 type Shared = Arc<Mutex<Endpoint>>;
@@ -36,8 +41,11 @@ fn serve(stream: TcpStream, endpoint: &Shared) -> std::io::Result<()> {
     reader.read_exact(&mut body)?;
     let texts: Vec<String> = serde_json::from_value(serde_json::from_slice::<Value>(&body)?["input"].take())?;
 
+    endpoint.lock().calls.push((Instant::now(), texts.clone()));
+    while endpoint.lock().is_held {
+        std::thread::sleep(Duration::from_millis(5));
+    }
     let mut endpoint = endpoint.lock();
-    endpoint.calls.push((Instant::now(), texts.clone()));
     let status = match endpoint.failures.pop_front() {
         Some(failure) => failure,
         None if !head.starts_with("POST /v1/embeddings ") => "404 Not Found",
@@ -68,6 +76,7 @@ async fn start() -> (Server, Tenant, Shared) {
     server.set("TELHA_EMBEDDING_API_KEY_FILE", server.path("embedding.key").to_str().unwrap());
     server.set("TELHA_JOBS_MAX_ATTEMPTS", "1");
     server.set("TELHA_LOG_LEVEL", "debug");
+    server.set("TELHA_HTTP_ADDR", "127.0.0.1:0");
     server.restart();
     let shared = endpoint.clone();
     std::thread::spawn(move || listener.incoming().for_each(|stream| drop(serve(stream.unwrap(), &shared))));
@@ -191,4 +200,68 @@ async fn ingested_passages_are_embedded_and_no_worker_gets_the_job() {
     );
     let job_id = tenant.app.ingest("for the worker", "text").await.job_id;
     assert_eq!(crate::working::next(&mut offered).await.job_id, job_id);
+}
+
+#[tokio::test]
+async fn an_agent_searches_by_meaning_within_its_tenant() {
+    let (server, tenant, endpoint) = start().await;
+    let search = async |tenant_id: &str, more: Value| {
+        let arguments = with(json!({"query": "cat", "by": "meaning", "limit": 2}), more);
+        let found = Web::new(&server, tenant_id, Audience::Mcp).tool("search", arguments).await;
+        let names = |found: Value| {
+            Value::from_iter(
+                found["records"].as_array().unwrap().iter().map(|hit| hit["properties"]["name"].clone()),
+            )
+        };
+        found.map(names).unwrap_or_else(|error| error["reason"].clone())
+    };
+    // "bobcat" has the meaning and not the word.
+    let then = tenant.write([text("a", "dog cat"), text("b", "bobcat"), text("c", "fish")]).await;
+    tenant.write([text("c", "cat cat cat cat dog")]).await;
+    assert_eq!(search("default", json!({})).await, "index_required");
+    tenant.index(IndexKind::Embedding, &["text"]).await;
+    tenant.index(IndexKind::Text, &["text"]).await;
+    for (more, expected) in [
+        (json!({}), json!(["b", "c"])),
+        (json!({"by": "words"}), json!(["c", "a"])),
+        (json!({"by": "both", "limit": 3}), json!(["c", "a", "b"])),
+        (json!({"where": {"name": {"$ne": "b"}}}), json!(["c", "a"])),
+        (json!({"atTxTime": then}), json!(["b", "a"])),
+        (json!({"find": ["Item", "Unindexed"]}), json!("index_required")),
+    ] {
+        assert_eq!(search("default", more.clone()).await, expected, "{more}");
+    }
+    assert_eq!(search("other", json!({})).await, "index_required");
+    endpoint.lock().is_down = true;
+    assert_eq!(search("default", json!({})).await, "capability_unavailable");
+}
+
+#[tokio::test]
+async fn a_text_that_is_erased_while_it_is_with_the_endpoint_leaves_no_vector() {
+    let (server, tenant, endpoint) = start().await;
+    tenant.write([text("a", "dog")]).await;
+    tenant.index(IndexKind::Embedding, &["text"]).await;
+    endpoint.lock().is_held = true;
+    let file = b"id,text\na,cat cat cat\n";
+    let upload = tenant.app.upload("pets", "csv", json!({"label": "Item", "key": "id"}), file).await.unwrap();
+    until("the text to be sent", async || {
+        endpoint.lock().calls.iter().any(|(_, texts)| texts[0] == "cat cat cat")
+    })
+    .await;
+    let erasure = tenant.admin.call(EraseSourceRequest { source_id: upload.source_id, confirm: true }).await;
+    tenant.app.succeeded(&erasure.unwrap().job_id).await;
+    endpoint.lock().is_held = false;
+    tenant.indexed().await;
+    assert_eq!(tenant.names(meaning("dog", 1)).await, ["a"]);
+
+    server.cli(&["backup", "all"]).success();
+    let (mut backup, _) = backup::Reader::open(std::fs::File::open(server.path("all")).unwrap()).unwrap();
+    let mut values = Vec::new();
+    while let Some(item) = backup.next_item().unwrap() {
+        if let backup::Item::Entries(batch) = item {
+            values.extend(batch.entries().map(|entry| entry.unwrap().1.to_vec()));
+        }
+    }
+    let is_stored = |counts: [f32; 3]| values.contains(&vectors::encode(&counts.map(|count| count + 0.01)));
+    assert_eq!([[0.0, 1.0, 0.0], [3.0, 0.0, 0.0]].map(is_stored), [true, false]);
 }

@@ -153,3 +153,51 @@ async fn an_index_comes_back_after_a_restart_and_after_others_took_its_memory() 
     tenant.write([text("a17", "replaced")]).await;
     assert_eq!(tenant.names(words("replaced")).await, ["a17"]);
 }
+
+/// One server ranks by its index and the other by scans, which take their counts from the read rule.
+#[tokio::test]
+async fn scores_are_those_of_a_scan_however_history_was_rewritten() {
+    let servers = ["100000000", "1"].map(|bytes| Server::start_with(&[("TELHA_SEARCH_MEMORY_BYTES", bytes)]));
+    let mut answers = Vec::new();
+    for server in &servers {
+        let (tenant, mut random) = (Tenant::of(server, "default").await, fastrand::Rng::with_seed(7));
+        tenant.index(IndexKind::Text, &["text"]).await;
+        let (mut commits, mut scores) = (Vec::new(), Vec::new());
+        for _ in 0..40 {
+            let mut write = |_| {
+                let (start, said) = (random.i16(2000..2008), ["", "red", "red fox", "blue fox fox", "owl"]);
+                RecordInput {
+                    valid_time: during(start, random.bool().then(|| start + random.i16(1..5))),
+                    source_record_time: random.bool().then(|| year(random.i16(2000..2008))),
+                    ..text(random.usize(..6), said[random.usize(..said.len())])
+                }
+            };
+            commits.push(tenant.write((0..3).map(&mut write)).await);
+            for _ in 0..3 {
+                let at = json!({
+                    "atValidTime": year(random.i16(2000..2014)),
+                    "atTxTime": random.bool().then(|| commits[random.usize(..commits.len())]),
+                    "atSourceTime": (random.u8(..4) == 0).then(|| year(random.i16(2000..2008))),
+                });
+                let asked = ["fox", "owl blue", "red blue fox owl"][random.usize(..3)];
+                let found = tenant.ask(with(words(asked), at)).await;
+                scores.push(Vec::from_iter(found.records.iter().map(name).zip(found.primary_scores)));
+            }
+        }
+        answers.push(scores);
+    }
+    assert!(answers[0].iter().filter(|hits| hits.len() > 1).count() > 40);
+    answers[0].iter().zip(&answers[1]).for_each(|(by_index, by_scan)| assert_eq!(by_index, by_scan));
+}
+
+#[tokio::test]
+async fn a_tenant_that_is_made_again_does_not_get_the_index_of_another_label() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.try_index("Old", IndexKind::Text, &["text"]).await.unwrap();
+    assert!(tenant.names(words("cat")).await.is_empty());
+    server.cli(&["tenants", "delete", "--tenant", "default", "--confirm"]).success();
+    tenant.index(IndexKind::Text, &["text"]).await;
+    tenant.write([text("a", "cat")]).await;
+    assert_eq!(tenant.names(words("cat")).await, ["a"]);
+}

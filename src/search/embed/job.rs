@@ -123,13 +123,16 @@ fn write(
     if !subject.is_still_defined(reader.snapshot)? {
         return Ok(());
     }
-    // A record may have been erased while its text was with the endpoint.
+    // A record, or the versions with this text, may have been erased while it was with the endpoint.
+    let entries = reader.snapshot.get_many(&Vec::from_iter(wanted.iter().map(|wanted| &wanted.key[..])))?;
     let heads = reader.heads(&Vec::from_iter(wanted.iter().map(|wanted| wanted.slot)))?;
     let last = log::last(reader.snapshot, index_id)?;
     let (mut slots, mut dimensions) = (Vec::new(), last.as_ref().map(|last| last.dimensions));
-    for Wanted { key, slot, text } in wanted {
+    for (Wanted { key, slot, text }, entry) in wanted.iter().zip(entries) {
         transaction.delete(key);
-        let Some(values) = made.get(text).filter(|_| heads.iter().any(|head| head.slot == *slot)) else {
+        let Some(values) =
+            made.get(text).filter(|_| entry.is_some() && heads.iter().any(|head| head.slot == *slot))
+        else {
             continue;
         };
         let fixed = *dimensions.get_or_insert(values.len());

@@ -6,11 +6,13 @@
 
 mod analyzer;
 mod postings;
+mod timelines;
 
 use std::collections::BTreeMap;
 
 pub use analyzer::{Analyzer, DEFAULT_LANGUAGE, check_language};
 pub use postings::Postings;
+pub use timelines::Timelines;
 
 use super::cache::Entry;
 use super::ledger::{Number, Totals};
@@ -107,34 +109,53 @@ fn by_postings(question: &Question<'_, '_>, entry: &Entry, terms: &Terms) -> Res
     Ok(best)
 }
 
-/// The score of every holding that has any of the terms and may show, in order of number.
+/// The score of every holding that shows and has any of the terms, in order of number.
 fn score_all(question: &Question<'_, '_>, loaded: &Loaded, terms: &Terms) -> Result<Vec<(Number, f64)>> {
     let Scanner { context, moment, .. } = *question.scanner;
-    let view = loaded.ledger.at(moment.coordinate());
     let lists: Vec<_> =
         terms.iter().filter_map(|(term, share)| Some((loaded.postings.list(term)?, *share))).collect();
     let postings: usize = lists.iter().map(|(list, _)| list.count as usize).sum();
-    context.spend(((postings + view.totals_cost() / 4) / POSTINGS_PER_ROW) as u64)?;
+    context.spend((postings / POSTINGS_PER_ROW) as u64)?;
+    let (view, worked_out) = (loaded.ledger.at(moment.coordinate()), &mut Vec::new());
+    let (lengths, totals) = match view.exactly() {
+        Some(present) => present,
+        None if lists.is_empty() => return Ok(Vec::new()),
+        None => {
+            context.spend((loaded.timelines.count() / 2 / POSTINGS_PER_ROW) as u64)?;
+            let mut totals = Totals::default();
+            *worked_out = loaded.timelines.lengths(&loaded.ledger, moment.coordinate());
+            worked_out.iter().for_each(|length| totals.add(*length));
+            (&worked_out[..], totals)
+        }
+    };
 
-    let (totals, mut shown, mut by_term) = (view.totals(), Vec::new(), Vec::new());
+    // Merging copies the sum for each term, so many terms are summed in a place for every holding.
+    // Both add in the order of the terms, and so give the same bits.
+    let is_dense = lists.len().saturating_sub(1) * postings > 2 * lengths.len();
+    let (mut dense, mut sum, mut shown) =
+        (vec![0.0; if is_dense { lengths.len() } else { 0 }], Vec::new(), Vec::new());
+    context.spend((dense.len() / 4 / POSTINGS_PER_ROW) as u64)?;
     for (list, share) in lists {
         context.interrupt.check()?;
         shown.clear();
         shown.extend(
             list.iter()
-                .map(|(number, occurrences)| (number, occurrences, view.length(number)))
+                .map(|(number, occurrences)| (number, occurrences, lengths[number as usize]))
                 .filter(|(.., length)| *length > 0),
         );
         let weight = Weight::new(share, shown.len(), totals);
-        by_term.push(Vec::from_iter(
-            shown.iter().map(|&(number, occurrences, length)| (number, weight.score(occurrences, length))),
-        ));
+        let scores =
+            shown.iter().map(|&(number, occurrences, length)| (number, weight.score(occurrences, length)));
+        if is_dense {
+            scores.for_each(|(number, score)| dense[number as usize] += score);
+        } else if sum.is_empty() {
+            sum = scores.collect();
+        } else {
+            sum = add(&sum, &Vec::from_iter(scores));
+        }
     }
-    // With the shortest first, the sum stays short for longest.
-    by_term.sort_by_key(Vec::len);
-    let mut by_term = by_term.into_iter();
-    let first = by_term.next().unwrap_or_default();
-    by_term.try_fold(first, |sum, scores| context.interrupt.check().map(|()| add(&sum, &scores)))
+    sum.extend((0..).zip(dense).filter(|(_, score)| *score > 0.0));
+    Ok(sum)
 }
 
 fn add(mut left: &[(Number, f64)], mut right: &[(Number, f64)]) -> Vec<(Number, f64)> {
