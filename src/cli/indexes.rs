@@ -13,6 +13,7 @@ use super::schema::connect_to_read;
 use super::{Flags, escaped, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result};
+use crate::limits;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -91,11 +92,19 @@ impl IndexCommand {
                 print_line(escaped(&format!("Dropped the index {name} of {label}.")))
             }
             Self::List { label } => {
-                let request = ListIndexesRequest { label: label.unwrap_or_default() };
-                show(&connect_to_read(flags).await?.call(request).await?.indexes, flags)
+                show(&list(&connect_to_read(flags).await?, label.unwrap_or_default()).await?, flags)
             }
         }
     }
+}
+
+async fn list(client: &Client, label: String) -> Result<Vec<Index>> {
+    let request = ListIndexesRequest { label, limit: limits::PAGE_ROWS as u32, cursor: None };
+    let (mut pages, mut indexes) = (client.pages(request), Vec::new());
+    while let Some(page) = pages.next_page().await? {
+        indexes.extend(page.indexes);
+    }
+    Ok(indexes)
 }
 
 async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index> {
@@ -104,7 +113,7 @@ async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index>
         bar.set_message(format!("{} records to go", index.pending));
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
-        let listed = client.call(ListIndexesRequest { label: index.label.clone() }).await?.indexes;
+        let listed = list(client, index.label.clone()).await?;
         index = (listed.into_iter().find(|listed| listed.name == index.name))
             .ok_or_else(|| Error::new(Reason::NotFound, "the index was dropped before it was ready"))?;
         if !index.ready && !job_id.is_empty() {

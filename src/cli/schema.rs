@@ -11,6 +11,8 @@ use super::{Flags, indexes, ingestion, policies, tenants};
 use crate::client::Client;
 use crate::error::Result;
 
+const LABELS_PER_PAGE: u32 = 1_000;
+
 /// Describe and manage the shape of a tenant's data
 #[derive(clap::Subcommand)]
 pub enum SchemaCommand {
@@ -57,8 +59,17 @@ pub async fn connect_to_read(flags: &Flags) -> Result<Client> {
 async fn labels(coordinate: &CoordinateFlags, flags: &Flags) -> Result<()> {
     let mut times = Object::new();
     coordinate.apply(&mut times);
-    let request = DescribeLabelsRequest { coordinate_json: input::encoded(times) };
-    let reply = connect_to_read(flags).await?.call(request).await?;
+    let request = DescribeLabelsRequest {
+        coordinate_json: input::encoded(times),
+        limit: LABELS_PER_PAGE,
+        cursor: None,
+    };
+    let mut pages = connect_to_read(flags).await?.pages(request);
+    let mut reply = pages.next_page().await?.unwrap_or_default();
+    while let Some(page) = pages.next_page().await? {
+        reply.labels.extend(page.labels);
+        reply.relationship_types.extend(page.relationship_types);
+    }
     if flags.json {
         return print_json(json!({
             "labels": Vec::from_iter(reply.labels.iter().map(as_json)),

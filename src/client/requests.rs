@@ -74,6 +74,8 @@ paged_by_cursor!(
     ListSourcesRequest,
     ListClarificationsRequest,
     ListPoliciesRequest,
+    ListIndexesRequest,
+    DescribeLabelsRequest,
     ListEventsRequest
 );
 

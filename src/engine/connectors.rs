@@ -15,7 +15,7 @@ use telha_contracts::v1::{
 };
 
 use super::Engine;
-use super::sources::{empty_upload, later_content};
+use super::uploads::{checked_content, empty_upload, later_content};
 use crate::auth::{Caller, TenantScope};
 use crate::error::{Error, Result};
 use crate::graph::numbered::Numbered;
@@ -41,12 +41,12 @@ impl Engine {
         let name = canonical_id(&request.name, "connector's name")
             .map_err(|error| Error::input(error.to_string()))?;
         let kind = [SYNC_PREFIX, &name].concat();
-        let space = self.writable_space(scope).await?;
         let check = move |_: &_| match request.payload_json.as_slice() {
             [] => Ok(b"{}".to_vec()),
             json => canonicalize(json, "the payload", limits::SYNC_PAYLOAD_BYTES),
         };
-        let payload = self.pool.run(space, check).await?;
+        let payload = self.pool.run(self.readable_space(scope).await?, check).await?;
+        let space = self.writable_space(scope).await?;
         let jobs = self.queue.announce(space).await?;
         let write = self.store.write(space, move |transaction| {
             let running = lane_jobs(transaction, space, &kind)?.first().copied();
@@ -104,10 +104,14 @@ impl Engine {
         let name = SourceName::new(first.source_name, &claim.worker)?;
         let reading = self.reading(&first.format, &first.options_json)?;
         let rest = requests.map(|request| {
-            let PushSourceRequest { job_id, source_name, format, options_json, content, .. } = request?;
-            later_content(job_id.len() + source_name.len() + format.len() + options_json.len(), content)
+            let mut request = request?;
+            later_content(
+                std::mem::take(&mut request.content),
+                &PushSourceRequest { lease_generation: None, ..request },
+            )
         });
-        let added = self.upload(space, name, reading, Some(claim), first.content, rest).await?;
+        let pieces = checked_content(first.size_bytes, first.content, rest)?;
+        let added = self.upload(space, name, reading, Some(claim), pieces).await?;
         Ok(PushSourceResponse {
             job_id: added.job.to_string(),
             source_id: Numbered::Source.uuid(space, added.id.source).to_string(),

@@ -1,15 +1,19 @@
 //! Indexes, and the jobs that build and clear them.
 
+use std::sync::Arc;
+
 use telha_contracts::v1::*;
 use telha_contracts::{Audience, Reason};
 
 use super::Engine;
+use super::paging::{Page, parse_cursor};
 use crate::auth::TenantScope;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
 use crate::jobs::{Completion, NewJob, RunnerBuilder, Running};
 use crate::query::index::{self, Definition, build};
 use crate::search::{self, Embedder};
+use crate::store::Transaction;
 
 const BUILD: &str = "build-index";
 pub(super) const CLEAR: &str = "clear-index";
@@ -50,7 +54,7 @@ impl Engine {
         });
         let (job_id, Definition { name, .. }) = create.await?;
         let index = self
-            .list_indexes(scope, ListIndexesRequest { label })
+            .list_indexes(scope, ListIndexesRequest { label, ..Default::default() })
             .await?
             .indexes
             .into_iter()
@@ -75,15 +79,13 @@ impl Engine {
         request: DropIndexRequest,
     ) -> Result<DropIndexResponse> {
         scope.require(&[Audience::Admin])?;
-        let space = self.writable_space(scope).await?;
+        let request = Arc::new(request);
+        let rehearsed = request.clone();
+        let space =
+            self.space_to_write(scope, move |transaction| remove_definition(transaction, &rehearsed)).await?;
         let jobs = self.queue.announce(space).await?;
         let remove = self.store.write(space, move |transaction| {
-            let is_built_in = search::built_in_index(&request.label).is_some_and(|built_in| built_in.name == request.name);
-            let definition = build::remove(transaction, &request.label, &request.name).map_err(|error| match error.reason() {
-                Reason::NotFound if is_built_in => Error::new(Reason::StateConflict, "that index is built in")
-                    .guidance("It costs nothing until it is searched. Creating a text index on the label replaces it."),
-                _ => error,
-            })?;
+            let definition = remove_definition(transaction, &request)?;
             search::forget_index(transaction, &definition)?;
             jobs.enqueue(transaction, NewJob::new(CLEAR, pack(&definition.id)?))
         });
@@ -96,31 +98,56 @@ impl Engine {
         request: ListIndexesRequest,
     ) -> Result<ListIndexesResponse> {
         scope.require(&[Audience::App, Audience::Admin])?;
+        let parse = |cursor: &str| {
+            cursor
+                .split_once(':')
+                .and_then(|(id, label)| Some((label.to_owned(), id.parse().ok()?)))
+                .ok_or(())
+        };
+        let after: Option<(String, u64)> = parse_cursor(request.cursor.as_deref(), parse)?;
         let list = self.read(self.readable_space(scope).await?, false, move |context| {
-            let mut indexes = Vec::new();
-            for (label_name, label) in build::labels(&context.reader, &request.label)? {
-                for definition in search::definitions(&label_name, &label)? {
+            let mut page = Page::new(request.limit)?;
+            'labels: for (name, label) in build::labels(&context.reader, &request.label)? {
+                let mut definitions = search::definitions(&name, &label)?;
+                definitions
+                    .retain(|one| after.as_ref().is_none_or(|(last, id)| (&name, one.id) > (last, *id)));
+                definitions.sort_unstable_by_key(|definition| definition.id);
+                for definition in definitions {
                     let pending = build::pending(&context.reader, &label, &definition, context.interrupt)?;
-                    let (kind, language) = match definition.kind {
-                        index::IndexKind::Value => (IndexKind::Value, String::new()),
-                        index::IndexKind::Text { language } => (IndexKind::Text, language),
-                        index::IndexKind::Embedding { .. } => (IndexKind::Embedding, String::new()),
-                    };
-                    indexes.push(Index {
-                        label: label_name.clone(),
-                        kind: kind.into(),
-                        ready: definition.building.is_none() && pending == 0,
-                        pending,
-                        language,
-                        fields: definition.fields,
-                        name: definition.name,
-                    });
+                    let cursor = format!("{}:{name}", definition.id);
+                    if !page.offer(Some(listed(&name, definition, pending)), || cursor) {
+                        break 'labels;
+                    }
                 }
             }
-            Ok(ListIndexesResponse { indexes })
+            Ok(ListIndexesResponse { indexes: page.items, next_cursor: page.next_cursor })
         });
         list.await
     }
+}
+
+fn listed(label: &str, Definition { name, fields, kind, building, .. }: Definition, pending: u64) -> Index {
+    let (kind, language) = match kind {
+        index::IndexKind::Value => (IndexKind::Value, String::new()),
+        index::IndexKind::Text { language } => (IndexKind::Text, language),
+        index::IndexKind::Embedding { .. } => (IndexKind::Embedding, String::new()),
+    };
+    let ready = building.is_none() && pending == 0;
+    Index { label: label.to_owned(), kind: kind.into(), fields, name, ready, pending, language }
+}
+
+fn remove_definition(
+    transaction: &mut Transaction<'_>,
+    DropIndexRequest { label, name }: &DropIndexRequest,
+) -> Result<Definition> {
+    let is_built_in = search::built_in_index(label).is_some_and(|built_in| built_in.name == *name);
+    build::remove(transaction, label, name).map_err(|error| match error.reason() {
+        Reason::NotFound if is_built_in => Error::new(Reason::StateConflict, "that index is built in")
+            .guidance(
+                "It costs nothing until it is searched. Creating a text index on the label replaces it.",
+            ),
+        _ => error,
+    })
 }
 
 /// The definition holds the progress, so a build goes on from where any earlier one stopped.

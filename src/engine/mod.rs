@@ -24,6 +24,7 @@ mod records;
 mod sources;
 mod submissions;
 mod tenant_deletion;
+mod uploads;
 mod watching;
 mod workers;
 

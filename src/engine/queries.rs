@@ -53,10 +53,8 @@ impl Engine {
         request: DescribeLabelsRequest,
     ) -> Result<DescribeLabelsResponse> {
         scope.require(&[Audience::App, Audience::Admin, Audience::Mcp])?;
-        self.read(self.readable_space(scope).await?, false, move |context| {
-            query::describe(context, &request.coordinate_json)
-        })
-        .await
+        self.read(self.readable_space(scope).await?, false, move |context| query::describe(context, &request))
+            .await
     }
 
     /// A query that searches by the meaning of a text is run twice: once to check it, and once with the

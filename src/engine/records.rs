@@ -7,11 +7,12 @@ use telha_contracts::{Audience, Reason, Rpc};
 
 use super::Engine;
 use super::inputs::Inputs;
+use super::tenants::EMPTY_SPACE;
 use crate::auth::TenantScope;
 use crate::error::Result;
 use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found};
 use crate::query;
-use crate::store::Space;
+use crate::store::{Space, Transaction};
 use crate::time::to_wire;
 
 /// Checking a smaller request costs less than changing threads for it.
@@ -113,7 +114,6 @@ impl Engine {
             writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
             Ok((writes, request))
         };
-        // A refused request must not bring its tenant into being.
         let (writes, request) = if is_small {
             check()?
         } else {
@@ -128,14 +128,21 @@ impl Engine {
             };
             self.pool.run(space, check).await?
         };
-        let (space, writes) = (self.writable_space(scope).await?, Arc::new(writes));
+        let writes = Arc::new(writes);
+        let commit = || {
+            let (writes, clock, hooks) = (writes.clone(), self.clock.clone(), self.hooks.clone());
+            move |transaction: &mut Transaction<'_>| writes.commit(transaction, &clock, &hooks)
+        };
+        let space = match self.readable_space(scope).await? {
+            EMPTY_SPACE => Box::pin(self.space_to_write(scope, commit())).await,
+            space => Ok(space),
+        };
+        let space = space.map_err(|error| parts(&request).0.name_ids(error))?;
 
         let mut attempts_left = if writes.idempotency.is_some() { KEYED_ATTEMPTS } else { 1 };
         loop {
-            let (writes, clock, hooks) = (writes.clone(), self.clock.clone(), self.hooks.clone());
             attempts_left -= 1;
-            match self.store.write(space, move |transaction| writes.commit(transaction, &clock, &hooks)).await
-            {
+            match self.store.write(space, commit()).await {
                 Err(error) if error.reason() == Reason::StoreUnavailable && attempts_left > 0 => {}
                 Err(error) => return Err(parts(&request).0.name_ids(error)),
                 Ok(outcome) => {

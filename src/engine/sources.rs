@@ -1,8 +1,6 @@
-//! Uploading, listing, reading and deleting sources.
+//! Listing, reading and deleting sources.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use telha_contracts::v1::{self, *};
@@ -15,93 +13,15 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::tag;
-use crate::ingest::blob::{Bytes, WRITE_BYTES};
-use crate::ingest::formats;
-use crate::ingest::source::{Added, Reading, Source, SourceName, Version};
-use crate::ingest::upload::{Packer, Upload};
-use crate::jobs::Claim;
+use crate::ingest::blob::Bytes;
+use crate::ingest::source::{Source, SourceName, Version};
 use crate::limits;
 use crate::store::{Scan, Snapshot, Space};
 
-/// Up to this much is quicker to handle on the spot than to send to another thread.
-pub(super) const INLINE_BYTES: usize = 16 * 1024;
-/// However slow an upload is, it shows this often that it is alive.
-const UPLOAD_SIGN_OF_LIFE: Duration = Duration::from_secs(60);
 const DOWNLOAD_PIECE_BYTES: u64 = 512 * 1024;
 const VERSIONS_PER_SOURCE: usize = 100;
 
 impl Engine {
-    pub async fn ingest(
-        &self,
-        scope: &TenantScope,
-        requests: impl Stream<Item = Result<IngestRequest>>,
-    ) -> Result<IngestResponse> {
-        scope.require(&[Audience::App])?;
-        let mut requests = pin!(requests);
-        let first = requests.try_next().await?.ok_or_else(empty_upload)?;
-        let name = SourceName::new(first.source_name, "")?;
-        let reading = self.reading(&first.format, &first.options_json)?;
-        let space = self.writable_space(scope).await?;
-        let rest = requests.map(|request| {
-            let IngestRequest { source_name, format, options_json, content } = request?;
-            later_content(source_name.len() + format.len() + options_json.len(), content)
-        });
-        let added = self.upload(space, name, reading, None, first.content, rest).await?;
-        Ok(IngestResponse {
-            job_id: added.job.to_string(),
-            source_id: Numbered::Source.uuid(space, added.id.source).to_string(),
-            unchanged: added.unchanged,
-            source_version: added.id.version,
-        })
-    }
-
-    /// Checks how an upload asks to be read, before any of it is stored.
-    pub(super) fn reading(&self, format: &str, options_json: &[u8]) -> Result<Reading> {
-        let reading = Reading::new(format, options_json)?;
-        self.builtin_format(format)
-            .map(|format| formats::Options::parse(format, options_json))
-            .transpose()?;
-        Ok(reading)
-    }
-
-    pub(super) async fn upload(
-        &self,
-        space: Space,
-        name: SourceName,
-        reading: Reading,
-        claim: Option<Claim>,
-        first: Vec<u8>,
-        rest: impl Stream<Item = Result<Vec<u8>>>,
-    ) -> Result<Added> {
-        let mut pieces = pin!(stream::iter([Ok(first)]).chain(rest));
-        let (mut upload, mut packer) = (Upload::new(self.ingestion.clone(), space), Packer::default());
-        let (mut buffer, mut size_bytes, mut stored_at) = (Vec::new(), 0, Instant::now());
-        while let Some(piece) = pieces.try_next().await? {
-            size_bytes += piece.len();
-            Error::check_limit("the size in bytes of the source so far", size_bytes, limits::SOURCE_BYTES)?;
-            let mut piece = piece.as_slice();
-            loop {
-                let (taken, left) = piece.split_at(piece.len().min(WRITE_BYTES - buffer.len()));
-                buffer.extend_from_slice(taken);
-                piece = left;
-                if buffer.len() < WRITE_BYTES && stored_at.elapsed() < UPLOAD_SIGN_OF_LIFE {
-                    break;
-                }
-                packer = self.pack(space, packer, std::mem::take(&mut buffer)).await?;
-                upload.store(&mut packer).await?;
-                stored_at = Instant::now();
-            }
-        }
-        upload.finish(self.pack(space, packer, buffer).await?, name, reading, claim).await
-    }
-
-    async fn pack(&self, space: Space, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {
-        if bytes.len() <= INLINE_BYTES {
-            return Ok(packer.pack(&bytes));
-        }
-        self.pool.run(space, move |_| Ok(packer.pack(&bytes))).await
-    }
-
     pub async fn list_sources(
         &self,
         scope: &TenantScope,
@@ -227,19 +147,6 @@ impl Engine {
         });
         Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
     }
-}
-
-pub(super) fn empty_upload() -> Error {
-    Error::input("the upload has no message")
-}
-
-/// Passes the content of a message after the first, whose other fields hold `header_bytes`.
-pub(super) fn later_content(header_bytes: usize, content: Vec<u8>) -> Result<Vec<u8>> {
-    if header_bytes > 0 {
-        return Err(Error::input("only an upload's first message may set more than content")
-            .guidance("Send each source in a call of its own."));
-    }
-    Ok(content)
 }
 
 /// Version 0 stands for the live one, or for the latest while none is.

@@ -8,7 +8,7 @@ use telha_contracts::{Audience, Reason};
 use tokio::time::Instant;
 
 use super::Engine;
-use super::sources::INLINE_BYTES;
+use super::uploads::INLINE_BYTES;
 use crate::auth::Caller;
 use crate::error::{Error, Result};
 use crate::ingest::accept::{Prepared, Receipt};

@@ -1,8 +1,8 @@
 //! The registry that gives each tenant a [`Space`].
 //!
-//! A tenant is registered by its first write, never by a read. Its name then keeps that space for
-//! ever, so what has been looked up once is cached. That a name is absent is never cached: another
-//! server on the same store may register it at any time.
+//! A tenant is registered by its first write, never by a read or a refusal. Its name then keeps that
+//! space for ever, so what has been looked up once is cached. That a name is absent is never cached:
+//! another server on the same store may register it at any time.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -55,6 +55,21 @@ impl Engine {
             EMPTY_SPACE => self.tenants.register(scope.tenant()).await,
             space => Ok(space),
         }
+    }
+
+    /// Like [`writable_space`](Self::writable_space), but a tenant is registered only if `rehearsal`, whose
+    /// changes are thrown away, passes on an empty space.
+    pub(super) async fn space_to_write<T>(
+        &self,
+        scope: &TenantScope,
+        rehearsal: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<Space> {
+        let space = self.readable_space(scope).await?;
+        if space != EMPTY_SPACE {
+            return Ok(space);
+        }
+        self.read_large(space, |snapshot, _| rehearsal(&mut Transaction::new(snapshot)).map(drop)).await?;
+        self.tenants.register(scope.tenant()).await
     }
 }
 

@@ -67,7 +67,7 @@ fn operation(route: &Route) -> Value {
         Input::Upload(_) => {
             json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}})
         }
-        Input::Parameters(_) | Input::Coordinate => return operation,
+        Input::Parameters(_) | Input::Coordinate(_) => return operation,
     };
     operation["requestBody"] = json!({"required": !route.method.client_streaming, "content": content});
     operation
@@ -81,9 +81,10 @@ fn parameters(route: &Route) -> Vec<Value> {
         Input::Parameters(shape) | Input::Upload(shape) => {
             all.extend(shape.members.iter().flat_map(query_parameters))
         }
-        Input::Coordinate => {
+        Input::Coordinate(shape) => {
             let times = &schema::coordinate()["properties"];
             all.extend(COORDINATE_KEYS.map(|key| parameter("query", key, times[key].clone())));
+            all.extend(shape.members.iter().flat_map(query_parameters));
         }
         Input::Object(_) | Input::Language { .. } => {}
     }

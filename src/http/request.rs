@@ -3,14 +3,15 @@
 use bytes::Bytes;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 use telha_contracts::Rpc;
 
 use super::body::Body;
-use super::routes::{Input, Route};
+use super::routes::{COORDINATE_KEYS, Input, Route};
 use crate::auth::TenantScope;
 use crate::engine::Engine;
 use crate::error::{Error, Result, quoted};
-use crate::transcode::{Kind, Member, Reader, Shape};
+use crate::transcode::{Kind, Member, Reader, Shape, literal};
 
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 /// A larger body is parsed on the pool, so that the other connections of this thread do not wait for it.
@@ -60,7 +61,9 @@ impl Call<'_> {
             reader.text(member, key)?;
         }
         match &self.route.input {
-            Input::Parameters(shape) | Input::Upload(shape) => self.read_parameters(shape, &mut reader)?,
+            Input::Parameters(shape) | Input::Upload(shape) => {
+                drop(self.read_parameters(shape, &[], &mut reader)?)
+            }
             _ => drop(self.parameters(&[""; 0])?),
         }
         Ok(reader)
@@ -71,7 +74,7 @@ impl Call<'_> {
     }
 
     /// Refuses a name that is unknown or repeated: ignoring `?atValidtime=` would answer another question.
-    pub fn parameters(self, known: &[impl AsRef<str>]) -> Result<Vec<(String, String)>> {
+    fn parameters(self, known: &[impl AsRef<str>]) -> Result<Vec<(String, String)>> {
         let mut pairs = Vec::<(String, String)>::new();
         for pair in self.parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let pair = pair.replace('+', " ");
@@ -94,8 +97,26 @@ impl Call<'_> {
         Ok(pairs)
     }
 
-    fn read_parameters(self, shape: &Shape, reader: &mut Reader) -> Result<()> {
-        let pairs = self.parameters(&Vec::from_iter(shape.members.iter().flat_map(parameter_names)))?;
+    /// The times in the parameters, and the rest of the request.
+    pub async fn coordinate(self, body: Body) -> Result<(Map<String, Value>, Reader)> {
+        refuse_body(&body.whole().await?)?;
+        let (Input::Coordinate(shape), mut reader) = (&self.route.input, Reader::default()) else {
+            return Err(Error::internal("the route takes no coordinate"));
+        };
+        let times = self.read_parameters(shape, &COORDINATE_KEYS, &mut reader)?;
+        Ok((times.into_iter().map(|(key, time)| (key, literal(&time))).collect(), reader))
+    }
+
+    /// Gives those that are among `others`.
+    fn read_parameters(
+        self,
+        shape: &Shape,
+        others: &[&str],
+        reader: &mut Reader,
+    ) -> Result<Vec<(String, String)>> {
+        let known =
+            others.iter().map(ToString::to_string).chain(shape.members.iter().flat_map(parameter_names));
+        let mut pairs = self.parameters(&Vec::from_iter(known))?;
         let value = |name: &String| pairs.iter().find(|pair| pair.0 == *name).map(|pair| pair.1.as_str());
         for member in &shape.members {
             let read = match Vec::from_iter(parameter_names(member).iter().map(value))[..] {
@@ -106,7 +127,8 @@ impl Call<'_> {
             };
             read.map_err(|error| error.within(member.key))?;
         }
-        Ok(())
+        pairs.retain(|(name, _)| others.contains(&name.as_str()));
+        Ok(pairs)
     }
 }
 
@@ -119,7 +141,7 @@ pub fn parameter_names(member: &Member) -> Vec<String> {
 }
 
 /// A span sent in the body of a DELETE must not be passed over.
-pub fn refuse_body(body: &Bytes) -> Result<()> {
+fn refuse_body(body: &Bytes) -> Result<()> {
     match body.trim_ascii() {
         b"" | b"{}" => Ok(()),
         _ => {

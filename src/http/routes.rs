@@ -5,18 +5,18 @@ use std::sync::LazyLock;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::Method as Verb;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use telha_contracts::describe::Proto;
 use telha_contracts::v1::*;
 use telha_contracts::{Method, Reason, Rpc};
 
 use super::body::Body;
-use super::request::{Call, refuse_body};
+use super::request::Call;
 use crate::error::{Error, Result, quoted};
 use crate::json::forms;
 use crate::limits;
 use crate::net::trace::TraceId;
-use crate::transcode::{Member, Served, Shape, literal, schema};
+use crate::transcode::{Member, Served, Shape, schema};
 
 pub const COORDINATE_KEYS: [&str; 3] = ["atValidTime", "atTxTime", "atSourceTime"];
 
@@ -49,8 +49,8 @@ pub enum Input {
         schema: fn() -> Value,
     },
     Parameters(Shape),
-    /// The times to read at, as parameters.
-    Coordinate,
+    /// In parameters, beside the times to read at.
+    Coordinate(Shape),
     /// In parameters, and the body is the content.
     Upload(Shape),
 }
@@ -68,7 +68,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "List an id's versions",
         ),
         Route::of::<GetHistoryRequest>(Verb::GET, "/v1/records/{id}", "getRecord", "Read one record")
-            .calling::<QueryRequest>(Input::Coordinate)
+            .at_coordinate::<QueryRequest>()
             .replying::<RecordVersion>(get_record),
         update(Verb::PUT, "replaceRecord", "Replace a record's properties").in_body(|_| true),
         update(Verb::PATCH, "patchRecord", "Change some of a record's properties")
@@ -114,7 +114,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "describeLabels",
             "List labels and their fields",
         )
-        .calling::<DescribeLabelsRequest>(Input::Coordinate)
+        .at_coordinate::<DescribeLabelsRequest>()
         .replying::<DescribeLabelsResponse>(describe_labels),
         Route::new::<IngestRequest>(Verb::POST, "/v1/sources", "ingest", "Upload a source", ingest),
         Route::of::<ListSourcesRequest>(Verb::GET, "/v1/sources", "listSources", "List sources"),
@@ -202,7 +202,10 @@ impl Route {
         Self { input: Input::Language { member: rest.members[0].clone(), schema }, ..self }
     }
 
-    fn calling<R: Rpc>(self, input: Input) -> Self {
+    /// The handler makes the request's JSON.
+    fn at_coordinate<R: Rpc>(self) -> Self {
+        let shape = Shape::of::<R>();
+        let input = Input::Coordinate(shape.keeping(|key| key != shape.members[0].key));
         Self { method: R::METHOD, input, ..self }
     }
 
@@ -215,14 +218,9 @@ async fn serve<R: Served>(call: Call<'_>, request: R) -> Result<R::Response> {
     request.serve(call.engine, call.scope).await
 }
 
-async fn coordinate(call: Call<'_>, body: Body) -> Result<Map<String, Value>> {
-    refuse_body(&body.whole().await?)?;
-    Ok(call.parameters(&COORDINATE_KEYS)?.into_iter().map(|(key, time)| (key, literal(&time))).collect())
-}
-
 fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
-        let (mut query, id) = (coordinate(call, body).await?, call.path_value()?);
+        let (mut query, id) = (call.coordinate(body).await?.0, call.path_value()?);
         query.insert("ids".into(), json!([id]));
         let found =
             serve(call, QueryRequest { query_json: serde_json::to_vec(&query).map_err(Error::internal)? })
@@ -264,8 +262,12 @@ fn compare(call: Call<'_>, body: Body) -> Answer<'_> {
 
 fn describe_labels(call: Call<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
-        let coordinate_json = Value::from(coordinate(call, body).await?).to_string().into_bytes();
-        call.route.output.json(&serve(call, DescribeLabelsRequest { coordinate_json }).await?)
+        let (times, rest) = call.coordinate(body).await?;
+        let request = DescribeLabelsRequest {
+            coordinate_json: Value::from(times).to_string().into(),
+            ..rest.finish()?
+        };
+        call.route.output.json(&serve(call, request).await?)
     })
 }
 

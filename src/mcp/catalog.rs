@@ -3,8 +3,8 @@
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
-use super::tools::{HISTORY, WRITE};
-use crate::limits::{MCP_DEFAULT_ROWS, PAGE_ROWS};
+use super::tools::{HISTORY, LABELS_PAGING, WRITE};
+use crate::limits::{DEFAULT_PAGE_ROWS, MCP_DEFAULT_ROWS, PAGE_ROWS};
 use crate::transcode::schema::{self, coordinate, described, extended, text};
 
 pub const INSTRUCTIONS: &str = "Telha stores records (an id, labels, JSON properties) and relationships between them, \
@@ -46,11 +46,15 @@ impl Name {
         }
     }
 
+    pub fn default_rows(self) -> usize {
+        if self == Self::DescribeLabels { DEFAULT_PAGE_ROWS } else { MCP_DEFAULT_ROWS }
+    }
+
     pub fn tool(self) -> Tool {
         let mut schema = self.schema();
         if let Some(limit) = schema["properties"].get_mut("limit") {
             let description = "The most rows to return. You get fewer if they would not fit.";
-            *limit = json!({"type": "integer", "minimum": 1, "maximum": PAGE_ROWS, "default": MCP_DEFAULT_ROWS, "description": description});
+            *limit = json!({"type": "integer", "minimum": 1, "maximum": PAGE_ROWS, "default": self.default_rows(), "description": description});
         }
         let hints = ToolAnnotations::new().read_only(self != Self::Write).open_world(false);
         Tool::new(self.as_str(), self.description(), rmcp::model::object(schema)).with_annotations(hints)
@@ -92,7 +96,7 @@ impl Name {
             schema
         };
         match self {
-            Self::DescribeLabels => coordinate(),
+            Self::DescribeLabels => extended(coordinate(), LABELS_PAGING.schema(true)["properties"].take()),
             Self::Query => schema::query(),
             Self::Search => {
                 let shared = &schema::query()["properties"];

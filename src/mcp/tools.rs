@@ -15,13 +15,15 @@ use crate::engine::Engine;
 use crate::error::{Error, Result, quoted};
 use crate::ingest::fields::{self, Fields, expected};
 use crate::json::canonicalize;
-use crate::limits::{self, MCP_DEFAULT_ROWS, MCP_PASSAGES, MCP_RESULT_BYTES};
+use crate::limits::{self, MCP_PASSAGES, MCP_RESULT_BYTES};
 use crate::transcode::{Reader, Served, Shape};
 
 type Object = Map<String, Value>;
 
 pub static HISTORY: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryRequest>);
 pub static WRITE: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteRequest>);
+pub static LABELS_PAGING: LazyLock<Shape> =
+    LazyLock::new(|| Shape::of::<DescribeLabelsRequest>().keeping(|key| key != "coordinate"));
 static LABELS: LazyLock<Shape> = LazyLock::new(Shape::of::<DescribeLabelsResponse>);
 static ANSWER: LazyLock<Shape> =
     LazyLock::new(|| Shape::of::<QueryResponse>().keeping(|key| key != "traceId"));
@@ -29,7 +31,9 @@ static VERSIONS: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryResponse>
 static WRITTEN: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteResponse>);
 
 /// The lists of a reply that hold its rows.
-const ROWS: [&str; 8] = [
+const ROWS: [&str; 10] = [
+    "labels",
+    "relationshipTypes",
     "records",
     "relationships",
     "aggregates",
@@ -50,7 +54,11 @@ impl Backend<'_> {
     pub async fn run(self, name: Name, arguments: &[u8]) -> Result<Value> {
         match name {
             Name::DescribeLabels => {
-                reply(&LABELS, &self.call(DescribeLabelsRequest { coordinate_json: arguments.into() }).await?)
+                self.page(
+                    name,
+                    checked(name, arguments).map_err(|error| error.input_of(Reason::QueryInvalid))?,
+                )
+                .await
             }
             Name::Query => self.page(name, object(arguments, Reason::QueryInvalid)?).await,
             Name::Search => self.page(name, search_query(checked(name, arguments)?)?).await,
@@ -79,11 +87,11 @@ impl Backend<'_> {
     async fn page(self, name: Name, mut arguments: Object) -> Result<Value> {
         let limit = arguments.entry("limit").or_insert(Value::Null);
         if limit.is_null() {
-            *limit = MCP_DEFAULT_ROWS.into();
+            *limit = name.default_rows().into();
         }
         let mut notes = Vec::new();
         loop {
-            let mut page = self.ask(name, Value::from(arguments.clone()).to_string().into_bytes()).await?;
+            let mut page = self.ask(name, arguments.clone()).await?;
             let rows: usize = ROWS.iter().filter_map(|key| page[key].as_array()).map(Vec::len).sum();
             if page["nextCursor"].is_string() {
                 notes.push(
@@ -105,11 +113,25 @@ impl Backend<'_> {
         }
     }
 
-    async fn ask(self, name: Name, json: Vec<u8>) -> Result<Value> {
+    async fn ask(self, name: Name, mut arguments: Object) -> Result<Value> {
+        let json = |object: Object| Value::from(object).to_string().into_bytes();
         match name {
-            Name::History => reply(&VERSIONS, &self.call(read::<GetHistoryRequest>(&HISTORY, &json)?).await?),
-            Name::Compare => parsed(&self.call(CompareRequest { compare_json: json }).await?.delta_json),
-            _ => reply(&ANSWER, &self.call(QueryRequest { query_json: json }).await?),
+            Name::DescribeLabels => {
+                let paging =
+                    LABELS_PAGING.members.iter().filter_map(|member| arguments.remove_entry(member.key));
+                let paged: DescribeLabelsRequest = read(&LABELS_PAGING, &json(paging.collect()))?;
+                reply(
+                    &LABELS,
+                    &self.call(DescribeLabelsRequest { coordinate_json: json(arguments), ..paged }).await?,
+                )
+            }
+            Name::History => {
+                reply(&VERSIONS, &self.call(read::<GetHistoryRequest>(&HISTORY, &json(arguments))?).await?)
+            }
+            Name::Compare => {
+                parsed(&self.call(CompareRequest { compare_json: json(arguments) }).await?.delta_json)
+            }
+            _ => reply(&ANSWER, &self.call(QueryRequest { query_json: json(arguments) }).await?),
         }
     }
 

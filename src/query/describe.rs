@@ -1,23 +1,31 @@
 //! Answers DescribeLabels, by reading all that is visible.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use telha_contracts::v1::{DescribeLabelsResponse, FieldDescription, LabelDescription};
+use sha2::Digest;
+use telha_contracts::v1::{
+    DescribeLabelsRequest, DescribeLabelsResponse, FieldDescription, LabelDescription,
+};
 
 use super::context::Context;
+use super::cursor;
 use super::filter::Filter;
-use super::moment::{Moment, TIME_KEYS, Times};
+use super::moment::{Moment, Pinned, TIME_KEYS, Times};
 use super::plan::Plan;
+use super::render::{Room, listed_bytes};
 use super::request::Criteria;
 use super::scan::Scanner;
 use super::syntax::Object;
-use crate::error::Result;
-use crate::graph::{self, State};
+use crate::error::{Error, Result};
+use crate::graph::{self, Label, LabelId, State};
 use crate::json::{Json, Kind};
 use crate::limits;
 
-const FIELD_OVERHEAD_BYTES: usize = 64;
+const KINDS: [graph::Kind; 2] = [graph::Kind::Record, graph::Kind::Relationship];
+
+/// The times, and where the next page starts: a position in [`KINDS`], and a name.
+type Resumption = (Pinned, (usize, String));
 
 #[derive(Default)]
 struct Summary {
@@ -34,75 +42,92 @@ struct Field {
     last_row: u64,
 }
 
-pub fn describe(context: &Context<'_>, coordinate_json: &[u8]) -> Result<DescribeLabelsResponse> {
-    let text = if coordinate_json.is_empty() { b"{}" } else { coordinate_json };
-    let times = super::with_request(text, |json| Times::read(&Object::read(json, TIME_KEYS)?, None))?;
-    let moment = times.resolve(State::read(context.reader.snapshot)?.last_tx, context.now_micros, None);
-    let mut bytes_left = limits::PAGE_BYTES / 2;
-    Ok(DescribeLabelsResponse {
-        labels: describe_kind(context, graph::Kind::Record, moment, &mut bytes_left)?,
-        relationship_types: describe_kind(context, graph::Kind::Relationship, moment, &mut bytes_left)?,
-        coordinate_json: moment.to_json(),
-    })
+pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Result<DescribeLabelsResponse> {
+    Error::check_limit("limit", request.limit as usize, limits::PAGE_ROWS)?;
+    let limit = if request.limit == 0 { limits::DEFAULT_PAGE_ROWS } else { request.limit as usize };
+    let text = if request.coordinate_json.is_empty() { b"{}" } else { &request.coordinate_json[..] };
+    let (times, subject) = super::with_request(text, |json| {
+        let subject = cursor::subject(context.space).chain_update("labels").chain_update(json.0);
+        Ok((Times::read(&Object::read(json, TIME_KEYS)?, None)?, subject))
+    })?;
+    let given = request.cursor.as_deref().filter(|given| !given.is_empty());
+    let (pinned, start) =
+        given.map(|given| cursor::open::<Resumption>(subject.clone(), given)).transpose()?.unzip();
+    let state = State::read(context.reader.snapshot)?;
+    pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&state))?;
+    let (moment, start) =
+        (times.resolve(state.last_tx, context.now_micros, pinned), start.unwrap_or_default());
+
+    let (mut lists, mut room, mut next_cursor) = ([Vec::new(), Vec::new()], Room::page(), None);
+    'kinds: for (position, kind) in KINDS.into_iter().enumerate().skip(start.0) {
+        for label in Label::list(context.reader.snapshot, kind) {
+            let (name, label) = label?;
+            if (position, &name) < (start.0, &start.1) {
+                continue;
+            }
+            let is_full = lists[0].len() + lists[1].len() == limit;
+            match (!is_full).then(|| describe_label(context, kind, &name, label.id, moment)).transpose()? {
+                Some(description) if description.count == 0 => {}
+                Some(description) if room.take(listed_bytes(&description)) => {
+                    lists[position].push(description)
+                }
+                _ => {
+                    next_cursor = Some(cursor::seal(subject, &(moment.pin(), (position, name)))?);
+                    break 'kinds;
+                }
+            }
+        }
+    }
+    let [labels, relationship_types] = lists;
+    Ok(DescribeLabelsResponse { labels, relationship_types, coordinate_json: moment.to_json(), next_cursor })
 }
 
-/// `bytes_left` is the room for fields in the response.
-fn describe_kind(
+fn describe_label(
     context: &Context<'_>,
     kind: graph::Kind,
+    name: &str,
+    id: LabelId,
     moment: Moment,
-    bytes_left: &mut usize,
-) -> Result<Vec<LabelDescription>> {
-    let mut summaries = BTreeMap::<String, Summary>::new();
-    let criteria = Criteria { kind, labels: None, filter: Filter::default() };
-    let mut path = Vec::new();
-    Scanner { context, plan: &Plan::Labels(None), criteria: &criteria, ends: [None; 2], moment }.scan_all(
-        &mut |row| {
-            let body = row.body()?;
-            for name in body.label_names() {
-                let summary = match summaries.get_mut(name) {
-                    Some(summary) => summary,
-                    None => summaries.entry(name.to_owned()).or_default(),
-                };
-                summary.count += 1;
-                summary.note_members(&mut path, body.json(), bytes_left);
-            }
-            Ok(())
-        },
-    )?;
-    Ok(summaries.into_iter().map(|(name, summary)| summary.finish(name)).collect())
+) -> Result<LabelDescription> {
+    context.spend(1)?;
+    let criteria = Criteria { kind, labels: Some(vec![name.to_owned()]), filter: Filter::default() };
+    let (plan, mut summary, mut path) = (Plan::Labels(Some(vec![id])), Summary::default(), Vec::new());
+    Scanner { context, plan: &plan, criteria: &criteria, ends: [None; 2], moment }.scan_all(&mut |row| {
+        summary.count += 1;
+        summary.note_members(&mut path, row.body()?.json());
+        Ok(())
+    })?;
+    Ok(summary.finish(name.to_owned()))
 }
 
 impl Summary {
-    fn note_members(&mut self, path: &mut Vec<u8>, object: Json<'_>, bytes_left: &mut usize) {
+    fn note_members(&mut self, path: &mut Vec<u8>, object: Json<'_>) {
         let parent_length = path.len();
         for (key, value) in object.members() {
             path.extend_from_slice(&key.as_utf8().unwrap_or_default());
-            if self.note(path, value.kind(), bytes_left) {
+            if self.note(path, value.kind()) {
                 path.push(b'.');
                 std::iter::once(value)
                     .chain(value.elements())
-                    .for_each(|inner| self.note_members(path, inner, bytes_left));
+                    .for_each(|inner| self.note_members(path, inner));
             }
             path.truncate(parent_length);
         }
     }
 
     /// False if there is no room for the field.
-    fn note(&mut self, path: &[u8], kind: Kind, bytes_left: &mut usize) -> bool {
+    fn note(&mut self, path: &[u8], kind: Kind) -> bool {
         let is_full = self.fields.len() == limits::FIELDS_DESCRIBED_PER_LABEL;
-        let field =
-            match (self.fields.get_mut(path), bytes_left.checked_sub(path.len() + FIELD_OVERHEAD_BYTES)) {
-                (Some(field), _) => field,
-                (None, Some(left)) if !is_full && path.len() <= limits::PATH_BYTES => {
-                    *bytes_left = left;
-                    self.fields.entry(path.to_vec()).or_default()
-                }
-                (None, _) => {
-                    self.fields_truncated = true;
-                    return false;
-                }
-            };
+        let field = match self.fields.get_mut(path) {
+            Some(field) => field,
+            None if !is_full && path.len() <= limits::PATH_BYTES => {
+                self.fields.entry(path.to_vec()).or_default()
+            }
+            None => {
+                self.fields_truncated = true;
+                return false;
+            }
+        };
         field.kinds.insert(kind);
         field.count += u64::from(std::mem::replace(&mut field.last_row, self.count) != self.count);
         true

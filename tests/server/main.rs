@@ -15,6 +15,7 @@ mod cli;
 
 mod manual;
 
+mod listings;
 mod queries;
 
 mod embeddings;

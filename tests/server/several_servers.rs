@@ -88,6 +88,7 @@ impl Callers {
             format: "parts".into(),
             options_json: json!({"number": number}).to_string().into(),
             content: b"content".into(),
+            ..Default::default()
         };
         let upload = &upload;
         self.insist(|client| async move { client.upload(stream::iter([upload.clone()])).await })

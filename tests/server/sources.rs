@@ -266,3 +266,52 @@ async fn a_connector_touches_only_its_own_sources_and_only_under_a_lease() {
         [Reason::LeaseConflict; 2]
     );
 }
+
+/// Some clients end a cancelled stream as if it were whole.
+#[tokio::test]
+async fn an_upload_of_another_size_than_it_declared_stores_nothing() {
+    let server = Server::start();
+    let app = App::of(&server, "default").await;
+    let connector = Worker::named(&server, Audience::Connector, "default", "drive").await;
+    app.0.call(RunConnectorRequest { name: "drive".into(), ..Default::default() }).await.unwrap();
+    let job_id = connector.lease().await.job_id;
+    // The second is large enough to be stored as it comes.
+    for half in [10, 3 << 20] {
+        for (declared, said) in
+            [(2 * half + 1, "ended after"), (2 * half - 1, "goes on past"), (2 * half, "")]
+        {
+            let (source_name, format, size_bytes) =
+                (format!("{half}"), FORMAT.to_owned(), Some(declared as u64));
+            let content = || vec![b'x'; half];
+            let upload = [
+                IngestRequest {
+                    source_name: source_name.clone(),
+                    format: format.clone(),
+                    size_bytes,
+                    content: content(),
+                    ..Default::default()
+                },
+                IngestRequest { content: content(), ..Default::default() },
+            ];
+            let push = [
+                PushSourceRequest {
+                    job_id: job_id.clone(),
+                    source_name,
+                    format,
+                    size_bytes,
+                    content: content(),
+                    ..Default::default()
+                },
+                PushSourceRequest { content: content(), ..Default::default() },
+            ];
+            let uploaded = app.0.upload(stream::iter(upload)).await.map(|reply| reply.source_version);
+            let pushed = connector.client.upload(stream::iter(push)).await.map(|reply| reply.source_version);
+            for outcome in [uploaded, pushed] {
+                match outcome {
+                    Ok(version) => assert_eq!((version, said), (1, "")),
+                    Err(error) => assert!(!said.is_empty() && error.to_string().contains(said), "{error}"),
+                }
+            }
+        }
+    }
+}

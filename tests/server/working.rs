@@ -55,6 +55,7 @@ impl App {
             format: format.into(),
             options_json,
             content: Vec::new(),
+            size_bytes: Some(content.len() as u64),
         };
         let rest = content
             .chunks(700_001)

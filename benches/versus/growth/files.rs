@@ -87,6 +87,7 @@ async fn ingest_rows(client: &Client, data: Data) -> Result<Duration> {
         format: "csv".into(),
         options_json: format!(r#"{{"label":"{LABEL}","key":["email"]}}"#).into(),
         content: Data::CSV_HEADER.into(),
+        ..Default::default()
     };
     let rest = (0..data.records).step_by(ROWS_PER_MESSAGE as usize).map(move |start| {
         let mut content = Vec::new();

@@ -98,14 +98,23 @@ pub struct ListIndexesRequest {
     /// Only this label's. Empty: all.
     #[prost(string, tag = 1)]
     pub label: String,
+    /// The most to return. 0 means 100.
+    #[prost(uint32, tag = 2)]
+    pub limit: u32,
+    /// The `next_cursor` of the page before.
+    #[prost(string, optional, tag = 3)]
+    pub cursor: Option<String>,
 }
 
-/// The indexes.
+/// A page of indexes, by label and then oldest first.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct ListIndexesResponse {
     /// Ready or not.
     #[prost(message, repeated, tag = 1)]
     pub indexes: Vec<Index>,
+    /// Present when there may be more.
+    #[prost(string, optional, tag = 2)]
+    pub next_cursor: Option<String>,
 }
 
 /// When to look.
@@ -114,9 +123,15 @@ pub struct DescribeLabelsRequest {
     /// A JSON object with any of `atValidTime`, `atTxTime` and `atSourceTime`. Empty: now.
     #[prost(bytes, tag = 1)]
     pub coordinate_json: Vec<u8>,
+    /// The most labels and types to return. 0 means 100.
+    #[prost(uint32, tag = 2)]
+    pub limit: u32,
+    /// The `next_cursor` of the page before, which pins its times.
+    #[prost(string, optional, tag = 3)]
+    pub cursor: Option<String>,
 }
 
-/// What the tenant holds at a coordinate.
+/// A page of what the tenant holds at a coordinate: labels by name, and then types.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct DescribeLabelsResponse {
     /// The labels of records.
@@ -128,6 +143,9 @@ pub struct DescribeLabelsResponse {
     /// The times that were read, as a JSON object whose keys can be pasted into a query.
     #[prost(bytes, tag = 3)]
     pub coordinate_json: Vec<u8>,
+    /// Present when there may be more.
+    #[prost(string, optional, tag = 4)]
+    pub next_cursor: Option<String>,
 }
 
 /// A label or a relationship type.

@@ -182,6 +182,10 @@ pub struct PushSourceRequest {
     /// The next bytes of the source. Any message.
     #[prost(bytes, tag = 6)]
     pub content: Vec<u8>,
+    /// The length of all of the content. An upload of any other length is refused. Set it whenever you know it:
+    /// some clients end a cancelled stream as if it were whole. First message only.
+    #[prost(uint64, optional, tag = 7)]
+    pub size_bytes: Option<u64>,
 }
 
 /// The upload is stored.

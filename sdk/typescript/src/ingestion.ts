@@ -58,7 +58,9 @@ export async function ingest(app: App, source: Source, callOptions: CallOptions)
   const { name, format, options, content: given, ...unknown } = source;
   refuseUnknown(unknown);
   const content = typeof given === "string" ? new TextEncoder().encode(given) : given;
-  const first = { sourceName: name, format, optionsJson: options && encodeJson(options) };
+  const size = content instanceof Uint8Array ? content.length : content instanceof Blob ? content.size : null;
+  const sizeBytes = size === null ? undefined : BigInt(size);
+  const first = { sourceName: name, format, optionsJson: options && encodeJson(options), sizeBytes };
   async function* requests() {
     yield first;
     for await (const chunk of chunksOf(content)) {
@@ -68,7 +70,7 @@ export async function ingest(app: App, source: Source, callOptions: CallOptions)
       }
     }
   }
-  const isReadOnce = !(content instanceof Uint8Array || content instanceof Blob);
+  const isReadOnce = size === null;
   const reply = await app.ingest(isReadOnce ? requests() : requests, callOptions);
   const { jobId, sourceId, sourceVersion, unchanged } = reply;
   const upload = { jobId, sourceId, sourceVersion, unchanged };

@@ -84,7 +84,8 @@ impl Ingest {
             self.name.is_some() && !is_standard_input && ["csv", "json"].contains(&&*format);
         let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_renamed_table);
         let options_json = input::encoded(self.reading.options(&self.mapping, file, stem));
-        let first = IngestRequest { source_name: name.to_owned(), format, options_json, content: Vec::new() };
+        let first =
+            IngestRequest { source_name: name.to_owned(), format, options_json, ..Default::default() };
 
         let loaded = async {
             let (content, size_bytes): (Box<dyn Read + Send>, _) = match as_url(file) {
@@ -92,7 +93,7 @@ impl Ingest {
                 None if is_standard_input => (Box::new(input::standard_input("the content")), None),
                 None => open(file).map(|(file, size_bytes)| (Box::new(file) as _, size_bytes))?,
             };
-            let receipt = upload(client, first, content, size_bytes).await?;
+            let receipt = upload(client, IngestRequest { size_bytes, ..first }, content).await?;
             self.report(client, name, &receipt, size_bytes, flags).await
         };
         loaded.await.map_err(|error| error.within(name))
@@ -152,7 +153,7 @@ fn unreadable(error: io::Error) -> Error {
     Error::input(format!("cannot read it: {error}"))
 }
 
-/// The file, and its size unless it is a pipe.
+/// The file, and its size unless it is a pipe or, like those of `/proc`, claims to have none.
 fn open(path: &Path) -> Result<(File, Option<u64>)> {
     let file = File::open(path).map_err(unreadable)?;
     let metadata = file.metadata().map_err(unreadable)?;
@@ -160,16 +161,16 @@ fn open(path: &Path) -> Result<(File, Option<u64>)> {
         return Err(Error::input("it is a directory").guidance("Name the files in it, as in data/*.csv."));
     }
     Error::check_limit("its size in bytes", metadata.len() as usize, limits::SOURCE_BYTES)?;
-    Ok((file, metadata.is_file().then_some(metadata.len())))
+    Ok((file, Some(metadata.len()).filter(|bytes| metadata.is_file() && *bytes > 0)))
 }
 
 async fn upload(
     client: &Client,
     first: IngestRequest,
     mut content: Box<dyn Read + Send>,
-    size_bytes: Option<u64>,
 ) -> Result<IngestResponse> {
-    let bar = progress_bar(size_bytes).with_message(format!("uploading {}", escaped(&first.source_name)));
+    let bar =
+        progress_bar(first.size_bytes).with_message(format!("uploading {}", escaped(&first.source_name)));
     let (sender, mut receiver) = mpsc::channel(2);
     let (report_failure, failure) = oneshot::channel();
     let progress = bar.downgrade();

@@ -40,8 +40,11 @@ class Upload(Generic[RequestT]):
         with ExitStack() as stack:
             content = self._content
             file = stack.enter_context(content.open("rb")) if isinstance(content, Path) else content
+            with self._lock:
+                # A file that seems empty may be one whose content is made as it is read.
+                size_bytes = file.seek(0, io.SEEK_END) or None
             chunks = self._chunks(file)
-            first = type(self.head)(content=next(chunks, b""))
+            first = type(self.head)(content=next(chunks, b""), size_bytes=size_bytes)
             first.MergeFrom(self.head)
             yield first
             for chunk in chunks:

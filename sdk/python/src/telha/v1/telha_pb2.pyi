@@ -1255,6 +1255,7 @@ class IngestRequest(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
     source_name: _builtins.str
     """The same name again is the source's next version. First message only."""
     format: _builtins.str
@@ -1263,6 +1264,10 @@ class IngestRequest(_message.Message):
     """A JSON object for the format's worker, or nothing. First message only."""
     content: _builtins.bytes
     """The next bytes of the source. Any message."""
+    size_bytes: _builtins.int
+    """The length of all of the content. An upload of any other length is refused. Set it whenever you know it:
+    some clients end a cancelled stream as if it were whole. First message only.
+    """
     def __init__(
         self,
         *,
@@ -1270,12 +1275,15 @@ class IngestRequest(_message.Message):
         format: _builtins.str = ...,
         options_json: _builtins.bytes = ...,
         content: _builtins.bytes = ...,
+        size_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "size_bytes", b"size_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "format", b"format", "options_json", b"options_json", "source_name", b"source_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "content", b"content", "format", b"format", "options_json", b"options_json", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__size_bytes: _TypeAlias = _typing.Literal["size_bytes"]  # noqa: Y015
+    _WhichOneofArgType__size_bytes: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size_bytes) -> _WhichOneofReturnType__size_bytes | None: ...
 
 Global___IngestRequest: _TypeAlias = IngestRequest  # noqa: Y015
 
@@ -2705,6 +2713,7 @@ class PushSourceRequest(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """The leased `sync:` job. First message only."""
     lease_generation: _builtins.int
@@ -2717,6 +2726,10 @@ class PushSourceRequest(_message.Message):
     """A JSON object for the format's worker, or nothing. First message only."""
     content: _builtins.bytes
     """The next bytes of the source. Any message."""
+    size_bytes: _builtins.int
+    """The length of all of the content. An upload of any other length is refused. Set it whenever you know it:
+    some clients end a cancelled stream as if it were whole. First message only.
+    """
     def __init__(
         self,
         *,
@@ -2726,14 +2739,20 @@ class PushSourceRequest(_message.Message):
         format: _builtins.str = ...,
         options_json: _builtins.bytes = ...,
         content: _builtins.bytes = ...,
+        size_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lease_generation", b"_lease_generation", "lease_generation", b"lease_generation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lease_generation", b"_lease_generation", "_size_bytes", b"_size_bytes", "lease_generation", b"lease_generation", "size_bytes", b"size_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lease_generation", b"_lease_generation", "content", b"content", "format", b"format", "job_id", b"job_id", "lease_generation", b"lease_generation", "options_json", b"options_json", "source_name", b"source_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lease_generation", b"_lease_generation", "_size_bytes", b"_size_bytes", "content", b"content", "format", b"format", "job_id", b"job_id", "lease_generation", b"lease_generation", "options_json", b"options_json", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lease_generation: _TypeAlias = _typing.Literal["lease_generation"]  # noqa: Y015
     _WhichOneofArgType__lease_generation: _TypeAlias = _typing.Literal["_lease_generation", b"_lease_generation"]  # noqa: Y015
+    _WhichOneofReturnType__size_bytes: _TypeAlias = _typing.Literal["size_bytes"]  # noqa: Y015
+    _WhichOneofArgType__size_bytes: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__lease_generation) -> _WhichOneofReturnType__lease_generation | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size_bytes) -> _WhichOneofReturnType__size_bytes | None: ...
 
 Global___PushSourceRequest: _TypeAlias = PushSourceRequest  # noqa: Y015
 
@@ -2834,32 +2853,45 @@ class DescribeLabelsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     COORDINATE_JSON_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
     coordinate_json: _builtins.bytes
     """A JSON object with any of `atValidTime`, `atTxTime` and `atSourceTime`. Empty: now."""
+    limit: _builtins.int
+    """The most labels and types to return. 0 means 100."""
+    cursor: _builtins.str
+    """The `next_cursor` of the page before, which pins its times."""
     def __init__(
         self,
         *,
         coordinate_json: _builtins.bytes = ...,
+        limit: _builtins.int = ...,
+        cursor: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coordinate_json", b"coordinate_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "coordinate_json", b"coordinate_json", "cursor", b"cursor", "limit", b"limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
+    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
 
 Global___DescribeLabelsRequest: _TypeAlias = DescribeLabelsRequest  # noqa: Y015
 
 @_typing.final
 class DescribeLabelsResponse(_message.Message):
-    """What the tenant holds at a coordinate."""
+    """A page of what the tenant holds at a coordinate: labels by name, and then types."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     LABELS_FIELD_NUMBER: _builtins.int
     RELATIONSHIP_TYPES_FIELD_NUMBER: _builtins.int
     COORDINATE_JSON_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
     coordinate_json: _builtins.bytes
     """The times that were read, as a JSON object whose keys can be pasted into a query."""
+    next_cursor: _builtins.str
+    """Present when there may be more."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedCompositeFieldContainer[Global___LabelDescription]:
         """The labels of records."""
@@ -2874,12 +2906,15 @@ class DescribeLabelsResponse(_message.Message):
         labels: _abc.Iterable[Global___LabelDescription] | None = ...,
         relationship_types: _abc.Iterable[Global___LabelDescription] | None = ...,
         coordinate_json: _builtins.bytes = ...,
+        next_cursor: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coordinate_json", b"coordinate_json", "labels", b"labels", "relationship_types", b"relationship_types"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "coordinate_json", b"coordinate_json", "labels", b"labels", "next_cursor", b"next_cursor", "relationship_types", b"relationship_types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
+    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
 
 Global___DescribeLabelsResponse: _TypeAlias = DescribeLabelsResponse  # noqa: Y015
 
@@ -3119,28 +3154,41 @@ class ListIndexesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LABEL_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Only this label's. Empty: all."""
+    limit: _builtins.int
+    """The most to return. 0 means 100."""
+    cursor: _builtins.str
+    """The `next_cursor` of the page before."""
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        cursor: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "label", b"label", "limit", b"limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
+    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
 
 Global___ListIndexesRequest: _TypeAlias = ListIndexesRequest  # noqa: Y015
 
 @_typing.final
 class ListIndexesResponse(_message.Message):
-    """The indexes."""
+    """A page of indexes, by label and then oldest first."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     INDEXES_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    next_cursor: _builtins.str
+    """Present when there may be more."""
     @_builtins.property
     def indexes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Index]:
         """Ready or not."""
@@ -3149,12 +3197,15 @@ class ListIndexesResponse(_message.Message):
         self,
         *,
         indexes: _abc.Iterable[Global___Index] | None = ...,
+        next_cursor: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["indexes", b"indexes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "indexes", b"indexes", "next_cursor", b"next_cursor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
+    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
 
 Global___ListIndexesResponse: _TypeAlias = ListIndexesResponse  # noqa: Y015
 

@@ -1,0 +1,144 @@
+//! Taking in a source's bytes, from an application or a connector.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use telha_contracts::Audience;
+use telha_contracts::v1::{IngestRequest, IngestResponse};
+
+use super::Engine;
+use super::tenants::EMPTY_SPACE;
+use crate::auth::TenantScope;
+use crate::error::{Error, Result};
+use crate::graph::numbered::Numbered;
+use crate::ingest::blob::WRITE_BYTES;
+use crate::ingest::formats;
+use crate::ingest::source::{Added, Reading, SourceName};
+use crate::ingest::upload::{Packer, Upload};
+use crate::jobs::Claim;
+use crate::limits;
+use crate::store::Space;
+
+/// Up to this much is quicker to handle on the spot than to send to another thread.
+pub(super) const INLINE_BYTES: usize = 16 * 1024;
+/// However slow an upload is, it shows this often that it is alive.
+const UPLOAD_SIGN_OF_LIFE: Duration = Duration::from_secs(60);
+
+impl Engine {
+    pub async fn ingest(
+        &self,
+        scope: &TenantScope,
+        requests: impl Stream<Item = Result<IngestRequest>>,
+    ) -> Result<IngestResponse> {
+        scope.require(&[Audience::App])?;
+        let mut requests = pin!(requests);
+        let first = requests.try_next().await?.ok_or_else(empty_upload)?;
+        let name = SourceName::new(first.source_name, "")?;
+        let reading = self.reading(&first.format, &first.options_json)?;
+        let rest = requests.map(|request| {
+            let mut request = request?;
+            later_content(std::mem::take(&mut request.content), &request)
+        });
+        let mut pieces = pin!(checked_content(first.size_bytes, first.content, rest)?.fuse());
+        // A new tenant is registered only once there is something to store.
+        let (mut opening, is_new) = (Vec::new(), self.readable_space(scope).await? == EMPTY_SPACE);
+        while is_new
+            && opening.len() < WRITE_BYTES
+            && let Some(piece) = pieces.try_next().await?
+        {
+            opening.extend(piece);
+        }
+        let space = self.writable_space(scope).await?;
+        let added =
+            self.upload(space, name, reading, None, stream::iter([Ok(opening)]).chain(pieces)).await?;
+        Ok(IngestResponse {
+            job_id: added.job.to_string(),
+            source_id: Numbered::Source.uuid(space, added.id.source).to_string(),
+            unchanged: added.unchanged,
+            source_version: added.id.version,
+        })
+    }
+
+    /// Checks how an upload asks to be read, before any of it is stored.
+    pub(super) fn reading(&self, format: &str, options_json: &[u8]) -> Result<Reading> {
+        let reading = Reading::new(format, options_json)?;
+        self.builtin_format(format)
+            .map(|format| formats::Options::parse(format, options_json))
+            .transpose()?;
+        Ok(reading)
+    }
+
+    pub(super) async fn upload(
+        &self,
+        space: Space,
+        name: SourceName,
+        reading: Reading,
+        claim: Option<Claim>,
+        pieces: impl Stream<Item = Result<Vec<u8>>>,
+    ) -> Result<Added> {
+        let mut pieces = pin!(pieces);
+        let (mut upload, mut packer) = (Upload::new(self.ingestion.clone(), space), Packer::default());
+        let (mut buffer, mut stored_at) = (Vec::new(), Instant::now());
+        while let Some(piece) = pieces.try_next().await? {
+            let mut piece = piece.as_slice();
+            loop {
+                let (taken, left) = piece.split_at(piece.len().min(WRITE_BYTES - buffer.len()));
+                buffer.extend_from_slice(taken);
+                piece = left;
+                if buffer.len() < WRITE_BYTES && stored_at.elapsed() < UPLOAD_SIGN_OF_LIFE {
+                    break;
+                }
+                packer = self.pack(space, packer, std::mem::take(&mut buffer)).await?;
+                upload.store(&mut packer).await?;
+                stored_at = Instant::now();
+            }
+        }
+        upload.finish(self.pack(space, packer, buffer).await?, name, reading, claim).await
+    }
+
+    async fn pack(&self, space: Space, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {
+        if bytes.len() <= INLINE_BYTES {
+            return Ok(packer.pack(&bytes));
+        }
+        self.pool.run(space, move |_| Ok(packer.pack(&bytes))).await
+    }
+}
+
+pub(super) fn empty_upload() -> Error {
+    Error::input("the upload has no message")
+}
+
+/// The content of a message after the first, whose other fields are the `rest`.
+pub(super) fn later_content(content: Vec<u8>, rest: &impl prost::Message) -> Result<Vec<u8>> {
+    if rest.encoded_len() > 0 {
+        return Err(Error::input("only an upload's first message may set more than content")
+            .guidance("Send each source in a call of its own."));
+    }
+    Ok(content)
+}
+
+/// The pieces of an upload, which fail once they are too long, or end short of the size that was declared.
+pub(super) fn checked_content(
+    declared_bytes: Option<u64>,
+    first: Vec<u8>,
+    rest: impl Stream<Item = Result<Vec<u8>>>,
+) -> Result<impl Stream<Item = Result<Vec<u8>>>> {
+    let declared_bytes = declared_bytes.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+    Error::check_limit("the size in bytes of the source", declared_bytes.unwrap_or(0), limits::SOURCE_BYTES)?;
+    let mut size_bytes = 0;
+    let mut check = move |piece: Option<Vec<u8>>| {
+        size_bytes += piece.as_ref().map_or(0, Vec::len);
+        Error::check_limit("the size in bytes of the source so far", size_bytes, limits::SOURCE_BYTES)?;
+        let fault = match declared_bytes {
+            Some(all) if size_bytes > all => format!("the upload goes on past its declared {all} bytes"),
+            Some(all) if size_bytes < all && piece.is_none() => {
+                format!("the upload ended after {size_bytes} of its declared {all} bytes")
+            }
+            _ => return Ok(piece),
+        };
+        Err(Error::input(fault).guidance("Nothing was stored. If the file was changing, upload it again."))
+    };
+    let pieces = stream::iter([Ok(first)]).chain(rest).map_ok(Some).chain(stream::iter([Ok(None)]));
+    Ok(pieces.try_filter_map(move |piece| future::ready(check(piece))))
+}
