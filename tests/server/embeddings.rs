@@ -22,7 +22,7 @@ const KEY: &str = "sk-marker-4f1c9a";
 const MODEL_BYTES: usize = 2_000;
 
 #[derive(Default)]
-struct Endpoint {
+pub struct Endpoint {
     calls: Vec<(Instant, Vec<String>)>,
     /// Status lines and headers to answer with first.
     failures: VecDeque<&'static str>,
@@ -67,19 +67,25 @@ fn serve(stream: TcpStream, endpoint: &Shared) -> std::io::Result<()> {
     )
 }
 
-async fn start() -> (Server, Tenant, Shared) {
+/// Starts an endpoint, for the server's next start.
+pub fn provide(server: &mut Server) -> Shared {
     let (listener, endpoint) = (TcpListener::bind("127.0.0.1:0").unwrap(), Shared::default());
-    let mut server = Server::stopped();
     std::fs::write(server.path("embedding.key"), format!("{KEY}\n")).unwrap();
     server.set("TELHA_EMBEDDING_URL", &format!("http://{}/v1/", listener.local_addr().unwrap()));
     server.set("TELHA_EMBEDDING_MODEL", "counter");
     server.set("TELHA_EMBEDDING_API_KEY_FILE", server.path("embedding.key").to_str().unwrap());
+    let shared = endpoint.clone();
+    std::thread::spawn(move || listener.incoming().for_each(|stream| drop(serve(stream.unwrap(), &shared))));
+    endpoint
+}
+
+pub async fn start() -> (Server, Tenant, Shared) {
+    let mut server = Server::stopped();
+    let endpoint = provide(&mut server);
     server.set("TELHA_JOBS_MAX_ATTEMPTS", "1");
     server.set("TELHA_LOG_LEVEL", "debug");
     server.set("TELHA_HTTP_ADDR", "127.0.0.1:0");
     server.restart();
-    let shared = endpoint.clone();
-    std::thread::spawn(move || listener.incoming().for_each(|stream| drop(serve(stream.unwrap(), &shared))));
     let tenant = Tenant::of(&server, "default").await;
     (server, tenant, endpoint)
 }
