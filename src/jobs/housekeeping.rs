@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast::error::TryRecvError;
 
-use super::job::{Job, JobId, ReadyEntry, State, ready_prefix};
+use super::job::{Due, Job, JobId, ReadyEntry, State, ready_prefix};
 use super::queue::{Queue, hint_key, is_runner, read_hint};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
@@ -15,7 +15,7 @@ use crate::graph::tag;
 use crate::store::{Scan, Snapshot, Space, prefix_end};
 
 const RETENTION_MICROS: i64 = 7 * 24 * 3_600_000_000;
-const JOBS_PER_WRITE: usize = 256;
+pub(super) const JOBS_PER_WRITE: usize = 256;
 const TICK: Duration = Duration::from_millis(100);
 /// On a shared store, other servers' news is picked up once a tick.
 const SHARED_STORE_TICK: Duration = Duration::from_millis(20);
@@ -57,6 +57,7 @@ impl Queue {
         let tick = if news.is_some() { SHARED_STORE_TICK } else { TICK };
         let mut round = VecDeque::new();
         let mut next_round = Some(Instant::now());
+        let mut latest_micros = self.clock.now_micros();
         while !self.is_closed() {
             while let Some(receiver) = &mut news {
                 match receiver.try_recv() {
@@ -77,7 +78,7 @@ impl Queue {
             if let Some(space) = round.pop_front() {
                 result = self.visit(space).inspect_err(|_| round.push_back(space));
             }
-            let pause = match self.do_chores().and(result) {
+            let pause = match self.watch_clock(&mut latest_micros).and(self.do_chores()).and(result) {
                 Err(error) => {
                     tracing::warn!(%error, "could not look after the job queue");
                     PAUSE_AFTER_FAILURE
@@ -128,13 +129,7 @@ impl Queue {
         let snapshot = self.store.snapshot(space)?;
         let now = self.clock.now_micros();
 
-        let mut lines = Vec::new();
-        let mut scan = Scan::prefix([tag::JOB_READY]).limit(1);
-        while let Some((key, value)) = snapshot.scan(scan.clone()).next().transpose()? {
-            let entry = ReadyEntry::decode(&key, &value)?;
-            scan.start = prefix_end(&ready_prefix(entry.kind));
-            lines.push((Arc::<str>::from(entry.kind), entry.due));
-        }
+        let lines = ready_lines(&*snapshot)?;
         let leases = leases(&*snapshot, space, JOBS_PER_WRITE)?;
         let holders = Job::find_many(&*snapshot, &held.iter().map(|(id, _)| *id).collect::<Vec<_>>())?;
         drop(snapshot);
@@ -205,7 +200,12 @@ impl Queue {
     pub(super) fn review(self: &Arc<Self>, space: Space) -> Result<()> {
         // Read before the survey: whoever queues a job after that has first changed it.
         let hint = read_hint(&*self.store.snapshot(Space::SERVER)?, space)?;
-        match (self.survey(space)?, hint) {
+        let is_busy = self.survey(space)?;
+        if is_busy {
+            // The clock may have been put right while no server ran, or be wrong on another.
+            self.rewind(space)?;
+        }
+        match (is_busy, hint) {
             (true, None) => {
                 self.hints.lock().remove(&space);
                 self.announce_blocking(space)?;
@@ -254,8 +254,20 @@ impl Queue {
     }
 }
 
+/// Each kind that has ready jobs, with the place of its first.
+pub(super) fn ready_lines(snapshot: &dyn Snapshot) -> Result<Vec<(Arc<str>, Due)>> {
+    let mut lines = Vec::new();
+    let mut scan = Scan::prefix([tag::JOB_READY]).limit(1);
+    while let Some((key, value)) = snapshot.scan(scan.clone()).next().transpose()? {
+        let entry = ReadyEntry::decode(&key, &value)?;
+        scan.start = prefix_end(&ready_prefix(entry.kind));
+        lines.push((Arc::<str>::from(entry.kind), entry.due));
+    }
+    Ok(lines)
+}
+
 /// The leases that run out first, with their deadlines.
-fn leases(snapshot: &dyn Snapshot, space: Space, limit: usize) -> Result<Vec<(i64, JobId)>> {
+pub(super) fn leases(snapshot: &dyn Snapshot, space: Space, limit: usize) -> Result<Vec<(i64, JobId)>> {
     let leases = snapshot.scan(Scan::prefix([tag::JOB_LEASED]).limit(limit)).map(|entry| {
         let (key, _) = entry?;
         let mut key = Decoder::key(&key);

@@ -129,6 +129,8 @@ pub struct Job {
     pub stats_json: Vec<u8>,
     pub tx_time: Option<TxTime>,
     pub finished_micros: Option<i64>,
+    /// When its state was last set, by which a clock that has gone back is noticed.
+    pub filed_micros: i64,
 }
 
 impl Job {
@@ -221,6 +223,13 @@ pub fn lane_jobs(snapshot: &dyn Snapshot, space: Space, lane: &str) -> Result<Ve
         .iter()
         .map(|number| JobId { space, number: u64::from_be_bytes(*number) })
         .collect())
+}
+
+/// The rest of the name of each lane that starts with `prefix` and has unfinished jobs.
+pub fn lanes(snapshot: &dyn Snapshot, prefix: &str) -> Result<Vec<String>> {
+    let prefix = lane_key(prefix);
+    let rest = |key: &[u8]| String::from_utf8_lossy(&key[prefix.len()..]).into_owned();
+    snapshot.scan(Scan::prefix(&prefix)).map(|entry| Ok(rest(&entry?.0))).collect()
 }
 
 /// A space's jobs, newest first, from just below `before`.

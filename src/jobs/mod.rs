@@ -14,6 +14,7 @@ mod housekeeping;
 mod job;
 mod leasing;
 mod queue;
+mod rewinding;
 mod runner;
 mod staging;
 mod writer;
@@ -23,7 +24,7 @@ mod tests;
 
 pub use agenda::{Demand, KindFilter};
 pub use census::{audit, leave_hint};
-pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs};
+pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs, lanes};
 pub use leasing::{Subscription, write_detached};
 pub use queue::{Queue, is_runner};
 pub use runner::{Reach, Runner, RunnerBuilder, Running};

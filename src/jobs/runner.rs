@@ -23,6 +23,7 @@ use crate::store::{Space, Transaction};
 
 const SLOTS_PER_KIND: usize = 16;
 const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
+const CONCLUDING_PAUSE: Duration = Duration::from_millis(250);
 const REVIEW_PERIOD: Duration = Duration::from_secs(3600);
 const PAUSE_AFTER_OUTAGE_MICROS: i64 = 1_000_000;
 
@@ -82,9 +83,6 @@ impl Running {
     /// Records how the handler ended, unless it has already ended the lease itself.
     fn conclude(&self, outcome: Result<Completion>) -> Result<()> {
         let interrupted = self.interrupt.is_raised();
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.reason() == Reason::Internal) {
-            tracing::error!(job = %self.job.id, kind = self.job.queued_as(), %error, "a job failed");
-        }
         let (writer, claim) = (self.writer(), self.claim());
         let write = self.queue.store.write(self.space(), move |transaction| {
             let mut held =
@@ -271,10 +269,20 @@ impl Shared {
 
         let running = Running { job, interrupt, claim: self.claim(lease), queue: self.queue.clone() };
         let outcome = catch_unwind(AssertUnwindSafe(|| handler(&running)));
-        if let Err(error) =
-            running.conclude(outcome.unwrap_or_else(|_| Err(Error::internal("its handler panicked"))))
-        {
-            tracing::warn!(job = %lease.0, %error, "could not record the end of a job; it will run again");
+        let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("its handler panicked")));
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.reason() == Reason::Internal) {
+            tracing::error!(job = %running.job.id, kind = running.job.queued_as(), %error, "a job failed");
+        }
+        // Were the lease left to expire, an outage would cost the job its work and one of its attempts.
+        while let Err(error) = running.conclude(outcome.clone()) {
+            let may_pass = matches!(error.reason(), Reason::DiskFull | Reason::StoreUnavailable);
+            if !may_pass
+                || running.interrupt.is_raised()
+                || !self.pause_until(Instant::now() + CONCLUDING_PAUSE)
+            {
+                tracing::warn!(job = %lease.0, %error, "could not record the end of a job; it will run again");
+                break;
+            }
         }
         self.running.lock().remove(&lease);
     }

@@ -99,6 +99,7 @@ impl JobWriter {
             stats_json: Vec::new(),
             tx_time: None,
             finished_micros: None,
+            filed_micros: now,
         };
         let not_before = (new.delay_micros > 0).then(|| now.saturating_add(new.delay_micros));
         self.line_up(transaction, &mut job, not_before)?;
@@ -269,7 +270,7 @@ impl JobWriter {
         if matches!(job.state, State::Leased { .. }) && !matches!(state, State::Leased { .. }) {
             self.news.lock().released.push((job.id, job.generation));
         }
-        job.state = state;
+        (job.state, job.filed_micros) = (state, self.now_micros());
         if let Some(key) = job.index_key() {
             transaction
                 .put(&key, if matches!(state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });

@@ -16,6 +16,7 @@ use tempfile::SpooledTempFile;
 
 use crate::error::{Error, Result};
 use crate::graph::Id;
+use crate::store::StoreError;
 use crate::time::{SourceTime, Span, ValidTime};
 
 /// As many as fit a map of 2²¹ slots, which takes 44 MB.
@@ -72,7 +73,11 @@ fn reread(pile: BufWriter<SpooledTempFile>) -> io::Result<BufReader<SpooledTempF
 }
 
 fn failed(error: io::Error) -> Error {
-    Error::internal(format_args!("a scratch file failed: {error}"))
+    match StoreError::from(error) {
+        // The job then waits for room, and loses no attempt.
+        full @ StoreError::DiskFull => full.into(),
+        other => Error::internal(format_args!("a scratch file failed: {other}")),
+    }
 }
 
 fn write_numbers(pile: &mut impl Write, numbers: &[i64]) -> io::Result<()> {
@@ -207,6 +212,11 @@ mod tests {
 
     fn id(number: u32) -> Id {
         Id::from_bytes(u128::from(number).to_le_bytes())
+    }
+
+    #[test]
+    fn a_scratch_file_that_fills_the_disk_is_no_fault_of_the_job() {
+        assert_eq!(failed(io::ErrorKind::StorageFull.into()).reason(), telha_contracts::Reason::DiskFull);
     }
 
     #[test]

@@ -1,0 +1,75 @@
+//! Leases and pauses end at a time of the wall clock. If that goes back, they would last so much longer,
+//! and hold up their lanes. So one that seems to begin in the future is made to begin now.
+
+use std::sync::Arc;
+
+use super::housekeeping::{JOBS_PER_WRITE, leases, ready_lines};
+use super::job::{Job, JobId, ReadyEntry, State, ready_prefix};
+use super::queue::Queue;
+use crate::error::{Error, Result};
+use crate::store::{Scan, Snapshot, Space};
+
+/// Servers' clocks may differ by this much, so a shorter step is waited out.
+const LEAST_STEP_MICROS: i64 = 30_000_000;
+
+impl Queue {
+    /// `latest_micros` is the latest time that the clock has shown since its last step back.
+    pub(super) fn watch_clock(self: &Arc<Self>, latest_micros: &mut i64) -> Result<()> {
+        let now = self.clock.now_micros();
+        if now < *latest_micros - LEAST_STEP_MICROS {
+            self.busy_spaces()?.into_iter().try_for_each(|space| self.rewind(space))?;
+            *latest_micros = now;
+        }
+        *latest_micros = now.max(*latest_micros);
+        Ok(())
+    }
+
+    pub(super) fn rewind(self: &Arc<Self>, space: Space) -> Result<()> {
+        let horizon = self.clock.now_micros() + LEAST_STEP_MICROS;
+        let waiting = waiting_past(&*self.store.snapshot(space)?, space, horizon)?;
+        let mut count = 0;
+        for ids in waiting.chunks(JOBS_PER_WRITE).map(<[_]>::to_vec) {
+            let writer = self.writer(space);
+            let write = self.store.write(space, move |transaction| {
+                let mut count = 0;
+                for mut job in Job::find_many(transaction, &ids)?.into_iter().flatten() {
+                    let (step, mut state) = (job.filed_micros - writer.now_micros(), job.state);
+                    if let State::Leased { deadline_micros: end, .. } | State::Ready { due_micros: end, .. } =
+                        &mut state
+                        && step > LEAST_STEP_MICROS
+                    {
+                        *end -= step;
+                        writer.file(transaction, &mut job, state)?;
+                        count += 1;
+                    }
+                }
+                Ok::<u64, Error>(count)
+            });
+            count += write.wait()?;
+        }
+        if count > 0 {
+            tracing::warn!(
+                space = space.0,
+                jobs = count,
+                "the clock has gone back; leases and pauses begin again"
+            );
+            self.request_survey(space);
+        }
+        Ok(())
+    }
+}
+
+/// The jobs whose lease or pause ends after `micros`.
+fn waiting_past(snapshot: &dyn Snapshot, space: Space, micros: i64) -> Result<Vec<JobId>> {
+    let leases = leases(snapshot, space, usize::MAX)?.into_iter();
+    let mut ids: Vec<_> = leases.filter(|(deadline, _)| *deadline > micros).map(|(_, id)| id).collect();
+    for (kind, _) in ready_lines(snapshot)? {
+        for entry in snapshot.scan(Scan::prefix(ready_prefix(&kind)).after(&ready_prefix(&kind).i64(micros)))
+        {
+            let (key, value) = entry?;
+            let ReadyEntry { due, number, .. } = ReadyEntry::decode(&key, &value)?;
+            ids.extend(due.delayed.then_some(JobId { space, number }));
+        }
+    }
+    Ok(ids)
+}
