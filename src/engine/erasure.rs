@@ -35,9 +35,9 @@ impl Engine {
         let admin = || Audience::Admin.as_str().to_owned();
         let (events, ingestion) = (self.events.clone(), self.ingestion.clone());
         runner.handle(kind::ERASE_RECORD, JOBS_PER_TENANT, move |running| {
-            let (id, tx): (Id, TxTime) = unpack(&running.job.payload)?;
+            let (id, tx, writers): (Id, TxTime, _) = unpack(&running.job.payload)?;
             events.record_job(running, "record_erased", admin())?;
-            Ok(Completion { tx_time: Some(tx), ..ingestion.erase_record(running, id)? })
+            Ok(Completion { tx_time: Some(tx), ..ingestion.erase_record(running, id, writers)? })
         });
         let (events, ingestion) = (self.events.clone(), self.ingestion.clone());
         runner.handle(kind::ERASE_SOURCE, JOBS_PER_TENANT, move |running| {
@@ -66,9 +66,11 @@ impl Engine {
             (self.queue.announce(space).await?, self.clock.clone(), self.hooks.clone());
         let erase = self.store.write(space, move |transaction| -> Result<_> {
             let mut eraser = Eraser::begin(transaction.base(), &clock)?;
-            eraser.erase(transaction, id)?;
-            let tx = eraser.finish(transaction, &hooks)?;
-            Ok((tx, jobs.enqueue(transaction, NewJob::new(kind::ERASE_RECORD, pack(&(id, tx))?))?))
+            let was_stored = eraser.erase(transaction, id)?;
+            let erasure = eraser.finish(transaction, &hooks)?;
+            let writers = (was_stored && erasure.is_swept).then_some(erasure.sources);
+            let job = NewJob::new(kind::ERASE_RECORD, pack(&(id, erasure.tx, writers))?);
+            Ok((erasure.tx, jobs.enqueue(transaction, job)?))
         });
         let (tx, job_id) = erase.await?;
         self.store.notify(space);

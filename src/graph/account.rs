@@ -176,7 +176,7 @@ pub fn begin_deletion(transaction: &mut Transaction<'_>) -> Result<()> {
 /// from before can be taken for something new.
 pub fn end_deletion(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<TxTime> {
     let old = State::peek(transaction)?;
-    let last_tx = TxTime(clock.now_micros().max(old.last_tx.0 + 1));
+    let last_tx = old.next_tx(clock);
     let mut state = State { last_tx, open_stage: None, account: Account::default(), ..old };
     state.account.lose(TxTime(0), last_tx);
     state.write(transaction);

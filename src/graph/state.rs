@@ -2,6 +2,7 @@
 
 use super::codec::{Decoder, put_i64, put_varint};
 use super::{Account, Kind, LabelId, StageId, account, keys};
+use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
@@ -57,6 +58,11 @@ impl State {
         put_varint(&mut out, self.vector_names.into());
         self.account.encode(&mut out);
         transaction.put(&keys::state(), &out);
+    }
+
+    /// The time of the next commit, which rises whatever the clock does.
+    pub(super) fn next_tx(&self, clock: &Clock) -> TxTime {
+        TxTime(clock.now_micros().max(self.last_tx.0 + 1))
     }
 
     /// A number that this tenant has not used before.

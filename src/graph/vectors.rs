@@ -11,6 +11,7 @@ use super::body::{KEPT_VECTOR, VECTOR, VECTOR_VALUES, put_section};
 use super::codec::{Decoder, Key, damaged, put_sized};
 use super::{Body, Label, Reader, Slot, keys};
 use crate::error::{Error, Result, quoted};
+use crate::json::Properties;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction, Value};
 
@@ -127,6 +128,18 @@ impl<'a> Body<'a> {
             let (digest, name) = section.split_first_chunk()?;
             Some((std::str::from_utf8(name).ok()?, *digest))
         })
+    }
+
+    /// The same labels, provenance and vectors, with other properties.
+    pub fn with_properties(&self, properties: &Properties) -> Result<Vec<u8>> {
+        let mut body = Self::encode(self.labels(), properties, &self.provenance()?);
+        for tag in [VECTOR, KEPT_VECTOR] {
+            for section in self.extras(tag) {
+                body.push(tag);
+                put_sized(&mut body, section);
+            }
+        }
+        Ok(body)
     }
 }
 

@@ -31,6 +31,15 @@ pub enum Origin {
     Withdrawal(NonZeroU64),
 }
 
+impl Origin {
+    pub fn source(self) -> Option<NonZeroU64> {
+        match self {
+            Self::Direct => None,
+            Self::Source(source) | Self::Withdrawal(source) => Some(source),
+        }
+    }
+}
+
 /// What was known: the versions committed by `tx`, and recorded at their source by `source`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Known {

@@ -6,7 +6,7 @@
 use super::clarification::Clarification;
 use super::letters::LetterSet;
 use super::source::{Source, Version, VersionId, kind};
-use super::{Ingestion, scratch};
+use super::{Ingestion, scratch, untraced};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key};
 use crate::graph::numbered::Numbered;
@@ -39,7 +39,7 @@ impl Source {
 }
 
 fn is_from(origin: Origin, source: u64) -> bool {
-    matches!(origin, Origin::Source(number) | Origin::Withdrawal(number) if number.get() == source)
+    origin.source().is_some_and(|number| number.get() == source)
 }
 
 impl Ingestion {
@@ -73,7 +73,9 @@ impl Ingestion {
                         eraser.erase_versions(transaction, &head, is_doomed, source)?;
                     }
                     job.stats_json = stats(count);
-                    eraser.finish(transaction, &hooks)
+                    let erasure = eraser.finish(transaction, &hooks)?;
+                    untraced::add(transaction, erasure.sources);
+                    Ok(erasure.tx)
                 })?);
                 self.store.notify(space);
             }
@@ -81,6 +83,7 @@ impl Ingestion {
         }
         running.write(move |transaction, _| {
             transaction.delete(&Key::new(tag::SOURCE_SLOTS).u64(source));
+            untraced::remove(transaction, source);
             Source { live_version: 0, ..Source::get(transaction, space, source)? }.save(transaction)
         })?;
         self.each_listed(running, Version::all_of(source), |Version { id, .. }| {

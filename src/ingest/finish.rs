@@ -9,10 +9,10 @@ use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::letters::{Letter, LetterSet};
 use super::publication::{Outcome, Target};
-use super::scratch;
 use super::scrub::Scrub;
 use super::source::{Published, Questions, Source, Version, VersionId};
 use super::submission::Stats;
+use super::{scratch, untraced};
 use crate::error::{Error, Result};
 use crate::graph::codec::{damaged, pack_by_position};
 use crate::graph::{Hooks, account};
@@ -176,6 +176,7 @@ impl Finish {
             put_chunks(transaction, &chunks);
             LetterSet { job: job.id, job_kind: job.kind.clone(), version, blob, page_count, count }
                 .save(transaction)?;
+            untraced::add(transaction, [self.target.source]);
         }
         Ok(count)
     }

@@ -24,6 +24,7 @@ pub mod scrub;
 pub mod source;
 pub mod spool;
 pub mod submission;
+mod untraced;
 pub mod upload;
 
 use std::sync::Arc;

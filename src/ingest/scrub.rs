@@ -4,6 +4,7 @@
 //! Every step can be taken twice, so a job that is cut off starts again. A source that is being
 //! ingested gets a job in its own lane as well, which runs when those uploads have ended.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -16,10 +17,10 @@ use super::chain::Chain;
 use super::clarification::Clarification;
 use super::letters::{Letter, LetterSet, Row};
 use super::mentions::{Findings, Fingerprint};
-use super::source::{Source, Version, VersionId, kind};
+use super::source::{self, Source, Version, VersionId, kind};
 use super::spool::Spooled;
 use super::submission::Stats;
-use super::{Ingestion, scratch};
+use super::{Ingestion, scratch, untraced};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, pack, unpack};
 use crate::graph::{Draft, Eraser, Id, account, tag};
@@ -54,7 +55,9 @@ impl Ingestion {
             let had_work = running.write(move |transaction, _| {
                 let mut eraser = Eraser::begin(transaction.base(), &clock)?;
                 let has_work = eraser.resume(transaction)?;
-                eraser.finish(transaction, &hooks).map(|_| has_work)
+                let erasure = eraser.finish(transaction, &hooks)?;
+                untraced::add(transaction, erasure.sources);
+                Ok(has_work)
             });
             if !had_work? {
                 return Ok(());
@@ -62,12 +65,18 @@ impl Ingestion {
         }
     }
 
-    /// Finishes the erasure of an id whose head is gone.
-    pub fn erase_record(&self, running: &Running, id: Id) -> Result<Completion> {
+    /// Finishes the erasure of an id whose head is gone. `writers` are the sources that wrote it or its
+    /// relationships. If they are not known, every source is searched.
+    pub fn erase_record(
+        &self,
+        running: &Running,
+        id: Id,
+        writers: Option<BTreeSet<u64>>,
+    ) -> Result<Completion> {
         self.sweep(running)?;
         let (space, wanted) = (running.space(), Arc::new(HashSet::from_iter([id.into()])));
         let (mut scrubbed, mut waiting) = (0, 0);
-        self.each_listed(running, Scan::prefix([tag::SOURCE]), |source: Source| {
+        let mut search = |source: Source| {
             let scrub = Scrub { source: source.number, id: Some(id), until: running.job.id };
             // Asked first, so that a version that is published meanwhile is seen one way or the other.
             if !source.unfinished_jobs(&*self.store.snapshot(space)?, space)?.is_empty() {
@@ -79,7 +88,18 @@ impl Ingestion {
             }
             scrubbed += u64::from(self.scrub_source(running, scrub, &wanted)?);
             Ok(())
-        })?;
+        };
+        if let Some(mut numbers) = writers {
+            let snapshot = self.store.snapshot(space)?;
+            numbers.extend([source::busy(&*snapshot)?, untraced::list(&*snapshot)?].concat());
+            drop(snapshot);
+            for number in numbers {
+                let source = Source::get(&*self.store.snapshot(space)?, space, number)?;
+                search(source)?;
+            }
+        } else {
+            self.each_listed(running, Scan::prefix([tag::SOURCE]), search)?;
+        }
         self.each_listed(running, Scan::prefix([tag::LETTER_SET]), |set: LetterSet| match set.version {
             Some(_) => Ok(()),
             None => self.drop_letters(running, &set, move |letter| letter.ids.contains(&id)),

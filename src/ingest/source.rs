@@ -9,10 +9,10 @@ use telha_contracts::Reason;
 use super::blob::Bytes;
 use super::spool::Spool;
 use crate::error::{Error, Result, quoted};
-use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};
+use crate::graph::codec::{Decoder, Key, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::tag;
-use crate::jobs::{Job, JobId, JobWriter, NewJob, lane_jobs};
+use crate::jobs::{Job, JobId, JobWriter, NewJob, lane_jobs, lanes};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Space, Transaction};
@@ -176,8 +176,15 @@ impl VersionId {
     }
 }
 
+const LANE_PREFIX: &str = "source:";
+
 fn lane(source: u64) -> String {
-    format!("source:{source}")
+    format!("{LANE_PREFIX}{source}")
+}
+
+/// The numbers of the sources that have unfinished jobs.
+pub(super) fn busy(snapshot: &dyn Snapshot) -> Result<Vec<u64>> {
+    lanes(snapshot, LANE_PREFIX)?.iter().map(|number| number.parse().map_err(damaged)).collect()
 }
 
 impl Version {

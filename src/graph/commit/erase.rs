@@ -4,9 +4,14 @@
 //! (earlier bodies, the archive, the relationships themselves) is *swept*: in the same transaction if
 //! there is room, and otherwise in later ones, from a list of the slots that still have remains.
 
+mod survivors;
+
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
+use self::survivors::Survivors;
 use super::persist::{Buffers, write_entity};
 use super::{Entity, Hooks, Written};
 use crate::clock::Clock;
@@ -17,7 +22,6 @@ use crate::graph::log::Journal;
 use crate::graph::{
     Body, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, keys, tag,
 };
-use crate::json::Properties;
 use crate::store::{Scan, Snapshot, Transaction, Value};
 use crate::time::TxTime;
 
@@ -34,6 +38,16 @@ pub struct Erased<'a> {
     pub survivors: Vec<Written<'a>>,
 }
 
+/// What an [`Eraser`] did.
+pub struct Erasure {
+    /// Of its commit, or of the tenant's last one if it took no id's versions.
+    pub tx: TxTime,
+    /// The sources that had written any of the ids that are gone.
+    pub sources: BTreeSet<u64>,
+    /// It left nothing for a later transaction to sweep.
+    pub is_swept: bool,
+}
+
 /// One transaction's share of an erasure. It is a commit of its own.
 pub struct Eraser<'a> {
     pub reader: Reader<'a>,
@@ -44,6 +58,7 @@ pub struct Eraser<'a> {
     /// Slots with no head, each with whether it may have had more than one version.
     unswept: Vec<(Slot, bool)>,
     erased: Vec<Erased<'a>>,
+    sources: BTreeSet<u64>,
 }
 
 impl<'a> Eraser<'a> {
@@ -51,32 +66,40 @@ impl<'a> Eraser<'a> {
         let state = State::read(snapshot)?;
         Ok(Self {
             reader: Reader::new(snapshot),
-            tx: TxTime(clock.now_micros().max(state.last_tx.0 + 1)),
+            tx: state.next_tx(clock),
             state,
             ids: HashMap::default(),
             unswept: Vec::new(),
             erased: Vec::new(),
+            sources: BTreeSet::new(),
         })
     }
 
-    /// Removes whatever has this id, and remembers that it must not come back by accident.
-    pub fn erase(&mut self, transaction: &mut Transaction<'_>, id: Id) -> Result<()> {
-        self.reader.head_of(id)?.into_iter().for_each(|head| self.remove(transaction, &head));
+    /// Removes whatever has this id, and remembers that it must not come back by accident. False if
+    /// nothing had it.
+    pub fn erase(&mut self, transaction: &mut Transaction<'_>, id: Id) -> Result<bool> {
+        let head = self.reader.head_of(id)?;
+        head.iter().try_for_each(|head| self.remove(transaction, head))?;
         transaction.put(&keys::id(id), &[]);
-        Ok(())
+        Ok(head.is_some())
     }
 
-    fn remove(&mut self, transaction: &mut Transaction<'_>, head: &Head<'a>) {
+    fn remove(&mut self, transaction: &mut Transaction<'_>, head: &Head<'a>) -> Result<()> {
         let slot = head.slot;
         if self.ids.insert(slot, head.id()).is_some() {
-            return;
+            return Ok(());
         }
+        self.reader.each_version_until(head, TxTime::MAX, |version| {
+            self.sources.extend(version.origin.source().map(u64::from));
+            true
+        })?;
         transaction.delete(&keys::head(slot.kind(), slot));
         transaction.delete(&keys::id(head.id()));
         head.ends().into_iter().for_each(|ends| adjacency::write(transaction, slot, ends, 0, &[]));
         self.state.account.usage.subtract(Usage { records: 1, bytes: 0 });
         self.erased.push(Erased { slot, bodies: vec![head.detach_last_body()], survivors: Vec::new() });
         self.unswept.push((slot, head.count > 1));
+        Ok(())
     }
 
     /// Takes the versions that `is_doomed` picks out of an id's history, as if they had never been
@@ -90,27 +113,30 @@ impl<'a> Eraser<'a> {
     ) -> Result<()> {
         let versions = self.reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
         let stored = self.reader.bodies(versions.iter().map(|version| (head, version.number)))?;
-        let (mut doomed, mut entity) = (HashSet::default(), Entity::new(head.id(), head.slot, head.ends()));
+        let (mut doomed, mut survivors) = (HashSet::default(), Survivors::default());
         for (version, body) in versions.into_iter().zip(&stored) {
             let stage = self.state.open_stage.filter(|_| !version.is_published());
-            let mut written = Written::new(version, body.clone(), stage);
-            // Another source's withdrawal repeats what lay beneath it, and must go on withdrawing.
-            let repeats =
-                matches!(version.origin, Origin::Withdrawal(source) if source.get() != erased_source);
-            if is_doomed(&written)? || repeats && doomed.contains(&body[..]) {
+            let written = Written::new(version, body.clone(), stage);
+            let is_doomed = is_doomed(&written)?;
+            if is_doomed {
                 doomed.insert(&body[..]);
-                if !repeats {
-                    continue;
-                }
-                written.version.deleted = true;
-                written.body = Body::encode(Body::decode(body)?.labels(), &Properties::default(), &[]).into();
             }
-            written.version.number = entity.next_number();
-            entity.added.push(written);
+            match version.origin {
+                Origin::Withdrawal(source) if source.get() != erased_source && doomed.contains(&body[..]) => {
+                    survivors.withdraw_again(source, written)?;
+                }
+                _ if is_doomed => {}
+                _ => survivors.keep(written)?,
+            }
         }
+        let mut entity = Entity::new(head.id(), head.slot, head.ends());
+        entity.added = survivors.versions.into();
         if entity.added.iter().all(|survivor| survivor.version.deleted) {
-            self.remove(transaction, head);
+            self.remove(transaction, head)?;
         } else if !doomed.is_empty() {
+            if let Some(stage) = entity.added.last().and_then(|last| last.stage) {
+                transaction.put(&keys::stage_overtaken(stage).u64(head.slot.0), &[]);
+            }
             self.reader.each_entry(history_scans(head.slot), |_, (key, _)| {
                 transaction.delete(&key);
                 Ok(true)
@@ -132,7 +158,7 @@ impl<'a> Eraser<'a> {
         Ok(!self.unswept.is_empty())
     }
 
-    pub fn finish(mut self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
+    pub fn finish(mut self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<Erasure> {
         let mut room_bytes = SWEPT_BYTES;
         while !self.unswept.is_empty() {
             self.sweep(transaction, &mut room_bytes)?;
@@ -151,7 +177,7 @@ impl<'a> Eraser<'a> {
             self.state.last_tx = self.tx;
         }
         self.state.write(transaction);
-        Ok(self.state.last_tx)
+        Ok(Erasure { tx: self.state.last_tx, sources: self.sources, is_swept: room_bytes > 0 })
     }
 
     /// Sweeps the slots in hand. The relationships that it finds are removed, and so come in hand.
@@ -181,8 +207,7 @@ impl<'a> Eraser<'a> {
             Ok(true)
         })?;
         scans[stopped_at..].iter().for_each(|(slot, _)| transaction.put(&keys::unswept(*slot), &[]));
-        self.reader.heads(&relationships)?.iter().for_each(|head| self.remove(transaction, head));
-        Ok(())
+        self.reader.heads(&relationships)?.iter().try_for_each(|head| self.remove(transaction, head))
     }
 
     /// Gives back the usage, and removes the member entries that only erased versions needed.
@@ -225,14 +250,6 @@ fn prefix(tag: u8, slot: Slot) -> Scan {
 
 fn history_scans(slot: Slot) -> [Scan; 3] {
     [tag::BODY, tag::ARCHIVE, tag::SEGMENT].map(|tag| prefix(tag, slot))
-}
-
-impl Reader<'_> {
-    /// The ids that the commit at `tx` erased. One that kept some versions is listed too.
-    pub fn erased_at(&self, tx: TxTime) -> Result<Vec<Id>> {
-        let stored = self.snapshot.get(&keys::erased(tx))?.unwrap_or_default();
-        Ok(stored.as_chunks().0.iter().copied().map(Id::from_bytes).collect())
-    }
 }
 
 #[cold]

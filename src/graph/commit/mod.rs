@@ -124,7 +124,7 @@ impl<'a> Commit<'a> {
         let opening = reader.open(labels.clone(), ids)?;
         let state = opening.state;
         stage.map_or(Ok(()), |stage| stage::check_open(&state, stage))?;
-        let tx = TxTime(clock.now_micros().max(state.last_tx.0 + 1));
+        let tx = state.next_tx(clock);
         let labels = Labels::new(labels.into_iter().zip(opening.labels));
         let mut commit = Self {
             reader,
@@ -254,7 +254,8 @@ impl<'a> Commit<'a> {
         self.push(handle, addition)
     }
 
-    fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
+    /// Adds a version exactly as it is given. Its vectors must be stored already.
+    pub fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
         self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
         let Addition { span, source_time, deleted, origin, body } = addition;
         let entity = &mut self.entities[handle.0];

@@ -13,7 +13,7 @@ use foldhash::quality::FixedState;
 use super::region::Region;
 use crate::error::Result;
 use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Origin, Piece, Version};
-use crate::time::{SourceTime, Span};
+use crate::time::{SourceTime, Span, TxTime};
 
 const BODIES_AT_ONCE: usize = 256;
 
@@ -29,6 +29,8 @@ pub struct Claim<'c, 'a> {
     history: Vec<Version>,
     /// The id's timeline without this source, once a withdrawal has needed it.
     beneath: Option<Vec<Piece>>,
+    /// The commits that wrote for several writers, which only a migration does. Newest first.
+    migrations: Vec<TxTime>,
 }
 
 impl<'c, 'a> Claim<'c, 'a> {
@@ -40,7 +42,12 @@ impl<'c, 'a> Claim<'c, 'a> {
                 true
             })?;
         }
-        Ok(Self { commit, handle, source, history, beneath: None })
+        let mixed = history
+            .windows(2)
+            .filter(|pair| pair[0].tx == pair[1].tx && pair[0].origin.source() != pair[1].origin.source());
+        let mut migrations = Vec::from_iter(mixed.map(|pair| pair[0].tx));
+        migrations.dedup();
+        Ok(Self { commit, handle, source, history, beneath: None, migrations })
     }
 
     /// Makes the claim that of `statements`, of which the later win. True if that wrote anything.
@@ -128,12 +135,28 @@ impl<'c, 'a> Claim<'c, 'a> {
         claimed: &[Piece],
     ) -> Result<Gaps> {
         let mut differing = Gaps::new(span);
-        for piece in within(claimed, span) {
-            if self.says(&piece.version, source_time, body)? {
-                differing.take(piece.span, drop);
+        for piece in Piece::within(claimed, span) {
+            for version in
+                std::iter::successors(Some(piece.version), |version| self.before_migration(version))
+            {
+                if self.says(&version, source_time, body)? {
+                    differing.take(piece.span, drop);
+                    break;
+                }
             }
         }
         Ok(differing)
+    }
+
+    /// The version that a migration made this one of. A row is no news in either shape, and so must not
+    /// cover what another writer has said since.
+    fn before_migration(&self, version: &Version) -> Option<Version> {
+        self.migrations.contains(&version.tx).then_some(())?;
+        let earlier = &self.history[self.history.partition_point(|other| other.tx >= version.tx)..];
+        earlier
+            .iter()
+            .find(|other| other.origin == version.origin && other.span.overlaps(version.span))
+            .copied()
     }
 
     fn says(&self, version: &Version, source_time: Option<SourceTime>, body: &[u8]) -> Result<bool> {
@@ -235,9 +258,9 @@ impl<'c, 'a> Claim<'c, 'a> {
 
     /// Makes `span` read as if the source had never written it.
     pub fn withdraw(&mut self, span: Span) -> Result<()> {
-        let beneath = self.beneath.get_or_insert_with(|| timeline_without(self.source, &self.history));
+        let beneath = self.beneath.get_or_insert_with(|| Piece::all_without(self.source, &self.history));
         let (mut gaps, origin) = (Gaps::new(span), Origin::Withdrawal(self.source));
-        for Piece { span, version } in within(beneath, span) {
+        for Piece { span, version } in Piece::within(beneath, span) {
             gaps.take(span, drop);
             let body = self.commit.body(self.handle, version.number)?;
             self.commit.append(
@@ -247,34 +270,6 @@ impl<'c, 'a> Claim<'c, 'a> {
         }
         gaps.iter().try_for_each(|span| self.commit.append_deletion(self.handle, span, origin))
     }
-}
-
-/// What all other writers say, earliest first. `history` comes newest first.
-fn timeline_without(absent: NonZeroU64, history: &[Version]) -> Vec<Piece> {
-    let (mut gaps, mut pieces) = (Gaps::new(Span::ALL), Vec::new());
-    // For each other source, where it has neither withdrawn nor restated its earlier versions.
-    let mut standing = HashMap::<NonZeroU64, Gaps>::default();
-    for version in history {
-        let mut show = |part| gaps.take(part, |span| pieces.push(Piece { span, version: *version }));
-        match version.origin {
-            Origin::Source(source) | Origin::Withdrawal(source) if source == absent => {}
-            Origin::Source(source) => {
-                standing.entry(source).or_insert_with(|| Gaps::new(Span::ALL)).take(version.span, show)
-            }
-            Origin::Withdrawal(source) => {
-                standing.entry(source).or_insert_with(|| Gaps::new(Span::ALL)).take(version.span, drop)
-            }
-            Origin::Direct => show(version.span),
-        }
-    }
-    pieces.sort_unstable_by_key(|piece| piece.span);
-    pieces
-}
-
-/// The parts of a timeline's pieces that lie in `window`.
-fn within(pieces: &[Piece], window: Span) -> impl Iterator<Item = Piece> {
-    let later = &pieces[pieces.partition_point(|piece| piece.span.end <= window.start)..];
-    later.iter().map_while(move |piece| piece.span.intersect(window).map(|span| Piece { span, ..*piece }))
 }
 
 /// Equal for rows that say the same at the same source time, and seldom for others.
