@@ -15,7 +15,7 @@ use super::plan::{Others, VERSIONS_PER_STEP, Walk};
 use super::{Plan, Tally};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Key, pack, unpack};
-use crate::graph::{Addition, Commit, Id, Kind, Reader, Slot, StageId, State, stage, tag};
+use crate::graph::{Addition, Commit, Id, Kind, Reader, Slot, StageId, State, Version, stage, tag};
 use crate::jobs::{Job, Running, Staging};
 use crate::store::{Scan, Transaction};
 use crate::time::TxTime;
@@ -185,11 +185,10 @@ impl Migration {
             };
             at.tally.changed += u64::from(!changes.is_empty());
             for (piece, body) in changes {
-                let (span, source_time, origin) =
-                    (piece.span, piece.version.source_time, piece.version.origin);
-                commit.append(
+                let Version { source_time, deleted, origin, .. } = piece.version;
+                commit.push(
                     handle,
-                    Addition { span, source_time, deleted: false, origin, body: body.into() },
+                    Addition { span: piece.span, source_time, deleted, origin, body: body.into() },
                 )?;
             }
         }

@@ -12,7 +12,7 @@ use telha_contracts::Reason;
 
 use super::{Policies, Policy, Steps, Validator};
 use crate::error::{Error, Result};
-use crate::graph::{Body, Head, Kind, Known, Label, Piece, Reader, Slot, State};
+use crate::graph::{Body, Head, Kind, Known, Label, Origin, Piece, Position, Reader, Slot, State};
 use crate::jobs::{Completion, Running};
 use crate::limits;
 use crate::store::Store;
@@ -115,29 +115,36 @@ impl Plan {
         now: ValidTime,
         others: &mut Others,
     ) -> Result<Verdict> {
-        let mut pieces = reader.timeline(head, Span::ALL, Known::LATEST)?;
-        pieces.retain(|piece| !piece.version.deleted);
-        let mut changes = Vec::new();
-        for pieces in pieces.chunks(BODIES_AT_ONCE) {
+        let visible = reader.timeline(head, Span::ALL, Known::LATEST)?;
+        let mut judged = Vec::from_iter(
+            visible.iter().filter(|piece| piece.span.end > now).map(|piece| piece.version.number),
+        );
+        judged.sort_unstable();
+        let layers = layers(reader, head, &visible)?;
+        let (mut restated, mut has_changed) = (Vec::new(), false);
+        for pieces in layers.as_ref().unwrap_or(&visible).chunks(BODIES_AT_ONCE) {
             let bodies = reader.bodies(pieces.iter().map(|piece| (head, piece.version.number)))?;
-            for (piece, body) in pieces.iter().zip(&bodies) {
-                let (body, is_judged) = (Body::decode(body)?, piece.span.end > now);
-                if !body.has_label(&self.policy.label) {
-                    continue;
-                }
-                match self.restate(reader, body, is_judged, others) {
-                    Ok(new) => changes.extend(new.map(|new| (*piece, new))),
-                    Err(error)
+            for (piece, old) in pieces.iter().zip(&bodies) {
+                let (body, is_judged) =
+                    (Body::decode(old)?, judged.binary_search(&piece.version.number).is_ok());
+                let is_concerned = !piece.version.deleted && body.has_label(&self.policy.label);
+                let new = match is_concerned.then(|| self.restate(reader, body, is_judged, others)) {
+                    Some(Ok(new)) => new,
+                    Some(Err(error))
                         if !matches!(error.reason(), Reason::PolicyViolation | Reason::LimitExceeded) =>
                     {
                         return Err(error);
                     }
-                    Err(fault) if is_judged => return Ok(Err(fault)),
-                    Err(_) => {}
-                }
+                    Some(Err(fault)) if is_judged => return Ok(Err(fault)),
+                    Some(Err(_)) | None => None,
+                };
+                has_changed |= new.is_some();
+                // Layers keep their order only if all are written again.
+                let body = new.or_else(|| layers.is_some().then(|| old.to_vec()));
+                restated.extend(body.map(|body| (*piece, body)));
             }
         }
-        Ok(Ok(changes))
+        Ok(Ok(if has_changed { restated } else { Vec::new() }))
     }
 
     fn restate(
@@ -164,7 +171,7 @@ impl Plan {
             }
             others[name].iter().try_for_each(|validator| validator.check(new.json()))?;
         }
-        Ok(Some(Body::encode(body.labels(), &new, &body.provenance()?)))
+        body.with_properties(&new).map(Some)
     }
 
     /// Reports what a migration would do, and writes no record.
@@ -200,4 +207,27 @@ impl Plan {
         stats["examples"] = examples.into();
         Ok(Completion { stats_json: stats.to_string().into_bytes(), tx_time: None })
     }
+}
+
+/// For a record with several writers: what each says, from the bottom up. A hidden layer matters, since a source's
+/// next version is compared with what it said, and a withdrawal shows what lay beneath.
+///
+/// `None` also if a hidden one has a source time: written again, it would hide later versions at that time.
+fn layers(reader: &Reader<'_>, head: &Head<'_>, visible: &[Piece]) -> Result<Option<Vec<Piece>>> {
+    if head.count == 1 {
+        return Ok(None);
+    }
+    let history = reader.history(head, Position::FIRST, Known::LATEST.tx, usize::MAX)?;
+    if history.windows(2).all(|pair| pair[0].origin.source() == pair[1].origin.source()) {
+        return Ok(None);
+    }
+    let mut layers = Piece::all_standing(history.iter().rev());
+    let is_hidden =
+        |layer: &Piece| Piece::within(visible, layer.span).any(|top| top.version != layer.version);
+    if layers.iter().any(|layer| layer.version.source_time.is_some() && is_hidden(layer)) {
+        return Ok(None);
+    }
+    layers.extend(visible.iter().filter(|top| matches!(top.version.origin, Origin::Withdrawal(_))));
+    layers.sort_by_key(|layer| layer.version.number);
+    Ok(Some(layers))
 }
