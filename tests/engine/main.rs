@@ -1,8 +1,11 @@
 //! Tests that run the engine and its parts in this process.
 
+#[path = "../support/machine.rs"]
+mod machine;
 #[path = "../support/postgres.rs"]
 mod postgres;
 
+mod erasing;
 mod extremes;
 mod frame;
 mod imports;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use telha::auth::{Authenticator, TenantScope};
 use telha::clock::Clock;
@@ -16,66 +15,18 @@ use telha::engine::Engine;
 use telha::graph::{State, tag};
 use telha::jobs::{JobId, Queue};
 use telha::settings::Settings;
-use telha::store::{LmdbStore, Scan, Snapshot, Space, Store, StoreError, StoreResult, Write};
-use tokio::sync::broadcast;
+use telha::store::{LmdbStore, Scan, Space, Store, StoreError};
 use tokio::time::{Instant, sleep};
 
 use crate::frame::scope;
+use crate::store_probe::ProbeStore;
 
 /// Enough for two steps of nodes.
 const ROWS: u64 = 2_300;
 const YEAR_MICROS: u64 = 365 * 86_400_000_000;
 
-type Held = Vec<(Space, Box<dyn Write>)>;
-
-/// While it is shut, it holds back the writes of background jobs.
-struct Gate {
-    inner: LmdbStore,
-    held: Mutex<Option<Held>>,
-}
-
-impl Store for Gate {
-    fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>> {
-        self.inner.snapshot(space)
-    }
-
-    fn submit(&self, space: Space, write: Box<dyn Write>) {
-        if std::thread::current().name() == Some("job")
-            && let Some(held) = &mut *self.held.lock()
-        {
-            return held.push((space, write));
-        }
-        self.inner.submit(space, write);
-    }
-
-    fn size_bytes(&self) -> StoreResult<u64> {
-        Store::size_bytes(&self.inner)
-    }
-
-    fn is_local(&self) -> bool {
-        true
-    }
-
-    fn notify(&self, space: Space) {
-        self.inner.notify(space);
-    }
-
-    fn subscribe(&self) -> broadcast::Receiver<Space> {
-        self.inner.subscribe()
-    }
-
-    fn health(&self) -> StoreResult<()> {
-        self.inner.health()
-    }
-
-    /// The test goes on with a second engine.
-    fn close(&self) -> StoreResult<()> {
-        Ok(())
-    }
-}
-
 struct Scene {
-    gate: Arc<Gate>,
+    gate: Arc<ProbeStore>,
     engine: Arc<Engine>,
     app: TenantScope,
     _directory: tempfile::TempDir,
@@ -107,8 +58,7 @@ impl Scene {
     /// With an index, and the first version published.
     async fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let gate =
-            Arc::new(Gate { inner: LmdbStore::open(directory.path()).unwrap(), held: Mutex::default() });
+        let gate = ProbeStore::stepped(Arc::new(LmdbStore::open(directory.path()).unwrap()));
         let engine = Engine::open(gate.clone(), Clock::system(), Settings::default()).unwrap();
         let scene = Self { gate, engine, app: scope("acme", "eu", Audience::App), _directory: directory };
         let index =

@@ -6,16 +6,16 @@
 #![cfg(target_os = "linux")]
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use fastrand::Rng;
 use telha::store::{LmdbStore, Pending, Scan, Snapshot, Store, StoreError, StoreResult};
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
 
+use crate::machine::{Disk, preload};
 use crate::store_conformance::{SPACE, get, put, rows};
 use crate::store_postgres::wait_until;
 
@@ -86,28 +86,9 @@ fn child() {
     }
 }
 
-fn run(command: &mut Command) {
-    assert!(command.status().unwrap().success(), "{command:?}");
-}
-
-/// The library that makes flushes go wrong.
-struct FlushFaults(TempDir);
-
-impl FlushFaults {
-    fn build() -> Self {
-        let faults = Self(tempdir().unwrap());
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/store_flush_faults.c");
-        run(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(faults.library()));
-        faults
-    }
-
-    fn library(&self) -> PathBuf {
-        self.0.path().join("faults.so")
-    }
-
-    fn spawn(&self, directory: &Path, fault: &str) -> Child {
-        child_command(directory).env("LD_PRELOAD", self.library()).env("FLUSH_FAULT", fault).spawn().unwrap()
-    }
+/// Starts a child whose flushes go wrong. See `flush_faults.c`.
+fn spawn_with_fault(library: &Path, directory: &Path, fault: &str) -> Child {
+    child_command(directory).env("LD_PRELOAD", library).env("FLUSH_FAULT", fault).spawn().unwrap()
 }
 
 fn child_command(directory: &Path) -> Command {
@@ -148,109 +129,47 @@ fn kill_9_loses_nothing_that_was_seen() {
 
 #[test]
 fn after_a_failed_flush_reads_go_on_and_writes_wait_for_a_restart() {
-    let faults = FlushFaults::build();
+    let scratch = tempdir().unwrap();
+    let library = preload("flush_faults", scratch.path());
     for fault in ["fail log- 20", "fail data.mdb 2"] {
         let directory = tempdir().unwrap();
-        let (seen, refusing) = follow(faults.spawn(directory.path(), fault), usize::MAX);
+        let (seen, refusing) = follow(spawn_with_fault(&library, directory.path(), fault), usize::MAX);
         assert!(refusing && seen > 0 && whole_writes(directory.path()) >= seen, "{fault}");
     }
 }
 
-/// A file system of the test's own.
-struct Mount(TempDir);
-
-impl Mount {
-    fn is_possible() -> bool {
-        let possible = rustix::process::geteuid().is_root() && Path::new("/dev/loop-control").exists();
-        if !possible {
-            let _ =
-                writeln!(std::io::stderr(), "skipped: needs root and loop devices, to mount a file system");
-        }
-        possible
-    }
-
-    fn of_image(image: &Path) -> Self {
-        let mount = Self(tempdir().unwrap());
-        // No timer may write the journal while the image is being copied.
-        run(Command::new("mount")
-            .args(["-o", "loop,commit=600,noinit_itable"])
-            .arg(image)
-            .arg(mount.0.path()));
-        mount
-    }
-
-    fn of_new_image(image: &Path, size: &str) -> Self {
-        run(Command::new("mkfs.ext4")
-            .args(["-q", "-F", "-b4096", "-m0"])
-            .arg(image)
-            .arg(size)
-            .stdout(Stdio::null()));
-        Self::of_image(image)
-    }
-
-    fn store(&self) -> PathBuf {
-        self.0.path().join("store")
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(self.0.path()).status();
-    }
-}
-
-/// Crashes a child, and gives the number it saw with the number that survives when what was not
-/// flushed is dropped, or with `tear`, when each such sector is kept or dropped by chance.
-fn cut_power(faults: &FlushFaults, fault: &str, mut tear: Option<&mut Rng>) -> (u64, u64) {
-    const SECTOR_BYTES: usize = 512;
-    let images = tempdir().unwrap();
-    let (image, copy) = (images.path().join("running"), images.path().join("after"));
-    let running = Mount::of_new_image(&image, "200M");
-    let (seen, _) = follow(faults.spawn(&running.store(), fault), usize::MAX);
-    // The image has only what was sent to the device; the rest is still in the system's cache.
-    run(Command::new("cp").arg(&image).arg(&copy));
-    let after = Mount::of_image(&copy);
-    for name in ["log-0", "log-1", "data.mdb"] {
-        let Some(random) = &mut tear else { break };
-        let (cached, mut kept) =
-            (fs::read(running.store().join(name)).unwrap(), fs::read(after.store().join(name)).unwrap());
-        kept.resize(cached.len().max(kept.len()), 0);
-        for (kept, cached) in kept.chunks_mut(SECTOR_BYTES).zip(cached.chunks(SECTOR_BYTES)) {
-            if random.bool() {
-                kept[..cached.len()].copy_from_slice(cached);
-            }
-        }
-        fs::write(after.store().join(name), kept).unwrap();
-    }
-    (seen, whole_writes(&after.store()))
+/// Crashes a child, and gives the number that it saw with the number that survives a loss of power.
+fn cut_power(library: &Path, fault: &str, tear: Option<&mut Rng>) -> (u64, u64) {
+    let disk = Disk::new("200M");
+    let (seen, _) = follow(spawn_with_fault(library, &disk.store(), fault), usize::MAX);
+    (seen, whole_writes(&disk.without_power(tear).store()))
 }
 
 #[test]
 fn power_loss_loses_nothing_that_was_seen_unless_flushing_is_off() {
-    if !Mount::is_possible() {
+    if !Disk::is_possible() {
         return;
     }
-    let (faults, mut random) = (FlushFaults::build(), Rng::with_seed(4));
+    let (scratch, mut random) = (tempdir().unwrap(), Rng::with_seed(4));
+    let library = preload("flush_faults", scratch.path());
     for fault in ["log- 3", "log- 40", "log- 200", "data.mdb 2", "data.mdb 3", "data.mdb 5"] {
         for tear in [None, Some(&mut random)] {
-            let (seen, survived) = cut_power(&faults, &format!("crash {fault}"), tear);
+            let (seen, survived) = cut_power(&library, &format!("crash {fault}"), tear);
             assert!(seen > 0 && survived >= seen, "{fault}: saw {seen}, kept {survived}");
         }
     }
-    let (seen, survived) = cut_power(&faults, "skip log- 20", None);
+    let (seen, survived) = cut_power(&library, "skip log- 20", None);
     assert!(survived < seen, "this test cannot tell whether the log is flushed");
 }
 
 #[test]
 fn a_full_disk_refuses_writes_until_there_is_space() {
-    if !Mount::is_possible() {
+    if !Disk::is_possible() {
         return;
     }
-    let images = tempdir().unwrap();
-    let mount = Mount::of_new_image(&images.path().join("small"), "64M");
-    let ballast = mount.0.path().join("ballast");
-    fs::write(&ballast, vec![1; 45 << 20]).unwrap();
-    let store = LmdbStore::open(&mount.store()).unwrap();
+    let disk = Disk::new("64M");
+    disk.fill(8 << 20);
+    let store = LmdbStore::open(&disk.store()).unwrap();
     put(&store, b"kept", b"yes").wait().unwrap();
 
     let mut last = 0;
@@ -267,12 +186,12 @@ fn a_full_disk_refuses_writes_until_there_is_space() {
     assert!(matches!(store.close(), Err(StoreError::DiskFull)));
     drop(store);
 
-    let store = LmdbStore::open(&mount.store()).unwrap();
+    let store = LmdbStore::open(&disk.store()).unwrap();
     assert_eq!(get(&store, b"kept").unwrap(), b"yes");
     fill(&store);
-    fs::remove_file(ballast).unwrap();
+    disk.make_room();
     wait_until("writes return", || next_write(&store).wait().is_ok());
     store.close().unwrap();
     drop(store);
-    assert_eq!(whole_writes(&mount.store()), last + 1);
+    assert_eq!(whole_writes(&disk.store()), last + 1);
 }

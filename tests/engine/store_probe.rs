@@ -1,4 +1,4 @@
-//! A store that behaves as a remote one may, and counts what that would cost.
+//! A store that behaves as a remote one may and counts what that would cost, or that steps jobs by hand.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -66,8 +66,13 @@ impl Counters {
     }
 }
 
+pub type Held = Vec<(Space, Box<dyn Write>)>;
+
 pub struct ProbeStore {
-    inner: Arc<dyn Store>,
+    pub inner: Arc<dyn Store>,
+    /// While there is a list, the writes of background jobs wait in it.
+    pub held: Mutex<Option<Held>>,
+    is_stepped: bool,
     counters: Arc<Counters>,
     chance: Mutex<(fastrand::Rng, Faults)>,
 }
@@ -76,7 +81,12 @@ impl ProbeStore {
     /// Starts without faults.
     pub fn new(inner: Arc<dyn Store>, seed: u64) -> Arc<Self> {
         let chance = Mutex::new((fastrand::Rng::with_seed(seed), Faults::default()));
-        Arc::new(Self { inner, counters: Arc::default(), chance })
+        Arc::new(Self { inner, held: Mutex::default(), is_stepped: false, counters: Arc::default(), chance })
+    }
+
+    /// It is local, and outlives its engine, so that the test can go on with another.
+    pub fn stepped(inner: Arc<dyn Store>) -> Arc<Self> {
+        Arc::new(Self { is_stepped: true, ..Arc::into_inner(Self::new(inner, 0)).unwrap() })
     }
 
     pub fn set_faults(&self, faults: Faults) {
@@ -102,6 +112,11 @@ impl Store for ProbeStore {
     }
 
     fn submit(&self, space: Space, inner: Box<dyn Write>) {
+        if std::thread::current().name() == Some("job")
+            && let Some(held) = &mut *self.held.lock()
+        {
+            return held.push((space, inner));
+        }
         let (random, faults) = &mut *self.chance.lock();
         let conflict = random.f64() < faults.conflict;
         let unknown = random.f64() < faults.unknown;
@@ -115,7 +130,7 @@ impl Store for ProbeStore {
     }
 
     fn is_local(&self) -> bool {
-        false
+        self.is_stepped
     }
 
     fn notify(&self, space: Space) {
@@ -131,7 +146,7 @@ impl Store for ProbeStore {
     }
 
     fn close(&self) -> StoreResult<()> {
-        self.inner.close()
+        if self.is_stepped { Ok(()) } else { self.inner.close() }
     }
 }
 

@@ -46,7 +46,7 @@ async fn take(watch: &mut Watch<WatchChangesRequest>) -> WatchChangesResponse {
     timeout(PATIENCE, watch.next_message()).await.unwrap().unwrap()
 }
 
-async fn backlog(client: &Client, request: WatchChangesRequest) -> Vec<WatchChangesResponse> {
+pub async fn backlog(client: &Client, request: WatchChangesRequest) -> Vec<WatchChangesResponse> {
     let (mut stream, mut changes) =
         (client.stream(request).await.unwrap(), Vec::<WatchChangesResponse>::new());
     while !changes.last().is_some_and(|last| last.caught_up) {

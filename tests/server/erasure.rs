@@ -11,8 +11,10 @@ use telha::contracts::v1::*;
 use telha::graph::tag;
 use telha::store::{LmdbStore, Scan, Space, Store};
 
+use crate::changes::backlog;
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::Server;
+use crate::searching::{during, near, vector, with};
 use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
 
 const MARKER: &str = "Zq7xMarkerK3w";
@@ -42,6 +44,8 @@ async fn calls_with_marker(tenant: &Tenant, ids: &[&str]) -> Vec<&'static str> {
         let versions = tenant.history(id).await.unwrap_or_default();
         replies.extend(versions.iter().map(|version| ("history", version.encode_to_vec())));
     }
+    let changes = backlog(app, WatchChangesRequest::default()).await;
+    replies.extend(changes.iter().map(|change| ("changes", change.encode_to_vec())));
     let request = ListSourcesRequest { include_deleted: true, ..Default::default() };
     for source in app.call(request).await.unwrap().sources {
         replies.push(("sources", source.encode_to_vec()));
@@ -93,7 +97,7 @@ fn files_with_marker(server: &Server) -> Vec<String> {
 
 /// On LMDB: compacts, looks everywhere, and starts the server again.
 async fn assert_no_trace(server: &mut Server) {
-    if !server.data_dir().join("data.mdb").exists() {
+    if !server.is_on_lmdb() {
         return;
     }
     assert!(server.cli(&["compact"]).stderr.contains("Stop the server first"));
@@ -149,7 +153,8 @@ async fn a_marker_written_through_every_path_is_gone_from_every_call_and_file() 
     tenant.ended(&notes.job_id).await;
 
     let ids = ["Person/ana", "Person/cy", "Note/secret"];
-    let everywhere = ["compare", "content", "history", "jobs", "letters", "query", "questions", "text"];
+    let everywhere =
+        ["changes", "compare", "content", "history", "jobs", "letters", "query", "questions", "text"];
     assert_eq!(calls_with_marker(&tenant, &ids).await, everywhere);
     let by_word = json!({"find": "Person", "text": {"query": MARKER}});
     assert_eq!(tenant.properties(by_word.clone()).await.len(), 1);
@@ -298,6 +303,77 @@ async fn erasing_a_source_leaves_what_others_wrote_under_the_same_ids() {
     tenant.erase_source(&kept.source_id).await;
     assert_eq!(tenant.usage().await, (0, 0));
     assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_withdrawal_that_had_uncovered_an_erased_source_shows_what_lay_beneath_that() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let own =
+        RecordInput { valid_time: during(2010, Some(2020)), ..input("Person/ana", json!({"name": "Ana"})) };
+    tenant.write(vec![own]).await.unwrap();
+    let dated = json!({"validFrom": "2000-01-01"});
+    let doomed = tenant.load("doomed", &format!("key,name\nana,{MARKER}\n"), dated.clone()).await.source_id;
+    tenant.load("other", "key,name\nana,Other\n", dated.clone()).await;
+    tenant.load("other", "key,name\nbo,Bo\n", dated).await;
+    let names = async |year: &str| {
+        tenant.properties(json!({"ids": ["Person/ana"], "atValidTime": year, "select": ["name"]})).await
+    };
+    assert_eq!(names("2015-01-01").await, [json!({"name": MARKER})]);
+
+    tenant.erase_source(&doomed).await;
+    assert_eq!(names("2015-01-01").await, [json!({"name": "Ana"})]);
+    assert!(names("2005-01-01").await.is_empty() && names("2025-01-01").await.is_empty());
+    assert_no_trace(&mut server).await;
+    server.kill();
+    server.offline(&["verify"]).success();
+}
+
+#[tokio::test]
+async fn a_vector_that_later_writes_kept_goes_with_its_source() {
+    let mut server = Server::start();
+    let (tenant, worker) = (Tenant::of(&server, "default").await, Worker::of(&server).await);
+    tenant
+        .write(vec![RecordInput { vectors: vector(&[1.0, 0.0]), ..input("Note/a", json!({})) }])
+        .await
+        .unwrap();
+    let doomed = tenant.app.ingest("notes", "text").await.source_id;
+    let nodes = ["a", "b"].map(|name| with(note(name), json!({"vectors": {"embedding": [0, 1]}})));
+    worker.submit(&worker.lease().await, &json!({"nodes": nodes})).await.unwrap();
+    for id in ["Note/a", "Note/b"] {
+        tenant.upsert(id, json!({"own": true})).await.unwrap();
+    }
+    let vectors = async || {
+        let records = tenant.app.records(json!({"withVectors": true})).await.unwrap();
+        Vec::from_iter(records.into_iter().map(|record| record.vectors))
+    };
+    assert_eq!(vectors().await, [vector(&[0.0, 1.0]), vector(&[0.0, 1.0])]);
+
+    tenant.erase_source(&doomed).await;
+    assert_eq!(vectors().await, [vector(&[1.0, 0.0]), Vec::new()]);
+    assert_eq!(tenant.properties(near(&[0.0, 1.0])).await.len(), 1);
+    server.kill();
+    server.offline(&["verify"]).success();
+}
+
+#[tokio::test]
+async fn a_row_is_found_in_a_source_that_the_record_does_not_lead_to() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.create("Person/ana", json!({})).await.unwrap();
+    tenant.create("Person/cy", json!({})).await.unwrap();
+    let gone = tenant.load("gone", "key,name\nbo,Bo\n", json!({})).await.source_id;
+    let links = json!({"relationship": {"type": "KNOWS", "from": "Person:from", "to": "Person:to"}});
+    // The first relationship stands, the second goes with its other end, and the third has no end.
+    for other in ["cy", "bo", "nobody"] {
+        let text = format!("from,to,as\nana,{other},{MARKER}\n");
+        tenant
+            .stats(&tenant.app.upload(other, "csv", links.clone(), text.as_bytes()).await.unwrap().job_id)
+            .await;
+    }
+    tenant.erase_source(&gone).await;
+    assert_eq!(tenant.erase("Person/ana").await["sources"], 3);
+    assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -21,6 +21,11 @@ use crate::postgres::Schema;
 /// The name that the harness gives every worker, connector and operator.
 pub const WORKER_ID: &str = "tester";
 
+/// The `telha` under test: the one that Cargo built, unless `TELHA_TEST_BINARY` names another.
+pub fn binary() -> PathBuf {
+    std::env::var_os("TELHA_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_telha").into(), PathBuf::from)
+}
+
 /// Killed when dropped. If the test is failing, its log is printed.
 pub struct Server {
     home: TempDir,
@@ -102,7 +107,7 @@ impl Server {
 
     /// Starts on the same data and socket, after `kill -9` if it is running. The TCP port changes.
     pub fn restart(&mut self) {
-        let mut command = self.command(env!("CARGO_BIN_EXE_telha"));
+        let mut command = self.command(binary());
         self.restart_as(command.arg("serve"));
     }
 
@@ -184,6 +189,19 @@ impl Server {
         self.path("data")
     }
 
+    pub fn is_on_lmdb(&self) -> bool {
+        self.data_dir().join("data.mdb").exists()
+    }
+
+    /// The files of a stopped server on LMDB. Opening the store itself would tidy it.
+    pub fn copy_of_store(&self) -> Option<TempDir> {
+        let copy = self.is_on_lmdb().then(|| TempDir::new().unwrap())?;
+        for name in ["data.mdb", "log-0", "log-1"] {
+            fs::copy(self.data_dir().join(name), copy.path().join(name)).unwrap();
+        }
+        Some(copy)
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }
@@ -223,13 +241,13 @@ impl Server {
     }
 
     pub fn cli_with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
-        Output::of(self.command(env!("CARGO_BIN_EXE_telha")).args(arguments), input)
+        Output::of(self.command(binary()).args(arguments), input)
     }
 
     /// Runs a command of `telha` that opens the store itself.
     pub fn offline(&self, arguments: &[&str]) -> Output {
         let store = self.schema.iter().map(|schema| ("TELHA_STORE_POSTGRES_URL", &schema.url));
-        Output::of(self.command(env!("CARGO_BIN_EXE_telha")).envs(store).args(arguments), b"")
+        Output::of(self.command(binary()).envs(store).args(arguments), b"")
     }
 
     /// Any program, with this server's home and settings and none of the developer's own.

@@ -1,12 +1,19 @@
 //! Tests of the real binary, through real clients. Some need the tools that `tests/run` installs.
 
 mod harness;
+#[path = "../support/long.rs"]
+mod long;
+#[path = "../support/machine.rs"]
+mod machine;
 #[path = "../support/postgres.rs"]
 mod postgres;
 mod wire;
 
 mod auth;
 
+mod clock_jumps;
+mod faults;
+mod linearizability;
 mod several_servers;
 
 mod transport;

@@ -12,6 +12,7 @@ use telha::contracts::v1::*;
 
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::Server;
+use crate::searching::vector;
 use crate::working::{parsed, reason};
 
 fn rename_age() -> MigrateSchemaRequest {
@@ -225,4 +226,46 @@ async fn a_migrated_row_still_belongs_to_its_source() {
     assert_eq!(shapes(&tenant, json!({"atValidTime": loaded.tx_time})).await.unwrap(), [0, 2]);
     tenant.erase_source(&loaded.source_id).await;
     assert_eq!(tenant.usage().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_migration_keeps_the_vectors_of_a_record_that_a_source_has_given_back() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let ana = RecordInput { vectors: vector(&[1.0, 2.0]), ..input("Person/ana", json!({"age": 30})) };
+    tenant.write(vec![ana]).await.unwrap();
+    tenant.load("people", "key,age\nana,31\n", json!({})).await;
+    tenant.load("people", "key,age\nbo,40\n", json!({})).await;
+    tenant.set_policy("Person", json!({})).await.unwrap();
+    tenant.stats(&tenant.admin.call(rename_age()).await.unwrap().job_id).await;
+
+    let ana =
+        tenant.app.records(json!({"ids": ["Person/ana"], "withVectors": true})).await.unwrap().remove(0);
+    assert_eq!((parsed(&ana.properties_json), ana.vectors), (json!({"years": 30}), vector(&[1.0, 2.0])));
+}
+
+#[tokio::test]
+async fn what_lies_hidden_under_another_writer_is_migrated_too() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.create("Person/cy", json!({"key": "cy", "age": 5})).await.unwrap();
+    tenant.load("people", "key,age\nana,30\nbo,40\ncy,50\n", json!({})).await;
+    tenant.patch("Person/ana", json!({"age": 31})).await.unwrap();
+    tenant.app.0.call(DeleteRecordRequest { id: "Person/bo".into(), ..Default::default() }).await.unwrap();
+    tenant.set_policy("Person", json!({})).await.unwrap();
+    tenant.stats(&tenant.admin.call(rename_age()).await.unwrap().job_id).await;
+    tenant.admin.call(DeletePolicyRequest { label: "Person".into() }).await.unwrap();
+    let people = async || tenant.properties(json!({"orderBy": [{"field": "key"}]})).await;
+    let person = |key: &str, years: u64| json!({"key": key, "years": years});
+    assert_eq!(people().await, [person("ana", 31), person("cy", 50)]);
+
+    // In neither shape does a row undo the correction or the deletion. A withdrawal uncovers the new shape.
+    for column in ["years", "age"] {
+        tenant.load("people", &format!("key,{column}\nana,30\nbo,40\n"), json!({})).await;
+        assert_eq!(people().await, [person("ana", 31), person("cy", 5)]);
+    }
+    tenant.load("people", "key,years\nana,32\nbo,41\n", json!({})).await;
+    assert_eq!(people().await, [person("ana", 32), person("bo", 41), person("cy", 5)]);
+    server.kill();
+    server.offline(&["verify"]).success();
 }

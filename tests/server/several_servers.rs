@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -18,25 +18,22 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::harness::{Output, Server, WORKER_ID, eventually};
+use crate::harness::{Server, WORKER_ID, eventually};
 use crate::postgres::Cluster;
 use crate::wire;
 
-const SKEWS_SECONDS: [&str; 3] = ["3", "0", "-3"];
+const SKEWS_SECONDS: [i64; 3] = [3, 0, -3];
 const COUNTER: &str = "Counter/shared";
 const PARTS_PER_JOB: u64 = 3;
 
-fn start_servers(url: &str) -> [Server; 3] {
+pub fn start_servers(url: &str) -> [Server; 3] {
     let mut key = None;
     SKEWS_SECONDS.map(|skew| {
         let mut server = Server::stopped_on_lmdb();
-        let (key_file, library) = (server.provide_key(), server.path("skew.so"));
+        let key_file = server.provide_key();
         fs::copy(key.get_or_insert_with(|| key_file.clone()), server.path("key")).unwrap();
         fs::copy(server.path("key"), key_file).unwrap();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clock_skew.c");
-        Output::of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library), b"").success();
-        server.set("LD_PRELOAD", library.to_str().unwrap());
-        server.set("CLOCK_SKEW_SECONDS", skew);
+        server.skew_clock(skew);
         server.set("TELHA_STORE_POSTGRES_URL", url);
         server.set("TELHA_GRPC_TOKEN_KEY_FILE", "key");
         // Longer than the clocks differ, and short enough to wait out for a job lost in a dead stream.

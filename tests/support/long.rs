@@ -1,0 +1,5 @@
+//! Whether `tests/long` is running the tests.
+
+pub fn is_long() -> bool {
+    std::env::var_os("TELHA_TEST_LONG").is_some_and(|value| value == "1")
+}
