@@ -58,4 +58,5 @@ mod web;
 mod backups;
 mod changes;
 mod churn;
+mod old_stores;
 mod operating;
