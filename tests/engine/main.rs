@@ -8,6 +8,7 @@ mod postgres;
 mod erasing;
 mod extremes;
 mod frame;
+mod guarantees;
 mod imports;
 mod mingo;
 mod model;
