@@ -47,6 +47,7 @@ use crate::graph::{Hook, Hooks, tag};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
 use crate::limits;
+use crate::query::HeldCursors;
 use crate::query::index::IndexHook;
 use crate::schema::{DefaultQuota, Policies};
 use crate::search::{Search, SearchHook};
@@ -75,6 +76,7 @@ pub struct Engine {
     pub(crate) queue: Arc<Queue>,
     pub(crate) ingestion: Arc<Ingestion>,
     search: Arc<Search>,
+    cursors: Arc<HeldCursors>,
     pub(crate) events: Events,
     pub(crate) default_quota: DefaultQuota,
     policies: Policies,
@@ -112,6 +114,7 @@ impl Engine {
             hooks,
             queue,
             search: Arc::new(search),
+            cursors: Arc::default(),
             calls: Calls::new(settings.grpc.max_calls_in_flight),
             watches: Watches::default(),
             traffic: broadcast::Sender::new(limits::TRAFFIC_INTERVALS_KEPT),

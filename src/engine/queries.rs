@@ -98,6 +98,7 @@ impl Engine {
             let snapshot = self.store.snapshot(space)?;
             match read(
                 &Context::new(space, &*snapshot, &self.settings.query, &UNINTERRUPTED, &self.clock)
+                    .with_held_cursors(&self.cursors)
                     .if_brief(),
             ) {
                 Err(error) if error.reason() == Reason::Overloaded => {}
@@ -105,8 +106,10 @@ impl Engine {
             }
         }
         let (settings, clock, store) = (self.settings.query.clone(), self.clock.clone(), self.store.clone());
+        let cursors = self.cursors.clone();
         self.read_large(space, move |snapshot, interrupt| {
-            read(&Context::new(space, snapshot, &settings, interrupt, &clock).with_spare_cores(&*store))
+            let context = Context::new(space, snapshot, &settings, interrupt, &clock);
+            read(&context.with_held_cursors(&cursors).with_spare_cores(&*store))
         })
         .await
     }

@@ -59,6 +59,11 @@ impl Reader<'_> {
         Ok((commits, is_all))
     }
 
+    pub fn has_erased_after(&self, tx: TxTime) -> Result<bool> {
+        let later = Scan::prefix([tag::ERASED]).after(&keys::erased(tx)).limit(1);
+        Ok(self.snapshot.scan(later).next().transpose()?.is_some())
+    }
+
     /// The versions of an id that the commit at `tx` wrote, oldest first.
     pub fn written_at(&self, head: &Head<'_>, tx: TxTime) -> Result<Vec<Version>> {
         // Starting past the archive spares a look at it.

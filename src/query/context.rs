@@ -10,6 +10,7 @@ use std::time::Instant;
 use telha_contracts::Reason;
 use tokio::sync::Semaphore;
 
+use super::held::HeldCursors;
 use super::request::Criteria;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -40,6 +41,7 @@ pub struct Context<'s> {
     pub now_micros: i64,
     /// When the records with long histories that have been met as ends are visible.
     pub(super) long_existences: RefCell<Existences>,
+    pub(super) held: Option<&'s HeldCursors>,
     started: Instant,
     scanned: Cell<u64>,
     /// The work that may still be done; `None` for no bound.
@@ -64,6 +66,7 @@ impl<'s> Context<'s> {
             interrupt,
             now_micros,
             long_existences: RefCell::default(),
+            held: None,
             started,
             scanned: Cell::new(0),
             allowance: Cell::new(None),
@@ -82,6 +85,11 @@ impl<'s> Context<'s> {
     #[must_use]
     pub fn with_spare_cores(self, store: &'s dyn Store) -> Self {
         Self { store: store.is_local().then_some(store), ..self }
+    }
+
+    #[must_use]
+    pub fn with_held_cursors(self, held: &'s HeldCursors) -> Self {
+        Self { held: Some(held), ..self }
     }
 
     pub fn may_spread(&self) -> bool {

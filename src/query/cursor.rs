@@ -38,6 +38,10 @@ impl<'a> Paging<'a> {
         })
     }
 
+    pub fn given_cursor(&self) -> Option<&str> {
+        self.cursor.as_deref()
+    }
+
     pub fn resume<T: DeserializeOwned>(&self, space: Space) -> Result<Option<T>> {
         let open = |cursor| open(self.subject(space), cursor).map_err(|error| error.under("cursor"));
         self.cursor.as_deref().map(open).transpose()

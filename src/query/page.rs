@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
+use super::held::List;
 use super::index::IndexScan;
 use super::path::Subject;
 use super::request::{Order, Query};
@@ -74,20 +75,37 @@ impl<'s> Scanner<'_, 's> {
         })
     }
 
-    fn least_rows(&self, query: &Query<'_>, start: Start, most_bytes: usize) -> Result<Page<'s>> {
+    /// The first rows from `floor` on: `most` of them, or as many as can be sorted in memory.
+    pub fn list(&self, order: &[Order], most: usize, floor: Option<Floor>) -> Result<List> {
+        let mut top = Top::new(self.floor_key(order, floor)?, most, self.context.settings.memory_bytes);
+        self.each_key(order, &mut |key, row| top.offer(key, || (row.head.slot, List::SORTING_BYTES)))?;
+        let (rows, next) = top.finish();
+        let mut list = List::new(next.is_none());
+        rows.into_iter().chain(next).for_each(|(_, slot)| list.push([slot]));
+        Ok(list)
+    }
+
+    fn each_key(&self, order: &[Order], each: &mut dyn FnMut(&[u8], &Row<'s>)) -> Result<()> {
         let mut key = Vec::new();
-        let find_floor = |floor: Floor| {
-            floor.into_key(|each| {
-                self.scan_all(&mut |row| write_key(&mut key, &query.order, row).map(|()| each(&key)))
-            })
-        };
-        let floor = start.floor.map(find_floor).transpose()?.unwrap_or_default();
+        self.scan_all(&mut |row| {
+            self.context.spend_passes(row.body()?, || order.len())?;
+            write_key(&mut key, order, row).map(|()| each(&key, row))
+        })
+    }
+
+    fn floor_key(&self, order: &[Order], floor: Option<Floor>) -> Result<Vec<u8>> {
+        let find = |floor: Floor| floor.into_key(|each| self.each_key(order, &mut |key, _| each(key)));
+        Ok(floor.map(find).transpose()?.unwrap_or_default())
+    }
+
+    fn least_rows(&self, query: &Query<'_>, start: Start, most_bytes: usize) -> Result<Page<'s>> {
+        let floor = self.floor_key(&query.order, start.floor)?;
         let (top, index) = (Top::new(floor, query.paging.limit, most_bytes), self.ordered_index());
         let mut least = Least {
             context: self.context,
             top,
             order: &query.order,
-            key,
+            key: Vec::new(),
             index,
             missing: query.paging.limit + 1,
             last_group: Vec::new(),

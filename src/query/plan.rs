@@ -1,6 +1,7 @@
 //! Chooses where a query's candidates come from.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
@@ -24,7 +25,7 @@ const MOST_PARTS_PER_LABEL: u64 = 256;
 pub enum Plan {
     /// In order.
     Ids(Vec<Slot>),
-    Reached(RoaringTreemap),
+    Reached(Arc<RoaringTreemap>),
     /// The relationships of one record.
     Adjacent {
         record: Slot,
@@ -59,7 +60,7 @@ impl Plan {
             if query.ids.is_some() {
                 reached &= slots.iter().map(|slot| slot.0).collect::<RoaringTreemap>();
             }
-            return Ok(Self::Reached(reached));
+            return Ok(Self::Reached(Arc::new(reached)));
         }
         if query.ids.is_some() {
             slots.retain(|slot| slot.kind() == query.criteria.kind);

@@ -5,11 +5,13 @@ use telha_contracts::v1::{ExecStats, QueryResponse};
 
 use super::context::Context;
 use super::expand::Expander;
+use super::held::{Rest, Turn};
 use super::moment::{Pinned, Times};
 use super::page::{Page, Start};
 use super::plan::{Choice, Plan};
 use super::render::{self, Room, listed_bytes};
 use super::request::Query;
+use super::resume;
 use super::scan::Scanner;
 use super::search::{Ranker, Ranking};
 use crate::error::{Error, Result};
@@ -49,11 +51,17 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     };
     pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&opening.state))?;
     let moment = query.times.resolve(opening.state.last_tx, context.now_micros, pinned);
-    let plan = Plan::choose(context, query, opening, moment, earlier)?;
+    let given_cursor = query.paging.given_cursor().filter(|_| query.may_start_afresh());
+    let turn = Turn::begin(context, given_cursor, opening.state.last_tx);
+    let afresh = || Plan::choose(context, query, opening, moment, earlier);
+    let (plan, mut rest) = match &turn {
+        Some(turn) => resume::plan(context, query, moment, start.floor.as_ref(), turn.rest()?, afresh)?,
+        None => (afresh()?, None),
+    };
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
 
     let mut response = QueryResponse { coordinate_json: moment.to_json(), ..Default::default() };
-    let mut ranked_by = None;
+    let mut description = None;
     let (next, partial) = match (&query.aggregate, &query.search) {
         (Some(aggregate), _) => {
             let (json, floor) = aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
@@ -65,18 +73,28 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
             let (page, mut scores) = scanner.ranked_page(&hits, start)?;
             let ending = fill(&scanner, query, page, &mut response)?;
             scores.truncate(response.records.len());
-            (response.primary_scores, ranked_by) = (scores, Some(plan));
+            (response.primary_scores, description) = (scores, Some(plan));
             ending
         }
         (None, None) => fill(&scanner, query, scanner.page(query, start)?, &mut response)?,
     };
-    let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), plan.choice(), start));
+    let choice = earlier.unwrap_or_else(|| plan.choice());
+    let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), choice, start));
     response.next_cursor = next.map(cursor).transpose()?;
+    if let Some(Rest::Listed(_, first)) = &mut rest {
+        let groups =
+            query.aggregate.as_ref().map_or(0, |_| Json(&response.aggregates_json).elements().count());
+        *first += groups + response.records.len() + response.relationships.len();
+        description = Some("listed by an earlier pass".into());
+    }
+    if let Some((turn, rest)) = turn.zip(rest) {
+        turn.end(response.next_cursor.as_deref(), rest);
+    }
     response.stats = Some(ExecStats {
         scanned: context.scanned(),
         elapsed_micros: context.elapsed_micros(),
         partial,
-        plan: ranked_by.unwrap_or_else(|| plan.describe(query)),
+        plan: description.unwrap_or_else(|| plan.describe(query)),
     });
     Ok(response)
 }

@@ -12,6 +12,10 @@ use super::request::{Reach, Walk};
 use crate::error::Result;
 use crate::graph::adjacency::{self, Link};
 use crate::graph::{Kind, Row, Slot};
+use crate::store::Scan;
+
+/// About what it costs to open a scan among many.
+const ENTRIES_PER_OPENING: usize = 64;
 
 /// Learns what the walks find. Each method gets the walk's index, and says whether that walk goes on.
 pub trait Visitor<'s> {
@@ -73,35 +77,48 @@ impl<'a, 's> Walker<'a, 's> {
         for hops in 1..=self.walk.depth {
             frontier.retain(|(walk, _)| !trails[*walk].has_ended);
             self.context.spend((frontier.len() * scans_per_record) as u64)?;
-            let scans = frontier.iter().flat_map(|(_, record)| {
-                let ways = self
-                    .walk
-                    .directions
-                    .iter()
-                    .flat_map(|direction| self.types.iter().map(|slots| (*direction, slots.clone())));
-                ways.map(|(direction, slots)| adjacency::scan(*record, direction, slots))
-            });
-            let (mut steps, mut next) = (Vec::new(), Vec::new());
-            self.context.reader.each_entry(scans, |scan, entry| {
-                self.context.scan(1)?;
-                let walk = frontier[scan / scans_per_record].0;
-                let (link, is_live) = self.context.reader.link(&entry, self.moment.coordinate())?;
-                if is_live != Some(false)
-                    && !trails[walk].has_ended
-                    && (visitor.wants_edges() || !trails[walk].seen.contains(link.other.0))
-                {
-                    steps.push((walk, link, needs_heads || is_live.is_none()));
-                }
-                if steps.len() < BATCH_ROWS {
-                    return Ok(true);
-                }
-                self.take(&mut steps, hops, &mut trails, &mut next, visitor)?;
-                Ok(trails[walk..].iter().any(|trail| !trail.has_ended))
-            })?;
+            let (mut steps, mut next, mut unread) = (Vec::new(), Vec::new(), &frontier[..]);
+            while let records @ [_, ..] = std::mem::take(&mut unread) {
+                let mut passed_over = 0;
+                self.context.reader.each_entry(self.scans(records), |scan, entry| {
+                    self.context.scan(1)?;
+                    let position = scan / scans_per_record;
+                    let walk = records[position].0;
+                    if trails[walk].has_ended {
+                        // Leaving the rest of a hub means opening the later scans again.
+                        passed_over += 1;
+                        let later_scans = (records.len() - position) * scans_per_record;
+                        if passed_over < later_scans.min(BATCH_ROWS) * ENTRIES_PER_OPENING {
+                            return Ok(true);
+                        }
+                        unread = &records[records.partition_point(|(other, _)| *other <= walk)..];
+                        return Ok(false);
+                    }
+                    let (link, is_live) = self.context.reader.link(&entry, self.moment.coordinate())?;
+                    if is_live != Some(false)
+                        && (visitor.wants_edges() || !trails[walk].seen.contains(link.other.0))
+                    {
+                        steps.push((walk, link, needs_heads || is_live.is_none()));
+                    }
+                    if steps.len() < BATCH_ROWS {
+                        return Ok(true);
+                    }
+                    self.take(&mut steps, hops, &mut trails, &mut next, visitor)?;
+                    Ok(trails[walk..].iter().any(|trail| !trail.has_ended))
+                })?;
+            }
             self.take(&mut steps, hops, &mut trails, &mut next, visitor)?;
             frontier = next;
         }
         Ok(())
+    }
+
+    fn scans(&self, records: &[(usize, Slot)]) -> impl Iterator<Item = Scan> {
+        records.iter().flat_map(|(_, record)| {
+            let of_types = |direction| self.types.iter().map(move |slots| (direction, slots.clone()));
+            let ways = self.walk.directions.iter().copied().flat_map(of_types);
+            ways.map(|(direction, slots)| adjacency::scan(*record, direction, slots))
+        })
     }
 
     fn take(

@@ -12,6 +12,7 @@ mod guarantees;
 mod imports;
 mod mingo;
 mod model;
+mod paging;
 mod rig;
 mod scratch;
 mod staging;

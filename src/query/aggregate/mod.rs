@@ -1,6 +1,7 @@
 //! `aggregate`: metrics over groups of rows.
 
 mod groups;
+mod listing;
 mod metric;
 mod sum;
 
@@ -72,14 +73,15 @@ impl Aggregate {
         Err(error.under("field").under(stray))
     }
 
-    /// One page of groups as a JSON list, and where the next begins. Ties go by the group's fields.
-    pub fn page(
+    /// Offers every group to a [`Top`], as `item` makes it. Ties go by the group's fields.
+    fn top<T>(
         &self,
         scanner: &Scanner<'_, '_>,
         order: &[Order],
-        limit: usize,
         floor: Option<Floor>,
-    ) -> Result<(Vec<u8>, Option<Floor>)> {
+        (limit, most_bytes): (usize, usize),
+        item: impl Fn(&Columns) -> (T, usize),
+    ) -> Result<Top<T>> {
         let ordering = order.iter().filter_map(|order| Some((self.column(&order.field)?, order.descending)));
         let ordering: Vec<_> =
             ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
@@ -95,15 +97,24 @@ impl Aggregate {
         };
         let floor =
             floor.map(|floor| floor.into_key(|each| each_group(&mut |key, _| each(key)))).transpose()?;
-        let mut top = Top::new(floor.unwrap_or_default(), limit, 2 * limits::PAGE_BYTES);
-        each_group(&mut |key, columns| {
-            top.offer(key, || {
-                let object = self.object(&columns);
-                let bytes = object.len();
-                (object, bytes)
-            });
-        })?;
+        let mut top = Top::new(floor.unwrap_or_default(), limit, most_bytes);
+        each_group(&mut |key, columns| top.offer(key, || item(&columns)))?;
+        Ok(top)
+    }
 
+    /// One page of groups as a JSON list, and where the next begins.
+    pub fn page(
+        &self,
+        scanner: &Scanner<'_, '_>,
+        order: &[Order],
+        limit: usize,
+        floor: Option<Floor>,
+    ) -> Result<(Vec<u8>, Option<Floor>)> {
+        let top = self.top(scanner, order, floor, (limit, 2 * limits::PAGE_BYTES), |columns| {
+            let object = self.object(columns);
+            let bytes = object.len();
+            (object, bytes)
+        })?;
         let (mut groups, next) = top.finish();
         let mut room = Room::page();
         let fitting = groups.iter().take_while(|(_, object)| room.take(object.len() + 1)).count();

@@ -3,15 +3,18 @@
 mod candidates;
 mod delta;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use self::delta::{Delta, Difference};
 use super::context::{BATCH_ROWS, Context};
 use super::cursor::Paging;
 use super::filter::Patterns;
+use super::held::{Rest, Turn};
 use super::moment::{Moment, Pinned, TIME_KEYS, Times, When};
 use super::request::Criteria;
 use super::syntax::Object;
@@ -63,11 +66,18 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
     });
     let comparer = Comparer { context, criteria: &criteria, sides };
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
-    let Page { delta, next, partial } = comparer.page(paging.limit, start)?;
+    let turn = Turn::begin(context, paging.given_cursor(), last_tx);
+    let candidates = match turn.as_ref().map(Turn::rest).transpose()?.flatten() {
+        Some(Rest::Candidates(held)) => held,
+        _ => Arc::new(candidates::find(context, criteria.kind, sides, start.0)?),
+    };
+    let Page { delta, next, partial } = comparer.page(&candidates, paging.limit, start)?;
     let next = next.map(|(slot, from)| {
         paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from })
     });
-    delta.finish(context, sides, partial, next.transpose()?)
+    let next = next.transpose()?;
+    turn.into_iter().for_each(|turn| turn.end(next.as_deref(), Rest::Candidates(candidates.clone())));
+    delta.finish(context, sides, partial, next)
 }
 
 type Start = (Slot, ValidTime);
@@ -80,22 +90,27 @@ struct Page {
 }
 
 impl<'s> Comparer<'_, 's> {
-    fn page(&self, limit: usize, start: Start) -> Result<Page> {
+    fn page(&self, candidates: &RoaringTreemap, limit: usize, start: Start) -> Result<Page> {
         let Self { context, criteria, sides } = *self;
-        let candidates = candidates::find(context, criteria.kind, sides, start.0)?;
+        let passed = start.0.0.checked_sub(1).map_or(0, |slot| candidates.rank(slot));
+        let count = (candidates.len() - passed) as usize;
+        let remaining = || {
+            let mut slots = candidates.iter();
+            slots.advance_to(start.0.0);
+            slots.map(Slot)
+        };
         // A read that will not be brief should find that out before the work, not after.
-        context.spend(candidates.len() * ROWS_PER_DIFFERENCE)?;
-        let count = candidates.len() as usize;
+        context.spend(count as u64 * ROWS_PER_DIFFERENCE)?;
         let may_fit = count <= limit && count as u64 <= context.settings.scan_budget;
         if !may_fit || matches!(sides[0].when, When::During(_)) {
-            return self.fill(candidates.iter().map(Slot), limit, start);
+            return self.fill(remaining(), limit, start);
         }
 
         // All of them are needed, so each thread can take a share.
         let next_share = AtomicUsize::new(0);
         let mut shares = context.spread(count / LEAST_CANDIDATES_PER_THREAD, |context, threads| {
             let size = count.div_ceil(threads);
-            let slots = candidates.iter().map(Slot).skip(size * next_share.fetch_add(1, Relaxed)).take(size);
+            let slots = remaining().skip(size * next_share.fetch_add(1, Relaxed)).take(size);
             let mut slots = slots.peekable();
             Ok((slots.peek().copied(), Comparer { context, criteria, sides }.fill(slots, limit, start)?))
         })?;
@@ -113,11 +128,14 @@ impl<'s> Comparer<'_, 's> {
     fn fill(&self, candidates: impl Iterator<Item = Slot>, limit: usize, start: Start) -> Result<Page> {
         let (mut delta, mut candidates) = (Delta::new(limit), candidates.peekable());
         let mut budget = self.context.settings.scan_budget.max(1);
+        // Batches grow, so that a small page reads little, and a filter that passes few costs few round trips.
+        let mut size = (limit + 1).min(BATCH_ROWS);
         while let Some(next) = candidates.peek() {
             if budget == 0 {
                 return Ok(Page { delta, next: Some((*next, ValidTime::MIN)), partial: true });
             }
-            let slots: Vec<_> = candidates.by_ref().take(budget.min(BATCH_ROWS as u64) as usize).collect();
+            let slots: Vec<_> = candidates.by_ref().take(budget.min(size as u64) as usize).collect();
+            size = (size * 2).min(BATCH_ROWS);
             budget -= slots.len() as u64;
             self.context.scan(slots.len())?;
             // Whole timelines are held in memory, so a long one goes alone.

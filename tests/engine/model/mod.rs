@@ -97,6 +97,10 @@ impl Run {
         }
         let mut found = Vec::new();
         for page in &pages {
+            if page.stats.as_ref().unwrap().plan.starts_with("listed") {
+                let what = if page.aggregates_json.is_empty() { "listed rows" } else { "listed groups" };
+                *self.seen.entry(what.into()).or_default() += 1;
+            }
             let mut listed = rows(&page.records, &page.relationships);
             for group in &page.related {
                 let reached = group.records.iter().zip(&group.hops).map(|(record, hops)| (*hops, &record.id));
@@ -209,6 +213,8 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "aggregate",
         "walk",
         "of one record",
+        "listed rows",
+        "listed groups",
         "added",
         "removed",
         "modified",
