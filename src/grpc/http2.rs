@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::call::{Patience, Surface};
 use crate::limits;
-use crate::net::connections::{Protocol, cutoff, stopping};
+use crate::net::connections::{Protocol, serve_gracefully};
 
 impl Protocol for Surface {
     const THREAD_NAME: &str = "telha-grpc";
@@ -23,17 +23,15 @@ impl Protocol for Surface {
             let surface = handle.clone();
             async move { Ok::<_, Infallible>(surface.answer(request).await) }
         });
-        let mut connection =
-            std::pin::pin!(protocol(self.patience).serve_connection(TokioIo::new(stream), service));
-        tokio::select! {
-            biased;
-            closed = &mut connection => return closed.map_err(io::Error::other),
-            () = stopping(&self.is_stopping) => connection.as_mut().graceful_shutdown(),
-        }
-        tokio::select! {
-            closed = connection => closed.map_err(io::Error::other),
-            () = cutoff(calls, self.max_deadline) => Ok(()),
-        }
+        let connection = protocol(self.patience).serve_connection(TokioIo::new(stream), service);
+        serve_gracefully(
+            connection,
+            |open| open.graceful_shutdown(),
+            &self.is_stopping,
+            calls,
+            self.max_deadline,
+        )
+        .await
     }
 
     fn is_stopping(&self) -> &watch::Sender<bool> {

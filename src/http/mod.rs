@@ -25,7 +25,7 @@ use crate::auth::Authenticator;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::net::connections::{Connections, Protocol, cutoff, rest_after, stopping};
+use crate::net::connections::{Connections, Protocol, rest_after, serve_gracefully, stopping};
 use crate::net::listen::TcpEndpoint;
 use call::Surface;
 use metrics::Metrics;
@@ -107,16 +107,10 @@ impl Protocol for Surface {
             () = stopping(&self.is_stopping) => return Ok(()),
         }
         let protocol = protocol();
-        let mut connection = std::pin::pin!(protocol.serve_connection(TokioIo::new(stream), service));
-        tokio::select! {
-            biased;
-            closed = &mut connection => return closed.map_err(io::Error::other),
-            () = stopping(&self.is_stopping) => connection.as_mut().graceful_shutdown(),
-        }
-        tokio::select! {
-            closed = connection => closed.map_err(io::Error::other),
-            () = cutoff(calls, self.engine.settings.grpc.max_deadline) => Ok(()),
-        }
+        let connection = protocol.serve_connection(TokioIo::new(stream), service);
+        let max_deadline = self.engine.settings.grpc.max_deadline;
+        serve_gracefully(connection, |open| open.graceful_shutdown(), &self.is_stopping, calls, max_deadline)
+            .await
     }
 
     fn is_stopping(&self) -> &watch::Sender<bool> {

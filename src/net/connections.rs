@@ -5,6 +5,7 @@
 //! single-threaded runtime per core, and a new connection goes to the one that has the fewest.
 
 use std::io;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -111,10 +112,34 @@ impl<P: Protocol> Connections<P> {
     }
 }
 
+/// Serves `connection` until it ends. At shutdown it is asked to `close`, and given until its [`cutoff`].
+pub async fn serve_gracefully<C, E, T>(
+    connection: C,
+    close: impl FnOnce(Pin<&mut C>),
+    is_stopping: &watch::Sender<bool>,
+    calls: Weak<T>,
+    max_deadline: Duration,
+) -> io::Result<()>
+where
+    C: Future<Output = Result<(), E>>,
+    E: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        closed = &mut connection => return closed.map_err(io::Error::other),
+        () = stopping(is_stopping) => close(connection.as_mut()),
+    }
+    tokio::select! {
+        closed = connection => closed.map_err(io::Error::other),
+        () = cutoff(calls, max_deadline) => Ok(()),
+    }
+}
+
 /// Completes when a connection that has been asked to close has had long enough: a peer that has stopped
 /// reading would otherwise keep the server alive. `calls` is held by the connection, and by each of its
 /// unanswered calls.
-pub async fn cutoff<T>(calls: Weak<T>, max_deadline: Duration) {
+async fn cutoff<T>(calls: Weak<T>, max_deadline: Duration) {
     let quiet = async {
         while calls.strong_count() > 1 {
             sleep(Duration::from_millis(20)).await;
