@@ -10,10 +10,10 @@ use telha_contracts::Audience;
 use telha_contracts::v1::CompareRequest;
 
 use super::input::{self, Object};
-use super::output::{from_server, note, print_json_lines, shortened};
+use super::output::{from_server, note, print_json_lines, print_lines, shortened};
 use super::query::rows_wanted;
 use super::version::{Version, span_text};
-use super::{Flags, escaped, print_line, times};
+use super::{Flags, escaped, times};
 use crate::client::Client;
 use crate::error::Result;
 
@@ -129,33 +129,36 @@ pub async fn print_differences(
             if flags.json {
                 print_json_lines(entries.iter().map(|entry| BTreeMap::from([(kind, entry)])))?;
             } else {
-                entries
-                    .iter()
-                    .try_for_each(|entry| print_entry(kind, entry.get().as_bytes(), shows_spans))?;
+                let mut lines = Vec::new();
+                for entry in &entries {
+                    describe(kind, entry.get().as_bytes(), shows_spans, &mut lines)?;
+                }
+                print_lines(&lines)?;
             }
         }
     }
     Ok((counts, has_more))
 }
 
-fn print_entry(kind: &str, entry: &[u8], shows_spans: bool) -> Result<()> {
+fn describe(kind: &str, entry: &[u8], shows_spans: bool, lines: &mut Vec<String>) -> Result<()> {
     let title = |version: &Version| {
         let span = if shows_spans { format!(", {}", span_text(version.valid_time)) } else { String::new() };
         // An id alone would not tell a person which record this is.
         let summary = shortened(json!(version.properties).to_string(), SUMMARY_CHARACTERS);
         format!("{}{span}  {summary}", version.title())
     };
-    let line = |color, text: String| print_line(style(escaped(&text)).fg(color));
+    let mut line = |color, text: String| lines.push(style(escaped(&text)).fg(color).to_string());
     if kind != "modified" {
         let version: Version = from_server(entry)?;
         let (color, sign) = if kind == "added" { (Color::Green, '+') } else { (Color::Red, '-') };
-        return line(color, format!("{sign} {}", title(&version)));
+        line(color, format!("{sign} {}", title(&version)));
+        return Ok(());
     }
     let Modified { after, changes } = from_server(entry)?;
-    line(Color::Yellow, format!("~ {}", title(&after)))?;
+    line(Color::Yellow, format!("~ {}", title(&after)));
     for Change { path, before, after } in changes {
-        before.map_or(Ok(()), |value| line(Color::Red, format!("    - {path}: {value}")))?;
-        after.map_or(Ok(()), |value| line(Color::Green, format!("    + {path}: {value}")))?;
+        before.into_iter().for_each(|value| line(Color::Red, format!("    - {path}: {value}")));
+        after.into_iter().for_each(|value| line(Color::Green, format!("    + {path}: {value}")));
     }
     Ok(())
 }

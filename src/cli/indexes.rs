@@ -1,6 +1,6 @@
 //! `telha schema index`
 
-use std::time::Duration;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use telha_contracts::v1::{
@@ -10,13 +10,11 @@ use telha_contracts::{Audience, Reason};
 
 use super::output::{Table, note, print_json, print_json_lines, progress_bar};
 use super::schema::connect_to_read;
+use super::waiting::pause;
 use super::{Flags, escaped, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Create, drop and list indexes: of values, for speed, and of text and embeddings, for search
 #[derive(clap::Subcommand)]
@@ -108,11 +106,10 @@ async fn list(client: &Client, label: String) -> Result<Vec<Index>> {
 }
 
 async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index> {
-    let (bar, mut pause) = (progress_bar(None), FIRST_PAUSE);
+    let (bar, started) = (progress_bar(None), Instant::now());
     while !index.ready {
         bar.set_message(format!("{} records to go", index.pending));
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause(started).await;
         let listed = list(client, index.label.clone()).await?;
         index = (listed.into_iter().find(|listed| listed.name == index.name))
             .ok_or_else(|| Error::new(Reason::NotFound, "the index was dropped before it was ready"))?;

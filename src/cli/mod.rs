@@ -163,6 +163,9 @@ fn describe(error: &Error, as_json: bool) -> String {
 
 /// Text that cannot move the cursor, recolour or reorder what a terminal shows.
 fn escaped(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         if is_unsafe_on_terminal(character) {

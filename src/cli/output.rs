@@ -2,14 +2,14 @@
 //! only the results. Stored text is escaped on its way to either.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use comfy_table::presets;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{escaped, is_unsafe_on_terminal, print_line};
+use super::{escaped, is_unsafe_on_terminal, output_failed, print_line};
 use crate::error::{Error, Result};
 use crate::time;
 
@@ -41,19 +41,32 @@ fn cells(row: impl IntoIterator<Item: Display>) -> Vec<String> {
 
 /// Prints one line of JSON for each item, in one write.
 pub fn print_json_lines(items: impl IntoIterator<Item: Serialize>) -> Result<()> {
-    let mut text = String::new();
+    let mut lines = Vec::new();
     for item in items {
-        // JSON lets some control characters stand in a string. Escaped, they mean the same.
-        for character in serde_json::to_string(&item).map_err(Error::internal)?.chars() {
-            if is_unsafe_on_terminal(character) {
-                text += &format!("\\u{:04x}", u32::from(character));
-            } else {
-                text.push(character);
-            }
-        }
-        text.push('\n');
+        serde_json::to_writer(&mut lines, &item).map_err(Error::internal)?;
+        lines.push(b'\n');
     }
-    text.strip_suffix('\n').map_or(Ok(()), print_line)
+    print_json_text(&lines)
+}
+
+/// JSON lets some control characters stand in a string. Escaped, they mean the same.
+pub fn print_json_text(lines: &[u8]) -> Result<()> {
+    let (text, mut output) = (str::from_utf8(lines).map_err(Error::internal)?, BufWriter::new(io::stdout()));
+    let mut written = 0;
+    // Each of those characters starts with one of these bytes.
+    for start in memchr::memchr3_iter(0x7f, 0xc2, 0xe2, lines) {
+        if let Some(character) = text[start..].chars().next().filter(|found| is_unsafe_on_terminal(*found)) {
+            write!(output, "{}\\u{:04x}", &text[written..start], u32::from(character))
+                .map_err(output_failed)?;
+            written = start + character.len_utf8();
+        }
+    }
+    output.write_all(&lines[written..]).and_then(|()| output.flush()).map_err(output_failed)
+}
+
+/// Prints lines that are escaped already, in one write.
+pub fn print_lines(lines: &[String]) -> Result<()> {
+    if lines.is_empty() { Ok(()) } else { print_line(lines.join("\n")) }
 }
 
 pub fn print_json(item: impl Serialize) -> Result<()> {

@@ -11,13 +11,13 @@ use telha_contracts::v1::{QueryRequest, QueryResponse, RelatedGroup};
 use super::Flags;
 use super::hits::Hits;
 use super::input::{self, Object};
-use super::output::{counted, from_server, moment, note, print_json_lines};
+use super::output::{counted, from_server, moment, note, print_json_lines, print_json_text};
 use super::rows::Rows;
 use super::times::{self, CoordinateFlags};
 use super::version::{Version, span_text};
 use crate::client::Client;
-use crate::error::Result;
-use crate::json::forms;
+use crate::error::{Error, Result};
+use crate::json::forms::{self, Form};
 use crate::limits;
 
 const DEFAULT_HITS: usize = 10;
@@ -159,29 +159,37 @@ fn add_page(rows: &mut Rows, page: &QueryResponse, groups: Vec<Object>) -> Resul
 
 fn print_page_as_json(page: &QueryResponse, groups: &[Object]) -> Result<()> {
     #[derive(Serialize)]
-    struct Line<R> {
-        #[serde(flatten)]
-        record: R,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        score: Option<f64>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        related: Vec<Value>,
+    #[serde(rename_all = "camelCase")]
+    struct Walk<'a> {
+        expand_index: u32,
+        records: Vec<Form<'a>>,
+        hops: &'a [u32],
+        relationships: Vec<Form<'a>>,
+        truncated: bool,
     }
-    let walk = |walk: &&RelatedGroup| {
-        json!({
-            "expandIndex": walk.expand_index,
-            "records": Vec::from_iter(walk.records.iter().map(forms::record)),
-            "hops": walk.hops,
-            "relationships": Vec::from_iter(walk.relationships.iter().map(forms::relationship)),
-            "truncated": walk.truncated,
-        })
-    };
-    let walks = walks(page);
-    print_json_lines(page.records.iter().enumerate().map(|(position, record)| Line {
-        record: forms::record(record),
-        score: page.primary_scores.get(position).copied(),
-        related: walks.get(&*record.id).into_iter().flatten().map(walk).collect(),
-    }))?;
+    let (walks, mut lines) = (walks(page), Vec::new());
+    for (position, record) in page.records.iter().enumerate() {
+        forms::record(record).write(&mut lines);
+        // The record's own object takes two more members.
+        lines.pop();
+        if let Some(score) = page.primary_scores.get(position) {
+            serde_json::to_writer(forms::after(&mut lines, r#","score":"#), score)
+                .map_err(Error::internal)?;
+        }
+        if let Some(walks) = walks.get(&*record.id) {
+            let related = Vec::from_iter(walks.iter().map(|walk| Walk {
+                expand_index: walk.expand_index,
+                records: walk.records.iter().map(forms::record).collect(),
+                hops: &walk.hops,
+                relationships: walk.relationships.iter().map(forms::relationship).collect(),
+                truncated: walk.truncated,
+            }));
+            serde_json::to_writer(forms::after(&mut lines, r#","related":"#), &related)
+                .map_err(Error::internal)?;
+        }
+        lines.extend(b"}\n");
+    }
+    print_json_text(&lines)?;
     print_json_lines(page.relationships.iter().map(forms::relationship))?;
     print_json_lines(groups)
 }

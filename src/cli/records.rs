@@ -1,6 +1,5 @@
 //! `telha get`, `telha patch` and `telha delete`: one id at a time.
 
-use serde::Serialize;
 use serde_json::json;
 use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
 use telha_contracts::{Audience, Reason};
@@ -12,7 +11,7 @@ use super::version::Version;
 use super::{Flags, escaped, print_line, query};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::json::forms;
+use crate::json::forms::{self, Form};
 
 /// Show a record or relationship, now or at another time
 #[derive(clap::Args)]
@@ -130,6 +129,6 @@ impl Guard {
     }
 }
 
-fn show(form: impl Serialize, flags: &Flags) -> Result<()> {
+fn show(form: Form<'_>, flags: &Flags) -> Result<()> {
     if flags.json { print_json(form) } else { Version::of(form)?.print() }
 }

@@ -1,13 +1,14 @@
 //! A record or a relationship as people see it. It is read from the JSON form, which every reply can be
 //! put in, so tables and `--json` cannot disagree.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::input::Object;
 use super::output::{from_server, moment, plain};
 use super::{escaped, print_line};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::json::forms::Form;
 use crate::time::{self, Span, ValidTime};
 
 #[derive(Deserialize)]
@@ -33,8 +34,8 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn of(form: impl Serialize) -> Result<Self> {
-        from_server(&serde_json::to_vec(&form).map_err(Error::internal)?)
+    pub fn of(form: Form<'_>) -> Result<Self> {
+        from_server(&form.to_json())
     }
 
     /// Its labels, or its type.

@@ -1,14 +1,15 @@
 //! `telha watch`
 
-use serde_json::json;
+use serde::Serialize;
+use serde_json::Value;
 use telha_contracts::Audience;
 use telha_contracts::v1::{WatchChangesRequest, WatchChangesResponse};
 
-use super::output::{print_json, shortened, tx_time};
+use super::output::{print_json, print_lines, shortened, tx_time};
 use super::version::{Version, span_text};
-use super::{Flags, escaped, print_line, times};
+use super::{Flags, escaped, times};
 use crate::error::Result;
-use crate::json::forms;
+use crate::json::forms::{self, Form};
 
 const PROPERTY_CHARACTERS: usize = 120;
 
@@ -48,31 +49,43 @@ impl Watch {
 }
 
 fn print_for_programs(change: &WatchChangesResponse) -> Result<()> {
-    print_json(json!({
-        "txTime": tx_time(change.tx_time),
-        "position": change.position,
-        "records": Vec::from_iter(change.records.iter().map(forms::record)),
-        "relationships": Vec::from_iter(change.relationships.iter().map(forms::relationship)),
-        "erasedIds": change.erased_ids,
-        "more": change.more,
-        "caughtUp": change.caught_up,
-    }))
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Line<'a> {
+        tx_time: String,
+        position: &'a str,
+        records: Vec<Form<'a>>,
+        relationships: Vec<Form<'a>>,
+        erased_ids: &'a [String],
+        more: bool,
+        caught_up: bool,
+    }
+    print_json(Line {
+        tx_time: tx_time(change.tx_time),
+        position: &change.position,
+        records: change.records.iter().map(forms::record).collect(),
+        relationships: change.relationships.iter().map(forms::relationship).collect(),
+        erased_ids: &change.erased_ids,
+        more: change.more,
+        caught_up: change.caught_up,
+    })
 }
 
 fn print_for_people(change: &WatchChangesResponse) -> Result<()> {
     let time = tx_time(change.tx_time);
-    change.erased_ids.iter().try_for_each(|id| print_line(escaped(&format!("{time}  erased  {id}"))))?;
+    let mut lines =
+        Vec::from_iter(change.erased_ids.iter().map(|id| escaped(&format!("{time}  erased  {id}"))));
     let records = change.records.iter().map(forms::record);
     for version in records.chain(change.relationships.iter().map(forms::relationship)).map(Version::of) {
         let version = version?;
         let what = format!("{}, {}", version.title(), span_text(version.valid_time));
-        print_line(escaped(&match version.deleted {
+        lines.push(escaped(&match version.deleted {
             true => format!("{time}  deleted {what}"),
             false => format!(
                 "{time}  wrote   {what}: {}",
-                shortened(json!(version.properties).to_string(), PROPERTY_CHARACTERS)
+                shortened(Value::Object(version.properties).to_string(), PROPERTY_CHARACTERS)
             ),
-        }))?;
+        }));
     }
-    Ok(())
+    print_lines(&lines)
 }

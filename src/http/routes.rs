@@ -229,7 +229,7 @@ fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
             Error::new(Reason::NotFound, format!("no record {} is visible at that time", quoted(&id)))
                 .guidance("Its /history shows whether it is at another.")
         })?;
-        serde_json::to_vec(&forms::record(record)).map_err(Error::internal)
+        Ok(forms::record(record).to_json())
     })
 }
 

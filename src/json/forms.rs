@@ -48,6 +48,12 @@ macro_rules! write_version {
 }
 
 impl Form<'_> {
+    pub fn to_json(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(512);
+        self.write(&mut out);
+        out
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Record(record) if record.vectors.is_empty() => {
@@ -71,9 +77,7 @@ impl Form<'_> {
 
 impl Serialize for Form<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut text = Vec::new();
-        self.write(&mut text);
-        serializer.collect_map(Json(&text).named_members().map(|(name, value)| (name, inline(value.0))))
+        inline(&self.to_json()).serialize(serializer)
     }
 }
 

@@ -29,12 +29,14 @@ impl Shape {
 
     fn write(&self, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
         match self.name {
-            "RecordVersion" => return serialize(forms::record(&decode::<RecordVersion>(encoded)?), out),
-            "RelationshipVersion" => {
-                return serialize(forms::relationship(&decode::<RelationshipVersion>(encoded)?), out);
-            }
-            _ => {}
+            "RecordVersion" => forms::record(&decode::<RecordVersion>(encoded)?).write(out),
+            "RelationshipVersion" => forms::relationship(&decode::<RelationshipVersion>(encoded)?).write(out),
+            _ => self.write_members(encoded, out)?,
         }
+        Ok(())
+    }
+
+    fn write_members(&self, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let fields = split(encoded).ok_or_else(damaged)?;
         out.push(b'{');
         for member in &self.members {

@@ -3,7 +3,7 @@
 import type * as v1 from "./gen/telha/v1/telha_pb.js";
 import { decodeJson, type Json, type JsonObject, type Properties, restoreBytes } from "./json.js";
 import type { Page } from "./results.js";
-import { Instant, type Span } from "./time.js";
+import { instantOf, type Span } from "./time.js";
 import type { Version } from "./versions.js";
 
 export interface PropertyChange {
@@ -81,9 +81,9 @@ function versionOf({ bytesProperties = [], sourceTime, provenance = [], ...form 
     ...form,
     properties: restoreBytes(form.properties, bytesProperties),
     validTime: spanOf(form.validTime),
-    txTime: Instant.from(form.txTime),
-    lastTxTime: Instant.from(form.lastTxTime),
-    ...(sourceTime && { sourceTime: Instant.from(sourceTime) }),
+    txTime: instantOf(form.txTime),
+    lastTxTime: instantOf(form.lastTxTime),
+    ...(sourceTime && { sourceTime: instantOf(sourceTime) }),
     deleted: false,
     provenance: provenance.map(({ sourceId, sourceVersion, start, end, locator }) => {
       return {
@@ -98,5 +98,5 @@ function versionOf({ bytesProperties = [], sourceTime, provenance = [], ...form 
 }
 
 function spanOf({ start, end }: SpanForm): Span {
-  return { start: Instant.from(start), ...(end && { end: Instant.from(end) }) };
+  return { start: instantOf(start), ...(end && { end: instantOf(end) }) };
 }

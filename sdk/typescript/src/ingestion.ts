@@ -100,7 +100,9 @@ async function finished(
 
 async function followJob(app: App, jobId: string, { timeoutMs, ...options }: CallOptions): Promise<Finished> {
   const deadlineMs = deadlineAfter(timeoutMs);
-  for (let pauseMs = 5; Date.now() < deadlineMs; pauseMs = Math.min(pauseMs * 1.5, LONGEST_POLL_MS)) {
+  for (const startedMs = Date.now(); Date.now() < deadlineMs;) {
+    // Waiting this way adds at most an eighth to the job's time.
+    const pauseMs = Math.min(Math.max((Date.now() - startedMs) / 8, 2), LONGEST_POLL_MS);
     const left = timeoutMs && Math.max(deadlineMs - Date.now(), 1);
     const job = present((await app.getJob({ jobId }, { ...options, timeoutMs: left })).job);
     switch (job.state) {

@@ -88,7 +88,16 @@ function parse(text: string): bigint {
   if (Number.isNaN(millis) || !new Date(`${local}Z`).toISOString().startsWith(local)) {
     throw invalid(`${JSON.stringify(text)} is not a date, or a time with its offset`, { guidance: FORMS });
   }
+  return withFraction(millis, fraction);
+}
+
+function withFraction(millis: number, fraction: string): bigint {
   return BigInt(millis) * 1000n + BigInt(fraction.slice(0, 6).padEnd(6, "0"));
+}
+
+/** A time as the server writes it, in UTC. A page holds thousands, and they need no checking. */
+export function instantOf(text: string): Instant {
+  return new Instant(withFraction(Date.parse(`${text.slice(0, 19)}Z`), text.slice(20, -1)));
 }
 
 /** The wire's fields are unsigned, so a time is a pair: how long since 1970, and how long before. */
