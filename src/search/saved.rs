@@ -26,8 +26,6 @@ struct Manifest {
     format: u32,
     writer: Id,
     bytes: usize,
-    /// The first bytes are the graph's.
-    graph_bytes: usize,
     checksum: u32,
     erasures: u64,
     is_whole: bool,
@@ -54,12 +52,10 @@ pub fn load(snapshot: &dyn Snapshot, identity: Digest, most_bytes: usize) -> Res
         bytes.extend_from_slice(&part?.1);
     }
     let decode = || {
-        let sound = bytes
-            .split_at_checked(manifest.graph_bytes)
-            .filter(|_| crc32fast::hash(&bytes) == manifest.checksum);
-        let (graph, rest) = sound.ok_or_else(|| damaged("its checksum is wrong"))?;
-        let mut loaded: Loaded = unpack(rest)?;
-        loaded.points.load_graph(graph)?;
+        if crc32fast::hash(&bytes) != manifest.checksum {
+            return Err(damaged("its checksum is wrong"));
+        }
+        let mut loaded: Loaded = unpack(&bytes)?;
         loaded.saved = (loaded.size(), manifest.erasures);
         Ok(loaded)
     };
@@ -76,19 +72,10 @@ pub struct Image {
 impl Image {
     /// The index must have caught up, and been purged.
     pub fn of(loaded: &Loaded) -> Result<Self> {
-        let (mut bytes, erasures) = (loaded.points.save_graph()?, loaded.erasures);
-        let graph_bytes = bytes.len();
-        bytes.extend(pack_by_position(loaded)?);
+        let (bytes, erasures) = (pack_by_position(loaded)?, loaded.erasures);
         let (writer, checksum) = (Id::generate(), crc32fast::hash(&bytes));
-        let manifest = Manifest {
-            format: FORMAT,
-            writer,
-            bytes: bytes.len(),
-            graph_bytes,
-            checksum,
-            erasures,
-            is_whole: false,
-        };
+        let manifest =
+            Manifest { format: FORMAT, writer, bytes: bytes.len(), checksum, erasures, is_whole: false };
         Ok(Self { manifest, bytes: Arc::new(bytes) })
     }
 

@@ -27,7 +27,7 @@ impl Tenant {
             let found = self.ask(with(near(&[1.0; DIMENSIONS]), json!({"limit": 1}))).await;
             let loose =
                 plan(&found).split_once(", and ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-            loose.is_some_and(|loose: usize| loose < 228)
+            loose.is_some_and(|loose: usize| loose < 328)
         })
         .await;
     }

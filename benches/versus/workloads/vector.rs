@@ -164,7 +164,7 @@ async fn timed(bench: &Bench, work: impl Future<Output = Result<()>>) -> Result<
 impl Vector {
     /// The first search starts the build, and the plan says how many vectors are outside the graph.
     async fn build_telha(&self, client: &Client) -> Result<()> {
-        const LEFT_OUTSIDE: u64 = 250;
+        const LEFT_OUTSIDE: u64 = 328;
         loop {
             let plan = self.telha(client, &0).await?.stats.unwrap_or_default().plan;
             let outside =

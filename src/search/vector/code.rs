@@ -12,13 +12,8 @@ pub fn encode(values: impl Iterator<Item = f32> + Clone) -> Vec<i8> {
     values.map(|value| (value / largest * 127.0 + 0.5f32.copysign(value)) as i8).collect()
 }
 
-#[inline]
-pub fn dot(left: &[i8], right: &[i8]) -> f32 {
-    left.iter().zip(right).map(|(left, right)| i32::from(*left) * i32::from(*right)).sum::<i32>() as f32
-}
-
 pub fn length(code: &[i8]) -> f32 {
-    dot(code, code).sqrt()
+    (code.iter().map(|value| i32::from(*value).pow(2)).sum::<i32>() as f32).sqrt()
 }
 
 /// How far the cosine of two codes of these lengths may be from that of their vectors.

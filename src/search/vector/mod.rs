@@ -6,7 +6,6 @@
 //! the time before, and the first to finish gives the answer.
 
 mod code;
-mod graph;
 mod linking;
 mod points;
 
@@ -16,7 +15,7 @@ pub use linking::link;
 pub use points::Points;
 
 use self::code::Direction;
-use self::linking::{LEAST_BREADTH, MEASURED_NEAREST};
+use self::linking::{LEAST_BREADTH, MEASURED_NEAREST, SWEPT_PER_BREADTH};
 use self::points::Shortlist;
 use super::cache::Entry;
 use super::ranker::{Best, Question};
@@ -58,11 +57,12 @@ pub fn rank(question: &Question<'_, '_>, entry: Option<&Entry>, target: &[f32]) 
             let loaded = entry.read(context)?;
             let points = &loaded.points;
             if points.count() > 0 {
-                check_dimensions(question, points.dimensions, target.len())?;
+                check_dimensions(question, points.dimensions(), target.len())?;
             }
             count = breadth_for(question.count, points.breadth).max(count);
-            let compared =
-                if points.breadth.is_some() { points.loose.len() + 100 * count } else { points.count() };
+            let compared = points
+                .walk_for(count)
+                .map_or(points.count(), |_| points.loose.len() + SWEPT_PER_BREADTH * count);
             context.spend((compared * code.len().max(256) / CODE_BYTES_PER_ROW) as u64)?;
             (
                 points.shortlist(loaded.ledger.at(moment.coordinate()), &code, count)?,

@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use telha_neighbors::{Graph, keep_nearest};
 
 use super::code;
-use super::graph::{Found, Graph};
-use crate::error::Result;
+use super::linking::is_worth_walking;
+use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::graph::{Reader, Slot, vectors};
 use crate::query::BATCH_ROWS;
@@ -18,8 +19,6 @@ use crate::search::ledger::{Ledger, Number, View};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Points {
-    /// Zero until the first vector.
-    pub(super) dimensions: usize,
     points: Vec<Point>,
     by_code: HashMap<u64, u32>,
     /// For each holding, the one before it of the same point.
@@ -27,10 +26,7 @@ pub struct Points {
     /// The holdings whose vectors are still to be fetched, or to be made by an embedding index.
     awaited: BTreeSet<(Slot, Number)>,
     pub(super) loose: Vec<u32>,
-    /// The code of each loose point, end to end.
-    pub(super) codes: Vec<i8>,
-    #[serde(skip)]
-    pub(super) graph: Option<Graph>,
+    pub(super) graph: Graph,
     /// How broad a walk must be to find the ten nearest. `None` if a sweep is quicker than that.
     pub(super) breadth: Option<usize>,
     /// The size of the graph when that was measured.
@@ -48,7 +44,7 @@ struct Point {
 pub struct Shortlist {
     /// Highest `at_most` first.
     pub candidates: Vec<Candidate>,
-    /// The cosine of each point's code.
+    /// The cosine of each point's code. A walk also lists the points that cannot show.
     pub estimates: Vec<f32>,
     /// The most that a point left out can score, unless none was.
     pub rest_at_most: Option<f32>,
@@ -67,6 +63,20 @@ impl Points {
         self.points.len()
     }
 
+    /// Zero until the first vector.
+    pub(super) fn dimensions(&self) -> usize {
+        self.graph.nodes().dimensions
+    }
+
+    pub(super) fn linked_count(&self) -> usize {
+        self.count() - self.loose.len()
+    }
+
+    /// The measured breadth, if the nearest `count` are best found by a walk.
+    pub(super) fn walk_for(&self, count: usize) -> Option<usize> {
+        self.breadth.filter(|_| is_worth_walking(count, self.count()))
+    }
+
     pub fn awaited_count(&self) -> usize {
         self.awaited.len()
     }
@@ -76,8 +86,7 @@ impl Points {
             + self.by_code.capacity() * size_of::<(u64, u32)>()
             + self.earlier.capacity() * size_of::<Option<Number>>()
             + self.awaited.len() * 2 * size_of::<(Slot, Number)>()
-            + self.codes.len()
-            + self.graph.as_ref().map_or(0, Graph::size_bytes)
+            + self.graph.nodes().size_bytes()
     }
 
     /// Gives the holding's length for the ledger.
@@ -105,16 +114,16 @@ impl Points {
 
     fn add(&mut self, holding: Number, code: Vec<i8>) -> Result<()> {
         if self.points.is_empty() {
-            self.dimensions = code.len();
-        } else if code.len() != self.dimensions {
+            self.graph.nodes_mut().dimensions = code.len();
+        } else if code.len() != self.dimensions() {
             return Err(damaged("vectors of one name differ in their dimensions"));
         }
-        let digest = vectors::digest(&Vec::from_iter(code.iter().map(|value| value.cast_unsigned())));
+        let digest = vectors::digest(bytemuck::cast_slice(&code));
         let point = *self.by_code.entry(u128::from_be_bytes(digest) as u64).or_insert_with(|| {
             let point = self.points.len() as u32;
             self.points.push(Point { newest: None, code_length: code::length(&code) });
             self.loose.push(point);
-            self.codes.extend(code);
+            self.graph.nodes_mut().push(&code);
             point
         });
         self.earlier[holding as usize] = self.points[point as usize].newest.replace(holding);
@@ -125,36 +134,24 @@ impl Points {
         std::iter::successors(self.points[point as usize].newest, |holding| self.earlier[*holding as usize])
     }
 
-    pub(super) fn loose_code(&self, position: usize) -> &[i8] {
-        &self.codes[position * self.dimensions..][..self.dimensions]
-    }
-
-    /// The nearest `count` points that may show. A walk finds about those.
+    /// The nearest `count` points that may show. A walk finds those of about the nearest `count` of all.
     pub fn shortlist(&self, view: View<'_>, code: &[i8], count: usize) -> Result<Shortlist> {
         let shown = |point| self.holdings(point).filter(move |holding| view.length(*holding) > 0);
-        let shows = |point| shown(point).next().is_some();
-        let mut found = match (&self.graph, self.breadth) {
-            (None, _) => Vec::new(),
-            (Some(graph), Some(_)) => graph.walk(code, count, shows)?,
-            (Some(graph), None) => graph.sweep(code, count)?,
-        };
-        let mut floor = found.get(count - 1).map(|(_, cosine)| *cosine);
-
-        let length = code::length(code);
-        for (position, point) in self.loose.iter().enumerate().filter(|(_, point)| shows(**point)) {
-            let cosine = code::dot(code, self.loose_code(position))
-                / (length * self.points[*point as usize].code_length);
-            found.extend(floor.is_none_or(|floor| cosine >= floor).then_some((*point, cosine)));
+        let shows = |point: &u32| shown(*point).next().is_some();
+        let (walked, length) = (self.walk_for(count), code::length(code));
+        let (mut found, mut floor) = (Vec::new(), None);
+        if walked.is_some() {
+            found = self.graph.walk(code, count).map_err(Error::internal)?;
+            floor = found.get(count - 1).map(|(_, cosine)| *cosine);
+            let loose = self.graph.compare(code, self.loose.iter().copied().filter(shows));
+            found.extend(loose.filter(|(_, cosine)| floor.is_none_or(|floor| *cosine >= floor)));
+            // A point is both loose and linked for a moment.
+            found.sort_unstable_by_key(|(point, _)| *point);
+            found.dedup_by_key(|(point, _)| *point);
+        } else {
+            found.extend(self.graph.compare(code, (0..self.count() as u32).filter(shows)));
         }
-        if found.len() > count {
-            let (_, next, _) =
-                found.select_nth_unstable_by(count, |left: &Found, right| right.1.total_cmp(&left.1));
-            floor = Some(floor.map_or(next.1, |floor| floor.max(next.1)));
-            found.truncate(count);
-        }
-        // A point is both loose and linked for a moment.
-        found.sort_unstable_by_key(|(point, _)| *point);
-        found.dedup_by_key(|(point, _)| *point);
+        let floor = keep_nearest(&mut found, count).or(floor);
 
         let (mut candidates, mut widest) = (Vec::with_capacity(found.len()), 0f32);
         for &(point, cosine) in &found {
@@ -168,7 +165,7 @@ impl Points {
             candidates,
             estimates: found.into_iter().map(|(_, cosine)| cosine).collect(),
             rest_at_most: floor.map(|floor| floor + widest),
-            walked: self.breadth,
+            walked,
         })
     }
 
@@ -178,28 +175,17 @@ impl Points {
         let is_erased = |point: &u32| self.holdings(*point).all(|holding| ledger.is_erased(holding));
         let erased: Vec<_> = self.by_code.values().copied().filter(is_erased).collect();
         for point in erased {
-            let noise = (0..self.dimensions.div_ceil(16))
+            let noise = (0..self.dimensions().div_ceil(16))
                 .flat_map(|part| vectors::digest(format!("{point} {part}").as_bytes()));
-            let noise: Vec<_> = noise.take(self.dimensions).map(|byte| (byte | 1).cast_signed()).collect();
+            let noise: Vec<_> = noise.take(self.dimensions()).map(|byte| (byte | 1).cast_signed()).collect();
             self.points[point as usize] = Point { newest: None, code_length: code::length(&noise) };
-            match (self.loose.iter().position(|loose| *loose == point), &mut self.graph) {
-                (Some(position), _) => {
-                    self.codes[position * noise.len()..][..noise.len()].copy_from_slice(&noise)
-                }
-                (None, Some(graph)) => graph.replace(point, &noise)?,
-                (None, None) => {}
+            self.graph.nodes_mut().code_mut(point).copy_from_slice(&noise);
+            // Its links tell what it was near.
+            if !self.loose.contains(&point) {
+                self.graph.link(point).map_err(Error::internal)?;
             }
         }
         self.by_code.retain(|_, point| self.points[*point as usize].newest.is_some());
-        Ok(())
-    }
-
-    pub fn save_graph(&self) -> Result<Vec<u8>> {
-        self.graph.as_ref().map_or(Ok(Vec::new()), Graph::save)
-    }
-
-    pub fn load_graph(&mut self, saved: &[u8]) -> Result<()> {
-        self.graph = (!saved.is_empty()).then(|| Graph::open(self.dimensions, saved)).transpose()?;
         Ok(())
     }
 }
