@@ -315,3 +315,49 @@ fn large_values_and_long_scans_come_back_whole(place: &dyn Place) {
     all.reverse();
     assert!(rows(&*snapshot, Scan::prefix([5]).reversed().limit(9000)) == all[..9000]);
 }
+
+/// Keys that are read again and again are found by their first eleven bytes, and by where their blocks
+/// lay at the last checkpoint.
+#[test]
+fn repeated_reads_follow_the_tree_through_checkpoints() {
+    let (directory, random) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(11));
+    let store = directory.open();
+    let key_near_the_edge = |random: &mut Rng| -> Vec<u8> {
+        let start = std::iter::repeat_n(random.u8(1..3), random.choice([1, 7]).unwrap());
+        start.chain((0..random.usize(..8)).map(|_| random.choice([0, 1, 0xFF]).unwrap())).collect()
+    };
+    let (mut models, mut snapshots) = ([Model::new(), Model::new()], Vec::new());
+    for round in 0..3u8 {
+        for (space, model) in [Space(1), Space(2)].into_iter().zip(&mut models) {
+            let changes: Rows = (0..800)
+                .map(|_| (key_near_the_edge(random), vec![round + space.0 as u8 * 16; random.usize(..1_500)]))
+                .collect();
+            model.extend(changes.clone());
+            let write = store.write(space, move |transaction| -> StoreResult<()> {
+                changes.iter().for_each(|(key, value)| transaction.put(key, value));
+                Ok(())
+            });
+            write.wait().unwrap();
+        }
+        // The file grows with each checkpoint, as the older snapshots keep their pages.
+        let size = || std::fs::metadata(directory.path().join("data.mdb")).unwrap().len();
+        let (before, deadline) = (size(), std::time::Instant::now() + Duration::from_secs(30));
+        while size() == before && std::time::Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+
+        snapshots.extend(
+            [1, 2].map(|space| store.snapshot(Space(space)).unwrap()).into_iter().zip(models.clone()),
+        );
+        for (snapshot, model) in snapshots.iter().rev().cycle().take(40 * snapshots.len()) {
+            let keys: Vec<_> = (0..50).map(|_| key_near_the_edge(random)).collect();
+            let values = snapshot.get_many(&Vec::from_iter(keys.iter().map(Vec::as_slice))).unwrap();
+            for (key, value) in keys.iter().zip(values) {
+                assert!(value.as_deref() == model.get(key).map(Vec::as_slice), "{key:?}");
+            }
+            let scan = Scan::range(&keys[0], [0xFF]).limit(8);
+            assert!(rows(&**snapshot, scan.clone()) == expected(model, &scan), "{scan:?}");
+        }
+    }
+}

@@ -83,7 +83,7 @@ impl<'a> Applier<'a> {
             };
             let (next_position, next_is_plain) =
                 (tree_key(space, next.last_key), next.bytes.len() <= BLOCK_BYTES);
-            let last_key = block.key(block.count().saturating_sub(1))?;
+            let last_key = block.last_key()?;
             self.merge(block, changes, |key| key <= last_key)?;
 
             let next_changes = changes.peek_key().is_some_and(|key| tree_key(space, key) <= next_position);

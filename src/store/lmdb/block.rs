@@ -10,6 +10,7 @@ use crate::store::{StoreError, StoreResult};
 
 /// What LMDB leaves of a 4 KiB page. Only a block of one entry may be larger.
 pub const BLOCK_BYTES: usize = 4080;
+const CACHE_LINE_BYTES: usize = 64;
 const COUNT_BYTES: usize = 2;
 const STARTS_BYTES_PER_ENTRY: usize = 4;
 
@@ -17,6 +18,15 @@ const STARTS_BYTES_PER_ENTRY: usize = 4;
 pub struct Block<'a> {
     bytes: &'a [u8],
     starts: &'a [[u8; 2]],
+}
+
+/// Asks memory for the first `most` of some bytes of a block, and does not wait for them.
+#[inline]
+pub fn prefetch(bytes: &[u8], most: usize) {
+    let skew = bytes.as_ptr().addr() % CACHE_LINE_BYTES;
+    for index in (0..skew + bytes.len().min(most)).step_by(CACHE_LINE_BYTES) {
+        prefetch_index::prefetch_index(bytes, index);
+    }
 }
 
 #[cold]
@@ -49,6 +59,11 @@ impl<'a> Block<'a> {
     #[inline]
     pub fn key(&self, index: usize) -> StoreResult<&'a [u8]> {
         self.piece(index)
+    }
+
+    #[inline]
+    pub fn last_key(&self) -> StoreResult<&'a [u8]> {
+        self.key(self.count().saturating_sub(1))
     }
 
     #[inline]
@@ -124,8 +139,13 @@ impl BlockBuilder {
         }
         next.starts
             .splice(..0, self.starts.drain(cut..).map(|(key, value)| (key - key_cut, value - value_cut)));
-        next.keys.splice(..0, self.keys.drain(key_cut..));
-        next.values.splice(..0, self.values.drain(value_cut..));
+        for (own, cut, next) in
+            [(&mut self.keys, key_cut, &mut next.keys), (&mut self.values, value_cut, &mut next.values)]
+        {
+            next.extend_from_slice(&own[cut..]);
+            next.rotate_right(own.len() - cut);
+            own.truncate(cut);
+        }
     }
 
     /// Lays the block out in `out`, and empties the builder.

@@ -8,8 +8,11 @@ mod apply;
 mod block;
 mod checkpoint;
 mod compact;
+mod directory;
 mod log;
+mod snapshot;
 mod tree;
+mod walk;
 mod writer;
 
 use std::fmt::Display;
@@ -25,7 +28,8 @@ use tokio::sync::broadcast;
 
 use self::checkpoint::Checkpoints;
 use self::log::Log;
-use self::tree::{Mark, Tree, TreeSnapshot};
+use self::snapshot::TreeSnapshot;
+use self::tree::{Mark, Tree};
 use self::writer::{Queued, Writer};
 use super::layer::Layered;
 use super::run::Runs;
@@ -85,7 +89,10 @@ impl Shared {
     fn view(&self, space: Space) -> StoreResult<View<'_>> {
         // While this is held, the tree can gain nothing that the runs do not also have.
         let unapplied = self.unapplied.read();
-        let base = Layered { runs: unapplied.frozen.get(&space).cloned(), base: self.tree.snapshot(space)? };
+        let base = Layered {
+            runs: unapplied.frozen.get(&space).cloned(),
+            base: TreeSnapshot::new(&self.tree, space)?,
+        };
         Ok(Layered { runs: unapplied.fresh.get(&space).cloned(), base })
     }
 
