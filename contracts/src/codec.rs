@@ -88,7 +88,16 @@ impl<M: Message> Encoder for Plain<M> {
     type Error = Status;
 
     fn encode(&mut self, message: M, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message.encode_to_vec());
+        let length = message.encoded_len();
+        buffer.reserve(length);
+        // SAFETY: encoding writes only initialized bytes, and the buffer advances over just those.
+        #[allow(unsafe_code)]
+        unsafe {
+            let mut rest = &mut buffer.chunk_mut().as_uninit_slice_mut()[..length];
+            message.encode_raw(&mut rest);
+            let written = length - rest.len();
+            buffer.advance_mut(written);
+        }
         Ok(())
     }
 

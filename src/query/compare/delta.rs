@@ -13,6 +13,7 @@ use crate::time::Span;
 
 /// An entry holds two whole versions too, and all must fit a page.
 const MOST_CHANGES_BYTES: usize = 768 << 10;
+const PIECE_BYTES: usize = 32 << 10;
 
 pub struct Difference<'r, 's> {
     /// When timelines are compared: the span that differs.
@@ -32,7 +33,8 @@ pub struct Delta {
 /// Entries, each followed by a comma.
 #[derive(Default)]
 struct List {
-    text: Vec<u8>,
+    /// In pieces, so that the text is copied only once, at the end.
+    pieces: Vec<Vec<u8>>,
     count: usize,
 }
 
@@ -59,12 +61,12 @@ impl Delta {
     /// Takes all of the entries of `later`, or none if they do not fit.
     pub fn append(&mut self, later: Self) -> bool {
         let lists = [later.added, later.removed, later.modified];
-        let bytes = lists.iter().map(|list| list.text.len()).sum();
+        let bytes = lists.iter().map(|list| list.pieces.iter().map(Vec::len).sum::<usize>()).sum();
         if bytes > 0 && !self.room.take(bytes) {
             return false;
         }
         for (list, more) in [&mut self.added, &mut self.removed, &mut self.modified].into_iter().zip(lists) {
-            list.text.extend_from_slice(&more.text);
+            list.pieces.extend(more.pieces);
             list.count += more.count;
         }
         true
@@ -89,31 +91,35 @@ impl Delta {
             "comparison": forms::inline(&comparison),
         });
         let ending = format!(r#"],"stats":{stats},"nextCursor":{}}}"#, serde_json::json!(next_cursor));
-        let [added, removed, modified] = [&self.added, &self.removed, &self.modified]
-            .map(|list| list.text.strip_suffix(b",").unwrap_or_default());
-        let parts: [&[u8]; _] = [
-            br#"{"added":["#,
-            added,
-            br#"],"removed":["#,
-            removed,
-            br#"],"modified":["#,
-            modified,
-            ending.as_bytes(),
+        let lists = [
+            (r#"{"added":["#, &self.added),
+            (r#"],"removed":["#, &self.removed),
+            (r#"],"modified":["#, &self.modified),
         ];
-        Ok(parts.concat())
+        let pieces = lists.iter().flat_map(|(_, list)| &list.pieces);
+        let mut out = Vec::with_capacity(pieces.map(Vec::len).sum::<usize>() + ending.len() + 64);
+        for (opening, list) in lists {
+            after(&mut out, opening);
+            list.pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+            out.pop_if(|last| *last == b',');
+        }
+        after(&mut out, &ending);
+        Ok(out)
     }
 }
 
 impl List {
     fn add(&mut self, room: &mut Room, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<bool> {
-        let start = self.text.len();
-        write(&mut self.text)?;
-        self.text.push(b',');
-        let fits = room.take(self.text.len() - start);
+        let open = self.pieces.pop_if(|piece| piece.len() < PIECE_BYTES - PIECE_BYTES / 8);
+        let text = self.pieces.push_mut(open.unwrap_or_else(|| Vec::with_capacity(PIECE_BYTES)));
+        let start = text.len();
+        write(text)?;
+        text.push(b',');
+        let fits = room.take(text.len() - start);
         if fits {
             self.count += 1;
         } else {
-            self.text.truncate(start);
+            text.truncate(start);
         }
         Ok(fits)
     }
