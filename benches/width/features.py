@@ -43,6 +43,11 @@ def manage(method, request, command):
     return [("manage", method, request, command)]
 
 
+def index(field, kind="value"):
+    request = {"label": "Person", "fields": [field], "kind": v1.IndexKind.Value(f"INDEX_KIND_{kind.upper()}")}
+    return manage("CreateIndex", request, f"schema index create Person {field} --kind {kind}")
+
+
 def features(size, directory):
     draw = random.Random(size)
     tenth, ids = size // 10, [f"Person/{number}" for number in range(size)]
@@ -126,13 +131,8 @@ def features(size, directory):
         Feature("Compare", [("compare", years)]),
         Feature("Describe labels", [("labels",)]),
         Feature("Change feed", [("watch", "Person")]),
-        Feature(
-            "Build an index",
-            manage(
-                "CreateIndex", {"label": "Person", "fields": ["score"]}, "schema index create Person score"
-            ),
-            writes=True,
-        ),
+        Feature("Build two indexes", index("score") + index("age"), writes=True),
+        Feature("Indexed sort, many ties", query(**ALL_PEOPLE, orderBy=[{"field": "age"}])),
         Feature("Indexed sort", query(**ALL_PEOPLE, orderBy=by_score)),
         Feature(
             "Indexed lookups",
@@ -154,11 +154,7 @@ def features(size, directory):
         Feature("Provenance", [("provenance", id.replace("Person", "staff")) for id in some], 1),
         Feature(
             "Index words, and search",
-            manage(
-                "CreateIndex",
-                {"label": "Person", "fields": ["name"], "kind": v1.INDEX_KIND_TEXT},
-                "schema index create Person name --kind text",
-            )
+            index("name", "text")
             + query(**ALL_PEOPLE, text={"query": words(50)}, limit=10),
             writes=True,
         ),

@@ -115,11 +115,16 @@ impl<'a, 's> Turn<'a, 's> {
         Ok((!is_outdated).then_some(held.rest))
     }
 
-    /// Leaves `rest` for the page that `next_cursor` leads to.
-    pub fn end(self, next_cursor: Option<&str>, rest: Rest) {
-        let (space, most_bytes) = (self.context.space, self.context.settings.memory_bytes);
-        let next = next_cursor.map(|cursor| key(space, cursor));
-        let next = next.map(|key| Held { key, last_tx: self.last_tx, bytes: rest.size_bytes(), rest });
+    /// `next` is the following page's cursor, and what to hold for it.
+    pub fn end(self, next: Option<(&str, Rest)>) {
+        let (space, most_bytes, last_tx) =
+            (self.context.space, self.context.settings.memory_bytes, self.last_tx);
+        let next = next.map(|(cursor, rest)| Held {
+            key: key(space, cursor),
+            last_tx,
+            bytes: rest.size_bytes(),
+            rest,
+        });
         let mut all = self.held.0.lock();
         all.retain(|held| held.key != self.key);
         all.extend(next);

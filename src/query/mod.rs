@@ -50,7 +50,7 @@ use crate::limits;
 
 /// Whether reading this request is sure to be quick. Compiling a regular expression is not.
 pub fn is_quick_to_read(text: &[u8]) -> bool {
-    const QUICK_BYTES: usize = 4_096;
+    const QUICK_BYTES: usize = 32 << 10;
     // A backslash could spell the operator another way.
     text.len() <= QUICK_BYTES
         && !text.contains(&b'\\')

@@ -75,43 +75,51 @@ impl<'s> Scanner<'_, 's> {
         })
     }
 
-    /// The first rows from `floor` on: `most` of them, or as many as can be sorted in memory.
-    pub fn list(&self, order: &[Order], most: usize, floor: Option<Floor>) -> Result<List> {
-        let mut top = Top::new(self.floor_key(order, floor)?, most, self.context.settings.memory_bytes);
-        self.each_key(order, &mut |key, row| top.offer(key, || (row.head.slot, List::SORTING_BYTES)))?;
-        let (rows, next) = top.finish();
+    /// The first rows from `start` on: `most` of them, or as many as can be sorted in memory.
+    pub fn list(&self, order: &[Order], start: Start, most: usize) -> Result<List> {
+        let room = (most, self.context.settings.memory_bytes);
+        let (rows, next) =
+            self.least(order, start, room, |row| (row.head.slot, List::SORTING_BYTES))?.finish();
         let mut list = List::new(next.is_none());
         rows.into_iter().chain(next).for_each(|(_, slot)| list.push([slot]));
         Ok(list)
     }
 
-    fn each_key(&self, order: &[Order], each: &mut dyn FnMut(&[u8], &Row<'s>)) -> Result<()> {
+    /// `item` gives what is kept of a row, and its size in bytes.
+    fn least<T>(
+        &self,
+        order: &[Order],
+        start: Start,
+        (limit, most_bytes): (usize, usize),
+        item: impl Fn(Row<'s>) -> (T, usize),
+    ) -> Result<Top<T>> {
         let mut key = Vec::new();
-        self.scan_all(&mut |row| {
-            self.context.spend_passes(row.body()?, || order.len())?;
-            write_key(&mut key, order, row).map(|()| each(&key, row))
-        })
-    }
-
-    fn floor_key(&self, order: &[Order], floor: Option<Floor>) -> Result<Vec<u8>> {
-        let find = |floor: Floor| floor.into_key(|each| self.each_key(order, &mut |key, _| each(key)));
-        Ok(floor.map(find).transpose()?.unwrap_or_default())
-    }
-
-    fn least_rows(&self, query: &Query<'_>, start: Start, most_bytes: usize) -> Result<Page<'s>> {
-        let floor = self.floor_key(&query.order, start.floor)?;
-        let (top, index) = (Top::new(floor, query.paging.limit, most_bytes), self.ordered_index());
+        let find_floor = |floor: Floor| {
+            floor.into_key(|each| {
+                self.scan_all(&mut |row| write_key(&mut key, order, row).map(|()| each(&key)))
+            })
+        };
+        let floor = start.floor.map(find_floor).transpose()?.unwrap_or_default();
         let mut least = Least {
             context: self.context,
-            top,
-            order: &query.order,
-            key: Vec::new(),
-            index,
-            missing: query.paging.limit + 1,
+            top: Top::new(floor, limit, most_bytes),
+            item,
+            order,
+            key,
+            index: self.ordered_index(),
+            missing: limit + 1,
             last_group: Vec::new(),
         };
         self.scan(start.place.as_ref(), u64::MAX, &mut least)?;
-        let (rows, next) = least.top.finish();
+        Ok(least.top)
+    }
+
+    fn least_rows(&self, query: &Query<'_>, start: Start, most_bytes: usize) -> Result<Page<'s>> {
+        let sized = |row: Row<'s>| {
+            let bytes = row.size_bytes();
+            (row, bytes)
+        };
+        let (rows, next) = self.least(&query.order, start, (query.paging.limit, most_bytes), sized)?.finish();
         Ok(Page {
             rows: rows.into_iter().map(|(key, row)| (key.into(), row)).collect(),
             next: next.map(|(key, row)| self.start_at(query, &(key.into(), row))).transpose()?,
@@ -145,9 +153,10 @@ impl<'s> Collector<'s> for First<'s> {
 
 /// Sorts whatever it is given. An index that gives the order only lets it stop early: at the end of
 /// the group of ties in which the page became full.
-struct Least<'a, 's> {
+struct Least<'a, 's, T, F> {
     context: &'a Context<'s>,
-    top: Top<Row<'s>>,
+    top: Top<T>,
+    item: F,
     order: &'a [Order],
     key: Vec<u8>,
     index: Option<&'a IndexScan>,
@@ -156,7 +165,7 @@ struct Least<'a, 's> {
     last_group: Vec<u8>,
 }
 
-impl<'s> Collector<'s> for Least<'_, 's> {
+impl<'s, T, F: Fn(Row<'s>) -> (T, usize)> Collector<'s> for Least<'_, 's, T, F> {
     fn wanted(&self, next: &[u8]) -> usize {
         match self.index {
             None => usize::MAX,
@@ -182,8 +191,7 @@ impl<'s> Collector<'s> for Least<'_, 's> {
                 self.last_group = index.tie_group(row.body()?);
             }
         }
-        let bytes = row.size_bytes();
-        self.top.offer(&self.key, || (row, bytes));
+        self.top.offer(&self.key, || (self.item)(row));
         Ok(true)
     }
 }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use super::context::Context;
 use super::held::{List, Rest};
 use super::moment::Moment;
+use super::page::Start;
 use super::plan::Plan;
 use super::request::Query;
 use super::scan::Scanner;
-use super::top::Floor;
 use crate::error::Result;
 
 /// A list covers this many pages, and each later one this many times the one before. So the work stays in
 /// proportion to what is read, whether that is three pages or all of them.
 const GROWTH: usize = 32;
+/// A page that examines no more than this, as one does that an index puts in order, needs no list.
+const THRIFTY_ROWS_PER_ITEM: usize = 3;
 
 impl Query<'_> {
     /// Whether a page may have to look at the candidates of all the others.
@@ -27,7 +29,7 @@ pub fn plan(
     context: &Context<'_>,
     query: &Query<'_>,
     moment: Moment,
-    floor: Option<&Floor>,
+    start: &Start,
     rest: Option<Rest>,
     afresh: impl FnOnce() -> Result<Plan>,
 ) -> Result<(Plan, Option<Rest>)> {
@@ -42,9 +44,7 @@ pub fn plan(
         _ => wanted,
     };
     let plan = afresh()?;
-    if query.aggregate.is_none()
-        && (query.order.is_empty() || plan.index().is_some_and(|index| index.is_ordered()))
-    {
+    if query.aggregate.is_none() && query.order.is_empty() {
         let rest =
             if let Plan::Reached(slots) = &plan { Some(Rest::Candidates(slots.clone())) } else { None };
         return Ok((plan, rest));
@@ -54,13 +54,22 @@ pub fn plan(
     }
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
     let list = match &query.aggregate {
-        Some(aggregate) => aggregate.list(&scanner, &query.order, items * GROWTH, floor.cloned())?,
-        None => scanner.list(&query.order, items * GROWTH, floor.cloned())?,
+        Some(aggregate) => aggregate.list(&scanner, &query.order, items * GROWTH, start.floor.clone())?,
+        None => scanner.list(&query.order, start.clone(), items * GROWTH)?,
     };
     Ok(match listed(context, &list, 0, wanted)? {
         Some(plan) => (plan, Some(Rest::Listed(Arc::new(list), 0))),
         None => (plan, Some(Rest::Unlistable)),
     })
+}
+
+/// What to hold after a page of `items` rows or groups.
+pub fn after_page(context: &Context<'_>, rest: Rest, items: usize) -> Option<Rest> {
+    match rest {
+        Rest::Listed(list, first) => Some(Rest::Listed(list, first + items)),
+        Rest::Unlisted if context.scanned() <= (items * THRIFTY_ROWS_PER_ITEM) as u64 => None,
+        rest => Some(rest),
+    }
 }
 
 fn listed(context: &Context<'_>, list: &List, first: usize, count: usize) -> Result<Option<Plan>> {

@@ -54,8 +54,8 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     let given_cursor = query.paging.given_cursor().filter(|_| query.may_start_afresh());
     let turn = Turn::begin(context, given_cursor, opening.state.last_tx);
     let afresh = || Plan::choose(context, query, opening, moment, earlier);
-    let (plan, mut rest) = match &turn {
-        Some(turn) => resume::plan(context, query, moment, start.floor.as_ref(), turn.rest()?, afresh)?,
+    let (plan, rest) = match &turn {
+        Some(turn) => resume::plan(context, query, moment, &start, turn.rest()?, afresh)?,
         None => (afresh()?, None),
     };
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
@@ -81,14 +81,14 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     let choice = earlier.unwrap_or_else(|| plan.choice());
     let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), choice, start));
     response.next_cursor = next.map(cursor).transpose()?;
-    if let Some(Rest::Listed(_, first)) = &mut rest {
+    if let Some((turn, rest)) = turn.zip(rest) {
+        if matches!(rest, Rest::Listed(..)) {
+            description = Some("listed by an earlier pass".into());
+        }
         let groups =
             query.aggregate.as_ref().map_or(0, |_| Json(&response.aggregates_json).elements().count());
-        *first += groups + response.records.len() + response.relationships.len();
-        description = Some("listed by an earlier pass".into());
-    }
-    if let Some((turn, rest)) = turn.zip(rest) {
-        turn.end(response.next_cursor.as_deref(), rest);
+        let items = groups + response.records.len() + response.relationships.len();
+        turn.end(response.next_cursor.as_deref().zip(resume::after_page(context, rest, items)));
     }
     response.stats = Some(ExecStats {
         scanned: context.scanned(),

@@ -64,6 +64,21 @@ async fn a_hundred_pages_read_the_data_a_few_times_and_a_page_asked_again_is_the
 }
 
 #[tokio::test]
+async fn pages_in_an_index_s_order_do_not_each_read_all_that_ties() {
+    let (rig, _) = Rig::probed(Settings::default());
+    rig.load("T", (0..RECORDS).map(|n| json!({"n": n, "half": n % 2}))).await;
+    for (field, most_passes) in [("half", 5), ("n", 1)] {
+        let query = json!({"find": "T", "orderBy": [{"field": field}], "limit": RECORDS});
+        let whole = rig.page(&query).await.unwrap();
+        rig.try_index("T", &[field]).await.unwrap();
+        let pages = rig.pages(with(&query, "limit", 20)).await;
+        assert_eq!(Vec::from_iter(pages.iter().flat_map(rows)), rows(&whole));
+        let scanned: u64 = pages.iter().map(|page| page.stats.as_ref().unwrap().scanned).sum();
+        assert!(scanned / RECORDS as u64 <= most_passes, "{field}: {scanned}");
+    }
+}
+
+#[tokio::test]
 async fn a_hundred_pages_of_a_comparison_do_not_each_read_the_log() {
     let (rig, probe) = Rig::probed(Settings::default());
     let before = rig.load("Other", [json!({})]).await;

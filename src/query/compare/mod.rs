@@ -76,7 +76,9 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
         paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from })
     });
     let next = next.transpose()?;
-    turn.into_iter().for_each(|turn| turn.end(next.as_deref(), Rest::Candidates(candidates.clone())));
+    if let Some(turn) = turn {
+        turn.end(next.as_deref().zip(Some(Rest::Candidates(candidates))));
+    }
     delta.finish(context, sides, partial, next)
 }
 
