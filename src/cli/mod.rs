@@ -15,6 +15,7 @@ mod input;
 mod key;
 mod logging;
 mod mcp;
+mod migrations;
 mod operations;
 mod output;
 mod policies;

@@ -7,7 +7,7 @@ use telha_contracts::{Audience, Reason};
 use super::input::{self, Object};
 use super::output::{Table, from_server, note, print_json};
 use super::times::{self, CoordinateFlags};
-use super::{Flags, indexes, ingestion, policies, tenants};
+use super::{Flags, indexes, ingestion, migrations, policies, tenants};
 use crate::client::Client;
 use crate::error::Result;
 
@@ -22,9 +22,9 @@ pub enum SchemaCommand {
     Index(indexes::IndexCommand),
     #[command(subcommand)]
     Policy(policies::PolicyCommand),
-    Check(policies::Check),
-    Remediate(policies::Remediate),
-    Migrate(policies::Migrate),
+    Check(migrations::Check),
+    Remediate(migrations::Remediate),
+    Migrate(migrations::Migrate),
     DeadLetters(ingestion::DeadLetters),
     /// Show how much the tenant stores, and its limits
     Usage,

@@ -11,7 +11,6 @@ pub mod blob;
 pub mod chain;
 pub mod clarification;
 mod erase_source;
-pub(crate) mod fields;
 mod finish;
 pub mod formats;
 mod identity;

@@ -10,10 +10,10 @@ use serde_json::{Map, Value};
 use smallvec::SmallVec;
 use telha_contracts::Reason;
 
-use super::fields::{self, Fields, Raw, count, flag, micros, name, text};
 use crate::error::{Error, Result};
 use crate::graph::Id;
 use crate::graph::vectors::Vectors;
+use crate::json::fields::{self, Fields, Raw, count, flag, micros, name, text};
 use crate::json::{Bytes, Properties, canonicalize};
 use crate::limits;
 use crate::time::{SourceTime, Span, ValidTime};

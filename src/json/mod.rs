@@ -5,6 +5,7 @@
 //! build no tree and stored bytes go straight into responses.
 
 mod canonical;
+pub(crate) mod fields;
 pub mod forms;
 mod number;
 mod order;

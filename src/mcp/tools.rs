@@ -13,8 +13,8 @@ use crate::auth::TenantScope;
 use crate::client::Client;
 use crate::engine::Engine;
 use crate::error::{Error, Result, quoted};
-use crate::ingest::fields::{self, Fields, expected};
 use crate::json::canonicalize;
+use crate::json::fields::{self, Fields, expected};
 use crate::limits::{self, MCP_PASSAGES, MCP_RESULT_BYTES};
 use crate::transcode::{Reader, Served, Shape};
 

@@ -10,7 +10,7 @@ use telha_contracts::MAX_LIST_ENTRIES;
 
 use super::{Kind, Member, Shape};
 use crate::error::{Error, Result, quoted};
-use crate::ingest::fields::{self, Fields, Raw, expected, micros};
+use crate::json::fields::{self, Fields, Raw, expected, micros};
 use crate::{limits, time};
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::formats::json_lines;
 use crate::harness::{Output, Server, test_data};
 
 const ADA: &str = r#"{"id": "Person/ada", "labels": ["Person"], "properties": {"name": "Ada", "salary": 6000}, "validTime": {"start": "2020-01-01"}}"#;
@@ -16,19 +17,13 @@ fn put(server: &Server, flags: &[&str], input: impl AsRef<[u8]>) -> Output {
 }
 
 #[track_caller]
-fn lines(server: &Server, arguments: &[&str]) -> Vec<Value> {
-    let printed = server.cli(&[arguments, &["--json"]].concat()).success();
-    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-#[track_caller]
 fn one(server: &Server, arguments: &[&str]) -> Value {
-    let [line] = lines(server, arguments).try_into().unwrap();
+    let [line] = json_lines(server, arguments).try_into().unwrap();
     line
 }
 
 #[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
+pub fn assert_says(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
 }
 
@@ -45,7 +40,7 @@ fn things(numbers: std::ops::Range<usize>) -> String {
 }
 
 fn numbers(server: &Server, query: &str) -> Vec<u64> {
-    lines(server, &["query", query]).iter().map(|row| row["properties"]["n"].as_u64().unwrap()).collect()
+    json_lines(server, &["query", query]).iter().map(|row| row["properties"]["n"].as_u64().unwrap()).collect()
 }
 
 const ALL_THINGS: &str = r#"{"find": "Thing", "orderBy": [{"field": "n"}]}"#;
@@ -79,8 +74,8 @@ fn airports_keep_their_old_and_new_answers_through_a_crash() {
     assert_eq!(name(&[]), "Frankfurt am Main Airport");
     assert_eq!(frankfurt(&[])["validTime"]["start"], "1945-01-01T00:00:00Z");
     assert_eq!(one(&server, &["get", "Airport/1"])["properties"]["latitude"], -6.081689834590001);
-    assert_eq!(lines(&server, &["query", r#"{"find": "Airport"}"#]).len(), 7_698);
-    assert_eq!(lines(&server, &["query", r#"{"where": {"country": "Iceland"}}"#]).len(), 22);
+    assert_eq!(json_lines(&server, &["query", r#"{"find": "Airport"}"#]).len(), 7_698);
+    assert_eq!(json_lines(&server, &["query", r#"{"where": {"country": "Iceland"}}"#]).len(), 22);
 }
 
 #[test]
@@ -98,7 +93,7 @@ fn put_reads_a_file_however_it_was_saved() {
     for (number, form) in forms.iter().enumerate() {
         let tenant = format!("--tenant=t{number}");
         assert_says(&put(&server, &[&tenant], form).success(), &["Wrote 2 records;"]);
-        let stored = lines(&server, &["query", ALL_THINGS, &tenant]);
+        let stored = json_lines(&server, &["query", ALL_THINGS, &tenant]);
         assert!(
             stored.iter().map(|row| &row["properties"]).eq(entries.iter().map(|entry| &entry["properties"]))
         );
@@ -130,7 +125,7 @@ fn put_names_the_bad_line_and_writes_none_of_its_batch() {
         let output = put(&server, &[], format!("{}\n{bad}\n{}", things(0..2), things(2..3)));
         assert_fails(output, code, &[&["error: line 4: ", "Nothing was written."], parts].concat());
     }
-    assert!(lines(&server, &["query", "{}"]).is_empty());
+    assert!(json_lines(&server, &["query", "{}"]).is_empty());
     assert_fails(server.cli(&["put", "absent.jsonl"]), 2, &["cannot open absent.jsonl"]);
 }
 
@@ -189,7 +184,7 @@ fn what_get_prints_goes_back_in_unchanged() {
     for id in ["A/1", "Link/1"] {
         let printed = server.cli(&["get", id, "--json"]).success();
         put(&server, &[], &printed).success();
-        assert_eq!(lines(&server, &["history", id]).len(), 1, "{id} got a second version");
+        assert_eq!(json_lines(&server, &["history", id]).len(), 1, "{id} got a second version");
 
         put(&server, &["--tenant=copy"], &printed).success();
         let (original, mut copy) = (one(&server, &["get", id]), one(&server, &["get", id, "--tenant=copy"]));
@@ -252,7 +247,7 @@ fn query_gives_its_coordinate_and_hints_at_other_times() {
     server.cli(&["delete", "Person/ada", "--valid-from", "2021-01-01"]).success();
     let (_, coordinate) = found.stderr.split_once("1 row. Read ").unwrap();
     let again = Vec::from_iter(["query", "{}"].into_iter().chain(coordinate.split_whitespace()));
-    assert_eq!(lines(&server, &again).len(), 1);
+    assert_eq!(json_lines(&server, &again).len(), 1);
 
     let remark = |arguments: &[&str]| server.cli(&[&["query"], arguments].concat()).stderr;
     assert_says(&remark(&["{}"]), &["0 rows", "from 2020-01-01 until 2021-01-01"]);
@@ -298,8 +293,8 @@ fn compare_prints_a_diff() {
         )
     );
     assert_eq!(diff.stderr, "1 added, 1 removed, 1 modified.\n");
-    assert_eq!(lines(&server, &["compare", &since])[2]["modified"]["after"]["properties"]["n"], 7);
-    assert_eq!(lines(&server, &["compare", r#"{"limit": 2}"#, &since]).len(), 2);
+    assert_eq!(json_lines(&server, &["compare", &since])[2]["modified"]["after"]["properties"]["n"], 7);
+    assert_eq!(json_lines(&server, &["compare", r#"{"limit": 2}"#, &since]).len(), 2);
 
     let mut coloured = server.command(env!("CARGO_BIN_EXE_telha"));
     let coloured = Output::of(coloured.env("CLICOLOR_FORCE", "1").args(["compare", &since]), b"").success();

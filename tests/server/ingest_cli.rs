@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
+use crate::cli::assert_says;
 use crate::formats::{json_lines, rows};
 use crate::harness::{Output, Server};
 
@@ -16,11 +17,6 @@ fn write(server: &Server, name: &str, content: impl AsRef<[u8]>) {
 
 fn run(server: &Server, words: &str) -> Output {
     server.cli(&Vec::from_iter(words.split(' ')))
-}
-
-#[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
 }
 
 #[test]

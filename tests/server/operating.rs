@@ -14,13 +14,9 @@ use tonic::Streaming;
 use tonic::transport::Endpoint;
 
 use crate::churn::{put, record};
+use crate::formats::json_lines;
 use crate::harness::{Server, eventually};
 use crate::working::{App, next, reason};
-
-fn lines(server: &Server, arguments: &[&str]) -> Vec<Value> {
-    let printed = server.cli(&[arguments, &["--json"]].concat()).success();
-    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 async fn operator(server: &Server) -> Client {
     server.client_for("default", Audience::Operator).await
@@ -40,10 +36,10 @@ async fn status_and_tenants_tell_what_there_is() {
     server.cli(&["tenants", "delete", "--tenant", "gone", "--confirm"]).success();
     App::of(&server, "a").await.ingest("notes", "waits for a worker").await;
 
-    let status = &lines(&server, &["status"])[0];
+    let status = &json_lines(&server, &["status"])[0];
     assert_eq!([&status["tenantCount"], &status["jobsReady"], &status["callsInFlight"]], [3, 1, 1]);
     assert!(status["storeBytes"].as_u64().unwrap() > 0 && status["problem"] == "", "{status}");
-    let tenants = lines(&server, &["tenants"]);
+    let tenants = json_lines(&server, &["tenants"]);
     let usage = tenants.iter().map(|tenant| json!([tenant["tenantId"], tenant["usage"]["records"]]));
     assert_eq!(Vec::from_iter(usage), [json!(["a", 1]), json!(["b", 3])]);
     let operator = operator(&server).await;
@@ -73,7 +69,7 @@ async fn events_outlive_a_restart_and_a_watch_misses_none() {
 
     let listed = |flags: &[&str]| {
         Vec::from_iter(
-            lines(&server, &[&["events"], flags].concat()).iter().map(|event| event["kind"].clone()),
+            json_lines(&server, &[&["events"], flags].concat()).iter().map(|event| event["kind"].clone()),
         )
     };
     assert_eq!(listed(&["--limit", "2"]), ["server_started", "settings_reloaded"]);

@@ -8,7 +8,7 @@ use telha_contracts::v1::{Interval, RecordInput, RelationshipStandalone};
 use crate::cli::input;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::fields::{Fields, Raw, flag, text};
+use crate::json::fields::{Fields, Raw, flag, text};
 use crate::transcode::{Reader, Shape};
 use crate::{limits, time};
 

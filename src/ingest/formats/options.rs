@@ -10,7 +10,7 @@ use super::Format;
 use super::dates::{DateStyle, Order};
 use super::numbers::Mark;
 use crate::error::{Error, Result, quoted};
-use crate::ingest::fields::{self, Fields, Raw};
+use crate::json::fields::{self, Fields, Raw};
 use crate::json::{Bytes, Properties};
 use crate::limits;
 
