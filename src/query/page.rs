@@ -9,7 +9,7 @@ use super::path::Subject;
 use super::request::{Order, Query};
 use super::scan::{Collector, Ending, Place, Scanner};
 use super::top::{Floor, Top, write_field};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Row;
 use crate::json::Json;
 use crate::limits;
@@ -199,7 +199,16 @@ impl<'s, T, F: Fn(Row<'s>) -> (T, usize)> Collector<'s> for Least<'_, 's, T, F> 
 fn write_key(key: &mut Vec<u8>, order: &[Order], row: &Row<'_>) -> Result<()> {
     let subject = Subject::Properties(row.body()?);
     key.clear();
-    order.iter().for_each(|order| write_field(key, Json(&order.path.value(subject)), order.descending));
+    let mut size_bytes = 0;
+    for order in order {
+        let value = order.path.value(subject);
+        size_bytes += value.len();
+        Error::check_limit("the size in bytes of a row's values to sort by", size_bytes, limits::PAGE_BYTES)
+            .map_err(|error| {
+                error.guidance("Sort by fields that do not hold one another.").under("orderBy")
+            })?;
+        write_field(key, Json(&value), order.descending);
+    }
     key.extend_from_slice(row.head.id().as_bytes());
     crate::graph::codec::put_i64(key, row.span.start.0);
     Ok(())

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use super::Aggregate;
 use super::metric::{Accumulator, prefer_spelling};
+use super::{Aggregate, check_group_size};
 use crate::error::Result;
 use crate::graph::Body;
 use crate::json::{Json, write_sort_key};
@@ -54,7 +54,7 @@ pub fn each(
             None => scanner.scan_all(&mut |row| {
                 let body = row.body()?;
                 scanner.context.spend_passes(body, || aggregate.names.len())?;
-                pass.add(body);
+                pass.add(body)?;
                 if pass.bytes > scanner.context.settings.memory_bytes {
                     pass.narrow();
                 }
@@ -63,7 +63,9 @@ pub fn each(
         }
         for (_, group) in pass.groups.extract_if(|_, group| places(group.hash).end() <= pass.stretch.end()) {
             let metrics = group.accumulators.into_iter().map(Accumulator::finish);
-            each(group.fields.into_iter().map(Ok).chain(metrics).collect::<Result<_>>()?);
+            let columns = group.fields.into_iter().map(Ok).chain(metrics).collect::<Result<Vec<_>>>()?;
+            check_group_size(columns.iter().map(Vec::len).sum())?;
+            each(columns);
         }
         let Some(next) = pass.stretch.end().checked_add(1) else { return Ok(()) };
         pass.groups.values_mut().flat_map(|group| &mut group.accumulators).for_each(Accumulator::end_pass);
@@ -88,7 +90,7 @@ fn gather_in_parts<'a>(aggregate: &'a Aggregate, scanner: &Scanner<'_, '_>) -> R
                 if pass.bytes > most_bytes {
                     is_too_large.store(true, Relaxed);
                 } else {
-                    pass.add(row.body()?);
+                    pass.add(row.body()?)?;
                 }
                 Ok(())
             })?;
@@ -148,13 +150,16 @@ impl<'a> Pass<'a> {
     }
 
     #[inline]
-    fn add(&mut self, body: Body<'_>) {
+    fn add(&mut self, body: Body<'_>) -> Result<()> {
         let Aggregate { group_by, metrics, .. } = self.aggregate;
         let subject = Subject::Properties(body);
         let mut values = smallvec::SmallVec::<[_; 2]>::new();
+        let mut size_bytes = 0;
         self.key.clear();
         for path in group_by {
             let value = path.value(subject);
+            size_bytes += value.len();
+            check_group_size(size_bytes)?;
             write_sort_key(&mut self.key, Json(&value));
             values.push(value);
         }
@@ -164,7 +169,7 @@ impl<'a> Pass<'a> {
             None => {
                 let hash = self.hasher.hash_one(&self.key);
                 if share(&self.stretch, hash).is_none() {
-                    return;
+                    return Ok(());
                 }
                 let group =
                     Group::new(self.aggregate, hash, values.iter().map(|value| value.to_vec()).collect());
@@ -172,11 +177,12 @@ impl<'a> Pass<'a> {
                 self.groups.entry(self.key.clone()).or_insert(group)
             }
         };
-        let Some(share) = share(&self.stretch, group.hash) else { return };
+        let Some(share) = share(&self.stretch, group.hash) else { return Ok(()) };
         group.fields.iter_mut().zip(&values).for_each(|(field, value)| prefer_spelling(field, value));
         for (metric, accumulator) in metrics.iter().zip(&mut group.accumulators) {
             self.bytes += accumulator.add(metric, subject, &share);
         }
+        Ok(())
     }
 
     fn narrow(&mut self) {

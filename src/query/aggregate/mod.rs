@@ -83,8 +83,11 @@ impl Aggregate {
         item: impl Fn(&Columns) -> (T, usize),
     ) -> Result<Top<T>> {
         let ordering = order.iter().filter_map(|order| Some((self.column(&order.field)?, order.descending)));
-        let ordering: Vec<_> =
+        let mut ordering: Vec<_> =
             ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
+        // A column that comes again decides nothing, and would only make the keys longer.
+        let mut is_used = vec![false; self.names.len()];
+        ordering.retain(|(column, _)| !std::mem::replace(&mut is_used[*column], true));
         let each_group = |each: &mut dyn FnMut(&[u8], Columns)| {
             let mut key = Vec::new();
             groups::each(self, scanner, &mut |columns| {
@@ -121,14 +124,7 @@ impl Aggregate {
         let next = groups.drain(fitting..).next().or(next).map(|(key, _)| Floor::new(&key));
         let objects: Vec<_> = groups.into_iter().map(|(_, object)| object).collect();
         // Only the first can be larger than a page, and no stock client could receive it.
-        Error::check_limit(
-            "the size in bytes of a group",
-            objects.first().map_or(0, Vec::len),
-            limits::PAGE_BYTES,
-        )
-        .map_err(|error| {
-            error.guidance("Group by fewer or smaller fields, or ask for fewer metrics.").under("aggregate")
-        })?;
+        check_group_size(objects.first().map_or(0, Vec::len))?;
         Ok(([&b"["[..], &objects.join(&b','), b"]"].concat(), next))
     }
 
@@ -143,4 +139,12 @@ impl Aggregate {
         out.push(b'}');
         out
     }
+}
+
+/// One large value can fill every column, so this is asked before they are copied.
+#[inline]
+fn check_group_size(size_bytes: usize) -> Result<()> {
+    Error::check_limit("the size in bytes of a group", size_bytes, limits::PAGE_BYTES).map_err(|error| {
+        error.guidance("Group by fewer or smaller fields, or ask for fewer metrics.").under("aggregate")
+    })
 }
