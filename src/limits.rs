@@ -132,6 +132,8 @@ pub const COLUMN_NAME_BYTES: usize = 1024;
 pub const SPANS_PER_SUBMISSION: usize = 100_000;
 pub const SPANS_PER_RECORD: usize = 1_000;
 pub const LOCATOR_BYTES: usize = 1024;
+/// An entry of Compare holds two whole versions and their differences, and must fit one message.
+pub const LOCATORS_PER_RECORD_BYTES: usize = 256 * 1024;
 pub const STATS_BYTES: usize = 64 * 1024;
 pub const SYNC_PAYLOAD_BYTES: usize = MIB;
 /// A question, or the reason why a row was set aside.

@@ -78,6 +78,12 @@ pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Resu
             }
         });
         let spans: Vec<Provenance> = spans.collect();
+        let locators_bytes = spans.iter().map(|span| span.locator_json.len()).sum();
+        Error::check_limit(
+            "the size in bytes of its locators",
+            locators_bytes,
+            limits::LOCATORS_PER_RECORD_BYTES,
+        )?;
         Error::check_limit(
             "the size in bytes of all rows' spans",
             provenance_bytes,
@@ -91,9 +97,10 @@ pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Resu
 
     let mut batch = Batch::default();
     for (index, node) in submission.nodes.iter().enumerate() {
-        let draft =
-            Draft::record(namer.node(node)?, &node.labels, &node.properties, &provenance(&node.spans)?)
-                .map(|draft| draft.with_vectors(&node.vectors));
+        let id = namer.node(node)?;
+        let draft = provenance(&node.spans)
+            .and_then(|spans| Draft::record(id, &node.labels, &node.properties, &spans))
+            .map(|draft| draft.with_vectors(&node.vectors));
         batch.nodes.push(dated(draft.map_err(|error| refuse(error, "nodes", index))?, node.times));
     }
     for (index, edge) in submission.edges.iter().enumerate() {
@@ -101,8 +108,10 @@ pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Resu
             End::Node(node) => batch.nodes[node as usize].id,
             End::Id(id) => id,
         });
-        let (id, spans) = (namer.edge(edge, from, to)?, provenance(&edge.spans)?);
-        let draft = Draft::relationship(id, &edge.relationship_type, [from, to], &edge.properties, &spans);
+        let id = namer.edge(edge, from, to)?;
+        let draft = provenance(&edge.spans).and_then(|spans| {
+            Draft::relationship(id, &edge.relationship_type, [from, to], &edge.properties, &spans)
+        });
         batch.edges.push(dated(draft.map_err(|error| refuse(error, "edges", index))?, edge.times));
     }
     let letters = submission.set_aside.iter().map(|row| {
