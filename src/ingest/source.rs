@@ -142,7 +142,8 @@ impl Reading {
 /// A format's name as it stands in a job's kind.
 pub fn format_name(text: &str) -> Result<String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if text.is_empty() || text.len() > limits::FORMAT_BYTES || !text.bytes().all(is_allowed) {
+    Error::check_limit("the length in bytes of the format", text.len(), limits::FORMAT_BYTES)?;
+    if text.is_empty() || !text.bytes().all(is_allowed) {
         let rule =
             format!("A format is 1 to {} of a-z, 0-9, '.', '_' and '-', such as csv.", limits::FORMAT_BYTES);
         return Err(Error::input(format!("{} is not a format", quoted(text))).guidance(rule));

@@ -5,6 +5,8 @@
 
 use std::collections::HashSet;
 
+use telha_contracts::Reason;
+
 use super::columns::{is_boolean, is_typed};
 use super::options::Options;
 use super::splitter::{self, NO_DELIMITER, Row};
@@ -134,6 +136,9 @@ fn separator_hint(head: &str) -> Option<u8> {
 
 /// The delimiter that explains the rows best, or none if they have one column.
 fn best(trials: [Trial; 4], options: &Options) -> Result<Option<Trial>> {
+    let too_wide = trials
+        .iter()
+        .find_map(|trial| trial.fault.clone().filter(|fault| fault.reason() == Reason::LimitExceeded));
     let mut scored: Vec<_> =
         trials.into_iter().filter_map(|trial| Some((trial.score(options)?, trial))).collect();
     scored.sort_by_key(|(score, _)| *score);
@@ -145,7 +150,12 @@ fn best(trials: [Trial; 4], options: &Options) -> Result<Option<Trial>> {
         let message = format!("line {line}: the cells could be separated by {one:?} or by {other:?}");
         return Err(Error::input(message).guidance("Set --delimiter."));
     }
-    Ok(scored.pop().map(|(_, trial)| trial))
+    match (scored.pop(), too_wide) {
+        (None, Some(fault)) => {
+            Err(fault.guidance("If the file has one column, set a --delimiter that it lacks."))
+        }
+        (best, _) => Ok(best.map(|(_, trial)| trial)),
+    }
 }
 
 impl Trial {

@@ -167,6 +167,11 @@ impl Patterns {
             };
         }
         builder.size_limit(limits::COMPILED_PATTERN_BYTES).build().map(Test::Matches).map_err(|error| {
+            if let regex::Error::CompiledTooBig(limit) = error {
+                let what = format!("the size in bytes of {}, once compiled,", quoted(&pattern));
+                return at_pattern(Error::limit(&what, format_args!("over {limit}"), limit))
+                    .guidance("Use smaller counts in {}, or [a-z] in place of \\w, which holds all of Unicode's letters.");
+            }
             // The library's message repeats the whole pattern before its last line.
             let message = error.to_string();
             let why = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
