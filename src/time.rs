@@ -173,8 +173,13 @@ pub fn parse_text(text: &str) -> Result<i64> {
         .ok()
         .filter(|_| text.as_bytes().get(4) == Some(&b'-'))
         .ok_or_else(|| refuse("is not a time"))?;
+    // ISO 8601 would read a slip such as `T21-02:41:32.5` as nine o'clock, with an odd offset.
+    let after_sign = text.rsplit(['+', '-']).next().filter(|_| !text.contains(['Z', 'z', '[']));
+    let is_odd = text.as_bytes().get(13) != Some(&b':')
+        || after_sign.is_some_and(|offset| offset.contains(['.', ',']));
     let offset = match (pieces.time(), pieces.to_numeric_offset()) {
         (None, _) => Offset::UTC,
+        (Some(_), Some(_)) if is_odd => return Err(refuse("is not a time")),
         (Some(_), Some(offset)) => offset,
         (Some(_), None) => return Err(refuse("has no time zone offset")),
     };
@@ -238,6 +243,16 @@ fn in_range(micros: i128) -> Result<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slip_in_the_time_of_day_is_not_taken_for_an_offset() {
+        for text in ["2024-03-01T21-02:41", "2024-03-01T21-02:41:32.5", "2024-03-01T21:00-02:41:32.5"] {
+            assert!(parse_text(text).is_err(), "{text}");
+        }
+        for text in ["1970-01-01T00:00:01.5Z", "1970-01-01 01:00:01.5+01", "1969-12-31T23:23:16.5-00:36:45"] {
+            assert_eq!(parse_text(text).unwrap(), 1_500_000, "{text}");
+        }
+    }
 
     #[test]
     fn times_are_written_as_a_calendar_library_writes_them() {
