@@ -109,6 +109,17 @@ def test_two_attempts_at_an_upload_do_not_share_a_position():
     assert b"".join(piece.content for piece in pieces[1::2]) == content
 
 
+def test_a_file_that_shrinks_while_it_is_sent_is_refused(client):
+    class Shrinking(io.BytesIO):
+        def read(self, size=-1):
+            self.truncate(4)
+            return super().read(size)
+
+    head = v1.IngestRequest(source_name="cut.csv", format="csv")
+    with pytest.raises(telha.InvalidArgumentError, match="after 4 of its declared 6 bytes"):
+        client.app.Ingest(Upload(head, Shrinking(b"a\n1\n2\n")))
+
+
 def test_a_stream_is_opened_again_only_before_its_first_message(mock):
     mock.refusals = [OVERLOADED]
     stream = mock.client.app.GetSourceContent(v1.GetSourceContentRequest())

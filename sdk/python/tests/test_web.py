@@ -5,7 +5,10 @@ from collections import Counter
 
 import pytest
 
-from support import data_file, failed, ingested, passages_of, web_server
+from telha import v1
+from workers_common import connector
+
+from support import PATIENCE_SECONDS, data_file, failed, ingested, passages_of, web_server
 
 ARTICLE = """<!doctype html>
 <html><head>{meta}<title>Café &amp; pão</title><script>var secret = 1</script></head>
@@ -98,3 +101,19 @@ def test_a_page_with_nothing_to_read_fails_once(client, content, cause):
     job = failed(client, content, name="bad.html")
     assert job.attempts == 1
     assert cause in job.failure_reason
+
+
+def test_one_name_is_another_document_for_each_connector(client):
+    for name in ("one", "two"):
+        pushed = []
+
+        @connector(name)
+        def push(job, name=name, pushed=pushed):
+            pushed.append(job.push("page.html", "web", ARTICLE.format(meta="").replace("Café", name).encode()))
+
+        with push.start(client):
+            sync = client.app.RunConnector(v1.RunConnectorRequest(name=name))
+            client.wait(sync.job_id, timeout=PATIENCE_SECONDS)
+        client.wait(pushed[0].job_id, timeout=PATIENCE_SECONDS)
+    documents = client.query({"ids": ["Document:one/page.html", "Document:two/page.html"]})
+    assert sorted(document.properties["title"] for document in documents) == ["one & pão", "two & pão"]

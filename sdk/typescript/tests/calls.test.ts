@@ -97,6 +97,9 @@ test("an upload that fails part-way stores nothing", async () => {
   }
   const late = telha.ingest({ name: "late", format: newFormat(), content: slow() }, { timeoutMs: 100 });
   assert.equal((await refusal(late)).reason, "deadline_exceeded");
+  const cut = Object.assign(new Blob(["all of it"]), { stream: () => new Blob(["all"]).stream() });
+  const short = await refusal(telha.ingest({ name: "cut", format: newFormat(), content: cut }));
+  assert.match(short.message, /after 3 of its declared 9 bytes/);
   await setTimeout(300);
   await telha.ingest({ name: "whole", format: newFormat(), content: "all of it" });
   const { sources } = await telha.stub(v1.AppLayerService).listSources({});
