@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use telha::auth::{Authenticator, TenantScope};
+use telha::auth::{Authenticator, Caller, TenantScope};
 use telha::clock::Clock;
 use telha::contracts::Audience;
 use telha::contracts::token::{Identity, Key, Tenant};
@@ -16,13 +16,16 @@ use telha::store::{LmdbStore, Space, Store, StoreError};
 
 use crate::store_probe::{Faults, ProbeStore};
 
-/// The only way to a scope is a real token.
-pub fn scope(tenant_id: &str, organization_id: &str, audience: Audience) -> TenantScope {
+/// The only way to a caller, or to its scope, is a real token.
+pub fn caller(tenant_id: &str, organization_id: &str, audience: Audience) -> Caller {
     let (key, clock) = (Key::new([7; 32]), Clock::system());
     let identity = Identity::fitting(audience, &Tenant::new(tenant_id, organization_id).unwrap(), "tester");
     let token = identity.unwrap().sign(&key, clock.now_seconds());
-    let caller = Authenticator::new(vec![key], Duration::from_secs(300), clock).verify(token.as_bytes());
-    caller.unwrap().scope().unwrap().clone()
+    Authenticator::new(vec![key], Duration::from_secs(300), clock).verify(token.as_bytes()).unwrap()
+}
+
+pub fn scope(tenant_id: &str, organization_id: &str, audience: Audience) -> TenantScope {
+    caller(tenant_id, organization_id, audience).scope().unwrap().clone()
 }
 
 fn open(store: &Arc<dyn Store>) -> telha::Result<Arc<Engine>> {

@@ -1,13 +1,18 @@
 //! Tests that run the engine and its parts in this process.
 
+#[path = "../support/long.rs"]
+mod long;
 #[path = "../support/machine.rs"]
 mod machine;
+#[path = "../support/mutator.rs"]
+mod mutator;
 #[path = "../support/postgres.rs"]
 mod postgres;
 
 mod erasing;
 mod extremes;
 mod frame;
+mod fuzz;
 mod guarantees;
 mod imports;
 mod mingo;

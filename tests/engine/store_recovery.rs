@@ -10,10 +10,10 @@ use tempfile::{TempDir, tempdir};
 
 use crate::store_conformance::{SPACE, get, put, rows};
 
-const COMMITS: u8 = 4;
+pub const COMMITS: u8 = 4;
 
 /// The directory that a crash leaves after some commits, each a frame of the log and none in the tree.
-fn crashed() -> TempDir {
+pub fn crashed() -> TempDir {
     let (live, copy) = (tempdir().unwrap(), tempdir().unwrap());
     let store: &dyn Store = &LmdbStore::open(live.path()).unwrap();
     let commit = |number: u8| {
@@ -39,7 +39,7 @@ fn copy_files(from: &Path, to: &Path) {
     }
 }
 
-fn with_log_changed(crashed: &Path, change: impl FnOnce(&mut Vec<u8>)) -> TempDir {
+pub fn with_log_changed(crashed: &Path, change: impl FnOnce(&mut Vec<u8>)) -> TempDir {
     let copy = tempdir().unwrap();
     copy_files(crashed, copy.path());
     let mut log = fs::read(crashed.join("log-0")).unwrap();
@@ -53,7 +53,7 @@ fn commits_in(directory: &Path) -> StoreResult<usize> {
 }
 
 /// The frame's header, the write's, the change's, the key and the value.
-const FRAME_BYTES: usize = 32 + 8 + 6 + 2 + 100;
+pub const FRAME_BYTES: usize = 32 + 8 + 6 + 2 + 100;
 const LAST_FRAME: usize = FRAME_BYTES * (COMMITS as usize - 1);
 
 #[test]

@@ -5,11 +5,16 @@ mod harness;
 mod long;
 #[path = "../support/machine.rs"]
 mod machine;
+#[path = "../support/mutator.rs"]
+mod mutator;
 #[path = "../support/postgres.rs"]
 mod postgres;
 mod wire;
 
 mod auth;
+mod fuzz;
+mod isolation;
+mod limits;
 
 mod clock_jumps;
 mod faults;
