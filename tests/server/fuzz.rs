@@ -33,7 +33,10 @@ async fn a_write_is_stored_as_it_was_sent_or_refused_alike_by_rest_and_mcp() {
         let text = if round % 3 == 0 { mutator.text(&texts) } else { mutator.json(&samples).to_string() };
         let (reply, given) = (rest.send("POST /v1/batch", &text).await, serde_json::from_str::<Value>(&text));
         // The MCP library reads the arguments before we do, so it is sent only objects that it takes.
-        if given.as_ref().is_ok_and(|given| given.is_object() && given.to_string() == text) {
+        if given
+            .as_ref()
+            .is_ok_and(|given| given.is_object() && serde_json::to_vec(given).unwrap() == text.as_bytes())
+        {
             let by_mcp = agent.tool("write", &text).await.err().unwrap_or_default();
             assert_eq!(
                 [&by_mcp["reason"], &by_mcp["pointer"]],
