@@ -117,8 +117,9 @@ async fn after_a_restore_no_time_is_used_twice_and_unfinished_work_goes_on() {
     let file = back_up(&original, "backup", &[]);
     let lost_time = put(&app.0, vec![record("Pet/rex", "Pet", json!({"n": 2}))]).await;
     late.catch_up(&app.0).await;
-
+    let source_id = app.ingest("lost.txt", "text").await.source_id;
     let mut restored = Server::stopped();
+    assert_refused(restored.offline(&["verify"]), 4, "there is no store");
     restored.offline(&["restore", &file]).success();
     restored.restart();
     let app = App::of(&restored, "default").await;
@@ -138,6 +139,8 @@ async fn after_a_restore_no_time_is_used_twice_and_unfinished_work_goes_on() {
     let job = worker.lease().await;
     worker.submit(&job, &json!({"nodes": [note("kept")]})).await.unwrap();
     app.succeeded(&waiting.job_id).await;
+    app.ingest("new.txt", "text").await;
+    assert_eq!(reason(app.0.call(DeleteSourceRequest { source_id, confirm: true }).await), Reason::NotFound);
     assert!(restored.cli(&["events"]).success().contains("backup_restored"));
 }
 

@@ -16,10 +16,10 @@ use crate::clock::Clock;
 use crate::engine::events::{append, detailed};
 use crate::engine::{FORMAT_VERSION, claim_format, tenants};
 use crate::error::{Error, Result};
-use crate::graph::codec::{pack, unpack};
+use crate::graph::codec::{Decoder, pack, unpack};
 use crate::graph::{State, account, tag};
 use crate::jobs;
-use crate::store::{Pending, Scan, Snapshot, Space, Store, every_entry};
+use crate::store::{Pending, Scan, Snapshot, Space, Store, Transaction, every_entry};
 use crate::time::{TxTime, format_micros};
 
 const DELETIONS_PER_WRITE: usize = 10_000;
@@ -124,7 +124,10 @@ pub fn restore(
     let now_micros = clock.now_micros();
     let until = used_until.max(TxTime(now_micros));
     let skip = |(space, _): &(Space, Tenant)| {
-        store.write(*space, move |transaction| account::resume_after(transaction, until))
+        store.write(*space, move |transaction| {
+            skip_source_numbers(transaction, until)?;
+            account::resume_after(transaction, until)
+        })
     };
     tenants.iter().map(skip).collect::<Vec<_>>().into_iter().try_for_each(Pending::wait)?;
 
@@ -140,6 +143,15 @@ pub fn restore(
         append(transaction, &event)
     });
     finish.wait().map(|()| restored)
+}
+
+/// A client may hold the id of a source made since the backup, and must not find or delete another under it.
+/// One number is left out for each millisecond that there has been.
+fn skip_source_numbers(transaction: &mut Transaction<'_>, until: TxTime) -> Result<()> {
+    const KEY: &[u8] = &[tag::SOURCE_LAST_NUMBER];
+    let last = transaction.get(KEY)?.map_or(Ok(0), |last| Decoder(&last).u64())?;
+    transaction.put(KEY, &last.max(until.0.cast_unsigned() / 1_000).to_be_bytes());
+    Ok(())
 }
 
 fn is_restored(space: Space, key: &[u8]) -> bool {

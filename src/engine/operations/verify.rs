@@ -11,7 +11,7 @@ use crate::backup::{Header, Item, Reader, Section};
 use crate::engine::claim_format;
 use crate::engine::tenants::Tenants;
 use crate::error::{Error, Result};
-use crate::graph::{Audit, Findings, State};
+use crate::graph::{Audit, Findings, State, tag};
 use crate::ingest::source;
 use crate::interrupt::Interrupt;
 use crate::jobs;
@@ -25,6 +25,11 @@ pub fn verify(
     only: Option<&Tenant>,
     progress: &mut dyn FnMut(&Tenant, f64),
 ) -> Result<Vec<(Tenant, Findings)>> {
+    // Claiming it would make an empty store, and find that sound.
+    if store.snapshot(Space::SERVER)?.get(&[tag::FORMAT_VERSION])?.is_none() {
+        return Err(Error::new(Reason::NotFound, "there is no store here")
+            .guidance("Give the server's own settings."));
+    }
     claim_format(&*store)?;
     refuse_half_restored(&*store)?;
     let registry = Tenants::new(store.clone());
