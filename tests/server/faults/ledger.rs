@@ -38,6 +38,8 @@ pub enum Work {
     Edition(usize),
     /// To this version of the items' policy.
     Migration(u64),
+    /// Of the source whose rows hold this number.
+    Erasure(usize),
     /// For the worker. `is_accepted` once its last submission was acknowledged.
     Notes { is_accepted: bool },
 }
@@ -120,6 +122,7 @@ impl Ledger {
         let (edition, shape) = (self.edition(&now).await?, self.shape(&now).await?);
         require!(policies.contains(&shape), "the items have shape {shape} under policy {policies:?}");
 
+        let secrets = now.read(json!({"find": "Secret"})).await;
         for (id, promise) in &self.jobs {
             let Some(tx_time) = promise.tx_time else { continue };
             let then = Moment { tenant, tx_time };
@@ -130,9 +133,10 @@ impl Ledger {
                 Work::Migration(own) => {
                     own <= shape && (promise.is_checked || self.shape(&then).await? == own)
                 }
+                Work::Erasure(own) => secrets.iter().all(|(secret, _)| secret["source"] != own),
                 Work::Notes { .. } => true,
             };
-            require!(is_there, "what job {id} published was lost: {:?}", promise.work);
+            require!(is_there, "what job {id} did was lost: {:?}", promise.work);
         }
         self.jobs.values_mut().for_each(|promise| promise.is_checked = promise.tx_time.is_some());
         Ok(())

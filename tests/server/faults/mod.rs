@@ -38,6 +38,7 @@ struct Tally {
     batches: usize,
     editions: usize,
     migrations: usize,
+    erasures: usize,
     worker_jobs: usize,
 }
 
@@ -95,6 +96,7 @@ impl Tally {
             *match job.work {
                 Work::Edition(_) => &mut self.editions,
                 Work::Migration(_) => &mut self.migrations,
+                Work::Erasure(_) => &mut self.erasures,
                 Work::Notes { .. } => &mut self.worker_jobs,
             } += 1;
         }

@@ -1,5 +1,5 @@
-//! Direct writes, staged files, a worker's jobs and migrations, all at once on one tenant. Each caller
-//! writes in the [`Ledger`] what it sends and what it is told, and goes on whatever fails.
+//! Direct writes, staged files, a worker's jobs, migrations and erasures, all at once on one tenant. Each
+//! caller writes in the [`Ledger`] what it sends and what it is told, and goes on whatever fails.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -64,6 +64,7 @@ impl Workload {
                 writers,
                 self.repeat(async || self.start_large_jobs(tenant).await),
                 self.repeat(async || self.upload_notes(tenant).await),
+                self.repeat(async || self.erase_a_source(tenant).await),
                 self.repeat(async || self.work(tenant).await),
             )
         };
@@ -176,10 +177,9 @@ impl Workload {
         }
     }
 
-    /// How many of the worker's jobs, or of the others, have yet to succeed.
-    async fn unfinished(&self, tenant: &Tenant, of_worker: bool) -> Result<usize> {
-        let is_open =
-            |job: &Promise| job.tx_time.is_none() && matches!(job.work, Work::Notes { .. }) == of_worker;
+    /// How many jobs of some kinds have yet to succeed.
+    async fn unfinished(&self, tenant: &Tenant, is_asked_about: fn(Work) -> bool) -> Result<usize> {
+        let is_open = |job: &Promise| job.tx_time.is_none() && is_asked_about(job.work);
         let ids = Vec::from_iter(
             self.ledger.borrow().jobs.iter().filter(|(_, job)| is_open(job)).map(|(id, _)| id.clone()),
         );
@@ -195,7 +195,7 @@ impl Workload {
 
     /// In turn: a large edition, a migration, both together, and a small edition that withdraws most rows.
     async fn start_large_jobs(&self, tenant: &Tenant) -> Result<()> {
-        if self.unfinished(tenant, false).await? > 0 {
+        if self.unfinished(tenant, |work| matches!(work, Work::Edition(_) | Work::Migration(_))).await? > 0 {
             return Ok(());
         }
         let turn = self.large_turn.replace(self.large_turn.get() + 1) % 4;
@@ -237,8 +237,25 @@ impl Workload {
         Ok(())
     }
 
+    /// At any point of its ingestion.
+    async fn erase_a_source(&self, tenant: &Tenant) -> Result<()> {
+        if self.unfinished(tenant, |work| matches!(work, Work::Erasure(_))).await? == 0 {
+            let (number, options) = (self.next_number(), json!({"label": "Secret"}));
+            let text = format!("source,row\n{number},1\n{number},2\n");
+            let source_id = tenant
+                .app
+                .upload(&format!("secret {number}"), "csv", options, text.as_bytes())
+                .await?
+                .source_id;
+            self.pause().await;
+            let job_id = tenant.admin.call(EraseSourceRequest { source_id, confirm: true }).await?.job_id;
+            self.ledger.borrow_mut().promise(job_id, Work::Erasure(number));
+        }
+        Ok(())
+    }
+
     async fn upload_notes(&self, tenant: &Tenant) -> Result<()> {
-        if self.unfinished(tenant, true).await? < WAITING_NOTES {
+        if self.unfinished(tenant, |work| matches!(work, Work::Notes { .. })).await? < WAITING_NOTES {
             let added =
                 tenant.app.upload(&format!("notes {}", self.next_number()), FORMAT, json!({}), b"").await?;
             let mut ledger = self.ledger.borrow_mut();
