@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import grpc
+
 import telha
 from telha import v1, writes
 from telha.v1 import telha_pb2_grpc as stubs

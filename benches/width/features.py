@@ -154,8 +154,7 @@ def features(size, directory):
         Feature("Provenance", [("provenance", id.replace("Person", "staff")) for id in some], 1),
         Feature(
             "Index words, and search",
-            index("name", "text")
-            + query(**ALL_PEOPLE, text={"query": words(50)}, limit=10),
+            index("name", "text") + query(**ALL_PEOPLE, text={"query": words(50)}, limit=10),
             writes=True,
         ),
         Feature(

@@ -7,9 +7,9 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
-import grpc
 import telha
 from telha import v1
 from telha._target import find_target

@@ -109,7 +109,9 @@ def test_one_name_is_another_document_for_each_connector(client):
 
         @connector(name)
         def push(job, name=name, pushed=pushed):
-            pushed.append(job.push("page.html", "web", ARTICLE.format(meta="").replace("Café", name).encode()))
+            pushed.append(
+                job.push("page.html", "web", ARTICLE.format(meta="").replace("Café", name).encode())
+            )
 
         with push.start(client):
             sync = client.app.RunConnector(v1.RunConnectorRequest(name=name))
