@@ -10,6 +10,7 @@ use super::paging::{Page, parse_cursor};
 use crate::auth::TenantScope;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
+use crate::graph::{Kind, Label};
 use crate::jobs::{Completion, NewJob, RunnerBuilder, Running};
 use crate::query::index::{self, Definition, build};
 use crate::search::{self, Embedder};
@@ -105,9 +106,17 @@ impl Engine {
                 .ok_or(())
         };
         let after: Option<(String, u64)> = parse_cursor(request.cursor.as_deref(), parse)?;
+        if !request.label.is_empty() {
+            Label::check_name("label", &request.label)?;
+        }
         let list = self.read(self.readable_space(scope).await?, false, move |context| {
             let mut page = Page::new(request.limit)?;
-            'labels: for (name, label) in build::labels(&context.reader, &request.label)? {
+            let first = after.as_ref().map_or("", |(label, _)| label).max(&request.label);
+            'labels: for label in Label::list_from(context.reader.snapshot, Kind::Record, first) {
+                let (name, label) = context.spend(1).and(label)?;
+                if !request.label.is_empty() && name != request.label {
+                    break;
+                }
                 let mut definitions = search::definitions(&name, &label)?;
                 definitions
                     .retain(|one| after.as_ref().is_none_or(|(last, id)| (&name, one.id) > (last, *id)));

@@ -107,8 +107,19 @@ impl Label {
 
     /// Every label of a kind, by name.
     pub fn list(snapshot: &dyn Snapshot, kind: Kind) -> impl Iterator<Item = Result<(String, Self)>> {
+        Self::list_from(snapshot, kind, "")
+    }
+
+    /// Those from the name `first` on.
+    pub fn list_from<'s>(
+        snapshot: &'s dyn Snapshot,
+        kind: Kind,
+        first: &str,
+    ) -> impl Iterator<Item = Result<(String, Self)>> + use<'s> {
         let prefix = keys::label(kind, "");
-        snapshot.scan(Scan::prefix(&prefix)).map(move |entry| {
+        // It may come from a cursor, and so be too long for a key.
+        let start = keys::label(kind, &first[..first.floor_char_boundary(limits::NAME_BYTES)]).to_vec();
+        snapshot.scan(Scan { start, ..Scan::prefix(&prefix) }).map(move |entry| {
             let (key, value) = entry?;
             Ok((String::from_utf8_lossy(&key[prefix.len()..]).into_owned(), Self::decode(&value)?))
         })

@@ -60,11 +60,9 @@ pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Resul
 
     let (mut lists, mut room, mut next_cursor) = ([Vec::new(), Vec::new()], Room::page(), None);
     'kinds: for (position, kind) in KINDS.into_iter().enumerate().skip(start.0) {
-        for label in Label::list(context.reader.snapshot, kind) {
+        let first = if position == start.0 { &start.1[..] } else { "" };
+        for label in Label::list_from(context.reader.snapshot, kind, first) {
             let (name, label) = label?;
-            if (position, &name) < (start.0, &start.1) {
-                continue;
-            }
             let is_full = lists[0].len() + lists[1].len() == limit;
             match (!is_full).then(|| describe_label(context, kind, &name, label.id, moment)).transpose()? {
                 Some(description) if description.count == 0 => {}
