@@ -17,6 +17,7 @@ mod guarantees;
 mod imports;
 mod mingo;
 mod model;
+mod outages;
 mod paging;
 mod rig;
 mod scratch;

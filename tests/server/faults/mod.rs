@@ -147,15 +147,20 @@ async fn power_loss_loses_no_acknowledged_write_or_job_unless_flushing_is_off() 
     }
     tally.finish(&mut server, workload).await;
 
-    let disk = Disk::new("200M");
+    // Were the tree not flushed either, the store might not open at all. A checkpoint may save a round by chance.
+    let mut disk = Disk::new("200M");
     let (mut server, workload) = begin_on(&disk, 3).await;
-    server.restart_with_flush_fault("skip / 0");
-    tally.crash(&mut server, &workload).await;
-    let disk = disk.without_power(None);
-    move_to(&disk, &server);
-    server.restart();
-    let fault = workload.check(&server).await.expect_err("this test cannot tell whether anything is flushed");
-    assert!(fault.contains(" lost"), "{fault}");
+    for _ in 0..5 {
+        server.restart_with_flush_fault("skip log- 0");
+        tally.crash(&mut server, &workload).await;
+        disk = disk.without_power(None);
+        move_to(&disk, &server);
+        server.restart();
+        if let Err(fault) = workload.check(&server).await {
+            return assert!(fault.contains(" lost"), "{fault}");
+        }
+    }
+    panic!("this test cannot tell whether the log is flushed");
 }
 
 #[track_caller]
