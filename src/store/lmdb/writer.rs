@@ -20,8 +20,6 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 const QUIET_TIME: Duration = Duration::from_millis(200);
 /// A group stops taking writes when it has run for as long as a flush takes, within these bounds.
 const GROUP_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
-/// How long the writer stays awake for a caller who has just come back this quickly.
-const LONE_CALLER_TIME: Duration = Duration::from_micros(250);
 
 pub type Queued = (Space, Box<dyn Write>);
 
@@ -33,29 +31,18 @@ pub struct Writer {
     fresh_bytes: usize,
     fresh_since: Instant,
     flush_time: Duration,
-    expects_lone_caller: bool,
-    has_spare_core: bool,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, log: Log, queue: Receiver<Queued>) -> Self {
-        Self {
-            shared,
-            log,
-            queue,
-            fresh_bytes: 0,
-            fresh_since: Instant::now(),
-            flush_time: Duration::ZERO,
-            expects_lone_caller: false,
-            has_spare_core: std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
-        }
+        Self { shared, log, queue, fresh_bytes: 0, fresh_since: Instant::now(), flush_time: Duration::ZERO }
     }
 
     /// Runs until the queue is closed and empty, and leaves everything in the tree.
     pub fn run(mut self) -> StoreResult<()> {
         let mut patience = QUIET_TIME;
         loop {
-            match self.next_write(patience) {
+            match self.queue.recv_timeout(patience) {
                 Ok(first) => {
                     self.commit_group(first);
                     patience = QUIET_TIME;
@@ -72,20 +59,6 @@ impl Writer {
         self.shared.checkpoints.finish()?;
         self.shared.health()?;
         self.log.trim()
-    }
-
-    /// A lone caller who writes in a loop is back sooner than this thread could sleep and be woken.
-    fn next_write(&mut self, patience: Duration) -> Result<Queued, RecvTimeoutError> {
-        let started = Instant::now();
-        while self.expects_lone_caller && started.elapsed() < LONE_CALLER_TIME {
-            if let Ok(write) = self.queue.try_recv() {
-                return Ok(write);
-            }
-            std::hint::spin_loop();
-        }
-        let write = self.queue.recv_timeout(patience);
-        self.expects_lone_caller = self.has_spare_core && started.elapsed() < LONE_CALLER_TIME;
-        write
     }
 
     /// Takes the next step towards rest, and says how long to wait before another.
@@ -165,7 +138,6 @@ impl Writer {
             }
             self.fresh_bytes += group_bytes;
         }
-        self.expects_lone_caller &= writes.len() == 1;
         writes.into_iter().for_each(|write| finish(write, outcome.clone()));
     }
 
