@@ -1,20 +1,25 @@
 //! A channel that puts a fresh token on every call, and a deadline on every unary one.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Request};
+use http::{HeaderName, HeaderValue, Request, Uri};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use telha_contracts::token::{Identity, Key, Tenant};
 use telha_contracts::{Audience, Reason, headers};
+use tokio::net::UnixStream;
 use tonic::body::Body;
-use tonic::codegen::Service;
+use tonic::codegen::{BoxFuture, Service};
 use tonic::transport::Channel;
 
 use super::options::{Options, root_cause};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::net::unix::QuietSocket;
 
 const TOKEN: HeaderName = HeaderName::from_static(headers::TOKEN);
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -33,7 +38,12 @@ impl Connection {
     pub(super) async fn open(options: &Options) -> Result<Self> {
         let tenant = Tenant::new(&options.tenant_id, &options.organization_id)?;
         let address = options.find_address()?;
-        let channel = options.endpoint(&address)?.connect().await.map_err(|error| {
+        let endpoint = options.endpoint(&address)?;
+        let channel = match address.strip_prefix("unix://").or(address.strip_prefix("unix:")) {
+            Some(path) => endpoint.connect_with_connector(SocketFile(path.into())).await,
+            None => endpoint.connect().await,
+        };
+        let channel = channel.map_err(|error| {
             Error::new(
                 Reason::StoreUnavailable,
                 format!("cannot connect to {address}: {}", root_cause(&error)),
@@ -72,6 +82,24 @@ impl Service<Request<Body>> for Connection {
         }
         request.headers_mut().entry(TOKEN).or_insert_with(|| self.signer.token());
         self.channel.call(request)
+    }
+}
+
+/// Connects to a Unix socket.
+struct SocketFile(PathBuf);
+
+impl Service<Uri> for SocketFile {
+    type Response = TokioIo<QuietSocket>;
+    type Error = io::Error;
+    type Future = BoxFuture<Self::Response, io::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Uri) -> Self::Future {
+        let connecting = UnixStream::connect(self.0.clone());
+        Box::pin(async { QuietSocket::new(connecting.await?.into_std()?).map(TokioIo::new) })
     }
 }
 

@@ -17,6 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::unix::QuietSocket;
+
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// At shutdown, how long a peer has to take its last answers.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -69,7 +71,7 @@ impl<P: Protocol> Connections<P> {
 
     pub fn add_unix(&mut self, stream: UnixStream) -> io::Result<()> {
         let (stream, surface) = (stream.into_std()?, self.surface.clone());
-        self.spawn(async move { surface.serve(UnixStream::from_std(stream)?).await });
+        self.spawn(async move { surface.serve(QuietSocket::new(stream)?).await });
         Ok(())
     }
 

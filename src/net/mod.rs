@@ -5,6 +5,7 @@ pub mod connections;
 pub mod gate;
 pub mod listen;
 pub mod trace;
+pub mod unix;
 
 use std::time::Duration;
 
