@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::call::{Patience, Surface};
+use super::turns::Turns;
 use crate::limits;
 use crate::net::connections::{Protocol, serve_gracefully};
 
@@ -17,11 +18,18 @@ impl Protocol for Surface {
     const THREAD_NAME: &str = "telha-grpc";
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send) -> io::Result<()> {
-        let handle = Arc::new(self.clone());
+        let handle = Arc::new((self.clone(), Turns::new()));
         let calls = Arc::downgrade(&handle);
         let service = hyper::service::service_fn(move |request| {
-            let surface = handle.clone();
-            async move { Ok::<_, Infallible>(surface.answer(request).await) }
+            let handle = handle.clone();
+            async move {
+                let (surface, turns) = &*handle;
+                // The connection holds one count, and each of its calls another.
+                if Arc::strong_count(&handle) > 2 {
+                    turns.wait().await;
+                }
+                Ok::<_, Infallible>(surface.answer(request).await)
+            }
         });
         let connection = protocol(self.patience).serve_connection(TokioIo::new(stream), service);
         serve_gracefully(

@@ -10,6 +10,7 @@ mod routes;
 mod standard;
 mod status;
 mod streams;
+mod turns;
 
 mod admin;
 mod app;
