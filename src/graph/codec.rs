@@ -1,56 +1,65 @@
 //! The pieces that keys and values are made of. Decoding never panics on short input.
 
+use std::cmp::Ordering;
+
 use serde::{Serialize, de::DeserializeOwned};
-use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 
 /// A key under construction. Its parts sort in the order they are added.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(SmallVec<[u8; 40]>);
+#[derive(Clone)]
+pub struct Key(Parts);
 
-/// The derived clone would copy a byte at a time.
-impl Clone for Key {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(&self.0))
-    }
+/// Unlike a `SmallVec`, this lets a key of fixed parts compile to a few stores.
+#[derive(Clone)]
+enum Parts {
+    Short { bytes: [u8; SHORT_KEY_BYTES], length: usize },
+    Long(Vec<u8>),
 }
 
+const SHORT_KEY_BYTES: usize = 40;
+
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn new(tag: u8) -> Self {
-        Self(smallvec::smallvec![tag])
+        Self(Parts::Short { bytes: [0; SHORT_KEY_BYTES], length: 0 }).u8(tag)
     }
 
     /// Raw bytes: of a fixed length, or the key's last part.
     #[must_use]
-    #[inline]
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
+    #[inline(always)]
+    pub fn bytes(mut self, more: &[u8]) -> Self {
+        match &mut self.0 {
+            Parts::Short { bytes, length } if *length + more.len() <= SHORT_KEY_BYTES => {
+                bytes[*length..][..more.len()].copy_from_slice(more);
+                *length += more.len();
+            }
+            Parts::Short { bytes, length } => return Self(Parts::Long([&bytes[..*length], more].concat())),
+            Parts::Long(bytes) => bytes.extend_from_slice(more),
+        }
         self
     }
 
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn u8(self, value: u8) -> Self {
         self.bytes(&[value])
     }
 
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn u32(self, value: u32) -> Self {
         self.bytes(&value.to_be_bytes())
     }
 
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn u64(self, value: u64) -> Self {
         self.bytes(&value.to_be_bytes())
     }
 
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn i64(self, value: i64) -> Self {
         self.u64(value.cast_unsigned() ^ SIGN_BIT)
     }
@@ -61,14 +70,38 @@ const SIGN_BIT: u64 = 1 << 63;
 impl std::ops::Deref for Key {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Parts::Short { bytes, length } => &bytes[..*length],
+            Parts::Long(bytes) => bytes,
+        }
     }
 }
 
 impl AsRef<[u8]> for Key {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        self
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self[..] == other[..]
+    }
+}
+
+impl Eq for Key {}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self[..].cmp(other)
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

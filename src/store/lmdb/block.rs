@@ -4,6 +4,7 @@
 //! Each piece ends where the next starts. Keys lie together, so a search reads few cache lines.
 
 use std::cmp::Ordering;
+use std::hint::black_box;
 
 use crate::store::change::compare_keys;
 use crate::store::{StoreError, StoreResult};
@@ -20,13 +21,18 @@ pub struct Block<'a> {
     starts: &'a [[u8; 2]],
 }
 
-/// Asks memory for the first `most` of some bytes of a block, and does not wait for them.
+/// Brings the first `most` bytes of each slice into the processor's cache, waiting for them all at once.
+/// These are real loads, since a processor drops most of so many prefetches.
 #[inline]
-pub fn prefetch(bytes: &[u8], most: usize) {
-    let skew = bytes.as_ptr().addr() % CACHE_LINE_BYTES;
-    for index in (0..skew + bytes.len().min(most)).step_by(CACHE_LINE_BYTES) {
-        prefetch_index::prefetch_index(bytes, index);
+pub fn touch<'a>(slices: impl Iterator<Item = &'a [u8]>, most: usize) {
+    let mut all = 0;
+    for bytes in slices {
+        for offset in (0..most).step_by(CACHE_LINE_BYTES) {
+            // Repeating the last byte costs less than a branch that cannot be predicted.
+            all ^= bytes.get(offset.min(bytes.len().wrapping_sub(1))).unwrap_or(&0);
+        }
     }
+    black_box(all);
 }
 
 #[cold]

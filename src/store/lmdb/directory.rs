@@ -17,7 +17,8 @@ use crate::store::{Space, StoreResult};
 
 /// How many lookups wait for memory at the same time.
 pub const LOOKUPS_AT_ONCE: usize = 32;
-const BLOCKS_PER_STRETCH: usize = 64;
+/// Six steps of a binary search.
+const BLOCKS_PER_STRETCH: usize = 63;
 /// Listing a stretch costs about two lookups, so lookups that never hit are slowed by a quarter at most.
 const MISSES_PER_STRETCH: usize = 8;
 /// At most 32 MiB, for 4 GiB of blocks.
@@ -31,13 +32,19 @@ pub type Batch<T> = SmallVec<[T; LOOKUPS_AT_ONCE]>;
 pub struct Brief(u128);
 
 impl Brief {
+    /// After that of every key.
+    const BEYOND: Self = Self(u128::MAX);
+
     #[inline]
     pub fn of(space: Space, key: &[u8]) -> Self {
-        let (mut bytes, kept) = ([0; 16], key.len().min(WHOLE_KEY_BYTES));
-        bytes[..4].copy_from_slice(&space.0.to_be_bytes());
-        bytes[4..4 + kept].copy_from_slice(&key[..kept]);
-        bytes[15] = key.len().min(WHOLE_KEY_BYTES + 1) as u8;
-        Self(u128::from_be_bytes(bytes))
+        let word = |bytes: &[u8]| bytes.iter().fold(0, |word, byte| word << 8 | u128::from(*byte));
+        let kept = &key[..key.len().min(WHOLE_KEY_BYTES)];
+        let start = match kept.split_first_chunk() {
+            Some((first, rest)) => u128::from(u64::from_be_bytes(*first)) << (8 * rest.len()) | word(rest),
+            None => word(kept),
+        };
+        let (padding, length) = (WHOLE_KEY_BYTES - kept.len(), key.len().min(WHOLE_KEY_BYTES + 1));
+        Self(u128::from(space.0) << 96 | start << (8 * (padding + 1)) | length as u128)
     }
 
     /// Whether its key is sure to be no greater than the other's.
@@ -47,19 +54,33 @@ impl Brief {
     }
 }
 
-/// Neighbouring blocks of one family.
-struct Stretch {
-    last_keys: Box<[Brief]>,
-    /// The address and length of each.
-    places: Box<[(usize, usize)]>,
-}
+/// Neighbouring blocks of one family: the last key, the address and the length of each.
+type Stretch = Box<[(Brief, (usize, usize))]>;
 
 #[derive(Default)]
 struct Stretches {
     commit: usize,
-    /// In order: for each stretch, a key that would be in its first block.
-    starts: Vec<Brief>,
-    stretches: Vec<Stretch>,
+    /// In order, each with a key that would be in its first block.
+    by_start: Vec<(Brief, Stretch)>,
+}
+
+/// For each key, how many entries of its list `come_before` it. The binary searches advance in step, so
+/// that they wait for memory together.
+#[inline]
+fn count_before<'a, T: 'a>(
+    keys: &[Brief],
+    longest: usize,
+    list: impl Fn(usize) -> &'a [(Brief, T)],
+    comes_before: impl Fn(Brief, Brief) -> bool,
+) -> [usize; LOOKUPS_AT_ONCE] {
+    let mut counts = [0; LOOKUPS_AT_ONCE];
+    for step in (0..=longest.max(1).ilog2()).rev().map(|power| 1 << power) {
+        for (index, (count, key)) in counts.iter_mut().zip(keys).enumerate() {
+            let listed = list(index).get(*count + step - 1).map_or(&Brief::BEYOND, |(listed, _)| listed);
+            *count += select_unpredictable(comes_before(*listed, *key), step, 0);
+        }
+    }
+    counts
 }
 
 #[derive(Clone, Copy)]
@@ -79,28 +100,23 @@ pub struct Directory {
 }
 
 impl Directory {
+    /// Takes at most [`LOOKUPS_AT_ONCE`] keys.
     pub fn find<'a>(&self, transaction: &'a RoTxn<'_>, keys: &[Brief]) -> Batch<Found<'a>> {
         let Some(listed) = self.listed.try_read().filter(|listed| listed.commit == transaction.id()) else {
             return smallvec![Found::Unlisted; keys.len()];
         };
-        let search = |key: &Brief| {
-            let stretch = listed.starts.partition_point(|start| start <= key).checked_sub(1);
-            let stretch = stretch.map(|stretch| (listed.starts[stretch], &listed.stretches[stretch]));
-            stretch.map_or((*key, &[][..], &[][..], 0), |(start, Stretch { last_keys, places })| {
-                (start, &last_keys[..], &places[..], 0)
-            })
-        };
-        let mut searches: Batch<_> = keys.iter().map(search).collect();
-        // The binary searches advance in step, so that they wait for memory together.
-        for step in (0..=BLOCKS_PER_STRETCH.ilog2()).rev().map(|power| 1usize << power) {
-            for ((_, last_keys, _, below), key) in searches.iter_mut().zip(keys) {
-                let last_key = last_keys.get(*below + step - 1).unwrap_or(key);
-                *below += select_unpredictable(last_key < key, step, 0);
-            }
-        }
-        let found = |(&(start, last_keys, places, index), key): (&(Brief, &[Brief], &[_], usize), &Brief)| {
-            let Some(&(address, length)) = places.get(index) else { return Found::Unlisted };
-            if !start.is_surely_at_most(*key) || !key.is_surely_at_most(last_keys[index]) {
+        let all = &listed.by_start[..];
+        let started = count_before(keys, all.len(), |_| all, |start, key| start <= key);
+        let stretch = |index: usize| all.get(started[index].wrapping_sub(1));
+        let blocks = |index| stretch(index).map_or(&[][..], |(_, blocks)| blocks);
+        let passed = count_before(keys, BLOCKS_PER_STRETCH, blocks, |last_key, key| last_key < key);
+        let found = |(index, key): (usize, &Brief)| {
+            let Some(((start, _), &(last_key, (address, length)))) =
+                stretch(index).zip(blocks(index).get(passed[index]))
+            else {
+                return Found::Unlisted;
+            };
+            if !start.is_surely_at_most(*key) || !key.is_surely_at_most(last_key) {
                 return Found::Doubtful;
             }
             // SAFETY: LMDB gave these bytes to a read of the same commit as `transaction`. It neither changes
@@ -108,7 +124,7 @@ impl Directory {
             #[allow(unsafe_code)]
             Found::Block(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) })
         };
-        searches.iter().zip(keys).map(found).collect()
+        keys.iter().enumerate().map(found).collect()
     }
 
     /// Counts a miss, and says whether to [`learn`](Self::learn) from it.
@@ -117,6 +133,7 @@ impl Directory {
     }
 
     /// `blocks` are those of the family of `start`, from the one that would hold it, each with its last key.
+    /// `transaction` must be of the tree's latest commit.
     pub fn learn<'a>(
         &self,
         transaction: &'a RoTxn<'_>,
@@ -127,21 +144,22 @@ impl Directory {
         else {
             return Ok(());
         };
-        if listed.commit < transaction.id() || listed.starts.len() == MOST_STRETCHES {
+        if listed.commit < transaction.id() || listed.by_start.len() == MOST_STRETCHES {
             *listed = Stretches { commit: transaction.id(), ..Stretches::default() };
         }
-        let Err(position) = listed.starts.binary_search(&start) else { return Ok(()) };
-        let (mut last_keys, mut places) = (Vec::new(), Vec::new());
+        let Err(position) = listed.by_start.binary_search_by_key(&start, |(start, _)| *start) else {
+            return Ok(());
+        };
+        let next_start = listed.by_start.get(position).map_or(Brief::BEYOND, |(start, _)| *start);
+        let mut stretch = Vec::with_capacity(BLOCKS_PER_STRETCH);
         for block in blocks.take(BLOCKS_PER_STRETCH) {
             let (last_key, bytes) = block?;
-            last_keys.push(last_key);
-            places.push((bytes.as_ptr().expose_provenance(), bytes.len()));
-            if listed.starts.get(position).is_some_and(|next_start| last_key >= *next_start) {
+            stretch.push((last_key, (bytes.as_ptr().expose_provenance(), bytes.len())));
+            if last_key >= next_start {
                 break;
             }
         }
-        listed.starts.insert(position, start);
-        listed.stretches.insert(position, Stretch { last_keys: last_keys.into(), places: places.into() });
+        listed.by_start.insert(position, (start, stretch.into()));
         Ok(())
     }
 }

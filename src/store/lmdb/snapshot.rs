@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use heed::{RoTxn, WithoutTls};
 
-use super::block::{Block, prefetch};
+use super::block::{Block, touch};
 use super::directory::{Batch, Brief, Found, LOOKUPS_AT_ONCE};
 use super::tree::{SPACE_BYTES, Stored, Tree, TreeKey, tree_key};
 use super::walk::Walk;
@@ -12,8 +12,8 @@ use crate::store::change::compare_keys;
 use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreResult, Value};
 
 /// Enough for the keys of a block of records, and for a typical record.
-const PREFETCHED_BLOCK_BYTES: usize = 176;
-const PREFETCHED_VALUE_BYTES: usize = 384;
+const TOUCHED_BLOCK_BYTES: usize = 192;
+const TOUCHED_VALUE_BYTES: usize = 384;
 
 pub struct TreeSnapshot<'a> {
     tree: &'a Tree,
@@ -26,7 +26,7 @@ impl<'t> TreeSnapshot<'t> {
         Ok(Self { tree, transaction: tree.read()?, space })
     }
 
-    /// Gives the only block that can hold each key, and asks memory for its start.
+    /// Gives the only block that can hold each key, with its start in the cache.
     fn find_blocks(&self, keys: &[&[u8]]) -> StoreResult<Batch<Option<&[u8]>>> {
         let Self { tree, transaction, space } = self;
         let briefs: Batch<_> = keys.iter().map(|key| Brief::of(*space, key)).collect();
@@ -41,13 +41,17 @@ impl<'t> TreeSnapshot<'t> {
             }) {
                 let wanted = tree_key(*space, key);
                 previous = tree.block_at(transaction, &wanted)?.map(|stored| (key, stored));
-                if matches!(found, Found::Unlisted) && previous.is_some() && tree.directory.note_miss() {
+                if matches!(found, Found::Unlisted)
+                    && previous.is_some()
+                    && tree.directory.note_miss()
+                    && tree.is_latest(transaction)
+                {
                     self.list_blocks_from(&wanted)?;
                 }
             }
             blocks.push(previous.map(|(_, stored)| stored.bytes));
         }
-        blocks.iter().flatten().for_each(|block| prefetch(block, PREFETCHED_BLOCK_BYTES));
+        touch(blocks.iter().flatten().copied(), TOUCHED_BLOCK_BYTES);
         Ok(blocks)
     }
 
@@ -115,10 +119,12 @@ impl Snapshot for TreeSnapshot<'_> {
         let mut values = Vec::with_capacity(keys.len());
         for keys in keys.chunks(LOOKUPS_AT_ONCE) {
             for (key, &block) in keys.iter().zip(&self.find_blocks(keys)?) {
-                let value = value_in(block, key)?;
-                value.iter().for_each(|value| prefetch(value, PREFETCHED_VALUE_BYTES));
-                values.push(value);
+                values.push(value_in(block, key)?);
             }
+            touch(
+                values[values.len() - keys.len()..].iter().flatten().map(|value| &**value),
+                TOUCHED_VALUE_BYTES,
+            );
         }
         Ok(values)
     }

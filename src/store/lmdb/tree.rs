@@ -140,6 +140,11 @@ impl Tree {
         Ok(self.env.read_txn()?)
     }
 
+    /// A read that was held up as it began can see a later commit than its id says, but then it is not the latest.
+    pub fn is_latest(&self, transaction: &RoTxn) -> bool {
+        self.env.info().last_txn_id == transaction.id()
+    }
+
     /// The first block of the key's family that reaches as far as the key.
     #[inline]
     pub fn block_at<'a>(&self, transaction: &'a RoTxn, key: &[u8]) -> StoreResult<Option<Stored<'a>>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::block::{BLOCK_BYTES, Block, prefetch};
+use super::block::{BLOCK_BYTES, Block, touch};
 use crate::store::{Entry, Scan, StoreResult};
 
 pub struct Walk<'a, B> {
@@ -29,7 +29,7 @@ impl<'a, B: Iterator<Item = StoreResult<&'a [u8]>>> Walk<'a, B> {
         scan.limit -= count;
         if count == block.count() {
             // Asks memory for the whole page at once, not for each entry as it is reached.
-            prefetch(bytes, BLOCK_BYTES);
+            touch(std::iter::once(bytes), BLOCK_BYTES);
         }
         let (unread, goes_on) = if scan.reverse {
             (high - count..high, low == 0)
