@@ -122,9 +122,10 @@ impl<'a> Body<'a> {
         member.get(key.0.len() + 1..).map(Json)
     }
 
-    /// The same as those of [`json`](Self::json), without reading through the values.
-    pub fn members(&self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> + use<'a> {
-        self.member_texts().map(|member| {
+    /// Its members, but for those that `other` spells the same in the same place. No value is read through.
+    pub fn members_unlike(&self, other: &Self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> + use<'a> {
+        let mut others = other.member_texts();
+        self.member_texts().filter(move |member| others.next() != Some(member)).map(|member| {
             let (key, rest) = member.split_at(string_length(member));
             (Json(key), Json(rest.get(1..).unwrap_or_default()))
         })

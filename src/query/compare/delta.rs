@@ -155,7 +155,7 @@ fn write_modified(out: &mut Vec<u8>, [old, new]: [&Row<'_>; 2], span: Option<Spa
             |body: Body<'_>| serde_json::to_vec(&Vec::from_iter(body.label_names())).map_err(Error::internal);
         changes.add(b"", b"$labels", [Some(Json(&list(old)?)), Some(Json(&list(new)?))]);
     }
-    changes.add_members(b"", &mut pair_members(old.members(), new.members()));
+    changes.add_members(b"", &mut pair_members(old.members_unlike(&new), new.members_unlike(&old)));
     let ending = if changes.is_truncated { r#"],"changesTruncated":true}"# } else { "]}" };
     out.pop_if(|last| *last == b',');
     after(out, ending);

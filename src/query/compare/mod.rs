@@ -230,5 +230,6 @@ fn advance<'r, 's>(rows: &mut &'r [Row<'s>], time: ValidTime) -> (Option<&'r Row
 fn are_alike(left: Option<&Row<'_>>, right: Option<&Row<'_>>) -> Result<bool> {
     let (Some(left), Some(right)) = (left, right) else { return Ok(left.is_none() && right.is_none()) };
     let (left, right) = (left.body()?, right.body()?);
-    Ok(left.has_same_labels(&right) && have_equal_members(left.members(), right.members()))
+    Ok(left.has_same_labels(&right)
+        && have_equal_members(left.members_unlike(&right), right.members_unlike(&left)))
 }
