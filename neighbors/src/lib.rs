@@ -5,6 +5,7 @@
 //! every build.
 
 mod nodes;
+mod provider;
 
 use std::num::NonZero;
 
@@ -13,17 +14,19 @@ use diskann::graph::config::{Builder, MaxDegree, PruneKind};
 use diskann::graph::glue::CopyIds;
 use diskann::graph::search::Knn;
 use diskann::neighbor::Neighbor;
-use diskann::provider::DefaultContext;
 use futures_util::FutureExt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use diskann::{ANNError, ANNResult};
 
 pub use self::nodes::Nodes;
-use self::nodes::{InMemory, MOST_LINKS};
+use self::nodes::{LEVELS, MOST_LINKS, height};
+use self::provider::{InMemory, OnLevel, Target};
 
 const LINKS_AFTER_PRUNING: usize = 32;
 const BREADTH_WHEN_LINKING: usize = 48;
+/// The upper levels only have to lead to the right cluster.
+const NARROWING_ABOVE_GROUND: usize = 6;
 /// Above one, it keeps some long links, which join clusters.
 const PRUNING_ALPHA: f32 = 1.1;
 /// A walk follows the links of this many points at once, to wait for more memory at the same time.
@@ -52,16 +55,40 @@ impl Graph {
         &mut self.0.data_provider
     }
 
-    /// Gives the point its links, in place of any that it had. Others may link and walk meanwhile.
+    /// Gives a [prepared](Nodes::prepare) point its links, in place of any that it had. Others may link and
+    /// walk meanwhile.
     pub fn link(&self, point: u32) -> ANNResult<()> {
-        at_once(self.0.insert(&InMemory, &DefaultContext, &point, self.nodes().code(point)))
+        let code = self.nodes().code(point);
+        for (level, starts) in
+            self.descend(code, BREADTH_WHEN_LINKING)?.iter().enumerate().take(height(point) + 1)
+        {
+            at_once(self.0.insert(&InMemory, &OnLevel(level), &point, (code, starts)))?;
+        }
+        Ok(())
     }
 
     /// About the nearest `count` of the linked points.
     pub fn walk(&self, code: &[i8], count: usize) -> ANNResult<Vec<Found>> {
+        self.walk_level(0, (code, &self.descend(code, count)?[0]), count)
+    }
+
+    /// Where a walk of this breadth begins on each level: at the nearest points of the level above.
+    fn descend(&self, code: &[i8], breadth: usize) -> ANNResult<[Vec<u32>; LEVELS]> {
+        let mut starts = self.nodes().levels.each_ref().map(|level| Vec::from_iter(level.start));
+        for level in (1..LEVELS).rev() {
+            let found =
+                self.walk_level(level, (code, &starts[level]), breadth.div_ceil(NARROWING_ABOVE_GROUND))?;
+            let own_start = self.nodes().levels[level - 1].start;
+            starts[level - 1]
+                .extend(found.iter().map(|(point, _)| *point).filter(|point| Some(*point) != own_start));
+        }
+        Ok(starts)
+    }
+
+    fn walk_level(&self, level: usize, target: Target<'_>, count: usize) -> ANNResult<Vec<Found>> {
         let breadth = Knn::new(count, Some(POINTS_PER_STEP)).map_err(ANNError::new)?;
         let mut found = Vec::<Neighbor<u32>>::with_capacity(count);
-        at_once(self.0.search_with(breadth, &InMemory, CopyIds, &DefaultContext, code, &mut found))?;
+        at_once(self.0.search_with(breadth, &InMemory, CopyIds, &OnLevel(level), target, &mut found))?;
         Ok(found.iter().map(|neighbor| (*neighbor.id(), 1.0 - neighbor.distance())).collect())
     }
 

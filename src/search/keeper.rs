@@ -87,7 +87,7 @@ fn visit(store: &dyn Store, cache: &Cache, entry: &Arc<Entry>, stop: &Interrupt)
         let Loaded { ledger, postings, timelines, points, .. } = &mut *loaded;
         postings.purge(ledger);
         timelines.purge(ledger);
-        points.purge(ledger)?;
+        points.purge(ledger);
         loaded.holds_erased = false;
     }
     let image = Image::of(&RwLockWriteGuard::downgrade(loaded))?;

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use telha::contracts::v1::{IndexKind, RecordInput};
 
+use crate::governing;
 use crate::harness::Server;
 use crate::searching::*;
 
@@ -22,9 +23,9 @@ fn items(vectors: &Vectors) -> impl Iterator<Item = RecordInput> {
 
 impl Tenant {
     /// Loads the index, and waits until all of it is in the graph that is going to be.
-    async fn linked(&self) {
+    async fn linked(&self, dimensions: usize) {
         until("the graph", async || {
-            let found = self.ask(with(near(&[1.0; DIMENSIONS]), json!({"limit": 1}))).await;
+            let found = self.ask(with(near(&vec![1.0; dimensions]), json!({"limit": 1}))).await;
             let loose =
                 plan(&found).split_once(", and ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
             loose.is_some_and(|loose: usize| loose < 328)
@@ -64,7 +65,7 @@ async fn recall_holds_under_filters_copies_and_a_restart() {
     let (mut all, targets) = (vectors(random, 10_000, DIMENSIONS), vectors(random, QUESTIONS, DIMENSIONS));
     tenant.write(items(&all)).await;
     tenant.check_recall(&all, &targets[..2].into(), json!({})).await;
-    tenant.linked().await;
+    tenant.linked(DIMENSIONS).await;
     assert!(tenant.check_recall(&all, &targets, json!({})).await.contains("graph"));
 
     // 50%, 1%, the ten of ten thousand, and 0.01%.
@@ -109,7 +110,7 @@ async fn recall_holds_now_and_in_the_past_after_every_vector_is_replaced_five_ti
             .await;
         generations.push((generation, start, tx));
     }
-    tenant.linked().await;
+    tenant.linked(DIMENSIONS).await;
     assert!(tenant.check_recall(&generations[5].0, &targets, json!({})).await.contains("graph"));
     for (generation, start, tx) in [&generations[0], &generations[3]] {
         for at in [json!({"atValidTime": year(*start)}), json!({"atTxTime": tx})] {
@@ -128,7 +129,7 @@ async fn recall_holds_now_and_in_the_past_after_every_vector_is_replaced_five_ti
         });
         tenant.write(moved).await;
     }
-    tenant.linked().await;
+    tenant.linked(DIMENSIONS).await;
     let found = tenant.names(with(near(target), json!({"limit": 10}))).await;
     assert!(nearest.iter().all(|name| found.contains(name)), "{found:?}");
     tenant.check_recall(latest, &targets, json!({})).await;
@@ -143,4 +144,61 @@ async fn vectors_that_no_graph_can_help_with_are_all_compared() {
     tenant.ask(near(&targets[0])).await;
     until("the index to be saved", async || server.log().contains("saved a search index")).await;
     assert!(tenant.check_recall(&all, &targets, json!({})).await.contains("all 4500 compared"));
+}
+
+#[tokio::test]
+async fn topics_that_lie_far_apart_and_arrive_one_after_another_are_all_reached() {
+    let (server, random) = (Server::start(), &mut Rng::with_seed(4));
+    let tenant = Tenant::of(&server, "default").await;
+    let topics = vectors(random, 120, 96);
+    let mut about = |topic: &Vec<f32>| -> Vec<f32> {
+        topic.iter().map(|value| value + (random.f32() - 0.5) / 3.0).collect()
+    };
+    let all: Vectors = topics.iter().flat_map(|topic| [topic; 80]).map(&mut about).collect();
+    // The last topics are too few for the graph to be measured again.
+    let early = 105 * 80;
+    tenant.write(items(&all).take(early)).await;
+    tenant.linked(96).await;
+    tenant.write(items(&all).skip(early)).await;
+    tenant.linked(96).await;
+    for topics in [&topics[..30], &topics[105..]] {
+        let targets = topics.iter().map(&mut about).collect();
+        assert!(tenant.check_recall(&all, &targets, json!({})).await.contains("graph"));
+    }
+}
+
+#[tokio::test]
+async fn the_graph_is_mended_around_erased_records() {
+    let (mut server, random) = (Server::start(), &mut Rng::with_seed(5));
+    let (mut all, saves) = (vectors(random, 6_000, DIMENSIONS), |server: &Server| {
+        server.log().matches("saved a search index").count()
+    });
+    Tenant::of(&server, "default").await.write(items(&all)).await;
+    Tenant::of(&server, "default").await.linked(DIMENSIONS).await;
+    until("the index to be saved", async || saves(&server) > 0).await;
+    // A few leave holes to mend, and many a graph to make anew. A restart ends the pause between saves.
+    for count in [20, 300] {
+        server.restart();
+        let (eraser, saves_before) = (governing::Tenant::of(&server, "default").await, saves(&server));
+        let erased = all.split_off(all.len() - count);
+        for number in all.len()..all.len() + count {
+            eraser.erase(&format!("Item/{number}")).await;
+        }
+        let (tenant, targets) = (Tenant::of(&server, "default").await, erased[..QUESTIONS].to_vec());
+        tenant.check_recall(&all, &targets, json!({})).await;
+        until("the index to be purged", async || saves(&server) > saves_before).await;
+        tenant.check_recall(&all, &targets, json!({})).await;
+        tenant.linked(DIMENSIONS).await;
+        assert!(tenant.check_recall(&all, &targets, json!({})).await.contains("graph"));
+    }
+}
+
+#[tokio::test]
+async fn a_few_vectors_are_ranked_exactly_even_if_rounding_hides_their_small_values() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let padded = |start: [f32; 2], rest: f32| [&start[..], &[rest; 98]].concat();
+    let items = [("spread", padded([127.0, 0.4], 0.4)), ("peaked", padded([127.0, 20.0], 0.0))];
+    tenant.write(items.iter().map(|(name, values)| item(name, json!({}), values))).await;
+    assert_eq!(tenant.names(with(near(&padded([0.0, 1.0], 1.0)), json!({"limit": 1}))).await, ["spread"]);
 }

@@ -16,9 +16,15 @@ pub fn length(code: &[i8]) -> f32 {
     (code.iter().map(|value| i32::from(*value).pow(2)).sum::<i32>() as f32).sqrt()
 }
 
-/// How far the cosine of two codes of these lengths may be from that of their vectors.
-pub fn margin(left: f32, right: f32) -> f32 {
+/// How far the cosine of two codes of these lengths may be from that of their vectors, if rounding is random.
+pub fn likely_margin([left, right]: [f32; 2]) -> f32 {
     SAFE_DEVIATIONS * ROUNDING_DEVIATION * (left.powi(-2) + right.powi(-2)).sqrt()
+}
+
+/// The same, however the values were rounded.
+pub fn sure_margin(lengths: [f32; 2], dimensions: usize) -> f32 {
+    let moved = 0.5 * (dimensions as f32).sqrt();
+    lengths.iter().map(|length| moved / (length - moved / 2.0)).sum()
 }
 
 /// A vector of length one, in doubles, so that no square of a finite value overflows or vanishes.

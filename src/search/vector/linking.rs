@@ -18,14 +18,12 @@ use crate::search::loaded::Loaded;
 
 /// The first loose points.
 const PROBES: usize = 200;
-/// Walks begin at a random sample of the linked points, so that one is likely to be near.
-const STARTS: usize = 64;
 /// Fewer points are compared more quickly one by one.
-const LEAST_POINTS: usize = 4_096;
+pub const LEAST_POINTS: usize = 4_096;
 const LEAST_LINKED_AT_ONCE: usize = 128;
 const LINKED_PER_CORE_AND_TURN: usize = 1_024;
 pub const MEASURED_NEAREST: usize = 10;
-const WANTED_RECALL: f64 = 0.975;
+const WANTED_RECALL: f64 = 0.97;
 pub const LEAST_BREADTH: usize = 48;
 /// A sweep compares about this many points in the time that a walk takes for each unit of its breadth.
 pub const SWEPT_PER_BREADTH: usize = 80;
@@ -39,12 +37,6 @@ pub fn is_worth_walking(breadth: usize, points: usize) -> bool {
     breadth <= MOST_BREADTH && breadth * SWEPT_PER_BREADTH < points
 }
 
-/// The place, if any, that the `seen`th item of a stream takes in a random sample of `size`.
-fn place_in_sample(seen: usize, size: usize) -> Option<usize> {
-    let place = foldhash::quality::FixedState::default().hash_one((seen, size)) as usize % seen;
-    (place < size).then_some(place)
-}
-
 impl Points {
     pub fn needs_linking(&self) -> bool {
         self.count() >= LEAST_POINTS && self.loose.len() >= PROBES + LEAST_LINKED_AT_ONCE
@@ -55,27 +47,13 @@ impl Points {
         let end = self.loose.len();
         let turn = end.saturating_sub(LINKED_PER_CORE_AND_TURN * *CORES).max(PROBES)..end;
         for (seen, position) in (PROBES + self.linked_count() + 1..).zip(turn.clone()) {
-            place_in_sample(seen, PROBES).into_iter().for_each(|probe| self.loose.swap(probe, position));
-        }
-        let nodes = self.graph.nodes_mut();
-        nodes.make_room_for_links();
-        if nodes.starts.is_empty() {
-            nodes.starts.push(self.loose[turn.start]);
-        }
-        turn
-    }
-
-    fn end_turn(&mut self, turn: std::ops::Range<usize>) {
-        let (linked, starts) = (self.linked_count(), &mut self.graph.nodes_mut().starts);
-        for (seen, point) in (linked + 1..).zip(self.loose.drain(turn)) {
-            match place_in_sample(seen, STARTS) {
-                Some(_) if starts.contains(&point) => {}
-                Some(_) if starts.len() < STARTS => starts.push(point),
-                Some(place) => starts[place] = point,
-                None => {}
+            let probe = foldhash::quality::FixedState::default().hash_one(seen) as usize % seen;
+            if probe < PROBES {
+                self.loose.swap(probe, position);
             }
         }
-        self.loose.shrink_to(2 * self.loose.len());
+        self.graph.nodes_mut().prepare(&mut self.loose[turn.clone()]);
+        turn
     }
 }
 
@@ -89,7 +67,8 @@ pub fn link(loaded: &RwLock<Loaded>, stop: &Interrupt) -> Result<bool> {
 
     let (linked, is_due) = {
         let points = &mut loaded.write().points;
-        points.end_turn(turn);
+        points.loose.drain(turn);
+        points.loose.shrink_to(2 * points.loose.len());
         let growth = if points.needs_linking() { 3.0 } else { 1.2 };
         (points.linked_count(), points.linked_count() as f64 >= growth * points.measured_at as f64)
     };

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use telha_neighbors::{Graph, keep_nearest};
 
 use super::code;
-use super::linking::is_worth_walking;
+use super::linking::{LEAST_POINTS, is_worth_walking};
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::graph::{Reader, Slot, vectors};
@@ -59,8 +59,9 @@ pub struct Candidate {
 }
 
 impl Points {
+    /// Erased ones aside.
     pub fn count(&self) -> usize {
-        self.points.len()
+        self.by_code.len()
     }
 
     /// Zero until the first vector.
@@ -149,13 +150,17 @@ impl Points {
             found.sort_unstable_by_key(|(point, _)| *point);
             found.dedup_by_key(|(point, _)| *point);
         } else {
-            found.extend(self.graph.compare(code, (0..self.count() as u32).filter(shows)));
+            found.extend(self.graph.compare(code, (0..self.points.len() as u32).filter(shows)));
         }
         let floor = keep_nearest(&mut found, count).or(floor);
 
         let (mut candidates, mut widest) = (Vec::with_capacity(found.len()), 0f32);
         for &(point, cosine) in &found {
-            let margin = code::margin(length, self.points[point as usize].code_length);
+            let lengths = [length, self.points[point as usize].code_length];
+            let margin = match self.count() < LEAST_POINTS {
+                true => code::sure_margin(lengths, code.len()),
+                false => code::likely_margin(lengths),
+            };
             widest = widest.max(margin);
             let slots = shown(point).map(|holding| view.ledger.holding(holding).slot);
             candidates.extend(slots.map(|slot| Candidate { slot, at_most: cosine + margin }));
@@ -169,23 +174,28 @@ impl Points {
         })
     }
 
-    /// Leaves no trace of erased records: a point that only they held gets a code of noise.
-    pub fn purge(&mut self, ledger: &Ledger) -> Result<()> {
+    /// Leaves no trace of erased records. The points that were linked to theirs become loose again.
+    pub fn purge(&mut self, ledger: &Ledger) {
         self.awaited.retain(|(_, holding)| !ledger.is_erased(*holding));
         let is_erased = |point: &u32| self.holdings(*point).all(|holding| ledger.is_erased(holding));
         let erased: Vec<_> = self.by_code.values().copied().filter(is_erased).collect();
-        for point in erased {
-            let noise = (0..self.dimensions().div_ceil(16))
-                .flat_map(|part| vectors::digest(format!("{point} {part}").as_bytes()));
-            let noise: Vec<_> = noise.take(self.dimensions()).map(|byte| (byte | 1).cast_signed()).collect();
-            self.points[point as usize] = Point { newest: None, code_length: code::length(&noise) };
-            self.graph.nodes_mut().code_mut(point).copy_from_slice(&noise);
-            // Its links tell what it was near.
-            if !self.loose.contains(&point) {
-                self.graph.link(point).map_err(Error::internal)?;
-            }
+        for point in &erased {
+            self.points[*point as usize] = Point { newest: None, code_length: 0.0 };
         }
-        self.by_code.retain(|_, point| self.points[*point as usize].newest.is_some());
-        Ok(())
+        let is_held = |point: &u32| self.points[*point as usize].newest.is_some();
+        self.by_code.retain(|_, point| is_held(point));
+        self.loose.retain(is_held);
+
+        let (nodes, mut loose) = (self.graph.nodes_mut(), HashSet::from_iter(self.loose.iter().copied()));
+        let mut bereft = nodes.remove(&erased);
+        bereft.retain(|point| loose.insert(*point));
+        self.measured_at = self.measured_at.saturating_sub(erased.len() + bereft.len());
+        self.loose.extend(bereft);
+        // What is left may be in pieces, which linking again would not join.
+        if 2 * self.loose.len() > self.by_code.len() {
+            nodes.remove_all_links();
+            self.loose = (0..self.points.len() as u32).filter(is_held).collect();
+            (self.breadth, self.measured_at) = (None, 0);
+        }
     }
 }
