@@ -6,10 +6,11 @@ mod schemas;
 mod writes;
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use prost::Message;
 use serde_json::{Value, json};
-use telha::client::Client;
+use telha::client::{Client, Options};
 use telha::contracts::v1::*;
 use telha::contracts::{Audience, Reason, Rpc};
 use telha::{Error, Result};
@@ -42,7 +43,10 @@ impl Trial {
         let stacks_bytes = std::thread::available_parallelism().unwrap().get() * (16 << 20);
         let script = format!(r#"ulimit -d {} && exec "$0" serve"#, (memory_bytes + stacks_bytes) / 1024);
         server.restart_as(server.command("sh").args(["-c", &script]).arg(binary()));
-        let (app, admin) = (server.client().await, server.client_for("default", Audience::Admin).await);
+        let app = Client::connect(Options { deadline: Duration::from_secs(600), ..server.options() })
+            .await
+            .unwrap();
+        let admin = app.with_audience(Audience::Admin).unwrap();
         Self { server, app, admin, faults: RefCell::default() }
     }
 
