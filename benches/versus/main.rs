@@ -39,7 +39,7 @@ type Task = fn(&Bench) -> LocalBoxFuture<'_, Result<Vec<Figure>>>;
 /// Name, group and work. They run in this order, so all that reads sees the data as it was loaded.
 const TASKS: &[(&str, &str, Task)] = &[
     ("point_read", "speed", race::<PointRead>),
-    ("rest_point_read", "speed", |bench| Box::pin(growth::rest_point_read(bench))),
+    ("rest_point_read", "growth", |bench| Box::pin(growth::rest_point_read(bench))),
     ("filter", "speed", race::<Filter>),
     ("two_hops", "speed", race::<TwoHops>),
     ("group_by", "speed", race::<GroupBy>),
@@ -56,7 +56,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("create_serial", "speed", race::<Create<1>>),
     ("job_cycle", "speed", race::<JobCycle>),
     ("bulk_load", "speed", race::<BulkLoad>),
-    ("ingest", "speed", |bench| Box::pin(growth::ingest(bench))),
+    ("ingest", "growth", |bench| Box::pin(growth::ingest(bench))),
     ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
     ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),

@@ -4,7 +4,6 @@
 //! The same keys, packed into short lists, stay in the processor's cache. The lists hold for one commit of the
 //! tree, and are filled by some of the lookups that miss them.
 
-use std::hint::select_unpredictable;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
@@ -74,10 +73,12 @@ fn count_before<'a, T: 'a>(
     comes_before: impl Fn(Brief, Brief) -> bool,
 ) -> [usize; LOOKUPS_AT_ONCE] {
     let mut counts = [0; LOOKUPS_AT_ONCE];
-    for step in (0..=longest.max(1).ilog2()).rev().map(|power| 1 << power) {
+    for power in (0..=longest.max(1).ilog2()).rev() {
         for (index, (count, key)) in counts.iter_mut().zip(keys).enumerate() {
-            let listed = list(index).get(*count + step - 1).map_or(&Brief::BEYOND, |(listed, _)| listed);
-            *count += select_unpredictable(comes_before(*listed, *key), step, 0);
+            let listed =
+                list(index).get(*count + (1 << power) - 1).map_or(&Brief::BEYOND, |(listed, _)| listed);
+            // A branch here would be guessed wrong half of the time.
+            *count += usize::from(comes_before(*listed, *key)) << power;
         }
     }
     counts
