@@ -114,6 +114,18 @@ impl Draft {
     }
 }
 
+impl Provenance {
+    /// For a row that names no span. It is never shown, but a patch carries it on, and so goes when the
+    /// source is erased.
+    pub fn unplaced(source_id: Id) -> Self {
+        Self { source_id, source_version: 0, start: 0, end: 0, locator_json: Vec::new() }
+    }
+
+    pub fn is_in_text(&self) -> bool {
+        self.source_version > 0
+    }
+}
+
 /// Checks a record's labels, and gives each once, in the order written.
 pub fn distinct_labels(labels: &[impl AsRef<str>]) -> Result<impl Iterator<Item = &str>> {
     Error::check_limit("the number of labels", labels.len(), limits::LABELS_PER_RECORD)?;

@@ -44,6 +44,16 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// The id's last write by `tx`, over any span.
+    pub fn last_version(&self, head: &Head<'_>, tx: TxTime) -> Result<Option<Version>> {
+        let mut last = None;
+        self.each_version_until(head, tx, |version| {
+            last = Some(version);
+            false
+        })?;
+        Ok(last)
+    }
+
     /// Up to `limit` versions from `from` on that were committed by `tx`, oldest first.
     pub fn history(&self, head: &Head<'_>, from: Position, tx: TxTime, limit: usize) -> Result<Vec<Version>> {
         let mut versions = Vec::new();

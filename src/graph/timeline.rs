@@ -160,16 +160,6 @@ impl<'s> Reader<'s> {
         Ok(runs)
     }
 
-    /// The id's last write by `tx`, over any span.
-    pub fn last_write(&self, head: &Head<'_>, tx: TxTime) -> Result<TxTime> {
-        let mut last = TxTime::MIN;
-        self.each_version_until(head, tx, |version| {
-            last = version.tx;
-            false
-        })?;
-        Ok(last)
-    }
-
     /// Rows for pieces of heads, with their bodies.
     pub fn rows(&self, pieces: impl IntoIterator<Item = (Head<'s>, Piece, TxTime)>) -> Result<Vec<Row<'s>>> {
         let mut rows: Vec<_> =

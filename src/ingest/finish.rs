@@ -166,19 +166,14 @@ impl Finish {
 
     /// Returns how many there are in all.
     fn file_letters(&self, transaction: &mut Transaction<'_>, job: &Job, more: &[Letter]) -> Result<u64> {
-        let (blob, count) = (self.letter_blob, self.letter_count + more.len() as u64);
-        if count > 0 {
-            let (mut pager, mut chunks) = (Pager::new(blob.stream(0), self.letter_page_count), Vec::new());
-            for letter in more {
-                pager.push(&pack_by_position(letter)?);
-            }
-            let (page_count, version) = (pager.finish(&mut chunks), Some(self.target.version_id()));
-            put_chunks(transaction, &chunks);
-            LetterSet { job: job.id, job_kind: job.kind.clone(), version, blob, page_count, count }
-                .save(transaction)?;
+        let (page_count, count) = (self.letter_page_count, self.letter_count);
+        let version = Some(self.target.version_id());
+        let mut set = LetterSet { version, page_count, count, ..LetterSet::new(job, self.letter_blob) };
+        if count > 0 || !more.is_empty() {
+            set.save_with(transaction, more)?;
             untraced::add(transaction, [self.target.source]);
         }
-        Ok(count)
+        Ok(set.count)
     }
 
     fn raise_questions(&self, transaction: &mut Transaction<'_>) -> Result<Option<Questions>> {

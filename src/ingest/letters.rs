@@ -54,7 +54,7 @@ impl Letter {
 
     pub fn of(draft: &Draft, reason: impl Into<String>) -> Result<Self> {
         let body = Body::decode(&draft.body)?;
-        let row = match body.provenance()?.into_iter().next() {
+        let row = match body.provenance()?.into_iter().find(Provenance::is_in_text) {
             Some(Provenance { start, end, locator_json, .. }) => Row::Span { start, end, locator_json },
             None => {
                 let json = String::from_utf8_lossy(body.json().0);
@@ -82,6 +82,10 @@ fn key(job_number: u64) -> Key {
 }
 
 impl LetterSet {
+    pub(super) fn new(job: &Job, blob: Blob) -> Self {
+        Self { job: job.id, job_kind: job.kind.clone(), version: None, blob, page_count: 0, count: 0 }
+    }
+
     pub fn find(snapshot: &dyn Snapshot, job: JobId) -> Result<Option<Self>> {
         snapshot.get(&key(job.number))?.map(|set| unpack(&set)).transpose()
     }
@@ -99,24 +103,22 @@ impl LetterSet {
 
     /// Adds to the letters of a job that has no source, and returns how many it has then.
     pub fn append(transaction: &mut Transaction<'_>, job: &Job, letters: &[Letter]) -> Result<u64> {
-        let mut set = Self::find(transaction, job.id)?.unwrap_or_else(|| Self {
-            job: job.id,
-            job_kind: job.kind.clone(),
-            version: None,
-            blob: Blob::generate(),
-            page_count: 0,
-            count: 0,
-        });
+        let mut set = Self::find(transaction, job.id)?.unwrap_or_else(|| Self::new(job, Blob::generate()));
         if !letters.is_empty() {
-            let (mut pager, mut chunks) = (Pager::new(set.blob.stream(0), set.page_count), Vec::new());
-            for letter in letters {
-                pager.push(&pack_by_position(letter)?);
-            }
-            (set.page_count, set.count) = (pager.finish(&mut chunks), set.count + letters.len() as u64);
-            put_chunks(transaction, &chunks);
-            set.save(transaction)?;
+            set.save_with(transaction, letters)?;
         }
         Ok(set.count)
+    }
+
+    /// Stores more letters, and the set.
+    pub(super) fn save_with(&mut self, transaction: &mut Transaction<'_>, more: &[Letter]) -> Result<()> {
+        let (mut pager, mut chunks) = (Pager::new(self.blob.stream(0), self.page_count), Vec::new());
+        for letter in more {
+            pager.push(&pack_by_position(letter)?);
+        }
+        (self.page_count, self.count) = (pager.finish(&mut chunks), self.count + more.len() as u64);
+        put_chunks(transaction, &chunks);
+        self.save(transaction)
     }
 
     /// Forgets a job's letters, and returns how many there were.

@@ -65,6 +65,9 @@ pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Resu
     let mut provenance_bytes = 0;
     let source_id = target.source_id();
     let mut provenance = |indexes: &[u32]| {
+        if indexes.is_empty() {
+            return Ok(vec![Provenance::unplaced(source_id)]);
+        }
         let spans = indexes.iter().map(|index| {
             let span = &submission.spans[*index as usize];
             let locator_json = span.locator.to_json();

@@ -91,6 +91,6 @@ pub fn open<T: DeserializeOwned>(subject: Sha256, cursor: &str) -> Result<T> {
 /// For a cursor that was good, but leads nowhere now.
 pub fn lapsed(why: &str) -> Error {
     Error::new(Reason::CursorInvalid, format!("the cursor has lapsed: {why}"))
-        .guidance("Run the query again without it, at the same coordinate.")
+        .guidance("Start again without it. A query can keep its coordinate.")
         .under("cursor")
 }

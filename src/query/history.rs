@@ -11,12 +11,20 @@ use crate::graph::{Coordinate, Id, Piece, Position, not_found};
 use crate::limits;
 use crate::time::TxTime;
 
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+struct Cursor {
+    tx: TxTime,
+    from: Position,
+    /// Of the last version by `tx`. Erasing a source numbers the others anew, and `from` is then wrong.
+    last_number: u64,
+}
+
 pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<GetHistoryResponse> {
     let (reader, id) = (&context.reader, Id::parse(&request.id)?);
     Error::check_limit("the limit", request.limit as usize, limits::PAGE_ROWS)?;
     let limit = if request.limit == 0 { limits::DEFAULT_PAGE_ROWS } else { request.limit as usize };
     let subject = || cursor::subject(context.space).chain_update(id.as_bytes());
-    let resumed: Option<(TxTime, Position)> = request
+    let resumed: Option<Cursor> = request
         .cursor
         .as_deref()
         .filter(|text| !text.is_empty())
@@ -24,22 +32,23 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
         .transpose()?;
 
     let opening = reader.open([], [id])?;
-    let (tx, from) = resumed
-        .map_or((opening.state.last_tx, Position::FIRST), |(tx, from)| (tx.min(opening.state.last_tx), from));
+    resumed.map_or(Ok(()), |resumed| opening.state.account.check_not_lost(resumed.tx))?;
+    let tx = resumed.map_or(TxTime::MAX, |resumed| resumed.tx).min(opening.state.last_tx);
     let head = reader.heads(opening.slots[0].as_slice())?.pop().ok_or_else(|| not_found(id))?;
+    let last = reader.last_version(&head, tx)?.ok_or_else(|| not_found(id))?;
+    if resumed.is_some_and(|resumed| resumed.last_number != last.number) {
+        return Err(cursor::lapsed("some of the id's versions have been erased"));
+    }
+    let from = resumed.map_or(Position::FIRST, |resumed| resumed.from);
     context.scan(limit.min(head.count as usize))?;
     let versions = reader.history(&head, from, tx, limit + 1)?;
-    if versions.is_empty() {
-        return Err(not_found(id));
-    }
 
-    let last_tx = reader.last_write(&head, tx)?;
     let (mut response, mut room, mut taken) = (GetHistoryResponse::default(), Room::page(), 0);
     'page: for versions in versions[..limit.min(versions.len())].chunks(BATCH_ROWS) {
         for row in reader.rows(
             versions
                 .iter()
-                .map(|version| (head.clone(), Piece { span: version.span, version: *version }, last_tx)),
+                .map(|version| (head.clone(), Piece { span: version.span, version: *version }, last.tx)),
         )? {
             context.spend_bytes(row.size_bytes())?;
             if !render::push(
@@ -54,7 +63,11 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
             taken += 1;
         }
     }
-    let next = versions.get(taken).map(|next| (tx, Position { tx: next.tx, number: next.number }));
+    let next = versions.get(taken).map(|next| Cursor {
+        tx,
+        from: Position { tx: next.tx, number: next.number },
+        last_number: last.number,
+    });
     response.next_cursor = next.map(|next| cursor::seal(subject(), &next)).transpose()?;
     Ok(response)
 }

@@ -125,7 +125,7 @@ fn properties(body: &Body<'_>, selection: Option<&Selection>) -> (Vec<u8>, Vec<S
 }
 
 fn provenance(body: &Body<'_>) -> Result<Vec<v1::Provenance>> {
-    let spans = body.provenance()?.into_iter().map(|span| v1::Provenance {
+    let spans = body.provenance()?.into_iter().filter(|span| span.is_in_text()).map(|span| v1::Provenance {
         source_id: span.source_id.text(),
         source_version: span.source_version,
         start: span.start,

@@ -70,7 +70,7 @@ impl<'s> Context<'s> {
         };
         for (index, head) in heads.iter().enumerate() {
             self.spend(head.count)?;
-            let last_tx = self.reader.last_write(head, moment.known.tx)?;
+            let Some(last) = self.reader.last_version(head, moment.known.tx)? else { continue };
             let mut rest = Some(moment.window());
             while let Some(window) = rest {
                 let mut pieces;
@@ -81,7 +81,7 @@ impl<'s> Context<'s> {
                     pieces = self.while_visible(pieces, end, moment)?;
                 }
                 for piece in pieces {
-                    waiting.push((index, piece, last_tx));
+                    waiting.push((index, piece, last.tx));
                     if waiting.len() == BATCH_ROWS && !deliver(&mut waiting)? {
                         return Ok(false);
                     }

@@ -330,6 +330,52 @@ async fn a_withdrawal_that_had_uncovered_an_erased_source_shows_what_lay_beneath
 }
 
 #[tokio::test]
+async fn a_historys_cursor_skips_nothing_after_an_erasure_or_its_tenants_deletion() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let doomed = tenant.load("doomed", "key,name\nana,Ana\n", json!({})).await.source_id;
+    let write = async || {
+        for visits in 0..4 {
+            tenant.upsert("Person/ana", json!({"visits": visits})).await.unwrap();
+        }
+    };
+    let page = async |cursor| {
+        tenant.app.0.call(GetHistoryRequest { id: "Person/ana".into(), limit: 2, cursor }).await
+    };
+    write().await;
+    let cursor = page(None).await.unwrap().next_cursor;
+    tenant.create("Person/other", json!({})).await.unwrap();
+    tenant.erase("Person/other").await;
+    let second = page(cursor.clone()).await.unwrap().versions;
+    assert_eq!(parsed(&second[0].properties_json), json!({"visits": 1}));
+    tenant.erase_source(&doomed).await;
+    assert_eq!(reason(page(cursor).await), Reason::CursorInvalid);
+
+    let cursor = page(None).await.unwrap().next_cursor;
+    tenant.delete(true).await.unwrap();
+    write().await;
+    assert_eq!(reason(page(cursor).await), Reason::HistoryLost);
+}
+
+#[tokio::test]
+async fn a_patch_of_a_row_with_no_span_goes_with_its_source() {
+    let mut server = Server::start();
+    let (tenant, worker) = (Tenant::of(&server, "default").await, Worker::of(&server).await);
+    tenant.create("Note/a", json!({"name": "own"})).await.unwrap();
+    let doomed = tenant.app.ingest("notes", "text").await.source_id;
+    let node = with(note("a"), json!({"properties": {"name": MARKER}}));
+    worker.submit(&worker.lease().await, &json!({"nodes": [node]})).await.unwrap();
+    tenant.patch("Note/a", json!({"seen": true})).await.unwrap();
+    let patched = tenant.app.records(json!({})).await.unwrap().remove(0);
+    assert_eq!(parsed(&patched.properties_json), json!({"name": MARKER, "seen": true}));
+    assert_eq!(patched.provenance, []);
+
+    tenant.erase_source(&doomed).await;
+    assert_eq!(tenant.properties(json!({})).await, [json!({"name": "own"})]);
+    assert_no_trace(&mut server).await;
+}
+
+#[tokio::test]
 async fn a_vector_that_later_writes_kept_goes_with_its_source() {
     let mut server = Server::start();
     let (tenant, worker) = (Tenant::of(&server, "default").await, Worker::of(&server).await);
