@@ -219,7 +219,7 @@ impl Engine {
                     .into_iter()
                     .flatten()
                     .filter(|job| job.state == State::Failed);
-                let job_count = failed.map(|job| jobs.remove(transaction, &job)).count() as u64;
+                let job_count = failed.map(|job| jobs.discard(transaction, &job)).count() as u64;
                 ids.iter().try_fold(job_count, |count, id| {
                     Ok::<_, Error>(count + LetterSet::clear(transaction, *id)?)
                 })

@@ -13,7 +13,7 @@ use crate::store::{Snapshot, Transaction};
 use crate::time::TxTime;
 
 /// About what a version takes in the store besides its body.
-const VERSION_OVERHEAD_BYTES: u64 = 32;
+const STORED_OVERHEAD_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -25,7 +25,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn of_version(body: &[u8]) -> u64 {
-        body.len() as u64 + VERSION_OVERHEAD_BYTES + Body::decode(body).map_or(0, |body| body.vector_bytes())
+        body.len() as u64 + STORED_OVERHEAD_BYTES + Body::decode(body).map_or(0, |body| body.vector_bytes())
     }
 
     pub(super) fn add(&mut self, more: Self) {

@@ -11,6 +11,9 @@ use crate::error::{Error, Result, quoted};
 pub struct Id(pub Uuid);
 
 impl Id {
+    /// An odd number, by which multiplying spreads low bits over the high ones.
+    pub const MIXER: u64 = 0x9E37_79B9_7F4A_7C15;
+
     pub fn generate() -> Self {
         Self(Uuid::now_v7())
     }
@@ -50,6 +53,12 @@ impl Id {
 
     pub fn as_bytes(&self) -> &[u8; 16] {
         self.0.as_bytes()
+    }
+
+    /// Both halves in one number. It is stored, so it must never change.
+    pub fn folded(self) -> u64 {
+        let (high, low) = self.0.as_u64_pair();
+        high.wrapping_mul(Self::MIXER).rotate_left(32) ^ low
     }
 
     /// The same as `to_string`, without the formatting machinery: every returned row needs it.

@@ -55,6 +55,27 @@ impl<'s> Reader<'s> {
         }
     }
 
+    /// Gives a label's records from `from` on that came before the one with `first_new_counter`, for as long
+    /// as `each` returns true.
+    pub fn each_older_member(
+        &self,
+        label: LabelId,
+        from: Slot,
+        first_new_counter: u64,
+        mut each: impl FnMut(Head<'s>) -> Result<bool>,
+    ) -> Result<()> {
+        let members_from = |slot| self.members(Kind::Record, Some(&[label]), slot..Kind::Record.slots().end);
+        let mut members = members_from(from);
+        while let Some(head) = members.next_head()? {
+            if head.slot.counter() >= first_new_counter {
+                members = members_from(head.slot.home().slots().end);
+            } else if !each(head)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// The first and last slot in use within `slots`.
     pub fn slots_in_use(&self, kind: Kind, slots: Range<Slot>) -> Result<Option<[Slot; 2]>> {
         let scan = Scan::range(keys::head(kind, slots.start), keys::head(kind, slots.end)).limit(1);

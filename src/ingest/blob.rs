@@ -206,11 +206,9 @@ impl Window {
             return Ok(&[]);
         }
         if !self.holds(offset) {
-            let stream = self.bytes.blob.stream(0);
-            let (key, packed) = snapshot.scan(stream.after(offset).limit(1)).next().ok_or_else(missing)??;
-            let end = Decoder(key.get(stream.prefix().len()..).unwrap_or_default()).u64()?;
-            self.chunk = unpack_chunk(&packed)?;
-            self.start = end.saturating_sub(self.chunk.len() as u64);
+            let (end, Page(chunk)) =
+                self.bytes.blob.stream(0).page_after(snapshot, offset)?.ok_or_else(missing)?;
+            (self.start, self.chunk) = (end.saturating_sub(chunk.len() as u64), chunk);
         }
         if !self.holds(offset) {
             return Err(missing());

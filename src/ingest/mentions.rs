@@ -21,8 +21,7 @@ pub struct Fingerprint(u64);
 
 impl From<Id> for Fingerprint {
     fn from(id: Id) -> Self {
-        let (high, low) = id.0.as_u64_pair();
-        Self(high.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32) ^ low)
+        Self(id.folded())
     }
 }
 

@@ -51,8 +51,7 @@ impl Spool {
         chunks: &mut Vec<Chunk>,
         mut encode: impl FnMut(T, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let (mut pager, mut record) =
-            (Pager::new(self.blob.stream(part as u32), self.page_count(part)), Vec::new());
+        let (mut pager, mut record) = (Pager::new(self.stream(part), self.page_count(part)), Vec::new());
         for item in items {
             record.clear();
             encode(item, &mut record)?;
@@ -70,15 +69,13 @@ impl Spool {
         part: Spooled,
         first: u64,
     ) -> impl Iterator<Item = Result<Page>> + Clone {
-        self.blob.stream(part as u32).pages(store, space, first..self.page_count(part))
+        self.stream(part).pages(store, space, first..self.page_count(part))
     }
 }
 
 /// It is stored, so it must never change. Ids that share one only take a longer way.
 pub fn id_hash(id: Id) -> u32 {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-    let (high, low) = id.0.as_u64_pair();
-    ((high.wrapping_mul(ODD).rotate_left(32) ^ low).wrapping_mul(ODD) >> 32) as u32
+    (id.folded().wrapping_mul(Id::MIXER) >> 32) as u32
 }
 
 /// Appends to an encoded draft the span that it has under each option of a question.

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::graph::codec::{Key, unpack};
 use crate::graph::{Audit, tag};
 use crate::interrupt::Interrupt;
-use crate::store::{Scan, Space, Transaction};
+use crate::store::Scan;
 
 /// A tenant's longer queue counts as this long, so that counting stays quick.
 const MOST_COUNTED: usize = 100_000;
@@ -38,11 +38,4 @@ pub fn audit(audit: &mut Audit<'_>) -> Result<()> {
         audit.survive("a job", filed)?;
     }
     Ok(())
-}
-
-/// In the server's space: makes the next server to start look for unfinished jobs in `space`.
-pub fn leave_hint(transaction: &mut Transaction<'_>, space: Space, now_micros: i64) {
-    let mut until = Vec::new();
-    crate::graph::codec::put_i64(&mut until, now_micros);
-    transaction.put(&super::queue::hint_key(space), &until);
 }

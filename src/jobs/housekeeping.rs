@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast::error::TryRecvError;
 
-use super::job::{Due, Job, JobId, ReadyEntry, State, ready_prefix};
+use super::job::{Job, JobId, State, leases, ready_lines};
 use super::queue::{Queue, hint_key, is_runner, read_hint};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::tag;
-use crate::store::{Scan, Snapshot, Space, prefix_end};
+use crate::store::{Scan, Space};
 
 const RETENTION_MICROS: i64 = 7 * 24 * 3_600_000_000;
 pub(super) const JOBS_PER_WRITE: usize = 256;
@@ -244,7 +244,7 @@ impl Queue {
             let writer = self.writer(space);
             let write = self.store.write(space, move |transaction| {
                 for job in Job::find_many(transaction, &old)?.into_iter().flatten().filter(is_old) {
-                    writer.remove(transaction, &job);
+                    writer.discard(transaction, &job);
                 }
                 Ok::<_, Error>(())
             });
@@ -252,26 +252,4 @@ impl Queue {
         }
         Ok(())
     }
-}
-
-/// Each kind that has ready jobs, with the place of its first.
-pub(super) fn ready_lines(snapshot: &dyn Snapshot) -> Result<Vec<(Arc<str>, Due)>> {
-    let mut lines = Vec::new();
-    let mut scan = Scan::prefix([tag::JOB_READY]).limit(1);
-    while let Some((key, value)) = snapshot.scan(scan.clone()).next().transpose()? {
-        let entry = ReadyEntry::decode(&key, &value)?;
-        scan.start = prefix_end(&ready_prefix(entry.kind));
-        lines.push((Arc::<str>::from(entry.kind), entry.due));
-    }
-    Ok(lines)
-}
-
-/// The leases that run out first, with their deadlines.
-pub(super) fn leases(snapshot: &dyn Snapshot, space: Space, limit: usize) -> Result<Vec<(i64, JobId)>> {
-    let leases = snapshot.scan(Scan::prefix([tag::JOB_LEASED]).limit(limit)).map(|entry| {
-        let (key, _) = entry?;
-        let mut key = Decoder::key(&key);
-        Ok((key.i64()?, JobId { space, number: key.u64()? }))
-    });
-    leases.collect()
 }

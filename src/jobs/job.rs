@@ -1,6 +1,7 @@
 //! A job's record, and the keys that it is filed under.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::tag;
-use crate::store::{Scan, Snapshot, Space};
+use crate::store::{Scan, Snapshot, Space, prefix_end};
 use crate::time::TxTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -208,6 +209,28 @@ impl<'a> ReadyEntry<'a> {
         key.u8()?;
         Ok(Self { kind, due: Due { micros: key.i64()?, delayed: !value.is_empty() }, number: key.u64()? })
     }
+}
+
+/// Each kind that has ready jobs, with the place of its first.
+pub(super) fn ready_lines(snapshot: &dyn Snapshot) -> Result<Vec<(Arc<str>, Due)>> {
+    let mut lines = Vec::new();
+    let mut scan = Scan::prefix([tag::JOB_READY]).limit(1);
+    while let Some((key, value)) = snapshot.scan(scan.clone()).next().transpose()? {
+        let entry = ReadyEntry::decode(&key, &value)?;
+        scan.start = prefix_end(&ready_prefix(entry.kind));
+        lines.push((Arc::<str>::from(entry.kind), entry.due));
+    }
+    Ok(lines)
+}
+
+/// The leases that run out first, with their deadlines.
+pub(super) fn leases(snapshot: &dyn Snapshot, space: Space, limit: usize) -> Result<Vec<(i64, JobId)>> {
+    let leases = snapshot.scan(Scan::prefix([tag::JOB_LEASED]).limit(limit)).map(|entry| {
+        let (key, _) = entry?;
+        let mut key = Decoder::key(&key);
+        Ok((key.i64()?, JobId { space, number: key.u64()? }))
+    });
+    leases.collect()
 }
 
 pub(super) fn lane_key(lane: &str) -> Key {

@@ -16,6 +16,7 @@ mod leasing;
 mod queue;
 mod rewinding;
 mod runner;
+mod running;
 mod staging;
 mod writer;
 
@@ -23,10 +24,11 @@ mod writer;
 mod tests;
 
 pub use agenda::{Demand, KindFilter};
-pub use census::{audit, leave_hint};
+pub use census::audit;
 pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs, lanes};
 pub use leasing::{Subscription, write_detached};
-pub use queue::{Queue, is_runner};
-pub use runner::{Reach, Runner, RunnerBuilder, Running};
+pub use queue::{Queue, is_runner, leave_hint};
+pub use runner::{Reach, Runner, RunnerBuilder};
+pub use running::Running;
 pub use staging::Staging;
 pub use writer::{Claim, JobWriter};

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, put_i64};
 use crate::graph::tag;
 use crate::settings::JobSettings;
-use crate::store::{Pending, Snapshot, Space, Store};
+use crate::store::{Pending, Snapshot, Space, Store, Transaction};
 
 /// A hint stays at least this long, so that a busy space writes it rarely.
 const HINT_LIFE_MICROS: i64 = 600_000_000;
@@ -118,9 +118,7 @@ impl Queue {
         }
         Some(self.store.write(Space::SERVER, move |transaction| {
             let until_micros = read_hint(transaction, space)?.unwrap_or(i64::MIN).max(now + HINT_LIFE_MICROS);
-            let mut value = Vec::new();
-            put_i64(&mut value, until_micros);
-            transaction.put(&hint_key(space), &value);
+            leave_hint(transaction, space, until_micros);
             Ok(until_micros)
         }))
     }
@@ -173,4 +171,11 @@ pub(super) fn hint_key(space: Space) -> Key {
 
 pub(super) fn read_hint(snapshot: &dyn Snapshot, space: Space) -> Result<Option<i64>> {
     snapshot.get(&hint_key(space))?.map(|value| Decoder(&value).i64()).transpose()
+}
+
+/// In the server's space: makes every server look for unfinished jobs in `space`, at least until that time.
+pub fn leave_hint(transaction: &mut Transaction<'_>, space: Space, until_micros: i64) {
+    let mut value = Vec::new();
+    put_i64(&mut value, until_micros);
+    transaction.put(&hint_key(space), &value);
 }

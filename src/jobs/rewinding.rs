@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::housekeeping::{JOBS_PER_WRITE, leases, ready_lines};
-use super::job::{Job, JobId, ReadyEntry, State, ready_prefix};
+use super::housekeeping::JOBS_PER_WRITE;
+use super::job::{Job, JobId, ReadyEntry, State, leases, ready_lines, ready_prefix};
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::store::{Scan, Snapshot, Space};

@@ -15,17 +15,17 @@ use telha_contracts::Reason;
 use super::agenda::{Demand, KindFilter};
 use super::job::{Completion, Job, JobId};
 use super::queue::Queue;
-use super::writer::{Claim, JobWriter};
+use super::running::Running;
+use super::writer::Claim;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::priority;
-use crate::store::{Space, Transaction};
+use crate::store::Space;
 
 const SLOTS_PER_KIND: usize = 16;
 const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
 const CONCLUDING_PAUSE: Duration = Duration::from_millis(250);
 const REVIEW_PERIOD: Duration = Duration::from_secs(3600);
-const PAUSE_AFTER_OUTAGE_MICROS: i64 = 1_000_000;
 
 type Handler = Box<dyn Fn(&Running) -> Result<Completion> + Send + Sync>;
 type SpaceTask = Box<dyn Fn(Space, &Interrupt) -> Result<()> + Send>;
@@ -37,92 +37,6 @@ pub enum Reach {
     EveryTenant,
     /// Those that have unfinished jobs, or lately had.
     BusyTenants,
-}
-
-/// A job in the hands of its handler.
-pub struct Running {
-    /// As it was leased: `progress` is the last checkpoint of an earlier run.
-    pub job: Job,
-    /// Raised when the server stops or the lease is lost.
-    pub interrupt: Interrupt,
-    claim: Claim,
-    queue: Arc<Queue>,
-}
-
-impl Running {
-    pub fn space(&self) -> Space {
-        self.job.id.space
-    }
-
-    /// With [`writer`](Self::writer), lets the handler verify its lease in a write of its own.
-    pub fn claim(&self) -> Claim {
-        self.claim.clone()
-    }
-
-    pub fn writer(&self) -> JobWriter {
-        self.queue.writer(self.space())
-    }
-
-    /// Commits `body` only if the lease still holds, with whatever it puts in the job's `progress`.
-    pub fn write<T, F>(&self, mut body: F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: FnMut(&mut Transaction<'_>, &mut Job) -> Result<T> + Send + 'static,
-    {
-        self.interrupt.check()?;
-        let (writer, claim) = (self.writer(), self.claim());
-        let write = self.queue.store.write(self.space(), move |transaction| {
-            let mut job = writer.verify(transaction, &claim)?;
-            let value = body(transaction, &mut job)?;
-            writer.extend(transaction, &mut job)?;
-            Ok(value)
-        });
-        write.wait()
-    }
-
-    /// Records how the handler ended, unless it has already ended the lease itself.
-    fn conclude(&self, outcome: Result<Completion>) -> Result<()> {
-        let interrupted = self.interrupt.is_raised();
-        let (writer, claim) = (self.writer(), self.claim());
-        let write = self.queue.store.write(self.space(), move |transaction| {
-            let mut held =
-                Job::find(transaction, claim.job)?.filter(|job| claim.holds(job, writer.now_micros()));
-            let Some(job) = &mut held else { return Ok(()) };
-            let error = match &outcome {
-                Ok(done) => return writer.complete(transaction, job, done.clone()),
-                Err(_) if interrupted => return writer.release(transaction, job, 0),
-                Err(error) => error,
-            };
-            match error.reason() {
-                Reason::StoreUnavailable
-                | Reason::ShuttingDown
-                | Reason::Overloaded
-                | Reason::LeaseConflict
-                | Reason::DiskFull => writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS),
-                Reason::Internal => {
-                    writer.fail(transaction, job, "an internal error; the server's log has the cause", false)
-                }
-                Reason::CapabilityUnavailable
-                | Reason::DeadlineExceeded
-                | Reason::VersionConflict
-                | Reason::SequenceConflict => writer.fail(transaction, job, &describe(error), false),
-                _ => writer.fail(transaction, job, &describe(error), true),
-            }
-        });
-        write.wait()
-    }
-}
-
-/// All that the job's reader can use of an error.
-fn describe(error: &Error) -> String {
-    let details = error.details();
-    let at = details
-        .pointer
-        .as_ref()
-        .filter(|pointer| !pointer.is_empty())
-        .map(|pointer| format!(" (at {pointer})"));
-    let guidance = details.guidance.as_ref().map(|guidance| format!(". {guidance}"));
-    format!("{error}{}{}", at.unwrap_or_default(), guidance.unwrap_or_default())
 }
 
 struct Upkeep {

@@ -185,12 +185,6 @@ impl JobWriter {
         self.line_up(transaction, job, None)
     }
 
-    /// Forgets a finished job.
-    pub fn remove(&self, transaction: &mut Transaction<'_>, job: &Job) {
-        debug_assert!(job.state.is_finished());
-        self.discard(transaction, job);
-    }
-
     /// Forgets a job in any state. Its holder can then write nothing. Its lane is left to the caller.
     pub fn discard(&self, transaction: &mut Transaction<'_>, job: &Job) {
         if matches!(job.state, State::Leased { .. }) {

@@ -40,7 +40,6 @@ pub use held::HeldCursors;
 pub use history::{history, record_at};
 pub use moment::Moment;
 pub use plan::Plan;
-pub use render::attach_vectors;
 pub use run::{query, snapshot};
 pub use scan::{Collector, Ending, Place, Scanner};
 

@@ -69,20 +69,15 @@ impl Walk {
         let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
         let label = Label::read(reader.snapshot, Kind::Record, label)?;
         let (Some(from), Some(label)) = (self.next.take(), label) else { return Ok(heads) };
-        let members_from =
-            |slot| reader.members(Kind::Record, Some(&[label.id]), slot..Kind::Record.slots().end);
-        let mut members = members_from(from);
-        while let Some(head) = members.next_head()? {
-            if head.slot.counter() >= self.first_new_counter {
-                members = members_from(head.slot.home().slots().end);
-            } else if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
+        reader.each_older_member(label.id, from, self.first_new_counter, |head| {
+            if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
                 self.next = Some(head.slot);
-                break;
-            } else {
-                (versions, bytes) = (versions + head.count, bytes + head.size_bytes());
-                heads.push(head);
+                return Ok(false);
             }
-        }
+            (versions, bytes) = (versions + head.count, bytes + head.size_bytes());
+            heads.push(head);
+            Ok(true)
+        })?;
         Ok(heads)
     }
 

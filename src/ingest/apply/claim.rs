@@ -108,20 +108,8 @@ impl<'c, 'a> Claim<'c, 'a> {
 
     /// The spans that the source has spoken of and not withdrawn, earliest first.
     fn pieces(&self) -> Vec<Piece> {
-        let mut pieces = Vec::new();
-        if self.history.is_empty() {
-            return pieces;
-        }
-        let mut gaps = Gaps::new(Span::ALL);
-        for version in &self.history {
-            match version.origin {
-                Origin::Source(source) if source == self.source => {
-                    gaps.take(version.span, |span| pieces.push(Piece { span, version: *version }))
-                }
-                Origin::Withdrawal(source) if source == self.source => gaps.take(version.span, drop),
-                _ => {}
-            }
-        }
+        let own = self.history.iter().filter(|version| version.origin.source() == Some(self.source));
+        let mut pieces = Piece::all_standing(own);
         pieces.sort_unstable_by_key(|piece| piece.span);
         pieces
     }

@@ -123,7 +123,7 @@ fn advance(
         let reader = Reader::new(transaction.base());
         let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
         definition.building = None;
-        each_unbuilt(&reader, &label, progress, |head| {
+        reader.each_older_member(label.id, progress.next, progress.first_new_counter, |head| {
             if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
                 definition.building = Some(Progress { next: head.slot, ..progress });
                 return Ok(false);
@@ -167,24 +167,6 @@ fn index_histories(
     updates.write(transaction)
 }
 
-fn each_unbuilt<'s>(
-    reader: &Reader<'s>,
-    label: &Label,
-    progress: Progress,
-    mut each: impl FnMut(Head<'s>) -> Result<bool>,
-) -> Result<()> {
-    let members_from = |slot| reader.members(Kind::Record, Some(&[label.id]), slot..Kind::Record.slots().end);
-    let mut members = members_from(progress.next);
-    while let Some(head) = members.next_head()? {
-        if head.slot.counter() >= progress.first_new_counter {
-            members = members_from(head.slot.home().slots().end);
-        } else if !each(head)? {
-            break;
-        }
-    }
-    Ok(())
-}
-
 /// How many records the index has still to take in.
 pub fn pending(
     reader: &Reader<'_>,
@@ -200,7 +182,7 @@ pub fn pending(
         }
     }
     if let Some(progress) = definition.building {
-        each_unbuilt(reader, label, progress, |_| {
+        reader.each_older_member(label.id, progress.next, progress.first_new_counter, |_| {
             pending += 1;
             interrupt.check().map(|()| true)
         })?;
@@ -231,7 +213,7 @@ pub fn remove(transaction: &mut Transaction<'_>, label_name: &str, name: &str) -
 }
 
 /// The record label of this name, or all of them for an empty name.
-pub fn labels(reader: &Reader<'_>, name: &str) -> Result<Vec<(String, Label)>> {
+fn labels(reader: &Reader<'_>, name: &str) -> Result<Vec<(String, Label)>> {
     if name.is_empty() {
         return Label::list(reader.snapshot, Kind::Record).collect();
     }

@@ -1,162 +1,26 @@
-//! Checks all that is derived from versions against the versions themselves.
-//!
-//! An [`Audit`] is told which entries must exist, mostly by running the code that writes them into a scratch
-//! transaction. It looks those up, and counts them: if a range then holds more, the rest are strays.
+//! The audit of the graph itself: what each id's versions say must be stored.
 
-use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use super::codec::{Decoder, Key};
-use super::log::Axis;
-use super::slot::decode_slots;
-use super::{
-    Body, Head, Kind, Label, Position, Reader, Slot, StageId, State, Usage, Version, adjacency, archive,
+use super::{Audit, Auditor, LOOKUPS_AT_ONCE, Nothing};
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, Key};
+use crate::graph::log::Axis;
+use crate::graph::slot::decode_slots;
+use crate::graph::{
+    Body, Head, Id, Kind, Label, Position, Reader, Slot, StageId, State, Usage, Version, adjacency, archive,
     keys, tag, vectors,
 };
-use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::store::{Entries, Scan, Snapshot, StoreResult, Transaction, Value};
+use crate::store::Scan;
 use crate::time::TxTime;
 
-const FAULTS_DESCRIBED: usize = 100;
 const HEADS_AT_ONCE: usize = 256;
 const BODIES_AT_ONCE: usize = 256;
-const LOOKUPS_AT_ONCE: usize = 8_192;
-
-/// What an audit found.
-#[derive(Debug, Default)]
-pub struct Findings {
-    pub ids: u64,
-    pub versions: u64,
-    /// An erasure or the tenant's deletion is half done, so what it has yet to remove was not held against it.
-    pub is_removing: bool,
-    pub fault_count: u64,
-    /// The first few, in words that hold no stored value.
-    pub faults: Vec<String>,
-}
-
-type Test = Box<dyn FnOnce(&[u8]) -> bool>;
-
-pub struct Audit<'s> {
-    pub reader: Reader<'s>,
-    findings: Findings,
-    /// The usage that the tenant's counters claim, and the bytes that have been found.
-    claimed: Option<Usage>,
-    pub stored_bytes: u64,
-    lookups: Vec<(Key, &'static str, Test)>,
-    /// For each prefix that must hold nothing else: what lies there, and how many have been expected.
-    ranges: BTreeMap<Key, (&'static str, u64)>,
-}
-
-/// A layer above the graph that derives entries of its own from versions.
-pub trait Auditor {
-    /// Is given each version of an id in turn, oldest first.
-    fn version(&mut self, head: &Head<'_>, version: &Version, body: Body<'_>) -> Result<()>;
-
-    /// Follows the last of them.
-    fn finish_id(&mut self, audit: &mut Audit<'_>, versions: &[Version]) -> Result<()>;
-}
 
 impl<'s> Audit<'s> {
-    pub fn new(snapshot: &'s dyn Snapshot) -> Self {
-        let (findings, lookups, ranges) = Default::default();
-        Self { reader: Reader::new(snapshot), findings, claimed: None, stored_bytes: 0, lookups, ranges }
-    }
-
-    pub fn fault(&mut self, fault: impl std::fmt::Display) {
-        self.findings.fault_count += 1;
-        if self.findings.faults.len() < FAULTS_DESCRIBED {
-            self.findings.faults.push(fault.to_string());
-        }
-    }
-
-    /// Turns the failure to decode something into a fault, so that the audit goes on.
-    pub fn survive(&mut self, what: impl std::fmt::Display, outcome: Result<()>) -> Result<()> {
-        match outcome {
-            Err(error) if error.reason() == telha_contracts::Reason::Internal => {
-                self.fault(error.within(what))
-            }
-            other => return other,
-        }
-        Ok(())
-    }
-
-    /// Nothing may lie under `prefix` but what is expected.
-    pub fn own(&mut self, prefix: Key, what: &'static str) {
-        self.ranges.insert(prefix, (what, 0));
-    }
-
-    /// Expects entries that are checked in another way.
-    fn count(&mut self, tag: u8, more: u64) {
-        self.ranges.entry(Key::new(tag)).and_modify(|(_, count)| *count += more);
-    }
-
-    /// An entry must exist, and its value pass the test. Each is to be expected once.
-    pub fn expect(&mut self, key: Key, test: impl FnOnce(&[u8]) -> bool + 'static) -> Result<()> {
-        let range = self.ranges.range_mut(..=&key).next_back().filter(|(prefix, _)| key.starts_with(prefix));
-        let what = range.map_or("entry for a label", |(_, (what, count))| {
-            *count += 1;
-            *what
-        });
-        self.lookups.push((key, what, Box::new(test)));
-        if self.lookups.len() >= LOOKUPS_AT_ONCE { self.look_up() } else { Ok(()) }
-    }
-
-    /// Exactly what `write` writes into an empty space must be stored.
-    fn expect_written(&mut self, write: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
-        let mut scratch = Transaction::new(&Nothing);
-        write(&mut scratch)?;
-        scratch.puts().try_for_each(|(key, value)| {
-            let value = value.to_vec();
-            self.expect(Key::new(key[0]).bytes(&key[1..]), move |stored| stored == value)
-        })
-    }
-
-    fn look_up(&mut self) -> Result<()> {
-        let mut lookups = std::mem::take(&mut self.lookups);
-        lookups.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        let wanted: Vec<_> = lookups.iter().map(|(key, ..)| key.clone()).collect();
-        for ((key, what, test), stored) in lookups.into_iter().zip(self.reader.get_many(&wanted)?) {
-            // The middle of a key can hold a stored value.
-            let name = || format!("{:02x}…{}", key[0], hex::encode(Decoder::last_word(&key).0));
-            match stored {
-                Some(stored) if test(&stored) => {}
-                Some(_) => self.fault(format_args!("the {what} {} is wrong", name())),
-                None => {
-                    self.fault(format_args!("the {what} {} is missing", name()));
-                    let range = self.ranges.iter_mut().find(|(prefix, _)| key.starts_with(prefix));
-                    range.into_iter().for_each(|(_, (_, count))| *count -= 1);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<Findings> {
-        self.look_up()?;
-        if self.findings.is_removing {
-            return Ok(self.findings);
-        }
-        let found = Usage { records: self.findings.ids, bytes: self.stored_bytes };
-        if let Some(claimed) = self.claimed.filter(|claimed| *claimed != found) {
-            let text = |usage: Usage| format!("{} ids in {} bytes", usage.records, usage.bytes);
-            self.fault(format_args!("the usage is counted as {}, but is {}", text(claimed), text(found)));
-        }
-        for (prefix, (what, expected)) in std::mem::take(&mut self.ranges) {
-            let stored = self
-                .reader
-                .snapshot
-                .scan(Scan::prefix(&prefix))
-                .try_fold(0, |count, entry| entry.map(|_| count + 1))?;
-            if stored > expected {
-                self.fault(format_args!("{} of the kind \"{what}\" belong to nothing", stored - expected));
-            }
-        }
-        Ok(self.findings)
-    }
-
     /// Goes through every id. `progress` is told how many have been seen.
     pub fn graph(
         &mut self,
@@ -184,7 +48,7 @@ impl<'s> Audit<'s> {
             // An erased id has an entry with no slot in it.
             self.count(tag::ID, entry?.1.is_empty().into());
         }
-        let known = Known::read(self)?;
+        let catalog = Catalog::read(self)?;
         for kind in [Kind::Record, Kind::Relationship] {
             let scan = Scan::prefix(&keys::head(kind, Slot(0))[..1]);
             for (seen, entry) in self.reader.snapshot.scan(scan).enumerate() {
@@ -195,14 +59,14 @@ impl<'s> Audit<'s> {
                 let (key, value) = entry?;
                 self.findings.ids += 1;
                 let slot = Slot(Decoder::last_word(&key).u64()?);
-                let outcome = Head::decode(slot, value).and_then(|head| self.id(&head, &known, auditors));
+                let outcome = Head::decode(slot, value).and_then(|head| self.id(&head, &catalog, auditors));
                 self.survive(format_args!("the {} in slot {:x}", kind.name(), slot.0), outcome)?;
             }
         }
         Ok(())
     }
 
-    fn id(&mut self, head: &Head<'s>, known: &Known, auditors: &mut [&mut dyn Auditor]) -> Result<()> {
+    fn id(&mut self, head: &Head<'s>, catalog: &Catalog, auditors: &mut [&mut dyn Auditor]) -> Result<()> {
         let (slot, id) = (head.slot, head.id());
         self.expect_slot(id, slot)?;
         // The ends of a relationship go before it does.
@@ -237,22 +101,22 @@ impl<'s> Audit<'s> {
         let published = &versions[..versions.partition_point(Version::is_published)];
         let archived = &versions[..head.archive.count as usize];
         check(versions.is_sorted_by_key(|version| version.tx), "has versions out of order");
-        check(slot.counter() < known.state.next_slot, "is ahead of the counter of ids");
+        check(slot.counter() < catalog.state.next_slot, "is ahead of the counter of ids");
         check(
-            published.iter().all(|version| version.tx <= known.state.last_tx),
+            published.iter().all(|version| version.tx <= catalog.state.last_tx),
             "is ahead of the last commit",
         );
         check(
-            published.len() == versions.len() || known.state.open_stage.is_some(),
+            published.len() == versions.len() || catalog.state.open_stage.is_some(),
             "has versions of no commit",
         );
         check(archived.last().is_none_or(|last| last.tx == head.archive.last_tx), "misdates its archive");
         check(
-            published.iter().all(|version| known.is_logged(slot, version)),
+            published.iter().all(|version| catalog.is_logged(slot, version)),
             "is missing from the commit log",
         );
         check(
-            published.iter().all(|version| known.is_bounded(slot, version)),
+            published.iter().all(|version| catalog.is_bounded(slot, version)),
             "is missing from the index of times",
         );
         if !archived.is_empty() {
@@ -276,7 +140,7 @@ impl<'s> Audit<'s> {
                     return Err(Error::internal(format_args!("{id} has properties that cannot be read")));
                 }
                 for name in body.label_names() {
-                    let label = known.labels[slot.kind() as usize].get(name);
+                    let label = catalog.labels[slot.kind() as usize].get(name);
                     labels.push(
                         label.ok_or_else(|| Error::internal(format_args!("{id} has an unlisted label")))?.id,
                     );
@@ -299,7 +163,7 @@ impl<'s> Audit<'s> {
         auditors.iter_mut().try_for_each(|auditor| auditor.finish_id(self, &versions))
     }
 
-    fn expect_slot(&mut self, id: super::Id, slot: Slot) -> Result<()> {
+    fn expect_slot(&mut self, id: Id, slot: Slot) -> Result<()> {
         self.expect(keys::id(id), move |stored| {
             Slot::decode(&mut Decoder(stored)).is_ok_and(|found| found == slot)
         })
@@ -308,7 +172,7 @@ impl<'s> Audit<'s> {
 
 /// What every id is checked against. The log and the boundaries are kept as sorted hashes, since they are
 /// ordered by time and the ids are not.
-struct Known {
+struct Catalog {
     state: State,
     labels: [HashMap<String, Label>; 2],
     marks: Vec<u64>,
@@ -321,7 +185,7 @@ fn mark(axis: u8, micros: i64, slot: Slot) -> u64 {
     foldhash::quality::FixedState::default().hash_one((axis, micros, slot))
 }
 
-impl Known {
+impl Catalog {
     fn read(audit: &mut Audit<'_>) -> Result<Self> {
         let snapshot = audit.reader.snapshot;
         let state = State::read(snapshot)?;
@@ -381,18 +245,5 @@ impl Known {
         let mut bounds = [Some(version.span.start), version.span.closed_end()].into_iter().flatten();
         bounds.all(|bound| self.has(Axis::Valid as u8, bound.0, slot))
             && version.source_time.is_none_or(|time| self.has(Axis::Source as u8, time.0, slot))
-    }
-}
-
-/// An empty space.
-struct Nothing;
-
-impl Snapshot for Nothing {
-    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
-        Ok(vec![None; keys.len()])
-    }
-
-    fn scan(&self, _: Scan) -> Entries<'_> {
-        Box::new(std::iter::empty())
     }
 }

@@ -1,0 +1,160 @@
+//! What a worker hands in: a source's text, and the records and relationships that it found there.
+//!
+//! A large source comes as a chain of submissions, numbered by `seq`, all but the last `partial`. Their
+//! texts join into one, and spans count bytes from the start of that whole. Lists are indexed within
+//! one submission; parsing checks those indexes, so the code that applies a submission can trust them.
+
+mod parse;
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::graph::Id;
+use crate::graph::vectors::Vectors;
+use crate::json::Properties;
+use crate::time::{SourceTime, Span, ValidTime};
+
+/// A worker's own account of a job, shown with the job.
+pub type Stats = Map<String, Value>;
+
+/// Positions in [`Submission::spans`].
+pub type SpanIndexes = SmallVec<[u32; 2]>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Submission {
+    pub seq: u32,
+    pub partial: bool,
+    pub text: String,
+    pub spans: Vec<TextSpan>,
+    pub nodes: Vec<Node>,
+    pub edges: Vec<Edge>,
+    pub set_aside: Vec<SetAside>,
+    pub ambiguities: Vec<Ambiguity>,
+    pub stats: Stats,
+}
+
+/// The bytes `[start, end)` of the source's whole text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TextSpan {
+    pub start: u64,
+    pub end: u64,
+    pub locator: Locator,
+}
+
+/// Where a person would look for a span.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Locator {
+    None,
+    /// Stands for `{"line": n}`, which a table has millions of.
+    Line(u64),
+    /// A canonical JSON object.
+    Json(Box<[u8]>),
+}
+
+/// Times as a source gives them. With no start, the span begins at the commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    pub start: Option<ValidTime>,
+    pub end: Option<ValidTime>,
+    pub source: Option<SourceTime>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub id: Option<Id>,
+    /// Shared, since every row of a table has the same.
+    pub labels: Arc<[String]>,
+    pub properties: Properties,
+    pub vectors: Vectors,
+    pub times: Times,
+    pub spans: SpanIndexes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edge {
+    pub id: Option<Id>,
+    pub relationship_type: Arc<str>,
+    pub from: End,
+    pub to: End,
+    pub properties: Properties,
+    pub times: Times,
+    pub spans: SpanIndexes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// A position in [`Submission::nodes`].
+    Node(u32),
+    /// A node anywhere in the chain, or a stored record.
+    Id(Id),
+}
+
+/// A row that the worker could not use. It goes to dead letters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    pub reason: String,
+    /// The row's place, and so its bytes: a position in [`Submission::spans`].
+    pub span: u32,
+    /// What the row would have written. These ids keep what they had.
+    pub ids: Vec<Id>,
+    /// The id of an earlier row with the same key, whose erasure must reach this row too.
+    pub repeats: Option<Id>,
+}
+
+/// A question about when some nodes were true. They are written with a guess until it is answered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ambiguity {
+    /// Ambiguities with one key are one question, across the chain.
+    pub key: Option<String>,
+    pub question: String,
+    /// Positions in [`Submission::nodes`].
+    pub nodes: Vec<u32>,
+    pub options: Vec<Choice>,
+    /// Who to ask, in order.
+    pub ranking: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub label: String,
+    /// One for each of the ambiguity's nodes.
+    pub valid_times: Vec<Span>,
+}
+
+/// A connector's report on one window of its chain.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SyncResult {
+    /// Canonical JSON for the next job. Without it the chain ends.
+    pub next_payload: Option<Vec<u8>>,
+    pub delay_seconds: u32,
+    pub stats: Stats,
+}
+
+impl Locator {
+    /// Canonical JSON, or nothing where there is no locator.
+    pub fn to_json(&self) -> Vec<u8> {
+        match self {
+            Self::None => Vec::new(),
+            Self::Line(line) => format!("{{\"line\":{line}}}").into_bytes(),
+            Self::Json(json) => json.to_vec(),
+        }
+    }
+}
+
+impl Times {
+    /// Refuses a span that does not start before it ends.
+    pub fn new(start: Option<ValidTime>, end: Option<ValidTime>, source: Option<SourceTime>) -> Result<Self> {
+        if let (Some(start), Some(end)) = (start, end) {
+            Span::new(start, end)?;
+        }
+        Ok(Self { start, end, source })
+    }
+
+    /// The span, if the source says when it starts.
+    pub fn span(self) -> Option<Span> {
+        Some(Span { start: self.start?, end: self.end.unwrap_or(ValidTime::MAX) })
+    }
+}
