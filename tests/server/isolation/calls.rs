@@ -145,7 +145,10 @@ impl Surfaces {
         let head = http::Request::post(method.path)
             .header("content-type", "application/grpc")
             .header("te", "trailers");
-        let head = head.header("x-telha-token", token).header(wire::DEADLINE.0, wire::DEADLINE.1);
+        // These wait for a job while their deadline allows, and it may be in line behind a lease that nobody ends.
+        let waits = ["Respond", "Erase", "Submit"].iter().any(|start| method.name.starts_with(start));
+        let deadline = if waits { "1S" } else { wire::DEADLINE.1 };
+        let head = head.header("x-telha-token", token).header(wire::DEADLINE.0, deadline);
         let mut channel = self.channel.clone();
         std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
         let response =
