@@ -167,7 +167,8 @@ impl From<StoreError> for Error {
             StoreError::DiskFull => Reason::DiskFull,
             StoreError::Closed => Reason::ShuttingDown,
             StoreError::Unavailable(_) | StoreError::OutcomeUnknown => Reason::StoreUnavailable,
-            StoreError::KeyLength(_) | StoreError::Damaged(_) | StoreError::Panicked => Reason::Internal,
+            StoreError::Damaged(_) => Reason::DataDamaged,
+            StoreError::KeyLength(_) | StoreError::Panicked => Reason::Internal,
         };
         Self::new(reason, error.to_string())
     }

@@ -92,4 +92,4 @@ pub use telha_contracts_derive::{Proto, service};
 /// The version in the package name. Peers that differ here cannot talk.
 pub const PROTOCOL_MAJOR: u32 = 1;
 /// Rises with each release that adds to the contract.
-pub const PROTOCOL_MINOR: u32 = 0;
+pub const PROTOCOL_MINOR: u32 = 1;

@@ -120,6 +120,12 @@ reasons! {
     Unimplemented = 35, "unimplemented", Unimplemented, 501, 1;
     /// A fault in the server. Its log has the cause, under the request id.
     Internal = 36, "internal", Internal, 500, 1;
+    /// Stored data that the call needs is damaged. Retrying will not help: restore a backup, or salvage.
+    DataDamaged = 37, "data_damaged", DataLoss, 500, 1;
+    /// The tenant's last commit is over a day ahead of the server's clock, so "now" is in doubt.
+    ClockWrong = 38, "clock_wrong", FailedPrecondition, 409, 5;
+    /// The body of an HTTP request has an encoding or a media type that the route cannot read.
+    MediaUnsupported = 39, "media_unsupported", InvalidArgument, 415, 2;
 }
 
 impl Reason {

@@ -134,7 +134,7 @@ pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 #[cold]
 pub fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::internal(format_args!("stored data is damaged: {what}"))
+    crate::store::StoreError::Damaged(what.to_string()).into()
 }
 
 /// Takes parts off the front of a key or value.

@@ -198,6 +198,11 @@ pub trait Store: Send + Sync {
     /// Why the store cannot serve, as last seen. It does not block.
     fn health(&self) -> StoreResult<()>;
 
+    /// The spaces in which this process has met damage, each with its first cause. It does not block.
+    fn damaged_spaces(&self) -> Vec<(Space, String)> {
+        Vec::new()
+    }
+
     /// What the store takes on disk.
     fn size_bytes(&self) -> StoreResult<u64>;
 

@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use super::TenantProblem;
 use crate::Proto;
 
 /// Asks for the settings.
@@ -96,4 +97,8 @@ pub struct BackupResponse {
     /// The tenants that the backup holds.
     #[prost(uint64, tag = 3)]
     pub tenant_count: u64,
+    /// On the last piece: some of the tenants that could not be read. The file is sound and holds the
+    /// others, and the stream then ends with `data_damaged`.
+    #[prost(message, repeated, tag = 4)]
+    pub left_out: Vec<TenantProblem>,
 }

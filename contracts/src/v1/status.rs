@@ -51,6 +51,26 @@ pub struct GetStatusResponse {
     /// Jobs that are being worked on.
     #[prost(uint64, tag = 13)]
     pub jobs_leased: u64,
+    /// The tenants that need an operator, while the others are served. At most 100.
+    #[prost(message, repeated, tag = 14)]
+    pub tenant_problems: Vec<TenantProblem>,
+}
+
+/// Something that is wrong with one tenant.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct TenantProblem {
+    /// Empty if the problem lies in the server's own data.
+    #[prost(string, tag = 1)]
+    pub tenant_id: String,
+    /// See `tenant_id`.
+    #[prost(string, tag = 2)]
+    pub organization_id: String,
+    /// The error reason that its calls meet, or soon will, such as `data_damaged` or `clock_wrong`.
+    #[prost(string, tag = 3)]
+    pub reason: String,
+    /// What is wrong, for people.
+    #[prost(string, tag = 4)]
+    pub message: String,
 }
 
 /// Asks for a page of tenants.

@@ -69,6 +69,7 @@ impl Engine {
             content,
             tenants_done: tenants_done as u64,
             tenant_count: tenants.len() as u64,
+            left_out: Vec::new(),
         };
 
         let own = is_whole.then_some(Section { space: Space::SERVER, tenant: None });

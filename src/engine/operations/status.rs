@@ -53,6 +53,7 @@ impl Engine {
             open_watches: self.watches.open_count(),
             jobs_ready,
             jobs_leased,
+            tenant_problems: Vec::new(),
         }
     }
 

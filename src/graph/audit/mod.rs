@@ -65,7 +65,7 @@ impl<'s> Audit<'s> {
     /// Turns the failure to decode something into a fault, so that the audit goes on.
     pub fn survive(&mut self, what: impl std::fmt::Display, outcome: Result<()>) -> Result<()> {
         match outcome {
-            Err(error) if error.reason() == telha_contracts::Reason::Internal => {
+            Err(error) if error.reason() == telha_contracts::Reason::DataDamaged => {
                 self.fault(error.within(what))
             }
             other => return other,

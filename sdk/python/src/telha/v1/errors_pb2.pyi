@@ -100,6 +100,12 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """This server has no such method."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 36
     """A fault in the server. Its log has the cause, under the request id."""
+    ERROR_REASON_DATA_DAMAGED: _ErrorReason.ValueType  # 37
+    """Stored data that the call needs is damaged. Retrying will not help: restore a backup, or salvage."""
+    ERROR_REASON_CLOCK_WRONG: _ErrorReason.ValueType  # 38
+    """The tenant's last commit is over a day ahead of the server's clock, so "now" is in doubt."""
+    ERROR_REASON_MEDIA_UNSUPPORTED: _ErrorReason.ValueType  # 39
+    """The body of an HTTP request has an encoding or a media type that the route cannot read."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Every error carries the trailer `telha-reason`, which holds one of these names in
@@ -183,6 +189,12 @@ ERROR_REASON_UNIMPLEMENTED: ErrorReason.ValueType  # 35
 """This server has no such method."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 36
 """A fault in the server. Its log has the cause, under the request id."""
+ERROR_REASON_DATA_DAMAGED: ErrorReason.ValueType  # 37
+"""Stored data that the call needs is damaged. Retrying will not help: restore a backup, or salvage."""
+ERROR_REASON_CLOCK_WRONG: ErrorReason.ValueType  # 38
+"""The tenant's last commit is over a day ahead of the server's clock, so "now" is in doubt."""
+ERROR_REASON_MEDIA_UNSUPPORTED: ErrorReason.ValueType  # 39
+"""The body of an HTTP request has an encoding or a media type that the route cannot read."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 GRPC_STATUS_FIELD_NUMBER: _builtins.int

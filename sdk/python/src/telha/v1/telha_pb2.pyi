@@ -4538,6 +4538,7 @@ class GetStatusResponse(_message.Message):
     OPEN_WATCHES_FIELD_NUMBER: _builtins.int
     JOBS_READY_FIELD_NUMBER: _builtins.int
     JOBS_LEASED_FIELD_NUMBER: _builtins.int
+    TENANT_PROBLEMS_FIELD_NUMBER: _builtins.int
     daemon_version: _builtins.str
     """The release, such as `0.1.0`."""
     start_time: _builtins.int
@@ -4564,6 +4565,10 @@ class GetStatusResponse(_message.Message):
     """Jobs that wait for a worker or for their time."""
     jobs_leased: _builtins.int
     """Jobs that are being worked on."""
+    @_builtins.property
+    def tenant_problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantProblem]:
+        """The tenants that need an operator, while the others are served. At most 100."""
+
     def __init__(
         self,
         *,
@@ -4580,14 +4585,49 @@ class GetStatusResponse(_message.Message):
         open_watches: _builtins.int = ...,
         jobs_ready: _builtins.int = ...,
         jobs_leased: _builtins.int = ...,
+        tenant_problems: _abc.Iterable[Global___TenantProblem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["back_end", b"back_end", "calls_answered", b"calls_answered", "calls_failed", b"calls_failed", "calls_in_flight", b"calls_in_flight", "calls_waiting", b"calls_waiting", "daemon_version", b"daemon_version", "jobs_leased", b"jobs_leased", "jobs_ready", b"jobs_ready", "open_watches", b"open_watches", "problem", b"problem", "start_time", b"start_time", "store_bytes", b"store_bytes", "tenant_count", b"tenant_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["back_end", b"back_end", "calls_answered", b"calls_answered", "calls_failed", b"calls_failed", "calls_in_flight", b"calls_in_flight", "calls_waiting", b"calls_waiting", "daemon_version", b"daemon_version", "jobs_leased", b"jobs_leased", "jobs_ready", b"jobs_ready", "open_watches", b"open_watches", "problem", b"problem", "start_time", b"start_time", "store_bytes", b"store_bytes", "tenant_count", b"tenant_count", "tenant_problems", b"tenant_problems"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class TenantProblem(_message.Message):
+    """Something that is wrong with one tenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """Empty if the problem lies in the server's own data."""
+    organization_id: _builtins.str
+    """See `tenant_id`."""
+    reason: _builtins.str
+    """The error reason that its calls meet, or soon will, such as `data_damaged` or `clock_wrong`."""
+    message: _builtins.str
+    """What is wrong, for people."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "organization_id", b"organization_id", "reason", b"reason", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TenantProblem: _TypeAlias = TenantProblem  # noqa: Y015
 
 @_typing.final
 class ListTenantsRequest(_message.Message):
@@ -5168,22 +5208,30 @@ class BackupResponse(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     TENANTS_DONE_FIELD_NUMBER: _builtins.int
     TENANT_COUNT_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     content: _builtins.bytes
     """Written one after another, the pieces make the file."""
     tenants_done: _builtins.int
     """The tenants that have been sent whole."""
     tenant_count: _builtins.int
     """The tenants that the backup holds."""
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantProblem]:
+        """On the last piece: some of the tenants that could not be read. The file is sound and holds the
+        others, and the stream then ends with `data_damaged`.
+        """
+
     def __init__(
         self,
         *,
         content: _builtins.bytes = ...,
         tenants_done: _builtins.int = ...,
         tenant_count: _builtins.int = ...,
+        left_out: _abc.Iterable[Global___TenantProblem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "tenant_count", b"tenant_count", "tenants_done", b"tenants_done"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "left_out", b"left_out", "tenant_count", b"tenant_count", "tenants_done", b"tenants_done"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
