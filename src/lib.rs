@@ -42,6 +42,9 @@ pub mod query;
 pub mod schema;
 
 pub mod search;
+
+pub mod server;
+
 pub mod settings;
 
 pub mod store;

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
-use futures_util::future::{FutureExt, OptionFuture};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Flags, logging};
@@ -14,8 +13,7 @@ use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::engine::operations::{Configuration, SERVER_ACTOR};
 use crate::error::{Error, Result};
-use crate::grpc::Server;
-use crate::http;
+use crate::server::{Listeners, Server};
 use crate::settings::{LogLevel, Settings};
 use crate::store::{LmdbStore, PostgresStore, Store};
 
@@ -84,18 +82,12 @@ async fn serve(
         set_log_level,
         latest,
     });
-    let metrics = http::Server::bind_metrics(engine.clone()).await?;
-    let http = http::Server::bind(engine.clone(), authenticator.clone()).await?;
-    let server = Server::bind(engine.clone(), authenticator.clone()).await?;
+    let listeners = Listeners::bind(&engine.settings).await?;
+    let server = Server::new(&listeners, engine.clone(), authenticator.clone()).await?;
     engine
         .record_event("server_started", SERVER_ACTOR, None, concat!("version ", env!("CARGO_PKG_VERSION")))
         .await;
-    let metrics_line = metrics.iter().map(|metrics| format!("metrics on {}/metrics", metrics.url()));
-    let http_line = http.iter().map(|http| format!("REST and MCP on {}", http.url()));
-    for line in metrics_line
-        .chain(http_line)
-        .chain(server.addresses().iter().map(|address| format!("listening on {address}")))
-    {
+    for line in listeners.announcements() {
         // Serving goes on even if nobody reads this.
         let _ = writeln!(io::stdout(), "{line}");
     }
@@ -114,10 +106,9 @@ async fn serve(
         }
         tracing::info!("stopping");
     };
-    let told_to_stop = told_to_stop.shared();
-    let http = OptionFuture::from(http.map(|http| http.run(told_to_stop.clone())));
-    let metrics = OptionFuture::from(metrics.map(|metrics| metrics.run(told_to_stop.clone())));
-    tokio::join!(server.run(told_to_stop), http, metrics);
+    server.accept(&listeners, told_to_stop).await;
+    drop(listeners);
+    server.drain().await;
     engine.record_event("server_stopped", SERVER_ACTOR, None, "").await;
     engine.close()
 }

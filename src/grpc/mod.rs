@@ -21,8 +21,7 @@ mod worker;
 #[cfg(test)]
 mod tests;
 
-use std::future::pending;
-use std::io;
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
@@ -35,9 +34,9 @@ use crate::auth::{Authenticator, Caller};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::net::connections::{Connections, rest_after};
+use crate::net::connections::Connections;
 use crate::net::gate::Gate;
-use crate::net::listen::{TcpEndpoint, UnixEndpoint};
+use crate::net::listen::Listeners;
 use call::{Patience, Surface};
 pub use deadline::Deadline;
 use routes::Routes;
@@ -98,22 +97,19 @@ fn caller<T>(request: &Request<T>) -> Result<Caller> {
     request.extensions().get().cloned().ok_or_else(|| Error::internal("a public method asked for its caller"))
 }
 
-/// A server whose sockets are bound. Clients can connect, and are answered once it runs.
-pub struct Server {
+pub(crate) struct Server {
     engine: Arc<Engine>,
     health: HealthReporter,
     connections: Connections<Surface>,
-    unix: UnixEndpoint,
-    tcp: Option<TcpEndpoint>,
 }
 
 impl Server {
-    pub async fn bind(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
+    pub async fn new(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
         let routes = contract_routes(&Handlers { engine: engine.clone() });
-        Self::bind_routes(engine, authenticator, routes, Patience::STANDARD).await
+        Self::with_routes(engine, authenticator, routes, Patience::STANDARD).await
     }
 
-    async fn bind_routes(
+    async fn with_routes(
         engine: Arc<Engine>,
         authenticator: Arc<Authenticator>,
         routes: Routes,
@@ -130,54 +126,18 @@ impl Server {
             patience,
             is_stopping: tokio::sync::watch::Sender::new(false),
         };
-        let connections = Connections::new(Arc::new(surface)).map_err(Error::internal)?;
-        // The socket file comes last, so whoever sees it can use either transport.
-        let tcp =
-            TcpEndpoint::bind("grpc.tcp_addr", settings.grpc.tcp_addr.as_deref(), &settings.tls, &["h2"])
-                .await?;
-        let unix = UnixEndpoint::bind(settings)?;
-        Ok(Self { engine, health, connections, unix, tcp })
+        Ok(Self { connections: Connections::new(surface)?, engine, health })
     }
 
-    /// Where it listens, in the form that clients take.
-    pub fn addresses(&self) -> Vec<String> {
-        self.tcp
-            .iter()
-            .map(TcpEndpoint::url)
-            .chain([format!("unix://{}", self.unix.path.display())])
-            .collect()
-    }
-
-    /// Serves until `shutdown` completes. Then it stops listening, ends streams, and returns when
-    /// the calls in progress have been answered.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { engine, health, mut connections, unix, tcp } = self;
+    pub async fn accept(&self, listeners: &Listeners) -> Infallible {
         tokio::select! {
-            () = shutdown => {}
-            () = standard::follow_health(&health, &engine) => {}
-            () = accept_forever(&mut connections, &unix, tcp.as_ref()) => {}
+            never = standard::follow_health(&self.health, &self.engine) => never,
+            never = self.connections.accept_unix(&listeners.unix) => never,
+            never = self.connections.accept_tcp(listeners.grpc.as_ref()) => never,
         }
-        drop((unix, tcp));
-        connections.drain().await;
     }
-}
 
-async fn accept_forever(
-    connections: &mut Connections<Surface>,
-    unix: &UnixEndpoint,
-    tcp: Option<&TcpEndpoint>,
-) {
-    let accept_tcp = async || {
-        let Some(tcp) = tcp else { return pending().await };
-        tcp.listener.accept().await.map(|(stream, _)| (stream, tcp.tls.clone()))
-    };
-    loop {
-        let added: io::Result<()> = tokio::select! {
-            accepted = unix.listener.accept() => accepted.and_then(|(stream, _)| connections.add_unix(stream)),
-            accepted = accept_tcp() => accepted.and_then(|(stream, tls)| connections.add_tcp(stream, tls)),
-        };
-        if let Err(error) = added {
-            rest_after(error).await;
-        }
+    pub async fn drain(self) {
+        self.connections.drain().await;
     }
 }

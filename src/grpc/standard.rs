@@ -1,5 +1,6 @@
 //! gRPC's standard services, health and reflection. Both are open to anyone who can connect.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use telha_contracts::{export, v1};
@@ -35,7 +36,7 @@ pub async fn report_health(reporter: &HealthReporter, engine: &Engine) -> bool {
 }
 
 /// Reports changes only, since each report is a message to every watcher.
-pub async fn follow_health(reporter: &HealthReporter, engine: &Engine) {
+pub async fn follow_health(reporter: &HealthReporter, engine: &Engine) -> Infallible {
     let mut was_healthy = report_health(reporter, engine).await;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;

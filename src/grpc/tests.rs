@@ -141,11 +141,18 @@ impl Fixture {
         let (sender, events) = mpsc::unbounded_channel();
         let mock = MockServiceServer::new(Mock { engine: engine.clone(), events: sender });
         let routes = contract_routes(&Handlers { engine: engine.clone() }).service(&MOCK_SERVICE, mock);
+        let listeners = Listeners::bind(&engine.settings).await.unwrap();
         let server =
-            Server::bind_routes(engine.clone(), authenticator.clone(), routes, patience).await.unwrap();
-        let options = Options { address: server.addresses().pop(), key: Some(key), ..Options::default() };
+            Server::with_routes(engine.clone(), authenticator.clone(), routes, patience).await.unwrap();
+        let options = Options { address: Some(listeners.unix.url()), key: Some(key), ..Options::default() };
         let (stop, stopped) = oneshot::channel();
-        tokio::spawn(server.run(async { drop(stopped.await) }));
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = stopped => {}
+                never = server.accept(&listeners) => match never {},
+            }
+            server.drain().await;
+        });
         let client = Client::connect(options).await.unwrap();
         Self { engine, client, authenticator, events, stop: Some(stop), _directory: directory }
     }
@@ -300,6 +307,6 @@ async fn tcp_answers_are_not_held_back_for_acknowledgements() {
     let (accepted, _) = listener.accept().unwrap();
     accepted.set_nonblocking(true).unwrap();
     let served = tokio::net::TcpStream::from_std(accepted.try_clone().unwrap()).unwrap();
-    Connections::new(Arc::new(surface)).unwrap().add_tcp(served, None).unwrap();
+    Connections::new(surface).unwrap().add_tcp(served, None).unwrap();
     assert!(accepted.nodelay().unwrap());
 }

@@ -21,71 +21,10 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::auth::Authenticator;
-use crate::engine::Engine;
-use crate::error::{Error, Result};
 use crate::limits;
-use crate::net::connections::{Connections, Protocol, rest_after, serve_gracefully, stopping};
-use crate::net::listen::TcpEndpoint;
-use call::Surface;
-use metrics::Metrics;
-
-/// A server whose socket is bound. Clients can connect, and are answered once it runs.
-pub struct Server<P = Surface> {
-    connections: Connections<P>,
-    tcp: TcpEndpoint,
-}
-
-impl Server {
-    /// Binds `http.addr`, if it is set.
-    pub async fn bind(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Option<Self>> {
-        let (address, tls) = (engine.settings.http.addr.as_deref(), &engine.settings.tls);
-        let Some(tcp) = TcpEndpoint::bind("http.addr", address, tls, &["h2", "http/1.1"]).await? else {
-            return Ok(None);
-        };
-        let surface = Arc::new(Surface::new(engine, authenticator)?);
-        Ok(Some(Self { connections: Connections::new(surface).map_err(Error::internal)?, tcp }))
-    }
-}
-
-impl Server<Metrics> {
-    /// Binds `metrics.addr`, if it is set.
-    pub async fn bind_metrics(engine: Arc<Engine>) -> Result<Option<Self>> {
-        let (address, tls) = (engine.settings.metrics.addr.as_deref(), &engine.settings.tls);
-        let Some(tcp) = TcpEndpoint::bind("metrics.addr", address, tls, &["http/1.1"]).await? else {
-            return Ok(None);
-        };
-        let connections = Connections::new(Arc::new(Metrics::new(engine))).map_err(Error::internal)?;
-        Ok(Some(Self { connections, tcp }))
-    }
-}
-
-impl<P: Protocol> Server<P> {
-    pub fn url(&self) -> String {
-        self.tcp.url()
-    }
-
-    /// Serves until `shutdown` completes, then stops listening and lets the calls in progress finish.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { mut connections, tcp } = self;
-        let accept_forever = async {
-            loop {
-                let accepted = tcp.listener.accept().await;
-                if let Err(error) =
-                    accepted.and_then(|(stream, _)| connections.add_tcp(stream, tcp.tls.clone()))
-                {
-                    rest_after(error).await;
-                }
-            }
-        };
-        tokio::select! {
-            () = shutdown => {}
-            () = accept_forever => {}
-        }
-        drop(tcp);
-        connections.drain().await;
-    }
-}
+use crate::net::connections::{Protocol, serve_gracefully, stopping};
+pub(crate) use call::Surface;
+pub(crate) use metrics::Metrics;
 
 impl Protocol for Surface {
     const THREAD_NAME: &str = "telha-http";

@@ -4,11 +4,14 @@
 //! work-stealing runtime those wake-ups cross threads and cost more than the answer. So there is a
 //! single-threaded runtime per core, and a new connection goes to the one that has the fewest.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::{self, Handle};
@@ -17,7 +20,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::listen::{TcpEndpoint, UnixEndpoint};
 use super::unix::QuietSocket;
+use crate::error::{Error, Result};
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// At shutdown, how long a peer has to take its last answers.
@@ -44,7 +49,7 @@ pub fn stopping(is_stopping: &watch::Sender<bool>) -> impl Future<Output = ()> +
 
 pub struct Connections<P> {
     surface: Arc<P>,
-    threads: Vec<Thread>,
+    threads: Mutex<Vec<Thread>>,
 }
 
 struct Thread {
@@ -55,7 +60,7 @@ struct Thread {
 }
 
 impl<P: Protocol> Connections<P> {
-    pub fn new(surface: Arc<P>) -> io::Result<Self> {
+    pub fn new(surface: P) -> Result<Self> {
         let start = |_| {
             let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
             let (_alive, dropped) = oneshot::channel();
@@ -66,16 +71,36 @@ impl<P: Protocol> Connections<P> {
             Ok(thread)
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(Self { surface, threads: (0..cores).map(start).collect::<io::Result<_>>()? })
+        let threads = (0..cores).map(start).collect::<io::Result<_>>().map_err(Error::internal)?;
+        Ok(Self { surface: Arc::new(surface), threads: Mutex::new(threads) })
     }
 
-    pub fn add_unix(&mut self, stream: UnixStream) -> io::Result<()> {
+    pub async fn accept_unix(&self, unix: &UnixEndpoint) -> Infallible {
+        loop {
+            if let Err(error) = unix.listener.accept().await.and_then(|(stream, _)| self.add_unix(stream)) {
+                rest_after(error).await;
+            }
+        }
+    }
+
+    pub async fn accept_tcp(&self, tcp: Option<&TcpEndpoint>) -> Infallible {
+        let Some(TcpEndpoint { listener, tls, .. }) = tcp else { return pending().await };
+        loop {
+            if let Err(error) =
+                listener.accept().await.and_then(|(stream, _)| self.add_tcp(stream, tls.clone()))
+            {
+                rest_after(error).await;
+            }
+        }
+    }
+
+    fn add_unix(&self, stream: UnixStream) -> io::Result<()> {
         let (stream, surface) = (stream.into_std()?, self.surface.clone());
         self.spawn(async move { surface.serve(QuietSocket::new(stream)?).await });
         Ok(())
     }
 
-    pub fn add_tcp(&mut self, stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
+    pub fn add_tcp(&self, stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
         // Otherwise an answer sent in two writes waits 40 ms for the peer's delayed acknowledgement.
         stream.set_nodelay(true)?;
         let (stream, surface) = (stream.into_std()?, self.surface.clone());
@@ -94,13 +119,14 @@ impl<P: Protocol> Connections<P> {
     /// Ends every stream, lets the other calls finish, and waits for the connections to close.
     pub async fn drain(self) {
         self.surface.is_stopping().send_replace(true);
-        for mut thread in self.threads {
+        for mut thread in self.threads.into_inner() {
             while thread.connections.join_next().await.is_some() {}
         }
     }
 
-    fn spawn(&mut self, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
-        for thread in &mut self.threads {
+    fn spawn(&self, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
+        let mut threads = self.threads.lock();
+        for thread in threads.iter_mut() {
             while thread.connections.try_join_next().is_some() {}
         }
         let logged = async {
@@ -108,7 +134,7 @@ impl<P: Protocol> Connections<P> {
                 tracing::debug!("a connection failed: {error}");
             }
         };
-        if let Some(thread) = self.threads.iter_mut().min_by_key(|thread| thread.connections.len()) {
+        if let Some(thread) = threads.iter_mut().min_by_key(|thread| thread.connections.len()) {
             thread.connections.spawn_on(logged, &thread.runtime);
         }
     }
@@ -152,7 +178,7 @@ async fn cutoff<T>(calls: Weak<T>, max_deadline: Duration) {
 }
 
 /// Most often there are no file descriptors left, and trying again at once would spin.
-pub async fn rest_after(error: io::Error) {
+async fn rest_after(error: io::Error) {
     tracing::warn!("cannot accept a connection: {error}");
     sleep(Duration::from_millis(100)).await;
 }

@@ -18,6 +18,38 @@ use crate::settings::{Settings, TlsSettings, read_text};
 
 const BACKLOG: u32 = 1024;
 
+/// All of a server's sockets. Clients can connect as soon as they are bound, and are answered once it accepts.
+pub struct Listeners {
+    pub(crate) metrics: Option<TcpEndpoint>,
+    pub(crate) http: Option<TcpEndpoint>,
+    pub(crate) grpc: Option<TcpEndpoint>,
+    pub(crate) unix: UnixEndpoint,
+}
+
+impl Listeners {
+    pub async fn bind(settings: &Settings) -> Result<Self> {
+        let Settings { metrics, http, grpc, tls, .. } = settings;
+        Ok(Self {
+            metrics: TcpEndpoint::bind("metrics.addr", metrics.addr.as_deref(), tls, &["http/1.1"]).await?,
+            http: TcpEndpoint::bind("http.addr", http.addr.as_deref(), tls, &["h2", "http/1.1"]).await?,
+            grpc: TcpEndpoint::bind("grpc.tcp_addr", grpc.tcp_addr.as_deref(), tls, &["h2"]).await?,
+            // The socket file comes last, so whoever sees it can use any transport.
+            unix: UnixEndpoint::bind(settings)?,
+        })
+    }
+
+    /// A line for each socket, with its address in the form that clients take.
+    pub fn announcements(&self) -> Vec<String> {
+        let lines = [
+            self.metrics.as_ref().map(|metrics| format!("metrics on {}/metrics", metrics.url())),
+            self.http.as_ref().map(|http| format!("REST and MCP on {}", http.url())),
+            self.grpc.as_ref().map(|grpc| format!("listening on {}", grpc.url())),
+            Some(format!("listening on {}", self.unix.url())),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+}
+
 /// A Unix socket, whose file goes when this is dropped.
 pub struct UnixEndpoint {
     pub listener: UnixListener,
@@ -34,6 +66,10 @@ impl UnixEndpoint {
             Error::input(format!("cannot listen on {}: {error}", path.display()))
                 .guidance("Set grpc.uds_path (or pass --uds-path) to use another place.")
         })
+    }
+
+    pub fn url(&self) -> String {
+        format!("unix://{}", self.path.display())
     }
 
     fn bind_at(path: &Path, group: Option<u32>) -> io::Result<Self> {

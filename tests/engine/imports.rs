@@ -9,6 +9,7 @@ use regex::Regex;
 const LAYERS: &[&[&str]] = &[
     &["main", "lib"],
     &["cli"],
+    &["server"],
     &["grpc", "http", "mcp", "client"],
     &["net", "transcode"],
     &["engine"],
