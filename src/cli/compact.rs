@@ -11,7 +11,7 @@ use super::output::{ShareBar, note, print_json};
 use super::{Flags, print_line};
 use crate::engine::unfinished_removals;
 use crate::error::{Error, Result};
-use crate::store::LmdbStore;
+use crate::store::{LmdbStore, StoreError};
 
 /// Rewrite the data directory, leaving no trace of what was erased and giving back its space
 ///
@@ -34,11 +34,17 @@ impl Compact {
             LmdbStore::size_bytes(directory).ok_or_else(missing)
         };
         let before = size(&directory)?;
-        let store = LmdbStore::open(&directory)
-            .map_err(|error| Error::from(error).guidance("Stop the server first."))?;
+        let store = LmdbStore::open(&directory).map_err(|error| match error {
+            StoreError::Unavailable(_) => Error::from(error).guidance("Stop the server first."),
+            other => other.into(),
+        })?;
         let unfinished = unfinished_removals(Arc::new(store))?;
         let bar = ShareBar::new("compacting");
-        LmdbStore::compact(&directory, |share| bar.set(share))?;
+        LmdbStore::compact(&directory, |share| bar.set(share)).map_err(|error| match error {
+            StoreError::Damaged(_) => Error::from(error)
+                .guidance("Nothing was changed. `telha verify` names the tenant: restore it from a backup, or run `telha salvage`."),
+            other => other.into(),
+        })?;
         drop(bar);
         let after = size(&directory)?;
         if flags.json {

@@ -146,4 +146,8 @@ impl<B: Snapshot> Snapshot for Layered<B> {
             None => self.base.get(key),
         }
     }
+
+    fn check_afresh(&self) -> StoreResult<()> {
+        self.base.check_afresh()
+    }
 }

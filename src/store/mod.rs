@@ -36,6 +36,14 @@ impl Space {
     pub const SERVER: Self = Self(0);
 }
 
+/// The keys of a space in `[start, end)`, of which some may be missing. It can span several first bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gap {
+    pub space: Space,
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk is full")]
@@ -155,10 +163,17 @@ pub trait Snapshot {
     fn get(&self, key: &[u8]) -> StoreResult<Option<Value<'_>>> {
         Ok(self.get_many(&[key])?.pop().flatten())
     }
+
+    /// Makes the rest of this snapshot's reads check what they get from the disk, however lately it was
+    /// checked before. A snapshot that wraps another must pass this on.
+    fn check_afresh(&self) -> StoreResult<()> {
+        Ok(())
+    }
 }
 
-/// All of a space, in order.
+/// All of a space, in order, and [checked afresh](Snapshot::check_afresh).
 pub fn every_entry(snapshot: &dyn Snapshot) -> StoreResult<impl Iterator<Item = StoreResult<Entry<'_>>>> {
+    snapshot.check_afresh()?;
     let firsts = snapshot.scan_many((0..u8::MAX).map(|tag| Scan::prefix([tag]).limit(1)).collect())?;
     Ok(firsts.into_iter().flatten().flat_map(|(key, _)| snapshot.scan(Scan::prefix(&key[..1]))))
 }
@@ -184,6 +199,20 @@ pub trait Store: Send + Sync {
 
     /// Queues a write without blocking. The writes of one space are serializable.
     fn submit(&self, space: Space, write: Box<dyn Write>);
+
+    /// Deletes all of a space, even if it is damaged, and returns once that is durable. It blocks. If it is
+    /// cut off, a part of the space may be left. Nothing else should write to the space meanwhile.
+    fn discard(&self, space: Space) -> StoreResult<()> {
+        const ENTRIES_PER_WRITE: usize = 10_000;
+        let delete_some = |transaction: &mut Transaction<'_>| -> StoreResult<bool> {
+            let entries = every_entry(transaction.base())?.take(ENTRIES_PER_WRITE);
+            let keys = entries.map(|entry| Ok(entry?.0)).collect::<StoreResult<Vec<_>>>()?;
+            keys.iter().for_each(|key| transaction.delete(key));
+            Ok(keys.len() == ENTRIES_PER_WRITE)
+        };
+        while submit_function(self, space, delete_some).wait()? {}
+        Ok(())
+    }
 
     /// Whether a small read is quick enough to run on the async runtime.
     fn is_local(&self) -> bool;
@@ -219,10 +248,19 @@ impl dyn Store + '_ {
         E: From<StoreError> + Send + 'static,
         F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     {
-        let (reply, receiver) = oneshot::channel();
-        self.submit(space, Box::new(FunctionWrite { body, result: None, reply }));
-        Pending(receiver)
+        submit_function(self, space, body)
     }
+}
+
+fn submit_function<T, E, F>(store: &(impl Store + ?Sized), space: Space, body: F) -> Pending<T, E>
+where
+    T: Send + 'static,
+    E: From<StoreError> + Send + 'static,
+    F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
+{
+    let (reply, receiver) = oneshot::channel();
+    store.submit(space, Box::new(FunctionWrite { body, result: None, reply }));
+    Pending(receiver)
 }
 
 struct FunctionWrite<T, E, F> {

@@ -8,6 +8,8 @@ mod machine;
 mod mutator;
 #[path = "../support/postgres.rs"]
 mod postgres;
+#[path = "../support/regions.rs"]
+mod regions;
 
 mod erasing;
 mod extremes;
@@ -25,7 +27,9 @@ mod staging;
 
 mod store_conformance;
 mod store_crashes;
+mod store_decay;
 mod store_postgres;
 mod store_probe;
 mod store_recovery;
+mod store_upgrade;
 mod work;

@@ -49,6 +49,7 @@ conformance!(
     a_dropped_write_that_has_not_run_is_cancelled,
     subscribers_hear_of_a_space,
     large_values_and_long_scans_come_back_whole,
+    a_discarded_space_is_empty_and_the_others_stay,
 );
 
 pub const SPACE: Space = Space(1);
@@ -314,6 +315,23 @@ fn large_values_and_long_scans_come_back_whole(place: &dyn Place) {
     assert!(rows(&*snapshot, Scan::prefix([5])) == all);
     all.reverse();
     assert!(rows(&*snapshot, Scan::prefix([5]).reversed().limit(9000)) == all[..9000]);
+}
+
+fn a_discarded_space_is_empty_and_the_others_stay(place: &dyn Place) {
+    let store = place.open();
+    for (space, count) in [(Space(0), 1), (SPACE, 12_000_u16), (Space(2), 1)] {
+        let write = store.write(space, move |transaction| {
+            (0..count).for_each(|number| transaction.put(&number.to_be_bytes(), b"v"));
+            StoreResult::Ok(())
+        });
+        write.wait().unwrap();
+    }
+    store.discard(SPACE).unwrap();
+    put(&*store, b"again", b"").wait().unwrap();
+    drop(store);
+    let store = place.open();
+    let count = |space| telha::store::every_entry(&*store.snapshot(Space(space)).unwrap()).unwrap().count();
+    assert_eq!([0, 1, 2].map(count), [1, 1, 1]);
 }
 
 /// Keys that are read again and again are found by their first eleven bytes, and by where their blocks

@@ -208,6 +208,10 @@ impl<S: Deref<Target: Snapshot>> Snapshot for Counted<'_, S> {
         self.counters.add(u64::from(!found.is_empty()), found.iter().map(Vec::len).sum());
         Ok(found)
     }
+
+    fn check_afresh(&self) -> StoreResult<()> {
+        self.inner.check_afresh()
+    }
 }
 
 #[test]

@@ -2,117 +2,182 @@
 //!
 //! Neighbouring blocks that change are rewritten as one stretch and packed full, so ascending keys
 //! fill their pages wherever in the tree they go.
+//!
+//! Changes that fall in a damaged block are kept as well. They go into an *incomplete* block in its
+//! place, which answers for them and says of every other key in its range that it is damaged.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use heed::RwTxn;
-
-use super::block::{BLOCK_BYTES, Block, BlockBuilder};
-use super::tree::{Mark, Tree, tree_key};
+use super::block::{BLOCK_BYTES, Block, family_end, family_start, incomplete, missing};
+use super::keys::Name;
+use super::pack::Packer;
+use super::tree::{Stored, Tree, Writing};
 use crate::store::change::compare_keys;
-use crate::store::run::Merge;
+use crate::store::run::{Merge, Runs};
 use crate::store::{Space, StoreResult};
 
 /// LMDB reuses a page only after later commits, so small commits keep the file small. They also
 /// bound the memory of unwritten pages, and how long the log's flush waits behind them.
 const COMMIT_BYTES: usize = 8 << 20;
 
+/// Puts into the tree the changes of all frames up to `sequence`. `progress` gets the share that is done.
+pub fn apply_all(
+    tree: &Tree,
+    spaces: impl IntoIterator<Item = (Space, Arc<Runs>)>,
+    sequence: u64,
+    mut progress: impl FnMut(f64),
+) -> StoreResult<()> {
+    let mut spaces = Vec::from_iter(spaces);
+    spaces.sort_unstable_by_key(|(space, _)| *space);
+    let total: usize = spaces.iter().map(|(_, runs)| runs.changes().remaining()).sum();
+
+    let (mut applier, mut taken) = (Applier::begin(tree, sequence)?, 0);
+    for (space, runs) in &spaces {
+        let mut changes = runs.changes();
+        taken += changes.remaining();
+        applier.apply(*space, &mut changes)?;
+        while changes.remaining() > 0 {
+            applier.writing.commit()?;
+            progress((taken - changes.remaining()) as f64 / total as f64);
+            applier = Applier::begin(tree, sequence)?;
+            applier.apply(*space, &mut changes)?;
+        }
+    }
+    applier.writing.mark.applied_sequence = sequence;
+    applier.writing.commit()
+}
+
+/// Deletes every block of the space, sound or not, in one commit that counts as the frame `sequence`.
+pub fn discard(tree: &Tree, space: Space, sequence: u64) -> StoreResult<()> {
+    let mut writing = tree.write()?;
+    writing.survey()?;
+    while writing.delete_after(space, &[])? {}
+    (writing.mark.applied_sequence, writing.mark.begun_sequence) = (sequence, sequence);
+    writing.commit()?;
+    tree.forget_damage(space);
+    Ok(())
+}
+
 /// One LMDB commit's share of a checkpoint.
-pub struct Applier<'a> {
-    tree: &'a Tree,
-    transaction: RwTxn<'a>,
-    space: Space,
-    /// Held back, so that the last two blocks of a stretch can be evened out.
-    filled: BlockBuilder,
-    filling: BlockBuilder,
-    buffer: Vec<u8>,
-    written_bytes: usize,
+struct Applier<'a> {
+    writing: Writing<'a>,
+    packer: Packer,
 }
 
 impl<'a> Applier<'a> {
-    pub fn begin(tree: &'a Tree) -> StoreResult<Self> {
-        let (filled, filling, buffer) = Default::default();
-        let transaction = tree.write()?;
-        Ok(Self { tree, transaction, space: Space::SERVER, filled, filling, buffer, written_bytes: 0 })
+    fn begin(tree: &'a Tree, sequence: u64) -> StoreResult<Self> {
+        let mut writing = tree.write()?;
+        writing.mark.begun_sequence = sequence;
+        Ok(Self { writing, packer: Packer::default() })
     }
 
-    pub fn is_full(&self) -> bool {
-        self.written_bytes >= COMMIT_BYTES
-    }
-
-    pub fn commit(self, mark: Mark) -> StoreResult<()> {
-        self.tree.commit_with_mark(self.transaction, mark)
+    fn is_full(&self) -> bool {
+        self.packer.written_bytes >= COMMIT_BYTES
     }
 
     /// Takes changes until none is left or this commit is full.
-    pub fn apply(&mut self, space: Space, changes: &mut Merge<'_>) -> StoreResult<()> {
-        self.space = space;
-        let mut old = Vec::new();
+    fn apply(&mut self, space: Space, changes: &mut Merge<'_>) -> StoreResult<()> {
+        let (tree, mut old) = (self.writing.tree, Vec::new());
         while let Some(key) = changes.peek_key().filter(|_| !self.is_full()) {
-            self.rewrite_stretch(key, changes, &mut old)?;
+            self.rewrite_stretch(space, key, changes, &mut old)
+                .inspect_err(|error| tree.note_damage(space, error))?;
         }
         Ok(())
     }
 
+    /// Copies the block to `old` and checks the copy, so that only checked bytes get a new checksum.
+    fn copy_sound(&self, Stored { name, bytes }: Stored<'_>, old: &mut Vec<u8>) -> StoreResult<()> {
+        bytes.clone_into(old);
+        let block = Block::open_expected(name.space, name.checksum, old, self.writing.tree.seed)?;
+        if block.label()?.end == name.end { Ok(()) } else { Err(missing()) }
+    }
+
     fn rewrite_stretch(
         &mut self,
+        space: Space,
         first: &[u8],
         changes: &mut Merge<'_>,
         old: &mut Vec<u8>,
     ) -> StoreResult<()> {
-        let (tree, space) = (self.tree, self.space);
-        let in_family = |key: &[u8]| key.first() == first.first();
-        let mut position = tree_key(space, first);
+        let (tree, family) = (self.writing.tree, first[0]);
+        if !self.writing.tally(space).has_family(family) {
+            self.packer.begin(space, family_start(family), true);
+            self.merge(Block::default(), family_end(family), changes)?;
+            return self.packer.finish(&mut self.writing, family_end(family));
+        }
+        let stored = self.writing.block_after(space, first)?.ok_or_else(missing)?;
+        if let Err(error) = self.copy_sound(stored, old) {
+            tree.note_damage(space, &error);
+            let end = stored.name.end.to_vec();
+            return self.replace_damaged(space, first, &end, changes);
+        }
+        let (block, label) = Block::open(old).and_then(|block| Ok((block, block.label()?)))?;
+        if first < label.start || first >= label.end {
+            return Err(missing());
+        }
+        let (is_complete, mut end) = (block.is_complete(), label.start.to_vec());
+        if !is_complete {
+            tree.note_damage(space, &incomplete());
+        }
+        self.packer.begin(space, label.start, is_complete);
         loop {
-            let stored = match tree.block_at(&self.transaction, &position)? {
-                None => tree.block_before(&self.transaction, &position)?,
-                found => found,
-            };
-            let Some(stored) = stored else {
-                self.merge(Block::default(), changes, in_family)?;
-                return self.flush();
-            };
-            position = tree_key(space, stored.last_key);
-            stored.bytes.clone_into(old);
-            tree.blocks.delete(&mut self.transaction, &position)?;
+            self.writing.delete_after(space, &end)?;
             let block = Block::open(old)?;
-            let Some(next) = tree.block_at(&self.transaction, &position)? else {
-                // More keys are likely to follow the family's last, so its last block stays short.
-                self.merge(block, changes, in_family)?;
-                return self.flush();
-            };
-            let (next_position, next_is_plain) =
-                (tree_key(space, next.last_key), next.bytes.len() <= BLOCK_BYTES);
-            let last_key = block.last_key()?;
-            self.merge(block, changes, |key| key <= last_key)?;
-
-            let next_changes = changes.peek_key().is_some_and(|key| tree_key(space, key) <= next_position);
-            let is_scrap = self.filled.is_empty() && !self.filling.is_empty() && self.is_short(4);
-            if !(next_changes && !self.is_full() || is_scrap && next_is_plain) {
-                if self.is_short(2) {
-                    self.filled.share_with(&mut self.filling);
-                }
-                return self.flush();
+            block.label()?.end.clone_into(&mut end);
+            self.merge(block, &end, changes)?;
+            if !is_complete || end == family_end(family) || !self.takes_next(space, &end, changes, old)? {
+                return self.packer.finish(&mut self.writing, &end);
             }
-            position = next_position;
         }
     }
 
-    /// Whether the block being filled is under one part in `parts` of a page.
-    fn is_short(&self, parts: usize) -> bool {
-        self.filling.size_bytes() < BLOCK_BYTES / parts
+    /// Whether the stretch goes on into the block that starts at `start`. If so, that is now in `old`.
+    fn takes_next(
+        &self,
+        space: Space,
+        start: &[u8],
+        changes: &Merge<'_>,
+        old: &mut Vec<u8>,
+    ) -> StoreResult<bool> {
+        let next = self.writing.block_after(space, start)?.ok_or_else(missing)?;
+        let has_changes = !self.is_full() && changes.peek_key().is_some_and(|key| key < next.name.end);
+        if !(has_changes
+            || self.packer.is_empty()
+            || self.packer.is_scrap() && next.bytes.len() <= BLOCK_BYTES)
+        {
+            return Ok(false);
+        }
+        if let Err(error) = self.copy_sound(next, old) {
+            self.writing.tree.note_damage(space, &error);
+            return Ok(false);
+        }
+        let block = Block::open(old)?;
+        if block.label()?.start == start { Ok(block.is_complete()) } else { Err(missing()) }
     }
 
-    /// Packs all of `block`, together with the changes that belong in it.
-    fn merge(
+    /// The block that should cover `first` cannot be read, so its range is taken from LMDB's keys.
+    fn replace_damaged(
         &mut self,
-        block: Block<'_>,
+        space: Space,
+        first: &[u8],
+        end: &[u8],
         changes: &mut Merge<'_>,
-        belongs: impl Fn(&[u8]) -> bool,
     ) -> StoreResult<()> {
+        self.writing.survey()?;
+        let previous = self.writing.block_before(Name { space, end, checksum: 0 })?;
+        let start = previous.map_or(&[][..], |previous| previous.name.end).max(family_start(first[0]));
+        self.packer.begin(space, start, false);
+        self.writing.delete_after(space, first)?;
+        self.merge(Block::default(), end, changes)?;
+        self.packer.finish(&mut self.writing, end)
+    }
+
+    /// Packs all of `block`, together with the changes before `end`.
+    fn merge(&mut self, block: Block<'_>, end: &[u8], changes: &mut Merge<'_>) -> StoreResult<()> {
         let mut index = 0;
         while !self.is_full()
-            && changes.peek_key().is_some_and(&belongs)
+            && changes.peek_key().is_some_and(|key| compare_keys(key, end).is_lt())
             && let Some((key, value)) = changes.next()
         {
             while index < block.count() {
@@ -133,26 +198,6 @@ impl<'a> Applier<'a> {
 
     #[inline]
     fn pack(&mut self, key: &[u8], value: &[u8]) -> StoreResult<()> {
-        if !self.filling.has_room(key, value) {
-            self.shift()?;
-        }
-        self.filling.push(key, value);
-        Ok(())
-    }
-
-    /// Writes the block that was held back, and holds back the one being filled.
-    fn shift(&mut self) -> StoreResult<()> {
-        if let Some(key) = self.filled.last_key().map(|key| tree_key(self.space, key)) {
-            self.filled.finish(&mut self.buffer);
-            self.tree.blocks.put(&mut self.transaction, &key, &self.buffer)?;
-            self.written_bytes += self.buffer.len().max(BLOCK_BYTES);
-        }
-        std::mem::swap(&mut self.filled, &mut self.filling);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> StoreResult<()> {
-        self.shift()?;
-        self.shift()
+        self.packer.push(&mut self.writing, key, value)
     }
 }

@@ -1,19 +1,83 @@
 //! A page's worth of neighbouring entries, kept as one LMDB value.
 //!
-//! `count | start of each key | start of each value | keys | values`, numbers as little-endian u16.
-//! Each piece ends where the next starts. Keys lie together, so a search reads few cache lines.
+//! A block never mixes spaces or first key bytes; the blocks that share both are a *family*. Each
+//! block has a *label* that names its space and the range of keys it covers, and the ranges of a
+//! family leave no key out. So a block can prove that a key is absent, and a missing block is noticed.
+//!
+//! `count | start of each piece | keys | label | values`, numbers little-endian. Each piece ends
+//! where the next starts. Keys lie together, so a search reads few cache lines.
 
 use std::cmp::Ordering;
 use std::hint::black_box;
 
+use crate::limits::KEY_BYTES;
 use crate::store::change::compare_keys;
-use crate::store::{StoreError, StoreResult};
+use crate::store::{Space, StoreError, StoreResult};
 
-/// What LMDB leaves of a 4 KiB page. Only a block of one entry may be larger.
+/// What LMDB leaves of a 4 KiB page. Only a block of one entry is meant to be larger.
 pub const BLOCK_BYTES: usize = 4080;
 const CACHE_LINE_BYTES: usize = 64;
-const COUNT_BYTES: usize = 2;
+/// The count, and the start of the label.
+const HEAD_BYTES: usize = 4;
 const STARTS_BYTES_PER_ENTRY: usize = 4;
+/// `checksum: u32 | the block's length: u32 | space: u32 | length of start: u16`, before `start | end`.
+const LABEL_NUMBERS_BYTES: usize = 14;
+pub const CHECKSUM_BYTES: usize = 4;
+/// Set in the count of a block that took the place of a damaged one.
+const INCOMPLETE: u16 = 1 << 15;
+
+static EVERY_BYTE: [u8; 256] = {
+    let (mut bytes, mut index) = ([0; 256], 0);
+    while index < bytes.len() {
+        bytes[index] = index as u8;
+        index += 1;
+    }
+    bytes
+};
+pub const AFTER_EVERY_KEY: &[u8] = &[0xFF; KEY_BYTES + 1];
+
+/// Where the range of a family's first block starts.
+pub fn family_start(family: u8) -> &'static [u8] {
+    std::slice::from_ref(&EVERY_BYTE[usize::from(family)])
+}
+
+/// Where the range of a family's last block ends.
+#[inline]
+pub fn family_end(family: u8) -> &'static [u8] {
+    family.checked_add(1).map_or(AFTER_EVERY_KEY, family_start)
+}
+
+/// The family of the block whose range ends at `end`.
+pub fn family_before(end: &[u8]) -> Option<u8> {
+    end.first()?.checked_sub(u8::from(end.len() == 1))
+}
+
+/// Where a store's checksums start from. It comes from the salt, so no stored value can pass for a block.
+#[derive(Clone, Copy)]
+pub struct Seed(u32);
+
+impl Seed {
+    pub fn of(salt: [u8; 8]) -> Self {
+        Self(crc32fast::hash(&salt))
+    }
+
+    /// Of all of a block but the checksum itself, with which its label starts.
+    fn checksum(self, block: &[u8], label_start: usize) -> u32 {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
+        hasher.update(&block[..label_start]);
+        hasher.update(&block[label_start + CHECKSUM_BYTES..]);
+        hasher.finalize()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    pub checksum: u32,
+    pub space: Space,
+    /// The block covers the keys in `[start, end)`.
+    pub start: &'a [u8],
+    pub end: &'a [u8],
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Block<'a> {
@@ -36,16 +100,51 @@ pub fn touch<'a>(slices: impl Iterator<Item = &'a [u8]>, most: usize) {
 }
 
 #[cold]
-fn damaged() -> StoreError {
+fn malformed() -> StoreError {
     StoreError::Damaged("a block of entries is malformed".into())
 }
 
+#[cold]
+pub fn missing() -> StoreError {
+    StoreError::Damaged("a block of entries is missing".into())
+}
+
+#[cold]
+pub fn incomplete() -> StoreError {
+    StoreError::Damaged("a block of entries was lost to earlier damage".into())
+}
+
 impl<'a> Block<'a> {
+    /// Does not look at the checksum.
     #[inline]
     pub fn open(bytes: &'a [u8]) -> StoreResult<Self> {
-        let (count, rest) = bytes.as_chunks().0.split_first().ok_or_else(damaged)?;
-        let starts = rest.get(..2 * usize::from(u16::from_le_bytes(*count))).ok_or_else(damaged)?;
-        Ok(Self { bytes, starts })
+        let (count, rest) = bytes.as_chunks().0.split_first().ok_or_else(malformed)?;
+        let count = usize::from(u16::from_le_bytes(*count) & !INCOMPLETE);
+        Ok(Self { bytes, starts: rest.get(..2 * count + 1).ok_or_else(malformed)? })
+    }
+
+    /// `None` unless the bytes match their own checksum.
+    pub fn open_sound(bytes: &'a [u8], seed: Seed) -> Option<(Self, Label<'a>)> {
+        let block = Self::open(bytes).ok()?;
+        let label = block.label().ok()?;
+        (seed.checksum(bytes, block.start(block.count())?) == label.checksum).then_some((block, label))
+    }
+
+    /// Fails unless the bytes are sound, and are the very block that LMDB's key names.
+    pub fn open_expected(space: Space, checksum: u32, bytes: &'a [u8], seed: Seed) -> StoreResult<Self> {
+        match Self::open_sound(bytes, seed) {
+            Some((block, label)) if label.checksum == checksum && label.space == space => Ok(block),
+            Some(_) => Err(missing()),
+            None => Err(StoreError::Damaged("a block of entries fails its checksum".into())),
+        }
+    }
+
+    /// How long the block that `head` begins says that it is. Few other bytes get an answer.
+    pub fn claimed_length(head: &[u8]) -> Option<usize> {
+        let block = Block::open(head).ok()?;
+        let length = head.get(block.start(block.count())? + CHECKSUM_BYTES..)?.first_chunk()?;
+        (block.start(0)? == HEAD_BYTES + STARTS_BYTES_PER_ENTRY * block.count())
+            .then(|| u32::from_le_bytes(*length) as usize)
     }
 
     #[inline]
@@ -53,13 +152,24 @@ impl<'a> Block<'a> {
         self.starts.len() / 2
     }
 
+    /// An incomplete block has only what was written since its range was lost. Its entries are right,
+    /// but it says nothing about other keys.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.bytes.first_chunk().is_some_and(|count| u16::from_le_bytes(*count) & INCOMPLETE == 0)
+    }
+
+    #[inline]
+    fn start(&self, piece: usize) -> Option<usize> {
+        self.starts.get(piece).map(|start| usize::from(u16::from_le_bytes(*start)))
+    }
+
     #[inline]
     fn piece(&self, index: usize) -> StoreResult<&'a [u8]> {
-        let start =
-            |index: usize| self.starts.get(index).map(|start| usize::from(u16::from_le_bytes(*start)));
-        let piece =
-            start(index).and_then(|from| self.bytes.get(from..start(index + 1).unwrap_or(self.bytes.len())));
-        piece.ok_or_else(damaged)
+        let piece = self
+            .start(index)
+            .and_then(|from| self.bytes.get(from..self.start(index + 1).unwrap_or(self.bytes.len())));
+        piece.ok_or_else(malformed)
     }
 
     #[inline]
@@ -68,13 +178,29 @@ impl<'a> Block<'a> {
     }
 
     #[inline]
-    pub fn last_key(&self) -> StoreResult<&'a [u8]> {
-        self.key(self.count().saturating_sub(1))
+    pub fn value(&self, index: usize) -> StoreResult<&'a [u8]> {
+        self.piece(self.count() + 1 + index)
     }
 
     #[inline]
-    pub fn value(&self, index: usize) -> StoreResult<&'a [u8]> {
-        self.piece(self.count() + index)
+    pub fn label(&self) -> StoreResult<Label<'a>> {
+        let (numbers, range) =
+            self.piece(self.count())?.split_first_chunk::<LABEL_NUMBERS_BYTES>().ok_or_else(malformed)?;
+        let (&[checksum, _length, space], &[low, high]) = numbers.as_chunks() else {
+            return Err(malformed());
+        };
+        let (start, end) =
+            range.split_at_checked(u16::from_le_bytes([low, high]).into()).ok_or_else(malformed)?;
+        Ok(Label {
+            checksum: u32::from_le_bytes(checksum),
+            space: Space(u32::from_le_bytes(space)),
+            start,
+            end,
+        })
+    }
+
+    pub fn entries(self) -> impl Iterator<Item = StoreResult<(&'a [u8], &'a [u8])>> {
+        (0..self.count()).map(move |index| Ok((self.key(index)?, self.value(index)?)))
     }
 
     /// How many keys are below `key`, and whether the next one is `key`.
@@ -92,16 +218,27 @@ impl<'a> Block<'a> {
         Ok((low, false))
     }
 
+    /// `None` only if this block proves that the key is absent.
     #[inline]
     pub fn get(&self, key: &[u8]) -> StoreResult<Option<&'a [u8]>> {
         let (index, found) = self.search(key)?;
-        found.then(|| self.value(index)).transpose()
+        if found {
+            return self.value(index).map(Some);
+        }
+        if !self.is_complete() {
+            return Err(incomplete());
+        }
+        let is_covered = (index > 0 || compare_keys(self.label()?.start, key).is_le())
+            && (index < self.count() || compare_keys(key, self.label()?.end).is_lt());
+        if is_covered { Ok(None) } else { Err(missing()) }
     }
 }
 
 /// A block being filled, in key order.
 #[derive(Default)]
 pub struct BlockBuilder {
+    /// Where its range starts.
+    pub start: Vec<u8>,
     keys: Vec<u8>,
     values: Vec<u8>,
     /// Where each entry starts in `keys` and in `values`.
@@ -109,17 +246,26 @@ pub struct BlockBuilder {
 }
 
 impl BlockBuilder {
+    pub fn count(&self) -> usize {
+        self.starts.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.starts.is_empty()
     }
 
+    /// Without the end of its range.
+    #[inline]
     pub fn size_bytes(&self) -> usize {
-        COUNT_BYTES + STARTS_BYTES_PER_ENTRY * self.starts.len() + self.keys.len() + self.values.len()
+        let label = LABEL_NUMBERS_BYTES + self.start.len();
+        HEAD_BYTES + STARTS_BYTES_PER_ENTRY * self.starts.len() + self.keys.len() + label + self.values.len()
     }
 
+    /// Leaves room for the end of the range, which is at most one byte longer than the last key.
     #[inline]
     pub fn has_room(&self, key: &[u8], value: &[u8]) -> bool {
-        self.is_empty() || self.size_bytes() + STARTS_BYTES_PER_ENTRY + key.len() + value.len() <= BLOCK_BYTES
+        self.is_empty()
+            || self.size_bytes() + STARTS_BYTES_PER_ENTRY + 2 * key.len() + value.len() < BLOCK_BYTES
     }
 
     #[inline]
@@ -129,8 +275,16 @@ impl BlockBuilder {
         self.values.extend_from_slice(value);
     }
 
-    pub fn last_key(&self) -> Option<&[u8]> {
-        self.starts.last().map(|(start, _)| &self.keys[*start..])
+    fn first_key(&self) -> &[u8] {
+        &self.keys[..self.starts.get(1).map_or(self.keys.len(), |(second, _)| *second)]
+    }
+
+    /// Starts the range at the shortest key that parts `first_key` from the keys of `previous`. A scan
+    /// of a prefix then seldom opens a block that has nothing for it.
+    pub fn start_after(&mut self, previous: &Self, first_key: &[u8]) {
+        let last_key = &previous.keys[previous.starts.last().map_or(0, |(start, _)| *start)..];
+        let shared = last_key.iter().zip(first_key).take_while(|(left, right)| left == right).count();
+        first_key[..=shared].clone_into(&mut self.start);
     }
 
     /// Hands entries to `next`, the block after this one, until the two are about the same size.
@@ -138,7 +292,13 @@ impl BlockBuilder {
         let half = self.size_bytes().midpoint(next.size_bytes());
         let size_before =
             |index: usize| STARTS_BYTES_PER_ENTRY * index + self.starts[index].0 + self.starts[index].1;
-        let Some(cut) = (1..self.starts.len()).find(|index| size_before(*index) >= half) else { return };
+        if let Some(cut) = (1..self.starts.len()).find(|index| size_before(*index) >= half) {
+            self.hand_over(cut, next);
+        }
+    }
+
+    /// Hands all but the first `cut` entries to `next`, the block after this one.
+    pub fn hand_over(&mut self, cut: usize, next: &mut Self) {
         let (key_cut, value_cut) = self.starts[cut];
         for start in &mut next.starts {
             *start = (start.0 + self.keys.len() - key_cut, start.1 + self.values.len() - value_cut);
@@ -152,18 +312,36 @@ impl BlockBuilder {
             next.rotate_right(own.len() - cut);
             own.truncate(cut);
         }
+        let first_key = next.first_key().to_vec();
+        next.start_after(self, &first_key);
     }
 
-    /// Lays the block out in `out`, and empties the builder.
-    pub fn finish(&mut self, out: &mut Vec<u8>) {
-        let keys_start = COUNT_BYTES + STARTS_BYTES_PER_ENTRY * self.starts.len();
-        let values_start = keys_start + self.keys.len();
+    /// Lays the block out in `out`, and empties the builder. Gives the checksum.
+    pub fn finish(
+        &mut self,
+        space: Space,
+        end: &[u8],
+        is_complete: bool,
+        seed: Seed,
+        out: &mut Vec<u8>,
+    ) -> u32 {
+        let length = self.size_bytes() + end.len();
+        let keys_start = HEAD_BYTES + STARTS_BYTES_PER_ENTRY * self.starts.len();
+        let (label_start, values_start) = (keys_start + self.keys.len(), length - self.values.len());
         let number = |number: usize| (number as u16).to_le_bytes();
         out.clear();
-        out.extend(number(self.starts.len()));
+        out.extend((self.starts.len() as u16 | if is_complete { 0 } else { INCOMPLETE }).to_le_bytes());
         out.extend(self.starts.iter().flat_map(|(key, _)| number(keys_start + key)));
+        out.extend(number(label_start));
         out.extend(self.starts.drain(..).flat_map(|(_, value)| number(values_start + value)));
         out.append(&mut self.keys);
+        out.extend([0, length as u32, space.0].into_iter().flat_map(u32::to_le_bytes));
+        out.extend(number(self.start.len()));
+        out.extend_from_slice(&self.start);
+        out.extend_from_slice(end);
         out.append(&mut self.values);
+        let checksum = seed.checksum(out, label_start);
+        out[label_start..][..CHECKSUM_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        checksum
     }
 }

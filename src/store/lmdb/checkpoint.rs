@@ -3,16 +3,15 @@
 //! A checkpoint takes several LMDB commits, and only the last moves the tree's mark. Until then
 //! readers and recovery lay the same changes over the tree, so a half-applied one does no harm.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::fs::File;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Shared;
-use super::apply::Applier;
-use super::tree::Mark;
-use crate::store::run::Runs;
-use crate::store::{Space, StoreError, StoreResult};
+use super::apply::apply_all;
+use super::checked::TRUST_TIME;
+use crate::store::{StoreError, StoreResult};
 
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
 /// LMDB reports a write that a full disk cut short as an I/O error; little free space tells them apart.
@@ -73,22 +72,24 @@ impl Checkpoints {
     }
 }
 
-pub fn run(shared: &Shared, mut mark: Mark) {
+pub fn run(shared: &Shared) {
     let Checkpoints { state, changed } = &shared.checkpoints;
-    let mut state = state.lock();
+    let (mut state, mut trusted_until) = (state.lock(), Instant::now() + TRUST_TIME);
     while !state.stopping {
+        if Instant::now() >= trusted_until {
+            shared.tree.forget_checks();
+            trusted_until = Instant::now() + TRUST_TIME;
+        }
         let Some(sequence) = state.through_sequence else {
-            changed.wait(&mut state);
+            changed.wait_until(&mut state, trusted_until);
             continue;
         };
-        let applied = MutexGuard::unlocked(&mut state, || apply_frozen(shared, mark, sequence));
+        let applied = MutexGuard::unlocked(&mut state, || apply_frozen(shared, sequence));
         changed.notify_all();
         match applied {
-            Ok(()) => {
-                (mark.applied_sequence, state.through_sequence, state.obstacle) = (sequence, None, None)
-            }
+            Ok(()) => (state.through_sequence, state.obstacle) = (None, None),
             // The next attempt writes every page afresh, so it trusts nothing that this one wrote.
-            Err(error) if matches!(error, StoreError::DiskFull) || is_nearly_full(shared) => {
+            Err(error) if is_lack_of_room(&error, &shared.directory.0) => {
                 if state.obstacle.replace(StoreError::DiskFull).is_none() {
                     tracing::warn!("the disk is full; writes go on once there is space");
                 }
@@ -102,32 +103,18 @@ pub fn run(shared: &Shared, mut mark: Mark) {
     }
 }
 
-fn is_nearly_full(shared: &Shared) -> bool {
-    rustix::fs::fstatvfs(&shared.directory.0)
-        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < NEARLY_FULL_BYTES)
+pub fn is_lack_of_room(error: &StoreError, directory: &File) -> bool {
+    let is_nearly_full = || {
+        rustix::fs::fstatvfs(directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < NEARLY_FULL_BYTES)
+    };
+    matches!(error, StoreError::DiskFull) || matches!(error, StoreError::Unavailable(_)) && is_nearly_full()
 }
 
-fn apply_frozen(shared: &Shared, mark: Mark, sequence: u64) -> StoreResult<()> {
-    let mark = Mark { begun_sequence: sequence, ..mark };
+fn apply_frozen(shared: &Shared, sequence: u64) -> StoreResult<()> {
     let frozen = shared.unapplied.read().frozen.clone();
-    let mut spaces: Vec<(Space, Arc<Runs>)> = frozen.into_iter().collect();
-    spaces.sort_unstable_by_key(|(space, _)| *space);
-    let total: usize = spaces.iter().map(|(_, runs)| runs.changes().remaining()).sum();
-
-    let (mut applier, mut taken) = (Applier::begin(&shared.tree)?, 0);
-    for (space, runs) in &spaces {
-        let mut changes = runs.changes();
-        taken += changes.remaining();
-        applier.apply(*space, &mut changes)?;
-        while changes.remaining() > 0 {
-            applier.commit(mark)?;
-            let done_share = (taken - changes.remaining()) as f64 / total as f64;
-            shared.checkpoints.update(|state| state.done_share = done_share);
-            applier = Applier::begin(&shared.tree)?;
-            applier.apply(*space, &mut changes)?;
-        }
-    }
-    applier.commit(Mark { applied_sequence: sequence, ..mark })?;
+    apply_all(&shared.tree, frozen, sequence, |share| {
+        shared.checkpoints.update(|state| state.done_share = share)
+    })?;
     shared.unapplied.write().frozen = Default::default();
     Ok(())
 }

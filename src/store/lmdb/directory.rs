@@ -3,15 +3,19 @@
 //! LMDB's own search waits for memory several times in a row, since its pages are spread over the whole file.
 //! The same keys, packed into short lists, stay in the processor's cache. The lists hold for one commit of the
 //! tree, and are filled by some of the lookups that miss them.
+//!
+//! Addresses get into a tree's directory only from a [`Reading`] of that tree, and out only to one of the
+//! same commit.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{ptr, slice};
 
-use heed::RoTxn;
 use parking_lot::RwLock;
 use smallvec::{SmallVec, smallvec};
 
+use super::block::family_end;
+use super::tree::{Reading, Stored};
 use crate::store::{Space, StoreResult};
 
 /// How many lookups wait for memory at the same time.
@@ -28,14 +32,14 @@ pub type Batch<T> = SmallVec<[T; LOOKUPS_AT_ONCE]>;
 
 /// A key's space, first bytes and length, as a number that sorts as the key does. Long keys can share one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Brief(u128);
+struct Brief(u128);
 
 impl Brief {
     /// After that of every key.
     const BEYOND: Self = Self(u128::MAX);
 
     #[inline]
-    pub fn of(space: Space, key: &[u8]) -> Self {
+    fn of(space: Space, key: &[u8]) -> Self {
         let word = |bytes: &[u8]| bytes.iter().fold(0, |word, byte| word << 8 | u128::from(*byte));
         let kept = &key[..key.len().min(WHOLE_KEY_BYTES)];
         let start = match kept.split_first_chunk() {
@@ -53,8 +57,15 @@ impl Brief {
     }
 }
 
-/// Neighbouring blocks of one family: the last key, the address and the length of each.
-type Stretch = Box<[(Brief, (usize, usize))]>;
+struct Place {
+    address: usize,
+    length: u32,
+    /// The checksum that the block must have, until it has passed. Then it is 0.
+    awaited_checksum: AtomicU32,
+}
+
+/// Neighbouring blocks of one family, each with the end of its range.
+type Stretch = Box<[(Brief, Place)]>;
 
 #[derive(Default)]
 struct Stretches {
@@ -63,14 +74,13 @@ struct Stretches {
     by_start: Vec<(Brief, Stretch)>,
 }
 
-/// For each key, how many entries of its list `come_before` it. The binary searches advance in step, so
+/// For each key, how many entries of its list are at most that key. The binary searches advance in step, so
 /// that they wait for memory together.
 #[inline]
-fn count_before<'a, T: 'a>(
+fn count_at_most<'a, T: 'a>(
     keys: &[Brief],
     longest: usize,
     list: impl Fn(usize) -> &'a [(Brief, T)],
-    comes_before: impl Fn(Brief, Brief) -> bool,
 ) -> [usize; LOOKUPS_AT_ONCE] {
     let mut counts = [0; LOOKUPS_AT_ONCE];
     for power in (0..=longest.max(1).ilog2()).rev() {
@@ -78,7 +88,7 @@ fn count_before<'a, T: 'a>(
             let listed =
                 list(index).get(*count + (1 << power) - 1).map_or(&Brief::BEYOND, |(listed, _)| listed);
             // A branch here would be guessed wrong half of the time.
-            *count += usize::from(comes_before(*listed, *key)) << power;
+            *count += usize::from(listed <= key) << power;
         }
     }
     counts
@@ -86,14 +96,13 @@ fn count_before<'a, T: 'a>(
 
 #[derive(Clone, Copy)]
 pub enum Found<'a> {
-    /// The only block that can hold the key.
+    /// The only block that can hold the key. It has been checked.
     Block(&'a [u8]),
-    /// The key begins like one at the edge of a block, so no list can tell.
+    /// The key begins like the edge of a block, so no list can tell.
     Doubtful,
     Unlisted,
 }
 
-/// Every `transaction` given to it must be a read of one tree.
 #[derive(Default)]
 pub struct Directory {
     listed: RwLock<Stretches>,
@@ -101,66 +110,91 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Takes at most [`LOOKUPS_AT_ONCE`] keys.
-    pub fn find<'a>(&self, transaction: &'a RoTxn<'_>, keys: &[Brief]) -> Batch<Found<'a>> {
-        let Some(listed) = self.listed.try_read().filter(|listed| listed.commit == transaction.id()) else {
-            return smallvec![Found::Unlisted; keys.len()];
-        };
-        let all = &listed.by_start[..];
-        let started = count_before(keys, all.len(), |_| all, |start, key| start <= key);
-        let stretch = |index: usize| all.get(started[index].wrapping_sub(1));
-        let blocks = |index| stretch(index).map_or(&[][..], |(_, blocks)| blocks);
-        let passed = count_before(keys, BLOCKS_PER_STRETCH, blocks, |last_key, key| last_key < key);
-        let found = |(index, key): (usize, &Brief)| {
-            let Some(((start, _), &(last_key, (address, length)))) =
-                stretch(index).zip(blocks(index).get(passed[index]))
-            else {
-                return Found::Unlisted;
-            };
-            if !start.is_surely_at_most(*key) || !key.is_surely_at_most(last_key) {
-                return Found::Doubtful;
-            }
-            // SAFETY: LMDB gave these bytes to a read of the same commit as `transaction`. It neither changes
-            // nor reuses a commit's pages while a read of it is open, and the file is mapped once.
-            #[allow(unsafe_code)]
-            Found::Block(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) })
-        };
-        keys.iter().enumerate().map(found).collect()
-    }
-
-    /// Counts a miss, and says whether to [`learn`](Self::learn) from it.
+    /// Counts a miss, and says whether to [`learn`] from it.
     pub fn note_miss(&self) -> bool {
         self.misses.fetch_add(1, Relaxed).is_multiple_of(MISSES_PER_STRETCH)
     }
 
-    /// `blocks` are those of the family of `start`, from the one that would hold it, each with its last key.
-    /// `transaction` must be of the tree's latest commit.
-    pub fn learn<'a>(
-        &self,
-        transaction: &'a RoTxn<'_>,
-        start: Brief,
-        blocks: impl Iterator<Item = StoreResult<(Brief, &'a [u8])>>,
-    ) -> StoreResult<()> {
-        let Some(mut listed) = self.listed.try_write().filter(|listed| listed.commit <= transaction.id())
-        else {
-            return Ok(());
-        };
-        if listed.commit < transaction.id() || listed.by_start.len() == MOST_STRETCHES {
-            *listed = Stretches { commit: transaction.id(), ..Stretches::default() };
-        }
-        let Err(position) = listed.by_start.binary_search_by_key(&start, |(start, _)| *start) else {
-            return Ok(());
-        };
-        let next_start = listed.by_start.get(position).map_or(Brief::BEYOND, |(start, _)| *start);
-        let mut stretch = Vec::with_capacity(BLOCKS_PER_STRETCH);
-        for block in blocks.take(BLOCKS_PER_STRETCH) {
-            let (last_key, bytes) = block?;
-            stretch.push((last_key, (bytes.as_ptr().expose_provenance(), bytes.len())));
-            if last_key >= next_start {
-                break;
-            }
-        }
-        listed.by_start.insert(position, (start, stretch.into()));
-        Ok(())
+    pub fn forget(&self) {
+        let forgotten = std::mem::take(&mut self.listed.write().by_start);
+        // Freeing it should not hold up readers.
+        drop(forgotten);
     }
+}
+
+/// Takes at most [`LOOKUPS_AT_ONCE`] keys.
+pub fn find<'a>(reading: &'a Reading<'_>, keys: &[&[u8]]) -> Batch<Found<'a>> {
+    let (tree, space) = (reading.tree(), reading.space());
+    let Some(listed) = tree.directory.listed.try_read().filter(|listed| listed.commit == reading.commit())
+    else {
+        return smallvec![Found::Unlisted; keys.len()];
+    };
+    let keys: &Batch<_> = &keys.iter().map(|key| Brief::of(space, key)).collect();
+    let all = &listed.by_start[..];
+    let started = count_at_most(keys, all.len(), |_| all);
+    let stretch = |index: usize| all.get(started[index].wrapping_sub(1));
+    let blocks = |index| stretch(index).map_or(&[][..], |(_, blocks)| blocks);
+    let passed = count_at_most(keys, BLOCKS_PER_STRETCH, blocks);
+    let found = |(index, key): (usize, &Brief)| {
+        let Some(((start, blocks), (_, place))) = stretch(index).zip(blocks(index).get(passed[index])) else {
+            return Found::Unlisted;
+        };
+        let start = blocks.get(passed[index].wrapping_sub(1)).map_or(start, |(previous_end, _)| previous_end);
+        if !start.is_surely_at_most(*key) {
+            return Found::Doubtful;
+        }
+        // SAFETY: `learn` got these bytes from a read of the same tree and commit as `reading`. LMDB neither
+        // changes nor reuses a commit's pages while a read of it is open, and the file is mapped once.
+        #[allow(unsafe_code)]
+        let bytes = unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(place.address), place.length as usize)
+        };
+        let checksum = place.awaited_checksum.load(Relaxed);
+        if checksum != 0 {
+            if tree.checked.check(space, checksum, bytes, tree.seed).is_err() {
+                // The caller asks LMDB, and so meets the same error.
+                return Found::Doubtful;
+            }
+            place.awaited_checksum.store(0, Relaxed);
+        }
+        Found::Block(bytes)
+    };
+    keys.iter().enumerate().map(found).collect()
+}
+
+/// Lists the blocks from the one that covers `key`, whose family must have blocks.
+pub fn learn(reading: &Reading<'_>, key: &[u8]) -> StoreResult<()> {
+    let (space, commit) = (reading.space(), reading.commit());
+    let Some(mut listed) =
+        reading.tree().directory.listed.try_write().filter(|listed| listed.commit <= commit)
+    else {
+        return Ok(());
+    };
+    if listed.commit < commit || listed.by_start.len() == MOST_STRETCHES {
+        *listed = Stretches { commit, ..Stretches::default() };
+    }
+    let start = Brief::of(space, key);
+    let Err(position) = listed.by_start.binary_search_by_key(&start, |(start, _)| *start) else {
+        return Ok(());
+    };
+    let next_start = listed.by_start.get(position).map_or(Brief::BEYOND, |(start, _)| *start);
+    let limit = next_start.min(Brief::of(space, family_end(key[0])));
+    let mut stretch = Vec::with_capacity(BLOCKS_PER_STRETCH);
+    for block in reading.blocks_after(key)?.take(BLOCKS_PER_STRETCH) {
+        let Stored { name, bytes } = block?;
+        // A listed checksum of 0 would say that the block has passed.
+        if name.checksum == 0 {
+            break;
+        }
+        let (end, address) = (Brief::of(space, name.end), bytes.as_ptr().expose_provenance());
+        stretch.push((
+            end,
+            Place { address, length: bytes.len() as u32, awaited_checksum: name.checksum.into() },
+        ));
+        if end >= limit {
+            break;
+        }
+    }
+    listed.by_start.insert(position, (start, stretch.into()));
+    Ok(())
 }

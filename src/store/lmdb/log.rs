@@ -3,6 +3,9 @@
 //! A group of writes is one numbered *frame*, flushed before the next is written, so only the last
 //! can be torn. While the tree takes in one file's frames, new ones go to the other, from its start.
 //! Old frames need no erasing: their numbers say that the tree has them.
+//!
+//! A log at rest keeps the header of the frame that comes next. A tree that has lost its last commits
+//! is then noticed, even after their frames are gone.
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
@@ -10,7 +13,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use super::tree::Mark;
+use super::mark::Mark;
 use crate::store::run::Run;
 use crate::store::{Space, StoreError, StoreResult};
 
@@ -52,7 +55,7 @@ impl Log {
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(directory.join(name))?;
             if file.metadata()?.len() > 0 {
                 return Err(StoreError::Damaged(format!(
-                    "{name} has writes, but the data file is missing or empty"
+                    "{name} has writes, but the data file is missing or empty; restore a backup"
                 )));
             }
         }
@@ -70,22 +73,12 @@ impl Log {
             StoreResult::Ok((LogFile { file, length: bytes.len() as u64 }, bytes))
         };
         let ((first, first_bytes), (second, second_bytes)) = (open(FILE_NAMES[0])?, open(FILE_NAMES[1])?);
-        let (files, Mark { salt, applied_sequence, begun_sequence }) = ([first, second], mark);
+        let (files, Mark { salt, applied_sequence, begun_sequence, .. }) = ([first, second], mark);
         let mut log =
             Self { files, current: 0, end: 0, salt, last_sequence: applied_sequence, frame: Vec::new() };
 
-        let (mut whole, mut highest_sequence) = (BTreeMap::new(), applied_sequence);
-        for (file, bytes) in [&first_bytes, &second_bytes].into_iter().enumerate() {
-            for start in memchr::memmem::find_iter(bytes, &salt) {
-                let header =
-                    Header::decode(&bytes[start..]).filter(|header| header.sequence > applied_sequence);
-                let Some(header) = header else { continue };
-                highest_sequence = highest_sequence.max(header.sequence);
-                whole.extend(
-                    header.whole_frame(&bytes[start..]).map(|frame| (header.sequence, (file, start, frame))),
-                );
-            }
-        }
+        let Frames { whole, highest_sequence } =
+            Frames::find([&first_bytes, &second_bytes], salt, applied_sequence);
         while let Some((_, _, frame)) = whole.get(&(log.last_sequence + 1)) {
             decode_writes(&frame[HEADER_BYTES..], &mut replay)?;
             log.last_sequence += 1;
@@ -93,8 +86,9 @@ impl Log {
         // A frame is begun only when the one before is on disk, so that one was acknowledged.
         if highest_sequence > log.last_sequence + 1 || begun_sequence > log.last_sequence {
             let lost = log.last_sequence + 1;
-            let message =
-                format!("commit {lost} of the log was acknowledged but is unreadable; restore a backup");
+            let message = format!(
+                "commit {lost} was acknowledged, but is in neither the log nor the tree; restore a backup, or run `telha salvage`"
+            );
             return Err(StoreError::Damaged(message));
         }
         if let Some(&(file, start, frame)) = whole.get(&log.last_sequence) {
@@ -104,6 +98,39 @@ impl Log {
             (log.current, log.end) = (file, (start + frame.len()) as u64);
         }
         Ok(log)
+    }
+
+    /// The salt of the first sound header that a file starts with.
+    pub fn salt(directory: &Path) -> Option<[u8; 8]> {
+        FILE_NAMES.into_iter().find_map(|name| {
+            let mut header = [0; HEADER_BYTES];
+            File::open(directory.join(name)).ok()?.read_exact(&mut header).ok()?;
+            Header::decode(&header).and(header.first_chunk().copied())
+        })
+    }
+
+    /// Gives `replay` each readable write that the tree may lack, in order, and changes nothing.
+    /// `false` if an acknowledged one may be missing.
+    pub fn salvage(directory: &Path, mark: Option<Mark>, mut replay: impl FnMut(Space, Run)) -> bool {
+        let files = FILE_NAMES.map(|name| std::fs::read(directory.join(name)).ok());
+        let Some(salt) = mark.map(|mark| mark.salt).or_else(|| Self::salt(directory)) else { return false };
+        let Mark { applied_sequence, begun_sequence, .. } = mark.unwrap_or_default();
+        let Frames { mut whole, highest_sequence } = Frames::find(
+            files.each_ref().map(|bytes| bytes.as_deref().unwrap_or_default()),
+            salt,
+            applied_sequence,
+        );
+        let torn = u64::from(highest_sequence > applied_sequence && !whole.contains_key(&highest_sequence));
+        let last = (highest_sequence - torn).max(begun_sequence);
+        // A frame before a lost one could undo what the tree has of the lost one.
+        let may_be_in_tree = if mark.is_some() { begun_sequence } else { last };
+        let lost =
+            (applied_sequence + 1..=may_be_in_tree).rev().find(|sequence| !whole.contains_key(sequence));
+        let whole = whole.split_off(&lost.unwrap_or(0));
+        let decoded =
+            whole.values().filter(|(_, _, frame)| decode_writes(&frame[HEADER_BYTES..], &mut replay).is_ok());
+        let first = if mark.is_some() { applied_sequence } else { lost.unwrap_or(0) };
+        decoded.count() as u64 == last - first && files.iter().all(Option::is_some)
     }
 
     pub fn last_sequence(&self) -> u64 {
@@ -153,14 +180,65 @@ impl Log {
         (self.current, self.end) = (1 - self.current, 0);
     }
 
+    /// Counts a change that went straight into the tree as a frame. The tree must hold every frame.
+    pub fn skip(&mut self) {
+        self.last_sequence += 1;
+    }
+
     /// Gives back the space that a burst took. The tree must hold every frame.
     pub fn trim(&mut self) -> StoreResult<()> {
+        self.rest(IDLE_FILE_BYTES)
+    }
+
+    /// Leaves nothing of what was written. The tree must hold every frame.
+    pub fn erase(&mut self) -> StoreResult<()> {
+        self.current = 0;
+        self.rest(HEADER_BYTES as u64)?;
+        self.files[1].file.set_len(0)?;
+        Ok(self.files.iter().try_for_each(|file| file.file.sync_all())?)
+    }
+
+    fn rest(&mut self, kept_bytes: u64) -> StoreResult<()> {
         self.end = 0;
-        for LogFile { file, length } in self.files.iter_mut().filter(|file| file.length > IDLE_FILE_BYTES) {
-            file.set_len(IDLE_FILE_BYTES)?;
-            *length = IDLE_FILE_BYTES;
+        let mut header = [0; HEADER_BYTES];
+        Header { sequence: self.last_sequence + 1, payload_bytes: u64::MAX, checksum: 0 }
+            .encode(self.salt, &mut header);
+        let LogFile { file, length } = &mut self.files[self.current];
+        // No write depends on it, so it is not flushed, and a full disk may refuse it.
+        if file.write_all_at(&header, 0).is_ok() {
+            *length = (*length).max(HEADER_BYTES as u64);
+        }
+        for LogFile { file, length } in self.files.iter_mut().filter(|file| file.length > kept_bytes) {
+            file.set_len(kept_bytes)?;
+            *length = kept_bytes;
         }
         Ok(())
+    }
+}
+
+/// What the two files hold after some frame.
+struct Frames<'a> {
+    /// By their numbers, each with its file and its place there.
+    whole: BTreeMap<u64, (usize, usize, &'a [u8])>,
+    /// Of any header, whether or not its frame is whole.
+    highest_sequence: u64,
+}
+
+impl<'a> Frames<'a> {
+    fn find(files: [&'a [u8]; 2], salt: [u8; 8], after_sequence: u64) -> Self {
+        let (mut whole, mut highest_sequence) = (BTreeMap::new(), after_sequence);
+        for (file, bytes) in files.into_iter().enumerate() {
+            for start in memchr::memmem::find_iter(bytes, &salt) {
+                let header =
+                    Header::decode(&bytes[start..]).filter(|header| header.sequence > after_sequence);
+                let Some(header) = header else { continue };
+                highest_sequence = highest_sequence.max(header.sequence);
+                whole.extend(
+                    header.whole_frame(&bytes[start..]).map(|frame| (header.sequence, (file, start, frame))),
+                );
+            }
+        }
+        Self { whole, highest_sequence }
     }
 }
 

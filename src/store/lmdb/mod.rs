@@ -3,19 +3,31 @@
 //! An LMDB commit rewrites scattered pages and flushes twice, which is too slow to wait for. So a
 //! write is durable once it is in the [`log`]; readers find it in memory, laid over the [`tree`];
 //! and a [`checkpoint`] later moves many writes into the tree at once, in key order.
+//!
+//! Nothing read from the disk is taken on trust. Each [`block`] has a checksum and says which keys it
+//! covers, and LMDB's own pages pass a [`survey`] before LMDB gets them.
 
 mod apply;
 mod block;
+mod checked;
 mod checkpoint;
-mod compact;
 mod directory;
+mod keys;
+mod last_words;
+mod layout_1;
 mod log;
+mod mark;
+mod pack;
+mod pages;
+mod remains;
+mod rewrite;
+mod salvage;
 mod snapshot;
+mod survey;
 mod tree;
 mod walk;
 mod writer;
 
-use std::fmt::Display;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -29,8 +41,8 @@ use tokio::sync::broadcast;
 use self::checkpoint::Checkpoints;
 use self::log::Log;
 use self::snapshot::TreeSnapshot;
-use self::tree::{Mark, Tree};
-use self::writer::{Queued, Writer};
+use self::tree::Tree;
+use self::writer::{Request, Writer};
 use super::layer::Layered;
 use super::run::Runs;
 use super::{NOTICE_BACKLOG, Snapshot, Space, Store, StoreError, StoreResult, Write};
@@ -39,7 +51,7 @@ pub struct LmdbStore {
     path: PathBuf,
     shared: Arc<Shared>,
     /// `None` once closed.
-    queue: RwLock<Option<mpsc::Sender<Queued>>>,
+    queue: RwLock<Option<mpsc::Sender<Request>>>,
     threads: Mutex<Option<Threads>>,
     notices: broadcast::Sender<Space>,
 }
@@ -100,10 +112,21 @@ impl Shared {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    fn fail(&self, cause: &dyn Display) -> StoreError {
+    fn fail(&self, cause: &StoreError) -> StoreError {
         tracing::error!(%cause, "writing to the disk failed; writes are refused until a restart");
-        let message = format!("writing to the disk failed ({cause}); check the disk and restart the server");
-        self.failure.get_or_init(|| StoreError::Unavailable(message)).clone()
+        let failure = match cause {
+            StoreError::Damaged(cause) => {
+                StoreError::Damaged(format!("{cause}. Writes are refused until a restart"))
+            }
+            _ => {
+                let cause =
+                    if let StoreError::Unavailable(cause) = cause { cause } else { &cause.to_string() };
+                StoreError::Unavailable(format!(
+                    "writing to the disk failed ({cause}); see to that and restart the server"
+                ))
+            }
+        };
+        self.failure.get_or_init(|| failure).clone()
     }
 }
 
@@ -119,10 +142,18 @@ impl LmdbStore {
         })
     }
 
+    /// Gives the request back if the store is closed.
+    fn enqueue(&self, request: Request) -> Result<(), Request> {
+        match &*self.queue.read() {
+            Some(queue) => queue.send(request).map_err(|unsent| unsent.0),
+            None => Err(request),
+        }
+    }
+
     fn start(path: &Path) -> StoreResult<Self> {
         let directory = lock(path)?;
-        let tree = Tree::open(path)?;
-        let mark = tree.mark()?.map_or_else(|| initialize(path, &tree), Ok)?;
+        let tree = rewrite::open_tree(path)?;
+        let mark = tree.mark();
         let mut unapplied = Unapplied::default();
         let log = Log::recover(path, mark, |space, run| {
             Arc::make_mut(unapplied.frozen.entry(space).or_default()).push(run);
@@ -138,7 +169,7 @@ impl LmdbStore {
         let (writer, for_checkpoints) = (Writer::new(shared.clone(), log, queued), shared.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         let threads = Threads {
-            checkpointer: named("checkpoint").spawn(move || checkpoint::run(&for_checkpoints, mark))?,
+            checkpointer: named("checkpoint").spawn(move || checkpoint::run(&for_checkpoints))?,
             writer: named("writer").spawn(|| writer.run())?,
         };
         let notices = broadcast::Sender::new(NOTICE_BACKLOG);
@@ -152,33 +183,23 @@ impl LmdbStore {
     }
 }
 
-/// Makes the directory, private to this user and this process.
-fn lock(path: &Path) -> StoreResult<LockedDirectory> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+fn lock_existing(path: &Path) -> StoreResult<LockedDirectory> {
     let directory = File::open(path)?;
     directory.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::Unavailable("another process is using this directory".into()),
         TryLockError::Error(error) => error.into(),
     })?;
-    if directory.metadata()?.permissions().mode() & 0o077 != 0 {
-        directory.set_permissions(Permissions::from_mode(0o700))?;
-    }
     Ok(LockedDirectory(directory))
 }
 
-/// The mark is written last: a store that has one has all of its files.
-fn initialize(path: &Path, tree: &Tree) -> StoreResult<Mark> {
-    Log::create(path)?;
-    let salt = getrandom::u64().map_err(|error| StoreError::Unavailable(error.to_string()))?.to_le_bytes();
-    let mark = Mark { salt, applied_sequence: 0, begun_sequence: 0 };
-    // The directory may be new as well. A parent that cannot be read was not made by this process.
-    for parent in path.canonicalize()?.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
-        if parent.sync_all().is_err() {
-            break;
-        }
+/// Makes the directory, private to this user and this process.
+fn lock(path: &Path) -> StoreResult<LockedDirectory> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let directory = lock_existing(path)?;
+    if directory.0.metadata()?.permissions().mode() & 0o077 != 0 {
+        directory.0.set_permissions(Permissions::from_mode(0o700))?;
     }
-    tree.commit_with_mark(tree.write()?, mark)?;
-    Ok(mark)
+    Ok(directory)
 }
 
 impl Store for LmdbStore {
@@ -187,13 +208,15 @@ impl Store for LmdbStore {
     }
 
     fn submit(&self, space: Space, write: Box<dyn Write>) {
-        let refused = match &*self.queue.read() {
-            Some(queue) => queue.send((space, write)).err().map(|unsent| unsent.0.1),
-            None => Some(write),
-        };
-        if let Some(write) = refused {
+        if let Err(Request::Write(_, write)) = self.enqueue(Request::Write(space, write)) {
             write.finish(Err(StoreError::Closed));
         }
+    }
+
+    fn discard(&self, space: Space) -> StoreResult<()> {
+        let (reply, outcome) = mpsc::channel();
+        self.enqueue(Request::Discard(space, reply)).map_err(|_| StoreError::Closed)?;
+        outcome.recv().unwrap_or(Err(StoreError::OutcomeUnknown))
     }
 
     fn is_local(&self) -> bool {
@@ -211,6 +234,10 @@ impl Store for LmdbStore {
 
     fn health(&self) -> StoreResult<()> {
         self.shared.health()
+    }
+
+    fn damaged_spaces(&self) -> Vec<(Space, String)> {
+        self.shared.tree.damaged_spaces()
     }
 
     fn size_bytes(&self) -> StoreResult<u64> {

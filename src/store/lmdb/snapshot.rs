@@ -1,52 +1,80 @@
-//! Reads of one space in one commit of the tree.
+//! Reads of one space in one commit of the tree. They give the right answer, or say that it is damaged.
 
-use std::ops::Bound;
+use std::cell::Cell;
 
-use heed::{RoTxn, WithoutTls};
-
-use super::block::{Block, touch};
-use super::directory::{Batch, Brief, Found, LOOKUPS_AT_ONCE};
-use super::tree::{SPACE_BYTES, Stored, Tree, TreeKey, tree_key};
+use super::block::{AFTER_EVERY_KEY, Block, touch};
+use super::directory::{self, Batch, Found, LOOKUPS_AT_ONCE};
+use super::keys::Tally;
+use super::tree::{Reading, Stored, Tree};
 use super::walk::Walk;
 use crate::store::change::compare_keys;
-use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreResult, Value};
+use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
 
 /// Enough for the keys of a block of records, and for a typical record.
 const TOUCHED_BLOCK_BYTES: usize = 192;
 const TOUCHED_VALUE_BYTES: usize = 384;
 
 pub struct TreeSnapshot<'a> {
-    tree: &'a Tree,
-    transaction: RoTxn<'a, WithoutTls>,
-    space: Space,
+    reading: Reading<'a>,
+    /// Whether a block that has lately passed its checksum need not pass it again.
+    trusts_checks: Cell<bool>,
 }
 
 impl<'t> TreeSnapshot<'t> {
     pub fn new(tree: &'t Tree, space: Space) -> StoreResult<Self> {
-        Ok(Self { tree, transaction: tree.read()?, space })
+        Ok(Self { reading: tree.read(space)?, trusts_checks: Cell::new(true) })
     }
 
-    /// Gives the only block that can hold each key, with its start in the cache.
+    /// Every error leaves the snapshot through here.
+    #[cold]
+    fn noted(&self, error: StoreError) -> StoreError {
+        self.reading.tree().note_damage(self.reading.space(), &error);
+        error
+    }
+
+    #[inline]
+    fn checked<'a>(&self, Stored { name, bytes }: Stored<'a>) -> StoreResult<&'a [u8]> {
+        let tree = self.reading.tree();
+        if self.trusts_checks.get() {
+            tree.checked.check(name.space, name.checksum, bytes, tree.seed)?;
+        } else {
+            Block::open_expected(name.space, name.checksum, bytes, tree.seed)?;
+        }
+        Ok(bytes)
+    }
+
+    /// Whether some block covers the key.
+    #[inline]
+    fn is_covered(&self, key: &[u8]) -> bool {
+        key.first().is_some_and(|family| self.reading.tally.has_family(*family))
+            && !key.starts_with(AFTER_EVERY_KEY)
+    }
+
+    /// Gives the only block that can hold each key, checked, and with its start in the cache.
     fn find_blocks(&self, keys: &[&[u8]]) -> StoreResult<Batch<Option<&[u8]>>> {
-        let Self { tree, transaction, space } = self;
-        let briefs: Batch<_> = keys.iter().map(|key| Brief::of(*space, key)).collect();
+        let reading = &self.reading;
+        let listed = match self.trusts_checks.get() {
+            true => directory::find(reading, keys),
+            false => Batch::from_elem(Found::Doubtful, keys.len()),
+        };
         let (mut blocks, mut previous) = (Batch::new(), None::<(&[u8], Stored)>);
-        for (&key, &found) in keys.iter().zip(&tree.directory.find(transaction, &briefs)) {
+        for (&key, &found) in keys.iter().zip(&listed) {
             if let Found::Block(bytes) = found {
                 blocks.push(Some(bytes));
                 continue;
             }
+            if !self.is_covered(key) {
+                blocks.push(None);
+                continue;
+            }
             if !previous.is_some_and(|(from, stored)| {
-                compare_keys(key, stored.last_key).is_le() && compare_keys(from, key).is_le()
+                compare_keys(key, stored.name.end).is_lt() && compare_keys(from, key).is_le()
             }) {
-                let wanted = tree_key(*space, key);
-                previous = tree.block_at(transaction, &wanted)?.map(|stored| (key, stored));
-                if matches!(found, Found::Unlisted)
-                    && previous.is_some()
-                    && tree.directory.note_miss()
-                    && tree.is_latest(transaction)
-                {
-                    self.list_blocks_from(&wanted)?;
+                let stored = reading.block_of(key)?;
+                self.checked(stored)?;
+                previous = Some((key, stored));
+                if matches!(found, Found::Unlisted) && reading.tree().directory.note_miss() {
+                    directory::learn(reading, key)?;
                 }
             }
             blocks.push(previous.map(|(_, stored)| stored.bytes));
@@ -55,67 +83,38 @@ impl<'t> TreeSnapshot<'t> {
         Ok(blocks)
     }
 
-    fn list_blocks_from(&self, start: &[u8]) -> StoreResult<()> {
-        let entries =
-            self.tree.blocks.range(&self.transaction, &(Bound::Included(start), Bound::Unbounded))?;
-        let blocks = family(entries, start.into())
-            .map(|stored| stored.map(|stored| (Brief::of(self.space, stored.last_key), stored.bytes)));
-        self.tree.directory.learn(&self.transaction, Brief::of(self.space, &start[SPACE_BYTES..]), blocks)
-    }
-
-    /// `first` is the block that would hold the scan's start. LMDB is asked only if the scan goes past it.
-    fn walk_forward<'a>(
+    /// The scan's entries from the block `first` on. LMDB is asked for `others` only if the scan goes
+    /// past that block, and is given the edge of its range.
+    fn walk<'a, I: Iterator<Item = StoreResult<Stored<'a>>>>(
         &'a self,
-        first: Option<&'a [u8]>,
+        first: &'a [u8],
         scan: Scan,
+        others: impl Fn(&'a Reading<'t>, &[u8]) -> StoreResult<I>,
     ) -> impl Iterator<Item = StoreResult<Entry<'a>>> {
-        let after = move |block: &'a [u8]| -> StoreResult<_> {
-            let last_key = tree_key(self.space, Block::open(block)?.last_key()?);
-            let range = (Bound::Excluded(&last_key[..]), Bound::Unbounded);
-            Ok(family(self.tree.blocks.range(&self.transaction, &range)?, last_key))
+        let mut opened = None;
+        let next_block = move |edge: &[u8]| {
+            let others = match &mut opened {
+                Some(others) => others,
+                None => opened.insert(others(&self.reading, edge)?),
+            };
+            others.next().map(|stored| self.checked(stored?)).transpose()
         };
-        let mut later = None;
-        let later = std::iter::from_fn(move || {
-            let first = first?;
-            match later.get_or_insert_with(|| after(first)) {
-                Ok(blocks) => Some(blocks.next()?.map(|stored| stored.bytes)),
-                Err(error) => Some(Err(error.clone())),
-            }
-        });
-        Walk::new(first.map(Ok).into_iter().chain(later), scan)
+        Walk::new(first, scan, next_block, |error| self.noted(error))
     }
 
-    fn walk(&self, scan: Scan) -> StoreResult<Entries<'_>> {
-        if !scan.reverse {
-            return Ok(Box::new(self.walk_forward(self.find_blocks(&[&scan.start])?[0], scan)));
+    fn entries(&self, scan: Scan) -> StoreResult<Entries<'_>> {
+        if scan.is_empty() || !self.is_covered(&scan.start) {
+            return Ok(Box::new(std::iter::empty()));
         }
-        let (start, end) = (tree_key(self.space, &scan.start), tree_key(self.space, &scan.end));
-        let (blocks, transaction) = (self.tree.blocks, &self.transaction);
-        let last = Stored::of_family(&start, blocks.get_greater_than_or_equal_to(transaction, &end)?);
-        let before = blocks.rev_range(transaction, &(Bound::Unbounded, Bound::Excluded(&end[..])))?;
-        let blocks = last.into_iter().map(Ok).chain(family(before, start));
-        Ok(Box::new(Walk::new(blocks.map(|stored| Ok(stored?.bytes)), scan)))
-    }
-}
-
-/// The first of LMDB's `entries`, for as long as they are in the family of `member`.
-fn family<'a>(
-    entries: impl Iterator<Item = heed::Result<(&'a [u8], &'a [u8])>>,
-    member: TreeKey,
-) -> impl Iterator<Item = StoreResult<Stored<'a>>> {
-    entries.map_while(move |entry| {
-        entry.map(|entry| Stored::of_family(&member, Some(entry))).map_err(Into::into).transpose()
-    })
-}
-
-impl Snapshot for TreeSnapshot<'_> {
-    fn get(&self, key: &[u8]) -> StoreResult<Option<Value<'_>>> {
-        value_in(self.find_blocks(&[key])?[0], key)
+        if scan.reverse {
+            let last = self.checked(self.reading.block_up_to(&scan.end)?)?;
+            return Ok(Box::new(self.walk(last, scan, Reading::blocks_before)));
+        }
+        let first = self.find_blocks(&[&scan.start])?[0].unwrap_or_default();
+        Ok(Box::new(self.walk(first, scan, Reading::blocks_after)))
     }
 
-    /// A lookup mostly waits for memory. Asking for many blocks before any is searched lets the
-    /// processor wait for them all at once.
-    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
+    fn values(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
         let mut values = Vec::with_capacity(keys.len());
         for keys in keys.chunks(LOOKUPS_AT_ONCE) {
             for (key, &block) in keys.iter().zip(&self.find_blocks(keys)?) {
@@ -129,28 +128,74 @@ impl Snapshot for TreeSnapshot<'_> {
         Ok(values)
     }
 
-    fn scan(&self, scan: Scan) -> Entries<'_> {
-        let scan = scan.confined();
-        if scan.is_empty() {
-            return Box::new(std::iter::empty());
+    /// Makes sure that LMDB's pages lead to exactly the blocks that were last written to the space.
+    fn check_keys(&self) -> StoreResult<()> {
+        let (mut found, mut previous_end) = (Tally::default(), &[][..]);
+        for stored in self.reading.blocks_after(&[])? {
+            let name = stored?.name;
+            if name.end <= previous_end {
+                break;
+            }
+            found.add(name);
+            previous_end = name.end;
         }
-        self.walk(scan).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        let wrong = || StoreError::Damaged("the keys of the blocks are not those that were written".into());
+        (found == self.reading.tally).then_some(()).ok_or_else(wrong)
+    }
+}
+
+/// The same scan, ending within the range of its family's blocks.
+#[inline]
+fn within_family(scan: Scan) -> Scan {
+    let mut scan = scan.confined();
+    if scan.end.starts_with(AFTER_EVERY_KEY) {
+        scan.end.truncate(AFTER_EVERY_KEY.len());
+    }
+    scan
+}
+
+impl Snapshot for TreeSnapshot<'_> {
+    fn get(&self, key: &[u8]) -> StoreResult<Option<Value<'_>>> {
+        self.find_blocks(&[key])
+            .and_then(|blocks| value_in(blocks[0], key))
+            .map_err(|error| self.noted(error))
+    }
+
+    /// A lookup mostly waits for memory. Asking for many blocks before any is searched lets the
+    /// processor wait for them all at once.
+    fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
+        self.values(keys).map_err(|error| self.noted(error))
+    }
+
+    fn scan(&self, scan: Scan) -> Entries<'_> {
+        self.entries(within_family(scan))
+            .unwrap_or_else(|error| Box::new(std::iter::once(Err(self.noted(error)))))
     }
 
     fn scan_many(&self, scans: Vec<Scan>) -> StoreResult<Vec<Vec<Entry<'_>>>> {
-        let (mut all, mut scans) = (Vec::with_capacity(scans.len()), scans.into_iter().map(Scan::confined));
+        let (mut all, mut scans) = (Vec::with_capacity(scans.len()), scans.into_iter().map(within_family));
+        let is_forward = |scan: &Scan| !scan.reverse && !scan.is_empty();
         while let batch = Vec::from_iter(scans.by_ref().take(LOOKUPS_AT_ONCE))
             && !batch.is_empty()
         {
-            let firsts = self.find_blocks(&Batch::from_iter(batch.iter().map(|scan| &scan.start[..])))?;
+            let starts = batch.iter().map(|scan| if is_forward(scan) { &scan.start[..] } else { &[] });
+            let firsts = self.find_blocks(&Batch::from_iter(starts)).map_err(|error| self.noted(error))?;
             for (scan, &first) in batch.into_iter().zip(&firsts) {
-                all.push(match scan.reverse || scan.is_empty() {
-                    true => self.scan(scan).collect::<StoreResult<_>>()?,
-                    false => self.walk_forward(first, scan).collect::<StoreResult<_>>()?,
+                all.push(match first {
+                    Some(first) => {
+                        self.walk(first, scan, Reading::blocks_after).collect::<StoreResult<_>>()?
+                    }
+                    None if is_forward(&scan) => Vec::new(),
+                    None => self.scan(scan).collect::<StoreResult<_>>()?,
                 });
             }
         }
         Ok(all)
+    }
+
+    fn check_afresh(&self) -> StoreResult<()> {
+        self.trusts_checks.set(false);
+        self.check_keys().map_err(|error| self.noted(error))
     }
 }
 

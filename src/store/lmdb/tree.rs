@@ -1,174 +1,443 @@
 //! The LMDB file: everything up to the last checkpoint.
 //!
-//! LMDB holds [blocks](super::block), each under its space and its last key. So the first LMDB key
-//! at or after a wanted key names the only block that can hold it. A block never mixes spaces or
-//! first key bytes; the blocks that share both are a *family*.
+//! LMDB holds the [mark](super::mark) and the [blocks](super::block), under the [keys](super::keys)
+//! that name them. Which families a space has is kept in memory, as the [survey](super::survey) found
+//! it. So nothing is taken to be absent only because LMDB did not find it.
 
-use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use foldhash::HashMap;
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Comparator, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
-use smallvec::SmallVec;
+use heed::{CommitOrAbort, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
+use parking_lot::{Mutex, RwLock};
+use rustix::process::{Resource, getrlimit};
 
+use super::block::{Seed, missing};
+use super::checked::Checked;
 use super::directory::Directory;
-use crate::store::change::compare_keys;
+use super::keys::{KeyOrder, Name, Tally, ending_after};
+use super::last_words::{WatchedMap, in_lmdb};
+use super::mark::{MARK_KEY, Mark};
+use super::pages::{DataFile, FILE_NAME, HEADER_BYTES, overflow_count, overflow_header, overflow_pages};
+use super::survey::Survey;
 use crate::store::{Space, StoreError, StoreResult};
 
-pub const FILE_NAME: &str = "data.mdb";
 const READERS: u32 = 8192;
 /// Only address space: the file grows as it is used.
 const SMALLEST_MAP_BYTES: u64 = 1 << 40;
-pub const SPACE_BYTES: usize = 4;
-/// Shorter than the key of any block.
-const MARK_KEY: &[u8] = &[0];
-const LAYOUT_VERSION: u8 = 1;
+const MIB: u64 = 1 << 20;
 
-pub type TreeKey = SmallVec<[u8; 64]>;
+type Blocks = Database<'static, Bytes, Bytes, KeyOrder>;
 
-#[inline]
-pub fn tree_key(space: Space, key: &[u8]) -> TreeKey {
-    let mut joined = TreeKey::from_slice(&space.0.to_be_bytes());
-    joined.extend_from_slice(key);
-    joined
-}
-
-/// Which log belongs to this tree, and how much of it the tree holds.
-#[derive(Clone, Copy)]
-pub struct Mark {
-    pub salt: [u8; 8],
-    /// The tree holds all of the frames up to this one,
-    pub applied_sequence: u64,
-    /// and perhaps parts of those up to this one.
-    pub begun_sequence: u64,
-}
-
-/// A block as LMDB gave it. Its bytes are not read until it is opened.
+/// A block as LMDB gave it. Its bytes are not read until it is checked.
 #[derive(Clone, Copy)]
 pub struct Stored<'a> {
-    pub last_key: &'a [u8],
+    pub name: Name<'a>,
     pub bytes: &'a [u8],
 }
 
 impl<'a> Stored<'a> {
-    /// Keeps an LMDB entry only if it is in the family of `wanted`.
+    /// Keeps an LMDB entry only if it is a block of `space`.
     #[inline]
-    pub fn of_family(wanted: &[u8], entry: Option<(&'a [u8], &'a [u8])>) -> Option<Self> {
+    fn of(space: Space, entry: Option<(&'a [u8], &'a [u8])>) -> Option<Self> {
         let (key, bytes) = entry?;
-        (key.get(..=SPACE_BYTES)? == wanted.get(..=SPACE_BYTES)?)
-            .then(|| Self { last_key: &key[SPACE_BYTES..], bytes })
+        Name::decode(key).filter(|name| name.space == space).map(|name| Self { name, bytes })
     }
 }
 
-/// LMDB's own order, without a call to `memcmp` at each step of a search.
-pub enum KeyOrder {}
+/// The tally of each space, for the last two commits.
+#[derive(Default)]
+struct Ledger {
+    commit: usize,
+    tallies: HashMap<Space, Tally>,
+    /// What that commit replaced.
+    replaced: HashMap<Space, Tally>,
+}
 
-impl Comparator for KeyOrder {
-    fn compare(left: &[u8], right: &[u8]) -> Ordering {
-        compare_keys(left, right)
+impl Ledger {
+    #[inline]
+    fn tally(&self, space: Space, commit: usize) -> Option<Tally> {
+        let tally = match self.commit.checked_sub(commit)? {
+            0 => self.tallies.get(&space),
+            1 => self.replaced.get(&space).or_else(|| self.tallies.get(&space)),
+            _ => return None,
+        };
+        Some(tally.copied().unwrap_or_default())
+    }
+
+    /// Gives the tallies that are replaced.
+    fn exchange(&mut self, mut tallies: HashMap<Space, Tally>) -> HashMap<Space, Tally> {
+        for (space, tally) in &mut tallies {
+            std::mem::swap(self.tallies.entry(*space).or_default(), tally);
+        }
+        tallies
     }
 }
 
 pub struct Tree {
+    /// It comes first, so that it is dropped while the file is still mapped.
+    _watched: WatchedMap,
     env: Env<WithoutTls>,
-    pub blocks: Database<'static, Bytes, Bytes, KeyOrder>,
+    blocks: Blocks,
+    /// The addresses of the file. It is mapped once, at a size that never changes.
+    map: Range<usize>,
+    page_bytes: usize,
+    mark: Mutex<Mark>,
+    ledger: RwLock<Ledger>,
+    damage: Mutex<BTreeMap<Space, String>>,
+    pub seed: Seed,
+    pub checked: Checked,
     pub directory: Directory,
 }
 
+/// Under a limit on address space, the map takes half of it. A file that is nearly that large gets
+/// some room to grow, while a quarter is left for the rest of the program.
+fn map_bytes(directory: &Path) -> StoreResult<u64> {
+    let disk = rustix::fs::statvfs(directory).map_err(std::io::Error::from)?;
+    let unlimited = (disk.f_blocks * disk.f_frsize).next_power_of_two().max(SMALLEST_MAP_BYTES);
+    let Some(limit) = getrlimit(Resource::As).current else { return Ok(unlimited) };
+    let file_bytes = std::fs::metadata(directory.join(FILE_NAME)).map_or(0, |file| file.len());
+    let limited = (file_bytes + limit / 8).clamp(limit / 2, limit / 4 * 3) / MIB * MIB;
+    if file_bytes > limited {
+        return Err(StoreError::Unavailable(format!(
+            "{FILE_NAME} has {} MiB, over three quarters of the {} MiB of address space that this process \
+             may use; raise `ulimit -v`",
+            file_bytes / MIB,
+            limit / MIB
+        )));
+    }
+    Ok(limited.min(unlimited))
+}
+
+fn open_lmdb(directory: &Path) -> StoreResult<(Env<WithoutTls>, Blocks)> {
+    let (mut options, map_bytes) = (EnvOpenOptions::new().read_txn_without_tls(), map_bytes(directory)?);
+    options.map_size(map_bytes as usize).max_readers(READERS);
+    // SAFETY: the caller holds the directory's lock, so nothing else changes the mapped file.
+    #[allow(unsafe_code)]
+    let env = unsafe { options.open(directory) }.map_err(|error| match error {
+        heed::Error::Io(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+            StoreError::Unavailable(format!(
+                "there is no address space to map {} MiB for {FILE_NAME}; raise `ulimit -v`",
+                map_bytes / MIB
+            ))
+        }
+        other => other.into(),
+    })?;
+    let opened = env.open_databases_and_commit(env.read_txn()?, |opener, transaction| {
+        let options = opener.database_options().types::<Bytes, Bytes>().key_comparator::<KeyOrder>();
+        options.open(transaction).map(CommitOrAbort::<_, ()>::Commit)
+    })?;
+    let blocks = opened.unwrap_commit().ok_or_else(|| StoreError::Damaged("LMDB has no tree".into()))?;
+    Ok((env, blocks))
+}
+
+pub fn damaged_file(fault: &str) -> StoreError {
+    StoreError::Damaged(format!("{FILE_NAME}: {fault}; restore a backup, or run `telha salvage`"))
+}
+
 impl Tree {
-    pub fn open(directory: &Path) -> StoreResult<Self> {
-        let disk = rustix::fs::statvfs(directory).map_err(std::io::Error::from)?;
-        let map_bytes = (disk.f_blocks * disk.f_frsize).next_power_of_two().max(SMALLEST_MAP_BYTES);
-        let mut options = EnvOpenOptions::new().read_txn_without_tls();
-        options.map_size(map_bytes as usize).max_readers(READERS);
-        // SAFETY: the caller holds the directory's lock, so nothing else changes the mapped file.
-        #[allow(unsafe_code)]
-        let env = unsafe { options.open(directory) }?;
-        let opened = env.open_databases_and_commit(env.read_txn()?, |opener, transaction| {
-            let options = opener.database_options().types::<Bytes, Bytes>().key_comparator::<KeyOrder>();
-            options.open(transaction).map(CommitOrAbort::<_, ()>::Commit)
-        })?;
-        let blocks = opened.unwrap_commit().ok_or_else(|| StoreError::Damaged("LMDB has no tree".into()))?;
-        Ok(Self { env, blocks, directory: Directory::default() })
+    /// Makes an empty tree that goes with the same log as `mark`.
+    pub fn create(directory: &Path, mark: Mark) -> StoreResult<Self> {
+        let (env, blocks) = open_lmdb(directory)?;
+        let mut transaction = env.write_txn()?;
+        let mark = Mark { commit: transaction.id() as u64, digest: 0, ..mark };
+        blocks.put(&mut transaction, MARK_KEY, &mark.encode())?;
+        transaction.commit()?;
+        drop(env);
+        Self::open(directory)?.map_err(damaged_file)
     }
 
-    /// `None` in a new tree.
-    pub fn mark(&self) -> StoreResult<Option<Mark>> {
-        let transaction = self.env.read_txn()?;
-        match self.blocks.get(&transaction, MARK_KEY)?.map(|mark| mark.as_chunks()) {
-            None if self.blocks.is_empty(&transaction)? => Ok(None),
-            Some((&[salt, applied, begun], [LAYOUT_VERSION])) => {
-                let [applied_sequence, begun_sequence] = [applied, begun].map(u64::from_le_bytes);
-                Ok(Some(Mark { salt, applied_sequence, begun_sequence }))
+    /// The inner `Err` names what is wrong with LMDB's own pages. LMDB has not been given them.
+    pub fn open(directory: &Path) -> StoreResult<Result<Self, &'static str>> {
+        let file = DataFile::open(directory)?;
+        let (survey, mark, mark_offset) = match Survey::of_sound(&file) {
+            Ok(sound) => sound,
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let (env, blocks) = open_lmdb(directory)?;
+        let transaction = env.read_txn()?;
+        let mark_address = blocks.get(&transaction, MARK_KEY)?.ok_or_else(missing)?.as_ptr().addr();
+        drop(transaction);
+        let start = mark_address - mark_offset as usize;
+        let map = start..start + env.info().map_size;
+        let ledger = Ledger { commit: mark.commit as usize, tallies: survey.tallies, ..Ledger::default() };
+        Ok(Ok(Self {
+            _watched: WatchedMap::new(&map),
+            env,
+            blocks,
+            map,
+            page_bytes: file.page_bytes,
+            mark: Mutex::new(mark),
+            ledger: RwLock::new(ledger),
+            damage: Mutex::default(),
+            seed: Seed::of(mark.salt),
+            checked: Checked::default(),
+            directory: Directory::default(),
+        }))
+    }
+
+    pub fn mark(&self) -> Mark {
+        *self.mark.lock()
+    }
+
+    pub fn read(&self, space: Space) -> StoreResult<Reading<'_>> {
+        loop {
+            let transaction = self.env.read_txn()?;
+            // A read that is held up as it begins can get the root of the second commit after its id.
+            // The ledger has moved on before that root is written, and then the read begins again.
+            if let Some(tally) = self.ledger.read().tally(space, transaction.id()) {
+                return Ok(Reading { tree: self, transaction, space, tally });
             }
-            _ => {
-                Err(StoreError::Unavailable(format!("{FILE_NAME} is from a newer Telha or another program")))
+            if self.env.read_txn()?.id() == transaction.id() {
+                return Err(damaged_file("its commits are out of step with LMDB's table of readers"));
             }
         }
     }
 
-    pub fn write(&self) -> StoreResult<RwTxn<'_>> {
-        Ok(self.env.write_txn()?)
+    pub fn write(&self) -> StoreResult<Writing<'_>> {
+        let transaction = in_lmdb(|| self.env.write_txn())?;
+        Ok(Writing {
+            tree: self,
+            transaction,
+            mark: self.mark(),
+            tallies: HashMap::default(),
+            is_surveyed: false,
+        })
     }
 
-    pub fn commit_with_mark(&self, mut transaction: RwTxn<'_>, mark: Mark) -> StoreResult<()> {
-        let [applied, begun] = [mark.applied_sequence, mark.begun_sequence].map(u64::to_le_bytes);
-        let bytes = [&mark.salt[..], &applied, &begun, &[LAYOUT_VERSION]].concat();
-        self.blocks.put(&mut transaction, MARK_KEY, &bytes)?;
-        Ok(transaction.commit()?)
+    /// Makes reads check every block again.
+    pub fn forget_checks(&self) {
+        self.checked.forget();
+        self.directory.forget();
     }
 
-    /// Fills an empty tree with this one's entries. `progress` gets the share that is done.
-    pub fn copy_to(&self, new: &Self, mut progress: impl FnMut(f64)) -> StoreResult<()> {
-        const COMMIT_BYTES: usize = 64 << 20;
-        let reading = self.env.read_txn()?;
-        let (count, mut writing, mut written_bytes) = (self.blocks.len(&reading)?, new.write()?, 0);
-        for (index, entry) in self.blocks.iter(&reading)?.enumerate() {
-            let (key, block) = entry?;
-            new.blocks.put_with_flags(&mut writing, heed::PutFlags::APPEND, key, block)?;
-            written_bytes += block.len();
-            if written_bytes >= COMMIT_BYTES {
-                writing.commit()?;
-                (writing, written_bytes) = (new.write()?, 0);
-                progress(index as f64 / count as f64);
-            }
-        }
-        Ok(writing.commit()?)
+    #[cold]
+    pub fn note_damage(&self, space: Space, error: &StoreError) {
+        let StoreError::Damaged(cause) = error else { return };
+        self.damage.lock().entry(space).or_insert_with(|| {
+            tracing::error!(
+                space = space.0,
+                cause,
+                "{FILE_NAME} is damaged; what needs the damaged part fails"
+            );
+            cause.clone()
+        });
     }
 
-    pub fn read(&self) -> StoreResult<RoTxn<'_, WithoutTls>> {
-        Ok(self.env.read_txn()?)
+    pub fn forget_damage(&self, space: Space) {
+        self.damage.lock().remove(&space);
     }
 
-    /// A read that was held up as it began can see a later commit than its id says, but then it is not the latest.
-    pub fn is_latest(&self, transaction: &RoTxn) -> bool {
-        self.env.info().last_txn_id == transaction.id()
+    pub fn damaged_spaces(&self) -> Vec<(Space, String)> {
+        self.damage.lock().clone().into_iter().collect()
     }
 
-    /// The first block of the key's family that reaches as far as the key.
+    /// The first block of the space whose LMDB key is at least `key`.
     #[inline]
-    pub fn block_at<'a>(&self, transaction: &'a RoTxn, key: &[u8]) -> StoreResult<Option<Stored<'a>>> {
-        Ok(Stored::of_family(key, self.blocks.get_greater_than_or_equal_to(transaction, key)?))
+    fn block_from<'a>(
+        &self,
+        transaction: &'a RoTxn,
+        space: Space,
+        key: &[u8],
+    ) -> StoreResult<Option<Stored<'a>>> {
+        Ok(Stored::of(space, in_lmdb(|| self.blocks.get_greater_than_or_equal_to(transaction, key))?))
+    }
+}
+
+/// One space in one commit of one tree.
+pub struct Reading<'t> {
+    tree: &'t Tree,
+    transaction: RoTxn<'t, WithoutTls>,
+    space: Space,
+    pub tally: Tally,
+}
+
+impl<'t> Reading<'t> {
+    #[inline]
+    pub fn tree(&self) -> &'t Tree {
+        self.tree
     }
 
-    /// The last block of the key's family that ends before the key.
-    pub fn block_before<'a>(&self, transaction: &'a RoTxn, key: &[u8]) -> StoreResult<Option<Stored<'a>>> {
-        Ok(Stored::of_family(key, self.blocks.get_lower_than(transaction, key)?))
+    #[inline]
+    pub fn space(&self) -> Space {
+        self.space
+    }
+
+    #[inline]
+    pub fn commit(&self) -> usize {
+        self.transaction.id()
+    }
+
+    /// The block that covers `key`, whose family must have blocks.
+    #[inline]
+    pub fn block_of(&self, key: &[u8]) -> StoreResult<Stored<'_>> {
+        self.tree
+            .block_from(&self.transaction, self.space, &ending_after(self.space, key))?
+            .ok_or_else(missing)
+    }
+
+    /// The block that covers the keys just before `end`.
+    pub fn block_up_to(&self, end: &[u8]) -> StoreResult<Stored<'_>> {
+        let key = Name { space: self.space, end, checksum: 0 }.encode();
+        self.tree.block_from(&self.transaction, self.space, &key)?.ok_or_else(missing)
+    }
+
+    /// The space's blocks that end after `key`, in order.
+    pub fn blocks_after<'a>(
+        &'a self,
+        key: &[u8],
+    ) -> StoreResult<impl Iterator<Item = StoreResult<Stored<'a>>> + use<'a, 't>> {
+        let range = (Bound::Included(&ending_after(self.space, key)[..]), Bound::Unbounded);
+        Ok(of_space(self.space, self.tree.blocks.range(&self.transaction, &range)?))
+    }
+
+    /// The space's other blocks, backwards.
+    pub fn blocks_before<'a>(
+        &'a self,
+        key: &[u8],
+    ) -> StoreResult<impl Iterator<Item = StoreResult<Stored<'a>>> + use<'a, 't>> {
+        let range = (Bound::Unbounded, Bound::Excluded(&ending_after(self.space, key)[..]));
+        Ok(of_space(self.space, self.tree.blocks.rev_range(&self.transaction, &range)?))
+    }
+}
+
+/// The first of LMDB's `entries`, for as long as they are blocks of `space`.
+fn of_space<'a>(
+    space: Space,
+    mut entries: impl Iterator<Item = heed::Result<(&'a [u8], &'a [u8])>>,
+) -> impl Iterator<Item = StoreResult<Stored<'a>>> {
+    std::iter::from_fn(move || {
+        let entry = in_lmdb(|| entries.next())?;
+        entry.map(|entry| Stored::of(space, Some(entry))).map_err(Into::into).transpose()
+    })
+}
+
+/// The next commit of the tree.
+pub struct Writing<'t> {
+    pub tree: &'t Tree,
+    transaction: RwTxn<'t>,
+    /// It is committed with the blocks.
+    pub mark: Mark,
+    /// Of the spaces that have changed.
+    tallies: HashMap<Space, Tally>,
+    is_surveyed: bool,
+}
+
+impl Writing<'_> {
+    pub fn tally(&mut self, space: Space) -> &mut Tally {
+        let committed = || self.tree.ledger.read().tallies.get(&space).copied().unwrap_or_default();
+        self.tallies.entry(space).or_insert_with(committed)
+    }
+
+    /// The space's first block that ends after `key`.
+    pub fn block_after(&self, space: Space, key: &[u8]) -> StoreResult<Option<Stored<'_>>> {
+        self.tree.block_from(&self.transaction, space, &ending_after(space, key))
+    }
+
+    /// The block before the one of this name, in the same space.
+    pub fn block_before(&self, name: Name<'_>) -> StoreResult<Option<Stored<'_>>> {
+        Ok(Stored::of(
+            name.space,
+            in_lmdb(|| self.tree.blocks.get_lower_than(&self.transaction, &name.encode()))?,
+        ))
+    }
+
+    /// No block of the space may end where this one does.
+    pub fn put(&mut self, name: Name<'_>, block: &[u8]) -> StoreResult<()> {
+        self.tally(name.space).add(name);
+        self.mark.highest_space = self.mark.highest_space.max(name.space.0.into());
+        Ok(in_lmdb(|| self.tree.blocks.put(&mut self.transaction, &name.encode(), block))?)
+    }
+
+    /// Deletes the space's first block that ends after `key`. `false` if there is none.
+    pub fn delete_after(&mut self, space: Space, key: &[u8]) -> StoreResult<bool> {
+        let Some(Stored { name, bytes }) = self.block_after(space, key)? else { return Ok(false) };
+        let (tree_key, right_header) = (name.encode(), self.header_to_mend(bytes));
+        if let Some((offset, header)) = right_header {
+            self.survey()?;
+            self.tree.env.try_clone_inner_file()?.write_all_at(&header, offset)?;
+        }
+        self.tally(space).remove(Name::decode(&tree_key).ok_or_else(missing)?);
+        let was_there = in_lmdb(|| self.tree.blocks.delete(&mut self.transaction, &tree_key))?;
+        if was_there { Ok(true) } else { Err(missing()) }
+    }
+
+    /// LMDB frees whichever pages the header before a large value names, and that header is as likely
+    /// to be damaged as the value. If it is wrong, this gives its offset and what it should be.
+    fn header_to_mend(&self, value: &[u8]) -> Option<(u64, [u8; HEADER_BYTES])> {
+        let (Tree { map, page_bytes, .. }, address) = (self.tree, value.as_ptr());
+        let offset = address.addr().wrapping_sub(map.start);
+        if !map.contains(&address.addr()) || offset % page_bytes != HEADER_BYTES {
+            return None;
+        }
+        let (page, count) = ((offset / page_bytes) as u64, overflow_pages(value.len(), *page_bytes));
+        // SAFETY: these bytes are in the map, which lives as long as the tree. Only the thread that has the
+        // write transaction changes the file.
+        #[allow(unsafe_code)]
+        let header = unsafe { address.sub(HEADER_BYTES).cast::<[u8; HEADER_BYTES]>().read() };
+        (overflow_count(&header, page) != Some(count))
+            .then(|| ((offset - HEADER_BYTES) as u64, overflow_header(page, count)))
+    }
+
+    /// Makes sure that LMDB's own pages are still right, before they are believed over a block.
+    pub fn survey(&mut self) -> StoreResult<()> {
+        if !self.is_surveyed {
+            Survey::of_sound(&DataFile::open(self.tree.env.path())?).map_err(damaged_file)?;
+            self.is_surveyed = true;
+        }
+        Ok(())
+    }
+
+    pub fn commit(self) -> StoreResult<()> {
+        let Self { tree, mut transaction, mut mark, tallies, .. } = self;
+        let commit = transaction.id();
+        mark.commit = commit as u64;
+        for (space, tally) in &tallies {
+            let before = tree.ledger.read().tallies.get(space).map_or(0, |before| before.digest);
+            mark.digest = mark.digest.wrapping_add(tally.digest).wrapping_sub(before);
+        }
+        in_lmdb(|| tree.blocks.put(&mut transaction, MARK_KEY, &mark.encode()))?;
+
+        // Readers can see the commit before LMDB says that it is done.
+        let mut ledger = tree.ledger.write();
+        let replaced = ledger.exchange(tallies);
+        let replaced_before = std::mem::replace(&mut ledger.replaced, replaced);
+        ledger.commit = commit;
+        drop(ledger);
+        if let Err(error) = in_lmdb(|| transaction.commit()) {
+            let mut ledger = tree.ledger.write();
+            let replaced = std::mem::replace(&mut ledger.replaced, replaced_before);
+            ledger.exchange(replaced);
+            ledger.commit -= 1;
+            return Err(error.into());
+        }
+        *tree.mark.lock() = mark;
+        Ok(())
     }
 }
 
 impl From<heed::Error> for StoreError {
     fn from(error: heed::Error) -> Self {
-        use heed::MdbError::{Corrupted, Invalid, MapFull, PageNotFound, ReadersFull};
+        use heed::MdbError::{
+            BadTxn, Corrupted, CursorFull, Incompatible, Invalid, MapFull, MapResized, PageFull,
+            PageNotFound, Problem, ReadersFull,
+        };
         match error {
             heed::Error::Io(error) => error.into(),
-            heed::Error::Mdb(MapFull) => Self::DiskFull,
+            heed::Error::Mdb(MapFull) => Self::Unavailable(format!(
+                "{FILE_NAME} has filled the address space that it got at the start; raise `ulimit -v`"
+            )),
             heed::Error::Mdb(ReadersFull) => {
                 Self::Unavailable(format!("{READERS} reads are already running"))
             }
-            heed::Error::Mdb(Corrupted | Invalid | PageNotFound) => {
-                Self::Damaged(format!("{FILE_NAME}: {error}"))
-            }
+            // A transaction is bad once it has met one of the others.
+            heed::Error::Mdb(
+                BadTxn | Corrupted | CursorFull | Incompatible | Invalid | MapResized | PageFull
+                | PageNotFound | Problem,
+            ) => Self::Damaged(format!("{FILE_NAME}: {error}")),
             _ => Self::Unavailable(error.to_string()),
         }
     }

@@ -3,13 +3,14 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::checkpoint::is_lack_of_room;
 use super::log::{AppendError, Log};
-use super::{Shared, View};
+use super::{Shared, View, apply};
 use crate::store::{Space, StoreError, StoreResult, Transaction, Write, finish};
 
 /// Large, so that a page of a random index takes many changes each time it is rewritten. Twice
@@ -21,12 +22,19 @@ const QUIET_TIME: Duration = Duration::from_millis(200);
 /// A group stops taking writes when it has run for as long as a flush takes, within these bounds.
 const GROUP_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
-pub type Queued = (Space, Box<dyn Write>);
+type Queued = (Space, Box<dyn Write>);
+
+pub enum Request {
+    Write(Space, Box<dyn Write>),
+    Discard(Space, Sender<StoreResult<()>>),
+}
 
 pub struct Writer {
     shared: Arc<Shared>,
     log: Log,
-    queue: Receiver<Queued>,
+    queue: Receiver<Request>,
+    /// Taken from the queue by a group that it cannot be part of.
+    waiting: Option<Request>,
     /// The weight of the changes since the last checkpoint began.
     fresh_bytes: usize,
     fresh_since: Instant,
@@ -34,17 +42,26 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, log: Log, queue: Receiver<Queued>) -> Self {
-        Self { shared, log, queue, fresh_bytes: 0, fresh_since: Instant::now(), flush_time: Duration::ZERO }
+    pub fn new(shared: Arc<Shared>, log: Log, queue: Receiver<Request>) -> Self {
+        Self {
+            shared,
+            log,
+            queue,
+            waiting: None,
+            fresh_bytes: 0,
+            fresh_since: Instant::now(),
+            flush_time: Duration::ZERO,
+        }
     }
 
     /// Runs until the queue is closed and empty, and leaves everything in the tree.
     pub fn run(mut self) -> StoreResult<()> {
         let mut patience = QUIET_TIME;
         loop {
-            match self.queue.recv_timeout(patience) {
-                Ok(first) => {
-                    self.commit_group(first);
+            match self.waiting.take().map_or_else(|| self.queue.recv_timeout(patience), Ok) {
+                Ok(Request::Discard(space, reply)) => _ = reply.send(self.discard(space)),
+                Ok(Request::Write(space, write)) => {
+                    self.commit_group((space, write));
                     patience = QUIET_TIME;
                     if self.fresh_bytes >= CHECKPOINT_BYTES || self.fresh_since.elapsed() >= CHECKPOINT_AGE {
                         self.start_checkpoint();
@@ -54,10 +71,28 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
+        self.empty_log()?;
+        self.log.trim()
+    }
+
+    /// Waits until the tree holds every frame.
+    fn empty_log(&mut self) -> StoreResult<()> {
         self.shared.checkpoints.finish()?;
         self.start_checkpoint();
         self.shared.checkpoints.finish()?;
-        self.shared.health()?;
+        self.shared.health()
+    }
+
+    /// With the log empty, no replay can bring back a part of the space. Other writes wait meanwhile.
+    fn discard(&mut self, space: Space) -> StoreResult<()> {
+        self.empty_log()?;
+        apply::discard(&self.shared.tree, space, self.log.last_sequence() + 1).map_err(|error| {
+            match is_lack_of_room(&error, &self.shared.directory.0) {
+                true => StoreError::DiskFull,
+                false => self.shared.fail(&error),
+            }
+        })?;
+        self.log.skip();
         self.log.trim()
     }
 
@@ -104,7 +139,15 @@ impl Writer {
         let (mut writes, mut group_bytes) = (Vec::new(), 0);
         let started = Instant::now();
         let deadline = started + self.flush_time.clamp(GROUP_TIME.0, GROUP_TIME.1);
-        let more = std::iter::from_fn(|| (Instant::now() < deadline).then(|| self.queue.try_recv().ok())?);
+        let more = std::iter::from_fn(|| {
+            match (Instant::now() < deadline).then(|| self.queue.try_recv().ok())?? {
+                Request::Write(space, write) => Some((space, write)),
+                other => {
+                    self.waiting = Some(other);
+                    None
+                }
+            }
+        });
         for (space, mut write) in std::iter::once(first).chain(more) {
             let mut run_write = || {
                 let view = match views.entry(space) {
@@ -148,7 +191,7 @@ impl Writer {
         appended.map_err(|error| match error {
             AppendError::NotWritten(error) => error,
             AppendError::Broken(error) => {
-                self.shared.fail(&error);
+                self.shared.fail(&error.into());
                 StoreError::OutcomeUnknown
             }
         })
