@@ -121,6 +121,10 @@ pub const TRAFFIC_INTERVALS_KEPT: usize = 8;
 // Operations
 pub const EVENTS_KEPT: usize = 100_000;
 pub const SETTINGS_BYTES: usize = MIB;
+pub const TENANT_PROBLEMS_LISTED: usize = 100;
+/// How far a tenant's last commit may be ahead of the clock before status warns, and before calls are refused.
+pub const CLOCK_LEAD_WARNED_MICROS: i64 = 5 * 60 * 1_000_000;
+pub const CLOCK_LEAD_REFUSED_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 
 // Built-in formats
 /// A row as it stands in the file. Its properties have their own, lower limit.

@@ -14,7 +14,7 @@ pub const EARLIEST_MICROS: i64 = -62_135_596_800_000_000;
 pub const LATEST_MICROS: i64 = 253_402_300_799_999_999;
 /// A smaller integer is surely a year, seconds or milliseconds.
 const SMALLEST_PLAUSIBLE_MICROS: u64 = 10_000_000_000_000;
-const DAY_MICROS: i64 = 86_400_000_000;
+pub const DAY_MICROS: i64 = 86_400_000_000;
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const FORMS: &str =
     "Write a time as RFC 3339 (2024-03-01T12:00:00Z), a date (2024-03-01), or whole microseconds since 1970.";

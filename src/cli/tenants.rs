@@ -1,19 +1,20 @@
 //! `telha tenants`: what an operator does to one tenant, which `--tenant` and `--org` name.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use telha_contracts::Audience;
 use telha_contracts::v1::{
-    DeleteTenantRequest, GetAdminJobRequest, GetQuotaRequest, Quota, SetQuotaRequest, Usage,
+    DeleteTenantRequest, GetAdminJobRequest, GetQuotaRequest, Quota, RepairClockRequest, SetQuotaRequest,
+    Usage,
 };
 
 use super::ingestion::with_confirm_flag;
-use super::output::{Table, print_json};
+use super::output::{Table, from_server, print_json};
 use super::waiting::Wait;
 use super::{Flags, print_line};
 use crate::client::Options;
 use crate::error::{Error, Result};
 
-/// Limit or delete the tenant that --tenant and --org name
+/// Limit, repair or delete the tenant that --tenant and --org name
 #[derive(clap::Subcommand)]
 pub enum TenantsCommand {
     /// Show a tenant's usage and limits, or change some. A limit is a number, `none` or `default`
@@ -27,6 +28,14 @@ pub enum TenantsCommand {
         /// On each server
         #[arg(long, value_name = "LIMIT", value_parser = limit)]
         max_calls_per_second: Option<Limit>,
+    },
+    /// Move the commits that a tenant made under a clock that was ahead back to the present
+    RepairClock {
+        /// Without this, only says what would move
+        #[arg(long)]
+        confirm: bool,
+        #[command(flatten)]
+        wait: Wait,
     },
     /// Remove all that a tenant has, for good
     Delete {
@@ -56,6 +65,9 @@ impl TenantsCommand {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let Options { tenant_id, organization_id, .. } = flags.options()?;
         let client = flags.connect(Audience::Operator).await?;
+        let name = format!("{tenant_id}/{organization_id}");
+        let job_of =
+            async |job_id: &str| Ok(client.call(GetAdminJobRequest { job_id: job_id.into() }).await?.job);
         match self {
             Self::Quota { max_records, max_bytes, max_calls_per_second } => {
                 let request = GetQuotaRequest {
@@ -78,18 +90,40 @@ impl TenantsCommand {
                 let new = client.call(request).await?;
                 show_quota(new.quota, new.usage, flags)
             }
+            Self::RepairClock { confirm, wait } => {
+                let request = RepairClockRequest { tenant_id, organization_id, confirm };
+                let job_id = client.call(request).await.map_err(with_confirm_flag)?.job_id;
+                if job_id.is_empty() {
+                    return match flags.json {
+                        true => print_json(json!({"repaired": name, "commits": 0, "ids": 0})),
+                        false => {
+                            print_line(format_args!("{name} is not ahead of the clock, so nothing moves."))
+                        }
+                    };
+                }
+                let Some(job) = wait.for_job(&job_id, flags, || job_of(&job_id)).await? else {
+                    return Ok(());
+                };
+                let stats: Value = from_server(&job.stats_json)?;
+                let (commits, ids) = (&stats["commits"], &stats["total"]);
+                match flags.json {
+                    true => {
+                        print_json(json!({"repaired": name, "commits": commits, "ids": ids, "jobId": job_id}))
+                    }
+                    false => print_line(format_args!(
+                        "Moved {name} back to the present (commits: {commits}, ids: {ids})."
+                    )),
+                }
+            }
             Self::Delete { confirm, wait } => {
                 if flags.tenant.is_none() {
                     return Err(Error::input(
                         "name the tenant to delete with --tenant, even if it is `default`",
                     ));
                 }
-                let name = format!("{tenant_id}/{organization_id}");
                 let request = DeleteTenantRequest { tenant_id, organization_id, confirm };
                 let job_id = client.call(request).await.map_err(with_confirm_flag)?.job_id;
-                let read =
-                    || async { Ok(client.call(GetAdminJobRequest { job_id: job_id.clone() }).await?.job) };
-                match wait.for_job(&job_id, flags, read).await? {
+                match wait.for_job(&job_id, flags, || job_of(&job_id)).await? {
                     Some(_) if flags.json => print_json(json!({"deleted": name, "jobId": job_id})),
                     Some(_) => print_line(format_args!("Deleted {name}.")),
                     None => Ok(()),

@@ -86,6 +86,7 @@ impl Engine {
         self.read_small(space, move |snapshot| Clarification::get(snapshot, id)).await?;
         let jobs = self.queue.announce(space).await?;
         let write = self.store.write(space, move |transaction| {
+            jobs.check_clock(transaction)?;
             let mut clarification = Clarification::get(transaction, id)?;
             let moving_job =
                 clarification.answer(transaction, &jobs, request.option, &request.answered_by)?;

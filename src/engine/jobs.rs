@@ -28,6 +28,7 @@ impl Engine {
         self.register_erasure_work(runner);
         self.register_migration_work(runner);
         self.register_tenant_deletion(runner);
+        self.register_clock_repair(runner);
         self.register_builtin_worker(runner)?;
         Ok(())
     }
@@ -199,7 +200,7 @@ pub(super) fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> 
         source_id: source.as_ref().map(|source| source.id_text(space)).unwrap_or_default(),
         source_name: source.map(|source| source.name.name).unwrap_or_default(),
         source_version: version.map_or(0, |version| version.version),
-        created_time: job.id.number,
+        created_time: job.created_micros().cast_unsigned(),
         finished_time: job.finished_micros.map_or(0, i64::cast_unsigned),
         worker_id: if crate::jobs::is_runner(worker) { String::new() } else { worker.clone() },
         text_bytes: chain.as_ref().map_or(0, |chain| chain.text.length),

@@ -56,6 +56,7 @@ impl Engine {
     pub(super) fn register_migration_work(&self, runner: &mut RunnerBuilder) {
         let staging =
             Staging { store: self.store.clone(), clock: self.clock.clone(), hooks: self.hooks.clone() };
+        runner.wait_for_clock(&[CHECK, REMEDIATE, MIGRATE]);
         for kind in [CHECK, REMEDIATE, MIGRATE] {
             let (staging, policies) = (staging.clone(), self.policies.clone());
             runner.handle(kind, JOBS_PER_TENANT, move |running| {
@@ -117,6 +118,7 @@ impl Engine {
         }
         let jobs = self.queue.announce(space).await?;
         let queue = self.store.write(space, move |transaction| {
+            jobs.check_clock(transaction)?;
             let old = match needs_policy {
                 true => Some(stored(transaction, &label, Reason::StateConflict)?),
                 false => Policy::find(transaction, &label)?,

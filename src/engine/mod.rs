@@ -7,6 +7,7 @@ mod builtin;
 pub mod calls;
 mod changes;
 mod clarifications;
+mod clock_repair;
 mod connectors;
 mod dead_letters;
 mod erasure;
@@ -56,7 +57,7 @@ use crate::store::{Snapshot, Space, Store};
 use calls::Calls;
 pub use erasure::unfinished_removals;
 use events::Events;
-use operations::Configuration;
+use operations::{Configuration, Problems};
 use pool::Pool;
 use quotas::Callers;
 use tenants::Tenants;
@@ -81,6 +82,7 @@ pub struct Engine {
     pub(crate) default_quota: DefaultQuota,
     policies: Policies,
     callers: Callers,
+    problems: Arc<Problems>,
     pub(crate) calls: Calls,
     watches: Watches,
     traffic: broadcast::Sender<WatchTrafficResponse>,
@@ -125,6 +127,7 @@ impl Engine {
             default_quota,
             policies,
             callers: Callers::default(),
+            problems: Problems::new(store.clone(), clock.clone()),
             started_at_micros: clock.now_micros(),
             store,
             clock,

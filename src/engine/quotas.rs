@@ -142,7 +142,10 @@ impl Engine {
     }
 
     pub(super) async fn account(&self, space: Space) -> Result<Account> {
-        self.read_small(space, |snapshot| Ok(State::peek(snapshot)?.account)).await
+        let state = self.read_small(space, State::peek).await?;
+        // So status hears at once of a tenant in use that another server has put ahead of the clock.
+        self.problems.note(space, &state);
+        Ok(state.account)
     }
 
     pub(super) fn quota_and_usage(&self, account: &Account) -> (Option<v1::Quota>, Option<v1::Usage>) {

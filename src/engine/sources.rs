@@ -12,7 +12,7 @@ use crate::auth::TenantScope;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::tag;
+use crate::graph::{State, tag};
 use crate::ingest::blob::Bytes;
 use crate::ingest::source::{Source, SourceName, Version};
 use crate::limits;
@@ -36,6 +36,8 @@ impl Engine {
             parse_cursor(request.cursor.as_deref(), |cursor| Numbered::Source.parse_within(cursor, space))?;
         let mut page = Page::new(request.limit)?;
         self.read_large(space, move |snapshot, interrupt| {
+            // A repair of the clock may be moving the versions' times.
+            State::peek(snapshot)?.check_not_being_repaired()?;
             let mut scan = match (only, request.name.as_str()) {
                 (Some(number), _) => Scan::prefix(Source::get(snapshot, space, number)?.name.key()).limit(1),
                 (None, "") => Scan::prefix(Key::new(tag::SOURCE_NAME)),
@@ -143,6 +145,7 @@ impl Engine {
         }
         let jobs = self.queue.announce(space).await?;
         let write = self.store.write(space, move |transaction| {
+            jobs.check_clock(transaction)?;
             Source::get(transaction, space, number)?.add_deletion(transaction, &jobs)
         });
         Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
@@ -183,13 +186,13 @@ fn source_message(snapshot: &dyn Snapshot, space: Space, source: &Source, before
     })
 }
 
-fn version_message(Version { id, job, file, published }: Version) -> SourceVersion {
+fn version_message(Version { id, job, file, published, created_apart_micros }: Version) -> SourceVersion {
     SourceVersion {
         version: id.version,
         size_bytes: file.as_ref().map_or(0, |file| file.content.length),
         sha256: file.as_ref().map(|file| hex::encode(file.sha256)).unwrap_or_default(),
         job_id: job.to_string(),
-        created_time: job.number,
+        created_time: job.created_micros(created_apart_micros).cast_unsigned(),
         tx_time: published.as_ref().map(|published| published.tx_time.0.cast_unsigned()),
         deleted: file.is_none(),
         text_bytes: published.as_ref().map_or(0, |published| published.text.length),

@@ -10,6 +10,7 @@ use telha_contracts::v1::{
 use telha_contracts::{Audience, Reason};
 
 use super::Engine;
+use super::clock_repair::REPAIR_CLOCK;
 use super::erasure::unconfirmed;
 use super::events::actor;
 use super::jobs::job_message;
@@ -85,7 +86,8 @@ impl Engine {
         let id = JobId::parse(&request.job_id)?;
         self.read_small(id.space, move |snapshot| {
             // A tenant's own jobs name its files.
-            let job = Job::find(snapshot, id)?.filter(|job| job.kind == DELETE_TENANT);
+            let job =
+                Job::find(snapshot, id)?.filter(|job| [DELETE_TENANT, REPAIR_CLOCK].contains(&&*job.kind));
             Ok(GetAdminJobResponse { job: Some(job_message(snapshot, job.ok_or_else(|| id.not_found())?)?) })
         })
         .await

@@ -68,6 +68,15 @@ pub struct Account {
     pub(super) is_being_deleted: bool,
     /// Transaction times that once named something and no longer do, each range open at both ends.
     lost: Vec<(TxTime, TxTime)>,
+    pub(super) is_being_repaired: bool,
+    pub(super) repairs: Vec<Repair>,
+}
+
+/// A repair of the clock moved the commits in `(after, until]`. Unlike lost times, theirs come round again.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Repair {
+    pub after: TxTime,
+    pub until: TxTime,
 }
 
 impl Account {
@@ -85,14 +94,31 @@ impl Account {
         Ok(())
     }
 
+    pub(super) fn move_lost(&mut self, moved: impl Fn(TxTime) -> TxTime) {
+        self.lost.iter_mut().for_each(|(after, until)| (*after, *until) = (moved(*after), moved(*until)));
+    }
+
+    /// Whatever a server remembers of versions' times holds only until this changes.
+    pub fn repair_count(&self) -> usize {
+        self.repairs.len()
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let limits = [self.quota.records, self.quota.bytes, self.quota.calls_per_second];
         let flags = [self.has_policies, self.is_stage_outdated, self.is_being_deleted];
         let flags = flags.into_iter().chain(limits.map(|limit| limit.is_some()));
+        let flags = flags.chain([self.is_being_repaired, !self.repairs.is_empty()]);
         out.push(flags.rev().fold(0, |bits, flag| bits << 1 | u8::from(flag)));
         let numbers = [self.usage.records, self.usage.bytes, self.lost.len() as u64];
         numbers.into_iter().chain(limits.into_iter().flatten()).for_each(|number| put_varint(out, number));
         self.lost.iter().flat_map(|(after, until)| [after, until]).for_each(|time| put_i64(out, time.0));
+        if !self.repairs.is_empty() {
+            put_varint(out, self.repairs.len() as u64);
+            self.repairs
+                .iter()
+                .flat_map(|repair| [repair.after, repair.until])
+                .for_each(|time| put_i64(out, time.0));
+        }
     }
 
     pub(super) fn decode(decoder: &mut Decoder<'_>) -> Result<Self> {
@@ -103,13 +129,18 @@ impl Account {
         let mut limit = |bit| has(bit).then(|| decoder.varint()).transpose();
         let quota = Quota { records: limit(3)?, bytes: limit(4)?, calls_per_second: limit(5)? };
         let lost = (0..lost_count).map(|_| Ok((TxTime(decoder.i64()?), TxTime(decoder.i64()?))));
+        let lost = lost.collect::<Result<_>>()?;
+        let repairs = (0..if has(7) { decoder.varint()? } else { 0 })
+            .map(|_| Ok(Repair { after: TxTime(decoder.i64()?), until: TxTime(decoder.i64()?) }));
         Ok(Self {
             usage,
             quota,
             has_policies: has(0),
             is_stage_outdated: has(1),
             is_being_deleted: has(2),
-            lost: lost.collect::<Result<_>>()?,
+            lost,
+            is_being_repaired: has(6),
+            repairs: repairs.collect::<Result<_>>()?,
         })
     }
 
@@ -120,13 +151,33 @@ impl Account {
 }
 
 impl State {
-    /// Unlike [`read`](Self::read), this works while the tenant is being deleted.
+    /// Unlike [`read`](Self::read), this works while the tenant is being deleted or repaired.
     pub fn peek(snapshot: &dyn Snapshot) -> Result<Self> {
         Self::decode_any(snapshot.get(&keys::state())?.as_deref())
     }
 
     pub fn is_being_deleted(&self) -> bool {
         self.account.is_being_deleted
+    }
+
+    /// For what needs no version and no commit's time. This works while the tenant is being repaired.
+    pub fn read_account(snapshot: &dyn Snapshot) -> Result<Self> {
+        Some(Self::peek(snapshot)?).filter(|state| !state.is_being_deleted()).ok_or_else(being_deleted)
+    }
+
+    pub fn is_being_repaired(&self) -> bool {
+        self.account.is_being_repaired
+    }
+
+    #[inline]
+    pub fn check_not_being_repaired(&self) -> Result<()> {
+        if self.account.is_being_repaired { Err(being_repaired()) } else { Ok(()) }
+    }
+
+    /// Refuses a caller's time that a moved commit had, until the tenant's commits reach it again.
+    pub fn check_not_vacated(&self, tx: TxTime) -> Result<()> {
+        let is_vacated = |repair: &Repair| repair.after.max(self.last_tx) < tx && tx <= repair.until;
+        if self.account.repairs.iter().any(is_vacated) { Err(moved(tx)) } else { Ok(()) }
     }
 
     /// Whether the tenant has been deleted, and has stored nothing since.
@@ -140,12 +191,27 @@ pub(super) fn being_deleted() -> Error {
     Error::new(Reason::StateConflict, "the tenant is being deleted")
 }
 
+#[cold]
+fn being_repaired() -> Error {
+    Error::new(Reason::ClockWrong, "the tenant's commits are being moved back to the present")
+        .guidance("Retry once `telha tenants repair-clock --confirm` has finished.")
+}
+
+#[cold]
+fn moved(tx: TxTime) -> Error {
+    Error::new(
+        Reason::HistoryLost,
+        format!("a repair of the clock has moved the tenant's commits away from {tx}"),
+    )
+    .guidance("Read afresh, from the beginning.")
+}
+
 /// Changes the state outside a commit, or after one in the same transaction.
 pub fn change<T>(
     transaction: &mut Transaction<'_>,
     change: impl FnOnce(&mut State) -> Result<T>,
 ) -> Result<T> {
-    let mut state = State::read(transaction)?;
+    let mut state = State::read_account(transaction)?;
     let value = change(&mut state)?;
     state.write(transaction);
     Ok(value)
@@ -177,7 +243,8 @@ pub fn begin_deletion(transaction: &mut Transaction<'_>) -> Result<()> {
 pub fn end_deletion(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<TxTime> {
     let old = State::peek(transaction)?;
     let last_tx = old.next_tx(clock);
-    let mut state = State { last_tx, open_stage: None, account: Account::default(), ..old };
+    let account = Account { repairs: old.account.repairs, ..Account::default() };
+    let mut state = State { last_tx, open_stage: None, account, ..old };
     state.account.lose(TxTime(0), last_tx);
     state.write(transaction);
     Ok(last_tx)

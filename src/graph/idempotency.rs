@@ -8,10 +8,9 @@ use telha_contracts::Reason;
 use super::codec::{Decoder, Key, put_i64, put_varint};
 use super::{Id, Reader, tag};
 use crate::error::{Error, Result};
-use crate::store::{Scan, Transaction};
-use crate::time::{TxTime, ValidTime};
+use crate::store::{Entry, Scan, Transaction};
+use crate::time::{DAY_MICROS, TxTime, ValidTime};
 
-const DAY_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 /// One keyed commit in this many clears expired entries, four times as many as were added meanwhile.
 const CLEARING_INTERVAL: u8 = 64;
 
@@ -87,6 +86,26 @@ impl Idempotency {
     }
 }
 
-fn day(tx: TxTime) -> Key {
+/// Gives an entry's outcome the time that its commit has been moved to.
+pub(super) fn move_entry(
+    transaction: &mut Transaction<'_>,
+    (key, stored): &Entry<'_>,
+    moved: impl Fn(TxTime) -> TxTime,
+) -> Result<()> {
+    let mut decoder = Decoder(stored);
+    let (request, tx, updated_at) = (decoder.array::<16>()?, TxTime(decoder.i64()?), decoder.i64()?);
+    let new_tx = moved(tx);
+    if new_tx != tx {
+        let mut out = request.to_vec();
+        put_i64(&mut out, new_tx.0);
+        put_i64(&mut out, if updated_at == tx.0 { new_tx.0 } else { updated_at });
+        out.extend_from_slice(decoder.0);
+        transaction.delete(key);
+        transaction.put(&day(new_tx).bytes(key.get(day(tx).len()..).unwrap_or_default()), &out);
+    }
+    Ok(())
+}
+
+pub(super) fn day(tx: TxTime) -> Key {
     Key::new(tag::IDEMPOTENCY).u32((tx.0.max(0) / DAY_MICROS) as u32)
 }

@@ -5,12 +5,12 @@
 //! A version with no source time needs no entry for it, as the log shows it. One that starts when its
 //! stage is published is listed under the stage, which in turn is listed under that time.
 
-use super::codec::{Decoder, put_i64, put_varint};
+use super::codec::{Decoder, Key, put_i64, put_varint};
 use super::keys;
 use super::slot::{decode_slots, encode_slots};
-use super::{Reader, Slot, StageId, Written};
+use super::{Reader, Slot, StageId, Written, stage};
 use crate::error::Result;
-use crate::store::{Scan, Transaction};
+use crate::store::{Scan, Transaction, Value};
 use crate::time::{SourceTime, TxTime, ValidTime};
 
 /// What the number in a boundary's key is. These values are on disk.
@@ -86,7 +86,7 @@ impl Journal {
         encode_slots(out, self.slots);
     }
 
-    fn write_boundaries(&mut self, transaction: &mut Transaction<'_>, serial: u64) -> Vec<(Axis, i64)> {
+    pub fn write_boundaries(&mut self, transaction: &mut Transaction<'_>, serial: u64) -> Vec<(Axis, i64)> {
         self.boundaries.sort_unstable();
         self.boundaries.dedup();
         let mut out = Vec::new();
@@ -112,6 +112,28 @@ pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value:
     let mut slots = Vec::new();
     decode_slots(decoder, |slot| slots.push(slot))?;
     Ok(slots)
+}
+
+/// Files commits under new times, none later than its old one. Each comes as its old time, its new one and its
+/// entry in the log, oldest first.
+pub(super) fn move_commits(
+    transaction: &mut Transaction<'_>,
+    moves: &[(TxTime, TxTime, Value<'_>)],
+) -> Result<()> {
+    let erased = Vec::from_iter(moves.iter().map(|(old, ..)| keys::erased(*old)));
+    for ((old, new, logged), erased) in moves.iter().zip(Reader::new(transaction.base()).get_many(&erased)?) {
+        let mut refile = |key: &dyn Fn(TxTime) -> Key, value: &[u8]| {
+            transaction.delete(&key(*old));
+            transaction.put(&key(*new), value);
+        };
+        refile(&keys::log, logged);
+        erased.iter().for_each(|ids| refile(&keys::erased, ids));
+        if let stage @ 1.. = Decoder(logged).varint()? {
+            refile(&|tx| keys::boundary(Axis::Publication as u8, tx.0, stage), &[]);
+            stage::set_time(transaction, StageId(stage), *new);
+        }
+    }
+    Ok(())
 }
 
 /// Receives the slots of one entry, in order; an error ends the scan.

@@ -76,6 +76,15 @@ impl<'s> Reader<'s> {
         Ok(())
     }
 
+    /// Those of `heads` that have had the record label.
+    pub fn members_among<'h>(&self, label: LabelId, heads: &[Head<'h>]) -> Result<Vec<Head<'h>>> {
+        let entries =
+            self.get_many(&Vec::from_iter(heads.iter().map(|head| keys::member(label, head.slot))))?;
+        let members =
+            heads.iter().zip(entries).filter(|(head, entry)| head.slot.home() == label || entry.is_some());
+        Ok(members.map(|(head, _)| head.clone()).collect())
+    }
+
     /// The first and last slot in use within `slots`.
     pub fn slots_in_use(&self, kind: Kind, slots: Range<Slot>) -> Result<Option<[Slot; 2]>> {
         let scan = Scan::range(keys::head(kind, slots.start), keys::head(kind, slots.end)).limit(1);

@@ -8,11 +8,12 @@
 
 use telha_contracts::Reason;
 
-use super::codec::Decoder;
+use super::codec::{Decoder, put_i64};
 use super::{Commit, Hooks, Slot, State, keys, log};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::store::{Scan, Transaction};
+use crate::time::TxTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct StageId(pub u64);
@@ -34,6 +35,13 @@ pub(super) fn check_open(state: &State, stage: StageId) -> Result<()> {
         return Err(Error::new(Reason::LeaseConflict, "the staged commit was taken over"));
     }
     Ok(())
+}
+
+/// Gives every version of the stage its transaction time.
+pub(super) fn set_time(transaction: &mut Transaction<'_>, stage: StageId, tx: TxTime) {
+    let mut value = Vec::new();
+    put_i64(&mut value, tx.0);
+    transaction.put(&keys::stage(stage), &value);
 }
 
 /// Takes up to `limit` of the slots that others have written since the stage did.

@@ -1,5 +1,7 @@
 //! What a tenant keeps once: its counters, and an entry for each label and relationship type.
 
+use telha_contracts::Reason;
+
 use super::codec::{Decoder, put_i64, put_varint};
 use super::{Account, Kind, LabelId, StageId, account, keys};
 use crate::clock::Clock;
@@ -28,13 +30,23 @@ impl State {
         Self::decode(snapshot.get(&keys::state())?.as_deref())
     }
 
-    /// Refuses a tenant that is being deleted, and so does every read and write of its graph.
     pub(super) fn decode(stored: Option<&[u8]>) -> Result<Self> {
         let state = Self::decode_any(stored)?;
-        if state.account.is_being_deleted { Err(account::being_deleted()) } else { Ok(state) }
+        state.check_open()?;
+        Ok(state)
     }
 
-    pub(super) fn decode_any(stored: Option<&[u8]>) -> Result<Self> {
+    /// Refuses a tenant that is being deleted or repaired, and so does every read and write of its graph.
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.account.is_being_deleted {
+            Err(account::being_deleted())
+        } else {
+            self.check_not_being_repaired()
+        }
+    }
+
+    pub fn decode_any(stored: Option<&[u8]>) -> Result<Self> {
         let Some(mut decoder) = stored.map(Decoder) else { return Ok(Self::default()) };
         Ok(Self {
             last_tx: TxTime(decoder.i64()?),
@@ -62,7 +74,27 @@ impl State {
 
     /// The time of the next commit, which rises whatever the clock does.
     pub(super) fn next_tx(&self, clock: &Clock) -> TxTime {
-        TxTime(clock.now_micros().max(self.last_tx.0 + 1))
+        self.next_tx_at(clock.now_micros_for_commit())
+    }
+
+    pub(super) fn next_tx_at(&self, now_micros: i64) -> TxTime {
+        TxTime(now_micros.max(self.last_tx.0 + 1))
+    }
+
+    /// Whether the last commit is further ahead than the clocks of two servers should differ.
+    pub fn is_ahead_of(&self, now_micros: i64) -> bool {
+        self.last_tx.0 > now_micros + limits::CLOCK_LEAD_WARNED_MICROS
+    }
+
+    /// Whatever depends on "now" asks this first. With the last commit far ahead of the clock, one of the two
+    /// is wrong, and nothing tells which.
+    #[inline]
+    pub fn check_clock(&self, now_micros: i64) -> Result<()> {
+        self.check_not_being_repaired()?;
+        if self.last_tx.0 > now_micros + limits::CLOCK_LEAD_REFUSED_MICROS {
+            return Err(clock_wrong(self.last_tx, now_micros));
+        }
+        Ok(())
     }
 
     /// A number that this tenant has not used before.
@@ -76,6 +108,19 @@ impl State {
         self.next_label += 1;
         Ok(Label { id, policy: None, indexes: Vec::new() })
     }
+}
+
+#[cold]
+pub fn clock_wrong(last_tx: TxTime, now_micros: i64) -> Error {
+    let now = TxTime(now_micros);
+    Error::new(
+        Reason::ClockWrong,
+        format!("the tenant's last commit, at {last_tx}, is ahead of the server's clock, which shows {now}"),
+    )
+    .guidance(
+        "If that clock is wrong, set the clock of the server's machine. If it is right, run \
+         `telha tenants repair-clock --confirm` for this tenant.",
+    )
 }
 
 /// Stands for one version of one label's policy, which `schema` owns.

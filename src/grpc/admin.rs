@@ -19,6 +19,10 @@ impl AdminService for Handlers {
         reply(self.engine.delete_tenant(caller(&request)?.service()?, request.into_inner()).await)
     }
 
+    async fn repair_clock(&self, request: Request<RepairClockRequest>) -> Reply<RepairClockResponse> {
+        reply(self.engine.repair_clock(caller(&request)?.service()?, request.into_inner()).await)
+    }
+
     async fn get_admin_job(&self, request: Request<GetAdminJobRequest>) -> Reply<GetAdminJobResponse> {
         reply(self.engine.get_admin_job(caller(&request)?.service()?, request.into_inner()).await)
     }

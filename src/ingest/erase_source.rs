@@ -3,6 +3,8 @@
 //! Its number stays behind with no name and no versions, so that jobs and questions that point to it
 //! still make sense.
 
+use telha_contracts::Reason;
+
 use super::clarification::Clarification;
 use super::letters::LetterSet;
 use super::source::{Source, Version, VersionId, kind};
@@ -23,6 +25,9 @@ impl Source {
     /// Frees the name, stops the uploads that wait, and queues the erasure behind the rest.
     pub fn begin_erasure(mut self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<JobId> {
         self.cancel_uploads(transaction, jobs)?;
+        if jobs.check_clock(transaction).is_err_and(|error| error.reason() == Reason::ClockWrong) {
+            self.drop_publications(transaction, jobs)?;
+        }
         if !self.is_erased() {
             transaction.delete(&self.name.key());
             self.name.name.clear();
@@ -31,6 +36,17 @@ impl Source {
             self.save(transaction)?;
         }
         jobs.enqueue(transaction, self.version_id(0).job_in_lane(kind::ERASE_SOURCE))
+    }
+
+    /// These wait until the tenant's "now" is no longer in doubt, and an erasure must not wait behind them.
+    fn drop_publications(&self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<()> {
+        for id in self.unfinished_jobs(transaction, jobs.space())?.into_iter().rev() {
+            let mut job = Job::get(transaction, id)?;
+            if kind::PUBLICATIONS.contains(&job.queued_as()) {
+                jobs.fail(transaction, &mut job, "its source is being erased", true)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn is_erased(&self) -> bool {

@@ -58,6 +58,7 @@ impl Ingestion {
 
     /// Gives the runner the server's share of the work.
     pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
+        runner.wait_for_clock(&kind::PUBLICATIONS);
         for kind in [kind::PUBLISH, kind::WITHDRAW] {
             let ingestion = self.clone();
             runner.handle(kind, PUBLICATIONS_PER_TENANT, move |running| ingestion.publish(running));

@@ -13,6 +13,7 @@ use crate::graph::codec::{Decoder, Key, pack, unpack};
 use crate::graph::tag;
 use crate::interrupt::Interrupt;
 use crate::jobs::{Job, JobId};
+use crate::limits;
 use crate::store::{Scan, Snapshot, Space, Transaction};
 
 /// An upload that has not been heard of for this long died with its server.
@@ -40,7 +41,11 @@ impl Owner {
 
     fn is_gone(self, snapshot: &dyn Snapshot, now_micros: i64) -> Result<bool> {
         Ok(match self {
-            Self::Upload { heard_micros } => now_micros - heard_micros > UPLOAD_LIFE_MICROS,
+            Self::Upload { heard_micros } => {
+                // One that was last heard of far in the future wrote under a clock that has been set since.
+                !(-limits::CLOCK_LEAD_REFUSED_MICROS..=UPLOAD_LIFE_MICROS)
+                    .contains(&(now_micros - heard_micros))
+            }
             Self::Lease { job, generation } => !Job::find(snapshot, job)?.is_some_and(|job| {
                 let is_leased = job.generation == generation && job.lease_deadline_micros().is_some();
                 is_leased || (job.is_internal() && !job.state.is_finished())

@@ -9,6 +9,7 @@ use telha_contracts::Reason;
 use super::blob::Bytes;
 use super::spool::Spool;
 use crate::error::{Error, Result, quoted};
+use crate::graph::clock_repair::Plan;
 use crate::graph::codec::{Decoder, Key, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::tag;
@@ -28,6 +29,8 @@ pub mod kind {
     pub const WITHDRAW: &str = "withdraw";
     /// Carries out the answer to a question.
     pub const MOVE_SPANS: &str = "move-spans";
+    /// Those that commit a source's rows.
+    pub const PUBLICATIONS: [&str; 3] = [PUBLISH, WITHDRAW, MOVE_SPANS];
     pub const ERASE_RECORD: &str = "erase-record";
     pub const ERASE_SOURCE: &str = "erase-source";
     /// Erases records from versions that were ingested during or after their erasure.
@@ -79,6 +82,9 @@ pub struct Version {
     /// A deletion has none.
     pub file: Option<File>,
     pub published: Option<Published>,
+    /// The same as its job's.
+    #[serde(default)]
+    pub created_apart_micros: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -229,6 +235,20 @@ impl Version {
         Ok(())
     }
 
+    /// A version's share of a repair of the clock.
+    pub fn bring_back(mut self, transaction: &mut Transaction<'_>, plan: &Plan) -> Result<()> {
+        let is_created_ahead = self.job.created_micros(self.created_apart_micros) > plan.present.0;
+        if is_created_ahead {
+            self.created_apart_micros = Some(plan.present.0);
+        }
+        match self.published.as_mut().filter(|published| published.tx_time > plan.present) {
+            Some(published) => published.tx_time = plan.moved(published.tx_time),
+            None if is_created_ahead => {}
+            None => return Ok(()),
+        }
+        self.save(transaction)
+    }
+
     /// Whether the source says, or is about to say, all that this version does.
     fn stands(&self, snapshot: &dyn Snapshot) -> Result<bool> {
         Ok(match &self.published {
@@ -348,7 +368,8 @@ impl Source {
         self.save(transaction)?;
         let id = self.version_id(self.latest_version);
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
-        Version { id, job, file, published: None }.save(transaction)?;
+        Version { id, job, file, published: None, created_apart_micros: jobs.created_apart_micros(job) }
+            .save(transaction)?;
         Ok(Added { id, job, unchanged: false })
     }
 }

@@ -64,7 +64,7 @@ impl Upload {
         let is_listed = self.scratch.replace(blob).is_some();
         self.writing = Some(self.ingestion.store.write(self.space, move |transaction| {
             // It counts once it is whole, but one that cannot fit is stopped now.
-            State::read(transaction)?.account.admit(&hooks, so_far)?;
+            State::read_account(transaction)?.account.admit(&hooks, so_far)?;
             if is_listed {
                 check_alive(transaction, blob)?;
             }
@@ -89,8 +89,10 @@ impl Upload {
             (File { reading, content, sha256: hasher.finalize().into(), is_erased: false }, self.scratch);
         let hooks = self.ingestion.hooks.clone();
         let write = self.ingestion.store.write(self.space, move |transaction| {
-            if let Some(claim) = &claim {
-                jobs.verify(transaction, claim)?;
+            match &claim {
+                // A refusal would cost the connector an attempt. Its version waits instead.
+                Some(claim) => drop(jobs.verify(transaction, claim)?),
+                None => jobs.check_clock(transaction)?,
             }
             let added = Source::add_file(transaction, &jobs, &name, &file)?;
             if !added.unchanged {

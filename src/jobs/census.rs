@@ -1,30 +1,36 @@
 //! Counting jobs, and checking that they are filed where their states say.
 
+use super::housekeeping::unless_damaged;
 use super::job::Job;
 use super::queue::Queue;
 use crate::error::Result;
 use crate::graph::codec::{Key, unpack};
 use crate::graph::{Audit, tag};
 use crate::interrupt::Interrupt;
-use crate::store::Scan;
+use crate::store::{Scan, Space};
 
 /// A tenant's longer queue counts as this long, so that counting stays quick.
 const MOST_COUNTED: usize = 100_000;
 
 impl Queue {
-    /// How many jobs are ready, and how many leased, in the whole store.
+    /// How many jobs are ready, and how many leased, in the whole store. Those that are damaged are left out.
     pub fn depth(&self, interrupt: &Interrupt) -> Result<[u64; 2]> {
         let mut depth = [0; 2];
         for space in self.busy_spaces()? {
             interrupt.check()?;
-            let snapshot = self.store.snapshot(space)?;
-            for (count, tag) in depth.iter_mut().zip([tag::JOB_READY, tag::JOB_LEASED]) {
-                snapshot
-                    .scan(Scan::prefix([tag]).limit(MOST_COUNTED))
-                    .try_for_each(|entry| entry.map(|_| *count += 1))?;
-            }
+            self.count(space, &mut depth).or_else(|error| unless_damaged(space, error))?;
         }
         Ok(depth)
+    }
+
+    fn count(&self, space: Space, depth: &mut [u64; 2]) -> Result<()> {
+        let snapshot = self.store.snapshot(space)?;
+        for (count, tag) in depth.iter_mut().zip([tag::JOB_READY, tag::JOB_LEASED]) {
+            snapshot
+                .scan(Scan::prefix([tag]).limit(MOST_COUNTED))
+                .try_for_each(|entry| entry.map(|_| *count += 1))?;
+        }
+        Ok(())
     }
 }
 

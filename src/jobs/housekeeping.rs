@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use telha_contracts::Reason;
 use tokio::sync::broadcast::error::TryRecvError;
 
 use super::job::{Job, JobId, State, leases, ready_lines};
@@ -30,6 +31,15 @@ pub(super) struct Chores {
     surveys: BTreeSet<Space>,
     /// No lease of the space runs out earlier.
     expiries: HashMap<Space, i64>,
+}
+
+/// Trying a damaged space again would not help, and must not keep the others waiting.
+pub(super) fn unless_damaged(space: Space, error: Error) -> Result<()> {
+    if error.reason() != Reason::DataDamaged {
+        return Err(error);
+    }
+    tracing::debug!(space = space.0, %error, "the jobs of a damaged tenant are passed over");
+    Ok(())
 }
 
 impl Queue {
@@ -76,7 +86,8 @@ impl Queue {
             }
             // One space of the round at a time, so that fresh news never waits for it.
             if let Some(space) = round.pop_front() {
-                result = self.visit(space).inspect_err(|_| round.push_back(space));
+                let visit = self.visit(space).or_else(|error| unless_damaged(space, error));
+                result = visit.inspect_err(|_| round.push_back(space));
             }
             let pause = match self.watch_clock(&mut latest_micros).and(self.do_chores()).and(result) {
                 Err(error) => {
@@ -226,13 +237,18 @@ impl Queue {
     }
 
     fn forget_old_jobs(self: &Arc<Self>, space: Space) -> Result<()> {
-        let cutoff = self.clock.now_micros() - RETENTION_MICROS;
+        let now = self.clock.now_micros();
+        let (cutoff, key) =
+            (now - RETENTION_MICROS, |time: i64| JobId { space, number: time.max(0) as u64 }.key());
+        // A job's number is its creation time, so younger ones are not even read, unless a clock was ahead.
+        let scans = [Scan::range([tag::JOB], key(cutoff)), Scan::prefix([tag::JOB]).after(&key(now))];
+        scans.into_iter().try_for_each(|scan| self.forget_among(space, scan.limit(JOBS_PER_WRITE), cutoff))
+    }
+
+    fn forget_among(self: &Arc<Self>, space: Space, mut scan: Scan, cutoff: i64) -> Result<()> {
         let is_old = move |job: &Job| {
             job.state != State::Failed && job.finished_micros.is_some_and(|time| time < cutoff)
         };
-        // A job's number is its creation time, so younger ones are not even read.
-        let mut scan = Scan::range([tag::JOB], JobId { space, number: cutoff.max(0) as u64 }.key())
-            .limit(JOBS_PER_WRITE);
         while !self.is_closed() {
             let snapshot = self.store.snapshot(space)?;
             let jobs =

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::tag;
+use crate::graph::{self, tag};
 use crate::store::{Scan, Snapshot, Space, prefix_end};
 use crate::time::TxTime;
 
@@ -34,8 +34,9 @@ impl JobId {
         Numbered::Job.not_found(self.space, self.number)
     }
 
-    pub fn created_micros(self) -> i64 {
-        self.number.cast_signed()
+    /// `apart_micros` is what was kept beside the number, if anything.
+    pub fn created_micros(self, apart_micros: Option<i64>) -> i64 {
+        apart_micros.unwrap_or(self.number.cast_signed())
     }
 
     pub(super) fn key(self) -> Key {
@@ -132,6 +133,9 @@ pub struct Job {
     pub finished_micros: Option<i64>,
     /// When its state was last set, by which a clock that has gone back is noticed.
     pub filed_micros: i64,
+    /// When it was created, if a clock that was ahead has left its number far from that.
+    #[serde(default)]
+    pub created_apart_micros: Option<i64>,
 }
 
 impl Job {
@@ -147,6 +151,22 @@ impl Job {
         let keys: Vec<Key> = ids.iter().map(|id| id.key()).collect();
         let values = snapshot.get_many(&keys.iter().map(|key| &**key).collect::<Vec<_>>())?;
         values.into_iter().map(|bytes| bytes.map(|bytes| unpack(&bytes)).transpose()).collect()
+    }
+
+    /// The tenant's state comes in the same round trip.
+    pub(super) fn find_many_unless_clock_wrong(
+        snapshot: &dyn Snapshot,
+        ids: &[JobId],
+        now_micros: i64,
+    ) -> Result<Vec<Option<Self>>> {
+        let keys = Vec::from_iter(ids.iter().map(|id| id.key()).chain([Key::new(tag::STATE)]));
+        let mut values = graph::Reader::new(snapshot).get_many(&keys)?;
+        graph::State::decode_any(values.pop().flatten().as_deref())?.check_clock(now_micros)?;
+        values.into_iter().map(|bytes| bytes.map(|bytes| unpack(&bytes)).transpose()).collect()
+    }
+
+    pub fn created_micros(&self) -> i64 {
+        self.id.created_micros(self.created_apart_micros)
     }
 
     /// The kind that it is leased under.

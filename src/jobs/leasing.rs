@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use telha_contracts::Reason;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::agenda::{Demand, Slot, Taker, TakerId};
@@ -144,7 +145,11 @@ impl Leasing {
 
         let ids: Vec<JobId> = entries[..count].iter().map(|(id, _)| *id).collect();
         let writer = queue.writer(space);
-        let jobs = Job::find_many(transaction, &ids)?.into_iter().zip(&self.slots).map(|(job, slot)| {
+        let jobs = match kind.contains(':') || queue.kinds_needing_now.lock().contains(&&**kind) {
+            true if !ids.is_empty() => Job::find_many_unless_clock_wrong(transaction, &ids, now)?,
+            _ => Job::find_many(transaction, &ids)?,
+        };
+        let jobs = jobs.into_iter().zip(&self.slots).map(|(job, slot)| {
             let mut job = job.ok_or_else(|| damaged("a ready job has no record"))?;
             job.generation += 1;
             job.worker = slot.worker.to_string();
@@ -169,7 +174,6 @@ impl Write for Leasing {
         let Self { queue, space, kind, slots, from_micros, leased } = *self;
         let mut agenda = queue.agenda.lock();
         let jobs = outcome.map_err(Error::from).and(leased).unwrap_or_else(|error| {
-            tracing::warn!(%error, "could not lease jobs");
             let from_micros = from_micros.unwrap_or_else(|| agenda.take_line(space, &kind));
             agenda.note_from(
                 space,
@@ -177,8 +181,11 @@ impl Write for Leasing {
                 from_micros,
                 Some(queue.clock.now_micros() + PAUSE_AFTER_FAILURE_MICROS),
             );
-            // The leases may have been committed all the same, and must then be seen to expire.
-            queue.request_survey(space);
+            if error.reason() != Reason::ClockWrong {
+                tracing::warn!(%error, "could not lease jobs");
+                // The leases may have been committed all the same, and must then be seen to expire.
+                queue.request_survey(space);
+            }
             Vec::new()
         });
         let first_deadline = jobs.iter().filter_map(Job::lease_deadline_micros).min();

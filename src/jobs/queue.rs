@@ -44,6 +44,8 @@ pub struct Queue {
     pub(super) chores_added: Condvar,
     /// When each hint that this server wrote runs out.
     pub(super) hints: Mutex<HashMap<Space, i64>>,
+    /// The internal kinds that wait while their tenant's "now" is in doubt, as all workers' jobs do.
+    pub(super) kinds_needing_now: Mutex<Vec<&'static str>>,
     internal_job_ended: Notify,
     closed: AtomicBool,
     housekeeper: Mutex<Option<JoinHandle<()>>>,
@@ -61,6 +63,7 @@ impl Queue {
             chores: Mutex::default(),
             chores_added: Condvar::new(),
             hints: Mutex::default(),
+            kinds_needing_now: Mutex::default(),
             internal_job_ended: Notify::new(),
             closed: AtomicBool::new(false),
             housekeeper: Mutex::default(),

@@ -3,11 +3,13 @@
 
 use std::sync::Arc;
 
-use super::housekeeping::JOBS_PER_WRITE;
+use super::housekeeping::{JOBS_PER_WRITE, unless_damaged};
 use super::job::{Job, JobId, ReadyEntry, State, leases, ready_lines, ready_prefix};
 use super::queue::Queue;
+use super::writer::JobWriter;
 use crate::error::{Error, Result};
-use crate::store::{Scan, Snapshot, Space};
+use crate::graph::clock_repair::Plan;
+use crate::store::{Scan, Snapshot, Space, Transaction};
 
 /// Servers' clocks may differ by this much, so a shorter step is waited out.
 const LEAST_STEP_MICROS: i64 = 30_000_000;
@@ -17,7 +19,9 @@ impl Queue {
     pub(super) fn watch_clock(self: &Arc<Self>, latest_micros: &mut i64) -> Result<()> {
         let now = self.clock.now_micros();
         if now < *latest_micros - LEAST_STEP_MICROS {
-            self.busy_spaces()?.into_iter().try_for_each(|space| self.rewind(space))?;
+            for space in self.busy_spaces()? {
+                self.rewind(space).or_else(|error| unless_damaged(space, error))?;
+            }
             *latest_micros = now;
         }
         *latest_micros = now.max(*latest_micros);
@@ -33,12 +37,8 @@ impl Queue {
             let write = self.store.write(space, move |transaction| {
                 let mut count = 0;
                 for mut job in Job::find_many(transaction, &ids)?.into_iter().flatten() {
-                    let (step, mut state) = (job.filed_micros - writer.now_micros(), job.state);
-                    if let State::Leased { deadline_micros: end, .. } | State::Ready { due_micros: end, .. } =
-                        &mut state
-                        && step > LEAST_STEP_MICROS
-                    {
-                        *end -= step;
+                    let state = rewound(&job, writer.now_micros());
+                    if state != job.state {
                         writer.file(transaction, &mut job, state)?;
                         count += 1;
                     }
@@ -57,6 +57,45 @@ impl Queue {
         }
         Ok(())
     }
+}
+
+impl JobWriter {
+    /// The time to keep beside the number of a job that is being created, if the number does not tell it.
+    pub fn created_apart_micros(&self, id: JobId) -> Option<i64> {
+        Some(self.now_micros()).filter(|now| id.created_micros(None) > now + LEAST_STEP_MICROS)
+    }
+
+    /// A job's share of a repair of the clock. Its number stays, since clients hold it.
+    pub fn bring_back(&self, transaction: &mut Transaction<'_>, mut job: Job, plan: &Plan) -> Result<()> {
+        let (now, tx_time) = (self.now_micros(), job.tx_time.map(|tx| plan.moved(tx)));
+        if job.created_micros().max(job.filed_micros) <= now && tx_time == job.tx_time {
+            return Ok(());
+        }
+        if job.created_micros() > now {
+            job.created_apart_micros = Some(plan.present.0);
+        }
+        (job.tx_time, job.finished_micros) = (tx_time, job.finished_micros.map(|time| time.min(now)));
+        let state = match rewound(&job, now) {
+            State::Ready { due_micros, delayed: false } => {
+                State::Ready { due_micros: due_micros.min(now), delayed: false }
+            }
+            state => state,
+        };
+        self.file(transaction, &mut job, state)
+    }
+}
+
+/// A job's state with a lease or pause that begins now, if it seemed to begin in the future.
+fn rewound(job: &Job, now_micros: i64) -> State {
+    let (step, mut state) = (job.filed_micros - now_micros, job.state);
+    if let State::Leased { deadline_micros: end, .. }
+    | State::Ready { due_micros: end, .. }
+    | State::Blocked { not_before_micros: Some(end) } = &mut state
+        && step > LEAST_STEP_MICROS
+    {
+        *end -= step;
+    }
+    state
 }
 
 /// The jobs whose lease or pause ends after `micros`.

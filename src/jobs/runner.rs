@@ -79,6 +79,11 @@ impl RunnerBuilder {
         self.handlers.push((demand, Box::new(handler)));
     }
 
+    /// Leaves the jobs of these kinds in line while their tenant is far ahead of the clock.
+    pub fn wait_for_clock(&mut self, kinds: &[&'static str]) {
+        self.queue.kinds_needing_now.lock().extend(kinds);
+    }
+
     /// Runs `task` for each space in reach: at the start, then every `period`. Every server does, so
     /// it must be safe to run twice at once.
     pub fn upkeep<F>(&mut self, name: &'static str, period: Duration, reach: Reach, task: F)

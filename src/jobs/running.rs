@@ -8,6 +8,7 @@ use super::job::{Completion, Job};
 use super::queue::Queue;
 use super::writer::{Claim, JobWriter};
 use crate::error::{Error, Result};
+use crate::graph::State;
 use crate::interrupt::Interrupt;
 use crate::store::{Space, Transaction};
 
@@ -63,6 +64,15 @@ impl Running {
                 Job::find(transaction, claim.job)?.filter(|job| claim.holds(job, writer.now_micros()));
             let Some(job) = &mut held else { return Ok(()) };
             let error = match &outcome {
+                Ok(done @ Completion { tx_time: Some(tx), .. }) => {
+                    // A repair of the clock may have moved the commit since the handler learnt of it, or be about to.
+                    let state = State::peek(transaction)?;
+                    if state.is_being_repaired() {
+                        return writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS);
+                    }
+                    let done = Completion { tx_time: Some(state.last_tx.min(*tx)), ..done.clone() };
+                    return writer.complete(transaction, job, done);
+                }
                 Ok(done) => return writer.complete(transaction, job, done.clone()),
                 Err(_) if interrupted => return writer.release(transaction, job, 0),
                 Err(error) => error,
@@ -72,6 +82,7 @@ impl Running {
                 | Reason::ShuttingDown
                 | Reason::Overloaded
                 | Reason::LeaseConflict
+                | Reason::ClockWrong
                 | Reason::DiskFull => writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS),
                 Reason::Internal => {
                     writer.fail(transaction, job, "an internal error; the server's log has the cause", false)

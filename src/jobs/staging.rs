@@ -80,7 +80,7 @@ impl Staging {
     pub fn undo_abandoned(&self, space: Space, interrupt: &Interrupt) -> Result<()> {
         let snapshot = self.store.snapshot(space)?;
         let state = State::peek(&*snapshot)?;
-        let Some(stage) = state.open_stage.filter(|_| !state.is_being_deleted()) else { return Ok(()) };
+        let Some(stage) = state.open_stage.filter(|_| state.check_open().is_ok()) else { return Ok(()) };
         let is_owned = self.is_owned(&*snapshot, space)?;
         drop(snapshot);
         if is_owned { Ok(()) } else { self.undo(space, stage, interrupt) }

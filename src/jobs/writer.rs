@@ -9,7 +9,7 @@ use super::job::{Completion, Due, Job, JobId, NewJob, State, lane_key};
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, pack_by_position};
-use crate::graph::tag;
+use crate::graph::{self, tag};
 use crate::limits;
 use crate::store::{Snapshot, Space, Transaction};
 
@@ -78,6 +78,11 @@ impl JobWriter {
         self.queue.clock.now_micros()
     }
 
+    /// Refuses a call that would queue work which depends on "now", while that is in doubt.
+    pub fn check_clock(&self, snapshot: &dyn Snapshot) -> Result<()> {
+        graph::State::peek(snapshot)?.check_clock(self.now_micros())
+    }
+
     pub fn enqueue(&self, transaction: &mut Transaction<'_>, new: NewJob) -> Result<JobId> {
         let now = self.now_micros();
         let last = transaction.get(&[tag::JOB_LAST_NUMBER])?.map_or(Ok(0), |bytes| Decoder(&bytes).u64())?;
@@ -100,6 +105,7 @@ impl JobWriter {
             tx_time: None,
             finished_micros: None,
             filed_micros: now,
+            created_apart_micros: self.created_apart_micros(id),
         };
         let not_before = (new.delay_micros > 0).then(|| now.saturating_add(new.delay_micros));
         self.line_up(transaction, &mut job, not_before)?;
@@ -152,7 +158,7 @@ impl JobWriter {
     /// Ends a lease without counting an attempt.
     pub fn release(&self, transaction: &mut Transaction<'_>, job: &mut Job, delay_micros: i64) -> Result<()> {
         let state = match delay_micros {
-            0 => State::Ready { due_micros: job.id.created_micros(), delayed: false },
+            0 => State::Ready { due_micros: job.created_micros(), delayed: false },
             _ => self.ready(Some(self.now_micros() + delay_micros)),
         };
         self.file(transaction, job, state)

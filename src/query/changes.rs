@@ -86,6 +86,8 @@ impl Changes {
         interrupt: &Interrupt,
     ) -> Result<(Vec<WatchChangesResponse>, bool)> {
         let state = State::peek(reader.snapshot)?;
+        state.check_not_being_repaired()?;
+        state.check_not_vacated(self.place.tx)?;
         if std::mem::take(&mut self.is_chosen) {
             self.place.tx = self.place.tx.min(state.last_tx);
         }

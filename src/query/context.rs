@@ -14,7 +14,7 @@ use super::held::HeldCursors;
 use super::request::Criteria;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::graph::{Body, Reader, Slot};
+use crate::graph::{Body, Reader, Slot, State};
 use crate::interrupt::Interrupt;
 use crate::settings::QuerySettings;
 use crate::store::{Snapshot, Space, Store};
@@ -107,8 +107,15 @@ impl<'s> Context<'s> {
         let helpers: Vec<_> =
             (1..most_threads).map_while(|_| store.zip(SPARE_CORES.try_acquire().ok())).collect();
         let threads = helpers.len() + 1;
+        let repair_count = State::peek(self.reader.snapshot)?.account.repair_count();
         let help = |store: &dyn Store| {
             let snapshot = store.snapshot(space)?;
+            if State::read(&*snapshot)?.account.repair_count() != repair_count {
+                return Err(Error::new(
+                    Reason::HistoryLost,
+                    "the tenant's clock was repaired during the read",
+                ));
+            }
             let context = Context {
                 now_micros,
                 ..Context::new(space, &*snapshot, settings, interrupt, &Clock::default())

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use crate::error::Result;
-use crate::graph::Slot;
+use crate::graph::{Slot, State};
 use crate::store::Space;
 use crate::time::TxTime;
 
@@ -85,6 +85,7 @@ struct Held {
     key: Key,
     /// The tenant's last commit when `rest` was last known to be right.
     last_tx: TxTime,
+    repair_count: usize,
     rest: Rest,
     bytes: usize,
 }
@@ -98,17 +99,20 @@ pub struct Turn<'a, 's> {
     context: &'a Context<'s>,
     key: Key,
     last_tx: TxTime,
+    repair_count: usize,
 }
 
 impl<'a, 's> Turn<'a, 's> {
     /// `None` for a first page: most answers are read no further.
-    pub fn begin(context: &'a Context<'s>, cursor: Option<&str>, last_tx: TxTime) -> Option<Self> {
-        Some(Self { held: context.held?, context, key: key(context.space, cursor?), last_tx })
+    pub fn begin(context: &'a Context<'s>, cursor: Option<&str>, state: &State) -> Option<Self> {
+        let (last_tx, repair_count) = (state.last_tx, state.account.repair_count());
+        Some(Self { held: context.held?, context, key: key(context.space, cursor?), last_tx, repair_count })
     }
 
     /// What the page before left. Only an erasure can change the answer at a cursor's times.
     pub fn rest(&self) -> Result<Option<Rest>> {
         let found = self.held.0.lock().iter().rfind(|held| held.key == self.key).cloned();
+        let found = found.filter(|held| held.repair_count == self.repair_count);
         let Some(held) = found.filter(|held| held.last_tx <= self.last_tx) else { return Ok(None) };
         let is_outdated =
             held.last_tx < self.last_tx && self.context.reader.has_erased_after(held.last_tx)?;
@@ -122,6 +126,7 @@ impl<'a, 's> Turn<'a, 's> {
         let next = next.map(|(cursor, rest)| Held {
             key: key(space, cursor),
             last_tx,
+            repair_count: self.repair_count,
             bytes: rest.size_bytes(),
             rest,
         });

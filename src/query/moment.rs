@@ -60,16 +60,20 @@ impl Times {
         Span::new(bound("start")?.unwrap_or(ValidTime::MIN), bound("end")?.unwrap_or(ValidTime::MAX))
     }
 
-    pub fn resolve(self, last_tx: TxTime, now_micros: i64, pinned: Option<Pinned>) -> Moment {
+    pub fn resolve(self, state: &State, now_micros: i64, pinned: Option<Pinned>) -> Result<Moment> {
         let (valid, tx) = pinned.map_or((self.valid, self.tx), |Pinned(valid, tx)| (Some(valid), Some(tx)));
+        if valid.is_none() && tx.is_none() && self.during.is_none() {
+            state.check_clock(now_micros)?;
+        }
+        let last_tx = state.last_tx;
         let valid = valid.unwrap_or(ValidTime(tx.map_or(now_micros.max(last_tx.0), |tx| tx.0)));
-        Moment {
+        Ok(Moment {
             when: self.during.map_or(When::At(valid), When::During),
             known: Known {
                 tx: tx.map_or(last_tx, |tx| tx.min(last_tx)),
                 source: self.source.unwrap_or(SourceTime::MAX),
             },
-        }
+        })
     }
 }
 

@@ -50,9 +50,9 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
         }
     };
     pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&opening.state))?;
-    let moment = query.times.resolve(opening.state.last_tx, context.now_micros, pinned);
+    let moment = query.times.resolve(&opening.state, context.now_micros, pinned)?;
     let given_cursor = query.paging.given_cursor().filter(|_| query.may_start_afresh());
-    let turn = Turn::begin(context, given_cursor, opening.state.last_tx);
+    let turn = Turn::begin(context, given_cursor, &opening.state);
     let afresh = || Plan::choose(context, query, opening, moment, earlier);
     let (plan, rest) = match &turn {
         Some(turn) => resume::plan(context, query, moment, &start, turn.rest()?, afresh)?,

@@ -170,6 +170,7 @@ impl Migration {
             [(Kind::Record, label)],
             [],
         )?;
+        commit.check_clock()?;
         let mut others = Others::default();
         for handle in commit.load_slots(slots)? {
             let was_changed = !commit.unstage(handle)?.is_empty();

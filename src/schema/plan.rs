@@ -183,6 +183,7 @@ impl Plan {
                 })?;
             }
             let snapshot = store.snapshot(running.space())?;
+            State::read(&*snapshot)?.check_clock(now.0)?;
             let (reader, mut others) = (Reader::new(&*snapshot), Others::default());
             for head in walk.take(&reader, &self.policy.label)? {
                 tally.examined += 1;

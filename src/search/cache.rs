@@ -11,11 +11,10 @@ use super::loaded::{Loaded, Progress, Stamp};
 use super::saved;
 use super::subject::Subject;
 use crate::error::{Error, Result};
-use crate::graph::Reader;
 use crate::graph::vectors::Digest;
+use crate::graph::{Reader, State};
 use crate::query::{BATCH_ROWS, Context};
 use crate::store::Space;
-use crate::time::TxTime;
 
 /// How often a query that waits for an index looks at its interrupt.
 const WAIT_STEP: Duration = Duration::from_millis(20);
@@ -82,9 +81,9 @@ impl Cache {
         &self,
         context: &Context<'_>,
         subject: &Arc<Subject>,
-        last_tx: TxTime,
+        state: &State,
     ) -> Result<Option<Arc<Entry>>> {
-        let (identity, stamp) = (subject.identity()?, Stamp::read(&context.reader, subject, last_tx)?);
+        let (identity, stamp) = (subject.identity()?, Stamp::read(&context.reader, subject, state)?);
         while let Some(entry) = self.entry(context.space, identity, subject) {
             if !entry.subject.is_same_as(subject) {
                 self.remove(&entry);

@@ -66,7 +66,7 @@ fn visit(store: &dyn Store, cache: &Cache, entry: &Arc<Entry>, stop: &Interrupt)
         cache.remove(entry);
         return Ok(false);
     }
-    let stamp = Stamp::read(&reader, &entry.subject, State::read(&*snapshot)?.last_tx)?;
+    let stamp = Stamp::read(&reader, &entry.subject, &State::read(&*snapshot)?)?;
     let Some(mut loaded) = entry.loaded.try_write_for(FOLLOW_TURN) else { return Ok(false) };
     let mut goes_on = || stop.check().map(|()| started.elapsed() < FOLLOW_TURN);
     match cache.catch_up(entry, &mut loaded, &reader, stamp, &mut goes_on)? {

@@ -10,7 +10,7 @@ use super::subject::Subject;
 use super::text::{Analyzer, Postings, Timelines};
 use super::vector::Points;
 use crate::error::Result;
-use crate::graph::{Body, Head, Kind, Position, Reader, Slot};
+use crate::graph::{Body, Head, Kind, Position, Reader, Slot, State};
 use crate::query::BATCH_ROWS;
 use crate::time::TxTime;
 
@@ -20,13 +20,16 @@ pub struct Stamp {
     last_tx: TxTime,
     /// Embeddings arrive with no commit, so they have a log of their own.
     embedded: u64,
+    #[serde(default)]
+    repair_count: usize,
 }
 
 impl Stamp {
-    pub fn read(reader: &Reader<'_>, subject: &Subject, last_tx: TxTime) -> Result<Self> {
+    pub fn read(reader: &Reader<'_>, subject: &Subject, state: &State) -> Result<Self> {
         let index = subject.definition().filter(|definition| definition.kind.is_embedding());
         let last = index.map(|index| embedded::last(reader.snapshot, index.id)).transpose()?.flatten();
-        Ok(Self { last_tx, embedded: last.map_or(0, |last| last.number) })
+        let (last_tx, repair_count) = (state.last_tx, state.account.repair_count());
+        Ok(Self { last_tx, embedded: last.map_or(0, |last| last.number), repair_count })
     }
 }
 
@@ -95,6 +98,9 @@ impl Loaded {
         most_bytes: usize,
         goes_on: &mut dyn FnMut(&Self) -> Result<bool>,
     ) -> Result<Progress> {
+        if self.listed.is_some_and(|listed| listed.repair_count != stamp.repair_count) {
+            return Ok(Progress::Stale);
+        }
         let listed_tx = self.listed.map_or(TxTime::MIN, |listed| listed.last_tx);
         // Another query may have brought the index past this snapshot.
         let is_older = stamp.last_tx < listed_tx;

@@ -12,10 +12,9 @@ use super::subject::{MAKE_EMBEDDING_INDEX, Subject};
 use super::{Search, text, vector};
 use crate::error::{Error, Result};
 use crate::graph::vectors::Digest;
-use crate::graph::{Kind, Label, Slot};
+use crate::graph::{Kind, Label, Slot, State};
 use crate::query::Scanner;
 use crate::query::search::{self, Hit, Ranker, Ranking, Target, VectorSearch};
-use crate::time::TxTime;
 
 /// Reciprocal rank fusion gives a record `1 / (this + its rank)` for each ranking that it is in.
 const FUSION_OFFSET: f64 = 60.0;
@@ -58,14 +57,14 @@ impl<'a> QueryRanker<'a> {
     /// The best of what `rank` finds in each subject. It also says how it went about it.
     fn rank_each(
         &self,
-        (scanner, count, last_tx): (&Scanner<'_, '_>, usize, TxTime),
+        (scanner, count, state): (&Scanner<'_, '_>, usize, &State),
         subjects: Vec<Subject>,
         uses_index: bool,
         rank: impl Fn(&Question<'_, '_>, Option<&Entry>) -> Result<(Best, String)>,
     ) -> Result<Ranking> {
         let (mut hits, mut plans) = (Vec::new(), Vec::new());
         for subject in subjects.into_iter().map(Arc::new) {
-            let entry = uses_index.then(|| self.search.cache.current(scanner.context, &subject, last_tx));
+            let entry = uses_index.then(|| self.search.cache.current(scanner.context, &subject, state));
             let (best, how) = rank(
                 &Question { scanner, subject: &subject, count },
                 entry.transpose()?.flatten().as_deref(),
@@ -101,7 +100,7 @@ impl Ranker for QueryRanker<'_> {
                 .collect::<Result<_>>()?,
         };
         let is_hybrid = request.text.is_some() && request.vector.is_some();
-        let asking = (scanner, if is_hybrid { count.max(LEAST_FUSED) } else { count }, opening.state.last_tx);
+        let asking = (scanner, if is_hybrid { count.max(LEAST_FUSED) } else { count }, &opening.state);
         let texts = request
             .text
             .as_ref()

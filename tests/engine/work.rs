@@ -228,7 +228,7 @@ async fn an_idempotency_key_lasts_a_day_and_transaction_time_outlasts_the_clock(
     let second = create(&key, "A").await.unwrap();
     assert_ne!(second.ids, first.ids);
 
-    rig.clock.shift(-1_000 * hour_micros);
+    rig.clock.shift(-23 * hour_micros);
     assert_eq!(create(&key, "A").await.unwrap(), second);
     assert_eq!(create("", "A").await.unwrap().tx_time, second.tx_time + 1);
     assert_eq!(rig.properties(json!({"find": "A"})).await.len(), 3, "now is never before the last commit");

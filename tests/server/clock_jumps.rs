@@ -24,7 +24,6 @@ use crate::working::{App, PATIENCE, next, note, parsed, reason, result};
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
-const YEAR: i64 = 365 * 24 * HOUR;
 
 impl Server {
     /// Puts the clock ahead of the true one. The first call must come before the start.
@@ -106,11 +105,11 @@ impl Scene {
         self.call(GetJobRequest { job_id: job_id.into() }).await.unwrap().job.unwrap()
     }
 
-    /// Goes back a year, and waits until the server has seen to its jobs.
+    /// Goes back half a day, and waits until the server has seen to its jobs.
     async fn go_back(&mut self, while_down: bool) {
         let notices = |server: &Server| server.log().matches("the clock has gone back").count();
         let before = notices(&self.server);
-        self.jump(-YEAR, while_down);
+        self.jump(-12 * HOUR, while_down);
         eventually("the server to notice", || (notices(&self.server) > before).then_some(())).await;
     }
 }
@@ -128,7 +127,8 @@ async fn transaction_times_rise_reads_see_every_write_and_retries_stay_safe_what
         parsed(&page.records[0].properties_json)["n"].clone()
     };
     let mut times = vec![scene.call(write(0)).await.unwrap().tx_time];
-    let jumps = [false, true].map(|while_down| [-HOUR, 9 * HOUR, -YEAR, YEAR].map(|jump| (jump, while_down)));
+    let jumps = [false, true]
+        .map(|while_down| [-HOUR, 9 * HOUR, -13 * HOUR, 13 * HOUR].map(|jump| (jump, while_down)));
     for (last, (jump, while_down)) in jumps.into_iter().flatten().enumerate() {
         let signed_before = scene.now_seconds();
         scene.jump(jump, while_down);

@@ -17,6 +17,7 @@ mod isolation;
 mod limits;
 
 mod clock_jumps;
+mod clock_repair;
 mod faults;
 mod linearizability;
 mod several_servers;

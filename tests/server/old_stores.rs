@@ -57,7 +57,10 @@ fn missing_kinds(server: &Server) -> Vec<&'static str> {
         Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
     });
     // No server starts on a store that is half restored.
-    kinds.filter(|(name, tag)| !present.contains(tag) && *name != "RESTORING").map(|(name, _)| name).collect()
+    kinds
+        .filter(|(name, tag)| !present.contains(tag) && !["RESTORING", "CLOCK_REPAIR"].contains(name))
+        .map(|(name, _)| name)
+        .collect()
 }
 
 fn rows_file() -> String {

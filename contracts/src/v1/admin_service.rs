@@ -18,6 +18,13 @@ pub trait AdminService {
     #[rpc(audiences(Operator), retry = Never)]
     async fn delete_tenant(request: DeleteTenantRequest) -> DeleteTenantResponse;
 
+    /// Moves the commits that lie ahead of this server's clock back to the present, in order, and with them the
+    /// valid times that defaulted to theirs. Cursors and watch positions from those commits become `history_lost`.
+    ///
+    /// NOT_FOUND if the tenant has never written.
+    #[rpc(audiences(Operator), retry = Idempotent)]
+    async fn repair_clock(request: RepairClockRequest) -> RepairClockResponse;
+
     /// Reads a job that a call of this service returned.
     #[rpc(audiences(Operator), retry = Read)]
     async fn get_admin_job(request: GetAdminJobRequest) -> GetAdminJobResponse;

@@ -54,6 +54,15 @@ pub struct GetStatusResponse {
     /// The tenants that need an operator, while the others are served. At most 100.
     #[prost(message, repeated, tag = 14)]
     pub tenant_problems: Vec<TenantProblem>,
+    /// The tenants in whose data this server has met damage, listed or not. Its own data counts as one.
+    #[prost(uint64, tag = 15)]
+    pub tenants_damaged: u64,
+    /// The tenants whose last commit is over five minutes ahead of this server's clock, listed or not.
+    #[prost(uint64, tag = 16)]
+    pub tenants_ahead: u64,
+    /// The tenants that a look at all of them has yet to reach. It goes on after this call.
+    #[prost(uint64, tag = 17)]
+    pub tenants_unchecked: u64,
 }
 
 /// Something that is wrong with one tenant.
@@ -71,6 +80,9 @@ pub struct TenantProblem {
     /// What is wrong, for people.
     #[prost(string, tag = 4)]
     pub message: String,
+    /// No call is refused for it yet.
+    #[prost(bool, tag = 5)]
+    pub is_warning: bool,
 }
 
 /// Asks for a page of tenants.
@@ -113,6 +125,9 @@ pub struct TenantSummary {
     /// With the server's defaults filled in. One that is absent is no limit.
     #[prost(message, tag = 5)]
     pub quota: Option<Quota>,
+    /// This server has met damage in its data. If that hides its figures, `usage` and `quota` are absent.
+    #[prost(bool, tag = 6)]
+    pub is_damaged: bool,
 }
 
 /// Asks for this server's traffic.

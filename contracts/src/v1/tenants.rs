@@ -108,6 +108,28 @@ pub struct DeleteTenantResponse {
     pub job_id: String,
 }
 
+/// A tenant that has committed under a clock that was ahead.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct RepairClockRequest {
+    /// The tenant.
+    #[prost(string, tag = 1)]
+    pub tenant_id: String,
+    /// Its organization.
+    #[prost(string, tag = 2)]
+    pub organization_id: String,
+    /// Without it the call is FAILED_PRECONDITION and says what would move, if anything would.
+    #[prost(bool, tag = 3)]
+    pub confirm: bool,
+}
+
+/// Until the job has succeeded, reads and writes of the tenant's records are `clock_wrong`.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct RepairClockResponse {
+    /// Read it with GetAdminJob. Empty if the last commit is at most five minutes ahead: then nothing moves.
+    #[prost(string, tag = 1)]
+    pub job_id: String,
+}
+
 /// A job to read.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct GetAdminJobRequest {

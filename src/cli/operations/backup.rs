@@ -206,7 +206,7 @@ impl Verify {
             for (tenant, found) in &report {
                 if found.is_removing {
                     note(format_args!(
-                        "{tenant} was checked only in part: start the server, and let its erasure end"
+                        "{tenant} was checked only in part: start the server, and let its erasure or repair end"
                     ));
                 }
                 found

@@ -13,7 +13,8 @@ use crate::transcode::Shape;
 
 const TENANTS_PER_CALL: u32 = 1_000;
 
-/// Say how the server is doing. It exits with 7 if the server or its store is down
+/// Say how the server is doing. It exits with 7 if the server or its store is down, 1 if a tenant is damaged, and 5
+/// if one is refused for being ahead of the clock
 #[derive(clap::Args)]
 pub struct Status {}
 
@@ -35,17 +36,46 @@ impl Status {
                 format!("watches  {}", status.open_watches),
                 format!("jobs     {} ready, {} leased", status.jobs_ready, status.jobs_leased),
             ];
-            lines.iter().try_for_each(|line| print_line(escaped(line)))?;
+            lines
+                .into_iter()
+                .chain(problem_lines(&status))
+                .try_for_each(|line| print_line(escaped(&line)))?;
         }
-        if status.problem.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(Reason::StoreUnavailable, status.problem))
+        if !status.problem.is_empty() {
+            return Err(Error::new(Reason::StoreUnavailable, status.problem));
         }
+        // The worst comes first.
+        status.tenant_problems.iter().find(|problem| !problem.is_warning).map_or(Ok(()), |problem| {
+            let reason = Reason::from_slug(&problem.reason).unwrap_or(Reason::Internal);
+            Err(Error::new(reason, format!("{} needs an operator", subject(problem))))
+        })
     }
 }
 
-/// List the tenants with what they use, or limit or delete the one that --tenant and --org name
+fn subject(problem: &TenantProblem) -> String {
+    match tenant_name(&problem.tenant_id, &problem.organization_id) {
+        name if name.is_empty() => "the server's own data".into(),
+        name => name,
+    }
+}
+
+fn problem_lines(status: &GetStatusResponse) -> Vec<String> {
+    let line = |problem: &TenantProblem| {
+        let gravity = if problem.is_warning { "warning" } else { "PROBLEM" };
+        format!("{gravity}  {}: {}: {}", subject(problem), problem.reason, problem.message)
+    };
+    let mut lines: Vec<_> = status.tenant_problems.iter().map(line).collect();
+    let GetStatusResponse { tenants_damaged, tenants_ahead, tenants_unchecked, .. } = *status;
+    if tenants_damaged + tenants_ahead > lines.len() as u64 {
+        lines.push(format!("in all   {tenants_damaged} damaged, {tenants_ahead} ahead of the clock"));
+    }
+    if tenants_unchecked > 0 {
+        lines.push(format!("pending  {tenants_unchecked} tenants are still being compared with the clock"));
+    }
+    lines
+}
+
+/// List the tenants with what they use, or limit, repair or delete the one that --tenant and --org name
 #[derive(clap::Args)]
 pub struct Tenants {
     #[command(subcommand)]
@@ -67,12 +97,17 @@ impl Tenants {
                     continue;
                 }
                 let last_commit = Some(tenant.last_tx_time).filter(|time| *time != 0).map(tx_time);
-                let (Usage { records, bytes }, quota) =
-                    (tenant.usage.clone().unwrap_or_default(), tenant.quota.clone().unwrap_or_default());
+                let quota = tenant.quota.clone().unwrap_or_default();
+                let figures = tenant.usage.as_ref().map(|Usage { records, bytes }| {
+                    let size = share(*bytes, quota.max_bytes, |bytes| HumanBytes(bytes).to_string());
+                    (share(*records, quota.max_records, |count| count.to_string()), size)
+                });
+                let (records, size) = figures.unwrap_or_default();
+                let mark = if tenant.is_damaged { " (damaged)" } else { "" };
                 table.add([
-                    tenant_name(&tenant.tenant_id, &tenant.organization_id),
-                    share(records, quota.max_records, |count| count.to_string()),
-                    share(bytes, quota.max_bytes, |bytes| HumanBytes(bytes).to_string()),
+                    tenant_name(&tenant.tenant_id, &tenant.organization_id) + mark,
+                    records,
+                    size,
                     last_commit.unwrap_or_default(),
                 ]);
             }

@@ -1,6 +1,7 @@
 //! Metrics in Prometheus's text format. Labels come only from the contract's methods and the closed list of
 //! reasons, so their number is bounded, they need no escaping, and they tell nothing of any tenant.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::Engine;
@@ -15,7 +16,7 @@ fn family(name: &str, kind: &str, help: &str) -> String {
 }
 
 impl Engine {
-    pub async fn metrics(&self) -> String {
+    pub async fn metrics(self: &Arc<Self>) -> String {
         let mut outcomes =
             family("calls_total", "counter", "Calls that have ended, by status: ok, or a reason.");
         let mut latency =
@@ -62,6 +63,12 @@ impl Engine {
         let stored = [
             ("store_bytes", "What the store takes on disk.", status.store_bytes),
             ("tenants", "Tenants that have ever written.", status.tenant_count),
+            ("tenants_damaged", "Tenants in whose data this server has met damage.", status.tenants_damaged),
+            (
+                "tenants_ahead",
+                "Tenants whose last commit is over five minutes ahead of the clock.",
+                status.tenants_ahead,
+            ),
             ("jobs_ready", "Jobs that wait for a worker or for their time.", status.jobs_ready),
             ("jobs_leased", "Jobs that are being worked on.", status.jobs_leased),
         ];

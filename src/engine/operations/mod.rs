@@ -3,6 +3,7 @@
 mod backup;
 mod configuration;
 mod metrics;
+mod problems;
 mod restore;
 mod status;
 mod traffic;
@@ -13,6 +14,7 @@ use telha_contracts::token::Tenant;
 
 pub use super::events::SERVER_ACTOR;
 pub use configuration::Configuration;
+pub(super) use problems::Problems;
 pub(super) use restore::refuse_half_restored;
 pub use restore::{Restored, restore};
 pub use verify::{check_backup, verify};

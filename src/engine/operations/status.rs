@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use telha_contracts::v1::*;
+use tokio::time::timeout;
 
+use super::problems::Report;
 use super::{ids_of, operator};
 use crate::auth::Caller;
 use crate::engine::paging::{Page, parse_cursor};
 use crate::engine::{Engine, FORMAT_VERSION, events};
 use crate::error::{Error, Result};
-use crate::graph::{State, tag};
+use crate::graph::tag;
 use crate::store::{Scan, Space};
 use crate::time::{format_micros, to_wire};
 
@@ -21,12 +23,12 @@ const STORE_PATIENCE: Duration = Duration::from_secs(5);
 const EVENTS_IN_DIAGNOSTICS: usize = 200;
 
 impl Engine {
-    pub async fn get_status(&self, caller: &Caller) -> Result<GetStatusResponse> {
+    pub async fn get_status(self: &Arc<Self>, caller: &Caller) -> Result<GetStatusResponse> {
         operator(caller)?;
         Ok(self.status().await)
     }
 
-    pub(super) async fn status(&self) -> GetStatusResponse {
+    pub(super) async fn status(self: &Arc<Self>) -> GetStatusResponse {
         let (store, queue) = (self.store.clone(), self.queue.clone());
         let measure = self.pool.run(Space::SERVER, move |interrupt| {
             let count = |count, entry: Result<_, _>| entry.map(|_| count + 1);
@@ -34,7 +36,10 @@ impl Engine {
                 store.snapshot(Space::SERVER)?.scan(Scan::prefix([tag::TENANT_NAME])).try_fold(0, count)?;
             Ok((tenant_count, store.size_bytes()?, queue.depth(interrupt)?))
         });
-        let measured = tokio::time::timeout(STORE_PATIENCE, measure).await;
+        let (measured, report) =
+            tokio::join!(timeout(STORE_PATIENCE, measure), timeout(STORE_PATIENCE, self.tenant_problems()));
+        let report =
+            report.ok().and_then(Result::ok).unwrap_or(Report { checked: Some(0), ..Report::default() });
         let measured = measured.unwrap_or_else(|_| Err(Error::internal("the store does not answer")));
         let problem = self.store.health().err().map(Error::from).or_else(|| measured.clone().err());
         let (tenant_count, store_bytes, [jobs_ready, jobs_leased]) = measured.unwrap_or_default();
@@ -53,7 +58,10 @@ impl Engine {
             open_watches: self.watches.open_count(),
             jobs_ready,
             jobs_leased,
-            tenant_problems: Vec::new(),
+            tenant_problems: report.problems,
+            tenants_damaged: report.damaged,
+            tenants_ahead: report.ahead,
+            tenants_unchecked: report.checked.map_or(0, |checked| tenant_count.saturating_sub(checked)),
         }
     }
 
@@ -67,16 +75,22 @@ impl Engine {
         let (mut page, engine) = (Page::new(request.limit)?, self.clone());
         let listing = self.pool.run(Space::SERVER, move |interrupt| {
             let (mut after, count) = (after, page.limit + 1);
+            let damaged = engine.store.damaged_spaces();
             'listing: loop {
                 let tenants = engine.tenants.list(after, count)?;
                 for (space, tenant) in &tenants {
                     interrupt.check()?;
-                    let state = State::peek(&*engine.store.snapshot(*space)?)?;
-                    let ((tenant_id, organization_id), last_tx_time) =
-                        (ids_of(Some(tenant)), to_wire(state.last_tx.0).0);
-                    let (quota, usage) = engine.quota_and_usage(&state.account);
-                    let summary = TenantSummary { tenant_id, organization_id, last_tx_time, usage, quota };
-                    if !page.offer(Some(summary).filter(|_| !state.is_deleted()), || space.0.to_string()) {
+                    let state = engine.problems.look_at(*space)?;
+                    let (tenant_id, organization_id) = ids_of(Some(tenant));
+                    let is_damaged = state.is_none() || damaged.iter().any(|(damaged, _)| damaged == space);
+                    let mut summary =
+                        TenantSummary { tenant_id, organization_id, is_damaged, ..Default::default() };
+                    if let Some(state) = &state {
+                        summary.last_tx_time = to_wire(state.last_tx.0).0;
+                        (summary.quota, summary.usage) = engine.quota_and_usage(&state.account);
+                    }
+                    let is_deleted = state.is_some_and(|state| state.is_deleted());
+                    if !page.offer((!is_deleted).then_some(summary), || space.0.to_string()) {
                         break 'listing;
                     }
                     after = *space;
@@ -92,7 +106,7 @@ impl Engine {
 
     /// Built from an explicit list, so that nothing gets in by being added somewhere else. Free text is left
     /// out, since the cause of a problem and the detail of an event can name a host or a tenant.
-    pub async fn export_diagnostics(&self, caller: &Caller) -> Result<ExportDiagnosticsResponse> {
+    pub async fn export_diagnostics(self: &Arc<Self>, caller: &Caller) -> Result<ExportDiagnosticsResponse> {
         operator(caller)?;
         let status = self.status().await;
         let read = self.read_large(Space::SERVER, |snapshot, _| {
@@ -125,6 +139,8 @@ impl Engine {
                 "healthy": status.problem.is_empty(),
                 "bytes": status.store_bytes,
                 "tenants": status.tenant_count,
+                "tenantsDamaged": status.tenants_damaged,
+                "tenantsAhead": status.tenants_ahead,
             },
             "load": {
                 "callsInFlight": status.calls_in_flight,

@@ -39,9 +39,9 @@ impl<'s> Audit<'s> {
         }
         let (snapshot, state) = (self.reader.snapshot, State::peek(self.reader.snapshot)?);
         self.claimed = Some(state.account.usage);
-        self.findings.is_removing =
-            state.is_being_deleted() || snapshot.scan(Scan::prefix([tag::UNSWEPT])).next().is_some();
-        if state.is_being_deleted() {
+        let is_closed = state.is_being_deleted() || state.is_being_repaired();
+        self.findings.is_removing = is_closed || snapshot.scan(Scan::prefix([tag::UNSWEPT])).next().is_some();
+        if is_closed {
             return Ok(());
         }
         for entry in snapshot.scan(Scan::prefix([tag::ID])) {

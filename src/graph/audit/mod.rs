@@ -20,7 +20,7 @@ const LOOKUPS_AT_ONCE: usize = 8_192;
 pub struct Findings {
     pub ids: u64,
     pub versions: u64,
-    /// An erasure or the tenant's deletion is half done, so what it has yet to remove was not held against it.
+    /// An erasure, the tenant's deletion or a repair of its clock is half done, so some checks were left out.
     pub is_removing: bool,
     pub fault_count: u64,
     /// The first few, in words that hold no stored value.

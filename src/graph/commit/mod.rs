@@ -31,7 +31,7 @@ use super::timeline::Painting;
 use super::visible::Search;
 use super::{
     Account, Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, PolicyStamp, Reader, Slot,
-    StageId, State, Usage, Version, stage,
+    StageId, State, Usage, Validity, Version, stage,
 };
 use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
@@ -53,6 +53,16 @@ pub trait Hook: Send + Sync {
 
     /// Removes all that was derived from some versions.
     fn erase(&self, _transaction: &mut Transaction<'_>, _erased: &[Erased<'_>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Brings what was derived from these ids' times up to date, after a repair of the clock has moved them.
+    fn retime(
+        &self,
+        _transaction: &mut Transaction<'_>,
+        _reader: &Reader<'_>,
+        _heads: &[Head<'_>],
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -91,6 +101,8 @@ pub struct Addition<'a> {
 pub struct Commit<'a> {
     pub reader: Reader<'a>,
     state: State,
+    /// What the clock showed at the start.
+    clock_micros: i64,
     tx: TxTime,
     stage: Option<StageId>,
     labels: Labels,
@@ -124,11 +136,13 @@ impl<'a> Commit<'a> {
         let opening = reader.open(labels.clone(), ids)?;
         let state = opening.state;
         stage.map_or(Ok(()), |stage| stage::check_open(&state, stage))?;
-        let tx = state.next_tx(clock);
+        let clock_micros = clock.now_micros_for_commit();
+        let tx = state.next_tx_at(clock_micros);
         let labels = Labels::new(labels.into_iter().zip(opening.labels));
         let mut commit = Self {
             reader,
             state,
+            clock_micros,
             tx,
             stage,
             labels,
@@ -151,8 +165,24 @@ impl<'a> Commit<'a> {
         self.tx
     }
 
+    /// Ask [`check_clock`](Self::check_clock) before letting this decide what is written.
     pub fn now(&self) -> ValidTime {
         ValidTime(self.tx.0)
+    }
+
+    /// Refuses a commit whose "now" is in doubt.
+    #[inline]
+    pub fn check_clock(&self) -> Result<()> {
+        self.state.check_clock(self.clock_micros)
+    }
+
+    /// The span that a writer's `validity` has in this commit.
+    #[inline]
+    pub fn span(&self, validity: Validity) -> Result<Span> {
+        if validity.start.is_none() {
+            self.check_clock()?;
+        }
+        validity.at_commit(self.tx)
     }
 
     pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {

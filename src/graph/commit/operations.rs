@@ -46,7 +46,7 @@ impl<'a> Commit<'a> {
         if !upsert && !self.erased.is_empty() {
             self.erased.remove(&draft.id);
         }
-        let span = draft.validity.at_commit(self.tx)?;
+        let span = self.span(draft.validity)?;
         let handle = self.place(draft)?;
         let first = self.entity(handle).added.len();
         self.append(handle, direct(span, draft.source_time, Cow::Borrowed(&draft.body)))?;
@@ -76,11 +76,12 @@ impl<'a> Commit<'a> {
     fn replace(&mut self, handle: Handle, update: &Update) -> Result<Span> {
         let last = self.entity(handle).last_written().ok_or_else(|| not_found(update.id))?;
         let span = match update.validity {
-            Some(validity) => validity.at_commit(self.tx)?,
-            None => self
-                .answer(handle, self.now())?
-                .filter(|piece| !piece.version.deleted)
-                .map_or(last.span, |piece| piece.span),
+            Some(validity) => self.span(validity)?,
+            None => {
+                self.check_clock()?;
+                let current = self.answer(handle, self.now())?.filter(|piece| !piece.version.deleted);
+                current.map_or(last.span, |piece| piece.span)
+            }
         };
         let pieces = self.timeline(handle, span)?;
         if let Some(deletion) = pieces.iter().find(|piece| piece.version.deleted).filter(|_| !update.revive) {
@@ -112,7 +113,7 @@ impl<'a> Commit<'a> {
     }
 
     fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
-        let window = update.validity.unwrap_or_default().at_commit(self.tx)?;
+        let window = self.span(update.validity.unwrap_or_default())?;
         let (deletions, live): (Vec<_>, Vec<_>) =
             self.timeline(handle, window)?.into_iter().partition(|piece| piece.version.deleted);
         if live.is_empty() {
@@ -154,7 +155,7 @@ impl<'a> Commit<'a> {
         let mut ended = HashMap::<Slot, Vec<Span>>::default();
         for (deletion, listing) in deletions {
             let mut delete = || {
-                let span = deletion.validity.at_commit(self.tx)?;
+                let span = self.span(deletion.validity)?;
                 let handle = self.existing(deletion.id, deletion.expected_tx)?;
                 ended.entry(self.entity(handle).slot).or_default().push(span);
                 self.append_deletion(handle, span, Origin::Direct)
@@ -225,6 +226,7 @@ impl<'a> Commit<'a> {
     fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
         self.check_not_erased(id)?;
         expected_tx.map_or(Ok(()), |expected| self.state.account.check_not_lost(expected))?;
+        expected_tx.map_or(Ok(()), |expected| self.state.check_not_vacated(expected))?;
         let handle = self.find(id).ok_or_else(|| not_found(id))?;
         match (self.entity(handle).last_published, expected_tx) {
             (Some(last), Some(expected)) if last.tx > expected => Err(Error::new(

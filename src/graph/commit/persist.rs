@@ -6,10 +6,9 @@ use telha_contracts::Reason;
 use super::{Commit, Entity, Hooks, Labels, Written};
 use crate::error::{Error, Result};
 use crate::graph::archive::{self, CHUNK_VERSIONS};
-use crate::graph::codec::put_i64;
 use crate::graph::head::Archived;
 use crate::graph::log::Journal;
-use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys};
+use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys, stage};
 use crate::store::Transaction;
 use crate::time::TxTime;
 
@@ -23,7 +22,8 @@ impl Commit<'_> {
     /// Writes the last part of a stage, and makes all of it visible at the time returned.
     pub fn publish(self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
         if self.state.account.is_stage_outdated {
-            return Err(Error::new(Reason::LeaseConflict, "a policy was set while the commit was staged"));
+            let message = "a policy was set, or the clock repaired, while the commit was staged";
+            return Err(Error::new(Reason::LeaseConflict, message));
         }
         self.write(transaction, hooks, None)
     }
@@ -65,9 +65,7 @@ impl Commit<'_> {
             journal.write_commit(transaction, serial, self.tx, self.stage);
             self.state.last_tx = self.tx;
             if let Some(stage) = self.stage {
-                let mut published_at = Vec::new();
-                put_i64(&mut published_at, self.tx.0);
-                transaction.put(&keys::stage(stage), &published_at);
+                stage::set_time(transaction, stage, self.tx);
                 self.state.open_stage = None;
             }
         }

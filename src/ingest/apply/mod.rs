@@ -10,6 +10,8 @@ mod step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use telha_contracts::Reason;
+
 use self::step::{Before, Step, Tally};
 use super::Ingestion;
 use super::finish::Finish;
@@ -25,7 +27,8 @@ const LONG_HISTORIES_PER_STEP: usize = 32;
 /// The store commits one step while the next is read from the spool.
 const STEPS_IN_FLIGHT: usize = 2;
 
-/// Publishes in one transaction. `false`, with nothing written, if the version before is too large.
+/// Publishes in one transaction. `false`, with nothing written, if the version before is too large, or
+/// if the rows must wait until the tenant's "now" is no longer in doubt.
 pub async fn publish_small(
     ingestion: &Ingestion,
     target: Target,
@@ -50,7 +53,7 @@ pub async fn publish_small(
         before.succeed(transaction, &step.tally)?;
         finish.run(transaction, &hooks, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
     });
-    publish.await
+    publish.await.or_else(|error| if error.reason() == Reason::ClockWrong { Ok(false) } else { Err(error) })
 }
 
 /// After a crash this is called again from the start.

@@ -128,6 +128,7 @@ impl<'b, 'a> Step<'b, 'a> {
             commit: Commit::begin(snapshot, clock, stage, labels.iter().copied(), ids)?,
             tally: Tally::default(),
         };
+        step.commit.check_clock()?;
         rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind()))
             .try_for_each(|rows| step.state(hooks, rows))?;
         Ok(step)
@@ -137,7 +138,7 @@ impl<'b, 'a> Step<'b, 'a> {
     fn place(&mut self, hooks: &Hooks, row: &Draft) -> Result<(Span, Handle)> {
         // First, so that no other fault has such a row quoted in its letter.
         row.ends.into_iter().flatten().chain([row.id]).try_for_each(|id| self.commit.check_not_erased(id))?;
-        let span = row.validity.at_commit(self.commit.tx())?;
+        let span = self.commit.span(row.validity)?;
         if row.ends.is_none() {
             self.commit.admit(hooks, &row.body, &[])?;
         }

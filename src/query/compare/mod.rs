@@ -60,13 +60,13 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
 
     let state = State::read(context.reader.snapshot)?;
     cursor.iter().flat_map(|cursor| cursor.sides).try_for_each(|side| side.check_not_lost(&state))?;
-    let last_tx = state.last_tx;
-    let sides = [0, 1].map(|side| {
-        times[side].resolve(last_tx, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
-    });
+    let resolve = |side: usize| {
+        times[side].resolve(&state, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
+    };
+    let sides = [resolve(0)?, resolve(1)?];
     let comparer = Comparer { context, criteria: &criteria, sides };
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
-    let turn = Turn::begin(context, paging.given_cursor(), last_tx);
+    let turn = Turn::begin(context, paging.given_cursor(), &state);
     let candidates = match turn.as_ref().map(Turn::rest).transpose()?.flatten() {
         Some(Rest::Candidates(held)) => held,
         _ => Arc::new(candidates::find(context, criteria.kind, sides, start.0)?),

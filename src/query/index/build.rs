@@ -120,6 +120,8 @@ fn advance(
 ) -> Result<Definition> {
     let definition = &mut definitions[position];
     if let Some(progress) = definition.building {
+        // It waits while the graph is closed.
+        State::read(transaction)?;
         let reader = Reader::new(transaction.base());
         let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
         definition.building = None;
@@ -139,14 +141,14 @@ fn advance(
     Ok(definitions.swap_remove(position))
 }
 
-fn index_histories(
+pub(super) fn index_histories(
     transaction: &mut Transaction<'_>,
     reader: &Reader<'_>,
     label: &str,
     index: &Index,
     heads: &[Head<'_>],
 ) -> Result<()> {
-    let open_stage = State::read(reader.snapshot)?.open_stage;
+    let open_stage = State::peek(reader.snapshot)?.open_stage;
     let mut versions = Vec::new();
     for head in heads {
         let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;

@@ -3,10 +3,10 @@
 use foldhash::{HashMap, HashSet};
 
 use super::hull::{Effect, Hull};
-use super::{Definition, Index, Keys};
+use super::{Definition, Index, Keys, build};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
-use crate::graph::{Body, Entity, Erased, Hook, Kind, Label, Labels, Reader, Slot, Written};
+use crate::graph::{Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Reader, Slot, Written};
 use crate::limits;
 use crate::store::Transaction;
 use crate::time::Span;
@@ -43,6 +43,23 @@ impl Hook for IndexHook {
             }
         }
         updates.write(transaction)
+    }
+
+    fn retime(
+        &self,
+        transaction: &mut Transaction<'_>,
+        reader: &Reader<'_>,
+        heads: &[Head<'_>],
+    ) -> Result<()> {
+        for label in Label::list(reader.snapshot, Kind::Record) {
+            let (name, label) = label?;
+            // Only a value index is asked about times.
+            for definition in Definition::all_of(&label)?.into_iter().filter(|index| index.kind.is_value()) {
+                let members = reader.members_among(label.id, heads)?;
+                build::index_histories(transaction, reader, &name, &Index::new(definition)?, &members)?;
+            }
+        }
+        Ok(())
     }
 
     fn erase(&self, transaction: &mut Transaction<'_>, erased: &[Erased<'_>]) -> Result<()> {

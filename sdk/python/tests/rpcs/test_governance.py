@@ -51,6 +51,17 @@ def test_a_record_and_then_its_source_are_erased(client, tmp_path):
     assert not list(client.query({}))
 
 
+@pytest.mark.rpcs("RepairClock")
+def test_a_tenant_that_is_not_ahead_of_the_clock_needs_no_repair(client):
+    admin = client.with_options(audience="operator").admin
+    tenant = {"tenant_id": client.identity.tenant, "organization_id": client.identity.organization}
+    with pytest.raises(telha.TelhaError) as refusal:
+        admin.RepairClock(v1.RepairClockRequest(**tenant, confirm=True))
+    assert refusal.value.reason == "not_found"
+    client.records.create("Person", {})
+    assert admin.RepairClock(v1.RepairClockRequest(**tenant, confirm=True)).job_id == ""
+
+
 @pytest.mark.rpcs("SetQuota", "GetQuota", "DeleteTenant", "GetAdminJob", "ListEvents")
 def test_a_tenant_is_limited_and_then_deleted(client):
     admin = client.with_options(audience="operator").admin

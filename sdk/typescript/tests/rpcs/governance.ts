@@ -61,6 +61,14 @@ export async function recordAndThenItsSourceAreErased(telha: Telha) {
   assert.deepEqual(await everyone(telha), []);
 }
 
+export async function tenantThatIsNotAheadOfTheClockNeedsNoRepair(telha: Telha) {
+  const request = { tenantId: randomUUID(), organizationId: "default", confirm: true };
+  const admin = telha.with({ audience: "operator", workerId: "ana" }).stub(v1.AdminService);
+  assert.equal((await refusal(admin.repairClock(request))).reason, "not_found");
+  await telha.with({ tenant: request.tenantId }).records.create({ labels: [label], properties: {} });
+  assert.equal((await admin.repairClock(request)).jobId, "");
+}
+
 export async function tenantIsLimitedAndThenDeleted(telha: Telha) {
   const tenant = { tenantId: randomUUID(), organizationId: "default" };
   const app = telha.with({ tenant: tenant.tenantId });

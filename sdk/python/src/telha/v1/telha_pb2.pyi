@@ -4331,6 +4331,58 @@ class DeleteTenantResponse(_message.Message):
 Global___DeleteTenantResponse: _TypeAlias = DeleteTenantResponse  # noqa: Y015
 
 @_typing.final
+class RepairClockRequest(_message.Message):
+    """A tenant that has committed under a clock that was ahead."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_ID_FIELD_NUMBER: _builtins.int
+    ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    tenant_id: _builtins.str
+    """The tenant."""
+    organization_id: _builtins.str
+    """Its organization."""
+    confirm: _builtins.bool
+    """Without it the call is FAILED_PRECONDITION and says what would move, if anything would."""
+    def __init__(
+        self,
+        *,
+        tenant_id: _builtins.str = ...,
+        organization_id: _builtins.str = ...,
+        confirm: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "organization_id", b"organization_id", "tenant_id", b"tenant_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepairClockRequest: _TypeAlias = RepairClockRequest  # noqa: Y015
+
+@_typing.final
+class RepairClockResponse(_message.Message):
+    """Until the job has succeeded, reads and writes of the tenant's records are `clock_wrong`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    """Read it with GetAdminJob. Empty if the last commit is at most five minutes ahead: then nothing moves."""
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepairClockResponse: _TypeAlias = RepairClockResponse  # noqa: Y015
+
+@_typing.final
 class GetAdminJobRequest(_message.Message):
     """A job to read."""
 
@@ -4539,6 +4591,9 @@ class GetStatusResponse(_message.Message):
     JOBS_READY_FIELD_NUMBER: _builtins.int
     JOBS_LEASED_FIELD_NUMBER: _builtins.int
     TENANT_PROBLEMS_FIELD_NUMBER: _builtins.int
+    TENANTS_DAMAGED_FIELD_NUMBER: _builtins.int
+    TENANTS_AHEAD_FIELD_NUMBER: _builtins.int
+    TENANTS_UNCHECKED_FIELD_NUMBER: _builtins.int
     daemon_version: _builtins.str
     """The release, such as `0.1.0`."""
     start_time: _builtins.int
@@ -4565,6 +4620,12 @@ class GetStatusResponse(_message.Message):
     """Jobs that wait for a worker or for their time."""
     jobs_leased: _builtins.int
     """Jobs that are being worked on."""
+    tenants_damaged: _builtins.int
+    """The tenants in whose data this server has met damage, listed or not. Its own data counts as one."""
+    tenants_ahead: _builtins.int
+    """The tenants whose last commit is over five minutes ahead of this server's clock, listed or not."""
+    tenants_unchecked: _builtins.int
+    """The tenants that a look at all of them has yet to reach. It goes on after this call."""
     @_builtins.property
     def tenant_problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantProblem]:
         """The tenants that need an operator, while the others are served. At most 100."""
@@ -4586,10 +4647,13 @@ class GetStatusResponse(_message.Message):
         jobs_ready: _builtins.int = ...,
         jobs_leased: _builtins.int = ...,
         tenant_problems: _abc.Iterable[Global___TenantProblem] | None = ...,
+        tenants_damaged: _builtins.int = ...,
+        tenants_ahead: _builtins.int = ...,
+        tenants_unchecked: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["back_end", b"back_end", "calls_answered", b"calls_answered", "calls_failed", b"calls_failed", "calls_in_flight", b"calls_in_flight", "calls_waiting", b"calls_waiting", "daemon_version", b"daemon_version", "jobs_leased", b"jobs_leased", "jobs_ready", b"jobs_ready", "open_watches", b"open_watches", "problem", b"problem", "start_time", b"start_time", "store_bytes", b"store_bytes", "tenant_count", b"tenant_count", "tenant_problems", b"tenant_problems"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["back_end", b"back_end", "calls_answered", b"calls_answered", "calls_failed", b"calls_failed", "calls_in_flight", b"calls_in_flight", "calls_waiting", b"calls_waiting", "daemon_version", b"daemon_version", "jobs_leased", b"jobs_leased", "jobs_ready", b"jobs_ready", "open_watches", b"open_watches", "problem", b"problem", "start_time", b"start_time", "store_bytes", b"store_bytes", "tenant_count", b"tenant_count", "tenant_problems", b"tenant_problems", "tenants_ahead", b"tenants_ahead", "tenants_damaged", b"tenants_damaged", "tenants_unchecked", b"tenants_unchecked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -4605,6 +4669,7 @@ class TenantProblem(_message.Message):
     ORGANIZATION_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    IS_WARNING_FIELD_NUMBER: _builtins.int
     tenant_id: _builtins.str
     """Empty if the problem lies in the server's own data."""
     organization_id: _builtins.str
@@ -4613,6 +4678,8 @@ class TenantProblem(_message.Message):
     """The error reason that its calls meet, or soon will, such as `data_damaged` or `clock_wrong`."""
     message: _builtins.str
     """What is wrong, for people."""
+    is_warning: _builtins.bool
+    """No call is refused for it yet."""
     def __init__(
         self,
         *,
@@ -4620,10 +4687,11 @@ class TenantProblem(_message.Message):
         organization_id: _builtins.str = ...,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
+        is_warning: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "organization_id", b"organization_id", "reason", b"reason", "tenant_id", b"tenant_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_warning", b"is_warning", "message", b"message", "organization_id", b"organization_id", "reason", b"reason", "tenant_id", b"tenant_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -4698,12 +4766,15 @@ class TenantSummary(_message.Message):
     LAST_TX_TIME_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     QUOTA_FIELD_NUMBER: _builtins.int
+    IS_DAMAGED_FIELD_NUMBER: _builtins.int
     tenant_id: _builtins.str
     """The tenant."""
     organization_id: _builtins.str
     """Its organization."""
     last_tx_time: _builtins.int
     """Its last commit, or 0."""
+    is_damaged: _builtins.bool
+    """This server has met damage in its data. If that hides its figures, `usage` and `quota` are absent."""
     @_builtins.property
     def usage(self) -> Global___Usage:
         """What it stores."""
@@ -4720,10 +4791,11 @@ class TenantSummary(_message.Message):
         last_tx_time: _builtins.int = ...,
         usage: Global___Usage | None = ...,
         quota: Global___Quota | None = ...,
+        is_damaged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["quota", b"quota", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_tx_time", b"last_tx_time", "organization_id", b"organization_id", "quota", b"quota", "tenant_id", b"tenant_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_damaged", b"is_damaged", "last_tx_time", b"last_tx_time", "organization_id", b"organization_id", "quota", b"quota", "tenant_id", b"tenant_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2457,6 +2457,11 @@ class AdminServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.FromString,
                 _registered_method=True)
+        self.RepairClock = channel.unary_unary(
+                '/telha.v1.AdminService/RepairClock',
+                request_serializer=telha_dot_v1_dot_telha__pb2.RepairClockRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.RepairClockResponse.FromString,
+                _registered_method=True)
         self.GetAdminJob = channel.unary_unary(
                 '/telha.v1.AdminService/GetAdminJob',
                 request_serializer=telha_dot_v1_dot_telha__pb2.GetAdminJobRequest.SerializeToString,
@@ -2550,6 +2555,19 @@ class AdminServiceServicer:
 
         Audiences: operator.
         Retry: not safe; a repeat may take effect twice.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RepairClock(self, request, context):
+        """Moves the commits that lie ahead of this server's clock back to the present, in order, and with them the
+        valid times that defaulted to theirs. Cursors and watch positions from those commits become `history_lost`.
+
+        NOT_FOUND if the tenant has never written.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -2699,6 +2717,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.SerializeToString,
             ),
+            'RepairClock': grpc.unary_unary_rpc_method_handler(
+                    servicer.RepairClock,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.RepairClockRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.RepairClockResponse.SerializeToString,
+            ),
             'GetAdminJob': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAdminJob,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.GetAdminJobRequest.FromString,
@@ -2842,6 +2865,33 @@ class AdminService:
             '/telha.v1.AdminService/DeleteTenant',
             telha_dot_v1_dot_telha__pb2.DeleteTenantRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.DeleteTenantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RepairClock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AdminService/RepairClock',
+            telha_dot_v1_dot_telha__pb2.RepairClockRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.RepairClockResponse.FromString,
             options,
             channel_credentials,
             insecure,

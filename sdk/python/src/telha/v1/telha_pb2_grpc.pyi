@@ -1475,6 +1475,15 @@ class AdminServiceStub:
     Audiences: operator.
     Retry: not safe; a repeat may take effect twice.
     """
+    RepairClock: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RepairClockRequest, _telha_pb2.RepairClockResponse]
+    """Moves the commits that lie ahead of this server's clock back to the present, in order, and with them the
+    valid times that defaulted to theirs. Cursors and watch positions from those commits become `history_lost`.
+
+    NOT_FOUND if the tenant has never written.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
+    """
     GetAdminJob: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetAdminJobRequest, _telha_pb2.GetAdminJobResponse]
     """Reads a job that a call of this service returned.
 
@@ -1578,6 +1587,15 @@ class AdminServiceAsyncStub(AdminServiceStub):
 
     Audiences: operator.
     Retry: not safe; a repeat may take effect twice.
+    """
+    RepairClock: _aio.UnaryUnaryMultiCallable[_telha_pb2.RepairClockRequest, _telha_pb2.RepairClockResponse]  # type: ignore[assignment]
+    """Moves the commits that lie ahead of this server's clock back to the present, in order, and with them the
+    valid times that defaulted to theirs. Cursors and watch positions from those commits become `history_lost`.
+
+    NOT_FOUND if the tenant has never written.
+
+    Audiences: operator.
+    Retry: safe; a repeat has no further effect.
     """
     GetAdminJob: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetAdminJobRequest, _telha_pb2.GetAdminJobResponse]  # type: ignore[assignment]
     """Reads a job that a call of this service returned.
@@ -1697,6 +1715,21 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
 
         Audiences: operator.
         Retry: not safe; a repeat may take effect twice.
+        """
+
+    @_abc_1.abstractmethod
+    def RepairClock(
+        self,
+        request: _telha_pb2.RepairClockRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.RepairClockResponse, _abc.Awaitable[_telha_pb2.RepairClockResponse]]:
+        """Moves the commits that lie ahead of this server's clock back to the present, in order, and with them the
+        valid times that defaulted to theirs. Cursors and watch positions from those commits become `history_lost`.
+
+        NOT_FOUND if the tenant has never written.
+
+        Audiences: operator.
+        Retry: safe; a repeat has no further effect.
         """
 
     @_abc_1.abstractmethod

@@ -1,0 +1,207 @@
+//! Moves the commits that lie ahead of the clock back to the present.
+//!
+//! [`begin`] closes the graph, so that nobody sees it half moved. Short steps then rewrite the ids that those
+//! commits wrote, the other entries that hold their times, and last the commit log. Each step stores where the
+//! next one starts, so nothing is moved twice. The log goes last because it is the list of what moves: after a
+//! crash the same [`Plan`] is read from it again.
+
+mod versions;
+
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use super::account::Repair;
+use super::codec::{Decoder, pack, unpack};
+use super::{Hooks, Reader, Slot, State, idempotency, keys, log, tag};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::interrupt::Interrupt;
+use crate::store::{Entry, Scan, Snapshot, Space, Store, Transaction};
+use crate::time::TxTime;
+
+const PROGRESS_KEY: &[u8] = &[tag::CLOCK_REPAIR];
+const ENTRIES_PER_STEP: usize = 2_000;
+const BYTES_PER_STEP: usize = 4 << 20;
+const SLOTS_PER_READ: usize = 1 << 20;
+
+/// What a repair moves, and where to.
+#[derive(Default)]
+pub struct Plan {
+    /// The time of the clock when the repair began. What is later moves to just after it.
+    pub present: TxTime,
+    /// The later commits that are in the log, in order.
+    pub commits: Vec<TxTime>,
+    /// What they wrote.
+    pub slots: RoaringTreemap,
+}
+
+impl Plan {
+    /// It takes a snapshot for each part of the log, so that it holds none for long.
+    pub fn read(store: &dyn Store, space: Space, present: TxTime, interrupt: &Interrupt) -> Result<Self> {
+        let mut plan = Self { present, ..Self::default() };
+        loop {
+            interrupt.check()?;
+            let (snapshot, after) = (store.snapshot(space)?, plan.commits.last().copied().unwrap_or(present));
+            let (commits, is_all) =
+                Reader::new(&*snapshot).commits_after(after, ENTRIES_PER_STEP, SLOTS_PER_READ)?;
+            for commit in commits {
+                plan.commits.push(commit.tx);
+                plan.slots |= commit.slots;
+            }
+            if is_all {
+                return Ok(plan);
+            }
+        }
+    }
+
+    /// Commits land two microseconds apart, which leaves a place for the times between them.
+    pub fn moved(&self, time: TxTime) -> TxTime {
+        match self.commits.binary_search(&time) {
+            Ok(earlier) => commit_landing(self.present, earlier, time),
+            Err(earlier) => TxTime(commit_landing(self.present, earlier, TxTime::MAX).0 - 1).min(time),
+        }
+    }
+}
+
+/// Nothing moves forwards, so an entry never lands on one that has yet to move.
+fn commit_landing(present: TxTime, earlier_commits: usize, tx: TxTime) -> TxTime {
+    TxTime(present.0 + 2 * (earlier_commits as i64 + 1)).min(tx)
+}
+
+/// How far a repair has come.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Progress {
+    pub present: TxTime,
+    pub ids_moved: u64,
+    pub commits_moved: usize,
+    next: Next,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Next {
+    Ids { from: Slot },
+    Entries { from: Vec<u8> },
+    Log { after: TxTime },
+    Nothing,
+}
+
+impl Progress {
+    /// `None` unless a repair is under way.
+    pub fn read(snapshot: &dyn Snapshot) -> Result<Option<Self>> {
+        snapshot.get(PROGRESS_KEY)?.map(|stored| unpack(&stored)).transpose()
+    }
+
+    /// Once the log itself is moving, a plan is neither needed nor to be had.
+    pub fn needs_plan(&self) -> bool {
+        matches!(self.next, Next::Ids { .. } | Next::Entries { .. })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.next, Next::Nothing)
+    }
+}
+
+/// Closes the graph for a repair, unless one has done so already. `None` if there is nothing to repair.
+pub fn begin(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<Option<Progress>> {
+    let (mut state, present) = (State::read_account(transaction)?, TxTime(clock.now_micros()));
+    if state.is_being_repaired() || !state.is_ahead_of(present.0) {
+        return Progress::read(transaction);
+    }
+    state.account.is_being_repaired = true;
+    state.account.repairs.push(Repair { after: present, until: state.last_tx });
+    // What is staged was worked out from the old times, so its job must start again.
+    state.account.is_stage_outdated = true;
+    state.write(transaction);
+    let progress = Progress { present, ids_moved: 0, commits_moved: 0, next: Next::Ids { from: Slot(0) } };
+    transaction.put(PROGRESS_KEY, &pack(&progress)?);
+    Ok(Some(progress))
+}
+
+/// Moves the times in one entry.
+pub type EntryMover<'a> = &'a dyn Fn(&mut Transaction<'_>, &Entry<'_>) -> Result<()>;
+
+/// Takes the next step. The last opens the graph again. `others` lists, in order, the tags of the layers above
+/// whose entries hold times.
+pub fn step(
+    transaction: &mut Transaction<'_>,
+    hooks: &Hooks,
+    plan: &Plan,
+    others: &[(u8, EntryMover<'_>)],
+) -> Result<Progress> {
+    let base = transaction.base();
+    let mut state = State::read_account(base)?;
+    let mut progress = Progress::read(base)?.ok_or_else(|| Error::internal("no repair is under way"))?;
+    progress.next = match progress.next {
+        Next::Ids { from } => match versions::move_some(transaction, hooks, &mut state, plan, from)? {
+            Some(last) => {
+                progress.ids_moved = plan.slots.rank(last.0);
+                Next::Ids { from: last.next() }
+            }
+            None => Next::Entries { from: idempotency::day(plan.present).to_vec() },
+        },
+        Next::Entries { from } => {
+            let move_outcome: EntryMover<'_> =
+                &|transaction, entry| idempotency::move_entry(transaction, entry, |time| plan.moved(time));
+            let movers = [&[(tag::IDEMPOTENCY, move_outcome)], others].concat();
+            match move_entries(transaction, &movers, from)? {
+                Some(from) => Next::Entries { from },
+                None => {
+                    state.last_tx = plan.moved(state.last_tx);
+                    state.account.move_lost(|time| plan.moved(time));
+                    Next::Log { after: plan.present }
+                }
+            }
+        }
+        Next::Log { mut after } => {
+            let (later, before) = (Scan::prefix([tag::LOG]).after(&keys::log(after)), progress.commits_moved);
+            let mut moves = Vec::new();
+            for (key, value) in some_entries(base, later)? {
+                after = TxTime(Decoder::key(&key).i64()?);
+                moves.push((after, commit_landing(progress.present, before + moves.len(), after), value));
+            }
+            progress.commits_moved += moves.len();
+            log::move_commits(transaction, &moves)?;
+            if moves.is_empty() { Next::Nothing } else { Next::Log { after } }
+        }
+        Next::Nothing => Next::Nothing,
+    };
+    if progress.is_finished() {
+        state.account.is_being_repaired = false;
+        transaction.delete(PROGRESS_KEY);
+    } else {
+        transaction.put(PROGRESS_KEY, &pack(&progress)?);
+    }
+    state.write(transaction);
+    Ok(progress)
+}
+
+/// Moves some entries from the key `from` on. Gives where to go on, unless all are done.
+fn move_entries(
+    transaction: &mut Transaction<'_>,
+    movers: &[(u8, EntryMover<'_>)],
+    from: Vec<u8>,
+) -> Result<Option<Vec<u8>>> {
+    for (tag, mover) in movers.iter().filter(|(tag, _)| Some(tag) >= from.first()) {
+        let scan = Scan { start: from.clone().max(vec![*tag]), ..Scan::prefix([*tag]) };
+        let entries = some_entries(transaction.base(), scan)?;
+        entries.iter().try_for_each(|entry| mover(transaction, entry))?;
+        if let Some((last, _)) = entries.last() {
+            return Ok(Some([last, &[0][..]].concat()));
+        }
+    }
+    Ok(None)
+}
+
+/// As many of a scan's entries as one step takes.
+fn some_entries(snapshot: &dyn Snapshot, scan: Scan) -> Result<Vec<Entry<'_>>> {
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    for entry in snapshot.scan(scan.limit(ENTRIES_PER_STEP)) {
+        let entry = entry?;
+        bytes += entry.1.len();
+        entries.push(entry);
+        if bytes >= BYTES_PER_STEP {
+            break;
+        }
+    }
+    Ok(entries)
+}
