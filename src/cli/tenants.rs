@@ -8,7 +8,7 @@ use telha_contracts::v1::{
 };
 
 use super::ingestion::with_confirm_flag;
-use super::output::{Table, from_server, print_json};
+use super::output::{Table, from_server, note, print_json};
 use super::waiting::Wait;
 use super::{Flags, print_line};
 use crate::client::Options;
@@ -95,7 +95,7 @@ impl TenantsCommand {
                 let job_id = client.call(request).await.map_err(with_confirm_flag)?.job_id;
                 if job_id.is_empty() {
                     return match flags.json {
-                        true => print_json(json!({"repaired": name, "commits": 0, "ids": 0})),
+                        true => print_json(json!({"repaired": name, "commits": 0, "ids": 0, "toCheck": 0})),
                         false => {
                             print_line(format_args!("{name} is not ahead of the clock, so nothing moves."))
                         }
@@ -105,11 +105,16 @@ impl TenantsCommand {
                     return Ok(());
                 };
                 let stats: Value = from_server(&job.stats_json)?;
-                let (commits, ids) = (&stats["commits"], &stats["total"]);
+                let (commits, ids, to_check) = (&stats["commits"], &stats["total"], &stats["toCheck"]);
+                if to_check != 0 {
+                    note(format_args!(
+                        "Writes moved back past a planned change (ids: {to_check}). Check those in `telha schema dead-letters`."
+                    ));
+                }
                 match flags.json {
-                    true => {
-                        print_json(json!({"repaired": name, "commits": commits, "ids": ids, "jobId": job_id}))
-                    }
+                    true => print_json(
+                        json!({"repaired": name, "commits": commits, "ids": ids, "toCheck": to_check, "jobId": job_id}),
+                    ),
                     false => print_line(format_args!(
                         "Moved {name} back to the present (commits: {commits}, ids: {ids})."
                     )),

@@ -14,12 +14,15 @@ use crate::error::{Error, Result};
 use crate::graph::clock_repair::{self, EntryMover, Plan, Progress};
 use crate::graph::codec::{pack, unpack};
 use crate::graph::{Hooks, State, tag};
+use crate::ingest::letters::{Letter, LetterSet, Row};
 use crate::ingest::source::Version;
 use crate::jobs::{Completion, Job, NewJob, RunnerBuilder, Running, lane_jobs};
 use crate::store::{Space, Store};
 use crate::time::TxTime;
 
 pub(super) const REPAIR_CLOCK: &str = "repair-clock";
+const DOUBT: &str = "a write under a wrong clock moved back past a change that was planned for a later date. \
+                     It may show that change too early, or hide it: check the history";
 
 impl Engine {
     pub(super) fn register_clock_repair(&self, runner: &mut RunnerBuilder) {
@@ -110,10 +113,12 @@ fn repair(running: &Running, store: &dyn Store, hooks: &Hooks) -> Result<Vec<u8>
             let move_source_version: EntryMover<'_> =
                 &|transaction, (_, stored)| unpack::<Version>(stored)?.bring_back(transaction, &plan);
             let others = [(tag::JOB, move_job), (tag::SOURCE_VERSION, move_source_version)];
-            let progress = clock_repair::step(transaction, &hooks, &plan, &others)?;
+            let (progress, doubtful) = clock_repair::step(transaction, &hooks, &plan, &others)?;
+            let letter = |id| Letter { reason: DOUBT.into(), ids: vec![id], row: Row::Properties(String::new()) };
+            let to_check = LetterSet::append(transaction, own, &Vec::from_iter(doubtful.into_iter().map(letter)))?;
             let (examined, commits) = (progress.ids_moved, progress.commits_moved);
             let stats =
-                json!({"examined": examined, "total": plan.slots.len().max(examined), "commits": commits});
+                json!({"examined": examined, "total": plan.slots.len().max(examined), "commits": commits, "toCheck": to_check});
             own.stats_json = stats.to_string().into_bytes();
             Ok(progress.is_finished().then(|| own.stats_json.clone()))
         })?;

@@ -262,6 +262,26 @@ async fn a_deletion_that_moves_back_past_a_planned_change_is_not_hidden_by_a_lat
 }
 
 #[tokio::test]
+async fn a_patch_that_may_carry_a_planned_change_back_is_listed_to_be_checked() {
+    let mut server = start();
+    let tenant = at(&mut server, 0, "default").await;
+    for (id, raised_micros) in [("Staff/ana", now_plus(AHEAD / 3)), ("Staff/bo", now_plus(2 * AHEAD))] {
+        tenant.write(dated(id, json!({"salary": 100}), year(2020))).await.unwrap();
+        tenant.write(dated(id, json!({"salary": 200}), raised_micros)).await.unwrap();
+    }
+    server.skew_clock(AHEAD);
+    let patched = tenant.patch("Staff/ana", json!({"desk": 7})).await.unwrap().record.unwrap();
+    tenant.patch("Staff/bo", json!({"desk": 8})).await.unwrap();
+    server.skew_clock(0);
+
+    assert_eq!(repair(&server, "default")["toCheck"], 1);
+    assert_eq!(tenant.app.dead_letters().await.len(), 1);
+    assert!(server.cli(&["schema", "dead-letters", "--json"]).success().contains(&patched.id));
+    assert_eq!(tenant.properties(json!({"where": {"desk": 8}})).await, [json!({"desk": 8, "salary": 100})]);
+    verify(&mut server).await;
+}
+
+#[tokio::test]
 async fn a_tenant_that_was_deleted_or_restored_under_or_after_a_wrong_clock_is_cured() {
     let mut server = start();
     for name in ["deleted-after", "restored-after"] {

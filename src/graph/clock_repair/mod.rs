@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Repair;
 use super::codec::{Decoder, pack, unpack};
-use super::{Hooks, Reader, Slot, State, idempotency, keys, log, tag};
+use super::{Hooks, Id, Reader, Slot, State, idempotency, keys, log, tag};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::store::{Entry, Scan, Snapshot, Space, Store, Transaction};
-use crate::time::TxTime;
+use crate::time::{TxTime, ValidTime};
 
 const PROGRESS_KEY: &[u8] = &[tag::CLOCK_REPAIR];
 const ENTRIES_PER_STEP: usize = 2_000;
@@ -52,6 +52,10 @@ impl Plan {
                 return Ok(plan);
             }
         }
+    }
+
+    fn has_commit_at(&self, time: ValidTime) -> bool {
+        self.commits.binary_search(&TxTime(time.0)).is_ok()
     }
 
     /// Commits land two microseconds apart, which leaves a place for the times between them.
@@ -122,23 +126,28 @@ pub type EntryMover<'a> = &'a dyn Fn(&mut Transaction<'_>, &Entry<'_>) -> Result
 
 /// Takes the next step. The last opens the graph again. `others` lists, in order, the tags of the layers above
 /// whose entries hold times.
+///
+/// It also gives the ids for which a write has moved back past a change that was planned for a later date. A patch
+/// is stored whole, so it may hold that change, and nothing tells it from a write that was meant to.
 pub fn step(
     transaction: &mut Transaction<'_>,
     hooks: &Hooks,
     plan: &Plan,
     others: &[(u8, EntryMover<'_>)],
-) -> Result<Progress> {
-    let base = transaction.base();
+) -> Result<(Progress, Vec<Id>)> {
+    let (base, mut doubtful) = (transaction.base(), Vec::new());
     let mut state = State::read_account(base)?;
     let mut progress = Progress::read(base)?.ok_or_else(|| Error::internal("no repair is under way"))?;
     progress.next = match progress.next {
-        Next::Ids { from } => match versions::move_some(transaction, hooks, &mut state, plan, from)? {
-            Some(last) => {
-                progress.ids_moved = plan.slots.rank(last.0);
-                Next::Ids { from: last.next() }
+        Next::Ids { from } => {
+            match versions::move_some(transaction, hooks, &mut state, plan, from, &mut doubtful)? {
+                Some(last) => {
+                    progress.ids_moved = plan.slots.rank(last.0);
+                    Next::Ids { from: last.next() }
+                }
+                None => Next::Entries { from: idempotency::day(plan.present).to_vec() },
             }
-            None => Next::Entries { from: idempotency::day(plan.present).to_vec() },
-        },
+        }
         Next::Entries { from } => {
             let move_outcome: EntryMover<'_> =
                 &|transaction, entry| idempotency::move_entry(transaction, entry, |time| plan.moved(time));
@@ -172,7 +181,7 @@ pub fn step(
         transaction.put(PROGRESS_KEY, &pack(&progress)?);
     }
     state.write(transaction);
-    Ok(progress)
+    Ok((progress, doubtful))
 }
 
 /// Moves some entries from the key `from` on. Gives where to go on, unless all are done.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::graph::head::Archived;
 use crate::graph::log::Journal;
 use crate::graph::{
-    Head, Hooks, Origin, Position, Reader, Slot, State, Version, Written, adjacency, archive, keys,
+    Head, Hooks, Id, Known, Origin, Position, Reader, Slot, State, Version, Written, adjacency, archive, keys,
 };
 use crate::store::{Scan, Transaction};
 use crate::time::{DAY_MICROS, Span, TxTime, ValidTime};
@@ -18,13 +18,15 @@ use crate::time::{DAY_MICROS, Span, TxTime, ValidTime};
 const VERSIONS_PER_STEP: u64 = 2_000;
 const HEADS_AT_ONCE: usize = 64;
 
-/// Moves some of the plan's ids from `from` on, and gives the last of them. `None` if none was left.
+/// Moves some of the plan's ids from `from` on, and gives the last of them. `None` if none was left. Those with a
+/// write that moves back past a planned change are added to `doubtful`.
 pub(super) fn move_some(
     transaction: &mut Transaction<'_>,
     hooks: &Hooks,
     state: &mut State,
     plan: &Plan,
     from: Slot,
+    doubtful: &mut Vec<Id>,
 ) -> Result<Option<Slot>> {
     let (reader, mut slots) = (Reader::new(transaction.base()), plan.slots.iter());
     slots.advance_to(from.0);
@@ -41,7 +43,9 @@ pub(super) fn move_some(
             versions += head.as_ref().map_or(1, |head| head.count);
             if let Some(head) = head {
                 bytes += head.size_bytes();
-                move_id(&mut graph, &mut journal, &reader, state, plan, &head)?;
+                if move_id(&mut graph, &mut journal, &reader, state, plan, &head)? {
+                    doubtful.push(head.id());
+                }
             }
             if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
                 break 'step;
@@ -57,6 +61,7 @@ pub(super) fn move_some(
     Ok(taken.pop())
 }
 
+/// True if a write moves back past a planned change.
 fn move_id(
     transaction: &mut Transaction<'_>,
     journal: &mut Journal,
@@ -64,7 +69,7 @@ fn move_id(
     state: &State,
     plan: &Plan,
     head: &Head<'_>,
-) -> Result<()> {
+) -> Result<bool> {
     let archive = Archived { last_tx: plan.moved(head.archive.last_tx), ..head.archive };
     let first = if head.archive.last_tx > plan.present { 0 } else { archive.count };
     let old = reader.history(head, Position { number: first, ..Position::FIRST }, TxTime::MAX, usize::MAX)?;
@@ -94,7 +99,15 @@ fn move_id(
     head.ends()
         .into_iter()
         .for_each(|ends| adjacency::write(transaction, head.slot, ends, head.count, &tail));
-    Ok(())
+
+    let earlier_start =
+        old.iter().zip(&new).find(|(old, new)| new.span.start < old.span.start && !old.deleted);
+    let Some((old, new)) = earlier_start else { return Ok(false) };
+    let passed = Span { start: new.span.start, end: Span::instant(old.span.start).end };
+    let beneath = reader.timeline(head, passed, Known::at(TxTime(old.tx.0 - 1)))?;
+    let is_planned =
+        |bound: ValidTime| passed.start < bound && bound < passed.end && !plan.has_commit_at(bound);
+    Ok(beneath.iter().any(|piece| is_planned(piece.span.start) || is_planned(piece.span.end)))
 }
 
 /// One id's versions, oldest first, with their new times.
@@ -107,7 +120,7 @@ fn moved_versions(plan: &Plan, old: &[Version]) -> Vec<Version> {
         }
         let mut moved = |bound: ValidTime| {
             let time = TxTime(bound.0);
-            if time <= tx && (plan.commits.binary_search(&time).is_ok() || staged_nows.contains(&bound)) {
+            if time <= tx && (plan.has_commit_at(bound) || staged_nows.contains(&bound)) {
                 return ValidTime(plan.moved(time).0);
             }
             given.insert(bound);
