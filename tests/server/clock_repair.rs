@@ -460,6 +460,28 @@ async fn a_large_repair_killed_again_and_again_is_never_seen_half_done_and_loses
     verify(&mut server).await;
 }
 
+#[tokio::test]
+async fn a_migration_that_is_half_staged_waits_and_is_done_afresh_after_the_repair() {
+    const COUNT: usize = 9_000;
+    let mut server = start();
+    let tenant = at(&mut server, AHEAD, "default").await;
+    tenant.write((0..COUNT).map(|n| input(&format!("Pet/{n}"), json!({"old": n}))).collect()).await.unwrap();
+    tenant.set_policy("Pet", json!({})).await.unwrap();
+    let started = server.cli(&["schema", "remediate", "Pet", "--rename", "old=new", "--no-wait"]).success();
+    let job_id = started.trim();
+    tenant.app.job_when(job_id, |job| !job.stats_json.is_empty()).await;
+    server.skew_clock(0);
+    tenant.app.job_when(job_id, |job| job.state() == JobState::Queued).await;
+
+    repair(&server, "default");
+    let job = tenant.app.succeeded(job_id).await;
+    assert!(job.attempts == 0 && job.tx_time < now_plus(0) as u64);
+    let pets = tenant.properties(json!({"limit": 10_000})).await;
+    assert_eq!(pets.iter().filter(|pet| pet["new"].is_u64() && pet["old"].is_null()).count(), COUNT);
+    assert_eq!(tenant.history("Pet/0").await.unwrap().len(), 2);
+    verify(&mut server).await;
+}
+
 /// Seeded writes of every kind. Explicit times lie before the right clock or after the wrong one.
 struct Script {
     random: fastrand::Rng,
