@@ -166,7 +166,13 @@ impl From<StoreError> for Error {
         let reason = match error {
             StoreError::DiskFull => Reason::DiskFull,
             StoreError::Closed => Reason::ShuttingDown,
-            StoreError::Unavailable(_) | StoreError::OutcomeUnknown => Reason::StoreUnavailable,
+            StoreError::Unavailable(_) | StoreError::OutcomeUnknown | StoreError::Replaced => {
+                Reason::StoreUnavailable
+            }
+            StoreError::Restoring => {
+                return Self::new(Reason::StateConflict, error.to_string())
+                    .guidance("Let `telha restore` finish, run it again, or give it up with --abandon.");
+            }
             StoreError::Damaged(_) => Reason::DataDamaged,
             StoreError::KeyLength(_) | StoreError::Panicked => Reason::Internal,
         };

@@ -81,6 +81,9 @@ pub const SCHEMA_BYTES: usize = 256 * 1024;
 pub const SCHEMA_VALUES: usize = 20_000;
 pub const SCHEMA_DEPTH: usize = 128;
 pub const PATTERNS_PER_SCHEMA: usize = 128;
+/// What a server keeps compiled, for all tenants. One that lies unused for a whole period is dropped.
+pub const COMPILED_POLICIES_BYTES: usize = 128 * MIB;
+pub const COMPILED_POLICY_IDLE: Duration = Duration::from_secs(900);
 pub const STEPS_PER_MIGRATION: usize = 256;
 pub const EXAMPLES_PER_REPORT: usize = 100;
 

@@ -9,7 +9,7 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
-pub use reader::{Item, Reader};
+pub use reader::{Contents, Item, Reader, check_backup};
 pub use writer::Writer;
 
 use crate::store::Space;
@@ -26,11 +26,15 @@ const HEADER: u8 = 1;
 const SECTION: u8 = 2;
 const ENTRIES: u8 = 3;
 const END: u8 = 4;
+const LEFT_OUT: u8 = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     /// Of the store that the entries come from.
     pub format_version: u32,
+    /// How many steps of the upgrade they have had.
+    #[serde(default)]
+    pub upgrade_steps: u32,
     pub taken_micros: i64,
 }
 

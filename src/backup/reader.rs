@@ -1,10 +1,13 @@
 //! Reads a backup, and gives out nothing that its checksums do not cover.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 
-use super::{END, ENTRIES, HEADER, Header, MAGIC, MOST_FRAME_BYTES, SECTION, Section};
+use telha_contracts::token::Tenant;
+
+use super::{END, ENTRIES, HEADER, Header, LEFT_OUT, MAGIC, MOST_FRAME_BYTES, SECTION, Section};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
+use crate::store::Space;
 
 pub struct Reader<R> {
     file: R,
@@ -16,6 +19,36 @@ pub struct Reader<R> {
 pub enum Item {
     Section(Section),
     Entries(Batch),
+    /// The last section could not be read whole, and its entries do not count.
+    LeftOut,
+}
+
+/// What a backup holds.
+pub struct Contents {
+    pub header: Header,
+    pub tenants: Vec<(Space, Tenant)>,
+    /// The tenants that could not be read when it was taken.
+    pub left_out: Vec<Tenant>,
+    pub has_events: bool,
+}
+
+/// Reads a backup to its end. `progress` is told how many bytes have been read.
+pub fn check_backup(file: impl Read, progress: &mut dyn FnMut(u64)) -> Result<Contents> {
+    let (mut reader, header) = Reader::open(BufReader::new(file))?;
+    let (mut sections, mut left_out) = (Vec::new(), Vec::new());
+    while let Some(item) = reader.next_item()? {
+        match item {
+            Item::Section(Section { space, tenant }) => {
+                sections.push((space, tenant.map(|ids| Tenant::new(&ids.0, &ids.1)).transpose()?));
+            }
+            Item::Entries(batch) => batch.entries().try_for_each(|entry| entry.map(drop))?,
+            Item::LeftOut => left_out.extend(sections.pop().and_then(|(_, tenant)| tenant)),
+        }
+        progress(reader.offset);
+    }
+    let has_events = sections.iter().any(|(_, tenant)| tenant.is_none());
+    let tenants = sections.into_iter().filter_map(|(space, tenant)| Some((space, tenant?))).collect();
+    Ok(Contents { header, tenants, left_out, has_events })
 }
 
 /// Some entries of the last section.
@@ -57,6 +90,7 @@ impl<R: Read> Reader<R> {
                     batch.ok_or_else(|| self.damaged("a frame cannot be unpacked"))?,
                 ))))
             }
+            (LEFT_OUT, _) => Ok(Some(Item::LeftOut)),
             (END, _) if self.read_up_to(1)?.is_empty() => Ok(None),
             (END, _) => Err(self.damaged("something follows its end")),
             _ => Err(self.damaged("a frame is of no known kind")),

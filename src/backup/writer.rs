@@ -1,11 +1,11 @@
 //! Writes frames: a kind, a length, a payload, and a checksum of everything in the file so far. So a frame
 //! that is changed, lost, repeated or moved is noticed.
 
-use super::{BATCH_BYTES, END, ENTRIES, HEADER, Header, MAGIC, MOST_FRAME_BYTES, SECTION, Section};
+use super::{BATCH_BYTES, END, ENTRIES, HEADER, Header, LEFT_OUT, MAGIC, MOST_FRAME_BYTES, SECTION, Section};
 use crate::error::{Error, Result};
 use crate::graph::codec::{pack, put_sized};
 use crate::interrupt::Interrupt;
-use crate::store::{Snapshot, every_entry};
+use crate::store::{Store, every_entry};
 
 /// Collects the file's bytes, for its owner to take.
 pub struct Writer {
@@ -23,12 +23,13 @@ impl Writer {
     pub fn section(
         &mut self,
         section: &Section,
-        snapshot: &dyn Snapshot,
+        store: &dyn Store,
         interrupt: &Interrupt,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         self.frame(SECTION, &pack(section)?)?;
-        let (mut batch, mut entries) = (Vec::new(), every_entry(snapshot)?.peekable());
+        let snapshot = store.snapshot(section.space)?;
+        let (mut batch, mut entries) = (Vec::new(), every_entry(&*snapshot)?.peekable());
         while let Some((key, value)) = entries.next().transpose()? {
             put_sized(&mut batch, &key);
             put_sized(&mut batch, &value);
@@ -41,6 +42,11 @@ impl Writer {
             }
         }
         take(&std::mem::take(&mut self.out))
+    }
+
+    /// Takes back a section that failed. The bytes come with the next ones.
+    pub fn leave_out(&mut self) -> Result<()> {
+        self.frame(LEFT_OUT, &[])
     }
 
     /// The file's last bytes.

@@ -1,11 +1,17 @@
 //! `telha serve`
 
 use std::fs::DirBuilder;
+use std::future::pending;
 use std::io::{self, Write};
+use std::mem::replace;
 use std::os::unix::fs::DirBuilderExt;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
 
 use super::{Flags, logging};
 use crate::auth::{Authenticator, keys};
@@ -16,6 +22,9 @@ use crate::error::{Error, Result};
 use crate::server::{Listeners, Server};
 use crate::settings::{LogLevel, Settings};
 use crate::store::{LmdbStore, PostgresStore, Store};
+
+const OUTDATED_LOOK_PERIOD: Duration = Duration::from_millis(20);
+const REOPENING_PAUSE: Duration = Duration::from_secs(1);
 
 /// Run the server
 ///
@@ -74,16 +83,13 @@ async fn serve(
     let clock = Clock::system();
     let roots = keys::load_or_generate(&settings)?;
     let authenticator = Arc::new(Authenticator::new(roots, settings.grpc.token_ttl, clock.clone()));
-    let engine = Engine::open(store, clock, settings)?;
+    let mut engine = Engine::open(store, clock, settings)?;
     let latest = engine.settings.clone().into();
-    engine.allow_reconfiguring(Configuration {
-        authenticator: authenticator.clone(),
-        apply_flags,
-        set_log_level,
-        latest,
-    });
+    let configuration =
+        Arc::new(Configuration { authenticator: authenticator.clone(), apply_flags, set_log_level, latest });
+    engine.allow_reconfiguring(configuration.clone());
     let listeners = Listeners::bind(&engine.settings).await?;
-    let server = Server::new(&listeners, engine.clone(), authenticator.clone()).await?;
+    let mut server = Server::new(&listeners, engine.clone(), authenticator.clone()).await?;
     engine
         .record_event("server_started", SERVER_ACTOR, None, concat!("version ", env!("CARGO_PKG_VERSION")))
         .await;
@@ -92,25 +98,58 @@ async fn serve(
         let _ = writeln!(io::stdout(), "{line}");
     }
 
-    let told_to_stop = async {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                _ = hang_up.recv() => {
-                    if let Err(error) = engine.reconfigure(SERVER_ACTOR, None).await {
-                        tracing::error!("could not reload: {error}");
+    let mut retiring = JoinSet::new();
+    loop {
+        let stop_or_successor = async {
+            let mut successor = pin!(successor_of(&engine));
+            loop {
+                tokio::select! {
+                    _ = terminate.recv() => return None,
+                    _ = interrupt.recv() => return None,
+                    _ = hang_up.recv() => {
+                        if let Err(error) = engine.reconfigure(SERVER_ACTOR, None).await {
+                            tracing::error!("could not reload: {error}");
+                        }
                     }
+                    successor = &mut successor => return Some(successor),
                 }
             }
-        }
-        tracing::info!("stopping");
-    };
-    server.accept(&listeners, told_to_stop).await;
+        };
+        let Some(successor) = server.accept(&listeners, stop_or_successor).await else { break };
+        successor.allow_reconfiguring(configuration.clone());
+        let new_server = Server::new(&listeners, successor.clone(), authenticator.clone()).await?;
+        let (old_server, old_engine) = (replace(&mut server, new_server), replace(&mut engine, successor));
+        retiring.spawn(async move {
+            old_server.drain().await;
+            let _ = spawn_blocking(move || old_engine.close()).await;
+        });
+        engine.record_event("store_reopened", SERVER_ACTOR, None, "").await;
+    }
+    tracing::info!("stopping");
     drop(listeners);
-    server.drain().await;
+    tokio::join!(server.drain(), retiring.join_all());
     engine.record_event("server_stopped", SERVER_ACTOR, None, "").await;
     engine.close()
+}
+
+/// Waits until the database has been changed under `engine`, and gives an engine that remembers nothing of it.
+async fn successor_of(engine: &Engine) -> Arc<Engine> {
+    if engine.store.is_local() {
+        return pending().await;
+    }
+    while !engine.is_outdated() {
+        sleep(OUTDATED_LOOK_PERIOD).await;
+    }
+    tracing::warn!("the database was restarted, replaced or restored; forgetting all that was known of it");
+    loop {
+        let (settings, clock) = (engine.settings.clone(), engine.clock.clone());
+        let opened = spawn_blocking(move || Engine::open(open_store(&settings)?, clock, settings)).await;
+        match opened.unwrap_or_else(|panic| Err(Error::internal(panic))) {
+            Ok(successor) => return successor,
+            Err(error) => tracing::error!(%error, "could not open the store again"),
+        }
+        sleep(REOPENING_PAUSE).await;
+    }
 }
 
 pub(super) fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {

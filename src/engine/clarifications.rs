@@ -181,7 +181,7 @@ fn state(clarification: &Clarification) -> ClarificationState {
 fn message(snapshot: &dyn Snapshot, clarification: Clarification) -> Result<v1::Clarification> {
     let state = state(&clarification).into();
     let Clarification { id, version, question, standing, .. } = clarification;
-    let source = Source::get(snapshot, id.space, version.source)?;
+    let source = Source::get(snapshot, version.source)?;
     let (chosen_option, answered_by) = match standing {
         Standing::Answered { option, by, .. } => (Some(option), by),
         Standing::Open | Standing::Withdrawn => (None, String::new()),
@@ -192,7 +192,7 @@ fn message(snapshot: &dyn Snapshot, clarification: Clarification) -> Result<v1::
         question: question.text,
         options: question.options,
         ranking: question.ranking,
-        source_id: source.id_text(id.space),
+        source_id: source.id.text(),
         source_name: source.name.name,
         source_version: version.version,
         node_count: question.node_count,

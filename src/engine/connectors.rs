@@ -18,7 +18,6 @@ use super::Engine;
 use super::uploads::{checked_content, empty_upload, later_content};
 use crate::auth::{Caller, TenantScope};
 use crate::error::{Error, Result};
-use crate::graph::numbered::Numbered;
 use crate::ingest::source::{Source, SourceName};
 use crate::ingest::submission::SyncResult;
 use crate::jobs::{Claim, Completion, Job, NewJob, State, lane_jobs};
@@ -114,7 +113,7 @@ impl Engine {
         let added = self.upload(space, name, reading, Some(claim), pieces).await?;
         Ok(PushSourceResponse {
             job_id: added.job.to_string(),
-            source_id: Numbered::Source.uuid(space, added.id.source).to_string(),
+            source_id: added.source_id.text(),
             unchanged: added.unchanged,
             source_version: added.id.version,
         })
@@ -132,7 +131,7 @@ impl Engine {
         let jobs = self.queue.writer(space);
         let write = self.store.write(space, move |transaction| {
             jobs.verify(transaction, &claim)?;
-            Source::named(transaction, space, &name)?
+            Source::named(transaction, &name)?
                 .map(|mut source| source.add_deletion(transaction, &jobs))
                 .transpose()
         });

@@ -13,7 +13,6 @@ use super::Engine;
 use crate::auth::TenantScope;
 use crate::error::{Error, Result};
 use crate::graph::codec::unpack;
-use crate::graph::numbered::Numbered;
 use crate::ingest::letters::{Letter, LetterSet, Row};
 use crate::ingest::source::{Source, Version, VersionId};
 use crate::jobs::{Job, JobId, State, failed_jobs};
@@ -101,8 +100,8 @@ impl Group {
     fn page(&self, snapshot: &dyn Snapshot, number: u64) -> Result<Vec<DeadLetter>> {
         let mut common = DeadLetter { job_id: self.job().to_string(), ..DeadLetter::default() };
         if let Some(version) = self.version()? {
-            let source = Source::get(snapshot, self.job().space, version.source)?;
-            common.source_id = source.id_text(self.job().space);
+            let source = Source::get(snapshot, version.source)?;
+            common.source_id = source.id.text();
             (common.source_name, common.source_version) = (source.name.name, version.version);
         }
         let set = match self {
@@ -231,8 +230,10 @@ impl Engine {
 
     async fn dead_letter_filter(&self, scope: &TenantScope, source_id: &str, job_id: &str) -> Result<Filter> {
         let space = self.readable_space(scope).await?;
-        let source =
-            (!source_id.is_empty()).then(|| Numbered::Source.parse_within(source_id, space)).transpose()?;
+        let source = match source_id.to_owned() {
+            id if id.is_empty() => None,
+            id => Some(self.read_small(space, move |snapshot| Source::with_id(snapshot, &id)).await?.number),
+        };
         let job = (!job_id.is_empty()).then(|| JobId::parse_within(job_id, space)).transpose()?;
         Ok(Filter { space, source, job })
     }

@@ -11,10 +11,10 @@ use super::indexes::CLEAR as CLEAR_INDEX;
 use super::tenant_deletion::DELETE_TENANT;
 use super::tenants::Tenants;
 use crate::auth::TenantScope;
+use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::codec::{pack, unpack};
-use crate::graph::numbered::Numbered;
 use crate::graph::{Eraser, Id, Kind, Reader};
 use crate::ingest::scrub::has_letter;
 use crate::ingest::source::{Source, kind};
@@ -90,8 +90,8 @@ impl Engine {
     ) -> Result<EraseSourceResponse> {
         scope.require(&[Audience::Admin])?;
         let space = self.readable_space(scope).await?;
-        let number = Numbered::Source.parse_within(&request.source_id, space)?;
-        let source = self.read_small(space, move |snapshot| Source::get(snapshot, space, number)).await?;
+        let source =
+            self.read_small(space, move |snapshot| Source::with_id(snapshot, &request.source_id)).await?;
         if !request.confirm {
             let name = quoted(&source.name.name);
             return Err(unconfirmed(format!(
@@ -100,7 +100,7 @@ impl Engine {
         }
         let jobs = self.queue.announce(space).await?;
         let erase = self.store.write(space, move |transaction| {
-            Source::get(transaction, space, number)?.begin_erasure(transaction, &jobs)
+            Source::get(transaction, source.number)?.begin_erasure(transaction, &jobs)
         });
         Ok(EraseSourceResponse { job_id: erase.await?.to_string() })
     }
@@ -132,7 +132,7 @@ fn describe(snapshot: &dyn Snapshot, id: Id, name: &str, interrupt: &Interrupt) 
 pub fn unfinished_removals(store: Arc<dyn Store>) -> Result<Vec<String>> {
     let kinds = [kind::ERASE_RECORD, kind::ERASE_SOURCE, kind::SCRUB, DELETE_TENANT, CLEAR_INDEX];
     let mut unfinished = Vec::new();
-    for (space, tenant) in Tenants::new(store.clone()).list(Space::SERVER, usize::MAX)? {
+    for (space, tenant) in Tenants::new(store.clone(), Clock::system()).list(Space::SERVER, usize::MAX)? {
         for job in jobs_before(&*store.snapshot(space)?, None) {
             let job = job?;
             if kinds.contains(&job.kind.as_str()) && job.state != State::Succeeded {

@@ -99,6 +99,22 @@ pub(super) fn append(transaction: &mut Transaction<'_>, event: &Event) -> Result
     Ok(())
 }
 
+/// Adds the events among a backup's entries of the server's space to those that the store has.
+pub(super) fn merge<'e>(
+    transaction: &mut Transaction<'_>,
+    entries: impl Iterator<Item = Result<(&'e [u8], &'e [u8])>>,
+) -> Result<()> {
+    let (mut extent, mut entries) = (Extent::read(transaction)?, entries.collect::<Result<Vec<_>>>()?);
+    entries.retain(|(stored, _)| stored.first() == Some(&tag::EVENT) && *stored > &key(extent.forgotten)[..]);
+    let present = transaction.base().get_many(&Vec::from_iter(entries.iter().map(|(key, _)| *key)))?;
+    for ((key, event), _) in entries.into_iter().zip(present).filter(|(_, present)| present.is_none()) {
+        transaction.put(key, event);
+        (extent.count, extent.last) = (extent.count + 1, extent.last.max(Decoder::key(key).u64()?));
+    }
+    transaction.put(&[tag::EVENT_EXTENT], &pack(&extent)?);
+    Ok(())
+}
+
 /// The newest events that pass the test, oldest first.
 pub(super) fn newest(
     snapshot: &dyn Snapshot,

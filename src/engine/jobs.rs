@@ -163,7 +163,7 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
         let is_open = clarification.standing == Standing::Open;
         return if is_open { Ok(()) } else { Err(conflict(job, "asks a question that is no longer open")) };
     }
-    let source = Source::get(snapshot, space, version.source)?;
+    let source = Source::get(snapshot, version.source)?;
     let newest = if job.kind == kind::MOVE_SPANS { source.live_version } else { source.latest_version };
     if newest > version.version {
         return Err(conflict(job, &format!("has been overtaken by version {newest} of its source")));
@@ -186,8 +186,8 @@ fn job_state(job: &Job) -> JobState {
 }
 
 pub(super) fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
-    let (space, state, version) = (job.id.space, job_state(&job), VersionId::of(&job)?);
-    let source = version.map(|version| Source::get(snapshot, space, version.source)).transpose()?;
+    let (state, version) = (job_state(&job), VersionId::of(&job)?);
+    let source = version.map(|version| Source::get(snapshot, version.source)).transpose()?;
     let has_chain = job.kind.starts_with(kind::INGEST_PREFIX) && state != JobState::Queued;
     let chain = if has_chain { Chain::of(&job)? } else { None };
     let worker =
@@ -197,7 +197,7 @@ pub(super) fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> 
         state: state.into(),
         attempts: job.attempts,
         tx_time: job.tx_time.map_or(0, |time| time.0.cast_unsigned()),
-        source_id: source.as_ref().map(|source| source.id_text(space)).unwrap_or_default(),
+        source_id: source.as_ref().map(|source| source.id.text()).unwrap_or_default(),
         source_name: source.map(|source| source.name.name).unwrap_or_default(),
         source_version: version.map_or(0, |version| version.version),
         created_time: job.created_micros().cast_unsigned(),

@@ -13,7 +13,8 @@ use crate::auth::TenantScope;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
 use crate::ingest::letters::{Letter, LetterSet, Row};
-use crate::jobs::{Completion, JobId, NewJob, RunnerBuilder, Running, Staging, lane_jobs};
+use crate::jobs::{Completion, JobId, NewJob, Reach, RunnerBuilder, Running, Staging, lane_jobs};
+use crate::limits;
 use crate::schema::{Migration, Plan, Policies, Policy, Steps, Tally, take_failures};
 use crate::store::{Snapshot, Space};
 use crate::time::ValidTime;
@@ -63,6 +64,11 @@ impl Engine {
                 run(running, staging.clone(), policies.clone())
             });
         }
+        let policies = self.policies.clone();
+        runner.upkeep("drop unused policies", limits::COMPILED_POLICY_IDLE, Reach::Server, move |_, _| {
+            policies.drop_unused();
+            Ok(())
+        });
     }
 
     pub async fn check_compliance(

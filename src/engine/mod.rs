@@ -25,6 +25,7 @@ mod records;
 mod sources;
 mod submissions;
 mod tenant_deletion;
+pub mod upgrade;
 mod uploads;
 mod watching;
 mod workers;
@@ -37,14 +38,12 @@ pub mod tenants;
 
 use std::sync::{Arc, OnceLock};
 
-use telha_contracts::Reason;
 use telha_contracts::v1::WatchTrafficResponse;
 use tokio::sync::broadcast;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::graph::codec::Decoder;
-use crate::graph::{Hook, Hooks, tag};
+use crate::graph::{Hook, Hooks};
 use crate::ingest::Ingestion;
 use crate::jobs::{Queue, Runner};
 use crate::limits;
@@ -53,7 +52,7 @@ use crate::query::index::IndexHook;
 use crate::schema::{DefaultQuota, Policies};
 use crate::search::{Search, SearchHook};
 use crate::settings::Settings;
-use crate::store::{Snapshot, Space, Store};
+use crate::store::Store;
 use calls::Calls;
 pub use erasure::unfinished_removals;
 use events::Events;
@@ -62,9 +61,6 @@ use pool::Pool;
 use quotas::Callers;
 use tenants::Tenants;
 use watching::Watches;
-
-/// Rises whenever an older server would misread what a newer one writes.
-const FORMAT_VERSION: u32 = 1;
 
 pub struct Engine {
     pub(crate) store: Arc<dyn Store>,
@@ -86,23 +82,23 @@ pub struct Engine {
     pub(crate) calls: Calls,
     watches: Watches,
     traffic: broadcast::Sender<WatchTrafficResponse>,
-    configuration: OnceLock<Configuration>,
+    configuration: OnceLock<Arc<Configuration>>,
     runner: OnceLock<Runner>,
     started_at_micros: i64,
 }
 
 impl Engine {
-    /// Blocks briefly, and may be called inside an async runtime or outside one.
+    /// Blocks, for as long as an upgrade takes, and may be called inside an async runtime or outside one.
     pub fn open(store: Arc<dyn Store>, clock: Clock, settings: Settings) -> Result<Arc<Self>> {
         // Waiting for a write is not allowed on a runtime's thread.
-        let check = || claim_format(&*store).and_then(|()| operations::refuse_half_restored(&*store));
-        std::thread::scope(|threads| threads.spawn(check).join())
+        std::thread::scope(|threads| threads.spawn(|| upgrade::upgrade_store(&*store)).join())
             .map_err(|_| Error::internal("checking the store's format panicked"))??;
+        let tenants = Tenants::new(store, clock.clone());
+        let store = tenants.guarded_store();
         let pool = Pool::for_store(&*store)?;
         let queue = Queue::start(store.clone(), clock.clone(), settings.jobs.clone())?;
         let search = Search::start(&store, &queue, &settings).inspect_err(|_| queue.close())?;
-        let (tenants, policies, default_quota) =
-            (Tenants::new(store.clone()), Policies::default(), DefaultQuota::default());
+        let (policies, default_quota) = (Policies::default(), DefaultQuota::default());
         default_quota.set(&settings.quota);
         let hooks: Hooks = Arc::new([
             Box::new(IndexHook) as Box<dyn Hook>,
@@ -144,25 +140,5 @@ impl Engine {
         self.runner.get().inspect(|runner| runner.stop());
         self.pool.close();
         Ok(self.store.close()?)
-    }
-}
-
-/// Marks a new store with this format, and refuses one that a newer server has marked.
-fn claim_format(store: &dyn Store) -> Result<()> {
-    const KEY: &[u8] = &[tag::FORMAT_VERSION];
-    let claim = store.write(Space::SERVER, |transaction| -> Result<u32> {
-        if let Some(stored) = transaction.get(KEY)? {
-            return Decoder(&stored).u32();
-        }
-        transaction.put(KEY, &FORMAT_VERSION.to_be_bytes());
-        Ok(FORMAT_VERSION)
-    });
-    match claim.wait()? {
-        ..=FORMAT_VERSION => Ok(()),
-        newer => Err(Error::new(
-            Reason::StoreUnavailable,
-            format!("the store has format {newer}, and this version of Telha reads up to {FORMAT_VERSION}"),
-        )
-        .guidance("A newer Telha has written to this store. Update this server.")),
     }
 }

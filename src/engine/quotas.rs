@@ -95,7 +95,7 @@ impl Engine {
         let tenant = Tenant::new(&request.tenant_id, &request.organization_id)?;
         let (records, bytes, calls_per_second) =
             (request.max_records, request.max_bytes, request.max_calls_per_second);
-        let set = self.store.write(self.tenants.register(&tenant).await?, move |transaction| {
+        let set = self.store.write(self.register(&tenant).await?, move |transaction| {
             account::change(transaction, |state| {
                 state.account.quota = graph::Quota { records, bytes, calls_per_second };
                 Ok(state.account.clone())
@@ -134,11 +134,6 @@ impl Engine {
             usage,
             quota,
         })
-    }
-
-    pub(super) async fn space_of(&self, tenant: &Tenant) -> Result<Option<Space>> {
-        let (tenants, tenant) = (self.tenants.clone(), tenant.clone());
-        self.pool.run(Space::SERVER, move |_| tenants.find(&tenant)).await
     }
 
     pub(super) async fn account(&self, space: Space) -> Result<Account> {

@@ -11,7 +11,6 @@ use super::paging::{Page, parse_cursor};
 use crate::auth::TenantScope;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
-use crate::graph::numbered::Numbered;
 use crate::graph::{State, tag};
 use crate::ingest::blob::Bytes;
 use crate::ingest::source::{Source, SourceName, Version};
@@ -29,30 +28,35 @@ impl Engine {
     ) -> Result<ListSourcesResponse> {
         scope.require(&[Audience::App, Audience::Mcp])?;
         let space = self.readable_space(scope).await?;
-        let only = (!request.source_id.is_empty())
-            .then(|| Numbered::Source.parse_within(&request.source_id, space))
-            .transpose()?;
-        let after =
-            parse_cursor(request.cursor.as_deref(), |cursor| Numbered::Source.parse_within(cursor, space))?;
         let mut page = Page::new(request.limit)?;
         self.read_large(space, move |snapshot, interrupt| {
             // A repair of the clock may be moving the versions' times.
             State::peek(snapshot)?.check_not_being_repaired()?;
-            let mut scan = match (only, request.name.as_str()) {
-                (Some(number), _) => Scan::prefix(Source::get(snapshot, space, number)?.name.key()).limit(1),
-                (None, "") => Scan::prefix(Key::new(tag::SOURCE_NAME)),
-                (None, name) => Scan::prefix(SourceName::new(name.to_owned(), "")?.key()),
+            let has_id = !request.source_id.is_empty();
+            let mut scan = match request.name.as_str() {
+                _ if has_id => {
+                    Scan::prefix(Source::with_id(snapshot, &request.source_id)?.name.key()).limit(1)
+                }
+                "" => Scan::prefix(Key::new(tag::SOURCE_NAME)),
+                name => Scan::prefix(SourceName::new(name.to_owned(), "")?.key()),
             };
-            if let Some(number) = after {
-                scan = scan.after(&Source::get(snapshot, space, number)?.name.key());
+            let after =
+                parse_cursor(request.cursor.as_deref(), |cursor| match Source::with_id(snapshot, cursor) {
+                    Err(error) if matches!(error.reason(), Reason::NotFound | Reason::InputInvalid) => {
+                        Err(())
+                    }
+                    read => Ok(read),
+                })?;
+            if let Some(last) = after {
+                scan = scan.after(&last?.name.key());
             }
-            let with_deleted = request.include_deleted || only.is_some() || !request.name.is_empty();
+            let with_deleted = request.include_deleted || has_id || !request.name.is_empty();
             for entry in snapshot.scan(scan) {
                 interrupt.check()?;
-                let source = Source::get(snapshot, space, Decoder(&entry?.1).u64()?)?;
-                let message = source_message(snapshot, space, &source, request.before_version)?;
+                let source = Source::get(snapshot, Decoder(&entry?.1).u64()?)?;
+                let message = source_message(snapshot, &source, request.before_version)?;
                 let is_gone = message.deleted && message.live_version == message.latest_version;
-                if !page.offer((with_deleted || !is_gone).then_some(message), || source.id_text(space)) {
+                if !page.offer((with_deleted || !is_gone).then_some(message), || source.id.text()) {
                     break;
                 }
             }
@@ -68,9 +72,8 @@ impl Engine {
     ) -> Result<GetSourceTextResponse> {
         scope.require(&[Audience::App, Audience::Mcp])?;
         let space = self.readable_space(scope).await?;
-        let number = Numbered::Source.parse_within(&request.source_id, space)?;
         self.read_large(space, move |snapshot, _| {
-            let version = chosen_version(snapshot, space, number, request.source_version)?;
+            let version = chosen_version(snapshot, &request.source_id, request.source_version)?;
             let unpublished = || {
                 Error::new(Reason::NotFound, format!("version {} has not been published", version.id.version))
             };
@@ -102,9 +105,8 @@ impl Engine {
     ) -> Result<impl Stream<Item = Result<GetSourceContentResponse>> + use<>> {
         scope.require(&[Audience::App])?;
         let space = self.readable_space(scope).await?;
-        let number = Numbered::Source.parse_within(&request.source_id, space)?;
         let find = move |snapshot: &dyn Snapshot| {
-            Ok(chosen_version(snapshot, space, number, request.source_version)?.file()?.content)
+            Ok(chosen_version(snapshot, &request.source_id, request.source_version)?.file()?.content)
         };
         let content = self.read_small(space, find).await?;
         Ok(self.download(space, content, 0).map_ok(|content| GetSourceContentResponse { content }))
@@ -134,8 +136,8 @@ impl Engine {
     ) -> Result<DeleteSourceResponse> {
         scope.require(&[Audience::App])?;
         let space = self.readable_space(scope).await?;
-        let number = Numbered::Source.parse_within(&request.source_id, space)?;
-        let source = self.read_small(space, move |snapshot| Source::get(snapshot, space, number)).await?;
+        let source =
+            self.read_small(space, move |snapshot| Source::with_id(snapshot, &request.source_id)).await?;
         if !request.confirm {
             let message =
                 format!("this would withdraw every record and relationship of {}", quoted(&source.name.name));
@@ -146,15 +148,15 @@ impl Engine {
         let jobs = self.queue.announce(space).await?;
         let write = self.store.write(space, move |transaction| {
             jobs.check_clock(transaction)?;
-            Source::get(transaction, space, number)?.add_deletion(transaction, &jobs)
+            Source::get(transaction, source.number)?.add_deletion(transaction, &jobs)
         });
         Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
     }
 }
 
 /// Version 0 stands for the live one, or for the latest while none is.
-fn chosen_version(snapshot: &dyn Snapshot, space: Space, number: u64, version: u64) -> Result<Version> {
-    let source = Source::get(snapshot, space, number)?;
+fn chosen_version(snapshot: &dyn Snapshot, source_id: &str, version: u64) -> Result<Version> {
+    let source = Source::with_id(snapshot, source_id)?;
     let version = [version, source.live_version]
         .into_iter()
         .find(|version| *version > 0)
@@ -162,7 +164,7 @@ fn chosen_version(snapshot: &dyn Snapshot, space: Space, number: u64, version: u
     Version::get(snapshot, source.version_id(version))
 }
 
-fn source_message(snapshot: &dyn Snapshot, space: Space, source: &Source, before: u64) -> Result<v1::Source> {
+fn source_message(snapshot: &dyn Snapshot, source: &Source, before: u64) -> Result<v1::Source> {
     let before = source.version_id(if before == 0 { u64::MAX } else { before });
     let versions = snapshot
         .scan(Version::before(before, VERSIONS_PER_SOURCE))
@@ -176,7 +178,7 @@ fn source_message(snapshot: &dyn Snapshot, space: Space, source: &Source, before
         }
     };
     Ok(v1::Source {
-        id: source.id_text(space),
+        id: source.id.text(),
         name: source.name.name.clone(),
         connector: source.name.connector.clone(),
         latest_version: source.latest_version,

@@ -27,8 +27,9 @@ const ENTRIES_PER_STEP: usize = 10_000;
 /// A scan fetches the values too.
 const BYTES_PER_STEP: usize = 8 << 20;
 const JOBS_PER_STEP: usize = 1_000;
-/// The counters, so that no old number comes to name something new; and the deletion's own job.
-const KEPT_TAGS: [u8; 8] = [
+/// The owner; the counters, so that no old number comes to name something new; and the deletion's own job.
+const KEPT_TAGS: [u8; 9] = [
+    tag::OWNER,
     tag::STATE,
     tag::SOURCE_LAST_NUMBER,
     tag::JOB_LAST_NUMBER,

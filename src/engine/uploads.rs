@@ -11,7 +11,6 @@ use super::Engine;
 use super::tenants::EMPTY_SPACE;
 use crate::auth::TenantScope;
 use crate::error::{Error, Result};
-use crate::graph::numbered::Numbered;
 use crate::ingest::blob::WRITE_BYTES;
 use crate::ingest::formats;
 use crate::ingest::source::{Added, Reading, SourceName};
@@ -54,7 +53,7 @@ impl Engine {
             self.upload(space, name, reading, None, stream::iter([Ok(opening)]).chain(pieces)).await?;
         Ok(IngestResponse {
             job_id: added.job.to_string(),
-            source_id: Numbered::Source.uuid(space, added.id.source).to_string(),
+            source_id: added.source_id.text(),
             unchanged: added.unchanged,
             source_version: added.id.version,
         })

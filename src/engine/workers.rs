@@ -195,6 +195,9 @@ impl Engine {
             Audience::Connector => JobId::parse_within(job_id, self.readable_space(caller.scope()?).await?)?,
             _ => JobId::parse(job_id)?,
         };
+        if !self.has_tenant(job.space).await? {
+            return Err(job.not_found());
+        }
         // No lease has generation 0, so it is a client's way of sending none.
         Ok(Claim {
             job,
@@ -251,9 +254,9 @@ fn job_payload(store: &dyn Store, tenants: &Tenants, job: Job) -> Result<JobPayl
 }
 
 fn source_payload(store: &dyn Store, job: &Job, id: VersionId) -> Result<Vec<u8>> {
-    let (space, snapshot) = (job.id.space, &*store.snapshot(job.id.space)?);
-    let source = Source::get(snapshot, space, id.source)?;
-    let (source_id, name) = (source.id_text(space), source.name.name.as_str());
+    let snapshot = &*store.snapshot(job.id.space)?;
+    let source = Source::get(snapshot, id.source)?;
+    let (source_id, name) = (source.id.text(), source.name.name.as_str());
     if job.kind == kind::CLARIFY {
         let question = Clarification::get(snapshot, job.id)?.question;
         let payload = json!({

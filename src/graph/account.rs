@@ -6,7 +6,8 @@
 use telha_contracts::Reason;
 
 use super::codec::{Decoder, put_i64, put_varint};
-use super::{Body, Hooks, State, keys};
+use super::log::Journal;
+use super::{Body, Hooks, Reader, State, keys};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::store::{Snapshot, Transaction};
@@ -88,8 +89,7 @@ impl Account {
 
     pub fn check_not_lost(&self, tx: TxTime) -> Result<()> {
         if self.lost.iter().any(|(after, until)| *after < tx && tx < *until) {
-            let message = format!("the tenant has been deleted or restored since {tx}");
-            return Err(Error::new(Reason::HistoryLost, message).guidance("Read afresh, from the beginning."));
+            return Err(history_lost(tx));
         }
         Ok(())
     }
@@ -186,6 +186,36 @@ impl State {
     }
 }
 
+impl Reader<'_> {
+    /// For a time that a cursor or a watch position took from the tenant's last commit. It must still be that of
+    /// a commit. This notices a store that went back in time without knowing it, such as a directory copied back.
+    pub fn check_issued(&self, state: &State, tx: TxTime) -> Result<()> {
+        state.account.check_not_lost(tx)?;
+        if tx == state.last_tx || self.has_trace_of(state, tx)? { Ok(()) } else { Err(history_lost(tx)) }
+    }
+
+    fn has_trace_of(&self, state: &State, tx: TxTime) -> Result<bool> {
+        let is_border = state.account.lost.iter().any(|(after, until)| tx == *after || tx == *until);
+        Ok(tx == TxTime(0) || is_border || self.snapshot.get(&keys::log(tx))?.is_some())
+    }
+}
+
+/// Format 1 left a commit that changed nothing out of the log, but the last one's time is still to be issued.
+pub fn log_last_commit(transaction: &mut Transaction<'_>) -> Result<()> {
+    let state = State::peek(transaction)?;
+    if !state.is_being_deleted() && !Reader::new(transaction).has_trace_of(&state, state.last_tx)? {
+        Journal::default().write_commit(transaction, state.serial, state.last_tx, None);
+    }
+    Ok(())
+}
+
+#[cold]
+pub fn history_lost(tx: TxTime) -> Error {
+    let message =
+        format!("{tx} is not in the tenant's history, which has been deleted, restored or rolled back");
+    Error::new(Reason::HistoryLost, message).guidance("Read afresh, from the beginning.")
+}
+
 #[cold]
 pub(super) fn being_deleted() -> Error {
     Error::new(Reason::StateConflict, "the tenant is being deleted")
@@ -250,7 +280,7 @@ pub fn end_deletion(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<
     Ok(last_tx)
 }
 
-/// After a restore: whatever was committed since the backup, up to `used_until`, is gone, and its times
+/// After a restore or a failover: whatever was committed after the last commit that is here, up to `used_until`, is gone, and its times
 /// are never used again.
 pub fn resume_after(transaction: &mut Transaction<'_>, used_until: TxTime) -> Result<()> {
     let mut state = State::peek(transaction)?;

@@ -7,7 +7,9 @@ use uuid::Uuid;
 use crate::error::{Error, Result, quoted};
 
 /// Records and relationships share one set of ids within a tenant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Id(pub Uuid);
 
 impl Id {

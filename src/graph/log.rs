@@ -46,7 +46,8 @@ impl Journal {
         self.slots.push(slot);
     }
 
-    /// Logs a commit: its own slots, and the stage that it publishes, if any.
+    /// Logs a commit: its own slots, and the stage that it publishes, if any. One that changed nothing is
+    /// logged too, as proof that its time belongs to this history.
     pub fn write_commit(
         mut self,
         transaction: &mut Transaction<'_>,
@@ -58,12 +59,10 @@ impl Journal {
         if let Some(stage) = stage {
             transaction.put(&keys::boundary(Axis::Publication as u8, tx.0, stage.0), &[]);
         }
-        if !self.slots.is_empty() || stage.is_some() {
-            let mut out = Vec::with_capacity(8 + self.slots.len());
-            put_varint(&mut out, stage.map_or(0, |stage| stage.0));
-            self.finish_with_slots(&mut out);
-            transaction.put(&keys::log(tx), &out);
-        }
+        let mut out = Vec::with_capacity(8 + self.slots.len());
+        put_varint(&mut out, stage.map_or(0, |stage| stage.0));
+        self.finish_with_slots(&mut out);
+        transaction.put(&keys::log(tx), &out);
     }
 
     /// Logs a part of a stage, with what is needed to undo it.

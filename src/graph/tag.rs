@@ -8,6 +8,10 @@ pub const TENANT_NAME: u8 = 0x04;
 pub const EVENT: u8 = 0x05;
 pub const EVENT_EXTENT: u8 = 0x07;
 pub const RESTORING: u8 = 0x08;
+pub const UPGRADE_STEPS: u8 = 0x0A;
+
+/// In each tenant's space. It is `store::OWNER_KEY`.
+pub const OWNER: u8 = 0x09;
 
 // A tenant's graph
 pub const STATE: u8 = 0x10;

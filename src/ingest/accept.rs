@@ -18,7 +18,7 @@ use super::letters::Letter;
 use super::publication::{Batch, Target};
 use super::rows::Doubts;
 use super::scratch::Owner;
-use super::source::{Version, kind};
+use super::source::{Source, Version, kind};
 use super::spool::{Spooled, id_hash};
 use super::submission::Submission;
 use super::{Ingestion, apply, mentions, rows};
@@ -162,7 +162,10 @@ impl Ingestion {
         }
         after.next_seq =
             submission.seq.checked_add(1).ok_or_else(|| Error::limit("seq", submission.seq, u32::MAX - 1))?;
-        check(&*self.store.snapshot(target.space)?, target, &after, submission)?;
+        let snapshot = self.store.snapshot(target.space)?;
+        check(&*snapshot, target, &after, submission)?;
+        let source_id = Source::get(&*snapshot, target.source)?.id;
+        drop(snapshot);
 
         let has_unnamed = submission.nodes.iter().any(|node| node.id.is_none())
             || submission.edges.iter().any(|edge| edge.id.is_none());
@@ -170,7 +173,7 @@ impl Ingestion {
         if has_unnamed {
             namer.catch_up(&*self.store, target.space, after.spool, interrupt)?;
         }
-        let (batch, letters) = rows::draft(target, submission, &mut namer)?;
+        let (batch, letters) = rows::draft(target, source_id, submission, &mut namer)?;
         let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
         after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
 

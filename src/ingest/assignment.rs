@@ -63,7 +63,7 @@ impl Ingestion {
             let target = Target::of(&running.job)?;
             let snapshot = ingestion.store.snapshot(target.space)?;
             let assignment = Assignment {
-                name: Source::get(&*snapshot, target.space, target.source)?.name,
+                name: Source::get(&*snapshot, target.source)?.name,
                 file: Version::get(&*snapshot, target.version_id())?.file()?.clone(),
                 ingestion: &ingestion,
                 running,

@@ -11,8 +11,7 @@ use super::source::{Source, Version, VersionId, kind};
 use super::{Ingestion, scratch, untraced};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key};
-use crate::graph::numbered::Numbered;
-use crate::graph::{Eraser, Id, Kind, Origin, Reader, Slot, Written, account, tag};
+use crate::graph::{Eraser, Kind, Origin, Reader, Slot, Written, account, tag};
 use crate::jobs::{Completion, Job, JobId, JobWriter, Running};
 use crate::store::Transaction;
 use crate::time::TxTime;
@@ -62,7 +61,7 @@ impl Ingestion {
     pub fn erase_source(&self, running: &Running) -> Result<Completion> {
         let (space, source) =
             (running.space(), VersionId::decode(&mut Decoder(&running.job.payload))?.source);
-        let source_id = Id(Numbered::Source.uuid(space, source));
+        let source_id = Source::get(&*self.store.snapshot(space)?, source)?.id;
         let (mut count, mut tx_time) = (0, None);
         for kind in [Kind::Record, Kind::Relationship] {
             let mut next = Some(kind.slots().start);
@@ -100,7 +99,7 @@ impl Ingestion {
         running.write(move |transaction, _| {
             transaction.delete(&Key::new(tag::SOURCE_SLOTS).u64(source));
             untraced::remove(transaction, source);
-            Source { live_version: 0, ..Source::get(transaction, space, source)? }.save(transaction)
+            Source { live_version: 0, ..Source::get(transaction, source)? }.save(transaction)
         })?;
         self.each_listed(running, Version::all_of(source), |Version { id, .. }| {
             let jobs = running.writer();

@@ -124,7 +124,7 @@ impl Finish {
         account::charge(transaction, hooks, chain.text.length)?;
         put_chunks(transaction, &self.chunks);
 
-        let mut source = Source::get(transaction, target.space, target.source)?;
+        let mut source = Source::get(transaction, target.source)?;
         if source.live_version > 0 {
             retire(transaction, jobs, source.version_id(source.live_version))?;
         }

@@ -18,7 +18,7 @@ pub mod letters;
 mod mentions;
 pub mod publication;
 mod rows;
-mod scratch;
+pub mod scratch;
 pub mod scrub;
 pub mod source;
 pub mod spool;

@@ -19,7 +19,6 @@ use super::spool::{Spool, Spooled, decode_row, id_hash};
 use super::{Ingestion, apply};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, damaged, unpack};
-use crate::graph::numbered::Numbered;
 use crate::graph::{Draft, Id};
 use crate::jobs::{Completion, Job, JobId, Running};
 use crate::store::{Snapshot, Space, Transaction};
@@ -37,11 +36,6 @@ impl Target {
     pub(super) fn of(job: &Job) -> Result<Self> {
         let VersionId { source, version } = VersionId::decode(&mut Decoder(&job.payload))?;
         Ok(Self { space: job.id.space, source, version })
-    }
-
-    /// As provenance names it.
-    pub fn source_id(self) -> Id {
-        Id(Numbered::Source.uuid(self.space, self.source))
     }
 
     pub(super) fn version_id(self) -> VersionId {
@@ -167,7 +161,7 @@ fn live_questions(
     snapshot: &dyn Snapshot,
     target: Target,
 ) -> Result<Option<(VersionId, Questions, Vec<Clarification>)>> {
-    let source = Source::get(snapshot, target.space, target.source)?;
+    let source = Source::get(snapshot, target.source)?;
     let live = source.version_id(source.live_version);
     let version = (live.version > 0).then(|| Version::get(snapshot, live)).transpose()?;
     let Some(questions) = version.and_then(|version| version.published?.questions) else { return Ok(None) };

@@ -12,7 +12,7 @@ use super::spool::put_doubt;
 use super::submission::{End, Submission, Times};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
-use crate::graph::{Draft, Provenance, Validity};
+use crate::graph::{Draft, Id, Provenance, Validity};
 use crate::limits;
 use crate::store::Snapshot;
 
@@ -60,10 +60,14 @@ pub fn check_spans(snapshot: &dyn Snapshot, earlier: Bytes, submission: &Submiss
 }
 
 /// Also returns the rows that the worker set aside.
-pub fn draft(target: Target, submission: &Submission, namer: &mut Namer) -> Result<(Batch, Vec<Letter>)> {
+pub fn draft(
+    target: Target,
+    source_id: Id,
+    submission: &Submission,
+    namer: &mut Namer,
+) -> Result<(Batch, Vec<Letter>)> {
     // A span is sent once but stored with every row that names it.
     let mut provenance_bytes = 0;
-    let source_id = target.source_id();
     let mut provenance = |indexes: &[u32]| {
         if indexes.is_empty() {
             return Ok(vec![Provenance::unplaced(source_id)]);

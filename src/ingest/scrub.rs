@@ -32,7 +32,7 @@ pub(super) const ERASED_TEXT: &str = "(erased)";
 
 /// The payload of a [`kind::SCRUB`] job.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Scrub {
+pub struct Scrub {
     pub source: u64,
     /// The erased id. With none, those that the job `until` set aside as erased.
     pub id: Option<Id>,
@@ -94,7 +94,7 @@ impl Ingestion {
             numbers.extend([source::busy(&*snapshot)?, untraced::list(&*snapshot)?].concat());
             drop(snapshot);
             for number in numbers {
-                let source = Source::get(&*self.store.snapshot(space)?, space, number)?;
+                let source = Source::get(&*self.store.snapshot(space)?, number)?;
                 search(source)?;
             }
         } else {

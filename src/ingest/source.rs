@@ -12,7 +12,7 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::clock_repair::Plan;
 use crate::graph::codec::{Decoder, Key, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::tag;
+use crate::graph::{Id, tag};
 use crate::jobs::{Job, JobId, JobWriter, NewJob, lane_jobs, lanes};
 use crate::json::canonicalize;
 use crate::limits;
@@ -66,6 +66,10 @@ pub struct Source {
     pub latest_version: u64,
     /// 0 before any is published.
     pub live_version: u64,
+    /// What clients and provenance know it by. Its random part keeps an id from before a restore or a
+    /// failover from naming a later source of the same number. The upgrade from format 1 fills it in.
+    #[serde(default)]
+    pub id: Id,
 }
 
 /// One version of one source. It is the start of the payload of every job that concerns a source.
@@ -262,25 +266,31 @@ impl Version {
 #[derive(Clone, Copy, Debug)]
 pub struct Added {
     pub id: VersionId,
+    pub source_id: Id,
     pub job: JobId,
     /// It was there already.
     pub unchanged: bool,
 }
 
 impl Source {
-    pub fn get(snapshot: &dyn Snapshot, space: Space, number: u64) -> Result<Self> {
-        unpack(&snapshot.get(&source_key(number))?.ok_or_else(|| Numbered::Source.not_found(space, number))?)
+    /// For a number that is stored somewhere. Only the deletion of its tenant takes a source away.
+    pub fn get(snapshot: &dyn Snapshot, number: u64) -> Result<Self> {
+        Self::find(snapshot, number)?.ok_or_else(|| Error::new(Reason::NotFound, "the source is gone"))
     }
 
-    pub fn named(snapshot: &dyn Snapshot, space: Space, name: &SourceName) -> Result<Option<Self>> {
-        snapshot
-            .get(&name.key())?
-            .map(|number| Self::get(snapshot, space, Decoder(&number).u64()?))
-            .transpose()
+    fn find(snapshot: &dyn Snapshot, number: u64) -> Result<Option<Self>> {
+        snapshot.get(&source_key(number))?.map(|stored| unpack(&stored)).transpose()
     }
 
-    pub fn id_text(&self, space: Space) -> String {
-        Numbered::Source.uuid(space, self.number).to_string()
+    /// For an id that a client gave.
+    pub fn with_id(snapshot: &dyn Snapshot, text: &str) -> Result<Self> {
+        let (prefix, number) = Numbered::Source.parse(text)?;
+        let has_id = |source: &Self| source.id.0 == Numbered::Source.uuid(prefix, number);
+        Self::find(snapshot, number)?.filter(has_id).ok_or_else(|| Numbered::Source.not_found(prefix, number))
+    }
+
+    pub fn named(snapshot: &dyn Snapshot, name: &SourceName) -> Result<Option<Self>> {
+        snapshot.get(&name.key())?.map(|number| Self::get(snapshot, Decoder(&number).u64()?)).transpose()
     }
 
     pub fn version_id(&self, version: u64) -> VersionId {
@@ -299,7 +309,7 @@ impl Source {
         name: &SourceName,
         file: &File,
     ) -> Result<Added> {
-        let mut source = match Self::named(transaction, jobs.space(), name)? {
+        let mut source = match Self::named(transaction, name)? {
             Some(source) => source,
             None => Self::create(transaction, name)?,
         };
@@ -346,7 +356,7 @@ impl Source {
         }
         let latest = Version::get(snapshot, self.version_id(self.latest_version))?;
         let stands = is_same(latest.file.as_ref()) && latest.stands(snapshot)?;
-        Ok(stands.then_some(Added { id: latest.id, job: latest.job, unchanged: true }))
+        Ok(stands.then_some(Added { id: latest.id, source_id: self.id, job: latest.job, unchanged: true }))
     }
 
     fn create(transaction: &mut Transaction<'_>, name: &SourceName) -> Result<Self> {
@@ -354,7 +364,8 @@ impl Source {
         let number = 1 + transaction.get(LAST)?.map_or(Ok(0), |last| Decoder(&last).u64())?;
         transaction.put(LAST, &number.to_be_bytes());
         transaction.put(&name.key(), &number.to_be_bytes());
-        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0 })
+        let id = Id(Numbered::Source.uuid(getrandom::u32().map_err(Error::internal)?, number));
+        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0, id })
     }
 
     fn add_version(
@@ -370,7 +381,7 @@ impl Source {
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
         Version { id, job, file, published: None, created_apart_micros: jobs.created_apart_micros(job) }
             .save(transaction)?;
-        Ok(Added { id, job, unchanged: false })
+        Ok(Added { id, source_id: self.id, job, unchanged: false })
     }
 }
 

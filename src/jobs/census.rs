@@ -1,10 +1,10 @@
 //! Counting jobs, and checking that they are filed where their states say.
 
-use super::housekeeping::unless_damaged;
-use super::job::Job;
+use super::housekeeping::unless_unreadable;
+use super::job::{Job, JobId};
 use super::queue::Queue;
 use crate::error::Result;
-use crate::graph::codec::{Key, unpack};
+use crate::graph::codec::{Decoder, Key};
 use crate::graph::{Audit, tag};
 use crate::interrupt::Interrupt;
 use crate::store::{Scan, Space};
@@ -18,7 +18,7 @@ impl Queue {
         let mut depth = [0; 2];
         for space in self.busy_spaces()? {
             interrupt.check()?;
-            self.count(space, &mut depth).or_else(|error| unless_damaged(space, error))?;
+            self.count(space, &mut depth).or_else(|error| unless_unreadable(space, error))?;
         }
         Ok(depth)
     }
@@ -34,12 +34,13 @@ impl Queue {
     }
 }
 
-pub fn audit(audit: &mut Audit<'_>) -> Result<()> {
+pub fn audit(audit: &mut Audit<'_>, space: Space) -> Result<()> {
     for tag in [tag::JOB_READY, tag::JOB_LEASED, tag::JOB_FAILED] {
         audit.own(Key::new(tag), "entry of the job queue");
     }
     for entry in audit.reader.snapshot.scan(Scan::prefix([tag::JOB])) {
-        let filed = unpack::<Job>(&entry?.1)
+        let (key, stored) = entry?;
+        let filed = Job::decode(JobId { space, number: Decoder::key(&key).u64()? }, &stored)
             .and_then(|job| job.index_key().map_or(Ok(()), |key| audit.expect(key, |_| true)));
         audit.survive("a job", filed)?;
     }

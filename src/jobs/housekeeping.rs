@@ -9,7 +9,7 @@ use telha_contracts::Reason;
 use tokio::sync::broadcast::error::TryRecvError;
 
 use super::job::{Job, JobId, State, leases, ready_lines};
-use super::queue::{Queue, hint_key, is_runner, read_hint};
+use super::queue::{Queue, is_runner, read_hint, remove_hint};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::tag;
@@ -33,12 +33,12 @@ pub(super) struct Chores {
     expiries: HashMap<Space, i64>,
 }
 
-/// Trying a damaged space again would not help, and must not keep the others waiting.
-pub(super) fn unless_damaged(space: Space, error: Error) -> Result<()> {
-    if error.reason() != Reason::DataDamaged {
+/// Trying again a space that is damaged or being restored would not help, and must not keep the others waiting.
+pub(super) fn unless_unreadable(space: Space, error: Error) -> Result<()> {
+    if !matches!(error.reason(), Reason::DataDamaged | Reason::StateConflict) {
         return Err(error);
     }
-    tracing::debug!(space = space.0, %error, "the jobs of a damaged tenant are passed over");
+    tracing::debug!(space = space.0, %error, "the jobs of a tenant that cannot be read are passed over");
     Ok(())
 }
 
@@ -86,7 +86,7 @@ impl Queue {
             }
             // One space of the round at a time, so that fresh news never waits for it.
             if let Some(space) = round.pop_front() {
-                let visit = self.visit(space).or_else(|error| unless_damaged(space, error));
+                let visit = self.visit(space).or_else(|error| unless_unreadable(space, error));
                 result = visit.inspect_err(|_| round.push_back(space));
             }
             let pause = match self.watch_clock(&mut latest_micros).and(self.do_chores()).and(result) {
@@ -123,8 +123,9 @@ impl Queue {
         spaces.extend(chores.expiries.extract_if(|_, deadline| *deadline <= now).map(|(space, _)| space));
         drop(chores);
         while let Some(space) = spaces.first().copied() {
-            if let Err(error) = self.survey(space) {
-                // The next try starts with the others, so one damaged space stalls none.
+            if let Err(error) = self.survey(space).map(drop).or_else(|error| unless_unreadable(space, error))
+            {
+                // The next try starts with the others, so one space that fails stalls none.
                 spaces.iter().skip(1).for_each(|space| self.request_survey(*space));
                 self.expect_expiry(space, now + ROUND.as_micros() as i64);
                 return Err(error);
@@ -225,7 +226,7 @@ impl Queue {
                 self.hints.lock().remove(&space);
                 let write = self.store.write(Space::SERVER, move |transaction| {
                     if read_hint(transaction, space)? == hint {
-                        transaction.delete(&hint_key(space));
+                        remove_hint(transaction, space);
                     }
                     Ok::<_, Error>(())
                 });

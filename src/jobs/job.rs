@@ -9,9 +9,10 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::{self, tag};
-use crate::store::{Scan, Snapshot, Space, prefix_end};
+use crate::store::{Scan, Snapshot, Space, Value, prefix_end};
 use crate::time::TxTime;
 
+/// Wherever one is stored, a restore into another space has to change it: see `restore::renumber`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub space: Space,
@@ -22,16 +23,16 @@ pub struct JobId {
 
 impl JobId {
     pub fn parse(text: &str) -> Result<Self> {
-        Numbered::Job.parse(text).map(|(space, number)| Self { space, number })
+        Numbered::Job.parse(text).map(|(space, number)| Self { space: Space(space), number })
     }
 
     /// Another space's job is not found.
     pub fn parse_within(text: &str, space: Space) -> Result<Self> {
-        Ok(Self { space, number: Numbered::Job.parse_within(text, space)? })
+        Self::parse(text).and_then(|id| if id.space == space { Ok(id) } else { Err(id.not_found()) })
     }
 
     pub fn not_found(self) -> Error {
-        Numbered::Job.not_found(self.space, self.number)
+        Numbered::Job.not_found(self.space.0, self.number)
     }
 
     /// `apart_micros` is what was kept beside the number, if anything.
@@ -46,7 +47,7 @@ impl JobId {
 
 impl fmt::Display for JobId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Numbered::Job.uuid(self.space, self.number).fmt(formatter)
+        Numbered::Job.uuid(self.space.0, self.number).fmt(formatter)
     }
 }
 
@@ -140,7 +141,13 @@ pub struct Job {
 
 impl Job {
     pub fn find(snapshot: &dyn Snapshot, id: JobId) -> Result<Option<Self>> {
-        snapshot.get(&id.key())?.map(|bytes| unpack(&bytes)).transpose()
+        snapshot.get(&id.key())?.map(|bytes| Self::decode(id, &bytes)).transpose()
+    }
+
+    /// A job's own id decides which space its work is done in, so it is never taken on trust.
+    pub(super) fn decode(id: JobId, stored: &[u8]) -> Result<Self> {
+        let job: Self = unpack(stored)?;
+        if job.id == id { Ok(job) } else { Err(damaged("a job names another space than the one it is in")) }
     }
 
     pub fn get(snapshot: &dyn Snapshot, id: JobId) -> Result<Self> {
@@ -149,8 +156,12 @@ impl Job {
 
     pub fn find_many(snapshot: &dyn Snapshot, ids: &[JobId]) -> Result<Vec<Option<Self>>> {
         let keys: Vec<Key> = ids.iter().map(|id| id.key()).collect();
-        let values = snapshot.get_many(&keys.iter().map(|key| &**key).collect::<Vec<_>>())?;
-        values.into_iter().map(|bytes| bytes.map(|bytes| unpack(&bytes)).transpose()).collect()
+        Self::decode_many(ids, snapshot.get_many(&keys.iter().map(|key| &**key).collect::<Vec<_>>())?)
+    }
+
+    fn decode_many(ids: &[JobId], values: Vec<Option<Value<'_>>>) -> Result<Vec<Option<Self>>> {
+        let decode = |(id, bytes): (&JobId, Option<Value<'_>>)| bytes.map(|bytes| Self::decode(*id, &bytes));
+        ids.iter().zip(values).map(decode).map(Option::transpose).collect()
     }
 
     /// The tenant's state comes in the same round trip.
@@ -162,7 +173,7 @@ impl Job {
         let keys = Vec::from_iter(ids.iter().map(|id| id.key()).chain([Key::new(tag::STATE)]));
         let mut values = graph::Reader::new(snapshot).get_many(&keys)?;
         graph::State::decode_any(values.pop().flatten().as_deref())?.check_clock(now_micros)?;
-        values.into_iter().map(|bytes| bytes.map(|bytes| unpack(&bytes)).transpose()).collect()
+        Self::decode_many(ids, values)
     }
 
     pub fn created_micros(&self) -> i64 {

@@ -27,7 +27,7 @@ pub use agenda::{Demand, KindFilter};
 pub use census::audit;
 pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs, lanes};
 pub use leasing::{Subscription, write_detached};
-pub use queue::{Queue, is_runner, leave_hint};
+pub use queue::{Queue, is_runner, leave_hint, remove_hint};
 pub use runner::{Reach, Runner, RunnerBuilder};
 pub use running::Running;
 pub use staging::Staging;

@@ -168,12 +168,16 @@ impl Queue {
     }
 }
 
-pub(super) fn hint_key(space: Space) -> Key {
+fn hint_key(space: Space) -> Key {
     Key::new(tag::JOB_HINT).u32(space.0)
 }
 
 pub(super) fn read_hint(snapshot: &dyn Snapshot, space: Space) -> Result<Option<i64>> {
     snapshot.get(&hint_key(space))?.map(|value| Decoder(&value).i64()).transpose()
+}
+
+pub fn remove_hint(transaction: &mut Transaction<'_>, space: Space) {
+    transaction.delete(&hint_key(space));
 }
 
 /// In the server's space: makes every server look for unfinished jobs in `space`, at least until that time.

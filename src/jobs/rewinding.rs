@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::housekeeping::{JOBS_PER_WRITE, unless_damaged};
+use super::housekeeping::{JOBS_PER_WRITE, unless_unreadable};
 use super::job::{Job, JobId, ReadyEntry, State, leases, ready_lines, ready_prefix};
 use super::queue::Queue;
 use super::writer::JobWriter;
@@ -20,7 +20,7 @@ impl Queue {
         let now = self.clock.now_micros();
         if now < *latest_micros - LEAST_STEP_MICROS {
             for space in self.busy_spaces()? {
-                self.rewind(space).or_else(|error| unless_damaged(space, error))?;
+                self.rewind(space).or_else(|error| unless_unreadable(space, error))?;
             }
             *latest_micros = now;
         }

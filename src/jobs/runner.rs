@@ -37,6 +37,8 @@ pub enum Reach {
     EveryTenant,
     /// Those that have unfinished jobs, or lately had.
     BusyTenants,
+    /// Once, with the server's space.
+    Server,
 }
 
 struct Upkeep {
@@ -242,6 +244,7 @@ impl Shared {
             let spaces = match upkeep.reach {
                 Reach::EveryTenant => tenant_spaces(),
                 Reach::BusyTenants => self.queue.busy_spaces(),
+                Reach::Server => Ok(vec![Space::SERVER]),
             };
             let report = |error: Error| tracing::warn!(task = upkeep.name, %error, "upkeep failed");
             for space in spaces.map_err(report).unwrap_or_default() {

@@ -15,7 +15,9 @@ use super::context::BATCH_ROWS;
 use super::render;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, put_varint};
-use crate::graph::{Body, Head, Kind, Known, Label, Logged, Piece, Position, Reader, Slot, State, Version};
+use crate::graph::{
+    Body, Head, Kind, Known, Label, Logged, Piece, Position, Reader, Slot, State, Version, account,
+};
 use crate::interrupt::Interrupt;
 use crate::limits;
 use crate::time::{self, TxTime};
@@ -35,6 +37,16 @@ struct Place {
     within: Option<(Slot, u64)>,
 }
 
+/// Where a watcher's place came from, which decides how strictly it can be checked.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// A time that the caller chose. It may lie after the last commit.
+    Chosen,
+    /// A position from a store of format 1, which left commits that changed nothing out of its log.
+    Unlogged,
+    Logged,
+}
+
 /// One watcher's way through a tenant's commits.
 pub struct Changes {
     /// Whose positions these are.
@@ -43,8 +55,7 @@ pub struct Changes {
     place: Place,
     /// The commit that `place` is within. A staged one is slow to gather, and takes many reads to send.
     current: Option<Logged>,
-    /// Whether `place` is a time that the caller chose, which may lie after the last commit.
-    is_chosen: bool,
+    origin: Origin,
     /// What the last message said.
     is_caught_up: bool,
 }
@@ -63,15 +74,16 @@ impl Changes {
         let WatchChangesRequest { after_tx_time, after_position, labels } = request;
         Error::check_limit("the number of labels", labels.len(), limits::LABELS_PER_WATCH)?;
         labels.iter().try_for_each(|label| Label::check_name("label", label))?;
-        let is_chosen = after_tx_time.is_some();
-        let place = match (after_tx_time, after_position.filter(|position| !position.is_empty())) {
+        let (place, origin) = match (after_tx_time, after_position.filter(|position| !position.is_empty())) {
             (Some(_), Some(_)) => return Err(Error::input("give after_tx_time or after_position, not both")),
             (None, Some(position)) => Place::open(&owner, &position).ok_or_else(|| {
                 Error::new(Reason::CursorInvalid, "the position is not from this tenant's change feed")
             })?,
-            (tx, None) => Place { tx: TxTime(time::from_wire(tx.unwrap_or(0), 0)?), within: None },
+            (tx, None) => {
+                (Place { tx: TxTime(time::from_wire(tx.unwrap_or(0), 0)?), within: None }, Origin::Chosen)
+            }
         };
-        Ok(Self { owner, labels, place, current: None, is_chosen, is_caught_up: false })
+        Ok(Self { owner, labels, place, current: None, origin, is_caught_up: false })
     }
 
     /// A message that tells only the position.
@@ -88,13 +100,14 @@ impl Changes {
         let state = State::peek(reader.snapshot)?;
         state.check_not_being_repaired()?;
         state.check_not_vacated(self.place.tx)?;
-        if std::mem::take(&mut self.is_chosen) {
-            self.place.tx = self.place.tx.min(state.last_tx);
+        match std::mem::replace(&mut self.origin, Origin::Logged) {
+            Origin::Chosen => self.place.tx = self.place.tx.min(state.last_tx),
+            Origin::Unlogged => {}
+            Origin::Logged => reader.check_issued(&state, self.place.tx)?,
         }
         state.account.check_not_lost(self.place.tx)?;
         if self.place.tx > state.last_tx || state.is_being_deleted() && self.place.tx != TxTime(0) {
-            return Err(Error::new(Reason::HistoryLost, "the position is not in this tenant's history")
-                .guidance("Read afresh, from the beginning."));
+            return Err(account::history_lost(self.place.tx));
         }
         let (mut messages, is_all) = if state.is_being_deleted() {
             (Vec::new(), true)
@@ -141,7 +154,7 @@ impl Changes {
                 return Ok((out.messages, false));
             }
         }
-        // A commit that changed nothing has no entry in the log.
+        // A restore or a deletion moves the last time on with no commit.
         if is_all && self.place.tx < last_tx {
             self.place = Place { tx: last_tx, within: None };
         }
@@ -275,17 +288,22 @@ impl Place {
             .for_each(|number| put_varint(&mut bytes, number));
         bytes.extend(crc32fast::hash(&[owner.as_bytes(), &bytes].concat()).to_be_bytes());
         // With a letter in front, it never looks like a flag on a command line.
-        format!("p{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
+        format!("q{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }
 
-    fn open(owner: &str, text: &str) -> Option<Self> {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix('p')?).ok()?;
+    fn open(owner: &str, text: &str) -> Option<(Self, Origin)> {
+        let (origin, encoded) = match text.split_at_checked(1)? {
+            ("p", encoded) => (Origin::Unlogged, encoded),
+            ("q", encoded) => (Origin::Logged, encoded),
+            _ => return None,
+        };
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
         let mut decoder = Decoder(bytes.split_last_chunk::<4>()?.0);
         let tx = TxTime(time::from_wire(decoder.varint().ok()?, 0).ok()?);
         let within = match decoder.is_empty() {
             true => None,
             false => Some((Slot(decoder.varint().ok()?), decoder.varint().ok()?)),
         };
-        Some(Self { tx, within }).filter(|place| place.seal(owner) == text)
+        Some((Self { tx, within }, origin)).filter(|(place, _)| place.seal(owner)[1..] == *encoded)
     }
 }

@@ -54,8 +54,7 @@ pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Resul
     let (pinned, start) =
         given.map(|given| cursor::open::<Resumption>(subject.clone(), given)).transpose()?.unzip();
     let state = State::read(context.reader.snapshot)?;
-    pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&state))?;
-    let (moment, start) = (times.resolve(&state, context.now_micros, pinned)?, start.unwrap_or_default());
+    let (moment, start) = (times.resolve(context, &state, pinned)?, start.unwrap_or_default());
 
     let (mut lists, mut room, mut next_cursor) = ([Vec::new(), Vec::new()], Room::page(), None);
     'kinds: for (position, kind) in KINDS.into_iter().enumerate().skip(start.0) {

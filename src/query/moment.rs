@@ -1,8 +1,9 @@
 //! The times of a read: as asked for, and with their defaults filled in.
 
+use super::Context;
 use super::syntax::{Object, micros};
 use crate::error::Result;
-use crate::graph::{Coordinate, Known, State};
+use crate::graph::{Coordinate, Known, Reader, State, account};
 use crate::json::Json;
 use crate::json::forms::write_time;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -34,12 +35,6 @@ pub struct Moment {
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Pinned(ValidTime, TxTime);
 
-impl Pinned {
-    pub fn check_not_lost(self, state: &State) -> Result<()> {
-        state.account.check_not_lost(self.1).map_err(|error| error.under("cursor"))
-    }
-}
-
 impl Times {
     /// Reads the three `at…` keys of `object`, beside a `duringValidTime` found there or elsewhere.
     pub fn read(object: &Object<'_>, during: Option<Span>) -> Result<Self> {
@@ -60,7 +55,19 @@ impl Times {
         Span::new(bound("start")?.unwrap_or(ValidTime::MIN), bound("end")?.unwrap_or(ValidTime::MAX))
     }
 
-    pub fn resolve(self, state: &State, now_micros: i64, pinned: Option<Pinned>) -> Result<Moment> {
+    /// Refuses the cursor of a read at these times if the history that it was reading is gone.
+    fn check_cursor(self, reader: &Reader<'_>, state: &State, Pinned(_, tx): Pinned) -> Result<()> {
+        if self.tx != Some(tx) {
+            return reader.check_issued(state, tx);
+        }
+        if tx > state.last_tx { Err(account::history_lost(tx)) } else { state.account.check_not_lost(tx) }
+    }
+
+    pub fn resolve(self, context: &Context<'_>, state: &State, pinned: Option<Pinned>) -> Result<Moment> {
+        if let Some(pinned) = pinned {
+            self.check_cursor(&context.reader, state, pinned).map_err(|error| error.under("cursor"))?;
+        }
+        let now_micros = context.now_micros;
         let (valid, tx) = pinned.map_or((self.valid, self.tx), |Pinned(valid, tx)| (Some(valid), Some(tx)));
         if valid.is_none() && tx.is_none() && self.during.is_none() {
             state.check_clock(now_micros)?;

@@ -49,8 +49,7 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
             context.reader.open(query.criteria.label_names(), query.ends.into_iter().flatten().take(1))?
         }
     };
-    pinned.map_or(Ok(()), |pinned| pinned.check_not_lost(&opening.state))?;
-    let moment = query.times.resolve(&opening.state, context.now_micros, pinned)?;
+    let moment = query.times.resolve(context, &opening.state, pinned)?;
     let given_cursor = query.paging.given_cursor().filter(|_| query.may_start_afresh());
     let turn = Turn::begin(context, given_cursor, &opening.state);
     let afresh = || Plan::choose(context, query, opening, moment, earlier);

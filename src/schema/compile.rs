@@ -8,6 +8,7 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::json::JsonText;
 use jsonschema::{PatternOptions, ValidationError};
 use percent_encoding::percent_decode_str;
+use regex_automata::meta::Regex;
 use serde_json::Value;
 use telha_contracts::Reason;
 
@@ -17,8 +18,13 @@ use crate::graph::PolicyStamp;
 use crate::json::Json;
 use crate::limits;
 
+/// About what one value of a schema takes once it is compiled.
+const COMPILED_VALUE_BYTES: usize = 512;
+
 pub struct Validator {
     pub stamp: PolicyStamp,
+    /// An estimate of the memory that it holds.
+    pub size_bytes: usize,
     label: String,
     version: u64,
     max_bytes: Option<u64>,
@@ -31,8 +37,11 @@ impl Validator {
         if !schema.is_object() && !schema.is_boolean() {
             return Err(Error::input("a JSON Schema is an object").at_root());
         }
-        Weigher { root: &schema, references: HashMap::from_iter([("#", 0)]), patterns: 0 }
-            .weigh(&schema, 0)?;
+        let references = HashMap::from_iter([("#", 0)]);
+        let mut weigher = Weigher { root: &schema, references, patterns: Vec::new() };
+        let size_bytes = weigher.weigh(&schema, 0)? * COMPILED_VALUE_BYTES
+            + policy.schema_json.len() * size_of::<Value>()
+            + weigher.patterns.into_iter().map(compiled_bytes).sum::<usize>();
         let options = jsonschema::options_for::<JsonText>()
             .offline()
             .with_pattern_options(PatternOptions::regex().size_limit(limits::COMPILED_PATTERN_BYTES))
@@ -48,7 +57,7 @@ impl Validator {
             }
         })?;
         let Policy { stamp, label, version, max_bytes, .. } = policy.clone();
-        Ok(Self { stamp, label, version, max_bytes, schema })
+        Ok(Self { stamp, size_bytes, label, version, max_bytes, schema })
     }
 
     /// The refusal names no value, since it may be kept as a dead letter.
@@ -92,7 +101,7 @@ struct Weigher<'a> {
     root: &'a Value,
     /// What each target weighs. It is zero while it is being weighed, so a cycle counts once.
     references: HashMap<&'a str, usize>,
-    patterns: usize,
+    patterns: Vec<&'a str>,
 }
 
 impl<'a> Weigher<'a> {
@@ -110,18 +119,20 @@ impl<'a> Weigher<'a> {
     }
 
     fn weigh_member(&mut self, key: &str, member: &'a Value, depth: usize) -> Result<usize> {
-        self.patterns += match (key, member) {
+        match (key, member) {
             ("$ref", Value::String(reference)) => return self.weigh_reference(reference, depth),
             ("$dynamicRef" | "$recursiveRef", Value::String(_)) => return Err(not_local(key)),
             // It would change what the references below it point to.
             ("$id", Value::String(_)) if depth > 1 => return Err(not_local("an inner $id")),
             // However long the list, it is one comparison or lookup a value.
             ("enum", Value::Array(_)) => return Ok(1),
-            ("pattern", Value::String(_)) => 1,
-            ("patternProperties", Value::Object(patterns)) => patterns.len(),
-            _ => 0,
-        };
-        Error::check_limit("the number of patterns", self.patterns, limits::PATTERNS_PER_SCHEMA)?;
+            ("pattern", Value::String(pattern)) => self.patterns.push(pattern),
+            ("patternProperties", Value::Object(patterns)) => {
+                self.patterns.extend(patterns.keys().map(String::as_str))
+            }
+            _ => {}
+        }
+        Error::check_limit("the number of patterns", self.patterns.len(), limits::PATTERNS_PER_SCHEMA)?;
         self.weigh(member, depth)
     }
 
@@ -142,6 +153,16 @@ impl<'a> Weigher<'a> {
         self.references.insert(reference, weight);
         Ok(weight)
     }
+}
+
+/// The validator does not tell what a pattern takes, so it is compiled once more to see. Classes such as `\w` are
+/// Unicode's here and ASCII's there, which errs on the large side.
+fn compiled_bytes(pattern: &str) -> usize {
+    let config = Regex::config().nfa_size_limit(Some(limits::COMPILED_PATTERN_BYTES));
+    Regex::builder()
+        .configure(config)
+        .build(pattern)
+        .map_or(limits::COMPILED_PATTERN_BYTES, |regex| regex.memory_usage())
 }
 
 fn not_local(what: &str) -> Error {

@@ -3,6 +3,7 @@
 //! A [`Policy`] and a quota join every commit as hooks. A [`Migration`] applies [`Steps`] to a label's
 //! records as one staged commit; a [`Plan`] that is only surveyed is a dry run, or a compliance check.
 
+mod cache;
 mod compile;
 mod migration;
 mod plan;

@@ -6,18 +6,16 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Validator;
+use super::cache::ValidatorCache;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Key, damaged, pack, unpack};
 use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, Reader, Writes, account, labels_of, tag};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
-
-const CACHED_VALIDATORS: usize = 4_096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
@@ -85,26 +83,26 @@ fn stamp_label(transaction: &mut Transaction<'_>, name: &str, policy: Option<Pol
 
 /// The compiled policies. Clones share them.
 #[derive(Clone, Default)]
-pub struct Policies(Arc<RwLock<HashMap<PolicyStamp, Arc<Validator>>>>);
+pub struct Policies(Arc<ValidatorCache>);
 
 impl Policies {
-    /// For a policy whose version is settled.
+    /// For a policy that is stored. One that is only being tried is not worth keeping.
     pub fn validator(&self, policy: &Policy) -> Result<Arc<Validator>> {
-        if let Some(validator) = self.0.read().get(&policy.stamp) {
-            return Ok(validator.clone());
+        if let Some(validator) = self.0.get(policy.stamp) {
+            return Ok(validator);
         }
         let validator = Arc::new(Validator::compile(policy)?);
-        let mut cached = self.0.write();
-        if cached.len() >= CACHED_VALIDATORS {
-            cached.extract_if(|_, _| true).next();
-        }
-        cached.insert(policy.stamp, validator.clone());
+        self.0.keep(validator.clone());
         Ok(validator)
     }
 
+    pub fn drop_unused(&self) {
+        self.0.drop_unused();
+    }
+
     fn stamped(&self, snapshot: &dyn Snapshot, label: &str, stamp: PolicyStamp) -> Result<Arc<Validator>> {
-        if let Some(validator) = self.0.read().get(&stamp) {
-            return Ok(validator.clone());
+        if let Some(validator) = self.0.get(stamp) {
+            return Ok(validator);
         }
         self.validator(&Policy::find(snapshot, label)?.ok_or_else(|| damaged("a label's policy is missing"))?)
     }

@@ -27,6 +27,10 @@ pub use transaction::Transaction;
 /// How far a subscriber may fall behind before it is told that it lagged.
 const NOTICE_BACKLOG: usize = 1024;
 
+/// Where the layer above names a space's owner. Every snapshot and write reads it, so a remote back end
+/// fetches it along with other keys.
+pub const OWNER_KEY: &[u8] = &[0x09];
+
 /// A set of keys that commits as one. Each tenant has a space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Space(pub u32);
@@ -58,6 +62,11 @@ pub enum StoreError {
     KeyLength(usize),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// What this process remembers may no longer be true. The store has to be opened afresh.
+    #[error("the database was restarted, replaced or restored, and the server is opening it afresh")]
+    Replaced,
+    #[error("the tenant is being restored, or its restore was cut off")]
+    Restoring,
     #[error("a write panicked")]
     Panicked,
 }
@@ -226,6 +235,11 @@ pub trait Store: Send + Sync {
 
     /// Why the store cannot serve, as last seen. It does not block.
     fn health(&self) -> StoreResult<()>;
+
+    /// Differs from what it was at an earlier opening if commits may have been lost since, as in a failover.
+    fn lineage(&self) -> u64 {
+        0
+    }
 
     /// The spaces in which this process has met damage, each with its first cause. It does not block.
     fn damaged_spaces(&self) -> Vec<(Space, String)> {

@@ -54,7 +54,7 @@ async fn only_a_write_registers_a_tenant_and_every_server_then_agrees_on_its_spa
     let (first, second) = (open(&store).unwrap(), open(&store).unwrap());
     let scopes = [("a", "b"), ("b", "a"), ("A", "b"), ("a", "b.c"), ("a.b", "c")]
         .map(|(tenant_id, organization_id)| scope(tenant_id, organization_id, Audience::App));
-    let registry = Tenants::new(store.clone());
+    let registry = Tenants::new(store.clone(), Clock::system());
     for scope in &scopes {
         assert_eq!(first.readable_space(scope).await.unwrap(), EMPTY_SPACE);
     }

@@ -68,28 +68,32 @@ fn a_hint_reaches_the_other_stores() {
 }
 
 #[test]
-fn an_outage_is_reported_and_the_store_recovers_by_itself() {
+fn an_outage_is_reported_and_a_store_never_follows_its_database_through_a_restart() {
     let Some(cluster) = Cluster::start() else { return };
     let store = PostgresStore::open(&cluster.url).unwrap();
     let mut notices = store.subscribe();
+
+    // Connections that die while idle cost no call anything.
+    let read = || store.snapshot(SPACE)?.get(b"count").map(drop);
+    execute(&cluster.url, END_CONNECTIONS).unwrap();
+    read().unwrap();
+    execute(&cluster.url, END_CONNECTIONS).unwrap();
     assert_eq!(increment(&store).wait().unwrap(), 1);
+    assert_eq!(notices.blocking_recv().unwrap(), Space::SERVER);
+    assert_eq!(PostgresStore::open(&cluster.url).unwrap().lineage(), store.lineage());
 
     cluster.crash();
-    let read = || store.snapshot(SPACE)?.get(b"count").map(drop);
     assert!(matches!(read(), Err(StoreError::Unavailable(_))));
     assert!(matches!(increment(&store).wait(), Err(StoreError::Unavailable(_))));
     wait_until("health fails", || store.health().is_err());
 
     cluster.restart();
-    wait_until("health returns", || store.health().is_ok());
-    assert_eq!(increment(&store).wait().unwrap(), 2);
-    assert_eq!(notices.blocking_recv().unwrap(), Space::SERVER);
-
-    // Connections that die while idle cost no call anything.
-    execute(&cluster.url, END_CONNECTIONS).unwrap();
-    read().unwrap();
-    execute(&cluster.url, END_CONNECTIONS).unwrap();
-    put(&store, b"k", b"v").wait().unwrap();
+    wait_until("the store gives up", || matches!(store.health(), Err(StoreError::Replaced)));
+    assert!(matches!(read(), Err(StoreError::Replaced)));
+    assert!(matches!(put(&store, b"k", b"v").wait(), Err(StoreError::Replaced)));
+    let reopened = PostgresStore::open(&cluster.url).unwrap();
+    assert_eq!(increment(&reopened).wait().unwrap(), 2);
+    assert_ne!(reopened.lineage(), store.lineage());
 }
 
 #[test]

@@ -15,14 +15,14 @@ use crate::churn::{Churn, put, record, year};
 use crate::harness::{Output, Server};
 use crate::working::{App, Worker, note, reason};
 
-fn back_up(server: &Server, name: &str, flags: &[&str]) -> String {
+pub fn back_up(server: &Server, name: &str, flags: &[&str]) -> String {
     let path = server.path(name).display().to_string();
     server.cli(&[&["backup", &path], flags].concat()).success();
     path
 }
 
 #[track_caller]
-fn assert_refused(output: Output, code: i32, part: &str) {
+pub fn assert_refused(output: Output, code: i32, part: &str) {
     assert!(output.code == code && output.stderr.contains(part), "{output:?}");
 }
 
@@ -164,7 +164,7 @@ async fn one_tenant_comes_back_beside_the_others_and_never_over_data() {
     write(&server, "a", 3).await;
     server.cli(&["tenants", "delete", "--tenant", "b", "--confirm"]).success();
     server.kill();
-    assert_refused(server.offline(&["restore", &whole]), 5, "already has tenants");
+    assert_refused(server.offline(&["restore", &whole]), 5, "a/default has data");
     assert_refused(server.offline(&["restore", &whole, "--tenant", "a"]), 5, "a/default has data");
     assert_refused(server.offline(&["restore", &single, "--tenant", "a"]), 4, "no tenant a/default");
     server.offline(&["restore", &whole, "--tenant", "b"]).success();
@@ -184,11 +184,6 @@ async fn one_tenant_comes_back_beside_the_others_and_never_over_data() {
     }
     assert!(read(&elsewhere, "b").success().contains(r#""n":2"#));
     assert_eq!(read(&elsewhere, "a").code, 4);
-    let mut crowded = Server::start();
-    write(&crowded, "x", 4).await;
-    write(&crowded, "y", 5).await;
-    crowded.kill();
-    assert_refused(crowded.offline(&["restore", &single]), 5, "y/default has the place");
 }
 
 #[tokio::test]
@@ -197,7 +192,7 @@ async fn a_damaged_backup_is_refused_and_changes_nothing() {
     put(&server.client().await, vec![record("Pet/rex", "Pet", json!({"n": 1}))]).await;
     let file = back_up(&server, "backup", &[]);
     let whole = fs::read(&file).unwrap();
-    let is_accepted = |bytes: &[u8]| telha::engine::operations::check_backup(bytes, &mut drop).is_ok();
+    let is_accepted = |bytes: &[u8]| telha::backup::check_backup(bytes, &mut drop).is_ok();
     assert!(is_accepted(&whole) && !is_accepted(&[&whole[..], b"\n"].concat()));
     for place in 0..whole.len() {
         let mut changed = whole.clone();
@@ -212,25 +207,6 @@ async fn a_damaged_backup_is_refused_and_changes_nothing() {
         assert_refused(target.cli(&["verify", "damaged"]), 2, fault);
     }
     target.offline(&["restore", &file]).success();
-}
-
-#[tokio::test]
-async fn a_restore_that_is_cut_off_serves_nobody_until_it_is_run_again() {
-    let server = Server::start();
-    put(&server.client().await, vec![record("Pet/rex", "Pet", json!({"n": 1}))]).await;
-    let (file, mut target) = (back_up(&server, "backup", &[]), Server::stopped_on_lmdb());
-    let (directory, backup) = (target.data_dir(), fs::File::open(&file).unwrap());
-    let dying = std::thread::spawn(move || {
-        let store = LmdbStore::open(&directory).unwrap();
-        let mut die = |share: f64| assert!(share < 0.6, "cut off on purpose");
-        telha::engine::operations::restore(&store, &telha::clock::Clock::system(), backup, None, &mut die)
-    });
-    assert!(dying.join().is_err());
-    assert_refused(target.cli(&["serve"]), 5, "cut off");
-    target.offline(&["restore", &file]).success();
-    target.restart();
-    target.cli(&["get", "Pet/rex"]).success();
-    assert_refused(target.offline(&["verify"]), 7, "Stop the server first");
 }
 
 /// Replaces an entry of the first tenant, and gives what it held.

@@ -246,8 +246,18 @@ impl Server {
 
     /// Runs a command of `telha` that opens the store itself.
     pub fn offline(&self, arguments: &[&str]) -> Output {
-        let store = self.schema.iter().map(|schema| ("TELHA_STORE_POSTGRES_URL", &schema.url));
-        Output::of(self.command(binary()).envs(store).args(arguments), b"")
+        Output::of(&mut self.offline_command(arguments), b"")
+    }
+
+    pub fn offline_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.envs(self.postgres_url().map(|url| ("TELHA_STORE_POSTGRES_URL", url))).args(arguments);
+        command
+    }
+
+    /// Unless it stores on LMDB, or was given a database by its test.
+    pub fn postgres_url(&self) -> Option<&str> {
+        self.schema.as_ref().map(|schema| schema.url.as_str())
     }
 
     /// Any program, with this server's home and settings and none of the developer's own.

@@ -66,3 +66,5 @@ mod changes;
 mod churn;
 mod old_stores;
 mod operating;
+mod restoring;
+mod rollbacks;

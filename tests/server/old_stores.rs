@@ -4,7 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,12 +13,14 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
-use telha::store::{LmdbStore, Space, Store, every_entry};
+use telha::graph::tag;
+use telha::store::{LmdbStore, PostgresStore, Space, Store, every_entry};
 
 use crate::changes::backlog;
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::{Output, Server, binary};
 use crate::machine::preload;
+use crate::postgres::execute;
 use crate::searching::{self, during, item, near, until, with, words, year};
 use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
 
@@ -47,11 +49,8 @@ fn unpack(format: u32) -> Server {
 /// The kinds of key in `tag.rs` of which the stopped server has no entry.
 fn missing_kinds(server: &Server) -> Vec<&'static str> {
     let copy = server.copy_of_store().unwrap();
-    let (store, mut present) = (LmdbStore::open(copy.path()).unwrap(), BTreeSet::new());
-    for space in [Space::SERVER, Space(1), Space(2)] {
-        present
-            .extend(every_entry(&*store.snapshot(space).unwrap()).unwrap().map(|entry| entry.unwrap().0[0]));
-    }
+    let present = entries(&LmdbStore::open(copy.path()).unwrap()).into_keys().map(|(_, key)| key[0]);
+    let present = BTreeSet::from_iter(present);
     let kinds = include_str!("../../src/graph/tag.rs").lines().filter_map(|line| {
         let (name, number) = line.strip_prefix("pub const ")?.split_once(": u8 = 0x").unwrap();
         Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
@@ -267,6 +266,121 @@ async fn the_store_and_the_backup_of_every_format_are_read_whole() {
     }
 }
 
+#[tokio::test]
+async fn the_backup_of_every_format_restores_whole_into_another_space() {
+    for format in 1..=STORE_FORMAT {
+        let (fixture, mut server) = (unpack(format), Server::start());
+        let first = Tenant::of(&server, "first").await;
+        first.create("Note/own", json!({})).await.unwrap();
+        server.kill();
+        server.offline(&["restore", fixture.path("backup").to_str().unwrap()]).success();
+        server.offline(&["verify"]).success();
+        server.restart();
+        read_records_and_sources(&server).await;
+        assert_eq!(Tenant::of(&server, "first").await.usage().await.0, 1);
+        server.kill();
+        server.offline(&["verify"]).success();
+
+        // A job's id in space 1, as MessagePack spells it by position and by name.
+        let old_ids: [&[u8]; 2] = [b"\x92\x01\xcf", b"space\x01\xa6number"];
+        let Some(copy) = server.copy_of_store() else { continue };
+        for ((space, key), value) in entries(&LmdbStore::open(copy.path()).unwrap()) {
+            let has = |id: &&[u8]| value.windows(id.len()).any(|part| part == *id);
+            let is_about_jobs = (tag::JOB..tag::VECTOR).contains(&key[0]) && key[0] != tag::BLOB;
+            assert!(!(is_about_jobs && old_ids.iter().any(has)), "{space:?} {key:x?}");
+        }
+    }
+}
+
+type Entries = BTreeMap<(Space, Vec<u8>), Vec<u8>>;
+
+fn entries(store: &dyn Store) -> Entries {
+    let mut all = Entries::new();
+    for space in [Space::SERVER, Space(1), Space(2)] {
+        for (key, value) in every_entry(&*store.snapshot(space).unwrap()).unwrap().map(Result::unwrap) {
+            all.insert((space, key.to_vec()), value.to_vec());
+        }
+    }
+    all
+}
+
+fn entries_of_format_1() -> Entries {
+    entries(&LmdbStore::open(&unpack(1).data_dir()).unwrap())
+}
+
+/// Every version reads as it did if the upgrade has changed nothing but these.
+fn assert_upgraded(before: &Entries, after: &Entries) {
+    let keys = BTreeSet::from_iter(before.keys().chain(after.keys()));
+    let changed = keys.into_iter().filter(|key| before.get(key) != after.get(key)).map(|(_, key)| key[0]);
+    let expected = [tag::FORMAT_VERSION, tag::OWNER, tag::UPGRADE_STEPS, tag::SOURCE];
+    assert_eq!(BTreeSet::from_iter(changed), expected.into());
+}
+
+#[tokio::test]
+async fn the_upgrade_survives_kill_9_at_each_of_its_commits() {
+    let (before, mut kills) = (entries_of_format_1(), 0);
+    loop {
+        let mut server = unpack(1);
+        let mut command = server.offline_command(&["verify"]);
+        command.env("LD_PRELOAD", preload("flush_faults", &server.path("")));
+        if Output::of(command.env("FLUSH_FAULT", format!("crash log- {}", kills + 1)), b"").code == 0 {
+            break;
+        }
+        kills += 1;
+        server.offline(&["verify"]).success();
+        assert_upgraded(&before, &entries(&LmdbStore::open(server.copy_of_store().unwrap().path()).unwrap()));
+        server.restart();
+        read_records_and_sources(&server).await;
+    }
+    assert!(kills >= 3, "{kills}");
+}
+
+#[tokio::test]
+async fn on_postgresql_the_upgrade_resumes_and_then_the_database_refuses_the_old_servers_writes() {
+    /// How a server of format 1 begins every write.
+    const OLD_WRITE: &str = "INSERT INTO telha_entries VALUES (1, '', '')
+        ON CONFLICT (space, key) DO UPDATE SET value = excluded.value WHERE false";
+    let mut server = Server::stopped();
+    let Some(url) = server.postgres_url().map(String::from) else { return };
+    let before = entries_of_format_1();
+    let row = |((space, key), value): (&(Space, Vec<u8>), _)| {
+        format!("({}, '\\x{}', '\\x{}')", space.0, hex::encode(key), hex::encode(value))
+    };
+    let table = format!(
+        "CREATE TABLE telha_entries (
+            space integer NOT NULL, key bytea NOT NULL, value bytea NOT NULL, PRIMARY KEY (space, key));
+        INSERT INTO telha_entries VALUES {}",
+        Vec::from_iter(before.iter().map(row)).join(",")
+    );
+    execute(&url, &table).and_then(|()| execute(&url, OLD_WRITE)).unwrap();
+
+    // Each run dies at a later commit of the upgrade: the format's, a tenant's, and the last.
+    for (space, tag) in [(0, tag::FORMAT_VERSION), (1, tag::OWNER), (0, tag::UPGRADE_STEPS)] {
+        let fault = format!(
+            "ALTER TABLE telha_entries ADD CONSTRAINT fault CHECK (space <> {space} OR key <> '\\x{tag:02x}') NOT VALID"
+        );
+        execute(&url, &fault).unwrap();
+        assert_eq!(server.offline(&["verify"]).code, 7);
+        execute(&url, "ALTER TABLE telha_entries DROP CONSTRAINT fault").unwrap();
+    }
+    server.offline(&["verify"]).success();
+    assert_upgraded(
+        &before,
+        &tokio::task::spawn_blocking({
+            let url = url.clone();
+            move || entries(&PostgresStore::open(&url).unwrap())
+        })
+        .await
+        .unwrap(),
+    );
+    let refusal = execute(&url, OLD_WRITE).unwrap_err();
+    assert!(refusal.as_db_error().unwrap().message().contains("a newer Telha has upgraded this store"));
+
+    server.restart();
+    read_items(&server).await;
+    read_records_and_sources(&server).await;
+}
+
 #[test]
 fn the_fixture_of_this_format_has_every_kind_of_entry_and_some_only_in_its_log() {
     let server = unpack(STORE_FORMAT);
@@ -275,12 +389,7 @@ fn the_fixture_of_this_format_has_every_kind_of_entry_and_some_only_in_its_log()
     new.restart();
     new.kill();
     let marked = LmdbStore::open(&new.data_dir()).unwrap();
-    let format = marked
-        .snapshot(Space::SERVER)
-        .unwrap()
-        .get(&[telha::graph::tag::FORMAT_VERSION])
-        .unwrap()
-        .map(Vec::from);
+    let format = marked.snapshot(Space::SERVER).unwrap().get(&[tag::FORMAT_VERSION]).unwrap().map(Vec::from);
     assert_eq!(format.unwrap(), STORE_FORMAT.to_be_bytes(), "a new format needs a fixture of its own");
     for log in ["log-0", "log-1"] {
         fs::write(server.data_dir().join(log), "").unwrap();

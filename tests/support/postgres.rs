@@ -70,6 +70,22 @@ impl Cluster {
         Some(cluster)
     }
 
+    /// A copy that follows this one, and can be promoted.
+    #[allow(dead_code, reason = "only one of the test binaries fails over")]
+    pub fn standby(&self) -> Self {
+        let mut standby =
+            Self { url: String::new(), directory: tempfile::tempdir().unwrap(), options: self.host() };
+        standby.control("follow").expect("PostgreSQL is copied");
+        standby.options.clear();
+        standby.url = standby.control("start").expect("the standby starts");
+        standby
+    }
+
+    /// The directory of its socket.
+    pub fn host(&self) -> String {
+        self.directory.path().display().to_string()
+    }
+
     pub fn crash(&self) {
         self.control("crash").expect("PostgreSQL stops");
     }

@@ -97,8 +97,8 @@ pub struct BackupResponse {
     /// The tenants that the backup holds.
     #[prost(uint64, tag = 3)]
     pub tenant_count: u64,
-    /// On the last piece: some of the tenants that could not be read. The file is sound and holds the
-    /// others, and the stream then ends with `data_damaged`.
+    /// On the last piece: up to 100 tenants that are damaged or being restored. The file is sound and holds
+    /// the others, and the stream then ends with the reason of the first.
     #[prost(message, repeated, tag = 4)]
     pub left_out: Vec<TenantProblem>,
 }

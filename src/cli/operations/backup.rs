@@ -8,15 +8,17 @@ use std::time::Instant;
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use telha_contracts::token::Tenant;
 use telha_contracts::v1::BackupRequest;
 use telha_contracts::{Audience, Reason};
 
-use super::{named_ids, named_tenant};
+use super::{named_ids, named_tenant, tenant_name};
+use crate::backup::{Contents, check_backup};
 use crate::cli::output::{ShareBar, Table, counted, note, print_json, print_json_lines, progress_bar};
 use crate::cli::serve::open_store;
 use crate::cli::{Flags, escaped, output_failed, print_line};
 use crate::clock::Clock;
-use crate::engine::operations::{check_backup, restore, verify};
+use crate::engine::operations::{Report, RestoreOptions, abandon_restore, restore, verify};
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::store::{LmdbStore, Store, StoreError};
@@ -35,8 +37,8 @@ impl Backup {
             if io::stdout().is_terminal() {
                 return Err(Error::input("a backup is not text").guidance("Name a file, or use a pipe."));
             }
-            download(flags, |bytes| io::stdout().write_all(bytes).map_err(output_failed)).await?;
-            return io::stdout().flush().map_err(output_failed);
+            let got = download(flags, |bytes| io::stdout().write_all(bytes).map_err(output_failed)).await?;
+            return io::stdout().flush().map_err(output_failed).and(got.ending);
         }
         let (path, started) = (self.file.display(), Instant::now());
         let failed = |error: io::Error| match error.kind() {
@@ -55,45 +57,80 @@ impl Backup {
             self.file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         let mut draft =
             tempfile::Builder::new().prefix(".telha-backup-").tempfile_in(directory).map_err(failed)?;
-        let (tenants, bytes) = tokio::select! {
+        let Download { bytes, ending } = tokio::select! {
             downloaded = download(flags, |bytes| draft.write_all(bytes).map_err(failed)) => downloaded?,
             _ = tokio::signal::ctrl_c() => return Err(Error::new(Reason::Cancelled, "the backup was interrupted")),
         };
         draft.as_file().sync_all().and_then(|()| draft.rewind()).map_err(failed)?;
-        check_file(draft.as_file())?;
+        let Contents { tenants, left_out, .. } = check_file(draft.as_file())?;
         draft.persist_noclobber(&self.file).map_err(|refusal| failed(refusal.error))?;
         File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)?;
 
-        let elapsed = started.elapsed();
+        let (count, elapsed) = (tenants.len(), started.elapsed());
         if flags.json {
-            return print_json(json!({"tenants": tenants, "bytes": bytes, "seconds": elapsed.as_secs_f64()}));
+            let seconds = elapsed.as_secs_f64();
+            print_json(
+                json!({"tenants": count, "leftOut": names(&left_out), "bytes": bytes, "seconds": seconds}),
+            )?;
+        } else {
+            let (what, size) = (counted(count, "tenant"), HumanBytes(bytes));
+            print_line(escaped(&format!("backed up {what} to {path}: {size} in {elapsed:.1?}")))?;
         }
-        let what = counted(tenants as usize, "tenant");
-        print_line(escaped(&format!("backed up {what} to {path}: {} in {elapsed:.1?}", HumanBytes(bytes))))
+        ending
     }
 }
 
-/// Gives how many tenants and bytes there were.
-async fn download(flags: &Flags, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<(u64, u64)> {
+struct Download {
+    bytes: u64,
+    /// An error if the file is sound but lacks some tenants.
+    ending: Result<()>,
+}
+
+async fn download(flags: &Flags, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<Download> {
     let (tenant_id, organization_id) = named_ids(flags)?;
     let client = flags.connect(Audience::Operator).await?;
     let mut pieces = client.stream(BackupRequest { tenant_id, organization_id }).await?;
-    let (bar, mut tenants, mut bytes) = (progress_bar(None), 0, 0);
+    let (bar, mut bytes) = (progress_bar(None), 0);
     while let Some(piece) = pieces.message().await? {
         write(&piece.content)?;
-        (tenants, bytes) = (piece.tenant_count, bytes + piece.content.len() as u64);
-        bar.set_message(format!("{} of {tenants} tenants, {}", piece.tenants_done, HumanBytes(bytes)));
+        bytes += piece.content.len() as u64;
+        bar.set_message(format!(
+            "{} of {} tenants, {}",
+            piece.tenants_done,
+            piece.tenant_count,
+            HumanBytes(bytes)
+        ));
+        if !piece.left_out.is_empty() {
+            bar.finish_and_clear();
+            for problem in &piece.left_out {
+                let name = tenant_name(&problem.tenant_id, &problem.organization_id);
+                let name = if name.is_empty() { "the server's events" } else { &name };
+                note(escaped(&format!("left out {name}: {}", problem.message)));
+            }
+            return Ok(Download { bytes, ending: pieces.message().await.map(drop).map_err(Error::from) });
+        }
     }
-    Ok((tenants, bytes))
+    Ok(Download { bytes, ending: Ok(()) })
 }
 
-/// Gives when the backup was taken, and its tenants.
-fn check_file(file: &File) -> Result<(i64, Vec<String>)> {
+fn check_file(file: &File) -> Result<Contents> {
     let bar = progress_bar(file.metadata().ok().map(|metadata| metadata.len())).with_message("checking");
-    let (header, sections) = check_backup(file, &mut |offset| bar.set_position(offset))?;
-    let names =
-        sections.into_iter().filter_map(|section| section.tenant).map(|ids| format!("{}/{}", ids.0, ids.1));
-    Ok((header.taken_micros, names.collect()))
+    check_backup(file, &mut |offset| bar.set_position(offset))
+}
+
+fn names<'t>(tenants: impl IntoIterator<Item = &'t Tenant>) -> Vec<String> {
+    tenants.into_iter().map(Tenant::to_string).collect()
+}
+
+/// A backup that lacks a tenant is never called whole.
+fn refuse_incomplete(left_out: &[Tenant]) -> Result<()> {
+    if left_out.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("the backup lacks {}, which could not be read when it was taken", names(left_out).join(", "));
+    Err(Error::new(Reason::DataDamaged, message)
+        .guidance("Restore those from an earlier backup, with --tenant."))
 }
 
 fn open(path: &Path) -> Result<File> {
@@ -107,8 +144,9 @@ fn with_store<T>(flags: &Flags, work: impl FnOnce(&Arc<dyn Store>) -> Result<T>)
             .guidance("Run it where the server runs, with the server's --config or --data-dir."));
     }
     tokio::task::block_in_place(|| {
-        let store = open_store(&flags.settings()?).map_err(|error| match error.reason() {
-            Reason::StoreUnavailable => {
+        let settings = flags.settings()?;
+        let store = open_store(&settings).map_err(|error| match error.reason() {
+            Reason::StoreUnavailable if settings.store.postgres_url.is_none() => {
                 error.guidance("This command opens the store itself. Stop the server first.")
             }
             _ => error,
@@ -119,31 +157,71 @@ fn with_store<T>(flags: &Flags, work: impl FnOnce(&Arc<dyn Store>) -> Result<T>)
     })
 }
 
-/// Put a backup into an empty store, with the server stopped; or only the tenant that --tenant names
+/// Put a backup's tenants into the store, or only the one that --tenant names
+///
+/// A server on its own disk must be stopped first. Servers on PostgreSQL may go on running.
 #[derive(clap::Args)]
 pub struct Restore {
     /// Made by `telha backup`, from either back end
-    file: PathBuf,
+    #[arg(required_unless_present = "abandon")]
+    file: Option<PathBuf>,
+    /// Restore one tenant under another name
+    #[arg(long = "as", value_name = "TENANT[/ORG]")]
+    rename: Option<String>,
+    /// Throw away what the tenants have in the store now
+    #[arg(long)]
+    replace: bool,
+    /// Give up a restore that was cut off, and remove what it had copied
+    #[arg(long, conflicts_with_all = ["file", "rename", "replace"])]
+    abandon: bool,
 }
 
 impl Restore {
     pub fn run(self, flags: &Flags) -> Result<()> {
-        let (file, only, started) = (open(&self.file)?, named_tenant(flags)?, Instant::now());
+        let (only, clock, started) = (named_tenant(flags)?, Clock::system(), Instant::now());
+        let Some(path) = &self.file else {
+            require_store(flags)?;
+            let tenants =
+                names(&with_store(flags, |store| abandon_restore(&**store, &clock, only.as_ref()))?);
+            if flags.json {
+                return print_json(json!({"abandoned": tenants}));
+            }
+            return print_line(escaped(&format!("abandoned the restore of {}", tenants.join(", "))));
+        };
+        let rename = self.rename.map(|name| match name.split_once('/') {
+            Some((tenant_id, organization_id)) => (tenant_id.into(), Some(organization_id.into())),
+            None => (name, None),
+        });
+        let (file, options) = (open(path)?, RestoreOptions { only, rename, replace: self.replace });
         let restored = with_store(flags, |store| {
             let bar = ShareBar::new("restoring");
-            restore(&**store, &Clock::system(), file, only.as_ref(), &mut |share| bar.set(share))
+            restore(&**store, &clock, file, &options, &mut |share| bar.set(share))
         })?;
-        let (taken, elapsed) = (format_micros(restored.taken_micros), started.elapsed());
+        let (count, taken, elapsed) =
+            (restored.tenants.len(), format_micros(restored.taken_micros), started.elapsed());
         if flags.json {
-            return print_json(
-                json!({"tenants": restored.tenants, "backupTime": taken, "seconds": elapsed.as_secs_f64()}),
-            );
+            print_json(json!({"tenants": count, "backupTime": taken, "seconds": elapsed.as_secs_f64()}))?;
+        } else {
+            print_line(format_args!(
+                "restored {} as of {taken}, in {elapsed:.1?}",
+                counted(count, "tenant")
+            ))?;
         }
-        print_line(format_args!(
-            "restored {} as of {taken}, in {elapsed:.1?}",
-            counted(restored.tenants, "tenant")
-        ))
+        refuse_incomplete(&restored.left_out)
     }
+}
+
+/// Opening would make an empty store, and find it sound.
+fn require_store(flags: &Flags) -> Result<()> {
+    let settings = flags.settings()?;
+    if settings.store.postgres_url.is_none() && LmdbStore::size_bytes(&settings.data_dir()?).is_none() {
+        return Err(Error::new(
+            Reason::NotFound,
+            format!("there is no store in {}", settings.data_dir()?.display()),
+        )
+        .guidance("Give the server's --config or --data-dir."));
+    }
+    Ok(())
 }
 
 /// Check every index and counter against the versions, with the server stopped; or check a backup file
@@ -156,8 +234,10 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, flags: &Flags) -> Result<()> {
         if let Some(path) = &self.file {
-            let (taken_micros, tenants) = check_file(&open(path)?)?;
-            let taken = format_micros(taken_micros);
+            let Contents { header, tenants, left_out, .. } = check_file(&open(path)?)?;
+            refuse_incomplete(&left_out)?;
+            let (taken, tenants) =
+                (format_micros(header.taken_micros), names(tenants.iter().map(|(_, name)| name)));
             if flags.json {
                 return print_json(json!({"backupTime": taken, "tenants": tenants}));
             }
@@ -166,19 +246,11 @@ impl Verify {
                 counted(tenants.len(), "tenant")
             ));
         }
-        // Opening would make an empty store, and find it sound.
-        let settings = flags.settings()?;
-        if settings.store.postgres_url.is_none() && LmdbStore::size_bytes(&settings.data_dir()?).is_none() {
-            return Err(Error::new(
-                Reason::NotFound,
-                format!("there is no store in {}", settings.data_dir()?.display()),
-            )
-            .guidance("Give the server's --config or --data-dir."));
-        }
+        require_store(flags)?;
         let (only, started) = (named_tenant(flags)?, Instant::now());
-        let report = with_store(flags, |store| {
+        let Report { tenants: report, server_fault } = with_store(flags, |store| {
             let bar = ShareBar::new("checking");
-            verify(store.clone(), only.as_ref(), &mut |tenant, share| {
+            verify(store.clone(), &Clock::system(), only.as_ref(), &mut |tenant, share| {
                 bar.0.set_message(tenant.to_string());
                 bar.set(share);
             })
@@ -216,12 +288,14 @@ impl Verify {
             }
             note(format_args!("checked in {:.1?}", started.elapsed()));
         }
-        match report.iter().map(|(_, found)| found.fault_count as usize).sum() {
+        server_fault.iter().for_each(|fault| note(escaped(&format!("the server's own data: {fault}"))));
+        let count: usize = report.iter().map(|(_, found)| found.fault_count as usize).sum();
+        match count + usize::from(server_fault.is_some()) {
             0 => Ok(()),
-            count => {
-                Err(damaged(counted(count, "fault"))
-                    .guidance("Keep a copy of this store, and restore a backup."))
-            }
+            count => Err(damaged(counted(count, "fault")).guidance(
+                "Keep a copy of this store. Then restore those tenants with `telha restore --replace`, or run \
+                 `telha salvage`.",
+            )),
         }
     }
 }

@@ -10,17 +10,21 @@ use std::sync::Arc;
 use futures_util::Stream;
 use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
-use telha_contracts::v1::{BackupRequest, BackupResponse};
+use telha_contracts::v1::{BackupRequest, BackupResponse, TenantProblem};
 use tokio::sync::watch;
 
+use super::verify::is_fault;
 use super::{chosen_tenant, ids_of, operator};
 use crate::auth::Caller;
 use crate::backup::{Header, Section, Writer};
+use crate::engine::Engine;
+use crate::engine::tenants::registry;
+use crate::engine::upgrade::{FORMAT_VERSION, Progress};
 use crate::engine::watching::Outlet;
-use crate::engine::{Engine, FORMAT_VERSION};
 use crate::error::{Error, Result};
 use crate::store::{Space, StoreError};
 
+const LEFT_OUT_NAMED: usize = 100;
 const PIECE_BYTES: u64 = 1 << 20;
 /// Copies have a lane of the pool to themselves, so that they take no turn from a tenant or from status.
 const LANE: Space = Space(u32::MAX - 1);
@@ -33,10 +37,10 @@ impl Engine {
     ) -> Result<impl Stream<Item = Result<BackupResponse>> + use<>> {
         let actor = operator(caller)?;
         let only = chosen_tenant(&request.tenant_id, &request.organization_id)?;
-        let (registry, wanted) = (self.tenants.clone(), only.clone());
-        let listing = self.pool.run(Space::SERVER, move |_| match wanted {
-            None => registry.list(Space::SERVER, usize::MAX),
-            Some(tenant) => match registry.find(&tenant)? {
+        let wanted = only.clone();
+        let listing = self.read_large(Space::SERVER, move |server, _| match wanted {
+            None => Ok(registry::list(server, Space::SERVER).collect::<Result<_, _>>()?),
+            Some(tenant) => match registry::space_of(server, &tenant)? {
                 Some(space) => Ok(vec![(space, tenant)]),
                 None => Err(Error::new(Reason::NotFound, format!("there is no tenant {tenant}"))),
             },
@@ -53,7 +57,7 @@ impl Engine {
         }))
     }
 
-    /// Gives the file's size.
+    /// Gives the file's size. A whole backup goes on past a tenant that cannot be read, and fails at its end.
     async fn send_backup(
         &self,
         tenants: &[(Space, Tenant)],
@@ -63,8 +67,11 @@ impl Engine {
         let directory = self.settings.data_dir().ok().filter(|directory| directory.is_dir());
         let spool = tempfile::tempfile_in(directory.unwrap_or_else(std::env::temp_dir));
         let spool = Arc::new(spool.map_err(StoreError::from)?);
-        let mut writer =
-            Writer::new(&Header { format_version: FORMAT_VERSION, taken_micros: self.clock.now_micros() })?;
+        let mut writer = Writer::new(&Header {
+            format_version: FORMAT_VERSION,
+            upgrade_steps: Progress::COMPLETE.steps_done,
+            taken_micros: self.clock.now_micros(),
+        })?;
         let piece = |content, tenants_done: usize| BackupResponse {
             content,
             tenants_done: tenants_done as u64,
@@ -76,17 +83,22 @@ impl Engine {
         let sections = tenants
             .iter()
             .map(|(space, tenant)| Section { space: *space, tenant: Some(ids_of(Some(tenant))) });
-        let mut bytes = 0;
+        let (mut bytes, mut faults) = (0, Vec::new());
         for (done, section) in sections.chain(own).enumerate() {
             let (growth, mut spooled) = watch::channel(0);
-            let (store, file) = (self.store.clone(), spool.clone());
+            let (store, file, ids) = (self.store.clone(), spool.clone(), section.tenant.clone());
             let copy = self.pool.run(LANE, move |interrupt| {
-                writer.section(&section, &*store.snapshot(section.space)?, interrupt, |bytes| {
+                let copied = writer.section(&section, &*store, interrupt, |bytes| {
                     file.write_all_at(bytes, *growth.borrow()).map_err(StoreError::from)?;
                     growth.send_modify(|length| *length += bytes.len() as u64);
                     Ok(())
-                })?;
-                Ok(writer)
+                });
+                match copied {
+                    Err(error) if is_whole && is_fault(&error) => {
+                        writer.leave_out().map(|()| (writer, Some(error)))
+                    }
+                    copied => copied.map(|()| (writer, None)),
+                }
             });
             let send = async {
                 let mut sent = 0;
@@ -97,13 +109,24 @@ impl Engine {
                 }
                 Ok(sent)
             };
-            let sent;
-            (writer, sent) = tokio::try_join!(copy, send)?;
+            let (sent, fault);
+            ((writer, fault), sent) = tokio::try_join!(copy, send)?;
+            faults.extend(fault.map(|error| (ids.unwrap_or_default(), error)));
             bytes += sent;
         }
         let end = writer.finish()?;
         bytes += end.len() as u64;
-        outlet.send(piece(end, tenants.len())).await.map(|()| bytes)
+        let problem = |((tenant_id, organization_id), error): ((String, String), Error)| TenantProblem {
+            tenant_id,
+            organization_id,
+            reason: error.reason().slug().into(),
+            is_warning: false,
+            message: error.to_string(),
+        };
+        let left_out = faults.iter().take(LEFT_OUT_NAMED).cloned().map(problem).collect();
+        outlet.send(BackupResponse { left_out, ..piece(end, tenants.len()) }).await?;
+        let Some((_, first)) = faults.first() else { return Ok(bytes) };
+        Err(first.clone().within(format_args!("the backup is not whole (parts left out: {})", faults.len())))
     }
 }
 

@@ -44,8 +44,15 @@ pub struct Configuration {
 }
 
 impl Engine {
-    pub fn allow_reconfiguring(&self, configuration: Configuration) {
+    /// An engine that takes over from another starts with the changes that were made to that one.
+    pub fn allow_reconfiguring(&self, configuration: Arc<Configuration>) {
+        self.apply_live(&configuration.latest.lock());
         self.configuration.get_or_init(|| configuration);
+    }
+
+    fn apply_live(&self, settings: &Settings) {
+        self.calls.most_in_flight.store(settings.grpc.max_calls_in_flight, Relaxed);
+        self.default_quota.set(&settings.quota);
     }
 
     pub fn export_configuration(&self, caller: &Caller) -> Result<ExportConfigurationResponse> {
@@ -131,8 +138,7 @@ impl Engine {
         let root_key_count = roots.len() as u32;
         own.authenticator.replace_keys(roots);
         own.authenticator.set_token_ttl(settings.grpc.token_ttl);
-        self.calls.most_in_flight.store(settings.grpc.max_calls_in_flight, Relaxed);
-        self.default_quota.set(&settings.quota);
+        self.apply_live(&settings);
         (own.set_log_level)(settings.log.level);
         *latest = settings;
         Ok(ConfigurationChange { applied, needs_restart, root_key_count })

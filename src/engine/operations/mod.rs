@@ -15,9 +15,8 @@ use telha_contracts::token::Tenant;
 pub use super::events::SERVER_ACTOR;
 pub use configuration::Configuration;
 pub(super) use problems::Problems;
-pub(super) use restore::refuse_half_restored;
-pub use restore::{Restored, restore};
-pub use verify::{check_backup, verify};
+pub use restore::{RestoreOptions, Restored, abandon_restore, restore};
+pub use verify::{Report, verify};
 
 use crate::auth::Caller;
 use crate::error::{Error, Result};

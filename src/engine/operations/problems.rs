@@ -1,4 +1,5 @@
-//! Which tenants need an operator: the damaged ones, and those whose last commit is ahead of the clock.
+//! Which tenants need an operator: the damaged ones, those whose last commit is ahead of the clock, and
+//! those in the middle of a restore.
 //!
 //! Only a tenant's own state says when it last committed, and there may be very many tenants. So one *pass*
 //! reads them all, lists those with a problem, and keeps the latest time among the rest. Commits keep the latest
@@ -66,7 +67,7 @@ impl Problems {
         })
     }
 
-    /// Reads a tenant's state, and notes what that shows. `None` if it is damaged. Blocks on a remote store.
+    /// Reads a tenant's state, and notes what that shows. `None` if it is damaged or being restored. Blocks on a remote store.
     pub fn look_at(&self, space: Space) -> Result<Option<State>> {
         match self.store.snapshot(space).map_err(Error::from).and_then(|snapshot| State::peek(&*snapshot)) {
             Ok(state) => {
@@ -75,6 +76,10 @@ impl Problems {
             }
             Err(error) if error.reason() == Reason::DataDamaged => {
                 self.listed.lock().insert(space, Err(error));
+                Ok(None)
+            }
+            Err(error) if error.reason() == Reason::StateConflict => {
+                self.listed.lock().remove(&space);
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -138,7 +143,11 @@ impl Engine {
                 Err(refusal) => (space, refusal, false),
                 Ok(()) => (space, clock_wrong(state.last_tx, now_micros), true),
             });
-            for (space, error, is_warning) in damaged.chain(ahead).take(most) {
+            // Only a shared store can have a restore that is still running.
+            let restoring = tenants.restoring().unwrap_or_default().into_iter();
+            let restoring =
+                restoring.map(|space| (space, StoreError::Restoring.into(), !problems.store.is_local()));
+            for (space, error, is_warning) in damaged.chain(restoring).chain(ahead).take(most) {
                 // The names lie in the server's own space, which may be the damaged one.
                 let (tenant_id, organization_id) = ids_of(tenants.name_of(space).ok().flatten().as_ref());
                 let guidance = error.details().guidance.iter().map(|guidance| format!(". {guidance}"));

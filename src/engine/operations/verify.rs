@@ -1,62 +1,92 @@
-//! Checking a store, or a backup file.
+//! Checking a store.
 
-use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
 
-use super::refuse_half_restored;
-use crate::backup::{Header, Item, Reader, Section};
-use crate::engine::claim_format;
-use crate::engine::tenants::Tenants;
+use crate::clock::Clock;
+use crate::engine::tenants::{Tenants, registry};
+use crate::engine::upgrade::upgrade_store;
 use crate::error::{Error, Result};
 use crate::graph::{Audit, Findings, State, tag};
 use crate::ingest::source;
 use crate::interrupt::Interrupt;
 use crate::jobs;
 use crate::query::index::IndexAuditor;
-use crate::store::{Snapshot, Space, Store};
+use crate::store::{Snapshot, Space, Store, every_entry};
+
+pub struct Report {
+    pub tenants: Vec<(Tenant, Findings)>,
+    /// What is wrong with the server's own entries.
+    pub server_fault: Option<String>,
+}
 
 /// Audits every tenant, or `only` one, each from one snapshot. `progress` is told the tenant in hand and the
 /// share that is done. Blocks.
 pub fn verify(
     store: Arc<dyn Store>,
+    clock: &Clock,
     only: Option<&Tenant>,
     progress: &mut dyn FnMut(&Tenant, f64),
-) -> Result<Vec<(Tenant, Findings)>> {
-    // Claiming it would make an empty store, and find that sound.
+) -> Result<Report> {
+    // Upgrading it would make an empty store, and find that sound.
     if store.snapshot(Space::SERVER)?.get(&[tag::FORMAT_VERSION])?.is_none() {
         return Err(Error::new(Reason::NotFound, "there is no store here")
             .guidance("Give the server's own settings."));
     }
-    claim_format(&*store)?;
-    refuse_half_restored(&*store)?;
-    let registry = Tenants::new(store.clone());
-    let mut tenants = registry.list(Space::SERVER, usize::MAX)?;
+    upgrade_store(&*store)?;
+    let store = Tenants::new(store, clock.clone()).guarded_store();
+    let mut tenants =
+        registry::list(&*store.snapshot(Space::SERVER)?, Space::SERVER).collect::<Result<Vec<_>, _>>()?;
     tenants.retain(|(_, tenant)| only.is_none_or(|only| only == tenant));
     if let (Some(only), true) = (only, tenants.is_empty()) {
         return Err(Error::new(Reason::NotFound, format!("there is no tenant {only}")));
     }
-    let mut sizes = Vec::new();
-    for (space, _) in &tenants {
-        // A state that cannot be read is a fault that the audit reports.
-        sizes.push(State::peek(&*store.snapshot(*space)?).map_or(0, |state| state.next_slot));
-    }
+    // A state that cannot be read is a fault that the audit reports.
+    let size_of = |space| Some(State::peek(&*store.snapshot(space).ok()?).ok()?.next_slot);
+    let sizes = Vec::from_iter(tenants.iter().map(|(space, _)| size_of(*space).unwrap_or(0)));
     let total = sizes.iter().fold(1, |total: u64, size| total.saturating_add(*size));
 
     let (mut report, mut done) = (Vec::new(), 0.0);
     for ((space, tenant), size) in tenants.into_iter().zip(sizes) {
-        let is_registered = Tenants::new(store.clone()).find(&tenant)? == Some(space);
         let mut show = |seen: u64| progress(&tenant, (done + seen as f64) / total as f64);
-        let findings = audit(&*store.snapshot(space)?, is_registered, &mut show)?;
+        let findings = match audit(&*store, space, &tenant, &mut show) {
+            Err(error) if is_fault(&error) => {
+                Findings { fault_count: 1, faults: vec![error.to_string()], ..Findings::default() }
+            }
+            findings => findings?,
+        };
         report.push((tenant, findings));
         done += size as f64;
     }
-    Ok(report)
+    let server_fault = match read_all(&*store.snapshot(Space::SERVER)?) {
+        Err(error) if is_fault(&error) => Some(error.to_string()),
+        read => read.map(|()| None)?,
+    };
+    Ok(Report { tenants: report, server_fault })
 }
 
-fn audit(snapshot: &dyn Snapshot, is_registered: bool, progress: &mut dyn FnMut(u64)) -> Result<Findings> {
+/// Damage, or a restore that was cut off, as opposed to a store that does not answer.
+pub(super) fn is_fault(error: &Error) -> bool {
+    matches!(error.reason(), Reason::DataDamaged | Reason::StateConflict)
+}
+
+/// So that the store checks every checksum, also where the audit has nothing to compare.
+fn read_all(snapshot: &dyn Snapshot) -> Result<()> {
+    Ok(every_entry(snapshot)?.try_for_each(|entry| entry.map(drop))?)
+}
+
+/// The guard of `store` has checked the space's owner before anything is read.
+fn audit(
+    store: &dyn Store,
+    space: Space,
+    tenant: &Tenant,
+    progress: &mut dyn FnMut(u64),
+) -> Result<Findings> {
+    let is_registered = registry::space_of(&*store.snapshot(Space::SERVER)?, tenant)? == Some(space);
+    let snapshot = &*store.snapshot(space)?;
+    read_all(snapshot)?;
     let mut audit = Audit::new(snapshot);
     if !is_registered {
         audit.fault("the tenant's name does not lead to its data");
@@ -67,21 +97,7 @@ fn audit(snapshot: &dyn Snapshot, is_registered: bool, progress: &mut dyn FnMut(
     let sources = source::stored_bytes(snapshot).map(|bytes| audit.stored_bytes += bytes);
     audit.survive("the sources", sources)?;
     if !State::peek(snapshot).is_ok_and(|state| state.is_being_deleted()) {
-        jobs::audit(&mut audit)?;
+        jobs::audit(&mut audit, space)?;
     }
     audit.finish()
-}
-
-/// Reads a backup to its end, and gives what it holds. `progress` is told how many bytes have been read.
-pub fn check_backup(file: impl Read, progress: &mut dyn FnMut(u64)) -> Result<(Header, Vec<Section>)> {
-    let (mut reader, header) = Reader::open(BufReader::new(file))?;
-    let mut sections = Vec::new();
-    while let Some(item) = reader.next_item()? {
-        match item {
-            Item::Section(section) => sections.push(section),
-            Item::Entries(batch) => batch.entries().try_for_each(|entry| entry.map(drop))?,
-        }
-        progress(reader.offset);
-    }
-    Ok((header, sections))
 }

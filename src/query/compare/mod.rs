@@ -59,10 +59,7 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
     let cursor: Option<Cursor> = paging.resume(context.space)?;
 
     let state = State::read(context.reader.snapshot)?;
-    cursor.iter().flat_map(|cursor| cursor.sides).try_for_each(|side| side.check_not_lost(&state))?;
-    let resolve = |side: usize| {
-        times[side].resolve(&state, context.now_micros, cursor.map(|cursor| cursor.sides[side]))
-    };
+    let resolve = |side: usize| times[side].resolve(context, &state, cursor.map(|cursor| cursor.sides[side]));
     let sides = [resolve(0)?, resolve(1)?];
     let comparer = Comparer { context, criteria: &criteria, sides };
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));

@@ -54,8 +54,13 @@ impl From<tokio_postgres::Error> for Failure {
             return Self { error: unavailable(&cause), refused: false, passing: true };
         };
         let code = refusal.code();
-        let error =
-            if *code == SqlState::DISK_FULL { StoreError::DiskFull } else { unavailable(refusal.message()) };
+        let error = if *code == SqlState::DISK_FULL {
+            StoreError::DiskFull
+        } else if [SqlState::DATA_CORRUPTED, SqlState::INDEX_CORRUPTED].contains(code) {
+            StoreError::Damaged(format!("PostgreSQL: {}", refusal.message()))
+        } else {
+            unavailable(refusal.message())
+        };
         // Connection faults, a session that timed out, conflicts, and shutdowns.
         let passing = ["08", "25P03", "40", "57P"].iter().any(|class| code.code().starts_with(class));
         Self { error, refused: true, passing }

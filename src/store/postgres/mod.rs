@@ -5,6 +5,7 @@
 
 mod address;
 mod connection;
+mod identity;
 mod monitor;
 mod pool;
 mod session;
@@ -19,7 +20,6 @@ use tokio::runtime::Runtime;
 use tokio::sync::broadcast;
 
 use self::address::Address;
-use self::connection::Connection;
 use self::monitor::Monitor;
 use self::pool::Pool;
 use self::session::{Purpose, Session};
@@ -50,15 +50,13 @@ impl Drop for Reactor {
 }
 
 impl PostgresStore {
-    /// Connects, and makes the table if it is not there. It blocks, on any thread.
+    /// Connects, and makes the tables if they are not there. It blocks, on any thread.
     pub fn open(url: &str) -> StoreResult<Self> {
         let address = Address::parse(url)?;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("postgres").enable_all().build()?;
-        let pool = Pool::new(address, runtime.handle().clone());
-        let runtime = Reactor(Some(runtime));
-        let first = Connection::open(&pool.address, &pool.runtime, Some(sql::CREATE_TABLE));
-        pool.give_back(first.map_err(|failure| failure.error)?);
+        let (handle, runtime) = (runtime.handle().clone(), Reactor(Some(runtime)));
+        let pool = Pool::open(address, handle).map_err(|failure| failure.error)?;
         let listening = Monitor::connect(&pool).map_err(|failure| failure.error)?;
 
         let shared = Arc::new(Shared { pool, queue: writers::Queue::default(), monitor: Monitor::new() });
@@ -97,6 +95,10 @@ impl Store for PostgresStore {
 
     fn health(&self) -> StoreResult<()> {
         self.shared.pool.health()
+    }
+
+    fn lineage(&self) -> u64 {
+        self.shared.pool.identity.lineage
     }
 
     fn size_bytes(&self) -> StoreResult<u64> {

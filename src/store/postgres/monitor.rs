@@ -1,5 +1,5 @@
 //! The thread that keeps one connection open: it carries hints between servers, and finds out when
-//! the database goes away and comes back.
+//! the database goes away, comes back, or is replaced.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -54,18 +54,18 @@ impl Monitor {
     }
 
     pub fn connect(pool: &Pool) -> Result<Connection, Failure> {
-        let mut connection = Connection::open(&pool.address, &pool.runtime, Some(sql::LISTEN))?;
+        let mut connection = pool.connect(Some(sql::LISTEN))?;
         connection.driver.timeout = PING_TIMEOUT;
-        ping(&mut connection)?;
+        ping(pool, &mut connection)?;
         Ok(connection)
     }
 
     pub fn run(&self, pool: &Pool, first: Connection) {
         let mut connected = Ok(first);
         loop {
-            match connected.and_then(|connection| self.watch(connection)) {
+            match connected.and_then(|connection| self.watch(pool, connection)) {
                 Ok(()) => return,
-                Err(_) if self.stopping.load(Relaxed) => return,
+                Err(_) if self.stopping.load(Relaxed) || pool.is_replaced() => return,
                 // It may be only this connection that was lost; the next attempt tells.
                 Err(failure) if failure.passing => pool.drop_idle(),
                 Err(failure) => sit_out(pool, failure),
@@ -79,13 +79,14 @@ impl Monitor {
                     // Hints may have been lost both ways.
                     self.notify(Space::SERVER);
                 }
+                Err(_) if pool.is_replaced() => return,
                 Err(failure) => sit_out(pool, failure.clone()),
             }
         }
     }
 
     /// Returns when the store stops or the connection fails.
-    fn watch(&self, mut connection: Connection) -> Result<(), Failure> {
+    fn watch(&self, pool: &Pool, mut connection: Connection) -> Result<(), Failure> {
         let mut pinged = Instant::now();
         loop {
             let stopping = self.stopping.load(Relaxed);
@@ -107,7 +108,7 @@ impl Monitor {
                 spaces.for_each(|space| self.tell_subscribers(Space(space)));
             }
             if connection.driver.has_ended() || pinged.elapsed() >= PING_PERIOD {
-                ping(&mut connection)?;
+                ping(pool, &mut connection)?;
                 pinged = Instant::now();
             }
         }
@@ -118,8 +119,9 @@ fn call(connection: &mut Connection, call: Call<'_>) -> Result<(), Failure> {
     connection.call([call].into_iter()).map(drop).map_err(|(_, failure)| failure)
 }
 
-/// Reads the head row of the server's space.
-fn ping(connection: &mut Connection) -> Result<(), Failure> {
+/// Also reads the head row of the server's space, which under Citus lies on another node.
+fn ping(pool: &Pool, connection: &mut Connection) -> Result<(), Failure> {
+    pool.check_identity(connection)?;
     call(connection, (Sql::Get, &[&Space::SERVER.0.cast_signed(), &[&b""[..]].as_slice()]))
 }
 

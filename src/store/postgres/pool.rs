@@ -1,5 +1,6 @@
 //! Connections, opened when first needed and kept for the next caller.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -7,6 +8,8 @@ use tokio::runtime::Handle;
 
 use super::address::Address;
 use super::connection::{Connection, Failure};
+use super::identity::Identity;
+use super::sql;
 use crate::store::{StoreError, StoreResult};
 
 /// Writers have connections beyond these, so reads cannot starve them.
@@ -14,8 +17,12 @@ const READERS: usize = 16;
 const READER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Pool {
-    pub address: Address,
-    pub runtime: Handle,
+    address: Address,
+    runtime: Handle,
+    /// Of the database that every connection must reach.
+    pub identity: Identity,
+    /// Set for good once a connection has reached another.
+    is_replaced: AtomicBool,
     idle: Mutex<Vec<Connection>>,
     /// Why the database cannot be reached. While this is set, calls fail at once.
     outage: Mutex<Option<StoreError>>,
@@ -27,12 +34,35 @@ pub struct Pool {
 pub struct ReaderTurn<'a>(&'a Pool);
 
 impl Pool {
-    pub fn new(address: Address, runtime: Handle) -> Self {
-        let (idle, outage, readers, reader_left) = Default::default();
-        Self { address, runtime, idle, outage, readers, reader_left }
+    pub fn open(address: Address, runtime: Handle) -> Result<Self, Failure> {
+        let mut first = Connection::open(&address, &runtime, Some(sql::CREATE_TABLES))?;
+        let (identity, idle) = (Identity::of(&mut first)?, Mutex::new(vec![first]));
+        let (is_replaced, outage, readers, reader_left) = Default::default();
+        Ok(Self { address, runtime, identity, is_replaced, idle, outage, readers, reader_left })
+    }
+
+    /// A new connection, which has run `first`.
+    pub fn connect(&self, first: Option<&str>) -> Result<Connection, Failure> {
+        let mut connection = Connection::open(&self.address, &self.runtime, first)?;
+        self.check_identity(&mut connection).map(|()| connection)
+    }
+
+    pub fn check_identity(&self, connection: &mut Connection) -> Result<(), Failure> {
+        if Identity::of(connection)? == self.identity {
+            return Ok(());
+        }
+        self.is_replaced.store(true, SeqCst);
+        Err(StoreError::Replaced.into())
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(SeqCst)
     }
 
     pub fn health(&self) -> StoreResult<()> {
+        if self.is_replaced() {
+            return Err(StoreError::Replaced);
+        }
         self.outage.lock().clone().map_or(Ok(()), Err)
     }
 
@@ -59,7 +89,7 @@ impl Pool {
     pub fn take(&self) -> Result<Connection, Failure> {
         self.health()?;
         let idle = self.idle.lock().pop();
-        idle.map_or_else(|| Connection::open(&self.address, &self.runtime, None), Ok)
+        idle.map_or_else(|| self.connect(None), Ok)
     }
 
     pub fn give_back(&self, connection: Connection) {

@@ -12,7 +12,7 @@ use super::connection::{Call, Connection, Failure};
 use super::pool::{Pool, ReaderTurn};
 use super::sql::Sql;
 use crate::store::run::Runs;
-use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
+use crate::store::{Entries, Entry, OWNER_KEY, Scan, Snapshot, Space, StoreError, StoreResult, Value};
 
 const FIRST_BATCH_ROWS: usize = 128;
 const BATCH_GROWTH: usize = 4;
@@ -31,7 +31,7 @@ pub struct Session<'a> {
     space: i32,
     purpose: Purpose,
     state: RefCell<State<'a>>,
-    /// The writes of a group tend to ask for the same few keys, one at a time.
+    /// The owner, and the few keys that the writes of a group all tend to ask for.
     remembered: RefCell<HashMap<Vec<u8>, Option<Value<'static>>>>,
 }
 
@@ -138,7 +138,7 @@ impl Drop for Session<'_> {
     }
 }
 
-fn column<'r, T: tokio_postgres::types::FromSql<'r>>(row: &'r Row, index: usize) -> StoreResult<T> {
+pub fn column<'r, T: tokio_postgres::types::FromSql<'r>>(row: &'r Row, index: usize) -> StoreResult<T> {
     row.try_get(index).map_err(|error| StoreError::Damaged(format!("the table telha_entries: {error}")))
 }
 
@@ -165,14 +165,20 @@ impl Snapshot for Session<'_> {
 
     fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
         // The empty key is the head row's, not an entry's.
-        let wanted: Vec<&[u8]> = keys.iter().copied().filter(|key| !key.is_empty()).collect();
+        let mut wanted: Vec<&[u8]> = keys.iter().copied().filter(|key| !key.is_empty()).collect();
         if wanted.is_empty() {
             return Ok(vec![None; keys.len()]);
         }
+        let wants_owner = !self.remembered.borrow().contains_key(OWNER_KEY);
+        wanted.extend(wants_owner.then_some(OWNER_KEY));
         let rows: Vec<_> = self.read(&[(Sql::Get, &[&self.space, &wanted])])?.collect();
         let found = rows.iter().map(|row| Ok((column(row, 0)?, column(row, 1)?)));
         let found: HashMap<&[u8], &[u8]> = found.collect::<StoreResult<_>>()?;
-        Ok(keys.iter().map(|key| found.get(key).map(|value| value.to_vec().into())).collect())
+        let value_of = |key: &[u8]| found.get(key).map(|value| value.to_vec().into());
+        if wants_owner {
+            self.remembered.borrow_mut().insert(OWNER_KEY.to_vec(), value_of(OWNER_KEY));
+        }
+        Ok(keys.iter().map(|key| value_of(key)).collect())
     }
 
     fn scan(&self, scan: Scan) -> Entries<'_> {

@@ -1,7 +1,10 @@
 //! All the SQL. Each statement on entries names one space, as `$1`, so Citus sends it to one shard.
 
 /// Servers that start together take turns. The lock's number spells "telha".
-pub const CREATE_TABLE: &str = "
+///
+/// A server of format 1 looks at the format only as it starts. Its rows get the column's default, so the
+/// constraint refuses each of its writes, and the constraint's name is what its log then says.
+pub const CREATE_TABLES: &str = r#"
     DO $$ BEGIN
         PERFORM pg_advisory_xact_lock(499917809761);
         IF to_regclass('telha_entries') IS NULL THEN
@@ -12,12 +15,20 @@ pub const CREATE_TABLE: &str = "
                 PRIMARY KEY (space, key)
             );
         END IF;
+        IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'telha_entries'::regclass AND attname = 'format') THEN
+            ALTER TABLE telha_entries ADD COLUMN format smallint NOT NULL DEFAULT 1;
+            ALTER TABLE telha_entries
+                ADD CONSTRAINT "a newer Telha has upgraded this store" CHECK (format >= 2) NOT VALID;
+        END IF;
+        IF to_regclass('telha_lineage') IS NULL THEN
+            CREATE UNLOGGED TABLE telha_lineage (one boolean PRIMARY KEY, lineage bigint NOT NULL);
+        END IF;
         IF EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') THEN
             IF NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = 'telha_entries'::regclass) THEN
                 PERFORM create_distributed_table('telha_entries', 'space');
             END IF;
         END IF;
-    END $$";
+    END $$"#;
 
 /// The primary key is the right way to every row, whatever the statistics say, so one plan will do.
 /// Citus, though, needs the space's value to plan.
@@ -83,7 +94,7 @@ statements! {
     /// A server that freezes or is cut off loses the lock.
     LimitIdleTime = "SET LOCAL idle_in_transaction_session_timeout = '15s'",
     /// A space's head row has the empty key. This makes it, or locks it without changing it.
-    LockSpace = "INSERT INTO telha_entries VALUES ($1, '', '')
+    LockSpace = "INSERT INTO telha_entries VALUES ($1, '', '', 2)
         ON CONFLICT (space, key) DO UPDATE SET value = excluded.value WHERE false",
     Commit = "COMMIT",
     Rollback = "ROLLBACK",
@@ -93,12 +104,16 @@ statements! {
     ScanMany = scan_many!("ASC"),
     ScanManyBack = scan_many!("DESC"),
     /// Joining the head row lets Citus hand the statement to the shard whole, and commit in one phase.
-    Put = "INSERT INTO telha_entries SELECT head.space, put.key, put.value
+    Put = "INSERT INTO telha_entries SELECT head.space, put.key, put.value, 2
         FROM telha_entries head, unnest($2::bytea[], $3::bytea[]) AS put (key, value)
         WHERE head.space = $1 AND head.key = ''
-        ON CONFLICT (space, key) DO UPDATE SET value = excluded.value",
+        ON CONFLICT (space, key) DO UPDATE SET value = excluded.value, format = excluded.format",
     Delete = "DELETE FROM telha_entries WHERE space = $1 AND key = ANY($2)",
     /// Under Citus the rows lie on other nodes, and are not counted.
     Size = "SELECT pg_total_relation_size('telha_entries')",
+    BeginLineage = "INSERT INTO telha_lineage VALUES (true, $1) ON CONFLICT DO NOTHING",
+    /// A dump carries the lineage's row along, but its table gets another oid.
+    Identity = "SELECT (SELECT lineage FROM telha_lineage) # 'telha_lineage'::regclass::oid::bigint,
+        extract(epoch FROM pg_postmaster_start_time())::text, pg_relation_filenode('telha_entries')",
     Notify = "SELECT pg_notify('telha_' || 'telha_entries'::regclass::oid, $1)",
 }

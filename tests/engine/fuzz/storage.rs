@@ -101,6 +101,7 @@ fn given_out(file: &[u8]) -> (Vec<String>, telha::Result<()>) {
         given.push(format!("{header:?}"));
         while let Some(item) = reader.next_item()? {
             given.push(match item {
+                Item::LeftOut => continue,
                 Item::Section(section) => format!("{section:?}"),
                 Item::Entries(batch) => {
                     let mut digest = crc32fast::Hasher::new();
@@ -164,8 +165,8 @@ fn a_backup_of_any_frames_is_refused_or_restored_and_can_then_be_verified() {
         }
         let directory = tempfile::tempdir().unwrap();
         let store: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
-        if tally.count(restore(&*store, &Clock::system(), forged, None, &mut |_| {})).is_ok() {
-            let report = verify(store, None, &mut |_, _| {}).unwrap();
+        if tally.count(restore(&*store, &Clock::system(), forged, &Default::default(), &mut |_| {})).is_ok() {
+            let report = verify(store, &Clock::system(), None, &mut |_, _| {}).unwrap().tenants;
             faults_found += usize::from(report.iter().any(|(_, findings)| !findings.faults.is_empty()));
         }
     }

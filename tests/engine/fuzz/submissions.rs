@@ -138,6 +138,8 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
         }
     }
     tally.assert_mixed();
-    let report = tokio::task::block_in_place(|| verify(store, None, &mut |_, _| {})).unwrap();
-    assert_eq!(report[0].1.faults, [""; 0]);
+    let report =
+        tokio::task::block_in_place(|| verify(store, &telha::clock::Clock::system(), None, &mut |_, _| {}))
+            .unwrap();
+    assert_eq!(report.tenants[0].1.faults, [""; 0]);
 }

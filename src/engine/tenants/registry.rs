@@ -1,0 +1,114 @@
+//! The list of tenants in the server's space: which space each has, and which are being restored.
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::token::Tenant;
+
+use super::owner::Stamp;
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, Key, pack, unpack};
+use crate::graph::tag;
+use crate::store::{Scan, Snapshot, Space, StoreError, StoreResult, Transaction};
+use crate::time::TxTime;
+
+/// The numbers above this stand for things that are not stored.
+const LAST_SPACE: Space = Space(u32::MAX - 2);
+
+fn space_key(tenant: &Tenant) -> Key {
+    Key::new(tag::TENANT).bytes(tenant.to_string().as_bytes())
+}
+
+fn name_key(space: Space) -> Key {
+    Key::new(tag::TENANT_NAME).u32(space.0)
+}
+
+fn unreadable() -> StoreError {
+    StoreError::Damaged("the list of tenants cannot be read".into())
+}
+
+fn decode_space(stored: &[u8]) -> StoreResult<Space> {
+    Decoder(stored).u32().map(Space).map_err(|_| unreadable())
+}
+
+fn decode_name(name: &[u8]) -> StoreResult<Tenant> {
+    let ids = std::str::from_utf8(name).ok().and_then(|name| name.split_once('/'));
+    ids.and_then(|(tenant_id, organization_id)| Tenant::new(tenant_id, organization_id).ok())
+        .ok_or_else(unreadable)
+}
+
+pub fn space_of(server: &dyn Snapshot, tenant: &Tenant) -> StoreResult<Option<Space>> {
+    server.get(&space_key(tenant))?.map(|stored| decode_space(&stored)).transpose()
+}
+
+pub fn name_of(server: &dyn Snapshot, space: Space) -> StoreResult<Option<Tenant>> {
+    server.get(&name_key(space))?.map(|name| decode_name(&name)).transpose()
+}
+
+/// In the order of their spaces, from just above `after`.
+pub fn list(server: &dyn Snapshot, after: Space) -> impl Iterator<Item = StoreResult<(Space, Tenant)>> {
+    server.scan(Scan::prefix([tag::TENANT_NAME]).after(&name_key(after))).map(|entry| {
+        let (key, name) = entry?;
+        Ok((decode_space(&key[1..])?, decode_name(&name)?))
+    })
+}
+
+/// Gives a tenant that has no space the `wanted` one if that is free, and otherwise the next.
+pub fn enter(server: &mut Transaction<'_>, tenant: &Tenant, wanted: Option<Space>) -> Result<Space> {
+    const NEXT: &[u8] = &[tag::NEXT_SPACE];
+    if let Some(space) = space_of(server, tenant)? {
+        return Ok(space);
+    }
+    let next = server.get(NEXT)?.map_or(Ok(Space(Space::SERVER.0 + 1)), |stored| decode_space(&stored))?;
+    let space = match wanted {
+        Some(wanted) if wanted != Space::SERVER && name_of(server, wanted)?.is_none() => wanted,
+        _ => next,
+    };
+    if space > LAST_SPACE {
+        return Err(Error::limit("the number of tenants", space.0, LAST_SPACE.0));
+    }
+    server.put(NEXT, &next.0.max(space.0 + 1).to_be_bytes());
+    server.put(&space_key(tenant), &space.0.to_be_bytes());
+    server.put(&name_key(space), tenant.to_string().as_bytes());
+    Ok(space)
+}
+
+/// Keeps everyone else out of a space, from the start of a restore into it until that ends or is abandoned.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RestoreMark {
+    /// The stamp of the restore that was begun last. It gives the space the same.
+    pub stamp: Stamp,
+    /// The stamp that a restore before that one has left on the space.
+    pub earlier: Option<Stamp>,
+    /// No transaction time after this has been used, by the space or by the store that was backed up.
+    pub used_until: TxTime,
+}
+
+impl RestoreMark {
+    fn key(space: Space) -> Key {
+        Key::new(tag::RESTORING).u32(space.0)
+    }
+
+    pub fn read(server: &dyn Snapshot, space: Space) -> StoreResult<Option<Self>> {
+        server.get(&Self::key(space))?.map(|stored| unpack(&stored).map_err(|_| unreadable())).transpose()
+    }
+
+    /// Whether a space that has `stamp` holds only what a restore has put there. If not, the restore was cut off
+    /// before it touched anything.
+    pub fn is_overwritten(&self, stamp: Option<Stamp>) -> bool {
+        stamp.is_none() || stamp == Some(self.stamp) || stamp == self.earlier
+    }
+
+    /// In order.
+    pub fn spaces(server: &dyn Snapshot) -> StoreResult<Vec<Space>> {
+        let marks = server.scan(Scan::prefix([tag::RESTORING]).after(&[tag::RESTORING]));
+        marks.map(|entry| decode_space(&entry?.0[1..])).collect()
+    }
+
+    pub fn write(&self, server: &mut Transaction<'_>, space: Space) -> Result<()> {
+        server.put(&Self::key(space), &pack(self)?);
+        Ok(())
+    }
+
+    pub fn remove(server: &mut Transaction<'_>, space: Space) {
+        server.delete(&Self::key(space));
+    }
+}

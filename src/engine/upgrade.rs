@@ -1,0 +1,192 @@
+//! Bringing stores and backups of earlier releases up to today's format.
+//!
+//! The upgrade is a list of numbered [`STEPS`], and a change to what is stored appends one. Each tenant's space
+//! records how far it has come in the same transaction as the work, so a crash at any point loses nothing.
+//! The server's space records the steps that every tenant has had, so a later start reads one key.
+
+use serde::{Deserialize, Serialize};
+use telha_contracts::Reason;
+use telha_contracts::token::Tenant;
+
+use super::tenants::owner::{Owner, Stamp};
+use super::tenants::registry::{self, RestoreMark};
+use crate::error::{Error, Result};
+use crate::graph::codec::{Decoder, damaged, pack_by_position, unpack};
+use crate::graph::numbered::Numbered;
+use crate::graph::{Id, account, tag};
+use crate::ingest::source::Source;
+use crate::store::{Scan, Snapshot, Space, Store, StoreResult, Transaction};
+use crate::time::TxTime;
+
+/// Rises with each release that an older server would misread.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// Does some of a step's work after the key given, and says where to go on unless that was all. The space is
+/// the number that the data had when it was written, which differs from its own after some restores.
+type Step = fn(&mut Transaction<'_>, Space, &[u8]) -> Result<Option<Vec<u8>>>;
+
+/// Never reorder or remove one. Before the first, a space of format 1 is given its owner.
+const STEPS: &[Step] = &[
+    // Format 2
+    store_source_ids,
+    |transaction, _, _| account::log_last_commit(transaction).map(|()| None),
+];
+
+const TENANTS_AT_ONCE: usize = 256;
+const ENTRIES_PER_WRITE: usize = 1_000;
+
+/// How far a space has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub steps_done: u32,
+    /// Where the next step goes on.
+    #[serde(with = "serde_bytes")]
+    pub after: Vec<u8>,
+}
+
+impl Progress {
+    pub const COMPLETE: Self = Self { steps_done: STEPS.len() as u32, after: Vec::new() };
+}
+
+/// Whether data that has had so many steps of that format comes from a later release.
+pub fn is_from_the_future(format_version: u32, steps_done: u32) -> bool {
+    format_version > FORMAT_VERSION || steps_done > Progress::COMPLETE.steps_done
+}
+
+/// Marks a new store with this format, upgrades an older one, and refuses a newer one. Blocks.
+pub fn upgrade_store(store: &dyn Store) -> Result<()> {
+    const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
+    let all_steps = Progress::COMPLETE.steps_done;
+    // The format comes first, so that no older server starts on a store that is half upgraded.
+    let claim = store.write(Space::SERVER, move |server| -> Result<u32> {
+        let number = |key| server.get(key)?.map(|stored| Decoder(&stored).u32()).transpose();
+        let (format, steps_done) = (number(&[tag::FORMAT_VERSION])?, number(STEPS_KEY)?.unwrap_or(0));
+        if let Some(newer) = format.filter(|format| is_from_the_future(*format, steps_done)) {
+            let message = format!(
+                "the store has format {newer}, and this version of Telha reads up to {FORMAT_VERSION}"
+            );
+            return Err(Error::new(Reason::StoreUnavailable, message)
+                .guidance("A newer Telha has written to this store. Update this server."));
+        }
+        if format != Some(FORMAT_VERSION) {
+            server.put(&[tag::FORMAT_VERSION], &FORMAT_VERSION.to_be_bytes());
+            split_restore_mark(server)?;
+        }
+        Ok(steps_done)
+    });
+    if claim.wait()? < all_steps && upgrade_tenants(store)? {
+        let finish = store.write(Space::SERVER, move |server| {
+            server.put(STEPS_KEY, &all_steps.to_be_bytes());
+            Ok::<_, Error>(())
+        });
+        finish.wait()?;
+    }
+    Ok(())
+}
+
+/// False if a tenant was too damaged. It is refused while the others are served, and tried at the next start.
+fn upgrade_tenants(store: &dyn Store) -> Result<bool> {
+    let server = store.snapshot(Space::SERVER)?;
+    let restoring = RestoreMark::spaces(&*server)?;
+    let mut tenants = registry::list(&*server, Space::SERVER).collect::<StoreResult<Vec<_>>>()?;
+    drop(server);
+    tenants.retain(|(space, _)| restoring.binary_search(space).is_err());
+    if !tenants.is_empty() {
+        tracing::info!(tenants = tenants.len(), "upgrading the store to format {FORMAT_VERSION}");
+    }
+    let (lineage, mut is_complete) = (store.lineage(), true);
+    let begin = |(space, tenant): (Space, Tenant)| {
+        let name = tenant.clone();
+        let write = store.write(space, move |transaction| {
+            let owner = match Owner::read(transaction)? {
+                Some(owner) if owner.is(&name) => owner,
+                Some(_) => return Err(damaged("the tenant's space names another owner")),
+                None => Owner { upgrade: Progress::default(), ..Owner::new(&name, lineage)? },
+            };
+            advance(transaction, owner, space)
+        });
+        (space, tenant, write)
+    };
+    while !tenants.is_empty() {
+        let batch = tenants.split_off(tenants.len().saturating_sub(TENANTS_AT_ONCE));
+        for (space, tenant, write) in batch.into_iter().map(begin).collect::<Vec<_>>() {
+            match write.wait() {
+                Ok(true) => {}
+                Ok(false) => tenants.push((space, tenant)),
+                Err(error) if error.reason() == Reason::DataDamaged => {
+                    tracing::error!(%tenant, %error, "a tenant cannot be upgraded");
+                    is_complete = false;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(is_complete)
+}
+
+/// Takes a space a transaction's worth further. True once it has had every step.
+pub(super) fn advance(
+    transaction: &mut Transaction<'_>,
+    mut owner: Owner,
+    written_in: Space,
+) -> Result<bool> {
+    let Progress { steps_done, after } = &mut owner.upgrade;
+    while let Some(step) = STEPS.get(*steps_done as usize) {
+        match step(transaction, written_in, &std::mem::take(after))? {
+            None => *steps_done += 1,
+            Some(key) => {
+                *after = key;
+                return owner.write(transaction).map(|()| false);
+            }
+        }
+    }
+    owner.write(transaction).map(|()| true)
+}
+
+/// Replaces the values of some entries of one kind, and says where to go on.
+pub(super) fn rewrite(
+    transaction: &mut Transaction<'_>,
+    tag: u8,
+    after: &[u8],
+    change: impl Fn(&[u8]) -> Result<Vec<u8>>,
+) -> Result<Option<Vec<u8>>> {
+    const BYTES_PER_WRITE: usize = 8 << 20;
+    let (mut changed, mut bytes) = (Vec::new(), 0);
+    for entry in transaction.scan(Scan::prefix([tag]).after(after).limit(ENTRIES_PER_WRITE)) {
+        let (key, value) = entry?;
+        changed.push((key.to_vec(), change(&value)?));
+        bytes += value.len();
+        if bytes >= BYTES_PER_WRITE {
+            break;
+        }
+    }
+    changed.iter().for_each(|(key, value)| transaction.put(key, value));
+    let is_full = changed.len() == ENTRIES_PER_WRITE || bytes >= BYTES_PER_WRITE;
+    Ok(changed.pop().filter(|_| is_full).map(|(key, _)| key))
+}
+
+/// Format 1 worked a source's id out from the number of its space.
+fn store_source_ids(
+    transaction: &mut Transaction<'_>,
+    space: Space,
+    after: &[u8],
+) -> Result<Option<Vec<u8>>> {
+    rewrite(transaction, tag::SOURCE, after, |stored| {
+        let source: Source = unpack(stored)?;
+        pack_by_position(&Source { id: Id(Numbered::Source.uuid(space.0, source.number)), ..source })
+    })
+}
+
+/// Format 1 had one mark for all the spaces of a restore that was cut off.
+fn split_restore_mark(server: &mut Transaction<'_>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Mark {
+        spaces: Vec<Space>,
+        used_until: TxTime,
+    }
+    let Some(stored) = server.base().get(&[tag::RESTORING])? else { return Ok(()) };
+    let Mark { spaces, used_until } = unpack(&stored)?;
+    server.delete(&[tag::RESTORING]);
+    let mark = RestoreMark { stamp: Stamp::draw()?, earlier: None, used_until };
+    spaces.into_iter().try_for_each(|space| mark.write(server, space))
+}
