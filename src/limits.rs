@@ -33,6 +33,23 @@ pub const MCP_RESULT_BYTES: usize = 32_000;
 pub const MCP_DEFAULT_ROWS: usize = 20;
 pub const MCP_PASSAGES: usize = 10;
 
+// What clients can make the server hold
+/// Fewer if three quarters of the descriptor limit are fewer. One on the Unix socket counts twice.
+pub const CONNECTIONS: usize = 32_768;
+/// A stranger is a connection that has never shown a good token.
+pub const STRANGERS: usize = 1_024;
+pub const CALLS_PER_STRANGER: usize = 128;
+pub const STRANGER_IDLE: Duration = Duration::from_secs(10);
+/// A reply of which the client takes nothing for this long is cut off.
+pub const REPLY_STALL: Duration = Duration::from_secs(60);
+/// Small replies up to this are not counted against their tenant.
+pub const UNREAD_BYTES_PER_CONNECTION: usize = 64 * 1024;
+pub const UNREAD_BYTES_PER_TENANT: usize = 64 * MIB;
+pub const UNREAD_BYTES: usize = 256 * MIB;
+/// Of requests whose bodies are still arriving.
+pub const UNFINISHED_BYTES_PER_TENANT: usize = 256 * MIB;
+pub const UNFINISHED_BYTES: usize = 512 * MIB;
+
 // Writes
 pub const WRITES_PER_CALL: usize = 10_000;
 pub const PROPERTIES_BYTES: usize = MIB;

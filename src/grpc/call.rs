@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::{Request, Response, Version};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use telha_contracts::Reason;
+use telha_contracts::{Reason, Retry};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Status;
@@ -21,7 +22,7 @@ use tonic::body::Body;
 use tracing::Instrument;
 
 use super::routes::{Route, Routes, Shape};
-use super::streams::{ResponseBody, Upload};
+use super::streams::{RequestBody, ResponseBody};
 use super::{deadline, status};
 use crate::auth::Caller;
 use crate::engine::Engine;
@@ -30,6 +31,7 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::net::connections::stopping;
 use crate::net::deadline_exceeded;
+use crate::net::exchange::{Exchange, Wait};
 use crate::net::gate::Gate;
 use crate::net::trace::Trace;
 
@@ -39,33 +41,20 @@ pub struct Surface {
     pub routes: Routes,
     pub gate: Gate,
     pub max_deadline: Duration,
-    pub patience: Patience,
     /// Turns true at shutdown.
     pub is_stopping: watch::Sender<bool>,
 }
 
-/// How long a peer may be silent.
-#[derive(Clone, Copy)]
-pub struct Patience {
-    pub upload_idle: Duration,
-    pub ping_interval: Duration,
-    pub ping_timeout: Duration,
-}
-
-impl Patience {
-    pub const STANDARD: Self = Self {
-        upload_idle: limits::UPLOAD_IDLE,
-        ping_interval: limits::PING_INTERVAL,
-        ping_timeout: limits::PING_TIMEOUT,
-    };
-}
-
 impl Surface {
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<ResponseBody> {
+    pub async fn answer(
+        &self,
+        request: Request<Incoming>,
+        exchange: &mut Exchange,
+    ) -> Response<ResponseBody> {
         let route = self.routes.find(request.uri().path());
         let trace = Trace::new(&request, route.map_or("unknown", |route| route.path));
         let mut call = self.engine.calls.begin(route.map_or("unknown", |route| route.path));
-        let outcome = AssertUnwindSafe(self.dispatch(route, request, &trace, &mut call))
+        let outcome = AssertUnwindSafe(self.dispatch(route, request, &trace, &mut call, exchange))
             .catch_unwind()
             .instrument(trace.span.clone())
             .await
@@ -81,43 +70,57 @@ impl Surface {
         mut request: Request<Incoming>,
         trace: &Trace,
         call: &mut Call<'_>,
+        exchange: &mut Exchange,
     ) -> Result<Response<ResponseBody>> {
         let route = route.ok_or_else(unknown_method)?;
         if let Some(rule) = route.rule {
             let caller = self.gate.admit(rule, request.headers())?;
+            exchange.identify(&caller);
             call.admit(&caller)?;
             self.engine.admit_call(rule, &caller).await?;
             request.extensions_mut().insert(caller);
+        } else {
+            exchange.admit_anonymous()?;
         }
         trace.attach(request.extensions_mut());
         let requested = deadline::requested(request.headers())?;
+        let now = Instant::now();
+        exchange.expires_at = requested.map(|requested| now + requested);
+        let mut request = request.map(|frames| request_body(route, frames, exchange));
+        let is_read = route.rule.is_some_and(|rule| rule.retry == Retry::Read);
         if route.shape != Shape::Unary {
+            exchange.is_stream = route.shape == Shape::Stream;
+            if is_read {
+                exchange.check_room_for_reply(limits::PAGE_BYTES)?;
+            }
             return Box::pin(self.run_stream(route, request, requested, trace)).await;
         }
         if requested.is_none() && route.rule.is_some() {
             return Err(deadline::required());
         }
         let allowed = requested.map_or(self.max_deadline, |requested| requested.min(self.max_deadline));
-        let expires_at = Instant::now() + allowed;
+        let expires_at = now + allowed;
         request.extensions_mut().insert(deadline::Deadline(expires_at));
         // Expiry drops the handler's future, which interrupts its work on the pool.
-        let answer = timeout_at(expires_at, (route.handler)(request.map(Body::new))).await;
+        let answer = timeout_at(expires_at, (route.handler)(request)).await;
         let Ok(response) = answer.map_err(|_| deadline_exceeded(allowed))?;
-        Ok(response.map(ResponseBody::unary))
+        // The message is encoded only now, so this is the first that is known of its size.
+        let (head, mut frames) = response.into_parts();
+        let first = frames.frame().await.transpose()?;
+        if let Some(message) = first.as_ref().and_then(|frame| frame.data_ref()).filter(|_| is_read) {
+            exchange.check_room_for_reply(message.len())?;
+        }
+        Ok(Response::from_parts(head, ResponseBody::unary(first, frames)))
     }
 
     async fn run_stream(
         &self,
         route: &Route,
-        request: Request<Incoming>,
+        request: Request<Body>,
         allowed: Option<Duration>,
         trace: &Trace,
     ) -> Result<Response<ResponseBody>> {
         let mut ending = self.ending(route, request.extensions().get().cloned(), allowed);
-        let request = request.map(|body| match route.shape {
-            Shape::Upload => Body::new(Upload::new(body, self.patience.upload_idle)),
-            _ => Body::new(body),
-        });
         let Ok(response) = tokio::select! {
             biased;
             error = &mut ending => return Err(error),
@@ -125,7 +128,7 @@ impl Surface {
         };
         Ok(response.map(|body| match route.shape {
             Shape::Stream => ResponseBody::stream(body, ending, trace.clone()),
-            _ => ResponseBody::unary(body),
+            _ => ResponseBody::unary(None, body),
         }))
     }
 
@@ -160,6 +163,16 @@ impl Surface {
             }
         })
     }
+}
+
+fn request_body(route: &Route, frames: Incoming, exchange: &Exchange) -> Body {
+    let wait = match route.shape {
+        Shape::Unary => Wait::Deadline,
+        Shape::Stream if route.rule.is_some() => Wait::Once,
+        // Reflection is a conversation.
+        Shape::Stream | Shape::Upload => Wait::ForEachPiece,
+    };
+    Body::new(RequestBody::new(exchange.receive(frames, Version::HTTP_2, wait), route.shape == Shape::Upload))
 }
 
 #[cold]

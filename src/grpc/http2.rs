@@ -9,29 +9,38 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use super::call::{Patience, Surface};
+use super::call::Surface;
 use super::turns::Turns;
 use crate::limits;
+use crate::net::Patience;
 use crate::net::connections::{Protocol, serve_gracefully};
+use crate::net::exchange::Exchange;
+use crate::net::room::Peer;
 
 impl Protocol for Surface {
     const THREAD_NAME: &str = "telha-grpc";
 
-    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send) -> io::Result<()> {
+    async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        peer: Arc<Peer>,
+    ) -> io::Result<()> {
         let handle = Arc::new((self.clone(), Turns::new()));
+        let protocol = protocol(peer.room.patience);
         let calls = Arc::downgrade(&handle);
         let service = hyper::service::service_fn(move |request| {
-            let handle = handle.clone();
+            let (handle, mut exchange) = (handle.clone(), Exchange::begin(peer.clone()));
             async move {
                 let (surface, turns) = &*handle;
                 // The connection holds one count, and each of its calls another.
                 if Arc::strong_count(&handle) > 2 {
                     turns.wait().await;
                 }
-                Ok::<_, Infallible>(surface.answer(request).await)
+                let response = surface.answer(request, &mut exchange).await;
+                Ok::<_, Infallible>(response.map(|body| exchange.send(body)))
             }
         });
-        let connection = protocol(self.patience).serve_connection(TokioIo::new(stream), service);
+        let connection = protocol.serve_connection(TokioIo::new(stream), service);
         serve_gracefully(
             connection,
             |open| open.graceful_shutdown(),

@@ -37,7 +37,7 @@ use crate::limits;
 use crate::net::connections::Connections;
 use crate::net::gate::Gate;
 use crate::net::listen::Listeners;
-use call::{Patience, Surface};
+use call::Surface;
 pub use deadline::Deadline;
 use routes::Routes;
 
@@ -106,14 +106,13 @@ pub(crate) struct Server {
 impl Server {
     pub async fn new(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
         let routes = contract_routes(&Handlers { engine: engine.clone() });
-        Self::with_routes(engine, authenticator, routes, Patience::STANDARD).await
+        Self::with_routes(engine, authenticator, routes).await
     }
 
     async fn with_routes(
         engine: Arc<Engine>,
         authenticator: Arc<Authenticator>,
         routes: Routes,
-        patience: Patience,
     ) -> Result<Self> {
         let settings = &engine.settings;
         let health = HealthReporter::new();
@@ -123,7 +122,6 @@ impl Server {
             routes: standard::add_reflection(standard::add_health(routes, &health))?,
             gate: Gate::new(authenticator, &settings.grpc)?,
             max_deadline: settings.grpc.max_deadline,
-            patience,
             is_stopping: tokio::sync::watch::Sender::new(false),
         };
         Ok(Self { connections: Connections::new(surface)?, engine, health })
@@ -132,8 +130,8 @@ impl Server {
     pub async fn accept(&self, listeners: &Listeners) -> Infallible {
         tokio::select! {
             never = standard::follow_health(&self.health, &self.engine) => never,
-            never = self.connections.accept_unix(&listeners.unix) => never,
-            never = self.connections.accept_tcp(listeners.grpc.as_ref()) => never,
+            never = self.connections.accept_unix(&listeners.unix, &listeners.room) => never,
+            never = self.connections.accept_tcp(listeners.grpc.as_ref(), &listeners.room) => never,
         }
     }
 

@@ -1,67 +1,95 @@
-//! The bodies of calls. A unary call's pass straight through; a stream's are watched for its end.
+//! The bodies of calls. A request's is measured as it arrives, and a streamed reply's is watched for its end.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body::{Body, Frame};
-use hyper::body::Incoming;
 use telha_contracts::Reason;
-use tokio::time::{Sleep, sleep};
 use tonic::Status;
 
 use super::status;
 use crate::error::Error;
+use crate::ingest::blob::WRITE_BYTES;
+use crate::net::exchange::Inflow;
 use crate::net::trace::Trace;
-use crate::net::upload_idle;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
-/// A client's stream, which fails if the client falls silent or breaks off.
-pub struct Upload {
-    frames: Incoming,
-    idle_limit: Duration,
-    /// Runs only while the handler waits for the client.
-    idle_timer: Option<Pin<Box<Sleep>>>,
+/// A flag and a length come before each message.
+const PREFIX_BYTES: usize = 5;
+
+pub struct RequestBody {
+    inflow: Inflow,
+    received_bytes: usize,
+    /// Of an upload, which is not kept whole.
+    messages: Option<Messages>,
 }
 
-impl Upload {
-    pub fn new(frames: Incoming, idle_limit: Duration) -> Self {
-        Self { frames, idle_limit, idle_timer: None }
+/// Follows the messages of an upload, to know the largest.
+#[derive(Default)]
+struct Messages {
+    prefix: Vec<u8>,
+    bytes_to_come: usize,
+    largest_bytes: usize,
+}
+
+impl RequestBody {
+    pub fn new(inflow: Inflow, is_upload: bool) -> Self {
+        Self { inflow, received_bytes: 0, messages: is_upload.then(Messages::default) }
     }
 }
 
-impl Body for Upload {
+impl Body for RequestBody {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        if let Poll::Ready(frame) = Pin::new(&mut self.frames).poll_frame(context) {
-            self.idle_timer = None;
-            return Poll::Ready(match frame {
-                Some(Ok(frame)) => Some(Ok(frame)),
-                None if self.frames.is_end_stream() => None,
-                None | Some(Err(_)) => Some(Err(broken_off())),
-            });
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
+        let Self { inflow, received_bytes, messages } = self.get_mut();
+        let most_kept = messages.as_ref().map_or(usize::MAX, |messages| messages.largest_bytes + WRITE_BYTES);
+        let piece = ready!(inflow.poll_piece(context, most_kept.min(*received_bytes)));
+        if let Ok(Some(piece)) = &piece {
+            *received_bytes += piece.len();
+            messages.iter_mut().for_each(|messages| messages.follow(piece));
         }
-        let limit = self.idle_limit;
-        let timer = self.idle_timer.get_or_insert_with(|| Box::pin(sleep(limit)));
-        timer.as_mut().poll(context).map(|()| Some(Err(upload_idle(limit).into())))
+        Poll::Ready(piece.map_err(never_cancelled).map(|piece| piece.map(Frame::data)).transpose())
+    }
+}
+
+impl Messages {
+    fn follow(&mut self, mut piece: &[u8]) {
+        loop {
+            let passed = self.bytes_to_come.min(piece.len());
+            self.bytes_to_come -= passed;
+            let Some((byte, rest)) = piece[passed..].split_first() else { return };
+            piece = rest;
+            self.prefix.push(*byte);
+            if let Ok([_, length @ ..]) = <[u8; PREFIX_BYTES]>::try_from(&*self.prefix) {
+                self.bytes_to_come = u32::from_be_bytes(length) as usize;
+                self.largest_bytes = self.largest_bytes.max(self.bytes_to_come);
+                self.prefix.clear();
+            }
+        }
     }
 }
 
 /// tonic takes a CANCELLED request body for one that ended well, and a handler would then commit
 /// half an upload. So the code here is another, and only the reason says what happened.
-fn broken_off() -> Status {
-    let cancelled = Reason::Cancelled.status("the upload broke off");
-    Status::with_metadata(tonic::Code::Aborted, cancelled.message(), cancelled.metadata().clone())
+fn never_cancelled(error: Error) -> Status {
+    let is_cancelled = error.reason() == Reason::Cancelled;
+    let status = Status::from(error);
+    match is_cancelled {
+        true => Status::with_metadata(tonic::Code::Aborted, status.message(), status.metadata().clone()),
+        false => status,
+    }
 }
 
 #[derive(Default)]
 pub struct ResponseBody {
+    /// Already taken from `frames`.
+    first: Option<Frame<Bytes>>,
     frames: tonic::body::Body,
     watch: Option<Box<Watch>>,
 }
@@ -72,13 +100,13 @@ struct Watch {
 }
 
 impl ResponseBody {
-    pub fn unary(frames: tonic::body::Body) -> Self {
-        Self { frames, watch: None }
+    pub fn unary(first: Option<Frame<Bytes>>, frames: tonic::body::Body) -> Self {
+        Self { first, frames, watch: None }
     }
 
     /// A body that stops with the error of `ending` as soon as that completes.
     pub fn stream(frames: tonic::body::Body, ending: BoxFuture<'static, Error>, trace: Trace) -> Self {
-        Self { frames, watch: Some(Box::new(Watch { ending, trace })) }
+        Self { first: None, frames, watch: Some(Box::new(Watch { ending, trace })) }
     }
 }
 
@@ -88,6 +116,9 @@ impl Body for ResponseBody {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let body = self.get_mut();
+        if let Some(first) = body.first.take() {
+            return Poll::Ready(Some(Ok(first)));
+        }
         let frames = Pin::new(&mut body.frames);
         let Some(watch) = &mut body.watch else { return frames.poll_frame(context) };
         let polled = match watch.ending.as_mut().poll(context) {
@@ -111,6 +142,6 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.frames.is_end_stream()
+        self.first.is_none() && self.frames.is_end_stream()
     }
 }

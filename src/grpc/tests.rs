@@ -12,6 +12,8 @@ use tonic::Streaming;
 use super::*;
 use crate::client::{Client, Options};
 use crate::clock::Clock;
+use crate::net::Patience;
+use crate::net::room::Room;
 use crate::settings::Settings;
 use crate::store::{LmdbStore, Space};
 
@@ -141,9 +143,8 @@ impl Fixture {
         let (sender, events) = mpsc::unbounded_channel();
         let mock = MockServiceServer::new(Mock { engine: engine.clone(), events: sender });
         let routes = contract_routes(&Handlers { engine: engine.clone() }).service(&MOCK_SERVICE, mock);
-        let listeners = Listeners::bind(&engine.settings).await.unwrap();
-        let server =
-            Server::with_routes(engine.clone(), authenticator.clone(), routes, patience).await.unwrap();
+        let listeners = Listeners::bind_with(&engine.settings, patience).await.unwrap();
+        let server = Server::with_routes(engine.clone(), authenticator.clone(), routes).await.unwrap();
         let options = Options { address: Some(listeners.unix.url()), key: Some(key), ..Options::default() };
         let (stop, stopped) = oneshot::channel();
         tokio::spawn(async move {
@@ -299,7 +300,6 @@ async fn tcp_answers_are_not_held_back_for_acknowledgements() {
         routes: Routes::default(),
         gate: Gate::new(fixture.authenticator.clone(), &Settings::default().grpc).unwrap(),
         max_deadline: LONG,
-        patience: Patience::STANDARD,
         is_stopping: tokio::sync::watch::Sender::new(false),
     };
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -307,6 +307,7 @@ async fn tcp_answers_are_not_held_back_for_acknowledgements() {
     let (accepted, _) = listener.accept().unwrap();
     accepted.set_nonblocking(true).unwrap();
     let served = tokio::net::TcpStream::from_std(accepted.try_clone().unwrap()).unwrap();
-    Connections::new(surface).unwrap().add_tcp(served, None).unwrap();
+    let seat = Room::open(Patience::STANDARD).admit(1).await;
+    Connections::new(surface).unwrap().add_tcp(served, None, seat).unwrap();
     assert!(accepted.nodelay().unwrap());
 }

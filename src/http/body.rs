@@ -1,24 +1,33 @@
 //! The bodies of requests and replies.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io::Write;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use flate2::write::MultiGzDecoder;
 use futures_util::{Stream, stream};
-use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Version};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Either, Full};
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use telha_contracts::Reason;
-use tokio::time::timeout;
 
+use super::media::{Media, OPENING_BYTES};
 use crate::error::{Error, Result};
+use crate::ingest::blob::WRITE_BYTES;
 use crate::limits;
-use crate::net::upload_idle;
+use crate::net::exchange::{Exchange, Inflow, Outflow, Wait};
+
+/// About this much is unpacked before the thread's other connections get a turn.
+const UNPACKED_PIECE_BYTES: usize = 64 * 1024;
 
 /// Ours, or MCP's.
-pub type Response = http::Response<Either<Full<Bytes>, BoxBody<Bytes, Infallible>>>;
+type Content = Either<Full<Bytes>, BoxBody<Bytes, Infallible>>;
+pub type Response = http::Response<Content>;
 
 pub const JSON: &str = "application/json";
 
@@ -29,54 +38,139 @@ pub fn reply(media_type: &'static str, body: impl Into<Bytes>) -> Response {
     response
 }
 
+/// HEAD gets the headers that GET would.
+pub fn send(mut response: Response, method: &Method, exchange: Exchange) -> http::Response<Outflow<Content>> {
+    if method == Method::HEAD && response.status() != StatusCode::NOT_MODIFIED {
+        let size = std::mem::replace(response.body_mut(), Either::Left(Full::default())).size_hint().exact();
+        response.headers_mut().extend(size.map(|size| (CONTENT_LENGTH, size.into())));
+    }
+    response.map(|content| exchange.send(content))
+}
+
+/// A request's body, unpacked.
 pub struct Body {
-    frames: Incoming,
-    version: Version,
+    pub media: Media,
+    inflow: Inflow,
+    gzip: Option<Box<Gzip>>,
+    is_upload: bool,
+    /// Limits apply before unpacking and after.
+    received_bytes: usize,
+    given_bytes: usize,
+}
+
+struct Gzip {
+    decoder: MultiGzDecoder<Vec<u8>>,
+    packed: Bytes,
 }
 
 impl Body {
-    pub fn new(frames: Incoming, version: Version) -> Self {
-        Self { frames, version }
-    }
-
-    /// The least that is still to come, which is all of it if the client has said.
-    pub fn announced_bytes(&self) -> usize {
-        self.frames.size_hint().lower().try_into().unwrap_or(usize::MAX)
-    }
-
-    /// Without the byte-order mark that an editor may have put in a file.
-    pub async fn whole(mut self) -> Result<Bytes> {
-        let mut bytes = Vec::new();
-        loop {
-            let size = bytes.len().saturating_add(self.announced_bytes());
-            if size > limits::REQUEST_BYTES {
-                let message =
-                    format!("the request has {size} bytes or more; the limit is {}", limits::REQUEST_BYTES);
-                return Err(Error::new(Reason::MessageTooLarge, message));
-            }
-            match self.piece().await? {
-                Some(piece) => bytes.extend_from_slice(&piece),
-                None => break,
-            }
+    pub fn new(frames: Incoming, head: &Parts, is_upload: bool, exchange: &Exchange) -> Result<Self> {
+        let wait = if is_upload { Wait::ForEachPiece } else { Wait::Deadline };
+        let inflow = exchange.receive(frames, head.version, wait);
+        let mut body = Self {
+            media: Media::default(),
+            inflow,
+            gzip: None,
+            is_upload,
+            received_bytes: 0,
+            given_bytes: 0,
+        };
+        // Some clients send the same headers with every request, body or none.
+        if is_upload || !body.inflow.is_over() {
+            body.media = Media::of(&head.headers)?;
         }
+        let gzip = || Box::new(Gzip { decoder: MultiGzDecoder::new(Vec::new()), packed: Bytes::new() });
+        body.gzip = body.media.is_gzipped.then(gzip);
+        body.check_size().map(|()| body)
+    }
+
+    /// JSON, without the byte-order mark that an editor may have put in a file.
+    pub async fn whole(mut self) -> Result<Bytes> {
+        let bytes = self.at_least(usize::MAX).await?;
+        self.media.check_json(&bytes)?;
         let mark_bytes = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         Ok(Bytes::from(bytes).slice(mark_bytes..))
     }
 
-    /// Fails if the client falls silent or breaks off.
-    pub fn pieces(self) -> impl Stream<Item = Result<Bytes>> {
-        stream::try_unfold(self, async |mut body| {
-            let piece = timeout(limits::UPLOAD_IDLE, body.piece()).await;
-            Ok(piece.map_err(|_| upload_idle(limits::UPLOAD_IDLE))??.map(|piece| (piece, body)))
+    /// The content of an upload. The stream fails, and does not end, if that is cut short.
+    pub fn pieces(self, is_read_as_text: bool) -> impl Stream<Item = Result<Vec<u8>>> {
+        stream::try_unfold((self, true), move |(mut body, is_first)| async move {
+            let piece = body.at_least(if is_first { OPENING_BYTES } else { 1 }).await?;
+            if is_first {
+                body.media.check_upload(&piece[..piece.len().min(OPENING_BYTES)], is_read_as_text)?;
+            }
+            Ok((!piece.is_empty()).then_some((piece, (body, false))))
         })
     }
 
+    /// Fewer only at the end.
+    async fn at_least(&mut self, wanted_bytes: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < wanted_bytes
+            && let Some(piece) = self.piece().await?
+        {
+            self.given_bytes += piece.len();
+            self.check_size()?;
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    }
+
     async fn piece(&mut self) -> Result<Option<Bytes>> {
-        match self.frames.frame().await {
-            Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
-            // hyper takes some resets of an HTTP/2 stream for a good end.
-            None if self.version != Version::HTTP_2 || self.frames.is_end_stream() => Ok(None),
-            None | Some(Err(_)) => Err(Error::new(Reason::Cancelled, "the request's body broke off")),
+        if let Some(gzip) = self.gzip.as_mut().filter(|gzip| !gzip.packed.is_empty()) {
+            tokio::task::yield_now().await;
+            return gzip.unpack_some().map(Some);
+        }
+        let kept_bytes = if self.is_upload { self.given_bytes.min(WRITE_BYTES) } else { self.given_bytes };
+        let piece = poll_fn(|context| self.inflow.poll_piece(context, kept_bytes)).await?;
+        self.received_bytes += piece.as_ref().map_or(0, Bytes::len);
+        match (&mut self.gzip, piece) {
+            (Some(gzip), Some(packed)) => {
+                gzip.packed = packed;
+                gzip.unpack_some().map(Some)
+            }
+            // Only the checksum at its end shows that a gzip stream is whole.
+            (gzip, piece) => match gzip.take() {
+                Some(gzip) => Ok(Some(gzip.decoder.finish().map_err(not_gzip)?.into())),
+                None => Ok(piece),
+            },
         }
     }
+
+    fn check_size(&self) -> Result<()> {
+        let size = self.received_bytes.saturating_add(self.inflow.announced_bytes()).max(self.given_bytes);
+        if self.is_upload {
+            return Error::check_limit("the size in bytes of the source", size, limits::SOURCE_BYTES);
+        }
+        if size > limits::REQUEST_BYTES {
+            let message =
+                format!("the request has {size} bytes or more; the limit is {}", limits::REQUEST_BYTES);
+            return Err(Error::new(Reason::MessageTooLarge, message));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        self.inflow.discard_rest();
+    }
+}
+
+impl Gzip {
+    fn unpack_some(&mut self) -> Result<Bytes> {
+        while !self.packed.is_empty() && self.decoder.get_ref().len() < UNPACKED_PIECE_BYTES {
+            match self.decoder.write(&self.packed).map_err(not_gzip)? {
+                0 => return Err(not_gzip(std::io::ErrorKind::InvalidData.into())),
+                taken => self.packed.advance(taken),
+            }
+        }
+        Ok(std::mem::take(self.decoder.get_mut()).into())
+    }
+}
+
+#[cold]
+fn not_gzip(error: std::io::Error) -> Error {
+    Error::input(format!("the body is declared to be gzip, and is cut off or corrupt: {error}"))
+        .guidance("Nothing was stored.")
 }

@@ -9,27 +9,29 @@ use futures_util::FutureExt;
 use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body::Body as _;
 use http_body_util::Either;
 use hyper::body::Incoming;
-use telha_contracts::{Audience, Reason};
+use telha_contracts::{Audience, Reason, Retry};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::body::{Body, JSON, Response, reply};
-use super::openapi;
 use super::problem::{problem, problem_with_status};
 use super::request::Call;
 use super::routes::{self, Route};
+use super::{conditions, openapi};
 use crate::auth::{self, Authenticator};
 use crate::engine::{Engine, calls};
 use crate::error::{Error, Result, quoted};
-use crate::mcp;
 use crate::net::connections::stopping;
 use crate::net::deadline_exceeded;
+use crate::net::exchange::Exchange;
 use crate::net::gate::Gate;
 use crate::net::trace::Trace;
 use crate::settings::duration;
+use crate::{limits, mcp};
 
 pub const TIMEOUT_HEADER: &str = "x-telha-timeout";
 const OPENAPI_PATH: &str = "/v1/openapi.json";
@@ -54,21 +56,25 @@ impl Surface {
         })
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+    pub async fn answer(&self, request: Request<Incoming>, exchange: &mut Exchange) -> Response {
         let path = request.uri().path();
-        let route = routes::at(path).find(|route| route.verb == request.method());
+        let verb = if request.method() == Method::HEAD { Method::GET } else { request.method().clone() };
+        let route = routes::at(path).find(|route| route.verb == verb);
         let name =
             route.map_or(if path == MCP_PATH { MCP_PATH } else { "unknown" }, |route| route.method.path);
         let trace = Trace::new(&request, name);
         let mut call = self.engine.calls.begin(name);
         let (mut parts, frames) = request.into_parts();
         trace.attach(&mut parts.extensions);
-        let body = Body::new(frames, parts.version);
         let response = async {
             match (route, parts.uri.path()) {
-                (Some(route), _) => Ok(reply(JSON, self.rest(route, parts, body, &mut call).await?)),
-                (None, MCP_PATH) => Box::pin(self.mcp(parts, body, &trace, &mut call)).await,
-                (None, OPENAPI_PATH) if parts.method == Method::GET => Ok(reply(JSON, self.openapi.clone())),
+                (Some(route), _) => self.rest(route, &parts, frames, &mut call, exchange).await,
+                (None, MCP_PATH) => Box::pin(self.mcp(&parts, frames, &trace, &mut call, exchange)).await,
+                (None, OPENAPI_PATH) if verb == Method::GET => {
+                    conditions::refuse_unheeded(&parts, false)?;
+                    exchange.check_room_for_reply(self.openapi.len())?;
+                    Ok(reply(JSON, self.openapi.clone()))
+                }
                 (None, path) => Ok(unrouted(path, &trace)),
             }
         };
@@ -80,6 +86,9 @@ impl Surface {
                 tracing::debug!(parent: &trace.span, "answered");
                 response
             }
+            Err(error) if conditions::has_failed(&parts.headers, &error) => {
+                problem_with_status(StatusCode::PRECONDITION_FAILED, error, &trace)
+            }
             Err(error) => problem(error, &trace),
         }
     }
@@ -87,20 +96,26 @@ impl Surface {
     async fn rest(
         &self,
         route: &'static Route,
-        parts: Parts,
-        body: Body,
+        parts: &Parts,
+        frames: Incoming,
         call: &mut calls::Call<'_>,
-    ) -> Result<Vec<u8>> {
+        exchange: &mut Exchange,
+    ) -> Result<Response> {
         let caller = self.gate.admit(route.method, &parts.headers)?;
+        exchange.identify(&caller);
         call.admit(&caller)?;
         self.engine.admit_call(route.method, &caller).await?;
         let requested = requested_time(&parts.headers)?;
-        let answer = (route.handler)(
-            Call { engine: &self.engine, scope: caller.scope()?, route, parts: &parts },
-            body,
-        );
+        let body = Body::new(frames, parts, route.method.client_streaming, exchange)?;
+        conditions::refuse_unheeded(parts, route.is_tagged())?;
+        let answer =
+            (route.handler)(Call { engine: &self.engine, scope: caller.scope()?, route, parts }, body);
         if !route.method.client_streaming {
-            return within(self.allowed(requested), answer).await;
+            let response = within(self.allowed(requested), answer).await?;
+            if route.method.retry == Retry::Read {
+                exchange.check_room_for_reply(response.body().size_hint().lower() as usize)?;
+            }
+            return Ok(response);
         }
         // An upload takes as long as it must, so it needs other reasons to end.
         tokio::select! {
@@ -113,19 +128,25 @@ impl Surface {
 
     async fn mcp(
         &self,
-        parts: Parts,
-        body: Body,
+        parts: &Parts,
+        frames: Incoming,
         trace: &Trace,
         call: &mut calls::Call<'_>,
+        exchange: &mut Exchange,
     ) -> Result<Response> {
         let caller = self.gate.identify(&parts.headers)?;
         if caller.audience() != Audience::Mcp {
             return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), &[Audience::Mcp]));
         }
+        exchange.identify(&caller);
         call.admit(&caller)?;
+        // A tool may write, so afterwards is too late to refuse.
+        exchange.check_room_for_reply(limits::MCP_RESULT_BYTES)?;
         self.engine.count_call(caller.scope()?).await?;
         let allowed = self.allowed(requested_time(&parts.headers)?);
-        let request = Request::from_parts(parts, within(allowed, body.whole()).await?);
+        let body = Body::new(frames, parts, false, exchange)?;
+        conditions::refuse_unheeded(parts, false)?;
+        let request = Request::from_parts(parts.clone(), within(allowed, body.whole()).await?);
         let session = mcp::Session { scope: caller.scope()?.clone(), allowed, trace: trace.clone() };
         Ok(self.mcp.answer(request, session).await.map(Either::Right))
     }
@@ -151,7 +172,7 @@ fn requested_time(headers: &HeaderMap) -> Result<Option<Duration>> {
 fn unrouted(path: &str, trace: &Trace) -> Response {
     let mut verbs = Vec::from_iter(routes::at(path).map(|route| route.verb.as_str()));
     verbs.extend((path == OPENAPI_PATH).then_some("GET"));
-    let verbs = verbs.join(", ");
+    let verbs = verbs.join(", ").replace("GET", "GET, HEAD");
     let (status, message) = match verbs.as_str() {
         "" => (StatusCode::NOT_FOUND, format!("nothing is served at {}", quoted(path))),
         verbs => (StatusCode::METHOD_NOT_ALLOWED, format!("{} takes only {verbs}", quoted(path))),

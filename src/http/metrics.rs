@@ -7,14 +7,15 @@ use std::sync::Arc;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, watch};
 
-use super::body::{Response, reply};
+use super::body::{Response, reply, send};
 use crate::engine::Engine;
-use crate::limits;
 use crate::net::connections::{Protocol, stopping};
+use crate::net::exchange::Exchange;
+use crate::net::room::Peer;
 
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -30,14 +31,14 @@ impl Metrics {
         Self { engine, turn: Mutex::new(()), is_stopping: watch::Sender::new(false) }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response {
-        let (status, text) = match (request.method(), request.uri().path()) {
-            (&Method::GET, "/metrics") => {
+    async fn answer(&self, method: &Method, path: &str) -> Response {
+        let (status, text) = match (matches!(*method, Method::GET | Method::HEAD), path) {
+            (true, "/metrics") => {
                 let _turn = self.turn.lock().await;
                 return reply(EXPOSITION, self.engine.metrics().await);
             }
-            (&Method::GET, "/healthz") if self.engine.store.health().is_ok() => (StatusCode::OK, "ok\n"),
-            (&Method::GET, "/healthz") => (StatusCode::SERVICE_UNAVAILABLE, "the store is failing\n"),
+            (true, "/healthz") if self.engine.store.health().is_ok() => (StatusCode::OK, "ok\n"),
+            (true, "/healthz") => (StatusCode::SERVICE_UNAVAILABLE, "the store is failing\n"),
             _ => (StatusCode::NOT_FOUND, "GET /metrics or /healthz\n"),
         };
         let mut response = reply("text/plain", text);
@@ -52,14 +53,18 @@ impl Protocol for Metrics {
     async fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Arc<Peer>,
     ) -> io::Result<()> {
         let stopped = stopping(&self.is_stopping);
-        let service = hyper::service::service_fn(move |request| {
-            let metrics = self.clone();
-            async move { Ok::<_, Infallible>(metrics.answer(request).await) }
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let (metrics, exchange, (head, _)) =
+                (self.clone(), Exchange::begin(peer.clone()), request.into_parts());
+            async move {
+                let response = metrics.answer(&head.method, head.uri.path()).await;
+                Ok::<_, Infallible>(send(response, &head.method, exchange))
+            }
         });
-        let mut protocol = http1::Builder::new();
-        protocol.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_IDLE);
+        let protocol = http1::Builder::new();
         tokio::select! {
             closed = protocol.serve_connection(TokioIo::new(stream), service) => closed.map_err(io::Error::other),
             () = stopped => Ok(()),

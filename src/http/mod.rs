@@ -5,6 +5,8 @@
 
 mod body;
 mod call;
+mod conditions;
+mod media;
 mod metrics;
 mod openapi;
 mod problem;
@@ -17,12 +19,14 @@ use std::sync::Arc;
 
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::timeout;
 
 use crate::limits;
-use crate::net::connections::{Protocol, serve_gracefully, stopping};
+use crate::net::Patience;
+use crate::net::connections::{Protocol, serve_gracefully};
+use crate::net::exchange::Exchange;
+use crate::net::room::Peer;
 pub(crate) use call::Surface;
 pub(crate) use metrics::Metrics;
 
@@ -32,20 +36,19 @@ impl Protocol for Surface {
     async fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Arc<Peer>,
     ) -> io::Result<()> {
         let handle = Arc::new(self.clone());
         let calls = Arc::downgrade(&handle);
-        let service = hyper::service::service_fn(move |request| {
-            let surface = handle.clone();
-            async move { Ok::<_, Infallible>(surface.answer(request).await) }
+        let protocol = protocol(peer.room.patience);
+        let service = hyper::service::service_fn(move |request: http::Request<_>| {
+            let (surface, mut exchange) = (handle.clone(), Exchange::begin(peer.clone()));
+            async move {
+                let method = request.method().clone();
+                let response = surface.answer(request, &mut exchange).await;
+                Ok::<_, Infallible>(body::send(response, &method, exchange))
+            }
         });
-        // The library waits for a first byte with no time limit. Later reads pass this small buffer by.
-        let mut stream = BufReader::with_capacity(1, stream);
-        tokio::select! {
-            first = timeout(limits::HTTP_IDLE, stream.fill_buf()) => first?.map(drop)?,
-            () = stopping(&self.is_stopping) => return Ok(()),
-        }
-        let protocol = protocol();
         let connection = protocol.serve_connection(TokioIo::new(stream), service);
         let max_deadline = self.engine.settings.grpc.max_deadline;
         serve_gracefully(connection, |open| open.graceful_shutdown(), &self.is_stopping, calls, max_deadline)
@@ -57,7 +60,7 @@ impl Protocol for Surface {
     }
 }
 
-fn protocol() -> auto::Builder<TokioExecutor> {
+fn protocol(patience: Patience) -> auto::Builder<TokioExecutor> {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(limits::HTTP_IDLE);
     builder
@@ -65,7 +68,7 @@ fn protocol() -> auto::Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
         .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
-        .keep_alive_interval(limits::PING_INTERVAL)
-        .keep_alive_timeout(limits::PING_TIMEOUT);
+        .keep_alive_interval(patience.ping_interval)
+        .keep_alive_timeout(patience.ping_timeout);
     builder
 }

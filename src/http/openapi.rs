@@ -27,7 +27,8 @@ pub fn document() -> Value {
             "description": format!(
                 "Reads and writes the records of the tenant that the token names. A time is RFC 3339, a date, or \
                  whole microseconds since 1970. An id is a UUID, or `Label/key`. Any call may have the headers \
-                 `{}`, and `{TIMEOUT_HEADER}` (such as `5s`) for a deadline below grpc.max_deadline.",
+                 `{}`, and `{TIMEOUT_HEADER}` (such as `5s`) for a deadline below grpc.max_deadline. A body may \
+                 have `Content-Encoding: gzip`. HEAD works wherever GET does.",
                 headers::REQUEST_ID
             ),
         },
@@ -53,6 +54,18 @@ fn operation(route: &Route) -> Value {
             "description": Vec::from_iter(reasons.map(|reason| reason.slug())).join(", "),
             "content": {PROBLEM: {"schema": reference("Problem")}},
         });
+    }
+    if route.is_tagged() {
+        let tag = json!({"ETag": {"description": "Begins with the id's `lastTxTime`.", "schema": {"type": "string"}}});
+        responses["200"]["headers"] = tag.clone();
+        responses["412"] = json!({
+            "description": "version_conflict, history_lost: `If-Match` does not hold, and nothing was written",
+            "content": {PROBLEM: {"schema": reference("Problem")}},
+        });
+        if route.verb.is_safe() {
+            responses["304"] =
+                json!({"description": "The record is as `If-None-Match` has it.", "headers": tag});
+        }
     }
     let mut operation = json!({
         "operationId": route.name,
@@ -94,6 +107,18 @@ fn parameters(route: &Route) -> Vec<Value> {
             .iter()
             .map(|member| parameter("header", IDEMPOTENCY_HEADER, member.schema(true))),
     );
+    if route.is_tagged() {
+        let matching = "An `ETag`, or `lastTxTime` in double quotes: 412 if the id has been written since. `*`: 412 \
+                        unless it is visible now.";
+        all.push(parameter("header", "if-match", schema::text(matching)));
+        if route.verb.is_safe() {
+            all.push(parameter(
+                "header",
+                "if-none-match",
+                schema::text("An `ETag`: 304 if the answer is the same."),
+            ));
+        }
+    }
     all
 }
 

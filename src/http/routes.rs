@@ -10,17 +10,19 @@ use telha_contracts::describe::Proto;
 use telha_contracts::v1::*;
 use telha_contracts::{Method, Reason, Rpc};
 
-use super::body::Body;
+use super::body::{Body, JSON, Response, reply};
+use super::conditions::{self, tag, tagged};
 use super::request::Call;
 use crate::error::{Error, Result, quoted};
+use crate::ingest::formats::Format;
 use crate::json::forms;
-use crate::limits;
 use crate::net::trace::TraceId;
 use crate::transcode::{Member, Served, Shape, schema};
 
 pub const COORDINATE_KEYS: [&str; 3] = ["atValidTime", "atTxTime", "atSourceTime"];
+const RECORD_PATH: &str = "/v1/records/{id}";
 
-type Answer<'a> = BoxFuture<'a, Result<Vec<u8>>>;
+type Answer<'a> = BoxFuture<'a, Result<Response>>;
 type Handler = for<'a> fn(Call<'a>, Body) -> Answer<'a>;
 
 pub struct Route {
@@ -56,8 +58,7 @@ pub enum Input {
 }
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    let update =
-        |verb, name, summary| Route::of::<UpdateRecordRequest>(verb, "/v1/records/{id}", name, summary);
+    let update = |verb, name, summary| Route::of::<UpdateRecordRequest>(verb, RECORD_PATH, name, summary);
     vec![
         Route::of::<CreateRecordsRequest>(Verb::POST, "/v1/records", "createRecords", "Write new records")
             .in_body(|_| true),
@@ -67,19 +68,22 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "getHistory",
             "List an id's versions",
         ),
-        Route::of::<GetHistoryRequest>(Verb::GET, "/v1/records/{id}", "getRecord", "Read one record")
+        Route::of::<GetHistoryRequest>(Verb::GET, RECORD_PATH, "getRecord", "Read one record")
             .at_coordinate::<QueryRequest>()
             .replying::<RecordVersion>(get_record),
-        update(Verb::PUT, "replaceRecord", "Replace a record's properties").in_body(|_| true),
+        update(Verb::PUT, "replaceRecord", "Replace a record's properties")
+            .in_body(|_| true)
+            .replying::<UpdateRecordResponse>(|call, body| update_record(call, body, false)),
         update(Verb::PATCH, "patchRecord", "Change some of a record's properties")
             .in_body(|key| key != "patch" && key != "revive")
-            .replying::<UpdateRecordResponse>(patch_record),
+            .replying::<UpdateRecordResponse>(|call, body| update_record(call, body, true)),
         Route::of::<DeleteRecordRequest>(
             Verb::DELETE,
-            "/v1/records/{id}",
+            RECORD_PATH,
             "deleteRecord",
             "End a record or a relationship",
-        ),
+        )
+        .replying::<DeleteRecordResponse>(delete_record),
         Route::of::<BatchWriteRequest>(
             Verb::POST,
             "/v1/relationships",
@@ -154,6 +158,11 @@ impl Route {
         }
     }
 
+    /// Whether it gives an `ETag`, and honours `If-Match`.
+    pub fn is_tagged(&self) -> bool {
+        self.path == RECORD_PATH
+    }
+
     fn of<R: Served<Response: Proto>>(
         verb: Verb,
         path: &'static str,
@@ -161,7 +170,10 @@ impl Route {
         summary: &'static str,
     ) -> Self {
         Self::new::<R>(verb, path, name, summary, |call, body| {
-            async move { call.route.output.json(&serve(call, call.request::<R>(body).await?).await?) }.boxed()
+            async move {
+                call.route.output.json(&serve(call, call.request::<R>(body).await?).await?).map(json_reply)
+            }
+            .boxed()
         })
     }
 
@@ -218,6 +230,10 @@ async fn serve<R: Served>(call: Call<'_>, request: R) -> Result<R::Response> {
     request.serve(call.engine, call.scope).await
 }
 
+fn json_reply(json: Vec<u8>) -> Response {
+    reply(JSON, json)
+}
+
 fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let (mut query, id) = (call.coordinate(body).await?.0, call.path_value()?);
@@ -229,14 +245,25 @@ fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
             Error::new(Reason::NotFound, format!("no record {} is visible at that time", quoted(&id)))
                 .guidance("Its /history shows whether it is at another.")
         })?;
-        Ok(forms::record(record).to_json())
+        conditions::read(&call.parts.headers, record.last_tx_time, forms::record(record).to_json())
     })
 }
 
-fn patch_record(call: Call<'_>, body: Body) -> Answer<'_> {
+fn update_record(call: Call<'_>, body: Body, patch: bool) -> Answer<'_> {
     Box::pin(async move {
-        let request = UpdateRecordRequest { patch: true, ..call.request(body).await? };
-        call.route.output.json(&serve(call, request).await?)
+        let request: UpdateRecordRequest = call.request(body).await?;
+        let written =
+            conditions::write(call, UpdateRecordRequest { patch: patch || request.patch, ..request }).await?;
+        let record = written.record.as_ref().ok_or_else(|| Error::internal("an update gave no record"))?;
+        let tag = tag(record.last_tx_time, Some(&forms::record(record).to_json()));
+        tagged(json_reply(call.route.output.json(&written)?), tag)
+    })
+}
+
+fn delete_record(call: Call<'_>, body: Body) -> Answer<'_> {
+    Box::pin(async move {
+        let deleted = conditions::write(call, call.request::<DeleteRecordRequest>(body).await?).await?;
+        tagged(json_reply(call.route.output.json(&deleted)?), tag(deleted.tx_time, None))
     })
 }
 
@@ -244,9 +271,9 @@ fn query(call: Call<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move { page(call, serve(call, call.request::<QueryRequest>(body).await?).await?) })
 }
 
-fn page(call: Call<'_>, page: QueryResponse) -> Result<Vec<u8>> {
+fn page(call: Call<'_>, page: QueryResponse) -> Result<Response> {
     let trace_id = call.parts.extensions.get().map(|TraceId(id)| id.clone());
-    call.route.output.json(&QueryResponse { trace_id, ..page })
+    call.route.output.json(&QueryResponse { trace_id, ..page }).map(json_reply)
 }
 
 fn snapshot(call: Call<'_>, body: Body) -> Answer<'_> {
@@ -257,7 +284,9 @@ fn snapshot(call: Call<'_>, body: Body) -> Answer<'_> {
 }
 
 fn compare(call: Call<'_>, body: Body) -> Answer<'_> {
-    Box::pin(async move { Ok(serve(call, call.request::<CompareRequest>(body).await?).await?.delta_json) })
+    Box::pin(async move {
+        Ok(json_reply(serve(call, call.request::<CompareRequest>(body).await?).await?.delta_json))
+    })
 }
 
 fn describe_labels(call: Call<'_>, body: Body) -> Answer<'_> {
@@ -267,16 +296,17 @@ fn describe_labels(call: Call<'_>, body: Body) -> Answer<'_> {
             coordinate_json: Value::from(times).to_string().into(),
             ..rest.finish()?
         };
-        call.route.output.json(&serve(call, request).await?)
+        call.route.output.json(&serve(call, request).await?).map(json_reply)
     })
 }
 
 fn ingest(call: Call<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
-        let first: IngestRequest = call.head()?.finish()?;
-        Error::check_limit("the size in bytes of the source", body.announced_bytes(), limits::SOURCE_BYTES)?;
-        let rest =
-            body.pieces().map_ok(|piece| IngestRequest { content: piece.into(), ..Default::default() });
-        call.route.output.json(&call.engine.ingest(call.scope, stream::iter([Ok(first)]).chain(rest)).await?)
+        let mut first: IngestRequest = call.head()?.finish()?;
+        body.media.apply_charset(&first.format, &mut first.options_json)?;
+        let pieces = body.pieces(Format::named(&first.format).is_some());
+        let rest = pieces.map_ok(|content| IngestRequest { content, ..Default::default() });
+        let added = call.engine.ingest(call.scope, stream::iter([Ok(first)]).chain(rest)).await?;
+        call.route.output.json(&added).map(json_reply)
     })
 }

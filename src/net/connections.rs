@@ -21,10 +21,13 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::listen::{TcpEndpoint, UnixEndpoint};
+use super::room::{Peer, Room, Seat};
 use super::unix::QuietSocket;
 use crate::error::{Error, Result};
 
-const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Left alone, the kernel takes megabytes of a reply, and asks for more so seldom that a slow reader seems stalled.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 128 * 1024;
 /// At shutdown, how long a peer has to take its last answers.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -35,6 +38,7 @@ pub trait Protocol: Send + Sync + 'static {
     fn serve(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Arc<Peer>,
     ) -> impl Future<Output = io::Result<()>> + Send;
 
     /// Turns true at shutdown.
@@ -75,43 +79,49 @@ impl<P: Protocol> Connections<P> {
         Ok(Self { surface: Arc::new(surface), threads: Mutex::new(threads) })
     }
 
-    pub async fn accept_unix(&self, unix: &UnixEndpoint) -> Infallible {
+    pub async fn accept_unix(&self, unix: &UnixEndpoint, room: &Arc<Room>) -> Infallible {
         loop {
-            if let Err(error) = unix.listener.accept().await.and_then(|(stream, _)| self.add_unix(stream)) {
-                rest_after(error).await;
-            }
+            let added = match unix.listener.accept().await {
+                // While a write waits, it has a second descriptor.
+                Ok((stream, _)) => self.add_unix(stream, room.admit(2).await),
+                Err(error) => Err(error),
+            };
+            rest_if_failed(added).await;
         }
     }
 
-    pub async fn accept_tcp(&self, tcp: Option<&TcpEndpoint>) -> Infallible {
+    pub async fn accept_tcp(&self, tcp: Option<&TcpEndpoint>, room: &Arc<Room>) -> Infallible {
         let Some(TcpEndpoint { listener, tls, .. }) = tcp else { return pending().await };
         loop {
-            if let Err(error) =
-                listener.accept().await.and_then(|(stream, _)| self.add_tcp(stream, tls.clone()))
-            {
-                rest_after(error).await;
-            }
+            let added = match listener.accept().await {
+                Ok((stream, _)) => self.add_tcp(stream, tls.clone(), room.admit(1).await),
+                Err(error) => Err(error),
+            };
+            rest_if_failed(added).await;
         }
     }
 
-    fn add_unix(&self, stream: UnixStream) -> io::Result<()> {
-        let (stream, surface) = (stream.into_std()?, self.surface.clone());
-        self.spawn(async move { surface.serve(QuietSocket::new(stream)?).await });
+    fn add_unix(&self, stream: UnixStream, seat: Seat) -> io::Result<()> {
+        let (stream, surface, peer) = (stream.into_std()?, self.surface.clone(), seat.0.clone());
+        self.spawn(seat, async move { surface.serve(QuietSocket::new(stream)?, peer).await });
         Ok(())
     }
 
-    pub fn add_tcp(&self, stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
+    pub fn add_tcp(&self, stream: TcpStream, tls: Option<TlsAcceptor>, seat: Seat) -> io::Result<()> {
         // Otherwise an answer sent in two writes waits 40 ms for the peer's delayed acknowledgement.
         stream.set_nodelay(true)?;
-        let (stream, surface) = (stream.into_std()?, self.surface.clone());
-        self.spawn(async move {
+        // Some sandboxes lack the option.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
+        let (stream, surface, peer) = (stream.into_std()?, self.surface.clone(), seat.0.clone());
+        self.spawn(seat, async move {
             let stream = TcpStream::from_std(stream)?;
-            let Some(tls) = tls else { return surface.serve(stream).await };
+            let Some(tls) = tls else { return surface.serve(stream, peer).await };
             let secured = tokio::select! {
-                secured = timeout(TLS_HANDSHAKE_TIMEOUT, tls.accept(stream)) => secured??,
+                secured = tls.accept(stream) => secured?,
                 () = stopping(surface.is_stopping()) => return Ok(()),
             };
-            surface.serve(secured).await
+            surface.serve(secured, peer).await
         });
         Ok(())
     }
@@ -124,18 +134,20 @@ impl<P: Protocol> Connections<P> {
         }
     }
 
-    fn spawn(&self, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
+    fn spawn(&self, seat: Seat, connection: impl Future<Output = io::Result<()>> + Send + 'static) {
         let mut threads = self.threads.lock();
         for thread in threads.iter_mut() {
             while thread.connections.try_join_next().is_some() {}
         }
+        let peer = seat.0.clone();
         let logged = async {
+            let _seat = seat;
             if let Err(error) = connection.await {
                 tracing::debug!("a connection failed: {error}");
             }
         };
         if let Some(thread) = threads.iter_mut().min_by_key(|thread| thread.connections.len()) {
-            thread.connections.spawn_on(logged, &thread.runtime);
+            peer.set_task(thread.connections.spawn_on(logged, &thread.runtime), thread.runtime.clone());
         }
     }
 }
@@ -178,7 +190,9 @@ async fn cutoff<T>(calls: Weak<T>, max_deadline: Duration) {
 }
 
 /// Most often there are no file descriptors left, and trying again at once would spin.
-async fn rest_after(error: io::Error) {
-    tracing::warn!("cannot accept a connection: {error}");
-    sleep(Duration::from_millis(100)).await;
+async fn rest_if_failed(added: io::Result<()>) {
+    if let Err(error) = added {
+        tracing::warn!("cannot accept a connection: {error}");
+        sleep(Duration::from_millis(100)).await;
+    }
 }

@@ -13,6 +13,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
+use super::Patience;
+use super::room::Room;
 use crate::error::{Error, Result, quoted};
 use crate::settings::{Settings, TlsSettings, read_text};
 
@@ -24,12 +26,18 @@ pub struct Listeners {
     pub(crate) http: Option<TcpEndpoint>,
     pub(crate) grpc: Option<TcpEndpoint>,
     pub(crate) unix: UnixEndpoint,
+    pub(crate) room: Arc<Room>,
 }
 
 impl Listeners {
     pub async fn bind(settings: &Settings) -> Result<Self> {
+        Self::bind_with(settings, Patience::STANDARD).await
+    }
+
+    pub(crate) async fn bind_with(settings: &Settings, patience: Patience) -> Result<Self> {
         let Settings { metrics, http, grpc, tls, .. } = settings;
         Ok(Self {
+            room: Room::open(patience),
             metrics: TcpEndpoint::bind("metrics.addr", metrics.addr.as_deref(), tls, &["http/1.1"]).await?,
             http: TcpEndpoint::bind("http.addr", http.addr.as_deref(), tls, &["h2", "http/1.1"]).await?,
             grpc: TcpEndpoint::bind("grpc.tcp_addr", grpc.tcp_addr.as_deref(), tls, &["h2"]).await?,

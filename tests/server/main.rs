@@ -22,6 +22,7 @@ mod faults;
 mod linearizability;
 mod several_servers;
 
+mod holding;
 mod transport;
 
 mod cli;
@@ -58,6 +59,7 @@ mod working;
 
 mod mcp;
 mod rest;
+mod rest_headers;
 mod surfaces;
 mod web;
 

@@ -133,7 +133,7 @@ async fn a_slip_is_refused_and_changes_nothing() {
         (wrong_verb.refusal(), &wrong_verb.json["requestId"]),
         ((405, "unimplemented"), &json!("mine"))
     );
-    assert_eq!(wrong_verb.headers["allow"], "GET");
+    assert_eq!(wrong_verb.headers["allow"], "GET, HEAD");
 }
 
 #[tokio::test]

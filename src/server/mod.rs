@@ -3,6 +3,9 @@
 //! [`Listeners`] are bound once and outlive any [`Server`]. When the engine is replaced, a new server accepts on
 //! the same sockets while the old one drains. Clients that connect in between wait in the sockets' backlogs.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
@@ -37,8 +40,11 @@ impl Server {
 
     /// Takes new connections until `stop` completes, and gives its output. Those that are open go on being served.
     pub async fn accept<T>(&self, listeners: &Listeners, stop: impl Future<Output = T>) -> T {
-        let http = self.http.as_ref().map(|http| http.accept_tcp(listeners.http.as_ref()));
-        let metrics = self.metrics.as_ref().map(|metrics| metrics.accept_tcp(listeners.metrics.as_ref()));
+        let http = self.http.as_ref().map(|http| http.accept_tcp(listeners.http.as_ref(), &listeners.room));
+        let metrics = self
+            .metrics
+            .as_ref()
+            .map(|metrics| metrics.accept_tcp(listeners.metrics.as_ref(), &listeners.room));
         tokio::select! {
             stopped = stop => stopped,
             never = self.grpc.accept(listeners) => match never {},

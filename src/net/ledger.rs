@@ -1,0 +1,240 @@
+//! Counts the bytes that the server holds while it waits for clients, and takes them back.
+//!
+//! There is one [`Ledger`] for unread replies and one for unfinished requests. Each [`Claim`] counts against its
+//! [`Owner`]'s share. A call that can be refused harmlessly is refused at that share. One that cannot, such as
+//! the reply to a write, goes past it; and at the server's total, whoever holds the most is cut off.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use telha_contracts::Reason;
+use telha_contracts::token::Tenant;
+use tokio::time::Instant;
+
+use super::room::Peer;
+use crate::auth::Caller;
+use crate::error::{Error, Result};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// All who show no token have one share between them.
+    Nobody,
+    Tenant(Tenant),
+    Service(String),
+}
+
+impl Owner {
+    pub fn of(caller: Option<&Caller>) -> Self {
+        match caller.map(|caller| (caller.tenant(), caller)) {
+            Some((Some(tenant), _)) => Self::Tenant(tenant.clone()),
+            Some((None, caller)) => {
+                caller.service().map_or(Self::Nobody, |service| Self::Service(service.worker_id().into()))
+            }
+            None => Self::Nobody,
+        }
+    }
+}
+
+pub struct Ledger {
+    what: &'static str,
+    share_bytes: usize,
+    most_bytes: usize,
+    book: Mutex<Book>,
+}
+
+#[derive(Default)]
+struct Book {
+    entries: HashMap<u64, Entry>,
+    next_id: u64,
+    bytes_by_owner: HashMap<Owner, usize>,
+    total_bytes: usize,
+    /// Released or refused, since this was last taken.
+    freed_bytes: usize,
+}
+
+struct Entry {
+    owner: Owner,
+    peer: Arc<Peer>,
+    fate: Arc<Fate>,
+    bytes: usize,
+    opened_at: Instant,
+    moved_at: Instant,
+    expires_at: Option<Instant>,
+    cut_at: Option<Instant>,
+}
+
+/// Bytes in a ledger, until this is dropped.
+pub struct Claim {
+    ledger: Arc<Ledger>,
+    id: u64,
+    pub fate: Arc<Fate>,
+}
+
+/// What has become of a claim.
+#[derive(Default)]
+pub struct Fate {
+    has_moved: AtomicBool,
+    is_cut: AtomicBool,
+    is_released: AtomicBool,
+    call: AtomicWaker,
+}
+
+pub struct Cut;
+
+impl Ledger {
+    pub fn new(what: &'static str, share_bytes: usize, most_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { what, share_bytes, most_bytes, book: Mutex::default() })
+    }
+
+    /// An owner who holds nothing always has room.
+    pub fn check_room(&self, owner: &Owner, more_bytes: usize) -> Result<()> {
+        let mut book = self.book.lock();
+        if book.bytes_by_owner.get(owner).is_none_or(|held| held + more_bytes <= self.share_bytes) {
+            return Ok(());
+        }
+        book.freed_bytes += more_bytes;
+        Err(self.full())
+    }
+
+    pub fn take_freed_bytes(&self) -> usize {
+        std::mem::take(&mut self.book.lock().freed_bytes)
+    }
+
+    #[cold]
+    pub fn full(&self) -> Error {
+        let (what, share) = (self.what, self.share_bytes);
+        let message = format!("the server holds too many of your {what}; the limit is {share} bytes");
+        Error::new(Reason::Overloaded, message)
+            .guidance("Nothing was changed. Retry later, with fewer large calls at once.")
+    }
+
+    pub fn open(self: &Arc<Self>, owner: Owner, peer: Arc<Peer>, expires_at: Option<Instant>) -> Claim {
+        let (mut book, fate, now) = (self.book.lock(), Arc::<Fate>::default(), Instant::now());
+        let id = book.next_id;
+        book.next_id += 1;
+        let entry = Entry {
+            owner,
+            peer,
+            fate: fate.clone(),
+            bytes: 0,
+            opened_at: now,
+            moved_at: now,
+            expires_at,
+            cut_at: None,
+        };
+        book.entries.insert(id, entry);
+        Claim { ledger: self.clone(), id, fate }
+    }
+
+    /// Cuts off what is past its deadline, or has not moved for `stall`. `lag` is the server's own delay.
+    pub fn cut_overdue(&self, now: Instant, lag: Duration, stall: Duration) {
+        let mut book = self.book.lock();
+        // Replies that were asked for together share a slow connection, and may wait for each other.
+        let mut oldest_moving = HashMap::<u64, Instant>::default();
+        for entry in book.entries.values().filter(|entry| entry.fate.has_moved.swap(false, Relaxed)) {
+            let oldest = oldest_moving.entry(entry.peer.id).or_insert(entry.opened_at);
+            *oldest = entry.opened_at.min(*oldest);
+        }
+        // Time for a client that is reading to take a reset, or to send its own at the deadline.
+        let (grace, mut overdue) = (stall / 20, Vec::new());
+        for (id, entry) in &mut book.entries {
+            entry.moved_at = now.min(entry.moved_at + lag);
+            if oldest_moving.get(&entry.peer.id).is_some_and(|oldest| *oldest <= entry.opened_at + stall) {
+                entry.moved_at = now;
+            }
+            if let Some(cut_at) = entry.cut_at {
+                // Its last frame is stuck in a socket that takes nothing.
+                if now - cut_at > grace + lag {
+                    entry.peer.close("it does not let go of a reply");
+                }
+            } else if now - entry.moved_at > stall
+                || entry.expires_at.is_some_and(|expiry| now > expiry + grace)
+            {
+                overdue.push(*id);
+            }
+        }
+        overdue.into_iter().for_each(|id| book.cut(id, now));
+    }
+}
+
+impl Book {
+    fn resize(&mut self, id: u64, bytes: usize) {
+        let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.cut_at.is_none()) else { return };
+        let before = std::mem::replace(&mut entry.bytes, bytes);
+        self.freed_bytes += before.saturating_sub(bytes);
+        self.total_bytes = self.total_bytes - before + bytes;
+        match self.bytes_by_owner.remove_entry(&entry.owner).unwrap_or_else(|| (entry.owner.clone(), 0)) {
+            (_, held) if held + bytes == before => {}
+            (owner, held) => drop(self.bytes_by_owner.insert(owner, held - before + bytes)),
+        }
+    }
+
+    fn cut(&mut self, id: u64, now: Instant) {
+        self.resize(id, 0);
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.cut_at = Some(now);
+        entry.fate.is_cut.store(true, SeqCst);
+        // A call that is waiting ends by itself. Otherwise its bytes are where only closing frees them.
+        match entry.fate.call.take() {
+            Some(call) => call.wake(),
+            None => entry.peer.close("it leaves a reply unread"),
+        }
+    }
+
+    /// The claim that has been still for longest, of the owner who holds the most. `newest` comes last.
+    fn stalest_of_greediest(&self, newest: u64) -> Option<u64> {
+        let (greediest, _) = self.bytes_by_owner.iter().max_by_key(|(_, bytes)| **bytes)?;
+        let theirs = self.entries.iter().filter(|(_, entry)| entry.bytes > 0 && entry.owner == *greediest);
+        let stalest = theirs
+            .min_by_key(|(id, entry)| (**id == newest, entry.fate.has_moved.load(Relaxed), entry.moved_at));
+        stalest.map(|(id, _)| *id)
+    }
+}
+
+impl Claim {
+    pub fn resize(&self, bytes: usize) {
+        let (mut book, now) = (self.ledger.book.lock(), Instant::now());
+        book.resize(self.id, bytes);
+        book.entries.entry(self.id).and_modify(|entry| entry.moved_at = now);
+        while book.total_bytes > self.ledger.most_bytes
+            && let Some(stalest) = book.stalest_of_greediest(self.id)
+        {
+            book.cut(stalest, now);
+        }
+    }
+
+    pub fn note_progress(&self) {
+        self.fate.has_moved.store(true, Relaxed);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut book = self.ledger.book.lock();
+        book.resize(self.id, 0);
+        book.entries.remove(&self.id);
+        drop(book);
+        self.fate.is_released.store(true, SeqCst);
+        self.fate.call.wake();
+    }
+}
+
+impl Fate {
+    /// Ready once the claim is dropped or cut off.
+    pub fn poll(&self, context: &Context<'_>) -> Poll<Result<(), Cut>> {
+        self.call.register(context.waker());
+        if self.is_released.load(SeqCst) {
+            Poll::Ready(Ok(()))
+        } else if self.is_cut.load(SeqCst) {
+            Poll::Ready(Err(Cut))
+        } else {
+            Poll::Pending
+        }
+    }
+}
