@@ -102,6 +102,38 @@ fn the_directory_is_private_and_has_one_user() {
     }
 }
 
+#[test]
+#[ignore = "the child process of the next test"]
+fn child() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Some(directory) = std::env::var_os("CHILD_DIRECTORY") else { return };
+    let (directory, unlimited) = (Path::new(&directory), getrlimit(Resource::As));
+    // The limit only has to size the map.
+    setrlimit(Resource::As, Rlimit { current: Some(768 << 20), ..unlimited }).unwrap();
+    let store = LmdbStore::open(directory).unwrap();
+    setrlimit(Resource::As, unlimited).unwrap();
+    let write =
+        |number: u16| put(&store, &[&[1], &number.to_be_bytes()[..]].concat(), &vec![1; 4 << 20]).wait();
+    let (count, error) = (0..200).find_map(|number| Some((number, write(number).err()?))).unwrap();
+    assert!(error.to_string().contains("data.mdb has filled the address space"), "{error}");
+    assert!(store.health().is_err() && get(&store, &[1, 0, 0]).is_some());
+    drop(store);
+    assert_eq!(
+        LmdbStore::open(directory).unwrap().snapshot(SPACE).unwrap().scan(Scan::prefix([1])).count(),
+        count.into()
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_map_says_so_and_loses_nothing() {
+    let (directory, mut command) =
+        (tempdir().unwrap(), std::process::Command::new(std::env::current_exe().unwrap()));
+    command.args(["--exact", "store_recovery::child", "--ignored"]).env("CHILD_DIRECTORY", directory.path());
+    let output = command.output().unwrap();
+    assert!(output.status.success() && tree_bytes(directory.path()) > 300 << 20, "{output:?}");
+}
+
 fn tree_bytes(directory: &Path) -> usize {
     fs::metadata(directory.join("data.mdb")).unwrap().len() as usize
 }

@@ -113,6 +113,15 @@ impl Server {
 
     /// Like [`restart`](Self::restart), with a command that becomes `telha serve`.
     pub fn restart_as(&mut self, command: &mut Command) {
+        self.try_restart_as(command).expect("the server did not start");
+    }
+
+    /// `Err` has how a server that did not start has ended.
+    pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
+        self.try_restart_as(self.command(binary()).arg("serve"))
+    }
+
+    fn try_restart_as(&mut self, command: &mut Command) -> Result<(), ExitStatus> {
         self.kill();
         if let Some(schema) = &self.schema {
             command.env("TELHA_STORE_POSTGRES_URL", &schema.url);
@@ -135,10 +144,10 @@ impl Server {
             }
             self.addresses.insert(0, line.replace("listening on ", ""));
             if self.addresses[0].starts_with("unix:") {
-                return;
+                return Ok(());
             }
         }
-        panic!("the server did not start");
+        Err(self.process.take().unwrap().wait().unwrap())
     }
 
     /// A server on PostgreSQL makes no key. This leaves one where it would be on LMDB.

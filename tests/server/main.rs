@@ -9,6 +9,8 @@ mod machine;
 mod mutator;
 #[path = "../support/postgres.rs"]
 mod postgres;
+#[path = "../support/regions.rs"]
+mod regions;
 mod wire;
 
 mod auth;
@@ -66,6 +68,7 @@ mod web;
 mod backups;
 mod changes;
 mod churn;
+mod decay;
 mod old_stores;
 mod operating;
 mod restoring;

@@ -16,6 +16,18 @@ pub fn copy_store(from: &Path, to: &Path) {
     FILES.into_iter().for_each(|name| _ = fs::copy(from.join(name), to.join(name)).unwrap());
 }
 
+/// What was done to a store.
+#[derive(Debug)]
+#[allow(dead_code, reason = "some of it is only printed")]
+pub struct Harm {
+    pub region: &'static str,
+    /// Whose block was hit, if one was.
+    pub space: Option<u32>,
+    file: &'static str,
+    byte: usize,
+    bit: u8,
+}
+
 pub struct Regions {
     pub data: Vec<u8>,
     pub page_bytes: usize,
@@ -103,8 +115,8 @@ impl Regions {
         }
     }
 
-    /// Damages a copy of the store in the region whose turn it is. Gives the region and what was done.
-    pub fn damage(&self, directory: &Path, turn: usize, random: &mut Rng) -> (&'static str, String) {
+    /// Damages a copy of the store in the region whose turn it is.
+    pub fn damage(&self, directory: &Path, turn: usize, random: &mut Rng) -> Harm {
         let (&region, ranges) = self.ranges.iter().nth(turn % self.ranges.len()).unwrap();
         let name = if region == "log" { FILES[random.usize(1..3)] } else { FILES[0] };
         let mut bytes = fs::read(directory.join(name)).unwrap();
@@ -123,6 +135,7 @@ impl Regions {
             bytes[at] ^= 1 << bit
         }
         fs::write(directory.join(name), bytes).unwrap();
-        (region, format!("{region}: {name}, byte {at}, bit {bit}"))
+        let hit = self.blocks.iter().find(|(_, block)| region.ends_with("block") && block.contains(&at));
+        Harm { region, space: hit.map(|(space, _)| *space), file: name, byte: at, bit }
     }
 }

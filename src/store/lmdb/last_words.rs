@@ -14,8 +14,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-const LAST_WORDS: &str = "error: data_damaged: data.mdb is damaged or cannot be read, so Telha must stop. \
-    If it does not start again, or stops again, restore a backup or run `telha salvage`.\n";
+const LAST_WORDS: &str = "error: data.mdb is damaged or cannot be read, so Telha must stop (data_damaged)\n \
+    hint: If it does not start again, or stops again, restore a backup or run `telha salvage`.\n";
 const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT];
 /// A fault this near the stack is an overflow, whoever made the last call.
 const STACK_REACH_BYTES: usize = 256 << 10;

@@ -269,6 +269,11 @@ impl DataFile {
         self.length == 0 || self.metas.iter().all(|meta| meta.is_well_formed && meta.commit == 0)
     }
 
+    /// Whether it ends before the commit's last page. A sound file can, if its last pages are free.
+    pub fn is_cut(&self, meta: &Meta) -> bool {
+        meta.last_page >= self.length / self.page_bytes as u64
+    }
+
     pub fn holds(&self, extent: Extent) -> bool {
         extent.offset.saturating_add(extent.length as u64) <= self.length
     }

@@ -6,12 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::path::Path;
 
 use foldhash::HashSet;
 use heed::Comparator;
 
 use super::block::{BLOCK_BYTES, Block, Seed, family_before, family_end, family_start};
 use super::keys::{KeyOrder, Name, TreeKey};
+use super::log::Log;
 use super::mark::Mark;
 use super::pages::{Bounds, DataFile, Extent, HEADER_BYTES, META_PAGES, PageSet, Step, overflow_pages};
 use super::survey::Survey;
@@ -47,13 +49,14 @@ pub struct Remains {
     pub salt: [u8; 8],
     /// In order. No two overlap.
     pub blocks: Vec<Found>,
+    highest_space: u32,
     /// Those that may have had blocks, though none was found.
     doubted: Vec<RangeInclusive<Family>>,
 }
 
-/// The survey of the newest commit. A commit that is sound throughout says its number in its mark,
+/// The file's two commits, the newest first. A commit that is sound throughout says its number in its mark,
 /// which has a checksum; of any other, the meta page has to be believed.
-fn newest_commit(file: &DataFile) -> Survey {
+fn commits(file: &DataFile) -> [Survey; 2] {
     let number = |survey: &Survey| match survey.mark {
         Some((mark, _))
             if survey.fault.is_none() || survey.has_all_keys && mark.commit > survey.meta.commit =>
@@ -64,7 +67,7 @@ fn newest_commit(file: &DataFile) -> Survey {
         _ => 0,
     };
     let [first, second] = file.metas.map(|meta| Survey::of(file, meta));
-    if number(&first) < number(&second) { second } else { first }
+    if number(&first) < number(&second) { [second, first] } else { [first, second] }
 }
 
 fn families(Bounds { low, high }: Bounds<'_>) -> RangeInclusive<Family> {
@@ -115,9 +118,28 @@ impl Search<'_> {
 }
 
 impl Remains {
-    /// `salt` is the log's, for a file whose marks are both lost. `progress` gets the share that is done.
-    pub fn find(file: &DataFile, salt: Option<[u8; 8]>, mut progress: impl FnMut(f64)) -> StoreResult<Self> {
-        let survey = newest_commit(file);
+    /// `directory` has the file's log. `progress` gets the share that is done.
+    pub fn find(file: &DataFile, directory: &Path, progress: impl FnMut(f64)) -> StoreResult<Self> {
+        let ([newest, older], salt) = (commits(file), Log::salt(directory));
+        let remains = Self::of(file, &newest, salt, progress)?;
+        // A cut takes the newest pages first. The commit before does as well, if the log has all that followed.
+        let has_log = |(mark, _)| Log::salvage(directory, Some(mark), |_, _| {});
+        if !remains.is_whole() && file.is_cut(&newest.meta) && older.mark.is_some_and(has_log) {
+            let earlier = Self::of(file, &older, salt, |_| {})?;
+            if earlier.is_whole() || earlier.blocks.len() > remains.blocks.len() {
+                return Ok(earlier);
+            }
+        }
+        Ok(remains)
+    }
+
+    /// `salt` is the log's, for a file whose marks are both lost.
+    fn of(
+        file: &DataFile,
+        survey: &Survey,
+        salt: Option<[u8; 8]>,
+        mut progress: impl FnMut(f64),
+    ) -> StoreResult<Self> {
         let is_free = |page| survey.free_pages.as_ref().is_some_and(|free| free.contains(page));
         // A wrong root can lead to an old commit that agrees with itself.
         let mut mark = survey
@@ -141,8 +163,15 @@ impl Remains {
                 .find(|mark| mark.commit == survey.meta.commit && salt.is_none_or(|salt| salt == mark.salt));
         }
         let any_mark = mark.or_else(|| file.metas.iter().find_map(|meta| Some(file.mark(meta)?.0)));
+        let highest_space = any_mark.map_or(0, |mark| mark.highest_space as u32);
         let Some(salt) = any_mark.map(|mark| mark.salt).or(salt) else {
-            return Ok(Self { mark, salt: [0; 8], blocks: Vec::new(), doubted: vec![EVERY_FAMILY] });
+            return Ok(Self {
+                mark,
+                salt: [0; 8],
+                blocks: Vec::new(),
+                highest_space,
+                doubted: vec![EVERY_FAMILY],
+            });
         };
 
         let mut search = Search { file, seed: Seed::of(salt), blocks: Vec::new(), taken: PageSet::default() };
@@ -185,7 +214,13 @@ impl Remains {
                 .extend(swept.filter(|found| !has_all_keys || unfound.contains(&found.name().encode())));
         }
 
-        let mut remains = Self { mark, salt, blocks: without_overlaps(search.blocks, &mut doubted), doubted };
+        let mut remains = Self {
+            mark,
+            salt,
+            blocks: without_overlaps(search.blocks, &mut doubted),
+            highest_space,
+            doubted,
+        };
         if remains.is_whole() {
             remains.doubted.clear();
         } else if remains.doubted.is_empty() {
@@ -203,10 +238,7 @@ impl Remains {
     /// Those that have blocks, or may have had some.
     pub fn spaces(&self) -> BTreeSet<Space> {
         let mut spaces: BTreeSet<_> = self.blocks.iter().map(|found| found.space).collect();
-        let highest = self
-            .mark
-            .map_or(0, |mark| mark.highest_space as u32)
-            .max(spaces.last().map_or(0, |space| space.0));
+        let highest = self.highest_space.max(spaces.last().map_or(0, |space| space.0));
         for doubted in &self.doubted {
             let (first, last) = (doubted.start().0.0, doubted.end().0.0.min(highest));
             spaces.extend((first..=last.min(first.saturating_add(MOST_VANISHED_SPACES))).map(Space));
@@ -251,7 +283,7 @@ impl Remains {
 fn without_overlaps(mut blocks: Vec<Found>, doubted: &mut Vec<RangeInclusive<Family>>) -> Vec<Found> {
     let identity = |found: &Found| (found.space, found.start.clone(), found.end.clone(), found.checksum);
     blocks.sort_by_cached_key(identity);
-    blocks.dedup_by(|left, right| identity(left) == identity(right));
+    blocks.dedup_by_key(|found| identity(found));
     let (mut kept, mut reach) = (Vec::<Found>::new(), (Space(0), Vec::new()));
     for found in blocks {
         let (overlaps, family) =

@@ -203,7 +203,7 @@ fn upgrade(directory: &Path, file: &DataFile) -> StoreResult<()> {
 /// Goes on only if every block is found, so that nothing is lost without the operator's word.
 fn mend(directory: &Path, file: &DataFile, fault: &str) -> StoreResult<()> {
     tracing::warn!("{FILE_NAME} is damaged: {fault}. Looking for all of its blocks");
-    let remains = Remains::find(file, Log::salt(directory), |_| {})?;
+    let remains = Remains::find(file, directory, |_| {})?;
     let is_whole = remains.is_whole() && remains.blocks.iter().all(|found| found.is_complete);
     let mark = remains.mark.filter(|_| is_whole).ok_or_else(|| damaged_file(fault))?;
     Log::recover(directory, mark, |_, _| {}).map_err(|error| match error {

@@ -32,6 +32,7 @@ impl LmdbStore {
     /// which entries may be missing, in order. It never changes `from`. `progress` gets the share that is done.
     ///
     /// If a commit of the log is lost, any key may lack its last change, and every space is one whole gap.
+    /// A file that is cut very short may no longer say which spaces it had; then all of the server's is a gap.
     pub fn salvage(from: &Path, to: &Path, mut progress: impl FnMut(f64)) -> StoreResult<Vec<Gap>> {
         let _locked = (lock_existing(from)?, lock(to)?);
         if to.join(FILE_NAME).exists() {
@@ -53,12 +54,13 @@ impl LmdbStore {
             let is_log_whole = Log::salvage(from, copied.mark, |space, run| {
                 Arc::make_mut(logged.entry(space).or_default()).push(run);
             });
+            // Without a mark, a space that only the log names may have had blocks too.
+            let is_unknown = |space: &Space| copied.mark.is_none() && !copied.spaces.contains(space);
+            let is_told = is_log_whole && !logged.keys().any(is_unknown);
             copied.spaces.extend(logged.keys().chain([&Space::SERVER]));
             let whole = |space: &Space| Gap { space: *space, start: vec![0], end: AFTER_EVERY_KEY.to_vec() };
-            gaps = copied
-                .gaps
-                .filter(|_| is_log_whole)
-                .unwrap_or_else(|| copied.spaces.iter().map(whole).collect());
+            gaps =
+                copied.gaps.filter(|_| is_told).unwrap_or_else(|| copied.spaces.iter().map(whole).collect());
             apply_all(tree, logged, 0, |_| {})
         })?;
         progress(1.0);
@@ -72,7 +74,7 @@ fn copy_remains(
     loader: &mut Loader<'_>,
     progress: &mut impl FnMut(f64),
 ) -> StoreResult<Copied> {
-    let remains = Remains::find(file, Log::salt(from), |share| progress(share / 2.0))?;
+    let remains = Remains::find(file, from, |share| progress(share / 2.0))?;
     for (index, found) in remains.blocks.iter().enumerate() {
         copy_block(file, found.extent, found.space, found.checksum, Seed::of(remains.salt), loader)?;
         progress(0.5 + index as f64 / remains.blocks.len() as f64 / 2.0);

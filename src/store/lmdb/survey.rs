@@ -64,7 +64,7 @@ impl Survey {
     pub fn of(file: &DataFile, meta: Meta) -> Self {
         let mut accounts = Accounts { pages: PageSet::default(), last_page: meta.last_page, fault: None };
         let (mut tallies, mut has_all_leaves) = (HashMap::<Space, Tally>::default(), true);
-        let is_cut = meta.last_page >= file.length / file.page_bytes as u64;
+        let is_cut = file.is_cut(&meta);
         let unreadable = if is_cut { "it is cut short" } else { "a page of its tree is unreadable" };
         // The visit never fails.
         let _ = file.walk(meta.blocks, KeyOrder::compare, |step| {
