@@ -120,7 +120,7 @@ fn child() {
     drop(store);
     assert_eq!(
         LmdbStore::open(directory).unwrap().snapshot(SPACE).unwrap().scan(Scan::prefix([1])).count(),
-        count.into()
+        usize::from(count)
     );
 }
 
