@@ -13,6 +13,7 @@ use tempfile::{TempDir, tempdir};
 
 use crate::long::rounds;
 use crate::regions::{FILES, Regions, copy_store};
+use crate::store_conformance::{SPACE, put};
 use crate::store_recovery::{FRAME_BYTES, crashed, with_log_changed};
 
 const SPACES: [Space; 4] = [Space(0), Space(1), Space(2), Space(7)];
@@ -351,6 +352,22 @@ fn a_block_that_decays_after_it_was_read_is_neither_backed_up_nor_rewritten() {
     write_some(&store, &mut model, 3000, &mut random);
     store.close().unwrap();
     assert_eq!(read_everything(&store, &model, &mut random), [Space(2)].into());
+}
+
+#[test]
+fn a_free_list_that_decays_under_a_running_store_stops_checkpoints_before_they_do_harm() {
+    let (directory, mut model) = worn_store();
+    let (regions, mut random) = (Regions::of(directory.path()), Rng::with_seed(10));
+    let store = LmdbStore::open(directory.path()).unwrap();
+    let list = regions.ranges["free list"].iter().max_by_key(|part| part.len()).unwrap();
+    let live_page = large_block(&regions, Space(2)).start / regions.page_bytes;
+    overwrite(directory.path(), list.end - 8, &live_page.to_le_bytes());
+
+    put(&store, &[1, 0, 0], b"kept").wait().unwrap();
+    model.insert((SPACE, vec![1, 0, 0]), b"kept".to_vec());
+    assert!(matches!(store.close(), Err(StoreError::Damaged(_))));
+    drop(store);
+    assert_eq!(use_damaged(directory.path(), &model, &mut random), "rebuilt whole");
 }
 
 #[test]

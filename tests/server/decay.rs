@@ -181,6 +181,16 @@ async fn decay_under_a_running_server_fails_its_backup_and_a_cut_file_stops_it_w
     }
 }
 
+#[test]
+fn the_first_start_on_layout_1_says_that_it_upgrades_the_file() {
+    let mut server = Server::stopped_on_lmdb();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.xz");
+    Output::of(server.command("tar").args(["-xJf", fixture, "--no-same-owner"]), b"").success();
+    server.restart();
+    server.restart();
+    assert_eq!(server.log().matches("upgrading data.mdb from layout 1").count(), 1);
+}
+
 fn within_8_gib(server: &Server, arguments: &[&str]) -> Command {
     let mut command = server.command("sh");
     command.args(["-c", "ulimit -v 8388608 && exec \"$0\" \"$@\""]).arg(binary()).args(arguments);

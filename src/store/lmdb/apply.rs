@@ -50,11 +50,13 @@ pub fn apply_all(
 
 /// Deletes every block of the space, sound or not, in one commit that counts as the frame `sequence`.
 pub fn discard(tree: &Tree, space: Space, sequence: u64) -> StoreResult<()> {
-    let mut writing = tree.write()?;
-    writing.survey()?;
-    while writing.delete_after(space, &[])? {}
-    (writing.mark.applied_sequence, writing.mark.begun_sequence) = (sequence, sequence);
-    writing.commit()?;
+    tree.guard_free_space(|| {
+        let mut writing = tree.write()?;
+        writing.survey()?;
+        while writing.delete_after(space, &[])? {}
+        (writing.mark.applied_sequence, writing.mark.begun_sequence) = (sequence, sequence);
+        writing.commit()
+    })?;
     tree.forget_damage(space);
     Ok(())
 }

@@ -112,9 +112,8 @@ pub fn is_lack_of_room(error: &StoreError, directory: &File) -> bool {
 
 fn apply_frozen(shared: &Shared, sequence: u64) -> StoreResult<()> {
     let frozen = shared.unapplied.read().frozen.clone();
-    apply_all(&shared.tree, frozen, sequence, |share| {
-        shared.checkpoints.update(|state| state.done_share = share)
-    })?;
+    let progress = |share| shared.checkpoints.update(|state| state.done_share = share);
+    shared.tree.guard_free_space(|| apply_all(&shared.tree, frozen, sequence, progress))?;
     shared.unapplied.write().frozen = Default::default();
     Ok(())
 }

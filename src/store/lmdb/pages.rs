@@ -11,6 +11,7 @@ use std::cmp::Ordering;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -83,13 +84,13 @@ impl PageSet {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Hash)]
 pub struct Root {
     page: u64,
     pub depth: usize,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Hash)]
 pub struct Meta {
     /// Whether the parts that never change are as they should be.
     pub is_well_formed: bool,
@@ -225,7 +226,7 @@ pub enum Step<'a> {
 pub type Order = fn(&[u8], &[u8]) -> Ordering;
 
 pub struct DataFile {
-    file: File,
+    file: Arc<File>,
     pub length: u64,
     pub page_bytes: usize,
     pub metas: [Meta; 2],
@@ -233,7 +234,15 @@ pub struct DataFile {
 
 impl DataFile {
     pub fn open(directory: &Path) -> std::io::Result<Self> {
-        let file = File::open(directory.join(FILE_NAME))?;
+        Self::of(File::open(directory.join(FILE_NAME))?.into())
+    }
+
+    /// The same file as it is now. It needs no new handle, of which a busy server may have none to spare.
+    pub fn reread(&self) -> std::io::Result<Self> {
+        Self::of(self.file.clone())
+    }
+
+    fn of(file: Arc<File>) -> std::io::Result<Self> {
         let length = file.metadata()?.len();
         let mut opened = Self { file, length, page_bytes: PAGE_SIZES[0], metas: Default::default() };
         let metas = |page_bytes: usize| {

@@ -143,9 +143,9 @@ pub fn layout_mark(file: &DataFile) -> StoreResult<Option<Mark>> {
 fn initialize(directory: &Path) -> StoreResult<Tree> {
     Log::create(directory)?;
     sync_parents(directory)?;
-    let tree = Tree::create(directory, Mark::random()?)?;
+    Tree::create(directory, Mark::random()?)?;
     File::open(directory)?.sync_all()?;
-    Ok(tree)
+    Tree::open(directory)?.map_err(damaged_file)
 }
 
 /// The directory may be new. A parent that cannot be read was not made by this process.

@@ -4,6 +4,8 @@
 //! either used once or free, and the keys must add up to the mark's digest. This reads the branches
 //! and the leaves, and none of the blocks that have pages of their own.
 
+use std::hash::Hash;
+
 use foldhash::HashMap;
 use heed::Comparator;
 
@@ -101,6 +103,30 @@ impl Survey {
     }
 }
 
+fn by_number(left: &[u8], right: &[u8]) -> std::cmp::Ordering {
+    left.iter().rev().cmp(right.iter().rev())
+}
+
+/// Of all that tells LMDB which pages it may write over: the newest meta page, and its free lists.
+pub fn free_space_checksum(file: &DataFile) -> StoreResult<u32> {
+    let ([meta, _], mut hasher) = (file.metas_newest_first(), crc32fast::Hasher::new());
+    meta.hash(&mut hasher);
+    file.walk(meta.free_lists, by_number, |step| {
+        match step {
+            Step::Page { number, .. } => number.hash(&mut hasher),
+            Step::Entry { node, .. } => {
+                let header_bytes = if node.page.is_some() { HEADER_BYTES } else { 0 };
+                let offset = node.value.offset - header_bytes as u64;
+                (node.key, file.read(Extent { offset, length: header_bytes + node.value.length }))
+                    .hash(&mut hasher);
+            }
+            Step::Lost(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(hasher.finalize())
+}
+
 /// Each entry is `commit: u64` with `count: u64 | page numbers, descending`.
 fn free_pages(file: &DataFile, meta: &Meta, accounts: &mut Accounts) -> StoreResult<PageSet> {
     let mut free = PageSet::default();
@@ -126,7 +152,6 @@ fn free_pages(file: &DataFile, meta: &Meta, accounts: &mut Accounts) -> StoreRes
         }
         (list.len() % 8 == 0 && pages.rev().is_sorted()).then_some(())
     };
-    let by_number = |left: &[u8], right: &[u8]| left.iter().rev().cmp(right.iter().rev());
     file.walk(meta.free_lists, by_number, |step| {
         let taken = match step {
             Step::Page { number, .. } => {

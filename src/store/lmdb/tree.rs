@@ -22,7 +22,7 @@ use super::keys::{KeyOrder, Name, Tally, ending_after};
 use super::last_words::{WatchedMap, in_lmdb};
 use super::mark::{MARK_KEY, Mark};
 use super::pages::{DataFile, FILE_NAME, HEADER_BYTES, overflow_count, overflow_header, overflow_pages};
-use super::survey::Survey;
+use super::survey::{Survey, free_space_checksum};
 use crate::store::{Space, StoreError, StoreResult};
 
 const READERS: u32 = 8192;
@@ -84,8 +84,10 @@ pub struct Tree {
     blocks: Blocks,
     /// The addresses of the file. It is mapped once, at a size that never changes.
     map: Range<usize>,
-    page_bytes: usize,
+    file: DataFile,
     mark: Mutex<Mark>,
+    /// The checksum of the free space, unless the last checkpoint was broken off.
+    free_space: Mutex<Option<u32>>,
     ledger: RwLock<Ledger>,
     damage: Mutex<BTreeMap<Space, String>>,
     pub seed: Seed,
@@ -93,14 +95,15 @@ pub struct Tree {
     pub directory: Directory,
 }
 
-/// Under a limit on address space, the map takes half of it. A file that is nearly that large gets
-/// some room to grow, while a quarter is left for the rest of the program.
-fn map_bytes(directory: &Path) -> StoreResult<u64> {
+/// Under a limit on address space, the map takes half of it. A file that is nearly that large gets some room
+/// to grow, and one that is being filled gets all it can, while a quarter is left for the rest of the program.
+fn map_bytes(directory: &Path, is_to_fill: bool) -> StoreResult<u64> {
     let disk = rustix::fs::statvfs(directory).map_err(std::io::Error::from)?;
     let unlimited = (disk.f_blocks * disk.f_frsize).next_power_of_two().max(SMALLEST_MAP_BYTES);
     let Some(limit) = getrlimit(Resource::As).current else { return Ok(unlimited) };
     let file_bytes = std::fs::metadata(directory.join(FILE_NAME)).map_or(0, |file| file.len());
-    let limited = (file_bytes + limit / 8).clamp(limit / 2, limit / 4 * 3) / MIB * MIB;
+    let wanted = if is_to_fill { limit } else { file_bytes + limit / 8 };
+    let limited = wanted.clamp(limit / 2, limit / 4 * 3) / MIB * MIB;
     if file_bytes > limited {
         return Err(StoreError::Unavailable(format!(
             "{FILE_NAME} has {} MiB, over three quarters of the {} MiB of address space that this process \
@@ -112,8 +115,9 @@ fn map_bytes(directory: &Path) -> StoreResult<u64> {
     Ok(limited.min(unlimited))
 }
 
-fn open_lmdb(directory: &Path) -> StoreResult<(Env<WithoutTls>, Blocks)> {
-    let (mut options, map_bytes) = (EnvOpenOptions::new().read_txn_without_tls(), map_bytes(directory)?);
+fn open_lmdb(directory: &Path, is_to_fill: bool) -> StoreResult<(Env<WithoutTls>, Blocks)> {
+    let (mut options, map_bytes) =
+        (EnvOpenOptions::new().read_txn_without_tls(), map_bytes(directory, is_to_fill)?);
     options.map_size(map_bytes as usize).max_readers(READERS);
     // SAFETY: the caller holds the directory's lock, so nothing else changes the mapped file.
     #[allow(unsafe_code)]
@@ -141,23 +145,27 @@ pub fn damaged_file(fault: &str) -> StoreError {
 impl Tree {
     /// Makes an empty tree that goes with the same log as `mark`.
     pub fn create(directory: &Path, mark: Mark) -> StoreResult<Self> {
-        let (env, blocks) = open_lmdb(directory)?;
+        let (env, blocks) = open_lmdb(directory, false)?;
         let mut transaction = env.write_txn()?;
         let mark = Mark { commit: transaction.id() as u64, digest: 0, ..mark };
         blocks.put(&mut transaction, MARK_KEY, &mark.encode())?;
         transaction.commit()?;
         drop(env);
-        Self::open(directory)?.map_err(damaged_file)
+        Self::map(directory, true)?.map_err(damaged_file)
     }
 
     /// The inner `Err` names what is wrong with LMDB's own pages. LMDB has not been given them.
     pub fn open(directory: &Path) -> StoreResult<Result<Self, &'static str>> {
+        Self::map(directory, false)
+    }
+
+    fn map(directory: &Path, is_to_fill: bool) -> StoreResult<Result<Self, &'static str>> {
         let file = DataFile::open(directory)?;
         let (survey, mark, mark_offset) = match Survey::of_sound(&file) {
             Ok(sound) => sound,
             Err(fault) => return Ok(Err(fault)),
         };
-        let (env, blocks) = open_lmdb(directory)?;
+        let (env, blocks) = open_lmdb(directory, is_to_fill)?;
         let transaction = env.read_txn()?;
         let mark_address = blocks.get(&transaction, MARK_KEY)?.ok_or_else(missing)?.as_ptr().addr();
         drop(transaction);
@@ -169,7 +177,8 @@ impl Tree {
             env,
             blocks,
             map,
-            page_bytes: file.page_bytes,
+            free_space: Mutex::new(Some(free_space_checksum(&file)?)),
+            file,
             mark: Mutex::new(mark),
             ledger: RwLock::new(ledger),
             damage: Mutex::default(),
@@ -195,6 +204,23 @@ impl Tree {
                 return Err(damaged_file("its commits are out of step with LMDB's table of readers"));
             }
         }
+    }
+
+    /// Runs `commits`, unless the free space has changed since the last ones. LMDB would put new blocks
+    /// wherever a decayed free list says, over those of any space.
+    pub fn guard_free_space(&self, commits: impl FnOnce() -> StoreResult<()>) -> StoreResult<()> {
+        let mut expected = self.free_space.lock();
+        let checksum = || free_space_checksum(&self.file.reread()?);
+        if let Some(expected) = expected.take()
+            && checksum()? != expected
+        {
+            return Err(StoreError::Damaged(format!(
+                "{FILE_NAME}: its free list or a meta page has decayed"
+            )));
+        }
+        commits()?;
+        *expected = checksum().ok();
+        Ok(())
     }
 
     pub fn write(&self) -> StoreResult<Writing<'_>> {
@@ -368,7 +394,7 @@ impl Writing<'_> {
     /// LMDB frees whichever pages the header before a large value names, and that header is as likely
     /// to be damaged as the value. If it is wrong, this gives its offset and what it should be.
     fn header_to_mend(&self, value: &[u8]) -> Option<(u64, [u8; HEADER_BYTES])> {
-        let (Tree { map, page_bytes, .. }, address) = (self.tree, value.as_ptr());
+        let (Tree { map, file: DataFile { page_bytes, .. }, .. }, address) = (self.tree, value.as_ptr());
         let offset = address.addr().wrapping_sub(map.start);
         if !map.contains(&address.addr()) || offset % page_bytes != HEADER_BYTES {
             return None;
@@ -385,7 +411,7 @@ impl Writing<'_> {
     /// Makes sure that LMDB's own pages are still right, before they are believed over a block.
     pub fn survey(&mut self) -> StoreResult<()> {
         if !self.is_surveyed {
-            Survey::of_sound(&DataFile::open(self.tree.env.path())?).map_err(damaged_file)?;
+            Survey::of_sound(&self.tree.file.reread()?).map_err(damaged_file)?;
             self.is_surveyed = true;
         }
         Ok(())
