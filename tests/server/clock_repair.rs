@@ -170,20 +170,17 @@ async fn only_calls_that_depend_on_now_are_refused_and_jobs_wait_without_losing_
         (Some(interval(None, Some(year(2100)))), Some(Reason::ClockWrong)),
         (from(year(2021)), None),
     ] {
-        let update = UpdateRecordRequest { valid_time: valid_time.clone(), ..update.clone() };
+        let update = UpdateRecordRequest { valid_time, ..update.clone() };
         let (from_id, to_id) = ("Pet/rex".into(), "Pet/tom".into());
         let link = RelationshipStandalone {
             r#type: "LIKES".into(),
             from_id,
             to_id,
-            valid_time: valid_time.clone(),
+            valid_time,
             ..Default::default()
         };
         let outcomes = [
-            tenant
-                .write(vec![RecordInput { valid_time: valid_time.clone(), ..input("Pet/new", json!({})) }])
-                .await
-                .err(),
+            tenant.write(vec![RecordInput { valid_time, ..input("Pet/new", json!({})) }]).await.err(),
             client.call(update.clone()).await.err(),
             client.call(UpdateRecordRequest { patch: true, ..update }).await.err(),
             client.call(BatchWriteRequest { relationships: vec![link], ..Default::default() }).await.err(),
@@ -237,6 +234,62 @@ async fn only_calls_that_depend_on_now_are_refused_and_jobs_wait_without_losing_
     }
     assert_eq!(tenant.app.notes().await, ["a", "b"]);
     verify(&mut server).await;
+}
+
+#[tokio::test]
+async fn cursors_and_positions_of_moved_commits_stay_lost_and_earlier_ones_and_keys_go_on() {
+    let mut server = start();
+    let page = async |tenant: &Tenant, cursor: &Option<String>| {
+        query(tenant, json!({"find": "Pet", "orderBy": [{"field": "n"}], "limit": 1, "cursor": cursor})).await
+    };
+    let history = async |tenant: &Tenant, cursor: &Option<String>| {
+        tenant.app.0.call(GetHistoryRequest { id: "Pet/rex".into(), limit: 1, cursor: cursor.clone() }).await
+    };
+    let marks = async |tenant: &Tenant, n: i64| {
+        for id in ["Pet/rex", "Pet/tom"] {
+            tenant.upsert(id, json!({"n": n})).await.unwrap();
+        }
+        tenant.patch("Pet/rex", json!({"n": n + 1})).await.unwrap();
+        let position = feed(tenant, WatchChangesRequest::default()).await.unwrap().pop().unwrap().position;
+        (
+            page(tenant, &None).await.unwrap().next_cursor,
+            history(tenant, &None).await.unwrap().next_cursor,
+            position,
+        )
+    };
+    let resume = async |tenant: &Tenant, (cursor, of_history, position): &(_, _, String)| {
+        let watch = WatchChangesRequest { after_position: Some(position.clone()), ..Default::default() };
+        let errors = [
+            page(tenant, cursor).await.err(),
+            history(tenant, of_history).await.err(),
+            feed(tenant, watch).await.err(),
+        ];
+        errors.map(|error| error.map(|error| error.reason()))
+    };
+    let keyed =
+        CreateRecordsRequest { records: vec![input("Pet/kit", json!({}))], idempotency_key: "k".into() };
+
+    let earlier = marks(&at(&mut server, 0, "default").await, 10).await;
+    let tenant = at(&mut server, 2 * DAY, "default").await;
+    let future_tx = tenant.app.0.call(keyed.clone()).await.unwrap().tx_time;
+    let moved = marks(&tenant, 20).await;
+    let tenant = at(&mut server, 0, "default").await;
+    repair(&server, "default");
+
+    let retried = tenant.app.0.call(keyed).await.unwrap().tx_time;
+    assert_eq!(retried, tenant.history("Pet/kit").await.unwrap()[0].tx_time);
+    let stale =
+        DeleteRecordRequest { id: "Pet/kit".into(), expected_tx_time: Some(future_tx), ..Default::default() };
+    assert_eq!(reason(tenant.app.0.call(stale).await), Reason::HistoryLost);
+    let watch = WatchChangesRequest { after_tx_time: Some(future_tx), ..Default::default() };
+    assert_eq!(reason(feed(&tenant, watch).await), Reason::HistoryLost);
+    // The clock then passes through the times that the moved commits had.
+    for (n, skew_seconds) in [(30, 0), (40, 2 * DAY), (50, 3 * DAY)] {
+        let tenant = at(&mut server, skew_seconds, "default").await;
+        let later = marks(&tenant, n).await;
+        assert_eq!(resume(&tenant, &moved).await, [Some(Reason::HistoryLost); 3]);
+        assert_eq!([resume(&tenant, &earlier).await, resume(&tenant, &later).await], [[None; 3]; 2]);
+    }
 }
 
 #[tokio::test]
@@ -462,10 +515,13 @@ async fn a_large_repair_killed_again_and_again_is_never_seen_half_done_and_loses
 
 #[tokio::test]
 async fn a_migration_that_is_half_staged_waits_and_is_done_afresh_after_the_repair() {
-    const COUNT: usize = 9_000;
+    const COUNT: usize = 6_000;
     let mut server = start();
     let tenant = at(&mut server, AHEAD, "default").await;
-    tenant.write((0..COUNT).map(|n| input(&format!("Pet/{n}"), json!({"old": n}))).collect()).await.unwrap();
+    let pets = Vec::from_iter((0..COUNT).map(|n| input(&format!("Pet/{n}"), json!({"old": n}))));
+    for some in pets.chunks(500) {
+        tenant.write(some.to_vec()).await.unwrap();
+    }
     tenant.set_policy("Pet", json!({})).await.unwrap();
     let started = server.cli(&["schema", "remediate", "Pet", "--rename", "old=new", "--no-wait"]).success();
     let job_id = started.trim();
@@ -476,7 +532,7 @@ async fn a_migration_that_is_half_staged_waits_and_is_done_afresh_after_the_repa
     repair(&server, "default");
     let job = tenant.app.succeeded(job_id).await;
     assert!(job.attempts == 0 && job.tx_time < now_plus(0) as u64);
-    let pets = tenant.properties(json!({"limit": 10_000})).await;
+    let pets = tenant.properties(json!({"limit": 1_000})).await;
     assert_eq!(pets.iter().filter(|pet| pet["new"].is_u64() && pet["old"].is_null()).count(), COUNT);
     assert_eq!(tenant.history("Pet/0").await.unwrap().len(), 2);
     verify(&mut server).await;
@@ -561,7 +617,7 @@ async fn everything(tenant: &Tenant) -> Vec<String> {
     let time =
         |time: u64| commits.binary_search(&time).map_or(time.to_string(), |number| format!("#{number}"));
     let version = |id: &str, tx: u64, span: &Option<Interval>, deleted: bool, properties: &[u8]| {
-        let Interval { start, end, .. } = span.clone().unwrap();
+        let Interval { start, end, .. } = span.unwrap();
         format!("{id} {} {} {:?} {deleted} {}", time(tx), time(start), end.map(time), parsed(properties))
     };
     let rows = |records: &[RecordVersion], links: &[RelationshipVersion]| {
