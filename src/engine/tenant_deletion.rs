@@ -20,12 +20,8 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{pack, unpack};
 use crate::graph::{account, tag};
 use crate::jobs::{Completion, Job, JobId, NewJob, RunnerBuilder, Running, jobs_before, lane_jobs};
-use crate::store::{Scan, Snapshot, Transaction};
 
 pub(super) const DELETE_TENANT: &str = "delete-tenant";
-const ENTRIES_PER_STEP: usize = 10_000;
-/// A scan fetches the values too.
-const BYTES_PER_STEP: usize = 8 << 20;
 const JOBS_PER_STEP: usize = 1_000;
 /// The owner; the counters, so that no old number comes to name something new; and the deletion's own job.
 const KEPT_TAGS: [u8; 9] = [
@@ -110,29 +106,10 @@ fn step(running: &Running, clock: Clock) -> Result<bool> {
                 .filter(|lane| *lane != DELETE_TENANT)
                 .for_each(|lane| jobs.close_lane(transaction, lane));
         }
-        if !others.is_empty() || delete_some(transaction)? {
+        if !others.is_empty() || transaction.delete_some(&KEPT_TAGS)? {
             return Ok(false);
         }
         own.progress = pack(&account::end_deletion(transaction, &clock)?)?;
         Ok(true)
     })
-}
-
-/// False if there was nothing to delete.
-fn delete_some(transaction: &mut Transaction<'_>) -> Result<bool> {
-    let base: &dyn Snapshot = transaction.base();
-    let families =
-        (0..u8::MAX).filter(|tag| !KEPT_TAGS.contains(tag)).map(|tag| Scan::prefix([tag]).limit(1));
-    let firsts = base.scan_many(families.collect())?;
-    let Some((first_key, _)) = firsts.iter().flatten().next() else { return Ok(false) };
-    let mut bytes = 0;
-    for entry in base.scan(Scan::prefix(&first_key[..1]).limit(ENTRIES_PER_STEP)) {
-        let (key, value) = entry?;
-        transaction.delete(&key);
-        bytes += value.len();
-        if bytes >= BYTES_PER_STEP {
-            break;
-        }
-    }
-    Ok(true)
 }

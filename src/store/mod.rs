@@ -212,14 +212,7 @@ pub trait Store: Send + Sync {
     /// Deletes all of a space, even if it is damaged, and returns once that is durable. It blocks. If it is
     /// cut off, a part of the space may be left. Nothing else should write to the space meanwhile.
     fn discard(&self, space: Space) -> StoreResult<()> {
-        const ENTRIES_PER_WRITE: usize = 10_000;
-        let delete_some = |transaction: &mut Transaction<'_>| -> StoreResult<bool> {
-            let entries = every_entry(transaction.base())?.take(ENTRIES_PER_WRITE);
-            let keys = entries.map(|entry| Ok(entry?.0)).collect::<StoreResult<Vec<_>>>()?;
-            keys.iter().for_each(|key| transaction.delete(key));
-            Ok(keys.len() == ENTRIES_PER_WRITE)
-        };
-        while submit_function(self, space, delete_some).wait()? {}
+        while submit_function(self, space, |transaction| transaction.delete_some(&[])).wait()? {}
         Ok(())
     }
 

@@ -58,6 +58,27 @@ impl<'a> Transaction<'a> {
         self.change(key, None);
     }
 
+    /// Deletes one write's share of the space, but no key whose first byte is `kept`. False if there was none.
+    pub fn delete_some(&mut self, kept: &[u8]) -> StoreResult<bool> {
+        const ENTRIES: usize = 10_000;
+        /// A scan fetches the values too.
+        const BYTES: usize = 8 << 20;
+        let base = self.base;
+        let families = (0..u8::MAX).filter(|tag| !kept.contains(tag)).map(|tag| Scan::prefix([tag]).limit(1));
+        let firsts = base.scan_many(families.collect())?;
+        let Some((first_key, _)) = firsts.iter().flatten().next() else { return Ok(false) };
+        let mut bytes = 0;
+        for entry in base.scan(Scan::prefix(&first_key[..1]).limit(ENTRIES)) {
+            let (key, value) = entry?;
+            self.delete(&key);
+            bytes += value.len();
+            if bytes >= BYTES {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
     /// What has been put, in the order that it was.
     pub fn puts(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         change::all(&self.changes).filter_map(|(_, (key, value))| Some((key, value?)))

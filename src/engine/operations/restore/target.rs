@@ -11,10 +11,9 @@ use crate::engine::tenants::registry::{self, RestoreMark};
 use crate::error::{Error, Result};
 use crate::graph::{State, tag};
 use crate::jobs;
-use crate::store::{OWNER_KEY, Pending, Scan, Snapshot, Space, Store, Transaction, every_entry};
+use crate::store::{Pending, Scan, Snapshot, Space, Store, Transaction};
 use crate::time::TxTime;
 
-const DELETIONS_PER_WRITE: usize = 10_000;
 /// A space with any of these has a tenant's data in it.
 const SIGNS_OF_USE: [u8; 3] = [tag::LABEL, tag::RECORD_HEAD, tag::SOURCE];
 
@@ -129,7 +128,7 @@ impl Target {
             owner.write(transaction).map(|()| last_tx)
         });
         self.mark.used_until = self.mark.used_until.max(fence.wait()?);
-        while self.write(store, delete_some).wait()? {}
+        while self.write(store, |transaction| Ok(transaction.delete_some(&[tag::OWNER])?)).wait()? {}
         Ok(())
     }
 
@@ -154,17 +153,4 @@ impl Target {
         jobs::leave_hint(server, self.space, now_micros);
         Ok(())
     }
-}
-
-/// True if there may be more.
-fn delete_some(transaction: &mut Transaction<'_>) -> Result<bool> {
-    let mut deleted = 0;
-    for entry in every_entry(transaction.base())?.take(DELETIONS_PER_WRITE) {
-        let (key, _) = entry?;
-        if *key != *OWNER_KEY {
-            transaction.delete(&key);
-        }
-        deleted += 1;
-    }
-    Ok(deleted == DELETIONS_PER_WRITE)
 }
