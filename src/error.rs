@@ -144,6 +144,11 @@ impl Error {
         self.0.reason
     }
 
+    /// Whether one tenant's data is damaged or being restored. Work for several tenants goes on with the others.
+    pub fn is_unreadable_tenant(&self) -> bool {
+        matches!(self.reason(), Reason::DataDamaged | Reason::StateConflict)
+    }
+
     pub fn details(&self) -> &Details {
         &self.0
     }

@@ -30,6 +30,8 @@ pub struct Contents {
     /// The tenants that could not be read when it was taken.
     pub left_out: Vec<Tenant>,
     pub has_events: bool,
+    /// They were to be copied, and could not be read.
+    pub lacks_events: bool,
 }
 
 /// Reads a backup to its end. `progress` is told how many bytes have been read.
@@ -42,13 +44,20 @@ pub fn check_backup(file: impl Read, progress: &mut dyn FnMut(u64)) -> Result<Co
                 sections.push((space, tenant.map(|ids| Tenant::new(&ids.0, &ids.1)).transpose()?));
             }
             Item::Entries(batch) => batch.entries().try_for_each(|entry| entry.map(drop))?,
-            Item::LeftOut => left_out.extend(sections.pop().and_then(|(_, tenant)| tenant)),
+            Item::LeftOut => left_out.extend(sections.pop().map(|(_, tenant)| tenant)),
         }
         progress(reader.offset);
     }
     let has_events = sections.iter().any(|(_, tenant)| tenant.is_none());
     let tenants = sections.into_iter().filter_map(|(space, tenant)| Some((space, tenant?))).collect();
-    Ok(Contents { header, tenants, left_out, has_events })
+    let lacks_events = left_out.contains(&None);
+    Ok(Contents {
+        header,
+        tenants,
+        left_out: left_out.into_iter().flatten().collect(),
+        has_events,
+        lacks_events,
+    })
 }
 
 /// Some entries of the last section.

@@ -134,16 +134,16 @@ async fn serve(
 
 /// Waits until the database has been changed under `engine`, and gives an engine that remembers nothing of it.
 async fn successor_of(engine: &Engine) -> Arc<Engine> {
-    if engine.store.is_local() {
-        return pending().await;
-    }
+    let Some(url) = &engine.settings.store.postgres_url else { return pending().await };
     while !engine.is_outdated() {
         sleep(OUTDATED_LOOK_PERIOD).await;
     }
     tracing::warn!("the database was restarted, replaced or restored; forgetting all that was known of it");
     loop {
-        let (settings, clock) = (engine.settings.clone(), engine.clock.clone());
-        let opened = spawn_blocking(move || Engine::open(open_store(&settings)?, clock, settings)).await;
+        let (url, settings, clock) = (url.0.clone(), engine.settings.clone(), engine.clock.clone());
+        let opened =
+            spawn_blocking(move || Engine::open(Arc::new(PostgresStore::reopen(&url)?), clock, settings))
+                .await;
         match opened.unwrap_or_else(|panic| Err(Error::internal(panic))) {
             Ok(successor) => return successor,
             Err(error) => tracing::error!(%error, "could not open the store again"),

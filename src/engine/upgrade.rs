@@ -98,12 +98,13 @@ fn upgrade_tenants(store: &dyn Store) -> Result<bool> {
     let begin = |(space, tenant): (Space, Tenant)| {
         let name = tenant.clone();
         let write = store.write(space, move |transaction| {
-            let owner = match Owner::read(transaction)? {
+            let mut owner = match Owner::read(transaction)? {
                 Some(owner) if owner.is(&name) => owner,
                 Some(_) => return Err(damaged("the tenant's space names another owner")),
                 None => Owner { upgrade: Progress::default(), ..Owner::new(&name, lineage)? },
             };
-            advance(transaction, owner, space)
+            owner.upgrade = advance(transaction, owner.upgrade, space)?;
+            owner.write(transaction).map(|()| owner.upgrade == Progress::COMPLETE)
         });
         (space, tenant, write)
     };
@@ -124,23 +125,20 @@ fn upgrade_tenants(store: &dyn Store) -> Result<bool> {
     Ok(is_complete)
 }
 
-/// Takes a space a transaction's worth further. True once it has had every step.
+/// Takes a space a transaction's worth further.
 pub(super) fn advance(
     transaction: &mut Transaction<'_>,
-    mut owner: Owner,
+    from: Progress,
     written_in: Space,
-) -> Result<bool> {
-    let Progress { steps_done, after } = &mut owner.upgrade;
-    while let Some(step) = STEPS.get(*steps_done as usize) {
-        match step(transaction, written_in, &std::mem::take(after))? {
-            None => *steps_done += 1,
-            Some(key) => {
-                *after = key;
-                return owner.write(transaction).map(|()| false);
-            }
+) -> Result<Progress> {
+    let Progress { mut steps_done, mut after } = from;
+    while let Some(step) = STEPS.get(steps_done as usize) {
+        match step(transaction, written_in, &std::mem::take(&mut after))? {
+            None => steps_done += 1,
+            Some(after) => return Ok(Progress { steps_done, after }),
         }
     }
-    owner.write(transaction).map(|()| true)
+    Ok(Progress::COMPLETE)
 }
 
 /// Replaces the values of some entries of one kind, and says where to go on.
@@ -187,6 +185,7 @@ fn split_restore_mark(server: &mut Transaction<'_>) -> Result<()> {
     let Some(stored) = server.base().get(&[tag::RESTORING])? else { return Ok(()) };
     let Mark { spaces, used_until } = unpack(&stored)?;
     server.delete(&[tag::RESTORING]);
-    let mark = RestoreMark { stamp: Stamp::draw()?, earlier: None, used_until };
+    let stamp = Stamp::draw()?;
+    let mark = RestoreMark { stamp, first: stamp, used_until };
     spaces.into_iter().try_for_each(|space| mark.write(server, space))
 }

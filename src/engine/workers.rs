@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use futures_util::{Stream, TryStreamExt, stream};
 use serde_json::{json, value::RawValue};
 use telha_contracts::token::canonical_id;
@@ -102,20 +102,33 @@ impl Engine {
         let subscription =
             self.queue.subscribe(Demand { worker, kinds, space, slots, slots_per_space: slots });
         Ok(stream::try_unfold((self.clone(), subscription), |(engine, mut subscription)| async move {
-            let job = subscription.next().await.ok_or_else(Error::shutting_down)?;
-            let mut in_transit = InTransit(engine.queue.clone(), Some((job.id, job.generation)));
-            let payload = if engine.store.is_local() {
-                job_payload(&*engine.store, &engine.tenants, job)
-            } else {
-                let (store, tenants) = (engine.store.clone(), engine.tenants.clone());
-                engine.pool.run(job.id.space, move |_| job_payload(&*store, &tenants, job)).await
-            };
-            // A job that is itself at fault is left to expire, so that it runs out of attempts.
-            in_transit
-                .1
-                .take_if(|_| payload.as_ref().err().is_none_or(|error| error.reason() == Reason::Internal));
-            Ok(Some((payload?, (engine, subscription))))
+            loop {
+                let job = subscription.next().await.ok_or_else(Error::shutting_down)?;
+                if let Some(payload) = engine.deliverable(job).await? {
+                    return Ok(Some((payload, (engine, subscription))));
+                }
+            }
         }))
+    }
+
+    /// A job that is itself at fault is left to expire, so that it runs out of attempts, and the stream goes on.
+    async fn deliverable(&self, job: Job) -> Result<Option<JobPayload>> {
+        let (id, mut in_transit) = (job.id, InTransit(self.queue.clone(), Some((job.id, job.generation))));
+        let payload = if self.store.is_local() {
+            job_payload(&*self.store, &self.tenants, job)
+        } else {
+            let (store, tenants) = (self.store.clone(), self.tenants.clone());
+            self.pool.run(id.space, move |_| job_payload(&*store, &tenants, job)).await
+        };
+        let payload = match payload {
+            Err(error) if error.is_unreadable_tenant() || error.reason() == Reason::Internal => {
+                tracing::error!(job = %id, %error, "a job cannot be given to a worker");
+                None
+            }
+            payload => Some(payload?),
+        };
+        in_transit.1 = None;
+        Ok(payload)
     }
 
     pub async fn heartbeat(&self, caller: &Caller, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
@@ -134,6 +147,7 @@ impl Engine {
             match self.claim(caller, job_id, lease_generations.get(index).copied()).await {
                 Ok(claim) => by_space.entry(claim.job.space).or_default().push((index, claim)),
                 Err(error) if matches!(error.reason(), Reason::NotFound | Reason::InputInvalid) => {}
+                Err(error) if error.is_unreadable_tenant() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -152,7 +166,13 @@ impl Engine {
                 Ok::<_, Error>(extended)
             })
         });
-        let mut extended = try_join_all(writes).await?.concat();
+        let mut extended = Vec::new();
+        for outcome in join_all(writes).await {
+            match outcome {
+                Err(error) if error.is_unreadable_tenant() => {}
+                outcome => extended.extend(outcome?),
+            }
+        }
         extended.sort_unstable();
         Ok(HeartbeatResponse {
             lease_deadline: extended.iter().map(|(_, deadline)| deadline.cast_unsigned()).min().unwrap_or(0),

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use telha_contracts::Reason;
 use tokio::sync::broadcast::error::TryRecvError;
 
 use super::job::{Job, JobId, State, leases, ready_lines};
@@ -35,7 +34,7 @@ pub(super) struct Chores {
 
 /// Trying again a space that is damaged or being restored would not help, and must not keep the others waiting.
 pub(super) fn unless_unreadable(space: Space, error: Error) -> Result<()> {
-    if !matches!(error.reason(), Reason::DataDamaged | Reason::StateConflict) {
+    if !error.is_unreadable_tenant() {
         return Err(error);
     }
     tracing::debug!(space = space.0, %error, "the jobs of a tenant that cannot be read are passed over");

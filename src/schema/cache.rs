@@ -69,9 +69,9 @@ mod tests {
 
     #[test]
     fn patterns_count_towards_the_bound_and_an_unused_policy_goes() {
-        let (cache, small) = (ValidatorCache::default(), compiled("{}"));
+        let (cache, small) = (ValidatorCache::default(), compiled(r#"{"pattern": "^\\w{1,64}$"}"#));
         let pattern = compiled(r#"{"pattern": "\\p{L}{20}"}"#);
-        assert!(small.size_bytes < 10_000 && pattern.size_bytes > 500_000, "{}", pattern.size_bytes);
+        assert!(small.size_bytes < 50_000 && pattern.size_bytes > 500_000, "{}", pattern.size_bytes);
         cache.keep(small.clone());
         cache.keep(pattern.clone());
         cache.drop_unused();

@@ -8,7 +8,7 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::json::JsonText;
 use jsonschema::{PatternOptions, ValidationError};
 use percent_encoding::percent_decode_str;
-use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::NFA;
 use serde_json::Value;
 use telha_contracts::Reason;
 
@@ -155,14 +155,12 @@ impl<'a> Weigher<'a> {
     }
 }
 
-/// The validator does not tell what a pattern takes, so it is compiled once more to see. Classes such as `\w` are
-/// Unicode's here and ASCII's there, which errs on the large side.
+/// The validator does not tell what a pattern takes. It holds about three automata of this size.
 fn compiled_bytes(pattern: &str) -> usize {
-    let config = Regex::config().nfa_size_limit(Some(limits::COMPILED_PATTERN_BYTES));
-    Regex::builder()
-        .configure(config)
-        .build(pattern)
-        .map_or(limits::COMPILED_PATTERN_BYTES, |regex| regex.memory_usage())
+    let config = NFA::config().nfa_size_limit(Some(limits::COMPILED_PATTERN_BYTES));
+    let translated = jsonschema_regex::to_rust_regex(pattern).ok();
+    let automaton = translated.and_then(|pattern| NFA::compiler().configure(config).build(&pattern).ok());
+    automaton.map_or(limits::COMPILED_PATTERN_BYTES, |automaton| 3 * automaton.memory_usage())
 }
 
 fn not_local(what: &str) -> Error {

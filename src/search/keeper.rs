@@ -33,7 +33,7 @@ pub fn visit_all(store: &dyn Store, cache: &Cache, stop: &Interrupt) -> bool {
         let outcome = catch_unwind(AssertUnwindSafe(|| visit(store, cache, entry, stop)));
         match outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))) {
             Ok(has_more) => is_busy |= has_more,
-            Err(error) if error.reason() == Reason::Internal => {
+            Err(error) if matches!(error.reason(), Reason::Internal | Reason::DataDamaged) => {
                 tracing::error!(space = entry.space.0, %error, "a search index is to be loaded afresh");
                 cache.remove(entry);
             }

@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+use std::fs;
+
 use serde_json::{Value, json};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
@@ -11,7 +13,7 @@ use crate::governing::Tenant;
 use crate::harness::{Output, Server, binary};
 use crate::machine::preload;
 use crate::searching::{self, item, until, with, words};
-use crate::working::reason;
+use crate::working::{FORMAT, Worker, next, parsed, reason};
 
 /// A server on which `name` was the first to write, and a backup of that tenant.
 async fn first_tenant(name: &str) -> (Server, String) {
@@ -23,7 +25,7 @@ async fn first_tenant(name: &str) -> (Server, String) {
 
 async fn secrets(server: &Server, name: &str) -> telha::Result<Vec<Value>> {
     let records = Tenant::of(server, name).await.app.records(json!({"find": "Secret"})).await?;
-    Ok(records.iter().map(|record| crate::working::parsed(&record.properties_json)["of"].clone()).collect())
+    Ok(records.iter().map(|record| parsed(&record.properties_json)["of"].clone()).collect())
 }
 
 /// Runs `telha restore`, and kills it just before its nth flush. False if it ended before that.
@@ -163,7 +165,7 @@ async fn a_running_server_on_postgresql_shows_a_restored_tenant_whole_or_not_at_
     let mut counts = Vec::new();
     while counts.last() != Some(&json!(ITEMS)) {
         match search.try_ask(count.clone()).await {
-            Ok(answer) => counts.push(crate::working::parsed(&answer.aggregates_json)[0]["n"].clone()),
+            Ok(answer) => counts.push(parsed(&answer.aggregates_json)[0]["n"].clone()),
             Err(error) if error.reason() == Reason::StateConflict => {}
             Err(error) => assert_eq!(error.reason().code(), tonic::Code::Unavailable, "{error}"),
         }
@@ -177,4 +179,103 @@ async fn a_running_server_on_postgresql_shows_a_restored_tenant_whole_or_not_at_
     tenant.create("Later/one", json!({})).await.unwrap();
     server.kill();
     server.offline(&["verify"]).success();
+}
+
+#[tokio::test]
+async fn a_restore_that_is_still_running_cannot_take_a_tenant_whose_restore_was_abandoned() {
+    let server = Server::start();
+    let Some(url) = server.postgres_url() else { return };
+    let (a, b) = (Tenant::of(&server, "a").await, Tenant::of(&server, "b").await);
+    a.create("Secret/one", json!({"of": "a"})).await.unwrap();
+    b.create("Secret/one", json!({"of": "b"})).await.unwrap();
+    let file = back_up(&server, "backup", &[]);
+    b.create("Secret/two", json!({"of": "later"})).await.unwrap();
+
+    // Holding the first tenant's lock stops the restore once it has marked both.
+    let (holder, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    holder
+        .batch_execute("BEGIN; SELECT FROM telha_entries WHERE space = 1 AND key = '' FOR UPDATE")
+        .await
+        .unwrap();
+    let mut restoring = server.offline_command(&["restore", &file, "--replace"]).spawn().unwrap();
+    until("the marks", async || server.offline(&["restore", "--abandon", "--tenant", "b"]).code == 0).await;
+    holder.batch_execute("ROLLBACK").await.unwrap();
+    assert_eq!(restoring.wait().unwrap().code(), Some(5));
+    until("the server to reopen", async || secrets(&server, "b").await.is_ok()).await;
+    assert_eq!(secrets(&server, "b").await.unwrap(), ["b", "later"]);
+}
+
+#[tokio::test]
+async fn a_damaged_tenant_is_named_left_out_of_backups_and_replaced_while_the_others_are_served() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    for name in ["a", "b", "c"] {
+        let tenant = Tenant::of(&server, name).await;
+        tenant.create("Secret/one", json!({"of": name})).await.unwrap();
+        tenant.app.ingest(&format!("the source of {name}"), "text").await;
+    }
+    let earlier = back_up(&server, "earlier", &[]);
+    server.stop().await;
+    server.offline(&["compact"]).success();
+    let path = server.data_dir().join("data.mdb");
+    let mut data = fs::read(&path).unwrap();
+    let places = Vec::from_iter((0..data.len()).filter(|at| data[*at..].starts_with(b"the source of a")));
+    places.into_iter().for_each(|at| data[at] ^= 1);
+    fs::write(&path, data).unwrap();
+    server.restart();
+
+    let worker = Worker::of(&server).await;
+    let mut stream = worker.poll(&[FORMAT], 3).await;
+    let jobs = [next(&mut stream).await, next(&mut stream).await];
+    assert!(jobs.iter().all(|job| job.tenant_id != "a"));
+    let backup = server.cli(&["backup", "partial"]);
+    assert!(backup.stdout.contains("backed up 2 tenants"), "{backup:?}");
+    assert_refused(backup, 1, "left out a/default");
+    assert_refused(server.cli(&["verify", "partial"]), 1, "the backup lacks a/default");
+    assert!(server.cli(&["status"]).stdout.contains("a/default"));
+    let mut elsewhere = Server::stopped();
+    assert_refused(
+        elsewhere.offline(&["restore", server.path("partial").to_str().unwrap()]),
+        1,
+        "lacks a/default",
+    );
+    elsewhere.restart();
+    assert_eq!(secrets(&elsewhere, "c").await.unwrap(), ["c"]);
+    assert_eq!(secrets(&elsewhere, "a").await.unwrap(), [""; 0]);
+
+    server.kill();
+    let report = server.offline(&["verify"]);
+    assert!(
+        report.stdout.contains("a/default: stored data is damaged") && !report.stdout.contains("b/default: ")
+    );
+    assert_refused(server.offline(&["restore", &earlier, "--tenant", "a"]), 5, "--replace");
+    server.offline(&["restore", &earlier, "--tenant", "a", "--replace"]).success();
+    server.offline(&["verify"]).success();
+    server.restart();
+    assert_eq!(secrets(&server, "a").await.unwrap(), ["a"]);
+}
+
+#[tokio::test]
+async fn a_worker_keeps_its_other_leases_while_one_tenant_is_half_restored() {
+    let mut server = Server::stopped_on_lmdb();
+    server.set("TELHA_JOBS_LEASE", "600s");
+    server.restart();
+    for name in ["a", "b"] {
+        Tenant::of(&server, name).await.app.ingest("notes", "text").await;
+    }
+    let (file, worker) = (back_up(&server, "backup", &["--tenant", "a"]), Worker::of(&server).await);
+    let mut stream = worker.poll(&[FORMAT], 2).await;
+    let jobs = [next(&mut stream).await, next(&mut stream).await];
+    server.kill();
+    assert!(is_killed(&server, 4, &[&file, "--replace"]));
+    server.restart();
+    assert_eq!(reason(secrets(&server, "a").await), Reason::StateConflict);
+    let job_ids = Vec::from_iter(jobs.iter().map(|job| job.job_id.clone()));
+    let heartbeat = HeartbeatRequest { worker_id: worker.id, job_ids, ..Default::default() };
+    let extended = Worker::of(&server).await.client.call(heartbeat).await.unwrap().extended;
+    assert_eq!(
+        extended,
+        Vec::from_iter(jobs.iter().filter(|job| job.tenant_id == "b").map(|job| job.job_id.clone()))
+    );
 }

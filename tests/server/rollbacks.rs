@@ -213,3 +213,28 @@ async fn a_space_that_names_another_owner_is_neither_read_nor_written_nor_found_
     );
     assert!(!report.stdout.contains("bob/default: "));
 }
+
+#[tokio::test]
+async fn a_server_waits_out_the_load_of_a_dump_even_from_before_the_upgrade() {
+    let server = Server::start();
+    let Some(url) = server.postgres_url() else { return };
+    let tenant = Tenant::of(&server, "a").await;
+    tenant.create("Secret/dumped", json!({"of": "then"})).await.unwrap();
+    execute(url, "CREATE TABLE dump AS SELECT space, key, value FROM telha_entries").unwrap();
+    tenant.create("Secret/later", json!({"of": "now"})).await.unwrap();
+
+    let empty = "DROP TABLE telha_entries, telha_lineage;
+        CREATE TABLE telha_entries (LIKE dump, PRIMARY KEY (space, key))";
+    execute(url, empty).unwrap();
+    until("the server to wait", async || server.log().contains("telha_entries is empty")).await;
+    execute(url, "INSERT INTO telha_entries SELECT * FROM dump").unwrap();
+    until("the server to be back", async || tenant.app.records(json!({"find": "Secret"})).await.is_ok())
+        .await;
+    assert_eq!(tenant.properties(json!({"find": "Secret"})).await, [json!({"of": "then"})]);
+    // The rows that were there before the upgrade can be copied out and in again.
+    execute(
+        url,
+        "WITH gone AS (DELETE FROM telha_entries RETURNING *) INSERT INTO telha_entries SELECT * FROM gone",
+    )
+    .unwrap();
+}

@@ -18,7 +18,7 @@ use crate::cli::output::{ShareBar, Table, counted, note, print_json, print_json_
 use crate::cli::serve::open_store;
 use crate::cli::{Flags, escaped, output_failed, print_line};
 use crate::clock::Clock;
-use crate::engine::operations::{Report, RestoreOptions, abandon_restore, restore, verify};
+use crate::engine::operations::{self, Report, RestoreOptions, abandon_restore, verify};
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::store::{LmdbStore, Store, StoreError};
@@ -192,13 +192,13 @@ impl Restore {
             Some((tenant_id, organization_id)) => (tenant_id.into(), Some(organization_id.into())),
             None => (name, None),
         });
-        let (file, options) = (open(path)?, RestoreOptions { only, rename, replace: self.replace });
-        let restored = with_store(flags, |store| {
-            let bar = ShareBar::new("restoring");
-            restore(&**store, &clock, file, &options, &mut |share| bar.set(share))
-        })?;
+        let (options, bar) =
+            (RestoreOptions { only, rename, replace: self.replace }, ShareBar::new("restoring"));
+        let restore = operations::Restore::check(open(path)?, options, &mut |share| bar.set(share))?;
+        let restored = with_store(flags, |store| restore.run(&**store, &clock, &mut |share| bar.set(share)))?;
+        drop(bar);
         let (count, taken, elapsed) =
-            (restored.tenants.len(), format_micros(restored.taken_micros), started.elapsed());
+            (restored.tenant_count, format_micros(restored.taken_micros), started.elapsed());
         if flags.json {
             print_json(json!({"tenants": count, "backupTime": taken, "seconds": elapsed.as_secs_f64()}))?;
         } else {
@@ -234,8 +234,14 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, flags: &Flags) -> Result<()> {
         if let Some(path) = &self.file {
-            let Contents { header, tenants, left_out, .. } = check_file(&open(path)?)?;
+            let Contents { header, tenants, left_out, lacks_events, .. } = check_file(&open(path)?)?;
             refuse_incomplete(&left_out)?;
+            if lacks_events {
+                return Err(Error::new(
+                    Reason::DataDamaged,
+                    "the backup has every tenant, but lacks the server's events",
+                ));
+            }
             let (taken, tenants) =
                 (format_micros(header.taken_micros), names(tenants.iter().map(|(_, name)| name)));
             if flags.json {

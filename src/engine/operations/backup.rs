@@ -13,7 +13,6 @@ use telha_contracts::token::Tenant;
 use telha_contracts::v1::{BackupRequest, BackupResponse, TenantProblem};
 use tokio::sync::watch;
 
-use super::verify::is_fault;
 use super::{chosen_tenant, ids_of, operator};
 use crate::auth::Caller;
 use crate::backup::{Header, Section, Writer};
@@ -94,7 +93,7 @@ impl Engine {
                     Ok(())
                 });
                 match copied {
-                    Err(error) if is_whole && is_fault(&error) => {
+                    Err(error) if is_whole && error.is_unreadable_tenant() => {
                         writer.leave_out().map(|()| (writer, Some(error)))
                     }
                     copied => copied.map(|()| (writer, None)),

@@ -15,7 +15,7 @@ use telha_contracts::token::Tenant;
 pub use super::events::SERVER_ACTOR;
 pub use configuration::Configuration;
 pub(super) use problems::Problems;
-pub use restore::{RestoreOptions, Restored, abandon_restore, restore};
+pub use restore::{Restore, RestoreOptions, Restored, abandon_restore};
 pub use verify::{Report, verify};
 
 use crate::auth::Caller;

@@ -52,7 +52,7 @@ pub fn verify(
     for ((space, tenant), size) in tenants.into_iter().zip(sizes) {
         let mut show = |seen: u64| progress(&tenant, (done + seen as f64) / total as f64);
         let findings = match audit(&*store, space, &tenant, &mut show) {
-            Err(error) if is_fault(&error) => {
+            Err(error) if error.is_unreadable_tenant() => {
                 Findings { fault_count: 1, faults: vec![error.to_string()], ..Findings::default() }
             }
             findings => findings?,
@@ -61,15 +61,10 @@ pub fn verify(
         done += size as f64;
     }
     let server_fault = match read_all(&*store.snapshot(Space::SERVER)?) {
-        Err(error) if is_fault(&error) => Some(error.to_string()),
+        Err(error) if error.is_unreadable_tenant() => Some(error.to_string()),
         read => read.map(|()| None)?,
     };
     Ok(Report { tenants: report, server_fault })
-}
-
-/// Damage, or a restore that was cut off, as opposed to a store that does not answer.
-pub(super) fn is_fault(error: &Error) -> bool {
-    matches!(error.reason(), Reason::DataDamaged | Reason::StateConflict)
 }
 
 /// So that the store checks every checksum, also where the audit has nothing to compare.

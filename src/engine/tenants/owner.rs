@@ -41,12 +41,20 @@ pub struct Owner {
     /// The store's [lineage](crate::store::Store::lineage) when the space was last opened.
     pub lineage: u64,
     pub upgrade: Progress,
+    /// The [first stamp](super::registry::RestoreMark::first) of the mark under which it was last overwritten.
+    pub restored_under: Option<Stamp>,
 }
 
 impl Owner {
     /// For a space that is written in today's format.
     pub fn new(tenant: &Tenant, lineage: u64) -> StoreResult<Self> {
-        Ok(Self { stamp: Stamp::draw()?, tenant: tenant.to_string(), lineage, upgrade: Progress::COMPLETE })
+        Ok(Self {
+            stamp: Stamp::draw()?,
+            tenant: tenant.to_string(),
+            lineage,
+            upgrade: Progress::COMPLETE,
+            restored_under: None,
+        })
     }
 
     pub fn read(snapshot: &dyn Snapshot) -> StoreResult<Option<Self>> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::token::Tenant;
 
-use super::owner::Stamp;
+use super::owner::{Owner, Stamp};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
 use crate::graph::tag;
@@ -76,8 +76,8 @@ pub fn enter(server: &mut Transaction<'_>, tenant: &Tenant, wanted: Option<Space
 pub struct RestoreMark {
     /// The stamp of the restore that was begun last. It gives the space the same.
     pub stamp: Stamp,
-    /// The stamp that a restore before that one has left on the space.
-    pub earlier: Option<Stamp>,
+    /// The stamp of the restore that first set this mark. Whichever overwrites the space notes it in the owner.
+    pub first: Stamp,
     /// No transaction time after this has been used, by the space or by the store that was backed up.
     pub used_until: TxTime,
 }
@@ -91,10 +91,9 @@ impl RestoreMark {
         server.get(&Self::key(space))?.map(|stored| unpack(&stored).map_err(|_| unreadable())).transpose()
     }
 
-    /// Whether a space that has `stamp` holds only what a restore has put there. If not, the restore was cut off
-    /// before it touched anything.
-    pub fn is_overwritten(&self, stamp: Option<Stamp>) -> bool {
-        stamp.is_none() || stamp == Some(self.stamp) || stamp == self.earlier
+    /// Whether the space holds only what a restore has put there. If not, none has got as far as touching it.
+    pub fn is_overwritten(&self, owner: Option<&Owner>) -> bool {
+        owner.is_none_or(|owner| owner.restored_under == Some(self.first))
     }
 
     /// In order.

@@ -37,11 +37,13 @@ pub struct Failure {
     pub refused: bool,
     /// A conflict or a lost connection, which another attempt may not meet.
     pub passing: bool,
+    /// A table or a column is not as the statement expects.
+    pub misfit: bool,
 }
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        Self { error, refused: false, passing: false }
+        Self { error, refused: false, passing: false, misfit: false }
     }
 }
 
@@ -51,7 +53,7 @@ impl From<tokio_postgres::Error> for Failure {
         // The error's detail is left out, since it can quote stored data.
         let Some(refusal) = error.as_db_error() else {
             let cause = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-            return Self { error: unavailable(&cause), refused: false, passing: true };
+            return Self { error: unavailable(&cause), refused: false, passing: true, misfit: false };
         };
         let code = refusal.code();
         let error = if *code == SqlState::DISK_FULL {
@@ -63,7 +65,9 @@ impl From<tokio_postgres::Error> for Failure {
         };
         // Connection faults, a session that timed out, conflicts, and shutdowns.
         let passing = ["08", "25P03", "40", "57P"].iter().any(|class| code.code().starts_with(class));
-        Self { error, refused: true, passing }
+        let misfit =
+            [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_COLUMN, SqlState::SYNTAX_ERROR].contains(code);
+        Self { error, refused: true, passing, misfit }
     }
 }
 

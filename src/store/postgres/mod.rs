@@ -52,11 +52,20 @@ impl Drop for Reactor {
 impl PostgresStore {
     /// Connects, and makes the tables if they are not there. It blocks, on any thread.
     pub fn open(url: &str) -> StoreResult<Self> {
+        Self::connect(url, sql::CREATE_TABLES)
+    }
+
+    /// Like [`open`](Self::open), after an earlier store was `Replaced`. The database must hold a store.
+    pub fn reopen(url: &str) -> StoreResult<Self> {
+        Self::connect(url, &[sql::REQUIRE_STORE, sql::CREATE_TABLES].join(";"))
+    }
+
+    fn connect(url: &str, set_up: &str) -> StoreResult<Self> {
         let address = Address::parse(url)?;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("postgres").enable_all().build()?;
         let (handle, runtime) = (runtime.handle().clone(), Reactor(Some(runtime)));
-        let pool = Pool::open(address, handle).map_err(|failure| failure.error)?;
+        let pool = Pool::open(address, handle, set_up).map_err(|failure| failure.error)?;
         let listening = Monitor::connect(&pool).map_err(|failure| failure.error)?;
 
         let shared = Arc::new(Shared { pool, queue: writers::Queue::default(), monitor: Monitor::new() });

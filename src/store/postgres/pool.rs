@@ -9,7 +9,6 @@ use tokio::runtime::Handle;
 use super::address::Address;
 use super::connection::{Connection, Failure};
 use super::identity::Identity;
-use super::sql;
 use crate::store::{StoreError, StoreResult};
 
 /// Writers have connections beyond these, so reads cannot starve them.
@@ -34,8 +33,8 @@ pub struct Pool {
 pub struct ReaderTurn<'a>(&'a Pool);
 
 impl Pool {
-    pub fn open(address: Address, runtime: Handle) -> Result<Self, Failure> {
-        let mut first = Connection::open(&address, &runtime, Some(sql::CREATE_TABLES))?;
+    pub fn open(address: Address, runtime: Handle, set_up: &str) -> Result<Self, Failure> {
+        let mut first = Connection::open(&address, &runtime, Some(set_up))?;
         let (identity, idle) = (Identity::of(&mut first)?, Mutex::new(vec![first]));
         let (is_replaced, outage, readers, reader_left) = Default::default();
         Ok(Self { address, runtime, identity, is_replaced, idle, outage, readers, reader_left })
@@ -43,16 +42,24 @@ impl Pool {
 
     /// A new connection, which has run `first`.
     pub fn connect(&self, first: Option<&str>) -> Result<Connection, Failure> {
-        let mut connection = Connection::open(&self.address, &self.runtime, first)?;
+        let opened = Connection::open(&self.address, &self.runtime, first);
+        let mut connection = opened.map_err(|failure| self.explain(failure))?;
         self.check_identity(&mut connection).map(|()| connection)
     }
 
     pub fn check_identity(&self, connection: &mut Connection) -> Result<(), Failure> {
-        if Identity::of(connection)? == self.identity {
-            return Ok(());
-        }
+        let found = Identity::of(connection).map_err(|failure| self.explain(failure))?;
+        if found == self.identity { Ok(()) } else { Err(self.note_replaced()) }
+    }
+
+    /// The statements once fitted the tables. If they no longer do, the database is from before an upgrade.
+    fn explain(&self, failure: Failure) -> Failure {
+        if failure.misfit { self.note_replaced() } else { failure }
+    }
+
+    fn note_replaced(&self) -> Failure {
         self.is_replaced.store(true, SeqCst);
-        Err(StoreError::Replaced.into())
+        StoreError::Replaced.into()
     }
 
     pub fn is_replaced(&self) -> bool {

@@ -2,7 +2,7 @@
 
 /// Servers that start together take turns. The lock's number spells "telha".
 ///
-/// A server of format 1 looks at the format only as it starts. Its rows get the column's default, so the
+/// A server of format 1 looks at the format only as it starts. Its new rows get the column's default, so the
 /// constraint refuses each of its writes, and the constraint's name is what its log then says.
 pub const CREATE_TABLES: &str = r#"
     DO $$ BEGIN
@@ -16,7 +16,8 @@ pub const CREATE_TABLES: &str = r#"
             );
         END IF;
         IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'telha_entries'::regclass AND attname = 'format') THEN
-            ALTER TABLE telha_entries ADD COLUMN format smallint NOT NULL DEFAULT 1;
+            ALTER TABLE telha_entries ADD COLUMN format smallint NOT NULL DEFAULT 2;
+            ALTER TABLE telha_entries ALTER COLUMN format SET DEFAULT 1;
             ALTER TABLE telha_entries
                 ADD CONSTRAINT "a newer Telha has upgraded this store" CHECK (format >= 2) NOT VALID;
         END IF;
@@ -29,6 +30,14 @@ pub const CREATE_TABLES: &str = r#"
             END IF;
         END IF;
     END $$"#;
+
+/// A server that has been running must not make a new store where one is being loaded.
+pub const REQUIRE_STORE: &str = "
+    DO $$ BEGIN
+        IF NOT EXISTS (SELECT FROM telha_entries WHERE space = 0) THEN
+            RAISE 'telha_entries is empty; load it, or restart the server to begin a new store';
+        END IF;
+    END $$";
 
 /// The primary key is the right way to every row, whatever the statistics say, so one plan will do.
 /// Citus, though, needs the space's value to plan.

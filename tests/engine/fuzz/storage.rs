@@ -8,7 +8,7 @@ use telha::backup::{Item, Reader};
 use telha::clock::Clock;
 use telha::contracts::Audience;
 use telha::contracts::v1::BackupRequest;
-use telha::engine::operations::{restore, verify};
+use telha::engine::operations::{Restore, verify};
 use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Store, StoreError, StoreResult};
 
@@ -165,7 +165,13 @@ fn a_backup_of_any_frames_is_refused_or_restored_and_can_then_be_verified() {
         }
         let directory = tempfile::tempdir().unwrap();
         let store: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
-        if tally.count(restore(&*store, &Clock::system(), forged, &Default::default(), &mut |_| {})).is_ok() {
+        if tally
+            .count(
+                Restore::check(forged, Default::default(), &mut drop)
+                    .and_then(|restore| restore.run(&*store, &Clock::system(), &mut drop)),
+            )
+            .is_ok()
+        {
             let report = verify(store, &Clock::system(), None, &mut |_, _| {}).unwrap().tenants;
             faults_found += usize::from(report.iter().any(|(_, findings)| !findings.faults.is_empty()));
         }

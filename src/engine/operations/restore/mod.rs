@@ -19,12 +19,11 @@ use super::SERVER_ACTOR;
 use crate::backup::{Contents, Item, Reader, check_backup};
 use crate::clock::Clock;
 use crate::engine::events;
-use crate::engine::tenants::owner::{Owner, Stamp};
+use crate::engine::tenants::owner::Stamp;
 use crate::engine::tenants::registry::{self, RestoreMark};
 use crate::engine::upgrade::{self, Progress, upgrade_store};
 use crate::error::{Error, Result};
 use crate::graph::account;
-use crate::graph::codec::damaged;
 use crate::store::{OWNER_KEY, Pending, Space, Store};
 use crate::time::{TxTime, format_micros};
 
@@ -42,57 +41,75 @@ pub struct RestoreOptions {
 
 #[derive(Debug)]
 pub struct Restored {
-    pub tenants: Vec<Tenant>,
+    pub tenant_count: usize,
     /// Those that were wanted, but could not be read when the backup was taken.
     pub left_out: Vec<Tenant>,
     pub taken_micros: i64,
 }
 
-/// `progress` is told the share that is done. Blocks.
-pub fn restore(
-    store: &dyn Store,
-    clock: &Clock,
-    mut file: File,
-    options: &RestoreOptions,
-    progress: &mut dyn FnMut(f64),
-) -> Result<Restored> {
-    let unreadable =
-        |error| Error::input(format!("the backup must be a file that can be read twice: {error}"));
-    let size = file.metadata().map_err(unreadable)?.len().max(1) as f64;
-    file.rewind().map_err(unreadable)?;
-    let contents = check_backup(&file, &mut |offset| progress(offset as f64 / size * CHECKING_SHARE))?;
-    let header = &contents.header;
-    if upgrade::is_from_the_future(header.format_version, header.upgrade_steps) {
-        return Err(
-            Error::input("the backup was made by a newer Telha").guidance("Restore it with that version.")
-        );
-    }
-    let chosen = choose(&contents, options)?;
+/// A backup that has been read through and found sound, and what is to be done with it. Making one needs no
+/// store, since even opening a store may upgrade it.
+pub struct Restore {
+    file: File,
+    size_bytes: u64,
+    contents: Contents,
+    /// The backup's spaces that are to be restored, each with the name that it is to have.
+    chosen: Vec<(Space, Tenant)>,
+    options: RestoreOptions,
+}
 
-    upgrade_store(store)?;
-    let survey = |(space, tenant)| Ok((Some(space), Survey::of(store, tenant, options.replace)?));
-    let surveys = chosen.iter().cloned().map(survey).collect::<Result<_>>()?;
-    let mut targets = mark(store, surveys, TxTime(clock.now_micros().max(header.taken_micros)))?;
-    for target in &mut targets {
-        let upgrade = Progress { steps_done: header.upgrade_steps, after: Vec::new() };
-        target.take(store, Owner { upgrade, ..Owner::new(target.tenant(), store.lineage())? })?;
+impl Restore {
+    /// Here and below, `progress` is told the share of the whole restore that is done. Both block.
+    pub fn check(mut file: File, options: RestoreOptions, progress: &mut dyn FnMut(f64)) -> Result<Self> {
+        let unreadable =
+            |error| Error::input(format!("the backup must be a file that can be read twice: {error}"));
+        let size_bytes = file.metadata().map_err(unreadable)?.len().max(1);
+        file.rewind().map_err(unreadable)?;
+        let contents =
+            check_backup(&file, &mut |read| progress(read as f64 / size_bytes as f64 * CHECKING_SHARE))?;
+        if upgrade::is_from_the_future(contents.header.format_version, contents.header.upgrade_steps) {
+            return Err(Error::input("the backup was made by a newer Telha")
+                .guidance("Restore it with that version."));
+        }
+        file.rewind().map_err(unreadable)?;
+        Ok(Self { chosen: choose(&contents, &options)?, file, size_bytes, contents, options })
     }
 
-    let is_whole = contents.has_events && options.only.is_none() && options.rename.is_none();
-    let by_old_space: HashMap<_, _> = chosen.iter().map(|(space, _)| *space).zip(&targets).collect();
-    file.rewind().map_err(unreadable)?;
-    copy(store, file, &by_old_space, is_whole, &mut |offset| {
-        progress(CHECKING_SHARE + offset as f64 / size * (1.0 - CHECKING_SHARE));
-    })?;
-    by_old_space.iter().try_for_each(|(old_space, target)| adapt(store, target, *old_space))?;
+    pub fn run(self, store: &dyn Store, clock: &Clock, progress: &mut dyn FnMut(f64)) -> Result<Restored> {
+        upgrade_store(store)?;
+        let taken_micros = self.contents.header.taken_micros;
+        let survey = |(space, tenant)| Ok((Some(space), Survey::of(store, tenant, self.options.replace)?));
+        let surveys = self.chosen.iter().cloned().map(survey).collect::<Result<_>>()?;
+        let targets = mark(store, surveys, TxTime(clock.now_micros().max(taken_micros)))?;
+        self.fill(store, clock, targets, progress).map_err(|error| {
+            error.guidance("The restore is unfinished. Run it again, or give it up with --abandon.")
+        })?;
+        let left_out = if self.options.only.is_none() { self.contents.left_out } else { Vec::new() };
+        Ok(Restored { tenant_count: self.chosen.len(), left_out, taken_micros })
+    }
 
-    let tenants = Vec::from_iter(chosen.into_iter().map(|(_, tenant)| tenant));
-    let detail =
-        format!("from a backup of {}; tenants: {}", format_micros(header.taken_micros), tenants.len());
-    resume(store, clock, &targets)?;
-    release(store, clock, targets, "backup_restored", &detail)?;
-    let left_out = if options.only.is_none() { contents.left_out.clone() } else { Vec::new() };
-    Ok(Restored { tenants, left_out, taken_micros: header.taken_micros })
+    fn fill(
+        &self,
+        store: &dyn Store,
+        clock: &Clock,
+        mut targets: Vec<Target>,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<()> {
+        let (header, options) = (&self.contents.header, &self.options);
+        targets.iter_mut().try_for_each(|target| target.take(store))?;
+        let with_events = self.contents.has_events && options.only.is_none() && options.rename.is_none();
+        let by_old_space: HashMap<_, _> = self.chosen.iter().map(|(space, _)| *space).zip(&targets).collect();
+        copy(store, &self.file, &by_old_space, with_events, &mut |read| {
+            progress(CHECKING_SHARE + read as f64 / self.size_bytes as f64 * (1.0 - CHECKING_SHARE));
+        })?;
+        for (old_space, target) in by_old_space {
+            adapt(store, target, old_space, header.upgrade_steps)?;
+        }
+        resume(store, clock, &targets)?;
+        let detail =
+            format!("from a backup of {}; tenants: {}", format_micros(header.taken_micros), targets.len());
+        release(store, clock, targets, "backup_restored", &detail)
+    }
 }
 
 /// Gives up the restores that were cut off, or `only` one tenant's. A tenant that one had begun to overwrite
@@ -110,15 +127,18 @@ pub fn abandon_restore(store: &dyn Store, clock: &Clock, only: Option<&Tenant>) 
     }
     let surveys = marked.iter().map(|tenant| Ok((None, Survey::of(store, tenant.clone(), true)?)));
     let mut targets = mark(store, surveys.collect::<Result<_>>()?, TxTime(clock.now_micros()))?;
-    for target in targets.iter_mut().filter(|target| target.survey.is_overwritten) {
-        target.take(store, Owner::new(target.tenant(), store.lineage())?)?;
-        resume(store, clock, std::slice::from_ref(target))?;
+    for target in &mut targets {
+        if target.survey.is_overwritten {
+            target.take(store)?;
+            resume(store, clock, std::slice::from_ref(target))?;
+        } else {
+            target.spare(store)?;
+        }
     }
     release(store, clock, targets, "restore_abandoned", &format!("tenants: {}", marked.len()))?;
     Ok(marked)
 }
 
-/// The spaces of the backup that are to be restored, each with the name that it is to have.
 fn choose(contents: &Contents, options: &RestoreOptions) -> Result<Vec<(Space, Tenant)>> {
     let mut chosen = contents.tenants.clone();
     if let Some(only) = &options.only {
@@ -163,7 +183,7 @@ fn mark(store: &dyn Store, surveys: Vec<(Option<Space>, Survey)>, used_until: Tx
 /// `progress` is told how many bytes have been read.
 fn copy(
     store: &dyn Store,
-    file: File,
+    file: &File,
     by_old_space: &HashMap<Space, &Target>,
     with_events: bool,
     progress: &mut dyn FnMut(u64),
@@ -198,14 +218,13 @@ fn copy(
 }
 
 /// Brings what was copied up to today's format, and to the space that it is now in.
-fn adapt(store: &dyn Store, target: &Target, old_space: Space) -> Result<()> {
-    let upgrade = || {
-        target.write(store, move |transaction| {
-            let owner = Owner::read(transaction)?.ok_or_else(|| damaged("a space has no owner"))?;
-            upgrade::advance(transaction, owner, old_space)
-        })
-    };
-    while !upgrade().wait()? {}
+fn adapt(store: &dyn Store, target: &Target, old_space: Space, steps_done: u32) -> Result<()> {
+    let mut reached = Progress { steps_done, after: Vec::new() };
+    while reached != Progress::COMPLETE {
+        let step =
+            target.write(store, move |transaction| upgrade::advance(transaction, reached.clone(), old_space));
+        reached = step.wait()?;
+    }
     let space = target.space;
     for (tag, renumber) in renumber::RENUMBERINGS.into_iter().filter(|_| space != old_space) {
         let mut next = Some(Vec::new());

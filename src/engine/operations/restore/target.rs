@@ -39,7 +39,8 @@ impl Survey {
         let snapshot = store.snapshot(space)?;
         let mut look = || -> Result<()> {
             survey.stamp = Stamp::read(&*snapshot)?;
-            survey.is_overwritten = mark.is_some_and(|mark| mark.is_overwritten(survey.stamp));
+            let owner = Owner::read(&*snapshot)?;
+            survey.is_overwritten = mark.is_some_and(|mark| mark.is_overwritten(owner.as_ref()));
             survey.last_tx = State::peek(&*snapshot)?.last_tx;
             survey.refuse_data(&*snapshot)
         };
@@ -69,11 +70,12 @@ impl Survey {
         used_until: TxTime,
     ) -> Result<Target> {
         let space = registry::enter(server, &self.tenant, wanted)?;
-        let used_earlier = RestoreMark::read(server, space)?.map(|earlier| earlier.used_until);
+        let earlier =
+            RestoreMark::read(server, space)?.unwrap_or(RestoreMark { stamp, first: stamp, used_until });
         let mark = RestoreMark {
             stamp,
-            earlier: self.stamp.filter(|_| self.is_overwritten),
-            used_until: used_until.max(self.last_tx).max(used_earlier.unwrap_or_default()),
+            used_until: earlier.used_until.max(used_until).max(self.last_tx),
+            ..earlier
         };
         mark.write(server, space)?;
         jobs::remove_hint(server, space);
@@ -88,7 +90,6 @@ fn occupied(tenant: &Tenant) -> Error {
 
 fn overtaken() -> Error {
     Error::new(Reason::StateConflict, "another restore, or a server, took the tenant over meanwhile")
-        .guidance("Run the restore again, or give it up with --abandon.")
 }
 
 #[derive(Clone)]
@@ -103,9 +104,11 @@ impl Target {
         &self.survey.tenant
     }
 
-    /// Gives the space `owner` with the restore's stamp, and removes everything else.
-    pub fn take(&mut self, store: &dyn Store, owner: Owner) -> Result<()> {
-        let owner = Owner { stamp: self.mark.stamp, ..owner };
+    /// Gives the space an owner with the restore's stamp, and removes everything else.
+    pub fn take(&mut self, store: &dyn Store) -> Result<()> {
+        let RestoreMark { stamp, first, .. } = self.mark;
+        let owner =
+            Owner { stamp, restored_under: Some(first), ..Owner::new(self.tenant(), store.lineage())? };
         match self.fence_and_clear(store, owner.clone()) {
             Err(error) if error.reason() == Reason::DataDamaged && self.survey.may_overwrite() => {
                 store.discard(self.space)?;
@@ -130,6 +133,19 @@ impl Target {
         self.mark.used_until = self.mark.used_until.max(fence.wait()?);
         while self.write(store, |transaction| Ok(transaction.delete_some(&[tag::OWNER])?)).wait()? {}
         Ok(())
+    }
+
+    /// Leaves the space as it is, but for a new stamp. A restore that is still running can then never take it.
+    pub fn spare(&self, store: &dyn Store) -> Result<()> {
+        let (surveyed, stamp) = (self.survey.stamp, self.mark.stamp);
+        let restamp = store.write(self.space, move |transaction| {
+            let owner = Owner::read(transaction)?.filter(|owner| Some(owner.stamp) == surveyed);
+            Owner { stamp, ..owner.ok_or_else(overtaken)? }.write(transaction)
+        });
+        // A space whose owner cannot be read serves nobody as it is.
+        restamp
+            .wait()
+            .or_else(|error| if error.reason() == Reason::DataDamaged { Ok(()) } else { Err(error) })
     }
 
     /// Commits only while the space is still this restore's.
