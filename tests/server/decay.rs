@@ -144,7 +144,8 @@ async fn a_flipped_bit_or_a_cut_gives_no_wrong_answer_and_no_silent_death() {
             // The server's own entries list the tenants.
             Some(0) => {}
             Some(_) => assert!(["all right", "one tenant has data_damaged"].contains(&outcome)),
-            None if harm.region == "truncation" => {}
+            // A leaf's node has the length of its block, so a flip there can be damage to that block.
+            None if ["truncation", "leaf node"].contains(&harm.region) => {}
             None => assert!(outcome.starts_with("all right")),
         }
         *tally.entry(outcome).or_default().entry(harm.region).or_default() += 1;
