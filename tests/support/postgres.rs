@@ -104,6 +104,8 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.control("crash");
+        if self.directory.path().join("data/postmaster.pid").exists() {
+            self.control("crash");
+        }
     }
 }
