@@ -61,8 +61,11 @@ pub fn read_file(path: &Path) -> Result<Vec<Key>> {
     Ok(keys)
 }
 
+/// Of the root key that a server makes in its data directory.
+pub const KEY_FILE_NAME: &str = "token.key";
+
 fn generated_path(settings: &Settings) -> Result<PathBuf> {
-    Ok(settings.data_dir()?.join("token.key"))
+    Ok(settings.data_dir()?.join(KEY_FILE_NAME))
 }
 
 /// The file appears whole or not at all, and only its owner can ever read it.

@@ -115,6 +115,16 @@ pub(super) fn merge<'e>(
     Ok(())
 }
 
+/// Works the extent out again, from the events that a damaged store has left.
+pub(super) fn recount(transaction: &mut Transaction<'_>) -> Result<()> {
+    let mut extent = Extent { count: 0, ..Extent::read(transaction)? };
+    for entry in transaction.base().scan(after(0)) {
+        (extent.count, extent.last) = (extent.count + 1, extent.last.max(Decoder::key(&entry?.0).u64()?));
+    }
+    transaction.put(&[tag::EVENT_EXTENT], &pack(&extent)?);
+    Ok(())
+}
+
 /// The newest events that pass the test, oldest first.
 pub(super) fn newest(
     snapshot: &dyn Snapshot,

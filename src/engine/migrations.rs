@@ -43,8 +43,10 @@ struct Order {
     dry_run: bool,
 }
 
+pub(super) const LANE_PREFIX: &str = "label:";
+
 fn lane(label: &str) -> String {
-    format!("label:{label}")
+    format!("{LANE_PREFIX}{label}")
 }
 
 pub(super) fn check_not_migrating(snapshot: &dyn Snapshot, space: Space, label: &str) -> Result<()> {

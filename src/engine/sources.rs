@@ -188,7 +188,7 @@ fn source_message(snapshot: &dyn Snapshot, source: &Source, before: u64) -> Resu
     })
 }
 
-fn version_message(Version { id, job, file, published, created_apart_micros }: Version) -> SourceVersion {
+fn version_message(Version { id, job, file, published, created_apart_micros, .. }: Version) -> SourceVersion {
     SourceVersion {
         version: id.version,
         size_bytes: file.as_ref().map_or(0, |file| file.content.length),

@@ -53,6 +53,11 @@ pub fn is_from_the_future(format_version: u32, steps_done: u32) -> bool {
     format_version > FORMAT_VERSION || steps_done > Progress::COMPLETE.steps_done
 }
 
+/// Whether every tenant is known to have had every step.
+pub fn is_upgraded(server: &dyn Snapshot) -> Result<bool> {
+    Ok(server.get(&[tag::UPGRADE_STEPS])?.as_deref() == Some(&Progress::COMPLETE.steps_done.to_be_bytes()))
+}
+
 /// Marks a new store with this format, upgrades an older one, and refuses a newer one. Blocks.
 pub fn upgrade_store(store: &dyn Store) -> Result<()> {
     const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
@@ -171,6 +176,10 @@ fn store_source_ids(
 ) -> Result<Option<Vec<u8>>> {
     rewrite(transaction, tag::SOURCE, after, |stored| {
         let source: Source = unpack(stored)?;
+        // A salvage that finds no record of how far the upgrade had come runs it again.
+        if source.id != Id::default() {
+            return Ok(stored.to_vec());
+        }
         pack_by_position(&Source { id: Id(Numbered::Source.uuid(space.0, source.number)), ..source })
     })
 }

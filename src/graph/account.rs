@@ -71,6 +71,8 @@ pub struct Account {
     lost: Vec<(TxTime, TxTime)>,
     pub(super) is_being_repaired: bool,
     pub(super) repairs: Vec<Repair>,
+    /// The commit of the last salvage that lost something. Whoever read before it may hold what is now gone.
+    pub salvaged_at: Option<TxTime>,
 }
 
 /// A repair of the clock moved the commits in `(after, until]`. Unlike lost times, theirs come round again.
@@ -94,8 +96,15 @@ impl Account {
         Ok(())
     }
 
+    /// For a reader that was at `tx` before any salvage that there has been.
+    pub fn check_not_salvaged(&self, tx: TxTime) -> Result<()> {
+        let is_before = self.salvaged_at.is_some_and(|salvaged_at| TxTime(0) < tx && tx < salvaged_at);
+        if is_before { Err(history_lost(tx)) } else { Ok(()) }
+    }
+
     pub(super) fn move_lost(&mut self, moved: impl Fn(TxTime) -> TxTime) {
         self.lost.iter_mut().for_each(|(after, until)| (*after, *until) = (moved(*after), moved(*until)));
+        self.salvaged_at = self.salvaged_at.map(moved);
     }
 
     /// Whatever a server remembers of versions' times holds only until this changes.
@@ -119,6 +128,7 @@ impl Account {
                 .flat_map(|repair| [repair.after, repair.until])
                 .for_each(|time| put_i64(out, time.0));
         }
+        self.salvaged_at.into_iter().for_each(|time| put_i64(out, time.0));
     }
 
     pub(super) fn decode(decoder: &mut Decoder<'_>) -> Result<Self> {
@@ -141,6 +151,7 @@ impl Account {
             lost,
             is_being_repaired: has(6),
             repairs: repairs.collect::<Result<_>>()?,
+            salvaged_at: (!decoder.is_empty()).then(|| decoder.i64().map(TxTime)).transpose()?,
         })
     }
 
@@ -211,8 +222,9 @@ pub fn log_last_commit(transaction: &mut Transaction<'_>) -> Result<()> {
 
 #[cold]
 pub fn history_lost(tx: TxTime) -> Error {
-    let message =
-        format!("{tx} is not in the tenant's history, which has been deleted, restored or rolled back");
+    let message = format!(
+        "{tx} is not in the tenant's history, which has been deleted, restored, salvaged or rolled back"
+    );
     Error::new(Reason::HistoryLost, message).guidance("Read afresh, from the beginning.")
 }
 

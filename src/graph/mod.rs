@@ -21,6 +21,7 @@ mod idempotency;
 mod keys;
 mod log;
 mod members;
+pub mod mend;
 pub mod numbered;
 mod reader;
 mod slot;

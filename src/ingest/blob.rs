@@ -47,11 +47,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn prefix(self) -> Key {
+    pub(super) fn prefix(self) -> Key {
         self.blob.prefix().u32(self.number)
     }
 
-    fn chunk(self, position: u64, raw: &[u8]) -> Chunk {
+    pub(super) fn chunk(self, position: u64, raw: &[u8]) -> Chunk {
         Chunk { key: self.prefix().u64(position), packed: lz4_flex::block::compress_prepend_size(raw) }
     }
 
@@ -181,6 +181,19 @@ impl Bytes {
             offset = end;
         }
         Ok(Some(offset))
+    }
+
+    /// The spans that no chunk covers, in a store that was damaged.
+    pub fn holes(self, snapshot: &dyn Snapshot) -> Result<Vec<(u64, u64)>> {
+        let (mut holes, mut covered) = (Vec::new(), 0);
+        while covered < self.length {
+            let next = self.blob.stream(0).page_after(snapshot, covered)?;
+            let (end, size) = next.map_or((self.length, 0), |(end, Page(raw))| (end, raw.len() as u64));
+            let start = end.saturating_sub(size).min(self.length);
+            holes.extend((covered < start).then_some((covered, start)));
+            covered = end;
+        }
+        Ok(holes)
     }
 
     pub fn window(self) -> Window {

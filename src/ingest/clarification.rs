@@ -71,7 +71,11 @@ fn change_key(position: u64) -> Key {
 
 impl Clarification {
     pub fn get(snapshot: &dyn Snapshot, id: JobId) -> Result<Self> {
-        unpack(&snapshot.get(&key(id.number))?.ok_or_else(|| Self::not_found(id))?)
+        Self::find(snapshot, id.number)?.ok_or_else(|| Self::not_found(id))
+    }
+
+    pub(super) fn find(snapshot: &dyn Snapshot, number: u64) -> Result<Option<Self>> {
+        snapshot.get(&key(number))?.map(|stored| unpack(&stored)).transpose()
     }
 
     pub fn not_found(id: impl std::fmt::Display) -> Error {
@@ -126,7 +130,8 @@ impl Clarification {
             let mut job = Job::get(transaction, id)?;
             jobs.complete(transaction, &mut job, asked(false))?;
         }
-        Self { id, version, question, presumed, standing: Standing::Open }.save(transaction, jobs)?;
+        Self { id, version, question, presumed, standing: Standing::Open }
+            .save_at(transaction, jobs.now_micros())?;
         Ok(id.number)
     }
 
@@ -222,12 +227,12 @@ impl Clarification {
             jobs.cancel(transaction, &mut asking)?;
         }
         self.standing = standing;
-        self.save(transaction, jobs)
+        self.save_at(transaction, jobs.now_micros())
     }
 
-    fn save(&self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<()> {
+    pub(super) fn save_at(&self, transaction: &mut Transaction<'_>, now_micros: i64) -> Result<()> {
         // A time rather than a count, so that no position means two things after a restore.
-        let position = (Self::last_position(transaction)? + 1).max(jobs.now_micros().cast_unsigned());
+        let position = (Self::last_position(transaction)? + 1).max(now_micros.cast_unsigned());
         transaction.put(&[tag::CLARIFICATION_LAST_POSITION], &position.to_be_bytes());
         transaction.put(&change_key(position), &pack(&(self.id, &self.standing))?);
         transaction.put(&key(self.id.number), &pack(self)?);

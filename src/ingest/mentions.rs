@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use super::blob::{Bytes, Chunk, Pager, Stream};
 use super::publication::Batch;
 use super::rows::Doubts;
+use super::source::Published;
 use super::submission::Submission;
 use crate::error::Result;
 use crate::graph::Id;
@@ -25,7 +26,7 @@ impl From<Id> for Fingerprint {
     }
 }
 
-fn stream(text: Bytes) -> Stream {
+pub fn stream(text: Bytes) -> Stream {
     text.blob.stream(1)
 }
 
@@ -72,6 +73,16 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// For a version that has lost some of its list: any of its text, and any question, may speak of the ids.
+    pub fn everywhere(published: &Published, wanted: &HashSet<Fingerprint>) -> Self {
+        let question_count = published.questions.as_ref().map_or(0, |questions| questions.numbers.len());
+        Self {
+            ids: wanted.clone(),
+            spans: vec![(0, published.text.length)],
+            questions: (0..question_count).collect(),
+        }
+    }
+
     /// No snapshot is held between pages.
     pub fn of(
         store: &dyn Store,

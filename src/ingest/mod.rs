@@ -15,6 +15,7 @@ mod finish;
 pub mod formats;
 mod identity;
 pub mod letters;
+mod mend;
 mod mentions;
 pub mod publication;
 mod rows;
@@ -34,6 +35,7 @@ use crate::graph::Hooks;
 use crate::jobs::{Queue, Reach, RunnerBuilder, Staging};
 use crate::store::Store;
 use identity::OccurrenceCache;
+pub use mend::mend_sources;
 use source::kind;
 
 /// A tenant has one staged commit at a time.

@@ -138,8 +138,12 @@ impl Ingestion {
             let Some(published) = version.published.as_ref().filter(|_| version.job <= scrub.until) else {
                 return Ok(());
             };
-            let found =
-                Findings::of(&*self.store, running.space(), published.text, wanted, &running.interrupt)?;
+            let found = match version.damage.lacks_mentions {
+                true => Findings::everywhere(published, wanted),
+                false => {
+                    Findings::of(&*self.store, running.space(), published.text, wanted, &running.interrupt)?
+                }
+            };
             if found.ids.is_empty() {
                 return Ok(());
             }

@@ -89,6 +89,18 @@ pub struct Version {
     /// The same as its job's.
     #[serde(default)]
     pub created_apart_micros: Option<i64>,
+    #[serde(default)]
+    pub damage: Damage,
+}
+
+/// What a salvage found a version to have lost. With any of it, the same file can be uploaded again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Damage {
+    pub lacks_file: bool,
+    /// In the graph, or in its text.
+    pub lacks_rows: bool,
+    /// Some of the list by which erasure finds a record's rows.
+    pub lacks_mentions: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -230,6 +242,11 @@ impl Version {
                 Err(Error::new(Reason::Erased, message)
                     .guidance("Its text can still be read, with that record blanked."))
             }
+            _ if self.damage.lacks_file => {
+                let message =
+                    format!("the file of version {} was lost when the store was damaged", self.id.version);
+                Err(Error::new(Reason::NotFound, message).guidance("Upload it again."))
+            }
             file => Ok(file),
         }
     }
@@ -256,6 +273,7 @@ impl Version {
     /// Whether the source says, or is about to say, all that this version does.
     fn stands(&self, snapshot: &dyn Snapshot) -> Result<bool> {
         Ok(match &self.published {
+            _ if self.damage != Damage::default() => false,
             Some(published) => published.set_aside == 0,
             None => Job::find(snapshot, self.job)?.is_some_and(|job| !job.state.is_finished()),
         })
@@ -379,8 +397,8 @@ impl Source {
         self.save(transaction)?;
         let id = self.version_id(self.latest_version);
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
-        Version { id, job, file, published: None, created_apart_micros: jobs.created_apart_micros(job) }
-            .save(transaction)?;
+        let (created_apart_micros, damage) = (jobs.created_apart_micros(job), Damage::default());
+        Version { id, job, file, published: None, created_apart_micros, damage }.save(transaction)?;
         Ok(Added { id, source_id: self.id, job, unchanged: false })
     }
 }

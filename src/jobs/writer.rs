@@ -271,18 +271,23 @@ impl JobWriter {
             self.news.lock().released.push((job.id, job.generation));
         }
         (job.state, job.filed_micros) = (state, self.now_micros());
-        if let Some(key) = job.index_key() {
-            transaction
-                .put(&key, if matches!(state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });
-        }
         if let State::Ready { due_micros, delayed } = state {
             let (kind, due) = (Arc::<str>::from(job.queued_as()), Due { micros: due_micros, delayed });
             self.queue.anticipate(self.space, &kind, due);
             self.news.lock().ready.push((kind, due));
         }
-        transaction.put(&job.id.key(), &pack_by_position(job)?);
-        Ok(())
+        store(transaction, job)
     }
+}
+
+/// Writes a job's record, and the entry that its state files it under.
+pub(super) fn store(transaction: &mut Transaction<'_>, job: &Job) -> Result<()> {
+    if let Some(key) = job.index_key() {
+        transaction
+            .put(&key, if matches!(job.state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });
+    }
+    transaction.put(&job.id.key(), &pack_by_position(job)?);
+    Ok(())
 }
 
 fn state_conflict(job: &Job, why: &str) -> Error {

@@ -56,6 +56,9 @@ pub struct Changes {
     /// The commit that `place` is within. A staged one is slow to gather, and takes many reads to send.
     current: Option<Logged>,
     origin: Origin,
+    /// The tenant's last salvage when `place` was reached. A watcher that starts afresh passes old times too, so
+    /// those alone do not tell whether it has seen what was lost.
+    salvaged_at: Option<TxTime>,
     /// What the last message said.
     is_caught_up: bool,
 }
@@ -74,16 +77,21 @@ impl Changes {
         let WatchChangesRequest { after_tx_time, after_position, labels } = request;
         Error::check_limit("the number of labels", labels.len(), limits::LABELS_PER_WATCH)?;
         labels.iter().try_for_each(|label| Label::check_name("label", label))?;
-        let (place, origin) = match (after_tx_time, after_position.filter(|position| !position.is_empty())) {
-            (Some(_), Some(_)) => return Err(Error::input("give after_tx_time or after_position, not both")),
-            (None, Some(position)) => Place::open(&owner, &position).ok_or_else(|| {
-                Error::new(Reason::CursorInvalid, "the position is not from this tenant's change feed")
-            })?,
-            (tx, None) => {
-                (Place { tx: TxTime(time::from_wire(tx.unwrap_or(0), 0)?), within: None }, Origin::Chosen)
-            }
-        };
-        Ok(Self { owner, labels, place, current: None, origin, is_caught_up: false })
+        let (place, origin, salvaged_at) =
+            match (after_tx_time, after_position.filter(|position| !position.is_empty())) {
+                (Some(_), Some(_)) => {
+                    return Err(Error::input("give after_tx_time or after_position, not both"));
+                }
+                (None, Some(position)) => Place::open(&owner, &position).ok_or_else(|| {
+                    Error::new(Reason::CursorInvalid, "the position is not from this tenant's change feed")
+                })?,
+                (tx, None) => (
+                    Place { tx: TxTime(time::from_wire(tx.unwrap_or(0), 0)?), within: None },
+                    Origin::Chosen,
+                    None,
+                ),
+            };
+        Ok(Self { owner, labels, place, current: None, origin, salvaged_at, is_caught_up: false })
     }
 
     /// A message that tells only the position.
@@ -100,6 +108,10 @@ impl Changes {
         let state = State::peek(reader.snapshot)?;
         state.check_not_being_repaired()?;
         state.check_not_vacated(self.place.tx)?;
+        let known_salvage = std::mem::replace(&mut self.salvaged_at, state.account.salvaged_at);
+        if self.origin != Origin::Chosen && known_salvage != self.salvaged_at {
+            state.account.check_not_salvaged(self.place.tx)?;
+        }
         match std::mem::replace(&mut self.origin, Origin::Logged) {
             Origin::Chosen => self.place.tx = self.place.tx.min(state.last_tx),
             Origin::Unlogged => {}
@@ -253,7 +265,7 @@ impl Changes {
 
     fn addressed(&self, message: WatchChangesResponse) -> WatchChangesResponse {
         let Place { tx, within } = self.place;
-        let position = self.place.seal(&self.owner);
+        let position = self.place.seal(&self.owner, self.salvaged_at);
         WatchChangesResponse { tx_time: time::to_wire(tx.0).0, position, more: within.is_some(), ..message }
     }
 }
@@ -279,19 +291,20 @@ fn slots_from(slots: &RoaringTreemap, first: Slot) -> impl Iterator<Item = Slot>
 
 impl Place {
     /// The checksum only catches mistakes. A forged position reads nothing that its caller could not.
-    fn seal(self, owner: &str) -> String {
+    fn seal(self, owner: &str, salvaged_at: Option<TxTime>) -> String {
         let mut bytes = Vec::new();
         let within = self.within.into_iter().flat_map(|(slot, number)| [slot.0, number]);
         [self.tx.0.cast_unsigned()]
             .into_iter()
             .chain(within)
+            .chain(salvaged_at.map(|time| time.0.cast_unsigned()))
             .for_each(|number| put_varint(&mut bytes, number));
         bytes.extend(crc32fast::hash(&[owner.as_bytes(), &bytes].concat()).to_be_bytes());
         // With a letter in front, it never looks like a flag on a command line.
         format!("q{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }
 
-    fn open(owner: &str, text: &str) -> Option<(Self, Origin)> {
+    fn open(owner: &str, text: &str) -> Option<(Self, Origin, Option<TxTime>)> {
         let (origin, encoded) = match text.split_at_checked(1)? {
             ("p", encoded) => (Origin::Unlogged, encoded),
             ("q", encoded) => (Origin::Logged, encoded),
@@ -300,10 +313,10 @@ impl Place {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
         let mut decoder = Decoder(bytes.split_last_chunk::<4>()?.0);
         let tx = TxTime(time::from_wire(decoder.varint().ok()?, 0).ok()?);
-        let within = match decoder.is_empty() {
-            true => None,
-            false => Some((Slot(decoder.varint().ok()?), decoder.varint().ok()?)),
-        };
-        Some((Self { tx, within }, origin)).filter(|(place, _)| place.seal(owner)[1..] == *encoded)
+        let rest = Vec::from_iter(std::iter::from_fn(|| decoder.varint().ok()));
+        let (within, salvaged_at) = rest.as_chunks();
+        let place = Self { tx, within: within.first().map(|[slot, number]| (Slot(*slot), *number)) };
+        let salvaged_at = salvaged_at.first().map(|micros| TxTime(micros.cast_signed()));
+        (place.seal(owner, salvaged_at)[1..] == *encoded).then_some((place, origin, salvaged_at))
     }
 }

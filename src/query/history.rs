@@ -32,6 +32,7 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
         .transpose()?;
 
     let opening = reader.open([], [id])?;
+    resumed.map_or(Ok(()), |resumed| opening.state.account.check_not_salvaged(resumed.tx))?;
     resumed.map_or(Ok(()), |resumed| reader.check_issued(&opening.state, resumed.tx))?;
     let tx = resumed.map_or(TxTime::MAX, |resumed| resumed.tx).min(opening.state.last_tx);
     let head = reader.heads(opening.slots[0].as_slice())?.pop().ok_or_else(|| not_found(id))?;

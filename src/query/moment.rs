@@ -58,6 +58,7 @@ impl Times {
     /// Refuses the cursor of a read at these times if the history that it was reading is gone.
     fn check_cursor(self, reader: &Reader<'_>, state: &State, Pinned(_, tx): Pinned) -> Result<()> {
         if self.tx != Some(tx) {
+            state.account.check_not_salvaged(tx)?;
             return reader.check_issued(state, tx);
         }
         if tx > state.last_tx { Err(account::history_lost(tx)) } else { state.account.check_not_lost(tx) }

@@ -5,6 +5,7 @@
 
 mod cache;
 mod compile;
+mod mend;
 mod migration;
 mod plan;
 mod policy;
@@ -12,6 +13,7 @@ mod quota;
 mod steps;
 
 pub use compile::Validator;
+pub use mend::mend_policies;
 pub use migration::{Migration, take_failures};
 pub use plan::{Plan, Tally};
 pub use policy::{Policies, Policy};

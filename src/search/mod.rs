@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use embed::{Embedder, clear_embeddings};
+pub use embed::{Embedder, clear_embeddings, mend_search};
 pub use ranker::QueryRanker;
 pub use saved::forget_index;
 pub use subject::{built_in_index, definitions};

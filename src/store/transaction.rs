@@ -84,6 +84,16 @@ impl<'a> Transaction<'a> {
         change::all(&self.changes).filter_map(|(_, (key, value))| Some((key, value?)))
     }
 
+    /// What has been put or deleted, in the order that it was.
+    pub fn changes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        change::all(&self.changes).map(|(_, change)| change)
+    }
+
+    /// The memory that its changes take.
+    pub fn size_bytes(&self) -> usize {
+        self.changes.len()
+    }
+
     /// Takes a transaction's changes over to this one, as if they were made here.
     pub fn absorb(&mut self, other: &Transaction<'_>) {
         change::all(&other.changes).for_each(|(_, (key, value))| self.change(key, value));

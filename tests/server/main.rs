@@ -73,3 +73,4 @@ mod old_stores;
 mod operating;
 mod restoring;
 mod rollbacks;
+mod salvage;

@@ -26,8 +26,8 @@ use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Rises with the engine's own, which the last fixture is checked against.
-const STORE_FORMAT: u32 = 1;
-const ROWS: usize = 260;
+pub const STORE_FORMAT: u32 = 1;
+pub const ROWS: usize = 260;
 /// Together enough for the search indexes to be saved, the vectors' graph too.
 const ITEMS: usize = 100;
 const VERSIONS_PER_ITEM: usize = 44;
@@ -40,10 +40,17 @@ fn tar(server: &Server, arguments: &[&str]) {
     Output::of(server.command("tar").args(arguments), b"").success();
 }
 
-fn unpack(format: u32) -> Server {
+pub fn unpack(format: u32) -> Server {
     let server = Server::stopped_on_lmdb();
     tar(&server, &["-xJf", fixture(format).to_str().unwrap(), "--no-same-owner"]);
     server
+}
+
+pub fn kinds_of_key() -> impl Iterator<Item = (&'static str, u8)> {
+    include_str!("../../src/graph/tag.rs").lines().filter_map(|line| {
+        let (name, number) = line.strip_prefix("pub const ")?.split_once(": u8 = 0x").unwrap();
+        Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
+    })
 }
 
 /// The kinds of key in `tag.rs` of which the stopped server has no entry.
@@ -51,18 +58,14 @@ fn missing_kinds(server: &Server) -> Vec<&'static str> {
     let copy = server.copy_of_store().unwrap();
     let present = entries(&LmdbStore::open(copy.path()).unwrap()).into_keys().map(|(_, key)| key[0]);
     let present = BTreeSet::from_iter(present);
-    let kinds = include_str!("../../src/graph/tag.rs").lines().filter_map(|line| {
-        let (name, number) = line.strip_prefix("pub const ")?.split_once(": u8 = 0x").unwrap();
-        Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
-    });
     // No server starts on a store that is half restored.
-    kinds
+    kinds_of_key()
         .filter(|(name, tag)| !present.contains(tag) && !["RESTORING", "CLOCK_REPAIR"].contains(name))
         .map(|(name, _)| name)
         .collect()
 }
 
-fn rows_file() -> String {
+pub fn rows_file() -> String {
     let rows = (0..ROWS).map(|row| format!("r{row},{row},2020-01-01\n"));
     format!("key,age,hired\n{},no key,2020-01-01\n", String::from_iter(rows))
 }
@@ -116,7 +119,7 @@ async fn write_records_and_sources(server: &Server, tenant: &Tenant, search: &se
     tenant.app.upload("waiting", "later", json!({}), b"waiting text").await.unwrap();
 }
 
-async fn read_records_and_sources(server: &Server) {
+pub async fn read_records_and_sources(server: &Server) {
     let (tenant, search) =
         (Tenant::of(server, "default").await, searching::Tenant::of(server, "default").await);
     let app = &tenant.app.0;
@@ -225,7 +228,7 @@ async fn cut_work_off(server: &mut Server, flush: usize) {
     server.kill();
 }
 
-async fn read_items(server: &Server) {
+pub async fn read_items(server: &Server) {
     let (tenant, search) =
         (Tenant::of(server, "default").await, searching::Tenant::of(server, "default").await);
     let other = Tenant::of(server, "other").await;

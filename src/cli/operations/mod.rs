@@ -2,11 +2,13 @@
 
 mod backup;
 mod config;
+mod salvage;
 mod status;
 mod top;
 
 pub use backup::{Backup, Restore, Verify};
 pub use config::ConfigCommand;
+pub use salvage::Salvage;
 pub use status::{Diagnostics, Events, Status, Tenants};
 pub use top::Top;
 

@@ -5,6 +5,7 @@ mod configuration;
 mod metrics;
 mod problems;
 mod restore;
+mod salvage;
 mod status;
 mod traffic;
 mod verify;
@@ -16,6 +17,7 @@ pub use super::events::SERVER_ACTOR;
 pub use configuration::Configuration;
 pub(super) use problems::Problems;
 pub use restore::{Restore, RestoreOptions, Restored, abandon_restore};
+pub use salvage::{Salvaged, mend};
 pub use verify::{Report, verify};
 
 use crate::auth::Caller;
@@ -37,6 +39,6 @@ pub(super) fn chosen_tenant(tenant_id: &str, organization_id: &str) -> Result<Op
 }
 
 /// A tenant's two ids as messages carry them: empty for none.
-pub(super) fn ids_of(tenant: Option<&Tenant>) -> (String, String) {
+pub fn ids_of(tenant: Option<&Tenant>) -> (String, String) {
     tenant.map(|tenant| (tenant.tenant_id().into(), tenant.organization_id().into())).unwrap_or_default()
 }

@@ -1,5 +1,7 @@
 //! The list of tenants in the server's space: which space each has, and which are being restored.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use telha_contracts::token::Tenant;
 
@@ -29,7 +31,7 @@ fn decode_space(stored: &[u8]) -> StoreResult<Space> {
     Decoder(stored).u32().map(Space).map_err(|_| unreadable())
 }
 
-fn decode_name(name: &[u8]) -> StoreResult<Tenant> {
+pub fn decode_name(name: &[u8]) -> StoreResult<Tenant> {
     let ids = std::str::from_utf8(name).ok().and_then(|name| name.split_once('/'));
     ids.and_then(|(tenant_id, organization_id)| Tenant::new(tenant_id, organization_id).ok())
         .ok_or_else(unreadable)
@@ -49,6 +51,15 @@ pub fn list(server: &dyn Snapshot, after: Space) -> impl Iterator<Item = StoreRe
         let (key, name) = entry?;
         Ok((decode_space(&key[1..])?, decode_name(&name)?))
     })
+}
+
+/// Every tenant that either side of a damaged list still names.
+pub fn all_traces(server: &dyn Snapshot) -> StoreResult<BTreeMap<Space, Tenant>> {
+    let by_name = server.scan(Scan::prefix([tag::TENANT])).map(|entry| {
+        let (key, space) = entry?;
+        Ok((decode_space(&space)?, decode_name(&key[1..])?))
+    });
+    list(server, Space::SERVER).chain(by_name).collect()
 }
 
 /// Gives a tenant that has no space the `wanted` one if that is free, and otherwise the next.

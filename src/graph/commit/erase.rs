@@ -20,7 +20,7 @@ use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::{Decoder, Key};
 use crate::graph::log::Journal;
 use crate::graph::{
-    Body, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, keys, tag,
+    Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, keys, tag,
 };
 use crate::store::{Scan, Snapshot, Transaction, Value};
 use crate::time::TxTime;
@@ -129,21 +129,17 @@ impl<'a> Eraser<'a> {
                 _ => survivors.keep(written)?,
             }
         }
-        let mut entity = Entity::new(head.id(), head.slot, head.ends());
-        entity.added = survivors.versions.into();
-        if entity.added.iter().all(|survivor| survivor.version.deleted) {
+        let survivors = survivors.versions;
+        if survivors.iter().all(|survivor| survivor.version.deleted) {
             self.remove(transaction, head)?;
         } else if !doomed.is_empty() {
-            if let Some(stage) = entity.added.last().and_then(|last| last.stage) {
+            if let Some(stage) = survivors.last().and_then(|last| last.stage) {
                 transaction.put(&keys::stage_overtaken(stage).u64(head.slot.0), &[]);
             }
-            self.reader.each_entry(history_scans(head.slot), |_, (key, _)| {
-                transaction.delete(&key);
-                Ok(true)
-            })?;
-            write_entity(transaction, &self.reader, &entity, &mut Buffers::default())?;
+            let survivors =
+                replace_history(transaction, &self.reader, head.id(), head.slot, head.ends(), survivors)?;
             self.ids.insert(head.slot, head.id());
-            self.erased.push(Erased { slot: head.slot, bodies: stored, survivors: entity.added.into_vec() });
+            self.erased.push(Erased { slot: head.slot, bodies: stored, survivors });
         }
         Ok(())
     }
@@ -242,6 +238,25 @@ impl<'a> Eraser<'a> {
         }
         Ok(())
     }
+}
+
+/// Stores `versions` in place of all that an id has, and gives them back. With none, the id is gone.
+pub fn replace_history<'a>(
+    transaction: &mut Transaction<'_>,
+    reader: &Reader<'_>,
+    id: Id,
+    slot: Slot,
+    ends: Option<Ends>,
+    versions: Vec<Written<'a>>,
+) -> Result<Vec<Written<'a>>> {
+    reader.each_entry(history_scans(slot), |_, (key, _)| {
+        transaction.delete(&key);
+        Ok(true)
+    })?;
+    let mut entity = Entity::new(id, slot, ends);
+    entity.added = versions.into();
+    write_entity(transaction, reader, &entity, &mut Buffers::default())?;
+    Ok(entity.added.into_vec())
 }
 
 fn prefix(tag: u8, slot: Slot) -> Scan {

@@ -22,6 +22,7 @@ use telha_contracts::Reason;
 
 pub use entity::{Entity, Written};
 use erase::erased;
+pub(super) use erase::replace_history;
 pub use erase::{Erased, Eraser};
 pub use labels::Labels;
 pub use operations::{Deletion, Update, not_found};

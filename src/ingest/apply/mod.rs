@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use telha_contracts::Reason;
 
+pub use self::step::restore_ledger;
 use self::step::{Before, Step, Tally};
 use super::Ingestion;
 use super::finish::Finish;

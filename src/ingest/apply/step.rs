@@ -86,6 +86,11 @@ impl Before {
     }
 }
 
+/// For a source whose list of the slots that it speaks of was lost.
+pub fn restore_ledger(transaction: &mut Transaction<'_>, source: u64, said: RoaringTreemap) -> Result<()> {
+    Before::read(transaction.base(), source)?.succeed(transaction, &Tally { said, ..Tally::default() })
+}
+
 fn ledger_key(source: NonZeroU64) -> Key {
     Key::new(tag::SOURCE_SLOTS).u64(source.get())
 }

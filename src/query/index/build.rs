@@ -28,6 +28,12 @@ pub struct Progress {
     first_new_counter: u64,
 }
 
+impl Progress {
+    pub(super) fn start(state: &State) -> Self {
+        Self { next: Slot(0), first_new_counter: state.next_slot }
+    }
+}
+
 /// Checks what a user gave, and gives the index's name.
 pub fn check(label: &str, name: &str, fields: &[String], kind: &IndexKind) -> Result<String> {
     Label::check_name("label", label)?;
@@ -88,7 +94,7 @@ pub fn create(
         )?,
     }
     let id = take_serial(transaction)?;
-    let progress = Progress { next: Slot(0), first_new_counter: State::read(transaction)?.next_slot };
+    let progress = Progress::start(&State::read(transaction)?);
     let building = (!kind.is_text()).then_some(progress);
     definitions.push(Definition {
         id,

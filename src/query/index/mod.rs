@@ -10,6 +10,7 @@ pub mod build;
 mod hook;
 mod hull;
 mod kind;
+mod mend;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -19,6 +20,7 @@ pub use bounds::IndexScan;
 pub use hook::IndexHook;
 pub use hull::Hull;
 pub use kind::{Fingerprint, IndexKind, fingerprint};
+pub use mend::mend_indexes;
 
 use super::path::{Path, Subject};
 use crate::error::Result;

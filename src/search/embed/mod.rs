@@ -6,6 +6,7 @@
 mod endpoint;
 mod job;
 pub(super) mod log;
+mod mend;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -17,6 +18,7 @@ use telha_contracts::Reason;
 use tokio::sync::{Semaphore, oneshot};
 
 pub use job::clear_embeddings;
+pub use mend::mend_search;
 
 use self::endpoint::{Endpoint, Patience};
 use super::subject::Subject;

@@ -66,6 +66,11 @@ impl LmdbStore {
         progress(1.0);
         Ok(gaps)
     }
+
+    /// The spaces that have entries, in a store that has not been written since it was salvaged.
+    pub fn salvaged_spaces(&self) -> Vec<Space> {
+        self.shared.tree.spaces()
+    }
 }
 
 fn copy_remains(

@@ -192,6 +192,17 @@ impl Tree {
         *self.mark.lock()
     }
 
+    /// Those that have blocks.
+    pub fn spaces(&self) -> Vec<Space> {
+        let ledger = self.ledger.read();
+        ledger
+            .tallies
+            .iter()
+            .filter(|(_, tally)| **tally != Tally::default())
+            .map(|(space, _)| *space)
+            .collect()
+    }
+
     pub fn read(&self, space: Space) -> StoreResult<Reading<'_>> {
         loop {
             let transaction = self.env.read_txn()?;

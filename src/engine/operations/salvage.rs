@@ -1,0 +1,185 @@
+//! Mending the copy of a damaged store, so that a server can use it.
+//!
+//! The server's own space comes first, since it says whose each space is. Then each tenant that has a gap is
+//! mended layer by layer, from the graph upwards. The others are left as they were copied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use telha_contracts::token::Tenant;
+
+use super::SERVER_ACTOR;
+use crate::clock::Clock;
+use crate::engine::tenant_deletion::DELETE_TENANT;
+use crate::engine::tenants::owner::Owner;
+use crate::engine::tenants::registry::{self, RestoreMark};
+use crate::engine::upgrade::{Progress, is_upgraded, upgrade_store};
+use crate::engine::{events, migrations};
+use crate::error::Result;
+use crate::graph::mend::{Loss, Mending, covers_every_key, mend_graph};
+use crate::graph::{Id, State, account, tag};
+use crate::ingest::mend_sources;
+use crate::jobs::{self, jobs_before, mend_jobs};
+use crate::query::index::mend_indexes;
+use crate::schema::mend_policies;
+use crate::search::mend_search;
+use crate::store::{Gap, Space, Store};
+
+/// Is given each loss as it is found, with its tenant unless it is the server's own.
+pub type LossSink<'a> = &'a mut dyn FnMut(Option<&Tenant>, Loss) -> Result<()>;
+
+#[derive(Debug)]
+pub struct Salvaged {
+    pub tenant_count: usize,
+    /// The tenants that had gaps, each with the number of its losses.
+    pub mended: Vec<(Tenant, u64)>,
+}
+
+/// `spaces` are those that have any entry. `progress` is told the tenant in hand and the share of it that is
+/// done. Blocks.
+pub fn mend(
+    store: &dyn Store,
+    clock: &Clock,
+    spaces: &[Space],
+    gaps: Vec<Gap>,
+    report: LossSink<'_>,
+    progress: &mut dyn FnMut(&Tenant, f64),
+) -> Result<Salvaged> {
+    let mut ranges = BTreeMap::<Space, Vec<Range<Vec<u8>>>>::new();
+    gaps.into_iter().for_each(|Gap { space, start, end }| ranges.entry(space).or_default().push(start..end));
+    let server_gaps = ranges.remove(&Space::SERVER).unwrap_or_default();
+    // With such a gap, the file may not even say which spaces it had.
+    let everything = server_gaps.iter().find(|gap| covers_every_key(gap)).cloned();
+    let tenants = mend_server(store, clock, spaces, server_gaps, report)?;
+    if let Some(everything) = &everything {
+        for space in tenants.keys().filter(|space| !spaces.contains(space)) {
+            ranges.insert(*space, vec![everything.clone()]);
+        }
+    }
+    if everything.is_some() || ranges.keys().any(|space| !tenants.contains_key(space)) {
+        report(
+            None,
+            Loss::new("tenant", "whole tenants may be lost, with their names: check the list of them"),
+        )?;
+    }
+    let restoring = RestoreMark::spaces(&*store.snapshot(Space::SERVER)?)?;
+    // A restore that was cut off has to be run again anyway.
+    ranges.retain(|space, _| tenants.contains_key(space) && !restoring.contains(space));
+    for space in ranges.keys() {
+        mend_owner(store, *space, &tenants[space])?;
+    }
+    upgrade_store(store)?;
+
+    let mut mended = Vec::new();
+    for (space, gaps) in ranges {
+        let tenant = &tenants[&space];
+        let is_being_deleted = is_being_deleted(store, space)?;
+        let mut report = |loss| if is_being_deleted { Ok(()) } else { report(Some(tenant), loss) };
+        let mending = Mending::new(store, space, clock, gaps, &mut report);
+        mend_tenant(&mending, is_being_deleted, &mut |share| progress(tenant, share))
+            .map_err(|error| error.within(tenant))?;
+        mended.push((tenant.clone(), if is_being_deleted { 0 } else { mending.loss_count() }));
+    }
+
+    let (now_micros, spaces) = (clock.now_micros(), Vec::from_iter(tenants.keys().copied()));
+    let mut notices = Vec::from_iter(mended.iter().map(|(tenant, count)| {
+        events::detailed("tenant_salvaged", Some(tenant), SERVER_ACTOR, &format!("losses: {count}"))
+    }));
+    notices.push(events::detailed(
+        "store_salvaged",
+        None,
+        SERVER_ACTOR,
+        &format!("tenants mended: {}", mended.len()),
+    ));
+    notices.iter_mut().for_each(|event| event.time = now_micros.cast_unsigned());
+    let finish = store.write(Space::SERVER, move |server| {
+        let served = spaces.iter().filter(|space| !restoring.contains(space));
+        served.for_each(|space| jobs::leave_hint(server, *space, now_micros));
+        notices.iter().try_for_each(|event| events::append(server, event))
+    });
+    finish.wait().map(|()| Salvaged { tenant_count: tenants.len(), mended })
+}
+
+/// Each space is named twice in the registry and once by its owner, so any one of these restores the others.
+fn mend_server(
+    store: &dyn Store,
+    clock: &Clock,
+    spaces: &[Space],
+    gaps: Vec<Range<Vec<u8>>>,
+    report: LossSink<'_>,
+) -> Result<BTreeMap<Space, Tenant>> {
+    let mut tenants = registry::all_traces(&*store.snapshot(Space::SERVER)?)?;
+    let unlisted = spaces.iter().filter(|space| **space != Space::SERVER && !tenants.contains_key(space));
+    for space in BTreeSet::from_iter(unlisted.copied()) {
+        let tenant = match Owner::read(&*store.snapshot(space)?)? {
+            Some(owner) => registry::decode_name(owner.tenant.as_bytes())?,
+            None => {
+                // No token names it by chance.
+                let tenant = Tenant::new(&format!("salvaged-{}", Id::generate()), "default")?;
+                report(Some(&tenant), Loss::new("tenant", "its name is lost, and this is its new one"))?;
+                tenant
+            }
+        };
+        tenants.insert(space, tenant);
+    }
+    let mut report = |loss| report(None, loss);
+    let mending = Mending::new(store, Space::SERVER, clock, gaps, &mut report);
+    if mending.has_gap([tag::EVENT]) {
+        mending.lose(Loss::new("events", "some may be lost"))?;
+    }
+    if mending.has_gap([tag::RESTORING]) {
+        mending.lose(Loss::new(
+            "restore",
+            "if a restore was cut off, its tenant may now pass for whole: run it again",
+        ))?;
+    }
+    mending.clear([tag::TENANT, tag::TENANT_NAME])?;
+    mending.edit(|server| {
+        tenants
+            .iter()
+            .try_for_each(|(space, tenant)| registry::enter(server, tenant, Some(*space)).map(drop))?;
+        events::recount(server)
+    })?;
+    Ok(tenants)
+}
+
+fn mend_owner(store: &dyn Store, space: Space, tenant: &Tenant) -> Result<()> {
+    let mut owner = Owner::new(tenant, store.lineage())?;
+    if !is_upgraded(&*store.snapshot(Space::SERVER)?)? {
+        owner.upgrade = Progress::default();
+    }
+    let write = store.write(space, move |transaction| match Owner::read(transaction)? {
+        Some(_) => Ok(()),
+        None => owner.write(transaction),
+    });
+    write.wait()
+}
+
+/// The state and the deletion's job each tell it.
+fn is_being_deleted(store: &dyn Store, space: Space) -> Result<bool> {
+    let snapshot = store.snapshot(space)?;
+    let mut is_being_deleted = State::peek(&*snapshot)?.is_being_deleted();
+    for job in jobs_before(&*snapshot, None) {
+        let job = job?;
+        // Its progress is set by the step that opens the tenant again.
+        is_being_deleted |= job.kind == DELETE_TENANT && !job.state.is_finished() && job.progress.is_empty();
+    }
+    Ok(is_being_deleted)
+}
+
+fn mend_tenant(mending: &Mending<'_>, is_being_deleted: bool, progress: &mut dyn FnMut(f64)) -> Result<()> {
+    if is_being_deleted {
+        let kept = [tag::OWNER, tag::STATE, tag::SOURCE_LAST_NUMBER, tag::JOB_LAST_NUMBER];
+        mending.clear((0..u8::MAX).filter(|tag| !kept.contains(tag)))?;
+    }
+    let graph = mend_graph(mending, progress)?;
+    mend_indexes(mending)?;
+    mend_search(mending)?;
+    mend_sources(mending, &graph)?;
+    mend_jobs(mending)?;
+    mend_policies(mending, migrations::LANE_PREFIX)?;
+    if is_being_deleted {
+        mending.edit(|transaction| account::end_deletion(transaction, mending.clock))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! Turning a space with holes back into a consistent one.
+//!
+//! A damaged store is first copied, without the entries that cannot be read. That leaves *gaps*: ranges of keys in
+//! which entries may be missing. Each layer then mends its own part of the copy through a [`Mending`]. What is
+//! derived from other entries is made again. What is not is reported as a [`Loss`], and whatever pointed to it is
+//! put right.
+
+mod history;
+mod ids;
+mod names;
+mod times;
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use ids::{Outcome, mend_graph};
+
+use super::codec::Decoder;
+use super::{Head, Kind, Reader, Slot, keys};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::store::{Scan, Snapshot, Space, Store, Transaction};
+
+const ENTRIES_PER_STEP: usize = 8_192;
+const BYTES_PER_STEP: usize = 4 << 20;
+
+/// Something that is gone, or may be.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loss {
+    /// `record`, `source`, `policy` and so on.
+    pub kind: String,
+    /// Empty if the loss has no id, or that is lost too.
+    pub id: String,
+    /// A label, a relationship's type or a source's name. Empty if there is none.
+    pub name: String,
+    /// How much of it is gone, and what can be done.
+    pub detail: String,
+}
+
+impl Loss {
+    pub fn new(kind: &str, detail: impl Into<String>) -> Self {
+        Self { kind: kind.into(), detail: detail.into(), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn of(self, id: impl ToString) -> Self {
+        Self { id: id.to_string(), ..self }
+    }
+
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+}
+
+/// One space of a store that nobody else is using.
+pub struct Mending<'a> {
+    store: &'a dyn Store,
+    pub space: Space,
+    pub clock: &'a Clock,
+    /// Ascending and apart.
+    gaps: Vec<Range<Vec<u8>>>,
+    report: RefCell<&'a mut dyn FnMut(Loss) -> Result<()>>,
+    loss_count: Cell<u64>,
+}
+
+impl<'a> Mending<'a> {
+    pub fn new(
+        store: &'a dyn Store,
+        space: Space,
+        clock: &'a Clock,
+        mut gaps: Vec<Range<Vec<u8>>>,
+        report: &'a mut dyn FnMut(Loss) -> Result<()>,
+    ) -> Self {
+        gaps.sort_unstable_by(|left, right| left.start.cmp(&right.start));
+        gaps.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches && next.end > last.end {
+                last.end.clone_from(&next.end);
+            }
+            touches
+        });
+        Self { store, space, clock, gaps, report: RefCell::new(report), loss_count: Cell::new(0) }
+    }
+
+    pub fn lose(&self, loss: Loss) -> Result<()> {
+        self.loss_count.update(|count| count + 1);
+        (self.report.borrow_mut())(loss)
+    }
+
+    pub fn loss_count(&self) -> u64 {
+        self.loss_count.get()
+    }
+
+    /// Whether entries that start with `prefix` may be missing.
+    pub fn has_gap(&self, prefix: impl AsRef<[u8]>) -> bool {
+        self.has_gap_within(&Scan::prefix(prefix))
+    }
+
+    pub fn has_gap_within(&self, scan: &Scan) -> bool {
+        self.first_gap_after(&scan.start).is_some_and(|gap| gap.start < scan.end)
+    }
+
+    /// A store that may have lost whole commits says so with one gap over every key. The entries that are there may
+    /// then be out of date, and disagree with each other.
+    pub fn may_lack_commits(&self) -> bool {
+        self.gaps.first().is_some_and(covers_every_key)
+    }
+
+    /// Whether there is no entry under `key`, though there may have been one.
+    pub fn lacks(&self, snapshot: &dyn Snapshot, key: &[u8]) -> Result<bool> {
+        Ok(self.is_in_gap(key) && snapshot.get(key)?.is_none())
+    }
+
+    fn is_in_gap(&self, key: &[u8]) -> bool {
+        self.first_gap_after(key).is_some_and(|gap| *gap.start <= *key)
+    }
+
+    fn first_gap_after(&self, key: &[u8]) -> Option<&Range<Vec<u8>>> {
+        self.gaps.get(self.gaps.partition_point(|gap| *gap.end <= *key))
+    }
+
+    /// Commits what `body` writes. With no other writer it runs once and on this thread, so it can borrow.
+    pub fn edit<T>(&self, body: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let snapshot = self.store.snapshot(self.space)?;
+        let mut draft = Transaction::new(&*snapshot);
+        let value = body(&mut draft)?;
+        let changes: Vec<_> =
+            draft.changes().map(|(key, value)| (key.to_vec(), value.map(Vec::from))).collect();
+        drop(draft);
+        drop(snapshot);
+        if !changes.is_empty() {
+            let write = self.store.write(self.space, move |transaction| {
+                for (key, value) in &changes {
+                    match value {
+                        Some(value) => transaction.put(key, value),
+                        None => transaction.delete(key),
+                    }
+                }
+                Ok::<_, Error>(())
+            });
+            write.wait()?;
+        }
+        Ok(value)
+    }
+
+    /// Gives the key and value of each entry, in as many transactions as keep memory bounded.
+    pub fn each(
+        &self,
+        prefix: impl AsRef<[u8]>,
+        mut each: impl FnMut(&mut Transaction<'_>, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut rest = Some(Scan::prefix(prefix));
+        while let Some(scan) = rest {
+            rest = self.edit(|transaction| {
+                for (seen, entry) in transaction.base().scan(scan.clone()).enumerate() {
+                    let (key, value) = entry?;
+                    each(transaction, &key, &value)?;
+                    if seen >= ENTRIES_PER_STEP || transaction.size_bytes() >= BYTES_PER_STEP {
+                        return Ok(Some(scan.after(&key)));
+                    }
+                }
+                Ok(None)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn each_head(
+        &self,
+        kind: Kind,
+        mut each: impl FnMut(&mut Transaction<'_>, &Reader<'_>, &Head<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.each(&keys::head(kind, Slot(0))[..1], |transaction, key, value| {
+            let head = Head::decode(Slot(Decoder::key(key).u64()?), value.into())?;
+            each(transaction, &Reader::new(transaction.base()), &head)
+        })
+    }
+
+    /// Deletes the entries whose keys fail the test.
+    pub fn retain(
+        &self,
+        prefix: impl AsRef<[u8]>,
+        mut is_kept: impl FnMut(&dyn Snapshot, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        self.each(prefix, |transaction, key, _| {
+            if !is_kept(transaction.base(), key)? {
+                transaction.delete(key);
+            }
+            Ok(())
+        })
+    }
+
+    /// Deletes all entries of these kinds.
+    pub fn clear(&self, tags: impl IntoIterator<Item = u8>) -> Result<()> {
+        tags.into_iter().try_for_each(|tag| self.retain([tag], |_, _| Ok(false)))
+    }
+}
+
+pub fn covers_every_key(gap: &Range<Vec<u8>>) -> bool {
+    *gap.start <= [0][..] && *gap.end >= [u8::MAX][..]
+}
+
+/// The number in the last eight bytes of the last key of a kind, or zero.
+pub fn last_number(snapshot: &dyn Snapshot, tag: u8) -> Result<u64> {
+    let last = snapshot.scan(Scan::prefix([tag]).reversed().limit(1)).next().transpose()?;
+    last.map_or(Ok(0), |(key, _)| Decoder::last_word(&key).u64())
+}

@@ -1,0 +1,146 @@
+//! Mending what each version of a source keeps in blobs: its file, its text, and its dead letters.
+
+use foldhash::HashSet;
+
+use super::questions;
+use super::sources::loss;
+use crate::error::Result;
+use crate::graph::codec::unpack;
+use crate::graph::mend::{Loss, Mending, Outcome};
+use crate::graph::tag;
+use crate::ingest::blob::{Blob, Bytes, WRITE_BYTES, put_chunks};
+use crate::ingest::letters::LetterSet;
+use crate::ingest::mentions;
+use crate::ingest::source::{Damage, File, Reading, Source, Version, VersionId};
+use crate::jobs::{Job, JobId};
+use crate::store::{Snapshot, Space, Transaction};
+
+/// No real version has a job of this number.
+const NO_JOB: u64 = 0;
+
+pub fn stand_in(space: Space, id: VersionId) -> Version {
+    let reading =
+        Reading { format: String::new(), options_json: b"{}".into(), may_clarify: false, has_url: false };
+    Version {
+        id,
+        job: JobId { space, number: NO_JOB },
+        file: Some(File { reading, content: Bytes::empty(), sha256: [0; 32], is_erased: false }),
+        published: None,
+        created_apart_micros: None,
+        damage: Damage { lacks_file: true, ..Damage::default() },
+    }
+}
+
+/// `None` for a stand-in too.
+pub fn find_real(snapshot: &dyn Snapshot, id: VersionId) -> Result<Option<Version>> {
+    Ok(Version::find(snapshot, id)?.filter(|version| version.job.number != NO_JOB))
+}
+
+/// Adds the blobs that the versions still need to `used`.
+pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob>) -> Result<()> {
+    mending.each([tag::SOURCE_VERSION], |transaction, _, version| {
+        let (mut version, base) = (unpack::<Version>(version)?, transaction.base());
+        let (id, source) = (version.id, Source::get(base, version.id.source)?);
+        let lose = |what: &str| mending.lose(loss(&source, format!("version {} {what}", id.version)));
+        version.damage.lacks_rows |= graph.has_lost;
+
+        if let Some(file) = version.file.as_mut().filter(|file| !file.is_erased) {
+            if !holes(mending, base, file.content)?.is_empty() {
+                (file.content, version.damage.lacks_file) = (Bytes::empty(), true);
+                lose("has lost its file")?;
+            }
+            used.insert(file.content.blob);
+        }
+        let Some(published) = &mut version.published else {
+            let is_awaited = version.job.number != NO_JOB && id.version == source.latest_version;
+            if is_awaited && mending.has_gap([tag::JOB]) && Job::find(base, version.job)?.is_none() {
+                lose("has not been published, and has no job: upload it again")?;
+            }
+            return version.save(transaction);
+        };
+        used.insert(published.text.blob);
+        for (start, end) in blank_holes(mending, transaction, published.text)? {
+            version.damage.lacks_rows = true;
+            lose(&format!("has lost bytes {start} to {end} of its text, which now read as spaces"))?;
+        }
+        if version.file.is_some() && mending.has_gap(mentions::stream(published.text).prefix()) {
+            version.damage.lacks_mentions = true;
+            lose("may have lost track of which rows speak of which id: erasing a record will blank all its text")?;
+        }
+        if let Some(questions) = &mut published.questions {
+            questions::mend_listed(mending, transaction, id, questions)?;
+            used.extend((questions.unsettled > 0).then_some(questions.spool.blob));
+        }
+        version.save(transaction)
+    })
+}
+
+fn holes(mending: &Mending<'_>, snapshot: &dyn Snapshot, bytes: Bytes) -> Result<Vec<(u64, u64)>> {
+    if mending.has_gap(bytes.blob.prefix()) { bytes.holes(snapshot) } else { Ok(Vec::new()) }
+}
+
+/// Fills a text's holes with spaces, as erasure would, so that the spans in the rest stay right. Gives the holes,
+/// widened to take in the characters that they cut.
+fn blank_holes(
+    mending: &Mending<'_>,
+    transaction: &mut Transaction<'_>,
+    text: Bytes,
+) -> Result<Vec<(u64, u64)>> {
+    const LONGEST_CHARACTER_BYTES: u64 = 4;
+    let (base, mut blanked) = (transaction.base(), Vec::new());
+    let is_inside_character = |byte: &u8| byte & 0xC0 == 0x80;
+    let holes = holes(mending, base, text)?;
+    for &(start, end) in &holes {
+        for offset in (start..end).step_by(WRITE_BYTES) {
+            let spaces = vec![b' '; WRITE_BYTES.min((end - offset) as usize)];
+            put_chunks(transaction, &Bytes { length: offset, ..text }.append(&spaces));
+        }
+    }
+    for (start, end) in holes {
+        let before = text.window().read(transaction, start.saturating_sub(LONGEST_CHARACTER_BYTES), start)?;
+        let after = text.window().read(transaction, end, end + LONGEST_CHARACTER_BYTES)?;
+        let cut_before = before.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+        let cut_after = after.iter().take_while(|byte| is_inside_character(byte)).count();
+        blanked.push((start - cut_before as u64, end + cut_after as u64));
+    }
+    let mut next = Some(0);
+    while let Some(offset) = next {
+        next = text.blank(transaction, &blanked, offset)?;
+    }
+    Ok(blanked)
+}
+
+pub fn mend_letters(mending: &Mending<'_>, used: &mut HashSet<Blob>) -> Result<()> {
+    if mending.has_gap([tag::LETTER_SET]) {
+        mending.lose(Loss::new("dead letters", "those of some jobs may be lost"))?;
+    }
+    mending.each([tag::LETTER_SET], |transaction, key, set| {
+        let (set, base) = (unpack::<LetterSet>(set)?, transaction.base());
+        let lose = |count| {
+            mending.lose(
+                Loss::new("dead letters", format!("{count} of this job's {} are lost", set.count))
+                    .of(set.job),
+            )
+        };
+        // They are places in their version's text, and erasure finds them through it.
+        if set.version.map(|id| find_real(base, id)).transpose()?.is_some_and(|version| version.is_none()) {
+            transaction.delete(key);
+            return lose(set.count);
+        }
+        used.insert(set.blob);
+        if !mending.has_gap(set.blob.prefix()) {
+            return Ok(());
+        }
+        let (stream, mut count) = (set.blob.stream(0), 0);
+        for number in 0..set.page_count {
+            match stream.page(base, number)? {
+                Some(page) => count += page.records().count() as u64,
+                None => put_chunks(transaction, &[stream.chunk(number, &[])]),
+            }
+        }
+        if count < set.count {
+            lose(set.count - count)?;
+        }
+        LetterSet { count, ..set.clone() }.save(transaction)
+    })
+}
