@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use telha::graph::tag;
 use telha::store::{LmdbStore, Space, Store, StoreError, StoreResult, every_entry};
 use tempfile::{TempDir, tempdir};
 
@@ -113,4 +114,31 @@ fn a_malformed_block_of_layout_1_harms_only_its_own_space_and_can_be_salvaged_ar
     let [server, damaged, other] = spaces(old.path());
     assert!(matches!(damaged, Err(StoreError::Damaged(_))));
     assert!(server.unwrap() == expected[0] && other.unwrap() == expected[2]);
+    assert!(fs::read(old.path().join("data.mdb.layout-1")).unwrap() == regions.data);
+}
+
+#[test]
+fn a_damaged_key_of_layout_1_never_makes_an_entry_absent() {
+    let old = layout_1();
+    let (expected, mut regions) = (whole(copy_of(&old).path()), Regions::of(old.path()));
+    // The LMDB key of a block is its space and its last key. Lowering it hides the block's last entries.
+    let is_lowered = expected[1].iter().filter(|(key, _)| key[0] == tag::ID).any(|(key, _)| {
+        let name = [&1_u32.to_be_bytes(), &key[..]].concat();
+        let places =
+            Vec::from_iter((0..regions.data.len()).filter(|at| regions.data[*at..].starts_with(&name)));
+        places.iter().for_each(|at| regions.data[at + 5] -= 2);
+        !places.is_empty()
+    });
+    assert!(is_lowered);
+    fs::write(old.path().join(FILES[0]), &regions.data).unwrap();
+
+    let store = LmdbStore::open(old.path()).unwrap();
+    let (snapshot, mut refusals) = (store.snapshot(Space(1)).unwrap(), 0);
+    for (key, value) in &expected[1] {
+        match snapshot.get(key) {
+            Ok(found) => assert_eq!(found.as_deref(), Some(&value[..])),
+            Err(error) => refusals += usize::from(matches!(error, StoreError::Damaged(_))),
+        }
+    }
+    assert!(refusals > 0);
 }

@@ -75,12 +75,14 @@ impl Checkpoints {
 pub fn run(shared: &Shared) {
     let Checkpoints { state, changed } = &shared.checkpoints;
     let (mut state, mut trusted_until) = (state.lock(), Instant::now() + TRUST_TIME);
+    let mut has_failed = false;
     while !state.stopping {
         if Instant::now() >= trusted_until {
             shared.tree.forget_checks();
             trusted_until = Instant::now() + TRUST_TIME;
         }
-        let Some(sequence) = state.through_sequence else {
+        // After a failure this thread stays, only to have blocks checked again.
+        let Some(sequence) = state.through_sequence.filter(|_| !has_failed) else {
             changed.wait_until(&mut state, trusted_until);
             continue;
         };
@@ -95,10 +97,7 @@ pub fn run(shared: &Shared) {
                 }
                 changed.wait_for(&mut state, FULL_DISK_PAUSE);
             }
-            Err(error) => {
-                state.obstacle = Some(shared.fail(&error));
-                return;
-            }
+            Err(error) => (state.obstacle, has_failed) = (Some(shared.fail(&error)), true),
         }
     }
 }

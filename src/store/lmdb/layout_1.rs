@@ -3,14 +3,14 @@
 //! There a block lay under `space | its last key`, and was `count | starts | keys | values`, with no
 //! label and no checksum. So only damage that breaks its shape can be found.
 
-use super::block::family_start;
-use super::pages::{DataFile, Meta, Step};
+use super::block::{family_end, family_start};
+use super::pages::{DataFile, FILE_NAME, Meta, Step};
 use crate::limits::KEY_BYTES;
-use crate::store::{Gap, Space, StoreResult};
+use crate::store::{Gap, Space, StoreError, StoreResult};
 
 pub enum Piece<'a> {
     Entry(Space, &'a [u8], &'a [u8]),
-    /// A malformed block.
+    /// Malformed blocks. Their LMDB keys may be the damaged part, so it reaches from one sound entry to the next.
     Lost(Gap),
     /// A page of LMDB's own. Nothing says what it held.
     LostPage,
@@ -40,7 +40,7 @@ pub fn read(
     mut progress: impl FnMut(f64),
     mut take: impl FnMut(Piece<'_>) -> StoreResult<()>,
 ) -> StoreResult<()> {
-    let (mut previous_end, mut read_bytes) = ((Space::SERVER, Vec::new()), 0);
+    let (mut sound_until, mut read_bytes, mut open_gap) = ((Space::SERVER, Vec::new()), 0, None::<Gap>);
     file.walk(meta.blocks, <[u8]>::cmp, |step| match step {
         Step::Page { .. } => Ok(()),
         Step::Lost(_) => take(Piece::LostPage),
@@ -48,19 +48,30 @@ pub fn read(
             let Some((space, last_key @ [family, ..])) = node.key.split_first_chunk() else {
                 return if file.mark_in(node).is_some() { Ok(()) } else { take(Piece::LostPage) };
             };
-            let (space, end) = (Space(u32::from_be_bytes(*space)), [last_key, &[0]].concat());
-            let (_, start) = std::mem::replace(&mut previous_end, (space, end.clone()))
-                .max((space, family_start(*family).to_vec()));
+            let space = Space(u32::from_be_bytes(*space));
+            if let Some(gap) = open_gap.take_if(|gap| (gap.space, gap.start[0]) != (space, *family)) {
+                take(Piece::Lost(gap))?;
+            }
+            let (_, start) = sound_until.clone().max((space, family_start(*family).to_vec()));
             read_bytes += node.value.length;
             progress(read_bytes as f64 / file.length as f64);
-            let block = file.read(node.value).unwrap_or_default();
-            match entries(&block, &start, last_key) {
-                Some(entries) => {
-                    entries.into_iter().try_for_each(|(key, value)| take(Piece::Entry(space, key, value)))
+            let block = match file.read(node.value) {
+                // The disk may give it at the next try.
+                None if file.holds(node.value) => {
+                    return Err(StoreError::Unavailable(format!("a block of {FILE_NAME} cannot be read")));
                 }
-                None if last_key.len() > KEY_BYTES => take(Piece::LostPage),
-                None => take(Piece::Lost(Gap { space, start, end })),
+                block => block.unwrap_or_default(),
+            };
+            let Some(entries) = entries(&block, &start, last_key) else {
+                open_gap.get_or_insert(Gap { space, start, end: family_end(*family).to_vec() });
+                return Ok(());
+            };
+            if let Some(gap) = open_gap.take().filter(|gap| *gap.start < *entries[0].0) {
+                take(Piece::Lost(Gap { end: entries[0].0.to_vec(), ..gap }))?;
             }
+            sound_until = (space, [last_key, &[0]].concat());
+            entries.into_iter().try_for_each(|(key, value)| take(Piece::Entry(space, key, value)))
         }
-    })
+    })?;
+    open_gap.map_or(Ok(()), |gap| take(Piece::Lost(gap)))
 }

@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
 use heed::Comparator;
@@ -25,6 +26,8 @@ use super::{LmdbStore, lock};
 use crate::store::{Space, Store, StoreError, StoreResult};
 
 const WORK_DIRECTORY: &str = "compacting";
+/// The file as it was, if the upgrade could not take all of it.
+const KEPT_FILE_NAME: &str = "data.mdb.layout-1";
 
 impl LmdbStore {
     /// The bytes that the store in `directory` takes, or `None` if there is none.
@@ -61,6 +64,7 @@ impl LmdbStore {
             })?;
             if digest == mark.digest { loader.finish() } else { Err(missing()) }
         })?;
+        unless_absent(fs::remove_file(directory.join(KEPT_FILE_NAME)))?;
         log.erase()
     }
 }
@@ -80,11 +84,12 @@ pub fn copy_block(
     Ok(block.is_complete())
 }
 
+fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
 fn remove_work(directory: &Path) -> io::Result<()> {
-    fs::remove_dir_all(directory.join(WORK_DIRECTORY)).or_else(|error| match error.kind() {
-        io::ErrorKind::NotFound => Ok(()),
-        _ => Err(error),
-    })
+    unless_absent(fs::remove_dir_all(directory.join(WORK_DIRECTORY)))
 }
 
 /// Gives `fill` an empty tree, and makes that the directory's tree if all goes well.
@@ -101,6 +106,12 @@ pub fn replace_tree(
         // Both meta pages must lead to all of the data, since either can stand in for the other.
         tree.write()?.commit()?;
         drop(tree);
+        // A command that root runs must not lock the server's own user out.
+        if let Ok(old) = fs::metadata(directory.join(FILE_NAME))
+            && rustix::process::geteuid().is_root()
+        {
+            chown(work.join(FILE_NAME), Some(old.uid()), Some(old.gid()))?;
+        }
         Ok(fs::rename(work.join(FILE_NAME), directory.join(FILE_NAME))?)
     };
     remove_work(directory)?;
@@ -114,6 +125,8 @@ pub fn replace_tree(
 /// Opens the directory's tree, having made, upgraded or mended it if need be. The caller holds the lock.
 pub fn open_tree(directory: &Path) -> StoreResult<Tree> {
     remove_work(directory)?;
+    // The last process may have been killed between a rename and its flush.
+    File::open(directory)?.sync_all()?;
     let file = match DataFile::open(directory) {
         Ok(file) if !file.is_unused() => file,
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
@@ -139,12 +152,11 @@ pub fn layout_mark(file: &DataFile) -> StoreResult<Option<Mark>> {
     }
 }
 
-/// The mark is written last: a store that has one has all of its files.
+/// The tree comes last: a store that has one has all of its files.
 fn initialize(directory: &Path) -> StoreResult<Tree> {
     Log::create(directory)?;
     sync_parents(directory)?;
-    Tree::create(directory, Mark::random()?)?;
-    File::open(directory)?.sync_all()?;
+    replace_tree(directory, Mark::random()?, |_| Ok(()))?;
     Tree::open(directory)?.map_err(damaged_file)
 }
 
@@ -186,8 +198,10 @@ fn upgrade(directory: &Path, file: &DataFile) -> StoreResult<()> {
                 Piece::Lost(gap) => {
                     tracing::error!(
                         space = gap.space.0,
-                        "a block of {FILE_NAME} is malformed; what needs it will fail"
+                        "a block of {FILE_NAME} is malformed; what needs it will fail. The old file is kept as {KEPT_FILE_NAME}"
                     );
+                    unless_absent(fs::remove_file(directory.join(KEPT_FILE_NAME)))?;
+                    fs::hard_link(directory.join(FILE_NAME), directory.join(KEPT_FILE_NAME))?;
                     loader.lose(gap.space, &gap.start, &gap.end)
                 }
                 Piece::LostPage => Err(damaged_file("a page of its tree is unreadable")),

@@ -29,6 +29,8 @@ const READERS: u32 = 8192;
 /// Only address space: the file grows as it is used.
 const SMALLEST_MAP_BYTES: u64 = 1 << 40;
 const MIB: u64 = 1 << 20;
+/// A map that leaves the file less room to grow is not worth having.
+const LEAST_ROOM_BYTES: u64 = 64 * MIB;
 
 type Blocks = Database<'static, Bytes, Bytes, KeyOrder>;
 
@@ -86,7 +88,7 @@ pub struct Tree {
     map: Range<usize>,
     file: DataFile,
     mark: Mutex<Mark>,
-    /// The checksum of the free space, unless the last checkpoint was broken off.
+    /// The checksum of the free space, unless it could not be read after the last checkpoint.
     free_space: Mutex<Option<u32>>,
     ledger: RwLock<Ledger>,
     damage: Mutex<BTreeMap<Space, String>>,
@@ -95,13 +97,17 @@ pub struct Tree {
     pub directory: Directory,
 }
 
+fn file_bytes(directory: &Path) -> u64 {
+    std::fs::metadata(directory.join(FILE_NAME)).map_or(0, |file| file.len())
+}
+
 /// Under a limit on address space, the map takes half of it. A file that is nearly that large gets some room
 /// to grow, and one that is being filled gets all it can, while a quarter is left for the rest of the program.
 fn map_bytes(directory: &Path, is_to_fill: bool) -> StoreResult<u64> {
     let disk = rustix::fs::statvfs(directory).map_err(std::io::Error::from)?;
     let unlimited = (disk.f_blocks * disk.f_frsize).next_power_of_two().max(SMALLEST_MAP_BYTES);
     let Some(limit) = getrlimit(Resource::As).current else { return Ok(unlimited) };
-    let file_bytes = std::fs::metadata(directory.join(FILE_NAME)).map_or(0, |file| file.len());
+    let file_bytes = file_bytes(directory);
     let wanted = if is_to_fill { limit } else { file_bytes + limit / 8 };
     let limited = wanted.clamp(limit / 2, limit / 4 * 3) / MIB * MIB;
     if file_bytes > limited {
@@ -116,20 +122,28 @@ fn map_bytes(directory: &Path, is_to_fill: bool) -> StoreResult<u64> {
 }
 
 fn open_lmdb(directory: &Path, is_to_fill: bool) -> StoreResult<(Env<WithoutTls>, Blocks)> {
-    let (mut options, map_bytes) =
+    let (mut options, mut map_bytes) =
         (EnvOpenOptions::new().read_txn_without_tls(), map_bytes(directory, is_to_fill)?);
-    options.map_size(map_bytes as usize).max_readers(READERS);
-    // SAFETY: the caller holds the directory's lock, so nothing else changes the mapped file.
-    #[allow(unsafe_code)]
-    let env = unsafe { options.open(directory) }.map_err(|error| match error {
-        heed::Error::Io(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
-            StoreError::Unavailable(format!(
-                "there is no address space to map {} MiB for {FILE_NAME}; raise `ulimit -v`",
-                map_bytes / MIB
-            ))
+    let least_bytes = file_bytes(directory) + LEAST_ROOM_BYTES;
+    let env = loop {
+        options.map_size(map_bytes as usize).max_readers(READERS);
+        // SAFETY: the caller holds the directory's lock, so nothing else changes the mapped file.
+        #[allow(unsafe_code)]
+        match unsafe { options.open(directory) } {
+            // Under a low limit, the program itself has taken more than its quarter.
+            Err(heed::Error::Io(error)) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+                if map_bytes / 2 < least_bytes {
+                    let size = map_bytes / MIB;
+                    let message = format!(
+                        "there is no address space to map {size} MiB for {FILE_NAME}; raise `ulimit -v`"
+                    );
+                    return Err(StoreError::Unavailable(message));
+                }
+                map_bytes = map_bytes / 2 / MIB * MIB;
+            }
+            opened => break opened?,
         }
-        other => other.into(),
-    })?;
+    };
     let opened = env.open_databases_and_commit(env.read_txn()?, |opener, transaction| {
         let options = opener.database_options().types::<Bytes, Bytes>().key_comparator::<KeyOrder>();
         options.open(transaction).map(CommitOrAbort::<_, ()>::Commit)
@@ -229,9 +243,9 @@ impl Tree {
                 "{FILE_NAME}: its free list or a meta page has decayed"
             )));
         }
-        commits()?;
+        let committed = commits();
         *expected = checksum().ok();
-        Ok(())
+        committed
     }
 
     pub fn write(&self) -> StoreResult<Writing<'_>> {
