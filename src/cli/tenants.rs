@@ -108,7 +108,7 @@ impl TenantsCommand {
                 let (commits, ids, to_check) = (&stats["commits"], &stats["total"], &stats["toCheck"]);
                 if to_check != 0 {
                     note(format_args!(
-                        "Writes moved back past a planned change (ids: {to_check}). Check those in `telha schema dead-letters`."
+                        "Some writes may have been meant for other dates (ids: {to_check}). Check those in `telha schema dead-letters`."
                     ));
                 }
                 match flags.json {

@@ -22,7 +22,11 @@ impl Engine {
         request: WatchChangesRequest,
     ) -> Result<impl Stream<Item = Result<WatchChangesResponse>> + use<>> {
         scope.require(&[Audience::App])?;
-        self.follow(Some(scope.clone()), Changes::new(scope.tenant().to_string(), request)?).await
+        self.follow(
+            Some(scope.clone()),
+            Changes::new(scope.tenant().to_string(), request, self.clock.now_micros())?,
+        )
+        .await
     }
 }
 

@@ -21,8 +21,10 @@ use crate::store::{Space, Store};
 use crate::time::TxTime;
 
 pub(super) const REPAIR_CLOCK: &str = "repair-clock";
-const DOUBT: &str = "a write under a wrong clock moved back past a change that was planned for a later date. \
-                     It may show that change too early, or hide it: check the history";
+const DOUBT: &str = "a write under a wrong clock may have been meant for other dates than it now covers. \
+                     It may show a planned change too early, or hide one: check the history";
+/// 2026-01-01, which is before any release of Telha. A clock that shows less is surely the one that is wrong.
+const EARLIEST_PRESENT: TxTime = TxTime(1_767_225_600_000_000);
 
 impl Engine {
     pub(super) fn register_clock_repair(&self, runner: &mut RunnerBuilder) {
@@ -52,6 +54,14 @@ impl Engine {
         let state = self.read_small(space, State::read_account).await?;
         if !state.is_ahead_of(self.clock.now_micros()) && !state.is_being_repaired() {
             return Ok(RepairClockResponse::default());
+        }
+        let present = TxTime(self.clock.now_micros());
+        if present < EARLIEST_PRESENT {
+            let message =
+                format!("the server's clock shows {present}, which is before this version of Telha was made");
+            return Err(
+                Error::new(Reason::ClockWrong, message).guidance("Set the clock of the server's machine.")
+            );
         }
         if !request.confirm {
             let message = self.describe_repair(space, &tenant, &state).await?;
@@ -86,7 +96,7 @@ impl Engine {
         let first_tx = plan.commits.first().unwrap_or(&last_tx);
         Ok(format!(
             "this would move what {tenant} committed from {first_tx} to {last_tx} (commits: {}, ids: {}) back to \
-             the time of the server's clock, {present}",
+             the time of the server's clock, {present}, for good. Check that clock, and take a backup first",
             plan.commits.len(),
             plan.slots.len()
         ))

@@ -10,6 +10,7 @@ use super::log::Journal;
 use super::{Body, Hooks, Reader, State, keys};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::store::{Snapshot, Transaction};
 use crate::time::TxTime;
 
@@ -185,9 +186,10 @@ impl State {
         if self.account.is_being_repaired { Err(being_repaired()) } else { Ok(()) }
     }
 
-    /// Refuses a caller's time that a moved commit had, until the tenant's commits reach it again.
-    pub fn check_not_vacated(&self, tx: TxTime) -> Result<()> {
-        let is_vacated = |repair: &Repair| repair.after.max(self.last_tx) < tx && tx <= repair.until;
+    /// Refuses a caller's time that a moved commit had, until the clock or the tenant's commits reach it again.
+    pub fn check_not_vacated(&self, tx: TxTime, now_micros: i64) -> Result<()> {
+        let reached = self.last_tx.max(TxTime(now_micros + limits::CLOCK_LEAD_WARNED_MICROS));
+        let is_vacated = |repair: &Repair| repair.after.max(reached) < tx && tx <= repair.until;
         if self.account.repairs.iter().any(is_vacated) { Err(moved(tx)) } else { Ok(()) }
     }
 

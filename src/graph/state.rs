@@ -119,7 +119,7 @@ pub fn clock_wrong(last_tx: TxTime, now_micros: i64) -> Error {
     )
     .guidance(
         "If that clock is wrong, set the clock of the server's machine. If it is right, run \
-         `telha tenants repair-clock --confirm` for this tenant.",
+         `telha tenants repair-clock --confirm`, naming this tenant with --tenant.",
     )
 }
 

@@ -86,7 +86,8 @@ impl Surface {
         let requested = deadline::requested(request.headers())?;
         let now = Instant::now();
         exchange.expires_at = requested.map(|requested| now + requested);
-        let mut request = request.map(|frames| request_body(route, frames, exchange));
+        let (head, frames) = request.into_parts();
+        let mut request = Request::from_parts(head, request_body(route, frames, exchange)?);
         let is_read = route.rule.is_some_and(|rule| rule.retry == Retry::Read);
         if route.shape != Shape::Unary {
             exchange.is_stream = route.shape == Shape::Stream;
@@ -165,14 +166,19 @@ impl Surface {
     }
 }
 
-fn request_body(route: &Route, frames: Incoming, exchange: &Exchange) -> Body {
+fn request_body(route: &Route, frames: Incoming, exchange: &Exchange) -> Result<Body> {
     let wait = match route.shape {
         Shape::Unary => Wait::Deadline,
         Shape::Stream if route.rule.is_some() => Wait::Once,
         // Reflection is a conversation.
         Shape::Stream | Shape::Upload => Wait::ForEachPiece,
     };
-    Body::new(RequestBody::new(exchange.receive(frames, Version::HTTP_2, wait), route.shape == Shape::Upload))
+    let mut inflow = exchange.receive(frames, Version::HTTP_2, wait);
+    if route.rule.is_none() && route.shape == Shape::Stream {
+        // While its replies go unread its requests do too, and fill the stream's window.
+        inflow.hold(limits::STREAM_WINDOW_BYTES as usize)?;
+    }
+    Ok(Body::new(RequestBody::new(inflow, route.shape == Shape::Upload)))
 }
 
 #[cold]

@@ -11,8 +11,9 @@ use telha_contracts::Reason;
 use tonic::Status;
 
 use super::status;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::ingest::blob::WRITE_BYTES;
+use crate::limits;
 use crate::net::exchange::Inflow;
 use crate::net::trace::Trace;
 
@@ -24,21 +25,33 @@ const PREFIX_BYTES: usize = 5;
 pub struct RequestBody {
     inflow: Inflow,
     received_bytes: usize,
-    /// Of an upload, which is not kept whole.
-    messages: Option<Messages>,
+    /// An upload is not kept whole.
+    is_upload: bool,
+    messages: Messages,
 }
 
-/// Follows the messages of an upload, to know the largest.
+/// Follows the messages of a request, to know the largest.
 #[derive(Default)]
 struct Messages {
-    prefix: Vec<u8>,
+    prefix: [u8; PREFIX_BYTES],
+    prefix_bytes: usize,
     bytes_to_come: usize,
     largest_bytes: usize,
 }
 
 impl RequestBody {
     pub fn new(inflow: Inflow, is_upload: bool) -> Self {
-        Self { inflow, received_bytes: 0, messages: is_upload.then(Messages::default) }
+        Self { inflow, received_bytes: 0, is_upload, messages: Messages::default() }
+    }
+
+    fn count(&mut self, piece: Bytes) -> Result<Bytes> {
+        self.received_bytes += piece.len();
+        self.messages.follow(&piece);
+        // tonic sets aside all that a message announces, as soon as it sees the prefix.
+        if self.messages.bytes_to_come > limits::SMALL_REQUEST_BYTES {
+            self.inflow.hold(self.messages.largest_bytes.min(limits::WORKER_REQUEST_BYTES))?;
+        }
+        Ok(piece)
     }
 }
 
@@ -47,14 +60,14 @@ impl Body for RequestBody {
     type Error = Status;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        let Self { inflow, received_bytes, messages } = self.get_mut();
-        let most_kept = messages.as_ref().map_or(usize::MAX, |messages| messages.largest_bytes + WRITE_BYTES);
-        let piece = ready!(inflow.poll_piece(context, most_kept.min(*received_bytes)));
-        if let Ok(Some(piece)) = &piece {
-            *received_bytes += piece.len();
-            messages.iter_mut().for_each(|messages| messages.follow(piece));
-        }
-        Poll::Ready(piece.map_err(never_cancelled).map(|piece| piece.map(Frame::data)).transpose())
+        let body = self.get_mut();
+        let most_kept = if body.is_upload { body.messages.largest_bytes + WRITE_BYTES } else { usize::MAX };
+        let piece = ready!(body.inflow.poll_piece(context, most_kept.min(body.received_bytes))).transpose();
+        Poll::Ready(
+            piece.map(|piece| {
+                piece.and_then(|piece| body.count(piece)).map(Frame::data).map_err(never_cancelled)
+            }),
+        )
     }
 }
 
@@ -65,11 +78,11 @@ impl Messages {
             self.bytes_to_come -= passed;
             let Some((byte, rest)) = piece[passed..].split_first() else { return };
             piece = rest;
-            self.prefix.push(*byte);
-            if let Ok([_, length @ ..]) = <[u8; PREFIX_BYTES]>::try_from(&*self.prefix) {
+            self.prefix[self.prefix_bytes] = *byte;
+            self.prefix_bytes = (self.prefix_bytes + 1) % PREFIX_BYTES;
+            if let (0, [_, length @ ..]) = (self.prefix_bytes, self.prefix) {
                 self.bytes_to_come = u32::from_be_bytes(length) as usize;
                 self.largest_bytes = self.largest_bytes.max(self.bytes_to_come);
-                self.prefix.clear();
             }
         }
     }

@@ -44,6 +44,11 @@ pub fn send(mut response: Response, method: &Method, exchange: Exchange) -> http
         let size = std::mem::replace(response.body_mut(), Either::Left(Full::default())).size_hint().exact();
         response.headers_mut().extend(size.map(|size| (CONTENT_LENGTH, size.into())));
     }
+    // A reply with no body holds nothing while it goes unread.
+    if exchange.admit_anonymous().is_err() {
+        response = Response::new(Either::Left(Full::default()));
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
     response.map(|content| exchange.send(content))
 }
 
@@ -117,11 +122,12 @@ impl Body {
     }
 
     async fn piece(&mut self) -> Result<Option<Bytes>> {
+        let kept_bytes = if self.is_upload { self.given_bytes.min(WRITE_BYTES) } else { self.given_bytes };
         if let Some(gzip) = self.gzip.as_mut().filter(|gzip| !gzip.packed.is_empty()) {
+            self.inflow.hold(kept_bytes)?;
             tokio::task::yield_now().await;
             return gzip.unpack_some().map(Some);
         }
-        let kept_bytes = if self.is_upload { self.given_bytes.min(WRITE_BYTES) } else { self.given_bytes };
         let piece = poll_fn(|context| self.inflow.poll_piece(context, kept_bytes)).await?;
         self.received_bytes += piece.as_ref().map_or(0, Bytes::len);
         match (&mut self.gzip, piece) {

@@ -6,7 +6,6 @@
 use encoding_rs::{Encoding, UTF_8};
 use http::header::{CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName};
-use mime::Mime;
 use telha_contracts::Reason;
 
 use crate::error::{Error, Result, quoted};
@@ -141,8 +140,8 @@ fn is_gzipped(headers: &HeaderMap) -> Result<bool> {
 
 fn charset(media_type: &str) -> Result<Option<&'static Encoding>> {
     let unknown = || unsupported(format!("the charset in {} is unknown", quoted(media_type)), "Send UTF-8.");
-    let parsed: Mime = media_type.parse().map_err(|_| unknown())?;
-    match parsed.get_param(mime::CHARSET).map(|label| label.as_str()) {
+    let label = media_type.split(';').find_map(|parameter| parameter.trim().strip_prefix("charset="));
+    match label.map(|label| label.trim_matches('"')) {
         // `file --mime` gives the last for whatever is not text.
         None | Some("us-ascii" | "ascii" | "binary") => Ok(None),
         Some(label) => {
@@ -152,12 +151,13 @@ fn charset(media_type: &str) -> Result<Option<&'static Encoding>> {
     }
 }
 
-/// Whether it has only what form encoding leaves, and an escape or a `name=value` to show for it.
+/// Whether it has only what form encoding leaves, and an escape, a `+` or a `name=value` to show for it.
 fn is_form(body: &[u8]) -> bool {
     let is_left = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~*!'()+%&=".contains(byte);
     let is_telling = |three: &[u8]| match three {
         [b'%', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
         [name, b'=', value] => *name != b'=' && *value != b'=',
+        [before, b'+', after] => before.is_ascii_alphanumeric() && after.is_ascii_alphanumeric(),
         _ => false,
     };
     body.iter().all(is_left) && body.windows(3).any(is_telling)

@@ -27,6 +27,8 @@ use crate::error::{Error, Result};
 use crate::limits;
 
 const LINGER: Duration = Duration::from_secs(2);
+/// A client that has taken nothing of a reply for this many sweeps is not reading.
+const SWEEPS_TO_STALL: u32 = 3;
 
 /// A call in progress, from its headers to the end of its reply.
 pub struct Exchange {
@@ -66,7 +68,8 @@ impl Exchange {
         if self.is_within_allowance(bytes) {
             return Ok(());
         }
-        self.peer.room.replies.check_room(&Owner::of(self.caller.as_ref()), bytes)
+        let (room, owner) = (&self.peer.room, Owner::of(self.caller.as_ref()));
+        room.replies.check_room_for_burst(&owner, bytes, SWEEPS_TO_STALL * room.patience.sweep)
     }
 
     pub fn receive(&self, frames: Incoming, version: Version, wait: Wait) -> Inflow {
@@ -155,23 +158,29 @@ impl Inflow {
         Poll::Ready(piece)
     }
 
-    fn poll_giving_up(&mut self, context: &mut Context<'_>, kept_bytes: usize) -> Poll<Error> {
-        let (ledger, limit) = (&self.peer.room.requests, self.peer.room.patience.upload_idle);
-        if kept_bytes > 0 {
-            let owner = || Owner::of(self.caller.as_ref());
-            let (claim, claimed_bytes) =
-                self.claim.get_or_insert_with(|| (ledger.open(owner(), self.peer.clone(), None), 0));
-            if claim.fate.poll(context).is_ready() {
-                return Poll::Ready(ledger.full());
-            }
-            if kept_bytes > *claimed_bytes {
-                if let Err(error) = ledger.check_room(&owner(), kept_bytes - *claimed_bytes) {
-                    return Poll::Ready(error);
-                }
-                claim.resize(kept_bytes);
-                *claimed_bytes = kept_bytes;
-            }
+    /// Counts at least this many bytes against the caller, until the request has all come.
+    pub fn hold(&mut self, bytes: usize) -> Result<()> {
+        let (ledger, owner) = (&self.peer.room.requests, || Owner::of(self.caller.as_ref()));
+        let (claim, claimed_bytes) =
+            self.claim.get_or_insert_with(|| (ledger.open(owner(), self.peer.clone(), None), 0));
+        if bytes > *claimed_bytes {
+            ledger.check_room(&owner(), bytes - *claimed_bytes)?;
+            claim.resize(bytes);
+            *claimed_bytes = bytes;
         }
+        Ok(())
+    }
+
+    fn poll_giving_up(&mut self, context: &mut Context<'_>, kept_bytes: usize) -> Poll<Error> {
+        if kept_bytes > 0
+            && let Err(error) = self.hold(kept_bytes)
+        {
+            return Poll::Ready(error);
+        }
+        if self.claim.as_ref().is_some_and(|(claim, _)| claim.fate.poll(context).is_ready()) {
+            return Poll::Ready(self.peer.room.requests.full());
+        }
+        let limit = self.peer.room.patience.upload_idle;
         let fault = match self.wait {
             Wait::Deadline => return Poll::Pending,
             Wait::Once => "did not finish its request in",

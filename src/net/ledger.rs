@@ -1,7 +1,8 @@
 //! Counts the bytes that the server holds while it waits for clients, and takes them back.
 //!
 //! There is one [`Ledger`] for unread replies and one for unfinished requests. Each [`Claim`] counts against its
-//! [`Owner`]'s share. A call that can be refused harmlessly is refused at that share. One that cannot, such as
+//! [`Owner`]'s share. A call that can be refused harmlessly is refused at that share, unless its
+//! client is busy reading. One that cannot, such as
 //! the reply to a write, goes past it; and at the server's total, whoever holds the most is cut off.
 
 use std::sync::Arc;
@@ -100,6 +101,17 @@ impl Ledger {
         }
         book.freed_bytes += more_bytes;
         Err(self.full())
+    }
+
+    /// Like [`check_room`](Self::check_room), but an owner whose client is reading may go past its share. Many
+    /// replies can be ready at once with no fault of the client's. A quarter of the total stays for the others.
+    pub fn check_room_for_burst(&self, owner: &Owner, more_bytes: usize, stall: Duration) -> Result<()> {
+        let Err(refusal) = self.check_room(owner, more_bytes) else { return Ok(()) };
+        let (book, now) = (self.book.lock(), Instant::now());
+        let is_stalled =
+            |entry: &Entry| entry.owner == *owner && entry.bytes > 0 && now - entry.moved_at > stall;
+        let is_full = book.total_bytes + more_bytes > self.most_bytes / 4 * 3;
+        if is_full || book.entries.values().any(is_stalled) { Err(refusal) } else { Ok(()) }
     }
 
     pub fn take_freed_bytes(&self) -> usize {

@@ -27,6 +27,8 @@ use crate::limits;
 
 /// A new connection has this long to show a token before a newer one may take its place.
 const GRACE: Duration = Duration::from_secs(1);
+/// Load balancers keep the connections of their health checks for a minute.
+const IDLE_FACTOR_AFTER_A_CALL: u32 = 8;
 /// A reply that stalls is cut off by itself first, since that spares the other calls on its connection.
 const SWEEPS_BEFORE_CLOSING: u32 = 5;
 /// Once this much has been freed, it is given back to the system at the next quiet moment.
@@ -56,6 +58,7 @@ struct Occupant {
     descriptors: usize,
     arrived_at: Instant,
     busy_at: Instant,
+    has_ever_called: bool,
     /// When it last took a small reply, or had none waiting.
     read_at: Instant,
 }
@@ -130,8 +133,14 @@ impl Room {
             task: OnceLock::new(),
             is_closing: AtomicBool::new(false),
         });
-        let occupant =
-            Occupant { peer: peer.clone(), descriptors, arrived_at: now, busy_at: now, read_at: now };
+        let occupant = Occupant {
+            peer: peer.clone(),
+            descriptors,
+            arrived_at: now,
+            busy_at: now,
+            has_ever_called: false,
+            read_at: now,
+        };
         seats.taken.insert(peer.id, occupant);
         seats.next_id += 1;
         seats.descriptors += descriptors;
@@ -161,16 +170,18 @@ impl Room {
         let (now, Patience { stranger_idle, reply_stall, sweep, .. }) = (Instant::now(), self.patience);
         let lag = now - started;
         self.replies.cut_overdue(now, lag, reply_stall);
-        for Occupant { peer, busy_at, read_at, .. } in self.seats.lock().taken.values_mut() {
+        for Occupant { peer, busy_at, has_ever_called, read_at, .. } in self.seats.lock().taken.values_mut() {
             (*busy_at, *read_at) = (now.min(*busy_at + lag), now.min(*read_at + lag));
             let has_read = peer.has_read.swap(false, Relaxed);
             if peer.has_called.swap(false, Relaxed) || has_read || peer.is_busy() {
-                *busy_at = now;
+                (*busy_at, *has_ever_called) = (now, true);
             }
             if has_read || peer.unread_bytes.load(Relaxed) == 0 {
                 *read_at = now;
             }
-            if peer.is_stranger() && now - *busy_at > stranger_idle {
+            let idle_limit =
+                if *has_ever_called { IDLE_FACTOR_AFTER_A_CALL * stranger_idle } else { stranger_idle };
+            if peer.is_stranger() && now - *busy_at > idle_limit {
                 peer.close("it is idle, and has shown no token");
             } else if now - *read_at > reply_stall + SWEEPS_BEFORE_CLOSING * sweep {
                 peer.close("it reads nothing");

@@ -59,6 +59,7 @@ pub struct Changes {
     /// The tenant's last salvage when `place` was reached. A watcher that starts afresh passes old times too, so
     /// those alone do not tell whether it has seen what was lost.
     salvaged_at: Option<TxTime>,
+    opened_micros: i64,
     /// What the last message said.
     is_caught_up: bool,
 }
@@ -73,7 +74,7 @@ struct Outgoing {
 }
 
 impl Changes {
-    pub fn new(owner: String, request: WatchChangesRequest) -> Result<Self> {
+    pub fn new(owner: String, request: WatchChangesRequest, opened_micros: i64) -> Result<Self> {
         let WatchChangesRequest { after_tx_time, after_position, labels } = request;
         Error::check_limit("the number of labels", labels.len(), limits::LABELS_PER_WATCH)?;
         labels.iter().try_for_each(|label| Label::check_name("label", label))?;
@@ -91,7 +92,16 @@ impl Changes {
                     None,
                 ),
             };
-        Ok(Self { owner, labels, place, current: None, origin, salvaged_at, is_caught_up: false })
+        Ok(Self {
+            owner,
+            labels,
+            place,
+            current: None,
+            origin,
+            salvaged_at,
+            opened_micros,
+            is_caught_up: false,
+        })
     }
 
     /// A message that tells only the position.
@@ -107,7 +117,7 @@ impl Changes {
     ) -> Result<(Vec<WatchChangesResponse>, bool)> {
         let state = State::peek(reader.snapshot)?;
         state.check_not_being_repaired()?;
-        state.check_not_vacated(self.place.tx)?;
+        state.check_not_vacated(self.place.tx, self.opened_micros)?;
         let known_salvage = std::mem::replace(&mut self.salvaged_at, state.account.salvaged_at);
         if self.origin != Origin::Chosen && known_salvage != self.salvaged_at {
             state.account.check_not_salvaged(self.place.tx)?;

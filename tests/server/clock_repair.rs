@@ -335,6 +335,54 @@ async fn a_patch_that_may_carry_a_planned_change_back_is_listed_to_be_checked() 
 }
 
 #[tokio::test]
+async fn a_date_that_was_given_between_the_two_clocks_is_kept_or_its_id_is_listed() {
+    let mut server = start();
+    let (tenant, raise_micros) = (at(&mut server, 0, "default").await, now_plus(AHEAD / 3));
+    for name in ["ana", "bo"] {
+        tenant
+            .write(dated(&format!("Staff/{name}"), json!({"name": name, "salary": 100}), year(2020)))
+            .await
+            .unwrap();
+    }
+    tenant.write(dated("Staff/bo", json!({"name": "bo", "salary": 200}), raise_micros)).await.unwrap();
+    server.skew_clock(AHEAD);
+    let update = |id: &str, properties: Value| UpdateRecordRequest {
+        id: id.into(),
+        properties_json: bytes(properties),
+        ..Default::default()
+    };
+    let raise = |id| UpdateRecordRequest {
+        patch: true,
+        valid_time: from(raise_micros),
+        ..update(id, json!({"salary": 200}))
+    };
+    tenant.patch("Staff/ana", json!({"desk": 2})).await.unwrap();
+    tenant.app.0.call(update("Staff/bo", json!({"name": "bo", "salary": 110}))).await.unwrap();
+    tenant.create("Staff/cy", json!({"name": "cy", "salary": 100})).await.unwrap();
+    tenant.app.0.call(raise("Staff/cy")).await.unwrap();
+    server.skew_clock(0);
+    tenant.app.0.call(raise("Staff/ana")).await.unwrap();
+
+    assert_eq!(repair(&server, "default")["toCheck"], 3);
+    for (time, salary) in [(now_plus(MINUTE), 100), (raise_micros, 200)] {
+        let ana = tenant.properties(json!({"ids": ["Staff/ana"], "atValidTime": time})).await;
+        assert_eq!(ana, [json!({"name": "ana", "desk": 2, "salary": salary})]);
+    }
+    let from_now = WatchChangesRequest { after_tx_time: Some(now_plus(0) as u64), ..Default::default() };
+    tenant.app.0.stream(from_now).await.unwrap();
+    verify(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_clock_from_before_telha_repairs_nothing() {
+    let mut server = start();
+    at(&mut server, 0, "default").await.create("Pet/rex", json!({})).await.unwrap();
+    server.skew_clock(-(now_plus(0) - year(2017)) / 1_000_000);
+    let refusal = server.cli(&["tenants", "repair-clock", "--confirm"]);
+    assert!(refusal.code == 5 && refusal.stderr.contains("before this version of Telha"), "{refusal:?}");
+}
+
+#[tokio::test]
 async fn a_tenant_that_was_deleted_or_restored_under_or_after_a_wrong_clock_is_cured() {
     let mut server = start();
     for name in ["deleted-after", "restored-after"] {

@@ -16,6 +16,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use crate::harness::{Server, binary};
+use crate::searching::until;
 use crate::web::{self, Web};
 use crate::wire::framed;
 
@@ -23,6 +24,8 @@ const LONG: Duration = Duration::from_secs(30);
 const RECORD_BYTES: usize = 1_000_000;
 /// How many replies with one record fit in a tenant's share.
 const SHARE: usize = limits::UNREAD_BYTES_PER_TENANT / RECORD_BYTES;
+/// And in what a tenant may hold while it is reading.
+const BURST: usize = limits::UNREAD_BYTES / 4 * 3 / RECORD_BYTES;
 const READ: &str = "GET /v1/records/Large/1";
 
 async fn with_large_record(server: &Server, tenant_id: &str) -> Web {
@@ -76,10 +79,12 @@ async fn unread_replies_stop_at_a_tenants_share_and_cost_nobody_else() {
     let server = web::start(&[]);
     let (web, other) = (with_large_record(&server, "acme").await, with_large_record(&server, "other").await);
     let mut unread = Vec::new();
-    for _ in 0..SHARE + 5 {
+    for _ in 0..SHARE {
         unread.push(leave_unread(&server, &web, READ, "").await);
     }
-    assert_eq!(unread.iter().filter(|(status, _)| *status == 200).count(), SHARE);
+    assert!(unread.iter().all(|(status, _)| *status == 200));
+    // It takes the server a moment to see that they are not being read.
+    until("a refusal", async || web.send(READ, "").await.status != 200).await;
     assert_eq!(web.send(READ, "").await.refusal(), (503, "overloaded"));
 
     other.send(READ, "").await.success();
@@ -98,7 +103,7 @@ async fn unread_grpc_replies_count_against_the_same_share() {
         h2::client::handshake(connect(&server.addresses()[1]).await).await.unwrap();
     let connection = tokio::spawn(connection);
     let query = framed(&QueryRequest { query_json: b"{}".into() }.encode_to_vec());
-    let calls = (0..SHARE + 5).map(|_| {
+    let calls = (0..BURST + 5).map(|_| {
         let request = http::Request::post(format!("http://a{}", QueryRequest::METHOD.path));
         let request = request.header("x-telha-token", &token).header("grpc-timeout", "1H");
         let (response, mut body) = channel.send_request(request.body(()).unwrap(), false).unwrap();
@@ -107,7 +112,8 @@ async fn unread_grpc_replies_count_against_the_same_share() {
     });
     let unread = Vec::from_iter(join_all(calls).await.into_iter().map(Result::unwrap));
     let reasons = Vec::from_iter(unread.iter().filter_map(|reply| reply.headers().get("telha-reason")));
-    assert_eq!(reasons, ["overloaded"; 5]);
+    assert!((SHARE..=BURST).contains(&(unread.len() - reasons.len())), "{}", reasons.len());
+    assert!(reasons.iter().all(|reason| *reason == "overloaded"));
     assert_eq!(web.send(READ, "").await.refusal(), (503, "overloaded"));
 
     connection.abort();
@@ -155,6 +161,37 @@ async fn unfinished_requests_stop_at_a_tenants_share() {
     assert_eq!(select_all(streams.iter_mut().map(|stream| Box::pin(status(stream)))).await.0, 503);
     with_large_record(&server, "other").await;
     other.send(READ, "").await.success();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_reads_may_have_more_than_its_share_under_way() {
+    let server = web::start(&[]);
+    with_large_record(&server, "acme").await;
+    let options = Options { tenant_id: "acme".into(), deadline: LONG, ..server.options() };
+    let client = Client::connect(options).await.unwrap();
+    let reads = (0..2 * SHARE).map(|_| client.call(QueryRequest { query_json: b"{}".into() }));
+    assert!(join_all(reads).await.iter().all(Result::is_ok));
+    assert!(server.cli(&["status"]).success().contains(", 0 of them failed"));
+}
+
+#[tokio::test]
+async fn a_request_counts_at_the_size_that_it_announces() {
+    let server = web::start(&[]);
+    let (mut channel, connection) =
+        h2::client::handshake(connect(&server.addresses()[1]).await).await.unwrap();
+    tokio::spawn(connection);
+    let prefix = Bytes::from([&[0], &(limits::REQUEST_BYTES as u32).to_be_bytes()[..]].concat());
+    let (token, mut bodies) = (server.token("acme", Audience::App), Vec::new());
+    let calls = (0..=limits::UNFINISHED_BYTES_PER_TENANT / limits::REQUEST_BYTES).map(|_| {
+        let request = http::Request::post(format!("http://a{}", QueryRequest::METHOD.path));
+        let request = request.header("x-telha-token", &token).header("grpc-timeout", "1H");
+        let (response, mut body) = channel.send_request(request.body(()).unwrap(), false).unwrap();
+        body.send_data(prefix.clone(), false).unwrap();
+        bodies.push(body);
+        response
+    });
+    let (first, ..) = select_all(calls).await;
+    assert_eq!(first.unwrap().headers()["telha-reason"], "overloaded");
 }
 
 #[tokio::test]

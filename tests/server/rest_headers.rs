@@ -124,6 +124,7 @@ async fn a_body_that_would_be_misread_is_refused_and_stores_nothing() {
         (&["-HContent-Type: text/plain; charset=klingon", STDIN], content, unsupported),
         (&["--form=file=@-"], content, unsupported),
         (&["--data-urlencode=file@-"], content, unsupported),
+        (&["--data-urlencode=hello world"], content, unsupported),
         (&["--data=name=Ana&pay=1"], b"", unsupported),
     ];
     for (flags, input, reason) in cases {

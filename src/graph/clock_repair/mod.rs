@@ -95,7 +95,8 @@ impl Progress {
         snapshot.get(PROGRESS_KEY)?.map(|stored| unpack(&stored)).transpose()
     }
 
-    /// Once the log itself is moving, a plan is neither needed nor to be had.
+    /// The plan is read from the log, so it cannot be read again once the log has begun to move. By then no step
+    /// needs it.
     pub fn needs_plan(&self) -> bool {
         matches!(self.next, Next::Ids { .. } | Next::Entries { .. })
     }

@@ -18,8 +18,8 @@ use crate::time::{DAY_MICROS, Span, TxTime, ValidTime};
 const VERSIONS_PER_STEP: u64 = 2_000;
 const HEADS_AT_ONCE: usize = 64;
 
-/// Moves some of the plan's ids from `from` on, and gives the last of them. `None` if none was left. Those with a
-/// write that moves back past a planned change are added to `doubtful`.
+/// Moves some of the plan's ids from `from` on, and gives the last of them. `None` if none was left. Those whose
+/// writes may now mean something else are added to `doubtful`.
 pub(super) fn move_some(
     transaction: &mut Transaction<'_>,
     hooks: &Hooks,
@@ -61,7 +61,7 @@ pub(super) fn move_some(
     Ok(taken.pop())
 }
 
-/// True if a write moves back past a planned change.
+/// True if a write may now mean something else.
 fn move_id(
     transaction: &mut Transaction<'_>,
     journal: &mut Journal,
@@ -100,14 +100,54 @@ fn move_id(
         .into_iter()
         .for_each(|ends| adjacency::write(transaction, head.slot, ends, head.count, &tail));
 
-    let earlier_start =
-        old.iter().zip(&new).find(|(old, new)| new.span.start < old.span.start && !old.deleted);
-    let Some((old, new)) = earlier_start else { return Ok(false) };
-    let passed = Span { start: new.span.start, end: Span::instant(old.span.start).end };
-    let beneath = reader.timeline(head, passed, Known::at(TxTime(old.tx.0 - 1)))?;
-    let is_planned =
-        |bound: ValidTime| passed.start < bound && bound < passed.end && !plan.has_commit_at(bound);
-    Ok(beneath.iter().any(|piece| is_planned(piece.span.start) || is_planned(piece.span.end)))
+    is_doubtful(reader, plan, head, &old, &new)
+}
+
+/// Whether the wrong "now" may have decided what a write covers, in a way that moving it cannot undo.
+fn is_doubtful(
+    reader: &Reader<'_>,
+    plan: &Plan,
+    head: &Head<'_>,
+    old: &[Version],
+    new: &[Version],
+) -> Result<bool> {
+    let is_moved =
+        |index: &usize| old[*index].is_published() && old[*index].tx > plan.present && !old[*index].deleted;
+    let moved = || (0..old.len()).filter(is_moved);
+    let starts_earlier = |index: &usize| new[*index].span.start < old[*index].span.start;
+    // Its start came from an earlier commit's. The writer may have given a date in between, which was not kept.
+    let has_lost_date = |index: usize| {
+        old[index].span.start.0 != old[index].tx.0
+            && (!continues(old, index)
+                || new[index].span.start.0 != plan.moved(TxTime(old[index].span.start.0)).0)
+    };
+    if moved().filter(starts_earlier).any(has_lost_date) {
+        return Ok(true);
+    }
+    // It passed a change that was planned for the time between, or took that change for the present.
+    let present = ValidTime(plan.present.0);
+    let took_future = |index: &usize| {
+        let Version { span, tx, .. } = old[*index];
+        span.start > present && span.contains(ValidTime(tx.0)) && !starts_earlier(index)
+    };
+    for index in [moved().find(starts_earlier), moved().find(took_future)].into_iter().flatten() {
+        let passed = Span { start: present, end: Span::instant(old[index].span.start).end };
+        let beneath = reader.timeline(head, passed, Known::at(TxTime(old[index].tx.0 - 1)))?;
+        let is_planned =
+            |bound: ValidTime| passed.start < bound && bound < passed.end && !plan.has_commit_at(bound);
+        if beneath.iter().any(|piece| is_planned(piece.span.start) || is_planned(piece.span.end)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether a version is the next piece of the same write as the one before it, as in a patch over several spans.
+fn continues(versions: &[Version], index: usize) -> bool {
+    let version = &versions[index];
+    versions[..index]
+        .last()
+        .is_some_and(|before| before.tx == version.tx && before.span.end == version.span.start)
 }
 
 /// One id's versions, oldest first, with their new times.
@@ -128,6 +168,15 @@ fn moved_versions(plan: &Plan, old: &[Version]) -> Vec<Version> {
         };
         (version.tx, version.span) = (plan.moved(tx), Span { start: moved(start), end: moved(end) });
     }
+    // No piece of a write starts before the date that its writer gave, which is the start of the first.
+    let mut write_start = ValidTime::MIN;
+    for (index, Version { span, .. }) in new.iter_mut().enumerate() {
+        if continues(old, index) && old[index].span.start.0 != old[index].tx.0 {
+            span.start = span.start.max(write_start);
+        } else {
+            write_start = span.start;
+        }
+    }
     cut_overtaken(old, &mut new);
     new
 }
@@ -140,9 +189,9 @@ fn may_end_at_staged_now(Version { tx, span, origin, .. }: &Version) -> bool {
         && span.end.0 % 1_000_000 != 0
 }
 
-/// A patch or a migration restates a timeline piece by piece. If a piece's end moves to before its start, what
-/// began at that end now covers the piece, and the pieces before it as far back as the new end. They must not
-/// hide it, so they are cut there, if need be to an empty span.
+/// A patch or a migration writes one version for each span of a timeline. Suppose they are [2020, 2028) and
+/// [2028, F), and F moves back to 2027. Whatever began at F now holds from 2027, and these two must not hide it.
+/// So the first is cut to [2020, 2027), and the second to an empty span.
 fn cut_overtaken(old: &[Version], new: &mut [Version]) {
     let mut overtaken = None::<(&Version, ValidTime)>;
     for (old, Version { span, .. }) in old.iter().zip(new).rev() {

@@ -69,7 +69,7 @@ impl<'a> Commit<'a> {
         let now = self.now();
         Ok(written
             .first()
-            .filter(|_| !written.iter().any(|span| span.contains(now)))
+            .filter(|_| !written.iter().any(|span| span.contains(now)) || self.check_clock().is_err())
             .map_or(now, |first| first.start))
     }
 
@@ -226,7 +226,7 @@ impl<'a> Commit<'a> {
     fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
         self.check_not_erased(id)?;
         expected_tx.map_or(Ok(()), |expected| self.state.account.check_not_lost(expected))?;
-        expected_tx.map_or(Ok(()), |expected| self.state.check_not_vacated(expected))?;
+        expected_tx.map_or(Ok(()), |expected| self.state.check_not_vacated(expected, self.clock_micros))?;
         let handle = self.find(id).ok_or_else(|| not_found(id))?;
         match (self.entity(handle).last_published, expected_tx) {
             (Some(last), Some(expected)) if last.tx > expected => Err(Error::new(
