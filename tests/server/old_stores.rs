@@ -26,7 +26,7 @@ use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Rises with the engine's own, which the last fixture is checked against.
-pub const STORE_FORMAT: u32 = 1;
+pub const STORE_FORMAT: u32 = 2;
 pub const ROWS: usize = 260;
 /// Together enough for the search indexes to be saved, the vectors' graph too.
 const ITEMS: usize = 100;

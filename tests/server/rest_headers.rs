@@ -108,7 +108,7 @@ async fn a_body_that_would_be_misread_is_refused_and_stores_nothing() {
     let mut flipped = packed.clone();
     flipped[packed.len() - 6] ^= 1;
     let (unsupported, invalid) = ("media_unsupported", "input_invalid");
-    let cases: [(&[&str], &[u8], &str); 16] = [
+    let cases: [(&[&str], &[u8], &str); 17] = [
         (&[GZIP, STDIN], &packed[..packed.len() - 1], invalid),
         (&[GZIP, STDIN], &packed[..packed.len() / 2], invalid),
         (&[GZIP, STDIN], &flipped, invalid),
