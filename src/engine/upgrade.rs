@@ -32,6 +32,7 @@ const STEPS: &[Step] = &[
     |transaction, _, _| account::log_last_commit(transaction).map(|()| None),
 ];
 
+const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
 const TENANTS_AT_ONCE: usize = 256;
 const ENTRIES_PER_WRITE: usize = 1_000;
 
@@ -55,14 +56,25 @@ pub fn is_from_the_future(format_version: u32, steps_done: u32) -> bool {
 
 /// Whether every tenant is known to have had every step.
 pub fn is_upgraded(server: &dyn Snapshot) -> Result<bool> {
-    Ok(server.get(&[tag::UPGRADE_STEPS])?.as_deref() == Some(&Progress::COMPLETE.steps_done.to_be_bytes()))
+    Ok(server.get(STEPS_KEY)?.as_deref() == Some(&Progress::COMPLETE.steps_done.to_be_bytes()))
 }
 
 /// Marks a new store with this format, upgrades an older one, and refuses a newer one. Blocks.
 pub fn upgrade_store(store: &dyn Store) -> Result<()> {
-    const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
     let all_steps = Progress::COMPLETE.steps_done;
-    // The format comes first, so that no older server starts on a store that is half upgraded.
+    if upgrade_server_space(store)? < all_steps && upgrade_tenants(store)? {
+        let finish = store.write(Space::SERVER, move |server| {
+            server.put(STEPS_KEY, &all_steps.to_be_bytes());
+            Ok::<_, Error>(())
+        });
+        finish.wait()?;
+    }
+    Ok(())
+}
+
+/// It comes first, so that no older server starts on a store that is half upgraded. Gives the number of steps that
+/// every tenant has had.
+pub(super) fn upgrade_server_space(store: &dyn Store) -> Result<u32> {
     let claim = store.write(Space::SERVER, move |server| -> Result<u32> {
         let number = |key| server.get(key)?.map(|stored| Decoder(&stored).u32()).transpose();
         let (format, steps_done) = (number(&[tag::FORMAT_VERSION])?, number(STEPS_KEY)?.unwrap_or(0));
@@ -79,20 +91,13 @@ pub fn upgrade_store(store: &dyn Store) -> Result<()> {
         }
         Ok(steps_done)
     });
-    if claim.wait()? < all_steps && upgrade_tenants(store)? {
-        let finish = store.write(Space::SERVER, move |server| {
-            server.put(STEPS_KEY, &all_steps.to_be_bytes());
-            Ok::<_, Error>(())
-        });
-        finish.wait()?;
-    }
-    Ok(())
+    claim.wait()
 }
 
 /// False if a tenant was too damaged. It is refused while the others are served, and tried at the next start.
 fn upgrade_tenants(store: &dyn Store) -> Result<bool> {
+    let restoring = RestoreMark::overwritten_spaces(store)?;
     let server = store.snapshot(Space::SERVER)?;
-    let restoring = RestoreMark::spaces(&*server)?;
     let mut tenants = registry::list(&*server, Space::SERVER).collect::<StoreResult<Vec<_>>>()?;
     drop(server);
     tenants.retain(|(space, _)| restoring.binary_search(space).is_err());

@@ -48,6 +48,23 @@ pub struct Gap {
     pub end: Vec<u8>,
 }
 
+/// What the copy of a damaged store may lack.
+#[derive(Clone, Debug, Default)]
+pub struct Holes {
+    /// In order. If a commit is lost, any key may lack its last change, and every space is one whole gap.
+    pub gaps: Vec<Gap>,
+    /// The damaged blocks, and the keys that were written around the time of a lost commit.
+    pub near_damage: Vec<Gap>,
+    /// The log ends as a crash may leave it, but so may damage.
+    pub may_lack_last_commits: bool,
+}
+
+impl From<Vec<Gap>> for Holes {
+    fn from(gaps: Vec<Gap>) -> Self {
+        Self { near_damage: gaps.clone(), gaps, may_lack_last_commits: false }
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk is full")]

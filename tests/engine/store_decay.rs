@@ -137,7 +137,7 @@ fn all_entries(directory: &Path) -> Model {
 /// Checks that the salvaged store has nothing wrong, and lacks only what it owns up to. Gives how much that is.
 fn salvage(directory: &Path, model: &Model) -> usize {
     let (before, to) = (contents(directory), tempdir().unwrap());
-    let gaps = LmdbStore::salvage(directory, to.path(), |_| {}).unwrap();
+    let gaps = LmdbStore::salvage(directory, to.path(), |_| {}).unwrap().gaps;
     assert!(contents(directory) == before);
     let kept = all_entries(to.path());
     assert!(kept.iter().all(|(key, value)| model.get(key) == Some(value)), "an entry is out of date");

@@ -103,7 +103,7 @@ fn a_malformed_block_of_layout_1_harms_only_its_own_space_and_can_be_salvaged_ar
     regions.data[block.start] ^= 1;
     fs::write(old.path().join(FILES[0]), &regions.data).unwrap();
 
-    let gaps = LmdbStore::salvage(old.path(), salvaged.path(), |_| {}).unwrap();
+    let gaps = LmdbStore::salvage(old.path(), salvaged.path(), |_| {}).unwrap().gaps;
     let [gap] = &gaps[..] else { panic!("{gaps:?}") };
     let outside = |mut spaces: [Rows; 3]| {
         spaces[gap.space.0 as usize].retain(|(key, _)| !(&gap.start..&gap.end).contains(&key));

@@ -29,7 +29,7 @@ async fn secrets(server: &Server, name: &str) -> telha::Result<Vec<Value>> {
 }
 
 /// Runs `telha restore`, and kills it just before its nth flush. False if it ended before that.
-fn is_killed(server: &Server, flush: usize, arguments: &[&str]) -> bool {
+pub fn is_killed(server: &Server, flush: usize, arguments: &[&str]) -> bool {
     let mut command = server.command(binary());
     command.env("LD_PRELOAD", preload("flush_faults", &server.path("")));
     command.env("FLUSH_FAULT", format!("crash log- {flush}"));

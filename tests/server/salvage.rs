@@ -100,7 +100,7 @@ fn knock_out(server: &Server, choose: impl FnOnce(&dyn Store) -> Vec<Gap>) -> Ve
                 .push(with(json!(loss), json!({"tenantId": tenant.map_or("", |tenant| tenant.tenant_id())})));
             Ok(())
         };
-        mend(store, &Clock::system(), &used_spaces(store), gaps, &mut report, &mut |_, _| {}).unwrap();
+        mend(store, &Clock::system(), &used_spaces(store), gaps.into(), &mut report, &mut |_, _| {}).unwrap();
         losses
     })
 }
@@ -135,6 +135,12 @@ fn some_of(store: &dyn Store, tag: u8, random: &mut fastrand::Rng) -> Vec<Gap> {
         Some(gap(space, tag, &keys, first..random.usize(first + 1..=keys.len().min(first + 60))))
     };
     SPACES.into_iter().filter_map(choose).collect()
+}
+
+/// Nothing says which of the erased ids had marks, so making them again is always listed.
+fn beside_marks(mut losses: Vec<Value>) -> Vec<Value> {
+    losses.retain(|loss| loss["kind"] != "erasure marks");
+    losses
 }
 
 /// Lists, reads, writes, ingests, searches and erases, whatever has been lost.
@@ -204,7 +210,7 @@ async fn a_hole_in_derived_data_loses_nothing() {
     for (name, tag) in tags(DERIVED) {
         let (mut server, losses, changed) =
             original.knock_out(name, |store| some_of(store, tag, &mut random));
-        assert_eq!((losses, changed), (Vec::new(), 0), "{name}");
+        assert_eq!((beside_marks(losses), changed), (Vec::new(), 0), "{name}");
         if is_long() {
             server.restart();
             old_stores::read_items(&server).await;
@@ -220,7 +226,7 @@ async fn a_store_that_has_lost_all_its_derived_data_works_as_before() {
     for left in [[tag::OWNER, tag::LOG], [tag::TENANT, tag::STAGE]] {
         let lost = tags(DERIVED).map(|(_, tag)| tag).filter(|tag| !left.contains(tag));
         let (mut server, losses, changed) = original.knock_out("all", all_of(lost));
-        assert_eq!((losses, changed), (Vec::new(), 0));
+        assert_eq!((losses.len(), beside_marks(losses), changed), (2, Vec::new(), 0));
         server.restart();
         old_stores::read_items(&server).await;
         old_stores::read_records_and_sources(&server).await;
@@ -348,7 +354,7 @@ async fn the_relationships_of_a_lost_record_show_once_it_is_written_again_and_er
         let head = Gap { space: Space(1), start: heads[0].clone(), end: heads[1].clone() };
         vec![head, gap(Space(1), tag::ID, &[], 0..0)]
     });
-    assert_eq!(Vec::from_iter(losses.iter().map(|loss| &loss["id"])), [&id("Doc/cat")]);
+    assert_eq!(Vec::from_iter(beside_marks(losses).iter().map(|loss| &loss["id"])), [&id("Doc/cat")]);
     server.restart();
     let (tenant, search) =
         (Tenant::of(&server, "default").await, searching::Tenant::of(&server, "default").await);
@@ -443,7 +449,7 @@ fn salvage_file(
     let output = server.offline(&["salvage", "new", "--json"]);
     let losses = Vec::from_iter(output.stdout.lines().map(|line| parsed(line.as_bytes())));
     assert_eq!(output.code, if losses.is_empty() { 0 } else { 5 }, "{context}: {output:?}");
-    assert_eq!(fs::read_to_string(server.path("new/losses.jsonl")).unwrap(), output.stdout);
+    assert_eq!(fs::read_to_string(server.path("new.losses.jsonl")).unwrap_or_default(), output.stdout);
     assert!(fs::read(&path).unwrap() == damaged, "{context}");
     fs::remove_dir_all(server.data_dir())
         .and_then(|()| fs::rename(server.path("new"), server.data_dir()))
@@ -493,6 +499,82 @@ async fn a_store_of_format_1_whose_log_has_lost_a_commit_is_salvaged_and_says_so
         .unwrap();
     server.offline(&["verify"]).success();
     check_working(server, "no log").await;
+}
+
+/// A killed server with a source in its tree, and three commits in its log alone. `harm` is given the log's bytes
+/// and the places of the commits' values. Gives the server on the salvaged store, and the losses.
+async fn salvage_log(harm: impl FnOnce(&mut Vec<u8>, Vec<usize>)) -> (Server, Vec<Value>) {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.load("people", "key,name\nana,Ana\nrui,Rui\n", json!({})).await;
+    tenant.settle().await;
+    server.stop().await;
+    server.restart();
+    let (tenant, values) = (Tenant::of(&server, "default").await, ["the first", "the second", "the third"]);
+    for value in values {
+        tenant.create(&format!("Note/{}", &value[4..]), json!({"text": value})).await.unwrap();
+    }
+    server.kill();
+    let logs = ["log-0", "log-1"].map(|name| server.data_dir().join(name));
+    let places =
+        |log: &[u8]| Option::from_iter(values.map(|value| memchr::memmem::find(log, value.as_bytes())));
+    let path = logs.iter().find(|path| places(&fs::read(path).unwrap()).is_some()).unwrap();
+    let mut log = fs::read(path).unwrap();
+    let places: Vec<_> = places(&log).unwrap();
+    harm(&mut log, places);
+    logs.iter().filter(|_| log.is_empty()).for_each(|either| fs::write(either, []).unwrap());
+    fs::write(path, log).unwrap();
+    let output = server.offline(&["salvage", "new", "--json"]);
+    assert_eq!(output.code, 5, "{output:?}");
+    server.set("TELHA_STORE_DATA_DIR", server.path("new").to_str().unwrap());
+    server.restart();
+    (server, Vec::from_iter(output.stdout.lines().map(|line| parsed(line.as_bytes()))))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_commit_does_not_make_an_erasure_blank_the_whole_of_an_older_text() {
+    let (server, losses) = salvage_log(|log, places| log[places[1]] ^= 1).await;
+    assert!(losses.iter().all(|loss| loss["name"] != "people"), "{losses:?}");
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.erase("Person/ana").await;
+    let source_id = tenant.app.0.call(ListSourcesRequest::default()).await.unwrap().sources.remove(0).id;
+    let text =
+        tenant.app.0.call(GetSourceTextRequest { source_id, ..Default::default() }).await.unwrap().text;
+    assert!(text.contains("rui,Rui") && !text.contains("Ana"), "{text:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_that_has_lost_its_end_is_not_called_whole() {
+    let harms: [fn(&mut Vec<u8>, Vec<usize>); 2] = [|log, places| log[places[2]] ^= 1, |log, _| log.clear()];
+    for (harm, notes_left) in harms.into_iter().zip([2, 0]) {
+        let (server, losses) = salvage_log(harm).await;
+        assert_eq!(Vec::from_iter(losses.iter().map(|loss| &loss["kind"])), ["commits"]);
+        let notes = Tenant::of(&server, "default").await.properties(json!({"find": "Note"})).await;
+        assert_eq!(notes.len(), notes_left);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tenant_that_a_restore_had_only_marked_is_mended_before_it_is_served_again() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    for name in ["ana", "rui"] {
+        Tenant::of(&server, "default").await.create(&format!("Person/{name}"), json!({})).await.unwrap();
+    }
+    server.cli(&["backup", "backup"]).success();
+    server.stop().await;
+    let is_marked = |server: &Server| server.offline(&["verify"]).stdout.contains("is being restored");
+    for flush in (1..).take_while(|_| !is_marked(&server)) {
+        assert!(crate::restoring::is_killed(&server, flush, &["backup", "--replace"]));
+    }
+    let losses = knock_out(&server, |_| vec![gap(Space(1), tag::ID, &[], 0..0)]);
+    assert_eq!(Vec::from_iter(losses.iter().map(|loss| &loss["kind"])), ["restore"]);
+    server.offline(&["restore", "--abandon"]).success();
+    server.offline(&["verify"]).success();
+    server.restart();
+    let found = Tenant::of(&server, "default").await.properties(json!({"ids": ["Person/ana"]})).await;
+    assert_eq!(found.len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

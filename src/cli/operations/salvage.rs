@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,8 @@ use crate::error::{Error, Result};
 use crate::graph::mend::Loss;
 use crate::store::{LmdbStore, Store, StoreError};
 
-const LOSSES_FILE_NAME: &str = "losses.jsonl";
+/// The list names ids and sources, so it stays outside the data directory, where erasure would not reach it.
+const LOSSES_EXTENSION: &str = "losses.jsonl";
 
 /// Copy all that is sound in a damaged data directory to a new one, and list what is not
 ///
@@ -46,8 +48,9 @@ impl Salvage {
             io::ErrorKind::StorageFull => Error::from(StoreError::DiskFull).within(new.display()),
             _ => Error::input(format!("cannot write {}: {error}", new.display())),
         };
-        if new.symlink_metadata().is_ok() {
-            return Err(Error::new(Reason::AlreadyExists, format!("{} exists already", new.display()))
+        let list = new.with_added_extension(LOSSES_EXTENSION);
+        if let Some(taken) = [new, &list].into_iter().find(|path| path.symlink_metadata().is_ok()) {
+            return Err(Error::new(Reason::AlreadyExists, format!("{} exists already", taken.display()))
                 .guidance("Choose a new name."));
         }
         // The store gets its name only once it is mended, so no server starts on one that has holes.
@@ -63,11 +66,14 @@ impl Salvage {
             File::open(draft.join(KEY_FILE_NAME)).and_then(|key| key.sync_all()).map_err(failed)?;
         }
         let sync = |directory: &Path| File::open(directory)?.sync_all();
+        if loss_count > 0 {
+            fs::rename(draft.with_added_extension(LOSSES_EXTENSION), &list).map_err(failed)?;
+        }
         sync(&draft).and_then(|()| fs::rename(&draft, new)).and_then(|()| sync(parent)).map_err(failed)?;
         drop(work);
 
-        let list = new.join(LOSSES_FILE_NAME);
-        for line in BufReader::new(File::open(&list).map_err(failed)?).lines() {
+        let listed = (loss_count > 0).then(|| File::open(&list)).transpose().map_err(failed)?;
+        for line in listed.into_iter().flat_map(|file| BufReader::new(file).lines()) {
             let line: Line = serde_json::from_str(&line.map_err(failed)?).map_err(Error::internal)?;
             if flags.json { print_json(line) } else { print_line(escaped(&line.text())) }?;
         }
@@ -109,16 +115,20 @@ fn damaged_directory(flags: &Flags) -> Result<PathBuf> {
     Ok(directory)
 }
 
-/// Leaves the list of losses in `new`, and gives their number.
+/// Leaves the list of losses beside `new`, and gives their number.
 fn salvage(old: &Path, new: &Path, failed: &dyn Fn(io::Error) -> Error) -> Result<(Salvaged, u64)> {
     let bar = ShareBar::new("copying");
-    let gaps = LmdbStore::salvage(old, new, |share| bar.set(share)).map_err(|error| match error {
+    let holes = LmdbStore::salvage(old, new, |share| bar.set(share)).map_err(|error| match error {
         StoreError::Unavailable(_) => Error::from(error).guidance("Stop the server first."),
         _ => error.into(),
     })?;
     let store = LmdbStore::open(new)?;
-    let (mut list, mut count) =
-        (BufWriter::new(File::create(new.join(LOSSES_FILE_NAME)).map_err(failed)?), 0);
+    let list = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(new.with_added_extension(LOSSES_EXTENSION));
+    let (mut list, mut count) = (BufWriter::new(list.map_err(failed)?), 0);
     let mut report = |tenant: Option<&Tenant>, loss| {
         let (tenant_id, organization_id) = ids_of(tenant);
         let line =
@@ -127,13 +137,19 @@ fn salvage(old: &Path, new: &Path, failed: &dyn Fn(io::Error) -> Error) -> Resul
         writeln!(list, "{line}").map_err(failed)
     };
     let mut shown = None;
-    let salvaged =
-        mend(&store, &Clock::system(), &store.salvaged_spaces(), gaps, &mut report, &mut |tenant, share| {
+    let salvaged = mend(
+        &store,
+        &Clock::system(),
+        &store.salvaged_spaces(),
+        holes,
+        &mut report,
+        &mut |tenant, share| {
             if shown.as_ref() != Some(tenant) {
                 bar.0.set_message(format!("mending {}", shown.insert(tenant.clone())));
             }
             bar.set(share);
-        })?;
+        },
+    )?;
     store.close()?;
     list.flush().and_then(|()| list.get_ref().sync_all()).map_err(failed)?;
     Ok((salvaged, count))

@@ -4,26 +4,27 @@
 //! mended layer by layer, from the graph upwards. The others are left as they were copied.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use telha_contracts::token::Tenant;
 
 use super::SERVER_ACTOR;
 use crate::clock::Clock;
+use crate::engine::clock_repair::REPAIR_CLOCK;
 use crate::engine::tenant_deletion::DELETE_TENANT;
 use crate::engine::tenants::owner::Owner;
 use crate::engine::tenants::registry::{self, RestoreMark};
-use crate::engine::upgrade::{Progress, is_upgraded, upgrade_store};
+use crate::engine::upgrade::{Progress, is_upgraded, upgrade_server_space, upgrade_store};
 use crate::engine::{events, migrations};
 use crate::error::Result;
-use crate::graph::mend::{Loss, Mending, covers_every_key, mend_graph};
+use crate::graph::codec::unpack;
+use crate::graph::mend::{Gaps, Loss, Mending, mend_graph};
 use crate::graph::{Id, State, account, tag};
 use crate::ingest::mend_sources;
-use crate::jobs::{self, jobs_before, mend_jobs};
+use crate::jobs::{self, Job, jobs_before, mend_jobs};
 use crate::query::index::mend_indexes;
 use crate::schema::mend_policies;
 use crate::search::mend_search;
-use crate::store::{Gap, Space, Store};
+use crate::store::{Holes, Space, Store};
 
 /// Is given each loss as it is found, with its tenant unless it is the server's own.
 pub type LossSink<'a> = &'a mut dyn FnMut(Option<&Tenant>, Loss) -> Result<()>;
@@ -41,20 +42,23 @@ pub fn mend(
     store: &dyn Store,
     clock: &Clock,
     spaces: &[Space],
-    gaps: Vec<Gap>,
+    holes: Holes,
     report: LossSink<'_>,
     progress: &mut dyn FnMut(&Tenant, f64),
 ) -> Result<Salvaged> {
-    let mut ranges = BTreeMap::<Space, Vec<Range<Vec<u8>>>>::new();
-    gaps.into_iter().for_each(|Gap { space, start, end }| ranges.entry(space).or_default().push(start..end));
+    let (mut ranges, mut near_damage) = (Gaps::by_space(holes.gaps), Gaps::by_space(holes.near_damage));
     let server_gaps = ranges.remove(&Space::SERVER).unwrap_or_default();
     // With such a gap, the file may not even say which spaces it had.
-    let everything = server_gaps.iter().find(|gap| covers_every_key(gap)).cloned();
+    let everything = Some(server_gaps.clone()).filter(Gaps::cover_every_key);
     let tenants = mend_server(store, clock, spaces, server_gaps, report)?;
     if let Some(everything) = &everything {
         for space in tenants.keys().filter(|space| !spaces.contains(space)) {
-            ranges.insert(*space, vec![everything.clone()]);
+            ranges.insert(*space, everything.clone());
         }
+    } else if holes.may_lack_last_commits {
+        let detail = "the log's end is unreadable. A crash in the middle of a write does that, and loses nothing. \
+                      If there was none, the last writes of any tenant may be lost";
+        report(None, Loss::new("commits", detail))?;
     }
     if everything.is_some() || ranges.keys().any(|space| !tenants.contains_key(space)) {
         report(
@@ -62,9 +66,14 @@ pub fn mend(
             Loss::new("tenant", "whole tenants may be lost, with their names: check the list of them"),
         )?;
     }
+    upgrade_server_space(store)?;
     let restoring = RestoreMark::spaces(&*store.snapshot(Space::SERVER)?)?;
-    // A restore that was cut off has to be run again anyway.
-    ranges.retain(|space, _| tenants.contains_key(space) && !restoring.contains(space));
+    for tenant in restoring.iter().filter_map(|space| tenants.get(space)) {
+        report(Some(tenant), Loss::new("restore", "it was cut off: run it again, or abandon it"))?;
+    }
+    // Either way, what it has written so far is thrown away.
+    let overwritten = RestoreMark::overwritten_spaces(store)?;
+    ranges.retain(|space, _| tenants.contains_key(space) && !overwritten.contains(space));
     for space in ranges.keys() {
         mend_owner(store, *space, &tenants[space])?;
     }
@@ -75,7 +84,8 @@ pub fn mend(
         let tenant = &tenants[&space];
         let is_being_deleted = is_being_deleted(store, space)?;
         let mut report = |loss| if is_being_deleted { Ok(()) } else { report(Some(tenant), loss) };
-        let mending = Mending::new(store, space, clock, gaps, &mut report);
+        let near_damage = near_damage.remove(&space).unwrap_or_default();
+        let mending = Mending::new(store, space, clock, (gaps, near_damage), &mut report);
         mend_tenant(&mending, is_being_deleted, &mut |share| progress(tenant, share))
             .map_err(|error| error.within(tenant))?;
         mended.push((tenant.clone(), if is_being_deleted { 0 } else { mending.loss_count() }));
@@ -105,7 +115,7 @@ fn mend_server(
     store: &dyn Store,
     clock: &Clock,
     spaces: &[Space],
-    gaps: Vec<Range<Vec<u8>>>,
+    gaps: Gaps,
     report: LossSink<'_>,
 ) -> Result<BTreeMap<Space, Tenant>> {
     let mut tenants = registry::all_traces(&*store.snapshot(Space::SERVER)?)?;
@@ -123,7 +133,7 @@ fn mend_server(
         tenants.insert(space, tenant);
     }
     let mut report = |loss| report(None, loss);
-    let mending = Mending::new(store, Space::SERVER, clock, gaps, &mut report);
+    let mending = Mending::new(store, Space::SERVER, clock, (gaps.clone(), gaps), &mut report);
     if mending.has_gap([tag::EVENT]) {
         mending.lose(Loss::new("events", "some may be lost"))?;
     }
@@ -176,10 +186,21 @@ fn mend_tenant(mending: &Mending<'_>, is_being_deleted: bool, progress: &mut dyn
     mend_indexes(mending)?;
     mend_search(mending)?;
     mend_sources(mending, &graph)?;
+    cancel_clock_repair(mending)?;
     mend_jobs(mending)?;
     mend_policies(mending, migrations::LANE_PREFIX)?;
     if is_being_deleted {
         mending.edit(|transaction| account::end_deletion(transaction, mending.clock))?;
     }
     Ok(())
+}
+
+/// Mending has dropped its progress, so it would succeed with its work undone.
+fn cancel_clock_repair(mending: &Mending<'_>) -> Result<()> {
+    mending.each([tag::JOB], |transaction, _, stored| match unpack::<Job>(stored)? {
+        mut job if job.kind == REPAIR_CLOCK && !job.state.is_finished() => {
+            job.force_state(transaction, jobs::State::Cancelled, mending.clock.now_micros())
+        }
+        _ => Ok(()),
+    })
 }

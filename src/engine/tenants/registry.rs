@@ -9,7 +9,7 @@ use super::owner::{Owner, Stamp};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
 use crate::graph::tag;
-use crate::store::{Scan, Snapshot, Space, StoreError, StoreResult, Transaction};
+use crate::store::{Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction};
 use crate::time::TxTime;
 
 /// The numbers above this stand for things that are not stored.
@@ -111,6 +111,21 @@ impl RestoreMark {
     pub fn spaces(server: &dyn Snapshot) -> StoreResult<Vec<Space>> {
         let marks = server.scan(Scan::prefix([tag::RESTORING]).after(&[tag::RESTORING]));
         marks.map(|entry| decode_space(&entry?.0[1..])).collect()
+    }
+
+    /// In order. The other marked spaces still hold their tenants' data, and are served again if the restore is
+    /// abandoned. One whose owner cannot be read serves nobody as it is.
+    pub fn overwritten_spaces(store: &dyn Store) -> Result<Vec<Space>> {
+        let (marked, mut overwritten) = (Self::spaces(&*store.snapshot(Space::SERVER)?)?, Vec::new());
+        for space in marked {
+            let mark = Self::read(&*store.snapshot(Space::SERVER)?, space)?;
+            let owner = match Owner::read(&*store.snapshot(space)?) {
+                Err(StoreError::Damaged(_)) => None,
+                read => read?,
+            };
+            overwritten.extend(mark.is_some_and(|mark| mark.is_overwritten(owner.as_ref())).then_some(space));
+        }
+        Ok(overwritten)
     }
 
     pub fn write(&self, server: &mut Transaction<'_>, space: Space) -> Result<()> {

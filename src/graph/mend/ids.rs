@@ -87,9 +87,9 @@ pub fn mend_graph(mending: &Mending<'_>, progress: &mut dyn FnMut(f64)) -> Resul
         })?;
         if kind == Kind::Record {
             graph.mend_headless_ids()?;
-            graph.mark_erased_ids()?;
         }
     }
+    graph.mark_erased_ids()?;
     let found_ids = head_count + graph.headless_count;
     graph.report_unknown_ids(counted_ids.map(|counted| counted.saturating_sub(found_ids)))?;
     graph.finish(is_state_lost)
@@ -281,15 +281,22 @@ impl Graph<'_, '_> {
 
     /// The list of erasures repeats their marks, and the log their times.
     fn mark_erased_ids(&mut self) -> Result<()> {
-        let mending = self.mending;
+        let (mending, mut marked_count) = (self.mending, 0);
         mending.each([tag::ERASED], |transaction, key, ids| {
             for id in ids.as_chunks().0.iter().copied().map(Id::from_bytes) {
-                if mending.lacks(transaction.base(), &keys::id(id))? {
+                if mending.lacks(transaction, &keys::id(id))? {
                     transaction.put(&keys::id(id), &[]);
+                    marked_count += 1;
                 }
             }
             add_to_log(transaction, TxTime(Decoder::key(key).i64()?), [])
         })?;
+        if marked_count > 0 {
+            let detail = format!(
+                "erased ids that now need a plain create, even if they only went with a source or an end: {marked_count}"
+            );
+            mending.lose(Loss::new("erasure marks", detail))?;
+        }
         if mending.has_gap([tag::ERASED]) {
             let detail = match mending.has_gap([tag::ID]) {
                 true => {

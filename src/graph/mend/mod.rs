@@ -11,6 +11,7 @@ mod names;
 mod times;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ use super::codec::Decoder;
 use super::{Head, Kind, Reader, Slot, keys};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::store::{Scan, Snapshot, Space, Store, Transaction};
+use crate::store::{Gap, Scan, Snapshot, Space, Store, Transaction};
 
 const ENTRIES_PER_STEP: usize = 8_192;
 const BYTES_PER_STEP: usize = 4 << 20;
@@ -55,13 +56,46 @@ impl Loss {
     }
 }
 
+/// Ranges of keys, ascending and apart.
+#[derive(Clone, Default)]
+pub struct Gaps(Vec<Range<Vec<u8>>>);
+
+impl Gaps {
+    pub fn by_space(mut gaps: Vec<Gap>) -> BTreeMap<Space, Self> {
+        gaps.sort_unstable_by(|left, right| left.start.cmp(&right.start));
+        let mut spaces = BTreeMap::<Space, Self>::new();
+        for Gap { space, start, end } in gaps {
+            let Self(ranges) = spaces.entry(space).or_default();
+            match ranges.last_mut().filter(|last| start <= last.end) {
+                Some(last) if end > last.end => last.end = end,
+                Some(_) => {}
+                None => ranges.push(start..end),
+            }
+        }
+        spaces
+    }
+
+    pub fn cover_every_key(&self) -> bool {
+        self.0.first().is_some_and(|gap| *gap.start <= [0][..] && *gap.end >= [u8::MAX][..])
+    }
+
+    fn overlap(&self, scan: &Scan) -> bool {
+        self.first_after(&scan.start).is_some_and(|gap| gap.start < scan.end)
+    }
+
+    fn first_after(&self, key: &[u8]) -> Option<&Range<Vec<u8>>> {
+        self.0.get(self.0.partition_point(|gap| *gap.end <= *key))
+    }
+}
+
 /// One space of a store that nobody else is using.
 pub struct Mending<'a> {
     store: &'a dyn Store,
     pub space: Space,
     pub clock: &'a Clock,
-    /// Ascending and apart.
-    gaps: Vec<Range<Vec<u8>>>,
+    gaps: Gaps,
+    /// See [`Holes`](crate::store::Holes).
+    near_damage: Gaps,
     report: RefCell<&'a mut dyn FnMut(Loss) -> Result<()>>,
     loss_count: Cell<u64>,
 }
@@ -71,18 +105,18 @@ impl<'a> Mending<'a> {
         store: &'a dyn Store,
         space: Space,
         clock: &'a Clock,
-        mut gaps: Vec<Range<Vec<u8>>>,
+        (gaps, near_damage): (Gaps, Gaps),
         report: &'a mut dyn FnMut(Loss) -> Result<()>,
     ) -> Self {
-        gaps.sort_unstable_by(|left, right| left.start.cmp(&right.start));
-        gaps.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            if touches && next.end > last.end {
-                last.end.clone_from(&next.end);
-            }
-            touches
-        });
-        Self { store, space, clock, gaps, report: RefCell::new(report), loss_count: Cell::new(0) }
+        Self {
+            store,
+            space,
+            clock,
+            gaps,
+            near_damage,
+            report: RefCell::new(report),
+            loss_count: Cell::new(0),
+        }
     }
 
     pub fn lose(&self, loss: Loss) -> Result<()> {
@@ -100,13 +134,18 @@ impl<'a> Mending<'a> {
     }
 
     pub fn has_gap_within(&self, scan: &Scan) -> bool {
-        self.first_gap_after(&scan.start).is_some_and(|gap| gap.start < scan.end)
+        self.gaps.overlap(scan)
+    }
+
+    /// Like `has_gap`, but a lost commit casts doubt only on what was written around its time.
+    pub fn is_near_damage(&self, prefix: impl AsRef<[u8]>) -> bool {
+        self.near_damage.overlap(&Scan::prefix(prefix))
     }
 
     /// A store that may have lost whole commits says so with one gap over every key. The entries that are there may
     /// then be out of date, and disagree with each other.
     pub fn may_lack_commits(&self) -> bool {
-        self.gaps.first().is_some_and(covers_every_key)
+        self.gaps.cover_every_key()
     }
 
     /// Whether there is no entry under `key`, though there may have been one.
@@ -115,11 +154,7 @@ impl<'a> Mending<'a> {
     }
 
     fn is_in_gap(&self, key: &[u8]) -> bool {
-        self.first_gap_after(key).is_some_and(|gap| *gap.start <= *key)
-    }
-
-    fn first_gap_after(&self, key: &[u8]) -> Option<&Range<Vec<u8>>> {
-        self.gaps.get(self.gaps.partition_point(|gap| *gap.end <= *key))
+        self.gaps.first_after(key).is_some_and(|gap| *gap.start <= *key)
     }
 
     /// Commits what `body` writes. With no other writer it runs once and on this thread, so it can borrow.
@@ -197,10 +232,6 @@ impl<'a> Mending<'a> {
     pub fn clear(&self, tags: impl IntoIterator<Item = u8>) -> Result<()> {
         tags.into_iter().try_for_each(|tag| self.retain([tag], |_, _| Ok(false)))
     }
-}
-
-pub fn covers_every_key(gap: &Range<Vec<u8>>) -> bool {
-    *gap.start <= [0][..] && *gap.end >= [u8::MAX][..]
 }
 
 /// The number in the last eight bytes of the last key of a kind, or zero.

@@ -63,7 +63,10 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob
             version.damage.lacks_rows = true;
             lose(&format!("has lost bytes {start} to {end} of its text, which now read as spaces"))?;
         }
-        if version.file.is_some() && mending.has_gap(mentions::stream(published.text).prefix()) {
+        // A version that was published long before a lost commit had all its pages by then.
+        let may_lack_mentions = mending.is_near_damage(mentions::stream(published.text).prefix())
+            || (mending.may_lack_commits() && mending.is_near_damage(id.key()));
+        if version.file.is_some() && may_lack_mentions {
             version.damage.lacks_mentions = true;
             lose("may have lost track of which rows speak of which id: erasing a record will blank all its text")?;
         }

@@ -21,6 +21,8 @@ pub const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
 /// `salt | sequence | payload length | payload checksum, header checksum`.
 const HEADER_BYTES: usize = 32;
 const CHECKED_HEADER_BYTES: usize = 28;
+/// In place of the length, in the header of a frame that has not been begun.
+const AT_REST: u64 = u64::MAX;
 /// Files grow by zeros ahead of small frames. Flushing those then has no file size to record.
 const GROWTH_BYTES: usize = 256 << 10;
 const IDLE_FILE_BYTES: u64 = 1 << 20;
@@ -39,6 +41,16 @@ pub struct Log {
     salt: [u8; 8],
     last_sequence: u64,
     frame: Vec<u8>,
+}
+
+/// How much of a damaged store's log could be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Readable {
+    All,
+    /// Its last frame is torn, or it has none at all. Nothing says whether what is gone was acknowledged.
+    AllButTheEnd,
+    /// An acknowledged commit may be missing, with later ones in its place.
+    Some,
 }
 
 pub enum AppendError {
@@ -77,7 +89,7 @@ impl Log {
         let mut log =
             Self { files, current: 0, end: 0, salt, last_sequence: applied_sequence, frame: Vec::new() };
 
-        let Frames { whole, highest_sequence } =
+        let Frames { whole, highest_sequence, .. } =
             Frames::find([&first_bytes, &second_bytes], salt, applied_sequence);
         while let Some((_, _, frame)) = whole.get(&(log.last_sequence + 1)) {
             decode_writes(&frame[HEADER_BYTES..], &mut replay)?;
@@ -110,12 +122,13 @@ impl Log {
     }
 
     /// Gives `replay` each readable write that the tree may lack, in order, and changes nothing.
-    /// `false` if an acknowledged one may be missing.
-    pub fn salvage(directory: &Path, mark: Option<Mark>, mut replay: impl FnMut(Space, Run)) -> bool {
+    pub fn salvage(directory: &Path, mark: Option<Mark>, mut replay: impl FnMut(Space, Run)) -> Readable {
         let files = FILE_NAMES.map(|name| std::fs::read(directory.join(name)).ok());
-        let Some(salt) = mark.map(|mark| mark.salt).or_else(|| Self::salt(directory)) else { return false };
+        let Some(salt) = mark.map(|mark| mark.salt).or_else(|| Self::salt(directory)) else {
+            return Readable::Some;
+        };
         let Mark { applied_sequence, begun_sequence, .. } = mark.unwrap_or_default();
-        let Frames { mut whole, highest_sequence } = Frames::find(
+        let Frames { mut whole, highest_sequence, last_begun_sequence } = Frames::find(
             files.each_ref().map(|bytes| bytes.as_deref().unwrap_or_default()),
             salt,
             applied_sequence,
@@ -130,7 +143,13 @@ impl Log {
         let decoded =
             whole.values().filter(|(_, _, frame)| decode_writes(&frame[HEADER_BYTES..], &mut replay).is_ok());
         let first = if mark.is_some() { applied_sequence } else { lost.unwrap_or(0) };
-        decoded.count() as u64 == last - first && files.iter().all(Option::is_some)
+        if decoded.count() as u64 != last - first || files.iter().any(Option::is_none) {
+            Readable::Some
+        } else if last_begun_sequence > last || (last > 0 && Self::salt(directory).is_none()) {
+            Readable::AllButTheEnd
+        } else {
+            Readable::All
+        }
     }
 
     pub fn last_sequence(&self) -> u64 {
@@ -201,7 +220,7 @@ impl Log {
     fn rest(&mut self, kept_bytes: u64) -> StoreResult<()> {
         self.end = 0;
         let mut header = [0; HEADER_BYTES];
-        Header { sequence: self.last_sequence + 1, payload_bytes: u64::MAX, checksum: 0 }
+        Header { sequence: self.last_sequence + 1, payload_bytes: AT_REST, checksum: 0 }
             .encode(self.salt, &mut header);
         let LogFile { file, length } = &mut self.files[self.current];
         // No write depends on it, so it is not flushed, and a full disk may refuse it.
@@ -222,23 +241,28 @@ struct Frames<'a> {
     whole: BTreeMap<u64, (usize, usize, &'a [u8])>,
     /// Of any header, whether or not its frame is whole.
     highest_sequence: u64,
+    /// Likewise, but for the header of a log at rest.
+    last_begun_sequence: u64,
 }
 
 impl<'a> Frames<'a> {
     fn find(files: [&'a [u8]; 2], salt: [u8; 8], after_sequence: u64) -> Self {
-        let (mut whole, mut highest_sequence) = (BTreeMap::new(), after_sequence);
+        let (mut whole, mut highest_sequence, mut last_begun_sequence) = (BTreeMap::new(), after_sequence, 0);
         for (file, bytes) in files.into_iter().enumerate() {
             for start in memchr::memmem::find_iter(bytes, &salt) {
                 let header =
                     Header::decode(&bytes[start..]).filter(|header| header.sequence > after_sequence);
                 let Some(header) = header else { continue };
                 highest_sequence = highest_sequence.max(header.sequence);
+                if header.payload_bytes != AT_REST {
+                    last_begun_sequence = last_begun_sequence.max(header.sequence);
+                }
                 whole.extend(
                     header.whole_frame(&bytes[start..]).map(|frame| (header.sequence, (file, start, frame))),
                 );
             }
         }
-        Self { whole, highest_sequence }
+        Self { whole, highest_sequence, last_begun_sequence }
     }
 }
 

@@ -13,7 +13,7 @@ use heed::Comparator;
 
 use super::block::{BLOCK_BYTES, Block, Seed, family_before, family_end, family_start};
 use super::keys::{KeyOrder, Name, TreeKey};
-use super::log::Log;
+use super::log::{Log, Readable};
 use super::mark::Mark;
 use super::pages::{Bounds, DataFile, Extent, HEADER_BYTES, META_PAGES, PageSet, Step, overflow_pages};
 use super::survey::Survey;
@@ -123,7 +123,7 @@ impl Remains {
         let ([newest, older], salt) = (commits(file), Log::salt(directory));
         let remains = Self::of(file, &newest, salt, progress)?;
         // A cut takes the newest pages first. The commit before does as well, if the log has all that followed.
-        let has_log = |(mark, _)| Log::salvage(directory, Some(mark), |_, _| {});
+        let has_log = |(mark, _)| Log::salvage(directory, Some(mark), |_, _| {}) != Readable::Some;
         if !remains.is_whole() && file.is_cut(&newest.meta) && older.mark.is_some_and(has_log) {
             let earlier = Self::of(file, &older, salt, |_| {})?;
             if earlier.is_whole() || earlier.blocks.len() > remains.blocks.len() {

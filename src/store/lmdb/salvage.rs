@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::apply::apply_all;
 use super::block::{AFTER_EVERY_KEY, Seed};
 use super::layout_1::{self, Piece};
-use super::log::Log;
+use super::log::{Log, Readable};
 use super::mark::Mark;
 use super::pack::Loader;
 use super::pages::{DataFile, FILE_NAME};
@@ -17,7 +17,7 @@ use super::remains::Remains;
 use super::rewrite::{copy_block, layout_mark, replace_tree, sync_parents};
 use super::{LmdbStore, lock, lock_existing};
 use crate::store::run::Runs;
-use crate::store::{Gap, Space, StoreError, StoreResult};
+use crate::store::{Gap, Holes, Space, StoreError, StoreResult};
 
 /// What was copied from the old tree.
 struct Copied {
@@ -28,12 +28,11 @@ struct Copied {
 }
 
 impl LmdbStore {
-    /// Makes a store in `to` of every entry in `from` that is sound and current, and gives the ranges in
-    /// which entries may be missing, in order. It never changes `from`. `progress` gets the share that is done.
+    /// Makes a store in `to` of every entry in `from` that is sound and current, and says where entries may be
+    /// missing. It never changes `from`. `progress` gets the share that is done.
     ///
-    /// If a commit of the log is lost, any key may lack its last change, and every space is one whole gap.
     /// A file that is cut very short may no longer say which spaces it had; then all of the server's is a gap.
-    pub fn salvage(from: &Path, to: &Path, mut progress: impl FnMut(f64)) -> StoreResult<Vec<Gap>> {
+    pub fn salvage(from: &Path, to: &Path, mut progress: impl FnMut(f64)) -> StoreResult<Holes> {
         let _locked = (lock_existing(from)?, lock(to)?);
         if to.join(FILE_NAME).exists() {
             return Err(StoreError::Unavailable(format!("there is already a store in {}", to.display())));
@@ -42,7 +41,7 @@ impl LmdbStore {
         let old_mark = layout_mark(&file)?;
         Log::create(to)?;
         sync_parents(to)?;
-        let mut gaps = Vec::new();
+        let mut holes = Holes::default();
         replace_tree(to, Mark::random()?, |tree| {
             let mut loader = Loader::new(tree);
             let mut copied = match old_mark.filter(|mark| mark.layout_version == 1) {
@@ -51,20 +50,29 @@ impl LmdbStore {
             };
             loader.finish()?;
             let mut logged = HashMap::<Space, Arc<Runs>>::default();
-            let is_log_whole = Log::salvage(from, copied.mark, |space, run| {
+            let readable = Log::salvage(from, copied.mark, |space, run| {
                 Arc::make_mut(logged.entry(space).or_default()).push(run);
             });
             // Without a mark, a space that only the log names may have had blocks too.
             let is_unknown = |space: &Space| copied.mark.is_none() && !copied.spaces.contains(space);
-            let is_told = is_log_whole && !logged.keys().any(is_unknown);
+            let located = copied.gaps.filter(|_| !logged.keys().any(is_unknown));
             copied.spaces.extend(logged.keys().chain([&Space::SERVER]));
             let whole = |space: &Space| Gap { space: *space, start: vec![0], end: AFTER_EVERY_KEY.to_vec() };
-            gaps =
-                copied.gaps.filter(|_| is_told).unwrap_or_else(|| copied.spaces.iter().map(whole).collect());
+            let everywhere = Vec::from_iter(copied.spaces.iter().map(whole));
+            holes = Holes::from(located.unwrap_or_else(|| everywhere.clone()));
+            holes.may_lack_last_commits = readable == Readable::AllButTheEnd;
+            if readable == Readable::Some {
+                holes.gaps = everywhere;
+                for (space, runs) in &logged {
+                    let alone =
+                        |key: &[u8]| Gap { space: *space, start: key.into(), end: [key, &[0]].concat() };
+                    holes.near_damage.extend(runs.changes().map(|(key, _)| alone(key)));
+                }
+            }
             apply_all(tree, logged, 0, |_| {})
         })?;
         progress(1.0);
-        Ok(gaps)
+        Ok(holes)
     }
 
     /// The spaces that have entries, in a store that has not been written since it was salvaged.
