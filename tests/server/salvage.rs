@@ -546,7 +546,8 @@ async fn a_lost_commit_does_not_make_an_erasure_blank_the_whole_of_an_older_text
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_log_that_has_lost_its_end_is_not_called_whole() {
-    let harms: [fn(&mut Vec<u8>, Vec<usize>); 2] = [|log, places| log[places[2]] ^= 1, |log, _| log.clear()];
+    type Harm = fn(&mut Vec<u8>, Vec<usize>);
+    let harms: [Harm; 2] = [|log, places| log[places[2]] ^= 1, |log, _| log.clear()];
     for (harm, notes_left) in harms.into_iter().zip([2, 0]) {
         let (server, losses) = salvage_log(harm).await;
         assert_eq!(Vec::from_iter(losses.iter().map(|loss| &loss["kind"])), ["commits"]);
