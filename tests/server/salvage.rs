@@ -501,6 +501,13 @@ async fn a_store_of_format_1_whose_log_has_lost_a_commit_is_salvaged_and_says_so
     check_working(server, "no log").await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_empty_log_that_compacting_left_in_format_1_is_no_loss() {
+    let server = old_stores::unpack(1);
+    ["log-0", "log-1"].iter().for_each(|name| fs::write(server.data_dir().join(name), []).unwrap());
+    server.offline(&["salvage", "new"]).success();
+}
+
 /// A killed server with a source in its tree, and three commits in its log alone. `harm` is given the log's bytes
 /// and the places of the commits' values. Gives the server on the salvaged store, and the losses.
 async fn salvage_log(harm: impl FnOnce(&mut Vec<u8>, Vec<usize>)) -> (Server, Vec<Value>) {

@@ -55,7 +55,8 @@ pub fn mend(
         for space in tenants.keys().filter(|space| !spaces.contains(space)) {
             ranges.insert(*space, everything.clone());
         }
-    } else if holes.may_lack_last_commits {
+    }
+    if holes.may_lack_last_commits {
         let detail = "the log's end is unreadable. A crash in the middle of a write does that, and loses nothing. \
                       If there was none, the last writes of any tenant may be lost";
         report(None, Loss::new("commits", detail))?;
@@ -68,11 +69,15 @@ pub fn mend(
     }
     upgrade_server_space(store)?;
     let restoring = RestoreMark::spaces(&*store.snapshot(Space::SERVER)?)?;
-    for tenant in restoring.iter().filter_map(|space| tenants.get(space)) {
-        report(Some(tenant), Loss::new("restore", "it was cut off: run it again, or abandon it"))?;
-    }
-    // Either way, what it has written so far is thrown away.
     let overwritten = RestoreMark::overwritten_spaces(store)?;
+    for (space, tenant) in tenants.iter().filter(|(space, _)| restoring.contains(space)) {
+        let detail = match overwritten.contains(space) {
+            true => "it was cut off: run it again. Abandoning it leaves the tenant empty",
+            false => "it was cut off before it changed anything: run it again, or abandon it",
+        };
+        report(Some(tenant), Loss::new("restore", detail))?;
+    }
+    // What a restore has written so far is thrown away in either case.
     ranges.retain(|space, _| tenants.contains_key(space) && !overwritten.contains(space));
     for space in ranges.keys() {
         mend_owner(store, *space, &tenants[space])?;

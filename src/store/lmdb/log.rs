@@ -143,9 +143,11 @@ impl Log {
         let decoded =
             whole.values().filter(|(_, _, frame)| decode_writes(&frame[HEADER_BYTES..], &mut replay).is_ok());
         let first = if mark.is_some() { applied_sequence } else { lost.unwrap_or(0) };
+        // In layout 1, compacting left the files empty.
+        let keeps_header = last > 0 && mark.is_none_or(|mark| mark.layout_version != 1);
         if decoded.count() as u64 != last - first || files.iter().any(Option::is_none) {
             Readable::Some
-        } else if last_begun_sequence > last || (last > 0 && Self::salt(directory).is_none()) {
+        } else if last_begun_sequence > last || (keeps_header && Self::salt(directory).is_none()) {
             Readable::AllButTheEnd
         } else {
             Readable::All

@@ -62,6 +62,10 @@ impl LmdbStore {
             holes = Holes::from(located.unwrap_or_else(|| everywhere.clone()));
             holes.may_lack_last_commits = readable == Readable::AllButTheEnd;
             if readable == Readable::Some {
+                // A checkpoint that was cut off has left parts of commits that the log no longer tells of.
+                if copied.mark.is_none_or(|mark| mark.begun_sequence > mark.applied_sequence) {
+                    holes.near_damage.clone_from(&everywhere);
+                }
                 holes.gaps = everywhere;
                 for (space, runs) in &logged {
                     let alone =
