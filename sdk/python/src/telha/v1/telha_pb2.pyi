@@ -5289,8 +5289,8 @@ class BackupResponse(_message.Message):
     """The tenants that the backup holds."""
     @_builtins.property
     def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenantProblem]:
-        """On the last piece: some of the tenants that could not be read. The file is sound and holds the
-        others, and the stream then ends with `data_damaged`.
+        """On the last piece: up to 100 tenants that are damaged or being restored. The file is sound and holds
+        the others, and the stream then ends with the reason of the first.
         """
 
     def __init__(

@@ -5681,8 +5681,8 @@ export type BackupResponse = Message<"telha.v1.BackupResponse"> & {
   tenantCount: bigint;
 
   /**
-   * On the last piece: some of the tenants that could not be read. The file is sound and holds the
-   * others, and the stream then ends with `data_damaged`.
+   * On the last piece: up to 100 tenants that are damaged or being restored. The file is sound and holds
+   * the others, and the stream then ends with the reason of the first.
    *
    * @generated from field: repeated telha.v1.TenantProblem left_out = 4;
    */
