@@ -1,5 +1,6 @@
-//! Imports point one way: from the surfaces down to the store.
+//! Imports point one way: from the surfaces down to the store, and never in a circle.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use regex::Regex;
 
 /// A module may use its own row and those below it.
 const LAYERS: &[&[&str]] = &[
-    &["main", "lib"],
+    &["main"],
     &["cli"],
     &["server"],
     &["grpc", "http", "mcp", "client"],
@@ -20,42 +21,102 @@ const LAYERS: &[&[&str]] = &[
     &["query"],
     &["jobs"],
     &["graph"],
-    &[
-        "store",
-        "error",
-        "Error",
-        "Result",
-        "contracts",
-        "limits",
-        "clock",
-        "time",
-        "interrupt",
-        "priority",
-        "settings",
-        "json",
-    ],
+    &["store", "error", "limits", "clock", "time", "interrupt", "priority", "settings", "json"],
 ];
 
 fn layer(module: &str) -> usize {
     LAYERS.iter().position(|row| row.contains(&module)).unwrap_or_else(|| panic!("give `{module}` a layer"))
 }
 
-/// The top-level modules that `code` names. `depth` is how many `super`s lead from it to the crate's root.
-fn used_modules(code: &str, depth: usize) -> Vec<String> {
-    let from_root = Regex::new(&format!(r"(?:\bcrate::|(?:\bsuper::){{{depth},}})(\w+|\{{[^;]*)")).unwrap();
-    let mut modules = Vec::new();
-    for found in from_root.captures_iter(code) {
-        let mut nesting = 0;
-        let outermost = found[1].strip_prefix('{').unwrap_or(&found[1]).split(|character| {
-            nesting += i32::from(character == '{') - i32::from(character == '}');
-            character == ',' && nesting == 0
-        });
-        let first_word = |path: &str| {
-            path.trim().split(|c: char| c != '_' && !c.is_alphanumeric()).next().map(String::from)
-        };
-        modules.extend(outermost.filter_map(first_word).filter(|word| !word.is_empty()));
+type Module = Vec<String>;
+
+/// The paths of a `use` tree: `a::{b, c::d as e}` gives `a::b` and `a::c::d as e`.
+fn flatten(tree: &str) -> Vec<String> {
+    let Some((prefix, rest)) = tree.split_once('{') else { return vec![tree.trim().into()] };
+    let mut nesting = 0;
+    let branches = rest[..rest.rfind('}').unwrap()].split(|character| {
+        nesting += i32::from(character == '{') - i32::from(character == '}');
+        character == ',' && nesting == 0
+    });
+    let paths = branches.flat_map(flatten).filter(|path| !path.is_empty());
+    paths.map(|path| format!("{}{path}", prefix.trim())).collect()
+}
+
+/// Which file uses which. A name that is re-exported counts for the file that defines it.
+struct Imports {
+    uses: BTreeMap<Module, Vec<Module>>,
+    /// Each name that a `use` brings into a module, with the path that it stands for.
+    aliases: BTreeMap<Module, Module>,
+}
+
+impl Imports {
+    fn read(sources: &[(PathBuf, String)]) -> Self {
+        let statement = Regex::new(r"(?m)^\s*(pub(?:\(\w+\))? )?use ([^;]+);").unwrap();
+        let inline = Regex::new(r"\b[a-z_0-9]+(?:::\w+)+").unwrap();
+        let mut imports = Self { uses: BTreeMap::new(), aliases: BTreeMap::new() };
+        for (file, code) in sources {
+            let parts = file.iter().map(|part| part.to_str().unwrap().to_owned());
+            let module: Module = parts.filter(|part| part != "mod" && part != "lib").collect();
+            let mut used = Vec::new();
+            for found in statement.captures_iter(code) {
+                for import in flatten(&found[2]) {
+                    let (path, alias) = import.split_once(" as ").unwrap_or((&import, ""));
+                    let path = absolute(&module, path);
+                    let name = if alias.is_empty() { path.last().cloned() } else { Some(alias.into()) };
+                    imports.aliases.insert(module.iter().cloned().chain(name).collect(), path.clone());
+                    used.extend(found.get(1).is_none().then_some(path));
+                }
+            }
+            let rest = statement.replace_all(code, "");
+            used.extend(inline.find_iter(&rest).map(|path| absolute(&module, path.as_str())));
+            imports.uses.insert(module, used);
+        }
+        imports
     }
-    modules
+
+    /// The file that defines `path`, or `None` if it comes from another crate.
+    fn home(&self, path: &[String]) -> Option<Module> {
+        let known = (0..=path.len()).rev().find(|length| self.uses.contains_key(&path[..*length]))?;
+        let Some(target) = path.get(..=known).and_then(|name| self.aliases.get(name)) else {
+            return Some(path[..known].to_vec());
+        };
+        (!target.starts_with(&path[..=known])).then(|| self.home(&[target, &path[known + 1..]].concat()))?
+    }
+
+    fn edges(&self) -> BTreeSet<(Module, Module)> {
+        let pairs = self.uses.iter().flat_map(|(user, paths)| {
+            paths.iter().filter_map(move |path| Some((user.clone(), self.home(path)?)))
+        });
+        pairs.filter(|(user, used)| user != used && !user.is_empty() && !used.is_empty()).collect()
+    }
+
+    /// The imports that lie on a circle.
+    fn circular(&self) -> Vec<String> {
+        let edges = self.edges();
+        let leads_to = |from: &Module, goal: &Module| {
+            let (mut seen, mut pending) = (BTreeSet::new(), vec![from]);
+            while let Some(next) = pending.pop() {
+                let onward =
+                    edges.range((next.clone(), Module::new())..).take_while(|(user, _)| user == next);
+                pending.extend(onward.map(|(_, used)| used).filter(|used| seen.insert(*used)));
+            }
+            seen.contains(goal)
+        };
+        let circular = edges.iter().filter(|(user, used)| leads_to(used, user));
+        circular.map(|(user, used)| format!("{} uses {}", user.join("::"), used.join("::"))).collect()
+    }
+}
+
+fn absolute(module: &[String], path: &str) -> Module {
+    path.split("::").fold(module.to_vec(), |mut path, part| {
+        match part {
+            "crate" => path.clear(),
+            "super" => drop(path.pop()),
+            "self" => {}
+            name => path.push(name.into()),
+        }
+        path
+    })
 }
 
 /// Each file under `src`, without its comments and unit tests.
@@ -78,14 +139,15 @@ fn sources() -> Vec<(PathBuf, String)> {
 
 #[test]
 fn no_module_uses_one_above_it() {
-    let mut faults = Vec::new();
-    for (path, code) in sources() {
-        let own_layer = layer(path.iter().next().unwrap().to_str().unwrap());
-        let depth = path.iter().filter(|part| *part != "mod").count();
-        let upward = used_modules(&code, depth).into_iter().filter(|module| layer(module) < own_layer);
-        faults.extend(upward.map(|module| format!("{} uses {module}", path.display())));
-    }
-    assert!(faults.is_empty(), "{faults:#?}");
+    let edges = Imports::read(&sources()).edges();
+    let upward: Vec<_> = edges.iter().filter(|(user, used)| layer(&used[0]) < layer(&user[0])).collect();
+    assert!(upward.is_empty(), "{upward:#?}");
+}
+
+#[test]
+fn no_files_use_each_other_in_a_circle() {
+    let circular = Imports::read(&sources()).circular();
+    assert!(circular.is_empty(), "{circular:#?}");
 }
 
 #[test]
@@ -95,7 +157,16 @@ fn only_the_clock_reads_the_time_of_day() {
 }
 
 #[test]
-fn every_way_to_name_a_module_is_seen() {
-    let code = "use crate::{auth::{A, B}, graph, \n query::C,}; crate::engine::f(); use super::super::cli; super::near();";
-    assert_eq!(used_modules(code, 2), ["auth", "graph", "query", "engine", "cli"]);
+fn a_circle_is_seen_however_its_modules_are_named() {
+    let files = [
+        ("lib", ""),
+        ("a/mod", "pub use b::Thing as Renamed;\nuse std::fmt;"),
+        ("a/b", "use crate::{c::{self, Other}, \n a::e};"),
+        ("a/e", "use super::super::f::Leaf;"),
+        ("c", "fn run() { crate::d::run(); }"),
+        ("d", "use crate::a;\nfn run() { a::Renamed::new(); }"),
+        ("f", "pub struct Leaf;"),
+    ];
+    let sources = files.map(|(path, code)| (PathBuf::from(path), code.to_owned()));
+    assert_eq!(Imports::read(&sources).circular(), ["a::b uses c", "c uses d", "d uses a::b"]);
 }
