@@ -1,7 +1,7 @@
 //! What the queue does unasked: it ends delays, expires leases, surveys the store for work that it
 //! has not heard of, and forgets old jobs.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,13 +24,6 @@ const ROUND: Duration = Duration::from_secs(5);
 /// Rounds grow rarer as they grow longer, so that they never keep the database busy.
 const ROUND_PER_SPACE: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub(super) struct Chores {
-    surveys: BTreeSet<Space>,
-    /// No lease of the space runs out earlier.
-    expiries: HashMap<Space, i64>,
-}
 
 /// Trying again a space that is damaged or being restored would not help, and must not keep the others waiting.
 pub(super) fn unless_unreadable(space: Space, error: Error) -> Result<()> {

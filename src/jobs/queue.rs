@@ -1,6 +1,6 @@
 //! One server's handle on the queue.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -11,9 +11,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use super::agenda::Agenda;
-use super::housekeeping::Chores;
-use super::job::Due;
-use super::writer::{JobWriter, News};
+use super::job::{Due, JobId};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, put_i64};
@@ -31,6 +29,23 @@ const RUNNER_PREFIX: &str = "server/";
 /// Whether a lease's holder is a server itself.
 pub fn is_runner(worker: &str) -> bool {
     worker.starts_with(RUNNER_PREFIX)
+}
+
+/// What the housekeeping thread has yet to do.
+#[derive(Default)]
+pub(super) struct Chores {
+    pub surveys: BTreeSet<Space>,
+    /// No lease of the space runs out earlier.
+    pub expiries: HashMap<Space, i64>,
+}
+
+/// What the agenda must hear of once a write has ended.
+#[derive(Default)]
+pub(super) struct News {
+    pub ready: Vec<(Arc<str>, Due)>,
+    /// Leases that ended, with their generations.
+    pub released: Vec<(JobId, u64)>,
+    pub internal_job_ended: bool,
 }
 
 pub struct Queue {
@@ -89,32 +104,8 @@ impl Queue {
         self.closed.load(Ordering::SeqCst)
     }
 
-    /// For changing unfinished jobs, and for queueing more in the write that finishes one.
-    pub fn writer(self: &Arc<Self>, space: Space) -> JobWriter {
-        JobWriter::new(self.clone(), space)
-    }
-
-    /// For queueing in a space that may have no unfinished job. It first makes sure of the hint, in
-    /// the server's space, by which the job is found if this server dies right after the commit.
-    pub async fn announce(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
-        if let Some(pending) = self.renew_hint(space) {
-            let until_micros = pending.await?;
-            self.hints.lock().insert(space, until_micros);
-        }
-        Ok(self.writer(space))
-    }
-
-    /// [`announce`](Self::announce), for threads outside the async runtime.
-    pub fn announce_blocking(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
-        if let Some(pending) = self.renew_hint(space) {
-            let until_micros = pending.wait()?;
-            self.hints.lock().insert(space, until_micros);
-        }
-        Ok(self.writer(space))
-    }
-
     /// Half a hint's life is margin, for a slow commit and for other servers' clocks.
-    fn renew_hint(&self, space: Space) -> Option<Pending<i64, Error>> {
+    pub(super) fn renew_hint(&self, space: Space) -> Option<Pending<i64, Error>> {
         let now = self.clock.now_micros();
         if self.hints.lock().get(&space).is_some_and(|until| now < until - HINT_LIFE_MICROS / 2) {
             return None;

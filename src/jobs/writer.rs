@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use telha_contracts::Reason;
 
 use super::job::{Completion, Due, Job, JobId, NewJob, State, lane_key};
-use super::queue::Queue;
+use super::queue::{News, Queue};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, pack_by_position};
 use crate::graph::{self, tag};
@@ -42,15 +42,6 @@ impl Claim {
     }
 }
 
-/// What the agenda must hear of once a write has ended.
-#[derive(Default)]
-pub(super) struct News {
-    pub ready: Vec<(Arc<str>, Due)>,
-    /// Leases that ended, with their generations.
-    pub released: Vec<(JobId, u64)>,
-    pub internal_job_ended: bool,
-}
-
 /// Changes the jobs of one space. Move it into the write that uses it: when it is dropped, which is
 /// after that write has committed, waiting workers are woken.
 pub struct JobWriter {
@@ -65,11 +56,33 @@ impl Drop for JobWriter {
     }
 }
 
-impl JobWriter {
-    pub(super) fn new(queue: Arc<Queue>, space: Space) -> Self {
-        Self { queue, space, news: Mutex::default() }
+impl Queue {
+    /// For changing unfinished jobs, and for queueing more in the write that finishes one.
+    pub fn writer(self: &Arc<Self>, space: Space) -> JobWriter {
+        JobWriter { queue: self.clone(), space, news: Mutex::default() }
     }
 
+    /// For queueing in a space that may have no unfinished job. It first makes sure of the hint, in
+    /// the server's space, by which the job is found if this server dies right after the commit.
+    pub async fn announce(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
+        if let Some(pending) = self.renew_hint(space) {
+            let until_micros = pending.await?;
+            self.hints.lock().insert(space, until_micros);
+        }
+        Ok(self.writer(space))
+    }
+
+    /// [`announce`](Self::announce), for threads outside the async runtime.
+    pub fn announce_blocking(self: &Arc<Self>, space: Space) -> Result<JobWriter> {
+        if let Some(pending) = self.renew_hint(space) {
+            let until_micros = pending.wait()?;
+            self.hints.lock().insert(space, until_micros);
+        }
+        Ok(self.writer(space))
+    }
+}
+
+impl JobWriter {
     pub fn space(&self) -> Space {
         self.space
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use smallvec::SmallVec;
 
+use super::number::Number;
 use super::view::string_length;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
@@ -44,6 +45,19 @@ pub fn write_string(out: &mut Vec<u8>, text: &str) {
 pub(super) fn write_serialized(out: &mut Vec<u8>, value: impl serde::Serialize) {
     // Scalars always serialize, and a `Vec` always accepts them.
     let _ = serde_json::to_writer(out, &value);
+}
+
+impl Number {
+    /// Appends the canonical text. An integer beyond 64 bits is written as a double.
+    pub fn write(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Integer(value) if (i64::MIN.into()..=u64::MAX.into()).contains(&value) => {
+                write_serialized(out, value);
+            }
+            Self::Integer(value) => write_serialized(out, value as f64),
+            Self::Double(value) => write_serialized(out, value),
+        }
+    }
 }
 
 struct Writer<'a> {

@@ -2,8 +2,6 @@
 
 use std::cmp::Ordering;
 
-use super::canonical::write_serialized;
-
 /// 1 equals 1.0, and 2⁵³ is less than 2⁵³ + 1.
 #[derive(Clone, Copy, Debug)]
 pub enum Number {
@@ -47,17 +45,6 @@ impl Number {
                 let floor = if nearest as i128 > value { nearest.next_down() } else { nearest };
                 (floor, (value - floor as i128) as u16)
             }
-        }
-    }
-
-    /// Appends the canonical text. An integer beyond 64 bits is written as a double.
-    pub fn write(self, out: &mut Vec<u8>) {
-        match self {
-            Self::Integer(value) if (i64::MIN.into()..=u64::MAX.into()).contains(&value) => {
-                write_serialized(out, value);
-            }
-            Self::Integer(value) => write_serialized(out, value as f64),
-            Self::Double(value) => write_serialized(out, value),
         }
     }
 }

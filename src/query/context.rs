@@ -10,8 +10,8 @@ use std::time::Instant;
 use telha_contracts::Reason;
 use tokio::sync::Semaphore;
 
-use super::held::HeldCursors;
-use super::request::Criteria;
+use super::criteria::Criteria;
+use super::held::{Continuation, HeldCursors};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Body, Reader, Slot, State};
@@ -41,7 +41,7 @@ pub struct Context<'s> {
     pub now_micros: i64,
     /// When the records with long histories that have been met as ends are visible.
     pub(super) long_existences: RefCell<Existences>,
-    pub(super) held: Option<&'s HeldCursors>,
+    held: Option<&'s HeldCursors>,
     started: Instant,
     scanned: Cell<u64>,
     /// The work that may still be done; `None` for no bound.
@@ -90,6 +90,12 @@ impl<'s> Context<'s> {
     #[must_use]
     pub fn with_held_cursors(self, held: &'s HeldCursors) -> Self {
         Self { held: Some(held), ..self }
+    }
+
+    /// `None` for a first page: most answers are read no further, so nothing is saved for it.
+    pub(super) fn continuation(&self, cursor: Option<&str>, state: &State) -> Option<Continuation<'_, 's>> {
+        let most_bytes = self.settings.memory_bytes;
+        Some(Continuation::new(self.held?, &self.reader, most_bytes, (self.space, cursor?), state))
     }
 
     pub fn may_spread(&self) -> bool {

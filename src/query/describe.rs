@@ -9,12 +9,12 @@ use telha_contracts::v1::{
 };
 
 use super::context::Context;
+use super::criteria::Criteria;
 use super::cursor;
 use super::filter::Filter;
 use super::moment::{Moment, Pinned, TIME_KEYS, Times};
 use super::plan::Plan;
 use super::render::{Room, listed_bytes};
-use super::request::Criteria;
 use super::scan::Scanner;
 use super::syntax::Object;
 use crate::error::{Error, Result};

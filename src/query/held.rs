@@ -10,9 +10,8 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use sha2::{Digest, Sha256};
 
-use super::context::Context;
 use crate::error::Result;
-use crate::graph::{Slot, State};
+use crate::graph::{Reader, Slot, State};
 use crate::store::Space;
 use crate::time::TxTime;
 
@@ -93,20 +92,26 @@ struct Held {
 /// A cursor is sealed to its request, so it stands for that too.
 type Key = (Space, [u8; 32]);
 
-/// One page's use of what is held.
-pub struct Turn<'a, 's> {
+/// Takes what the page before saved for a cursor, and saves what the page after will need.
+pub struct Continuation<'a, 's> {
     held: &'s HeldCursors,
-    context: &'a Context<'s>,
+    reader: &'a Reader<'s>,
+    most_bytes: usize,
     key: Key,
     last_tx: TxTime,
     repair_count: usize,
 }
 
-impl<'a, 's> Turn<'a, 's> {
-    /// `None` for a first page: most answers are read no further.
-    pub fn begin(context: &'a Context<'s>, cursor: Option<&str>, state: &State) -> Option<Self> {
+impl<'a, 's> Continuation<'a, 's> {
+    pub fn new(
+        held: &'s HeldCursors,
+        reader: &'a Reader<'s>,
+        most_bytes: usize,
+        (space, cursor): (Space, &str),
+        state: &State,
+    ) -> Self {
         let (last_tx, repair_count) = (state.last_tx, state.account.repair_count());
-        Some(Self { held: context.held?, context, key: key(context.space, cursor?), last_tx, repair_count })
+        Self { held, reader, most_bytes, key: key(space, cursor), last_tx, repair_count }
     }
 
     /// What the page before left. Only an erasure can change the answer at a cursor's times.
@@ -114,15 +119,13 @@ impl<'a, 's> Turn<'a, 's> {
         let found = self.held.0.lock().iter().rfind(|held| held.key == self.key).cloned();
         let found = found.filter(|held| held.repair_count == self.repair_count);
         let Some(held) = found.filter(|held| held.last_tx <= self.last_tx) else { return Ok(None) };
-        let is_outdated =
-            held.last_tx < self.last_tx && self.context.reader.has_erased_after(held.last_tx)?;
+        let is_outdated = held.last_tx < self.last_tx && self.reader.has_erased_after(held.last_tx)?;
         Ok((!is_outdated).then_some(held.rest))
     }
 
     /// `next` is the following page's cursor, and what to hold for it.
     pub fn end(self, next: Option<(&str, Rest)>) {
-        let (space, most_bytes, last_tx) =
-            (self.context.space, self.context.settings.memory_bytes, self.last_tx);
+        let (space, most_bytes, last_tx) = (self.key.0, self.most_bytes, self.last_tx);
         let next = next.map(|(cursor, rest)| Held {
             key: key(space, cursor),
             last_tx,

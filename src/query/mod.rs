@@ -7,6 +7,7 @@ mod aggregate;
 mod changes;
 mod compare;
 mod context;
+mod criteria;
 mod cursor;
 mod describe;
 mod expand;

@@ -1,18 +1,17 @@
-//! A query, read and checked.
+//! Reads a query's JSON into a [`Query`], and refuses keys that cannot be used together. Nothing here reads the store.
 
 use super::aggregate::Aggregate;
+use super::criteria::Criteria;
 use super::cursor::Paging;
-use super::filter::{Filter, Patterns};
+use super::filter::Patterns;
 use super::moment::Times;
-use super::path::{Path, Subject};
-use super::search::Search;
 use super::select::Selection;
 use super::syntax::{self, Object};
+use super::top::Order;
 use crate::error::{Error, Result};
 use crate::graph::adjacency::Direction;
-use crate::graph::{Body, Id, Kind};
-use crate::interrupt::Interrupt;
-use crate::json::Json;
+use crate::graph::{Id, Kind, Label, vectors};
+use crate::json::{self, Json};
 use crate::limits;
 
 const KEYS: &[&str] = &[
@@ -54,20 +53,6 @@ pub struct Query<'a> {
     pub paging: Paging<'a>,
 }
 
-/// `of`, `find` and `where`.
-pub struct Criteria {
-    pub kind: Kind,
-    /// Sorted. `None` for any.
-    pub labels: Option<Vec<String>>,
-    pub filter: Filter,
-}
-
-pub struct Order {
-    pub field: String,
-    pub path: Path,
-    pub descending: bool,
-}
-
 /// Which relationships to follow, and how far.
 pub struct Walk {
     pub edges: Criteria,
@@ -87,6 +72,24 @@ pub struct Expansion {
     pub selection: Option<Selection>,
     pub limit: usize,
     pub returns_edges: bool,
+}
+
+/// `text` and `vector`. At least one is given.
+pub struct Search {
+    pub text: Option<String>,
+    pub vector: Option<VectorSearch>,
+}
+
+pub struct VectorSearch {
+    pub name: Option<String>,
+    pub target: Target,
+    pub exact: bool,
+}
+
+pub enum Target {
+    Near(Vec<f32>),
+    /// To be embedded first.
+    Text(String),
 }
 
 impl<'a> Query<'a> {
@@ -110,7 +113,7 @@ impl<'a> Query<'a> {
         }
         let order = object
             .optional("orderBy", |json| {
-                few(json, "fields to order by", limits::FIELDS_PER_CLAUSE, Order::read)
+                syntax::few(json, "fields to order by", limits::FIELDS_PER_CLAUSE, Order::read)
             })?
             .unwrap_or_default();
         let aggregate = object.optional("aggregate", Aggregate::read)?;
@@ -120,7 +123,7 @@ impl<'a> Query<'a> {
             aggregate.check_order(&order).map_err(|error| error.under("orderBy"))?;
         }
         let expansions = object.optional("expand", |json| {
-            few(json, "walks", limits::WALKS_PER_QUERY, |json| Expansion::read(json, patterns))
+            syntax::few(json, "walks", limits::WALKS_PER_QUERY, |json| Expansion::read(json, patterns))
         })?;
         Ok(Self {
             ids: object.optional("ids", |json| syntax::one_or_more(json, syntax::id))?,
@@ -135,66 +138,6 @@ impl<'a> Query<'a> {
             criteria,
             order,
             aggregate,
-        })
-    }
-}
-
-/// Like [`syntax::one_or_more`], with a limit.
-pub fn few<'a, T>(
-    json: Json<'a>,
-    what: &str,
-    most: usize,
-    read: impl FnMut(Json<'a>) -> Result<T>,
-) -> Result<Vec<T>> {
-    match json.elements().count() {
-        count if count > most => Err(Error::limit(&format!("the number of {what}"), count, most)),
-        _ => syntax::one_or_more(json, read),
-    }
-}
-
-impl Criteria {
-    pub fn read(object: &Object<'_>, patterns: &mut Patterns) -> Result<Self> {
-        let kinds = [("records", Kind::Record), ("relationships", Kind::Relationship)];
-        let kind = object.optional("of", |json| syntax::choice(json, &kinds))?.unwrap_or(Kind::Record);
-        Self::read_keys(object, kind, ["find", "where"], patterns)
-    }
-
-    fn read_keys(
-        object: &Object<'_>,
-        kind: Kind,
-        [labels, filter]: [&str; 2],
-        patterns: &mut Patterns,
-    ) -> Result<Self> {
-        let filter = object.optional(filter, |json| Filter::read(json, patterns))?.unwrap_or_default();
-        Ok(Self { kind, labels: object.optional(labels, syntax::names)?, filter })
-    }
-
-    pub fn label_names(&self) -> impl Iterator<Item = (Kind, &str)> {
-        self.labels.iter().flatten().map(|name| (self.kind, name.as_str()))
-    }
-
-    #[inline]
-    pub fn accept(&self, body: Body<'_>, interrupt: &Interrupt) -> Result<bool> {
-        let is_listed = |labels: &Vec<String>| {
-            body.labels()
-                .any(|label| labels.binary_search_by(|name| name.as_bytes().iter().cmp(label)).is_ok())
-        };
-        let accepted = self.labels.as_ref().is_none_or(is_listed)
-            && (self.filter.accepts_everything()
-                || self.filter.matches(Subject::Properties(body), interrupt));
-        interrupt.check().map(|()| accepted)
-    }
-}
-
-impl Order {
-    fn read(json: Json<'_>) -> Result<Self> {
-        let object = Object::read(json, &["field", "direction"])?;
-        let descending =
-            object.optional("direction", |json| syntax::choice(json, &[("asc", false), ("desc", true)]))?;
-        Ok(Self {
-            field: object.required("field", syntax::text)?.into_owned(),
-            path: object.required("field", Path::read)?,
-            descending: descending.unwrap_or(false),
         })
     }
 }
@@ -253,4 +196,47 @@ impl Expansion {
             returns_edges: object.optional("edges", syntax::boolean)?.unwrap_or(false),
         })
     }
+}
+
+impl Search {
+    fn read(query: &Object<'_>) -> Result<Option<Self>> {
+        let text = query.optional("text", |json| Object::read(json, &["query"])?.required("query", words))?;
+        let vector = query.optional("vector", VectorSearch::read)?;
+        if text.is_none() && vector.is_none() {
+            return Ok(None);
+        }
+        query.forbid(&["orderBy", "aggregate"], "cannot be used with a search, which orders by score")?;
+        query.forbid(&["duringValidTime"], "cannot be used with a search, which needs one valid time")?;
+        Ok(Some(Self { text, vector }))
+    }
+}
+
+impl VectorSearch {
+    fn read(json: Json<'_>) -> Result<Self> {
+        let object = Object::read(json, &["name", "near", "text", "exact"])?;
+        let target = match (object.optional("near", values)?, object.optional("text", words)?) {
+            (Some(near), None) => Target::Near(near),
+            (None, Some(text)) => Target::Text(text),
+            _ => return Err(Error::input("a vector search needs either near or text")),
+        };
+        let name = object.optional("name", |json| {
+            let name = syntax::text(json)?.into_owned();
+            Label::check_name("vector's name", &name).map(|()| name)
+        })?;
+        Ok(Self { name, target, exact: object.optional("exact", syntax::boolean)?.unwrap_or(false) })
+    }
+}
+
+fn words(json: Json<'_>) -> Result<String> {
+    let text = syntax::text(json)?;
+    Error::check_limit("the length in bytes of the text", text.len(), limits::SEARCH_TEXT_BYTES)?;
+    if text.trim().is_empty() { Err(Error::input("the text is empty")) } else { Ok(text.into_owned()) }
+}
+
+fn values(json: Json<'_>) -> Result<Vec<f32>> {
+    let values = syntax::list(json, |value| {
+        let text = std::str::from_utf8(syntax::expect(value, json::Kind::Number)?.0).ok();
+        Ok(text.and_then(|text| text.parse().ok()).unwrap_or(f32::NAN))
+    })?;
+    vectors::check(&values).map(|()| values)
 }

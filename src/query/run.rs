@@ -5,7 +5,7 @@ use telha_contracts::v1::{ExecStats, QueryResponse};
 
 use super::context::Context;
 use super::expand::Expander;
-use super::held::{Rest, Turn};
+use super::held::Rest;
 use super::moment::{Pinned, Times};
 use super::page::{Page, Start};
 use super::plan::{Choice, Plan};
@@ -51,10 +51,10 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     };
     let moment = query.times.resolve(context, &opening.state, pinned)?;
     let given_cursor = query.paging.given_cursor().filter(|_| query.may_start_afresh());
-    let turn = Turn::begin(context, given_cursor, &opening.state);
+    let continuation = context.continuation(given_cursor, &opening.state);
     let afresh = || Plan::choose(context, query, opening, moment, earlier);
-    let (plan, rest) = match &turn {
-        Some(turn) => resume::plan(context, query, moment, &start, turn.rest()?, afresh)?,
+    let (plan, rest) = match &continuation {
+        Some(continuation) => resume::plan(context, query, moment, &start, continuation.rest()?, afresh)?,
         None => (afresh()?, None),
     };
     let scanner = Scanner { context, plan: &plan, criteria: &query.criteria, ends: query.ends, moment };
@@ -80,14 +80,14 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     let choice = earlier.unwrap_or_else(|| plan.choice());
     let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), choice, start));
     response.next_cursor = next.map(cursor).transpose()?;
-    if let Some((turn, rest)) = turn.zip(rest) {
+    if let Some((continuation, rest)) = continuation.zip(rest) {
         if matches!(rest, Rest::Listed(..)) {
             description = Some("listed by an earlier pass".into());
         }
         let groups =
             query.aggregate.as_ref().map_or(0, |_| Json(&response.aggregates_json).elements().count());
         let items = groups + response.records.len() + response.relationships.len();
-        turn.end(response.next_cursor.as_deref().zip(resume::after_page(context, rest, items)));
+        continuation.end(response.next_cursor.as_deref().zip(resume::after_page(context, rest, items)));
     }
     response.stats = Some(ExecStats {
         scanned: context.scanned(),

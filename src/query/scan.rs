@@ -6,10 +6,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::context::{BATCH_ROWS, Context};
+use super::criteria::Criteria;
 use super::index::Hull;
 use super::moment::{Moment, When};
 use super::plan::Plan;
-use super::request::Criteria;
 use crate::error::Result;
 use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::Decoder;

@@ -1,34 +1,16 @@
-//! `text` and `vector`. Ranking is the work of the layer above, which lends a [`Ranker`]; here the
-//! request is read, and the hits become a page like any other.
+//! Where a query meets search. The `search` module, which lies above this one, ranks the rows through the
+//! [`Ranker`] trait. Its hits then become a page like any other.
 
 use std::borrow::Cow;
+
+pub use super::request::{Search, Target, VectorSearch};
 
 use super::context::BATCH_ROWS;
 use super::page::{Page, Start};
 use super::scan::Scanner;
-use super::syntax::{self, Object};
 use super::top::Floor;
-use crate::error::{Error, Result};
-use crate::graph::{Label, Slot, vectors};
-use crate::json::{Json, Kind};
-use crate::limits;
-
-pub struct Search {
-    pub text: Option<String>,
-    pub vector: Option<VectorSearch>,
-}
-
-pub struct VectorSearch {
-    pub name: Option<String>,
-    pub target: Target,
-    pub exact: bool,
-}
-
-pub enum Target {
-    Near(Vec<f32>),
-    /// To be embedded first.
-    Text(String),
-}
+use crate::error::Result;
+use crate::graph::Slot;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hit {
@@ -46,49 +28,6 @@ pub struct Ranking {
 pub trait Ranker {
     /// The best `count` of the rows that `scanner` would give.
     fn rank(&self, scanner: &Scanner<'_, '_>, search: &Search, count: usize) -> Result<Ranking>;
-}
-
-impl Search {
-    pub(super) fn read(query: &Object<'_>) -> Result<Option<Self>> {
-        let text = query.optional("text", |json| Object::read(json, &["query"])?.required("query", words))?;
-        let vector = query.optional("vector", VectorSearch::read)?;
-        if text.is_none() && vector.is_none() {
-            return Ok(None);
-        }
-        query.forbid(&["orderBy", "aggregate"], "cannot be used with a search, which orders by score")?;
-        query.forbid(&["duringValidTime"], "cannot be used with a search, which needs one valid time")?;
-        Ok(Some(Self { text, vector }))
-    }
-}
-
-impl VectorSearch {
-    fn read(json: Json<'_>) -> Result<Self> {
-        let object = Object::read(json, &["name", "near", "text", "exact"])?;
-        let target = match (object.optional("near", values)?, object.optional("text", words)?) {
-            (Some(near), None) => Target::Near(near),
-            (None, Some(text)) => Target::Text(text),
-            _ => return Err(Error::input("a vector search needs either near or text")),
-        };
-        let name = object.optional("name", |json| {
-            let name = syntax::text(json)?.into_owned();
-            Label::check_name("vector's name", &name).map(|()| name)
-        })?;
-        Ok(Self { name, target, exact: object.optional("exact", syntax::boolean)?.unwrap_or(false) })
-    }
-}
-
-fn words(json: Json<'_>) -> Result<String> {
-    let text = syntax::text(json)?;
-    Error::check_limit("the length in bytes of the text", text.len(), limits::SEARCH_TEXT_BYTES)?;
-    if text.trim().is_empty() { Err(Error::input("the text is empty")) } else { Ok(text.into_owned()) }
-}
-
-fn values(json: Json<'_>) -> Result<Vec<f32>> {
-    let values = syntax::list(json, |value| {
-        let text = std::str::from_utf8(syntax::expect(value, Kind::Number)?.0).ok();
-        Ok(text.and_then(|text| text.parse().ok()).unwrap_or(f32::NAN))
-    })?;
-    vectors::check(&values).map(|()| values)
 }
 
 impl Hit {

@@ -78,6 +78,19 @@ pub fn one_or_more<'a, T>(json: Json<'a>, mut read: impl FnMut(Json<'a>) -> Resu
     if json.kind() == Kind::Array { list(json, read) } else { Ok(vec![read(json)?]) }
 }
 
+/// Like [`one_or_more`], with a limit.
+pub fn few<'a, T>(
+    json: Json<'a>,
+    what: &str,
+    most: usize,
+    read: impl FnMut(Json<'a>) -> Result<T>,
+) -> Result<Vec<T>> {
+    match json.elements().count() {
+        count if count > most => Err(Error::limit(&format!("the number of {what}"), count, most)),
+        _ => one_or_more(json, read),
+    }
+}
+
 pub fn text(json: Json<'_>) -> Result<std::borrow::Cow<'_, str>> {
     Ok(expect(json, Kind::String)?.as_str().unwrap_or_default())
 }

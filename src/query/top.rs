@@ -6,10 +6,32 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::cursor::lapsed;
+use super::path::Path;
+use super::syntax::{self, Object};
 use crate::error::Result;
 use crate::json::{Json, write_sort_key};
 
 const MOST_KEY_BYTES_IN_CURSOR: usize = 1_024;
+
+/// One field of `orderBy`.
+pub struct Order {
+    pub field: String,
+    pub path: Path,
+    pub descending: bool,
+}
+
+impl Order {
+    pub fn read(json: Json<'_>) -> Result<Self> {
+        let object = Object::read(json, &["field", "direction"])?;
+        let descending =
+            object.optional("direction", |json| syntax::choice(json, &[("asc", false), ("desc", true)]))?;
+        Ok(Self {
+            field: object.required("field", syntax::text)?.into_owned(),
+            path: object.required("field", Path::read)?,
+            descending: descending.unwrap_or(false),
+        })
+    }
+}
 
 /// Appends one field of an item's key.
 pub fn write_field(key: &mut Vec<u8>, value: Json<'_>, descending: bool) {

@@ -12,6 +12,7 @@ mod erasures;
 mod keeper;
 mod ledger;
 mod loaded;
+mod question;
 mod ranker;
 mod saved;
 mod subject;

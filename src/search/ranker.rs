@@ -1,17 +1,16 @@
 //! Answers a query's `text` and `vector`, and fuses the two.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
 use super::cache::Entry;
+use super::question::{Best, Question};
 use super::subject::{MAKE_EMBEDDING_INDEX, Subject};
 use super::{Search, text, vector};
 use crate::error::{Error, Result};
-use crate::graph::vectors::Digest;
 use crate::graph::{Kind, Label, Slot, State};
 use crate::query::Scanner;
 use crate::query::search::{self, Hit, Ranker, Ranking, Target, VectorSearch};
@@ -69,7 +68,7 @@ impl<'a> QueryRanker<'a> {
                 &Question { scanner, subject: &subject, count },
                 entry.transpose()?.flatten().as_deref(),
             )?;
-            hits.extend(best.hits.into_values());
+            hits.extend(best.into_hits());
             plans.push(format!("{}, {how}", subject.describe()));
         }
         if plans.len() > 1 {
@@ -138,63 +137,5 @@ fn fuse(rankings: &[Ranking], count: usize) -> Ranking {
     let mut best = Best::new(count);
     scores.into_iter().for_each(|(slot, score)| best.offer(Hit { slot, score }));
     let plans: Vec<_> = rankings.iter().map(|ranking| &ranking.plan[..]).collect();
-    Ranking { hits: best.hits.into_values().collect(), plan: format!("{}; fused by rank", plans.join("; ")) }
-}
-
-/// What is asked of one subject.
-#[derive(Clone, Copy)]
-pub struct Question<'a, 's> {
-    pub scanner: &'a Scanner<'a, 's>,
-    pub subject: &'a Subject,
-    pub count: usize,
-}
-
-impl Question<'_, '_> {
-    /// Those of the candidates that the query's coordinate shows and its criteria accept, in order of
-    /// slot, each with the digest of what it holds there.
-    pub fn confirm(&self, candidates: impl Iterator<Item = Slot>) -> Result<Vec<(Slot, Digest)>> {
-        let Scanner { context, plan, criteria, moment, .. } = *self.scanner;
-        let mut slots: Vec<_> = candidates.filter(|slot| plan.admits(*slot)).collect();
-        slots.sort_unstable();
-        slots.dedup();
-        context.scan(slots.len())?;
-        let mut confirmed = Vec::new();
-        for row in context.visible(context.reader.heads(&slots)?, moment)? {
-            let body = row.body()?;
-            if context.accepts(criteria, body)? {
-                confirmed.extend(self.subject.content(body).map(|(digest, _)| (row.head.slot, digest)));
-            }
-        }
-        Ok(confirmed)
-    }
-}
-
-/// The best hits so far.
-pub struct Best {
-    hits: BTreeMap<u128, Hit>,
-    count: usize,
-}
-
-impl Best {
-    pub fn new(count: usize) -> Self {
-        Self { hits: BTreeMap::new(), count }
-    }
-
-    pub fn offer(&mut self, hit: Hit) {
-        if self.score_to_beat().is_none_or(|score| hit.score >= score) {
-            self.hits.insert(hit.key(), hit);
-            if self.hits.len() > self.count {
-                self.hits.pop_last();
-            }
-        }
-    }
-
-    pub fn found(&self) -> usize {
-        self.hits.len()
-    }
-
-    /// `None` until there are enough hits.
-    pub fn score_to_beat(&self) -> Option<f64> {
-        self.hits.last_key_value().filter(|_| self.hits.len() == self.count).map(|(_, hit)| hit.score)
-    }
+    Ranking { hits: best.into_hits().collect(), plan: format!("{}; fused by rank", plans.join("; ")) }
 }

@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
+use super::Aggregate;
 use super::metric::{Accumulator, prefer_spelling};
-use super::{Aggregate, check_group_size};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Body;
 use crate::json::{Json, write_sort_key};
+use crate::limits;
 use crate::query::path::Subject;
 use crate::query::scan::Scanner;
 
@@ -215,4 +216,12 @@ impl<'a> Pass<'a> {
         });
         self.bytes = self.groups.values().map(Group::bytes).sum();
     }
+}
+
+/// One large value can fill every column, so this is asked before they are copied.
+#[inline]
+pub fn check_group_size(size_bytes: usize) -> Result<()> {
+    Error::check_limit("the size in bytes of a group", size_bytes, limits::PAGE_BYTES).map_err(|error| {
+        error.guidance("Group by fewer or smaller fields, or ask for fewer metrics.").under("aggregate")
+    })
 }

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use self::delta::{Delta, Difference};
 use super::context::{BATCH_ROWS, Context};
+use super::criteria::Criteria;
 use super::cursor::Paging;
 use super::filter::Patterns;
-use super::held::{Rest, Turn};
+use super::held::{Continuation, Rest};
 use super::moment::{Moment, Pinned, TIME_KEYS, Times, When};
-use super::request::Criteria;
 use super::syntax::Object;
 use crate::error::Result;
 use crate::graph::{Head, Row, Slot, State};
@@ -63,8 +63,8 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
     let sides = [resolve(0)?, resolve(1)?];
     let comparer = Comparer { context, criteria: &criteria, sides };
     let start = cursor.map_or((Slot(0), ValidTime::MIN), |cursor| (cursor.slot, cursor.from));
-    let turn = Turn::begin(context, paging.given_cursor(), &state);
-    let candidates = match turn.as_ref().map(Turn::rest).transpose()?.flatten() {
+    let continuation = context.continuation(paging.given_cursor(), &state);
+    let candidates = match continuation.as_ref().map(Continuation::rest).transpose()?.flatten() {
         Some(Rest::Candidates(held)) => held,
         _ => Arc::new(candidates::find(context, criteria.kind, sides, start.0)?),
     };
@@ -73,8 +73,8 @@ fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
         paging.cursor(context.space, &Cursor { sides: sides.map(Moment::pin), slot, from })
     });
     let next = next.transpose()?;
-    if let Some(turn) = turn {
-        turn.end(next.as_deref().zip(Some(Rest::Candidates(candidates))));
+    if let Some(continuation) = continuation {
+        continuation.end(next.as_deref().zip(Some(Rest::Candidates(candidates))));
     }
     delta.finish(context, sides, partial, next)
 }

@@ -9,7 +9,7 @@ use crate::graph::codec::Key;
 use crate::json::{Json, Kind, rank};
 use crate::query::filter::{Comparison, Filter, Test};
 use crate::query::path::Path;
-use crate::query::request::Order;
+use crate::query::top::Order;
 use crate::store::{Scan, prefix_end};
 
 /// Beyond this many combinations of listed values, later fields are left to the filter.

@@ -3,36 +3,20 @@
 //! From the moment that an index is defined, commits keep it. The build covers the records that are
 //! older, writing each one's entries afresh from its whole history.
 
-use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
-use super::hook::{Follower, Updates};
-use super::{Definition, Index, IndexKind, key_prefix};
+use super::hook::index_histories;
+use super::{Definition, Index, IndexKind, Progress, key_prefix};
 use crate::error::{Error, Result, quoted};
-use crate::graph::{Head, Kind, Label, Position, Reader, Slot, State, Written, take_serial};
+use crate::graph::{Kind, Label, Reader, State, take_serial};
 use crate::interrupt::Interrupt;
 use crate::limits;
 use crate::query::path::Path;
 use crate::store::{Scan, Transaction};
-use crate::time::TxTime;
 
 const VERSIONS_PER_STEP: u64 = 4_000;
 const BYTES_PER_STEP: usize = 4 << 20;
-const BODIES_AT_ONCE: usize = 256;
 const ENTRIES_CLEARED_PER_STEP: usize = 10_000;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Progress {
-    next: Slot,
-    /// Records with this counter or a higher one came after the index.
-    first_new_counter: u64,
-}
-
-impl Progress {
-    pub(super) fn start(state: &State) -> Self {
-        Self { next: Slot(0), first_new_counter: state.next_slot }
-    }
-}
 
 /// Checks what a user gave, and gives the index's name.
 pub fn check(label: &str, name: &str, fields: &[String], kind: &IndexKind) -> Result<String> {
@@ -145,34 +129,6 @@ fn advance(
     Definition::store_all(&definitions, &mut label)?;
     label.write(transaction, Kind::Record, label_name);
     Ok(definitions.swap_remove(position))
-}
-
-pub(super) fn index_histories(
-    transaction: &mut Transaction<'_>,
-    reader: &Reader<'_>,
-    label: &str,
-    index: &Index,
-    heads: &[Head<'_>],
-) -> Result<()> {
-    let open_stage = State::peek(reader.snapshot)?.open_stage;
-    let mut versions = Vec::new();
-    for head in heads {
-        let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
-        versions.extend(history.into_iter().map(|version| (head, version)));
-    }
-    let (mut updates, mut current) = (Updates::default(), None::<Follower<'_>>);
-    for versions in versions.chunks(BODIES_AT_ONCE) {
-        let bodies = reader.bodies(versions.iter().map(|(head, version)| (*head, version.number)))?;
-        for ((head, version), body) in versions.iter().zip(bodies) {
-            current.take_if(|follower| follower.slot != head.slot);
-            let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, false));
-            follower.follow(
-                &Written::new(*version, body, open_stage.filter(|_| !version.is_published())),
-                &mut updates,
-            )?;
-        }
-    }
-    updates.write(transaction)
 }
 
 /// How many records the index has still to take in.

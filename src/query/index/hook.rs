@@ -3,13 +3,17 @@
 use foldhash::{HashMap, HashSet};
 
 use super::hull::{Effect, Hull};
-use super::{Definition, Index, Keys, build};
+use super::{Definition, Index, Keys};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
-use crate::graph::{Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Reader, Slot, Written};
+use crate::graph::{
+    Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Position, Reader, Slot, State, Written,
+};
 use crate::limits;
 use crate::store::Transaction;
-use crate::time::Span;
+use crate::time::{Span, TxTime};
+
+const BODIES_AT_ONCE: usize = 256;
 
 pub struct IndexHook;
 
@@ -56,7 +60,7 @@ impl Hook for IndexHook {
             // Only a value index is asked about times.
             for definition in Definition::all_of(&label)?.into_iter().filter(|index| index.kind.is_value()) {
                 let members = reader.members_among(label.id, heads)?;
-                build::index_histories(transaction, reader, &name, &Index::new(definition)?, &members)?;
+                index_histories(transaction, reader, &name, &Index::new(definition)?, &members)?;
             }
         }
         Ok(())
@@ -90,6 +94,35 @@ impl Hook for IndexHook {
         }
         updates.write(transaction)
     }
+}
+
+/// Writes the entries of these records afresh, from their whole histories.
+pub(super) fn index_histories(
+    transaction: &mut Transaction<'_>,
+    reader: &Reader<'_>,
+    label: &str,
+    index: &Index,
+    heads: &[Head<'_>],
+) -> Result<()> {
+    let open_stage = State::peek(reader.snapshot)?.open_stage;
+    let mut versions = Vec::new();
+    for head in heads {
+        let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
+        versions.extend(history.into_iter().map(|version| (head, version)));
+    }
+    let (mut updates, mut current) = (Updates::default(), None::<Follower<'_>>);
+    for versions in versions.chunks(BODIES_AT_ONCE) {
+        let bodies = reader.bodies(versions.iter().map(|(head, version)| (*head, version.number)))?;
+        for ((head, version), body) in versions.iter().zip(bodies) {
+            current.take_if(|follower| follower.slot != head.slot);
+            let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, false));
+            follower.follow(
+                &Written::new(*version, body, open_stage.filter(|_| !version.is_published())),
+                &mut updates,
+            )?;
+        }
+    }
+    updates.write(transaction)
 }
 
 /// Follows one record's versions, oldest first, for one index.

@@ -1,7 +1,6 @@
 //! Builds every index of a damaged tenant afresh.
 
-use super::Definition;
-use super::build::{self, Progress};
+use super::{Definition, Progress, build};
 use crate::error::Result;
 use crate::graph::mend::Mending;
 use crate::graph::{Kind, Label, State, tag};

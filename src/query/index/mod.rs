@@ -9,7 +9,6 @@ mod bounds;
 pub mod build;
 mod hook;
 mod hull;
-mod kind;
 mod mend;
 
 use serde::{Deserialize, Serialize};
@@ -19,14 +18,15 @@ pub use audit::IndexAuditor;
 pub use bounds::IndexScan;
 pub use hook::IndexHook;
 pub use hull::Hull;
-pub use kind::{Fingerprint, IndexKind, fingerprint};
 pub use mend::mend_indexes;
 
 use super::path::{Path, Subject};
 use crate::error::Result;
 use crate::graph::codec::{Key, pack, put_varint, unpack};
-use crate::graph::{Body, Label, Slot, tag};
+use crate::graph::vectors::digest;
+use crate::graph::{Body, Label, Slot, State, tag};
 use crate::json::{Json, Kind, rank, write_sort_key};
+use crate::store::Scan;
 
 /// An index as it is stored with its label.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,10 +38,53 @@ pub struct Definition {
     pub kind: IndexKind,
     /// `None` once it is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub building: Option<build::Progress>,
+    pub building: Option<Progress>,
+}
+
+/// Only a value index is read here; `search` serves the others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum IndexKind {
+    #[default]
+    Value,
+    /// It has no entries.
+    Text { language: String },
+    /// Its entries are the texts that wait to be embedded. Each is deleted once that is done.
+    Embedding { model: String },
+}
+
+impl IndexKind {
+    pub fn is_value(&self) -> bool {
+        *self == Self::Value
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text { .. })
+    }
+
+    pub fn is_embedding(&self) -> bool {
+        matches!(self, Self::Embedding { .. })
+    }
+}
+
+/// How far the build of an index has come.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    next: Slot,
+    /// Records with this counter or a higher one came after the index.
+    first_new_counter: u64,
+}
+
+impl Progress {
+    fn start(state: &State) -> Self {
+        Self { next: Slot(0), first_new_counter: state.next_slot }
+    }
 }
 
 impl Definition {
+    pub fn entries(&self) -> Scan {
+        Scan::prefix(key_prefix(self.id))
+    }
+
     pub fn all_of(label: &Label) -> Result<Vec<Self>> {
         if label.indexes.is_empty() { Ok(Vec::new()) } else { unpack(&label.indexes) }
     }
@@ -151,6 +194,39 @@ impl Index {
             None => [self.prefix.clone().u8(OVERFLOW).u64(slot.0)].into(),
         }
     }
+
+    /// The strings and numbers in its fields and in their lists, a line each.
+    pub fn text(&self, body: Body<'_>) -> Option<String> {
+        let mut text = String::new();
+        let mut add = |value: Json<'_>| {
+            let line = value.as_str().or_else(|| value.as_number().map(|_| String::from_utf8_lossy(value.0)));
+            if let Some(line) = line.filter(|line| !line.trim().is_empty()) {
+                text.push_str(if text.is_empty() { "" } else { "\n" });
+                text.push_str(&line);
+            }
+        };
+        for path in &self.paths {
+            path.any(Subject::Properties(body), &mut |found| {
+                found.iter().flat_map(|value| value.elements().chain([*value])).for_each(&mut add);
+                false
+            });
+        }
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// The entry that asks for a version's text to be embedded. A record's entries lie together, and each
+    /// ends with its slot like any other.
+    fn embedding_key(&self, body: Body<'_>, slot: Slot) -> Option<Key> {
+        let text = self.definition.kind.is_embedding().then(|| self.text(body))??;
+        Some(self.prefix.clone().u64(slot.0).bytes(&fingerprint(&text)).u64(slot.0))
+    }
+}
+
+/// Stands for a text among those of one record.
+pub type Fingerprint = [u8; 8];
+
+pub fn fingerprint(text: &str) -> Fingerprint {
+    digest(text.as_bytes()).first_chunk().copied().unwrap_or_default()
 }
 
 /// `prefix` followed by one component of each field, in every way.

@@ -1,22 +1,33 @@
-//! The `embed` job, which works off the entries of a tenant's embedding indexes.
+//! The `embed` job. Each entry of an embedding index names a text that has no vector yet. The job sends those
+//! texts to the endpoint in batches, stores their vectors, and deletes the entries.
+//!
+//! A tenant has one such job at a time, which is queued when a look at the tenant finds entries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use serde_json::json;
 use telha_contracts::Reason;
 
+use super::Embedder;
 use super::endpoint::TEXTS_PER_CALL;
 use super::log::{self, Last};
-use super::{Embedder, unfinished_indexes};
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
-use crate::graph::{Body, Reader, Slot, vectors};
-use crate::jobs::{Completion, Running};
+use crate::graph::{Body, Kind, Label, Reader, Slot, tag, vectors};
+use crate::jobs::{Completion, Job, JobId, JobWriter, NewJob, Reach, RunnerBuilder, Running, State};
 use crate::query::index::{Definition, Fingerprint, build, fingerprint};
 use crate::search::subject::{Subject, text_digest};
-use crate::store::{Scan, Transaction};
+use crate::store::{Scan, Snapshot, Space, Transaction};
 
+const JOB_KIND: &str = "embed";
+/// The number of the tenant's latest job.
+pub(super) const JOB_KEY: &[u8] = &[tag::EMBED_JOB];
+/// Jobs such as ingestion write records too, so their tenants are looked at this often.
+const BUSY_PERIOD: Duration = Duration::from_millis(500);
+/// This look finds what a crash left, and tries a failed job again.
+const EVERY_TENANT_PERIOD: Duration = Duration::from_secs(120);
 const BODIES_AT_ONCE: usize = 64;
 
 /// An entry of an index.
@@ -26,7 +37,85 @@ struct Wanted {
     text: Fingerprint,
 }
 
-pub fn run(embedder: &Arc<Embedder>, running: &Running) -> Result<Completion> {
+impl Embedder {
+    pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
+        let embedder = self.clone();
+        runner.handle(JOB_KIND, 1, move |running| run(&embedder, running));
+        for (period, reach) in [(BUSY_PERIOD, Reach::BusyTenants), (EVERY_TENANT_PERIOD, Reach::EveryTenant)]
+        {
+            let (embedder, retries) = (self.clone(), matches!(reach, Reach::EveryTenant));
+            runner
+                .upkeep("start embedding", period, reach, move |space, _| embedder.start_job(space, retries));
+        }
+    }
+
+    pub fn note_write(&self, space: Space) {
+        self.written.lock().insert(space);
+    }
+
+    pub(in crate::search) fn start_jobs(&self) {
+        let written = std::mem::take(&mut *self.written.lock());
+        for space in written {
+            if let Err(error) = self.start_job(space, false) {
+                tracing::warn!(space = space.0, %error, "cannot start embedding");
+            }
+        }
+    }
+
+    /// A job that is just ending may miss a text. Its tenant counts as busy, so it is looked at again.
+    fn start_job(&self, space: Space, retries: bool) -> Result<()> {
+        let snapshot = self.store.snapshot(space)?;
+        let is_held_up = |job: Job| !job.state.is_finished() || job.state == State::Failed && !retries;
+        // Creating an embedding index queues a job, so a tenant that never had one has no such index.
+        if snapshot.get(JOB_KEY)?.is_none()
+            || unfinished_indexes(&*snapshot)?.is_empty()
+            || latest_job(&*snapshot, space)?.is_some_and(is_held_up)
+        {
+            return Ok(());
+        }
+        drop(snapshot);
+        let jobs = self.queue.announce_blocking(space)?;
+        self.store
+            .write(space, move |transaction| Self::ensure_job(transaction, &jobs, space))
+            .wait()
+            .map(drop)
+    }
+
+    /// The tenant's unfinished job, which may be a new one or a failed one tried again.
+    pub fn ensure_job(transaction: &mut Transaction<'_>, jobs: &JobWriter, space: Space) -> Result<JobId> {
+        match latest_job(transaction, space)? {
+            Some(job) if !job.state.is_finished() => Ok(job.id),
+            Some(mut job) if job.state == State::Failed => jobs.retry(transaction, &mut job).map(|()| job.id),
+            _ => {
+                let id = jobs.enqueue(transaction, NewJob::new(JOB_KIND, Vec::new()))?;
+                transaction.put(JOB_KEY, &id.number.to_be_bytes());
+                Ok(id)
+            }
+        }
+    }
+}
+
+fn latest_job(snapshot: &dyn Snapshot, space: Space) -> Result<Option<Job>> {
+    let Some(stored) = snapshot.get(JOB_KEY)? else { return Ok(None) };
+    Job::find(snapshot, JobId { space, number: Decoder(&stored).u64()? })
+}
+
+/// The embedding indexes that have entries, or older records still to look at.
+fn unfinished_indexes(snapshot: &dyn Snapshot) -> Result<Vec<Subject>> {
+    let labels = Label::list(snapshot, Kind::Record).collect::<Result<Vec<_>>>()?;
+    let mut unfinished = Vec::new();
+    for subject in Subject::indexes(&labels, |definition| definition.kind.is_embedding())? {
+        if let Some(index) = subject.definition()
+            && (index.building.is_some()
+                || snapshot.scan(index.entries().limit(1)).next().transpose()?.is_some())
+        {
+            unfinished.push(subject);
+        }
+    }
+    Ok(unfinished)
+}
+
+fn run(embedder: &Arc<Embedder>, running: &Running) -> Result<Completion> {
     let snapshot = || embedder.store.snapshot(running.space());
     let (mut embedded, mut refused) = (0, 0);
     loop {

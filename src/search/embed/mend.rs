@@ -2,8 +2,8 @@
 
 use foldhash::HashSet;
 
+use super::job::{JOB_KEY, clear_embeddings};
 use super::log::{self, Last};
-use super::{JOB_KEY, clear_embeddings};
 use crate::error::Result;
 use crate::graph::codec::Decoder;
 use crate::graph::mend::Mending;

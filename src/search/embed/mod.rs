@@ -21,23 +21,13 @@ pub use job::clear_embeddings;
 pub use mend::mend_search;
 
 use self::endpoint::{Endpoint, Patience};
-use super::subject::Subject;
 use crate::error::{Error, Result, quoted};
-use crate::graph::codec::Decoder;
-use crate::graph::{Kind, Label, tag};
 use crate::interrupt::Interrupt;
-use crate::jobs::{Job, JobId, JobWriter, NewJob, Queue, Reach, RunnerBuilder, State};
+use crate::jobs::Queue;
 use crate::query::index::{Definition, IndexKind};
 use crate::settings::EmbeddingSettings;
-use crate::store::{Snapshot, Space, Store, Transaction};
+use crate::store::{Space, Store};
 
-const JOB_KIND: &str = "embed";
-/// The number of the tenant's latest job.
-const JOB_KEY: &[u8] = &[tag::EMBED_JOB];
-/// Jobs such as ingestion write records too, so their tenants are looked at this often.
-const BUSY_PERIOD: Duration = Duration::from_millis(500);
-/// This look finds what a crash left, and tries a failed job again.
-const EVERY_TENANT_PERIOD: Duration = Duration::from_secs(120);
 const QUERIES_AT_ONCE: usize = 64;
 const WAIT_STEP: Duration = Duration::from_millis(50);
 
@@ -71,17 +61,6 @@ impl Embedder {
         Ok(Endpoint::new(settings)?.map(new))
     }
 
-    pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
-        let embedder = self.clone();
-        runner.handle(JOB_KIND, 1, move |running| job::run(&embedder, running));
-        for (period, reach) in [(BUSY_PERIOD, Reach::BusyTenants), (EVERY_TENANT_PERIOD, Reach::EveryTenant)]
-        {
-            let (embedder, retries) = (self.clone(), matches!(reach, Reach::EveryTenant));
-            runner
-                .upkeep("start embedding", period, reach, move |space, _| embedder.start_job(space, retries));
-        }
-    }
-
     pub fn model(&self) -> &str {
         &self.endpoint.model
     }
@@ -98,51 +77,6 @@ impl Embedder {
                 .guidance("Drop the index and create it again, or set embedding.model back."))
             }
             _ => Ok(()),
-        }
-    }
-
-    pub fn note_write(&self, space: Space) {
-        self.written.lock().insert(space);
-    }
-
-    pub(super) fn start_jobs(&self) {
-        let written = std::mem::take(&mut *self.written.lock());
-        for space in written {
-            if let Err(error) = self.start_job(space, false) {
-                tracing::warn!(space = space.0, %error, "cannot start embedding");
-            }
-        }
-    }
-
-    /// A job that is just ending may miss a text. Its tenant counts as busy, so it is looked at again.
-    fn start_job(&self, space: Space, retries: bool) -> Result<()> {
-        let snapshot = self.store.snapshot(space)?;
-        let is_held_up = |job: Job| !job.state.is_finished() || job.state == State::Failed && !retries;
-        // Creating an embedding index queues a job, so a tenant that never had one has no such index.
-        if snapshot.get(JOB_KEY)?.is_none()
-            || unfinished_indexes(&*snapshot)?.is_empty()
-            || latest_job(&*snapshot, space)?.is_some_and(is_held_up)
-        {
-            return Ok(());
-        }
-        drop(snapshot);
-        let jobs = self.queue.announce_blocking(space)?;
-        self.store
-            .write(space, move |transaction| Self::ensure_job(transaction, &jobs, space))
-            .wait()
-            .map(drop)
-    }
-
-    /// The tenant's unfinished job, which may be a new one or a failed one tried again.
-    pub fn ensure_job(transaction: &mut Transaction<'_>, jobs: &JobWriter, space: Space) -> Result<JobId> {
-        match latest_job(transaction, space)? {
-            Some(job) if !job.state.is_finished() => Ok(job.id),
-            Some(mut job) if job.state == State::Failed => jobs.retry(transaction, &mut job).map(|()| job.id),
-            _ => {
-                let id = jobs.enqueue(transaction, NewJob::new(JOB_KIND, Vec::new()))?;
-                transaction.put(JOB_KEY, &id.number.to_be_bytes());
-                Ok(id)
-            }
         }
     }
 
@@ -188,24 +122,4 @@ impl Embedder {
         let call = move || reply(embedder.endpoint.embed(&texts, patience, &interrupt));
         thread::Builder::new().name("embed".into()).spawn(call).map(drop).map_err(Error::internal)
     }
-}
-
-fn latest_job(snapshot: &dyn Snapshot, space: Space) -> Result<Option<Job>> {
-    let Some(stored) = snapshot.get(JOB_KEY)? else { return Ok(None) };
-    Job::find(snapshot, JobId { space, number: Decoder(&stored).u64()? })
-}
-
-/// The embedding indexes that have entries, or older records still to look at.
-fn unfinished_indexes(snapshot: &dyn Snapshot) -> Result<Vec<Subject>> {
-    let labels = Label::list(snapshot, Kind::Record).collect::<Result<Vec<_>>>()?;
-    let mut unfinished = Vec::new();
-    for subject in Subject::indexes(&labels, |definition| definition.kind.is_embedding())? {
-        if let Some(index) = subject.definition()
-            && (index.building.is_some()
-                || snapshot.scan(index.entries().limit(1)).next().transpose()?.is_some())
-        {
-            unfinished.push(subject);
-        }
-    }
-    Ok(unfinished)
 }

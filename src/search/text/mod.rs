@@ -17,7 +17,7 @@ pub use timelines::Timelines;
 use super::cache::Entry;
 use super::ledger::{Number, Totals};
 use super::loaded::Loaded;
-use super::ranker::{Best, Question};
+use super::question::{Best, Question};
 use super::subject::Subject;
 use crate::error::Result;
 use crate::graph::{Body, Kind};

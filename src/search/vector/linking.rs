@@ -11,31 +11,20 @@ use std::thread;
 use parking_lot::RwLock;
 use telha_neighbors::{Found, keep_nearest};
 
-use super::points::Points;
+use super::points::{LEAST_POINTS, Points, is_worth_walking};
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::search::loaded::Loaded;
 
 /// The first loose points.
 const PROBES: usize = 200;
-/// Fewer points are compared more quickly one by one.
-pub const LEAST_POINTS: usize = 4_096;
 const LEAST_LINKED_AT_ONCE: usize = 128;
 const LINKED_PER_CORE_AND_TURN: usize = 1_024;
 pub const MEASURED_NEAREST: usize = 10;
 const WANTED_RECALL: f64 = 0.97;
 pub const LEAST_BREADTH: usize = 48;
-/// A sweep compares about this many points in the time that a walk takes for each unit of its breadth.
-pub const SWEPT_PER_BREADTH: usize = 80;
-/// A walk keeps its candidates in a sorted list, which gets slow past this.
-const MOST_BREADTH: usize = 4_096;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-
-/// Whether a walk of this breadth is quicker than comparing every point.
-pub fn is_worth_walking(breadth: usize, points: usize) -> bool {
-    breadth <= MOST_BREADTH && breadth * SWEPT_PER_BREADTH < points
-}
 
 impl Points {
     pub fn needs_linking(&self) -> bool {

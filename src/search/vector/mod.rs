@@ -15,10 +15,10 @@ pub use linking::link;
 pub use points::Points;
 
 use self::code::Direction;
-use self::linking::{LEAST_BREADTH, MEASURED_NEAREST, SWEPT_PER_BREADTH};
-use self::points::Shortlist;
+use self::linking::{LEAST_BREADTH, MEASURED_NEAREST};
+use self::points::{SWEPT_PER_BREADTH, Shortlist};
 use super::cache::Entry;
-use super::ranker::{Best, Question};
+use super::question::{Best, Question};
 use super::subject::Subject;
 use crate::error::{Error, Result};
 use crate::graph::vectors::{Digest, VectorName};

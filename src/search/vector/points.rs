@@ -10,12 +10,23 @@ use serde::{Deserialize, Serialize};
 use telha_neighbors::{Graph, keep_nearest};
 
 use super::code;
-use super::linking::{LEAST_POINTS, is_worth_walking};
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
 use crate::graph::{Reader, Slot, vectors};
 use crate::query::BATCH_ROWS;
 use crate::search::ledger::{Ledger, Number, View};
+
+/// Fewer points are compared more quickly one by one.
+pub const LEAST_POINTS: usize = 4_096;
+/// A sweep compares about this many points in the time that a walk takes for each unit of its breadth.
+pub const SWEPT_PER_BREADTH: usize = 80;
+/// A walk keeps its candidates in a sorted list, which gets slow past this.
+const MOST_BREADTH: usize = 4_096;
+
+/// Whether a walk of this breadth is quicker than comparing every point.
+pub fn is_worth_walking(breadth: usize, points: usize) -> bool {
+    breadth <= MOST_BREADTH && breadth * SWEPT_PER_BREADTH < points
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Points {
