@@ -6,18 +6,13 @@
 use std::ops::Range;
 
 use super::codec::Decoder;
+pub use super::slot::Direction;
 use super::timeline::Painting;
 use super::visible::Search;
 use super::{Coordinate, Ends, Kind, Known, LabelId, Piece, Reader, Slot, keys};
 use crate::error::Result;
 use crate::store::{Entry, Scan, Transaction};
 use crate::time::Span;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Out,
-    In,
-}
 
 /// A relationship as one of its ends sees it.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! The layout of a tenant's graph. `docs/architecture.md` says what each key holds.
 
-use super::adjacency::Direction;
 use super::codec::Key;
+use super::slot::Direction;
 use super::{Id, Kind, LabelId, Slot, StageId, tag};
 use crate::time::{TxTime, ValidTime};
 

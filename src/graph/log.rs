@@ -8,7 +8,7 @@
 use super::codec::{Decoder, Key, put_i64, put_varint};
 use super::keys;
 use super::slot::{decode_slots, encode_slots};
-use super::{Reader, Slot, StageId, Written, stage};
+use super::{Reader, Slot, StageId, Written};
 use crate::error::Result;
 use crate::store::{Scan, Transaction, Value};
 use crate::time::{SourceTime, TxTime, ValidTime};
@@ -113,6 +113,13 @@ pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value:
     Ok(slots)
 }
 
+/// Gives every version of the stage its transaction time.
+pub(super) fn set_time(transaction: &mut Transaction<'_>, stage: StageId, tx: TxTime) {
+    let mut value = Vec::new();
+    put_i64(&mut value, tx.0);
+    transaction.put(&keys::stage(stage), &value);
+}
+
 /// Files commits under new times, none later than its old one. Each comes as its old time, its new one and its
 /// entry in the log, oldest first.
 pub(super) fn move_commits(
@@ -129,7 +136,7 @@ pub(super) fn move_commits(
         erased.iter().for_each(|ids| refile(&keys::erased, ids));
         if let stage @ 1.. = Decoder(logged).varint()? {
             refile(&|tx| keys::boundary(Axis::Publication as u8, tx.0, stage), &[]);
-            stage::set_time(transaction, StageId(stage), *new);
+            set_time(transaction, StageId(stage), *new);
         }
     }
     Ok(())

@@ -32,13 +32,13 @@ mod timeline;
 pub mod vectors;
 mod version;
 mod visible;
+pub mod walker;
 mod write;
 
-pub use account::{Account, Quota, Usage};
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Update,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Update,
     VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
@@ -51,9 +51,7 @@ pub use idempotency::{Idempotency, Outcome};
 pub use members::Members;
 pub use reader::{Opening, Reader};
 pub use slot::{Kind, LabelId, Slot};
-pub use stage::StageId;
-pub use state::{Label, PolicyStamp, State, clock_wrong, take_serial};
-pub use timeline::Piece;
-pub use version::{Coordinate, Known, Origin, Version};
+pub use state::{Account, Label, PolicyStamp, Quota, State, Usage, clock_wrong, take_serial};
+pub use version::{Coordinate, Known, Origin, Piece, StageId, Version};
 pub use visible::Row;
-pub use write::{Creation, Listing, Writes, labels_of};
+pub use write::{Creation, Writes, labels_of};

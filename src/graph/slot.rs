@@ -28,6 +28,13 @@ impl Kind {
     }
 }
 
+/// Which way a relationship points, as one of its ends sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Out,
+    In,
+}
+
 const COUNTER_BITS: u32 = 40;
 const RELATIONSHIP_BIT: u64 = 1 << 63;
 const LABEL_NUMBERS: u32 = (1 << 23) - 1;
@@ -55,7 +62,9 @@ impl LabelId {
 
 /// Where a record or relationship lives: its first label, then a counter. So the heads of one label
 /// lie together in order of arrival, and scanning a label needs no index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Slot(pub u64);
 
 impl Slot {

@@ -6,17 +6,11 @@
 //! beneath them and marks the id as overtaken, for the stage to look at again before it publishes.
 //! A tenant has one open stage at a time.
 
-use telha_contracts::Reason;
-
-use super::codec::{Decoder, put_i64};
-use super::{Commit, Hooks, Slot, State, keys, log};
+use super::codec::Decoder;
+use super::{Commit, Hooks, Slot, StageId, State, keys, log};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::{Scan, Transaction};
-use crate::time::TxTime;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct StageId(pub u64);
 
 /// Opens a stage, unless one is open already.
 pub fn open(transaction: &mut Transaction<'_>) -> Result<Option<StageId>> {
@@ -28,20 +22,6 @@ pub fn open(transaction: &mut Transaction<'_>) -> Result<Option<StageId>> {
     (state.open_stage, state.account.is_stage_outdated) = (Some(stage), false);
     state.write(transaction);
     Ok(Some(stage))
-}
-
-pub(super) fn check_open(state: &State, stage: StageId) -> Result<()> {
-    if state.open_stage != Some(stage) {
-        return Err(Error::new(Reason::LeaseConflict, "the staged commit was taken over"));
-    }
-    Ok(())
-}
-
-/// Gives every version of the stage its transaction time.
-pub(super) fn set_time(transaction: &mut Transaction<'_>, stage: StageId, tx: TxTime) {
-    let mut value = Vec::new();
-    put_i64(&mut value, tx.0);
-    transaction.put(&keys::stage(stage), &value);
 }
 
 /// Takes up to `limit` of the slots that others have written since the stage did.

@@ -6,18 +6,11 @@ use foldhash::HashMap;
 
 use super::archive::{self, segments_serve};
 use super::visible::Search;
-use super::{Coordinate, Gaps, Head, Known, Origin, Reader, Row, Version};
+use super::{Coordinate, Gaps, Head, Known, Origin, Piece, Reader, Row, Version};
 use crate::error::Result;
 use crate::time::{Span, TxTime};
 
 const SEGMENTS_AT_ONCE: usize = 256;
-
-/// A span in which one version is the answer. That version may be a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Piece {
-    pub span: Span,
-    pub version: Version,
-}
 
 impl Piece {
     /// What each writer says, be that hidden by another or not: the parts of its versions that it has neither

@@ -3,7 +3,6 @@
 
 use std::num::NonZeroU64;
 
-use super::StageId;
 use super::codec::{Decoder, put_i64, put_varint};
 use crate::error::Result;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -20,6 +19,10 @@ pub struct Version {
     pub deleted: bool,
     pub origin: Origin,
 }
+
+/// Stands in for the transaction time of a commit that is [staged](super::stage).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct StageId(pub u64);
 
 /// Who wrote a version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,13 @@ impl Origin {
             Self::Source(source) | Self::Withdrawal(source) => Some(source),
         }
     }
+}
+
+/// A span in which one version is the answer. That version may be a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub span: Span,
+    pub version: Version,
 }
 
 /// What was known: the versions committed by `tx`, and recorded at their source by `source`.

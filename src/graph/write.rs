@@ -1,8 +1,10 @@
 //! One call's writes, applied as one commit.
 
-use super::{Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Outcome, PolicyStamp, Update};
+use super::{
+    Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, Update,
+};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::Transaction;
 
 /// A record or relationship to write.
@@ -11,28 +13,6 @@ pub struct Creation {
     pub draft: Draft,
     pub upsert: bool,
     pub listing: Listing,
-}
-
-/// Where a write stands in its request, for an error to name.
-#[derive(Clone, Copy, Debug)]
-pub enum Listing {
-    /// The request holds nothing else.
-    Alone,
-    In(&'static str, usize),
-    /// A relationship inside a record.
-    Nested(usize, usize),
-}
-
-impl Listing {
-    pub fn blame(self, error: Error) -> Error {
-        match self {
-            Self::Alone => error,
-            Self::In(list, index) => error.within(format_args!("{list}[{index}]")),
-            Self::Nested(record, index) => {
-                error.within(format_args!("records[{record}].relationships[{index}]"))
-            }
-        }
-    }
 }
 
 /// Applied in the order of its fields.

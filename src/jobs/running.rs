@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use telha_contracts::Reason;
 
 use super::job::{Completion, Job};
@@ -9,6 +11,8 @@ use super::queue::Queue;
 use super::writer::{Claim, JobWriter};
 use crate::error::{Error, Result};
 use crate::graph::State;
+use crate::graph::codec::{pack, unpack};
+use crate::graph::walker::{Budget, Walker};
 use crate::interrupt::Interrupt;
 use crate::store::{Space, Transaction};
 
@@ -53,6 +57,39 @@ impl Running {
             Ok(value)
         });
         write.wait()
+    }
+
+    pub fn walker(&self) -> Walker<'_> {
+        Walker { store: &*self.queue.store, space: self.space(), interrupt: &self.interrupt }
+    }
+
+    /// Repeats a step, each time as a [`write`](Self::write), until it returns true. Gives the place that it left.
+    pub fn walk<P, F>(&self, start: P, step: F) -> Result<P>
+    where
+        P: Clone + Send + 'static,
+        F: Fn(&mut Transaction<'_>, &mut Job, &mut P, &mut Budget) -> Result<bool> + Send + Sync + 'static,
+    {
+        let (writer, claim) = (self.writer(), self.claim());
+        self.walker().write(start, move |transaction, place, budget| {
+            let mut job = writer.verify(transaction, &claim)?;
+            let is_last = step(transaction, &mut job, place, budget)?;
+            writer.extend(transaction, &mut job).map(|_| is_last)
+        })
+    }
+
+    /// A [`walk`](Self::walk) that saves its place as the job's progress, and starts from the one that an earlier
+    /// run saved. After a crash the last step may be taken again, from the place that it left.
+    pub fn resume<P, F>(&self, start: P, step: F) -> Result<P>
+    where
+        P: Clone + Send + Serialize + DeserializeOwned + 'static,
+        F: Fn(&mut Transaction<'_>, &mut Job, &mut P, &mut Budget) -> Result<bool> + Send + Sync + 'static,
+    {
+        let start = if self.job.progress.is_empty() { start } else { unpack(&self.job.progress)? };
+        self.walk(start, move |transaction, job, place, budget| {
+            let is_last = step(transaction, job, place, budget)?;
+            job.progress = pack(place)?;
+            Ok(is_last)
+        })
     }
 
     /// Records how the handler ended, unless it has already ended the lease itself.

@@ -64,7 +64,7 @@ mod tests {
     use crate::schema::Policy;
 
     fn compiled(schema: &str) -> Arc<Validator> {
-        Arc::new(Validator::compile(&Policy::new("Thing".into(), schema.as_bytes(), None).unwrap()).unwrap())
+        Arc::new(Policy::new("Thing".into(), schema.as_bytes(), None).unwrap().compile().unwrap())
     }
 
     #[test]

@@ -12,7 +12,6 @@ use regex_automata::nfa::thompson::NFA;
 use serde_json::Value;
 use telha_contracts::Reason;
 
-use super::Policy;
 use crate::error::{Error, Result, quoted};
 use crate::graph::PolicyStamp;
 use crate::json::Json;
@@ -25,22 +24,27 @@ pub struct Validator {
     pub stamp: PolicyStamp,
     /// An estimate of the memory that it holds.
     pub size_bytes: usize,
-    label: String,
-    version: u64,
+    /// What a refusal calls the policy.
+    name: String,
     max_bytes: Option<u64>,
     schema: jsonschema::Validator<JsonText>,
 }
 
 impl Validator {
-    pub fn compile(policy: &Policy) -> Result<Self> {
-        let schema: Value = serde_json::from_slice(&policy.schema_json).map_err(Error::internal)?;
+    pub fn compile(
+        name: String,
+        stamp: PolicyStamp,
+        schema_json: &[u8],
+        max_bytes: Option<u64>,
+    ) -> Result<Self> {
+        let schema: Value = serde_json::from_slice(schema_json).map_err(Error::internal)?;
         if !schema.is_object() && !schema.is_boolean() {
             return Err(Error::input("a JSON Schema is an object").at_root());
         }
         let references = HashMap::from_iter([("#", 0)]);
         let mut weigher = Weigher { root: &schema, references, patterns: Vec::new() };
         let size_bytes = weigher.weigh(&schema, 0)? * COMPILED_VALUE_BYTES
-            + policy.schema_json.len() * size_of::<Value>()
+            + schema_json.len() * size_of::<Value>()
             + weigher.patterns.into_iter().map(compiled_bytes).sum::<usize>();
         let options = jsonschema::options_for::<JsonText>()
             .offline()
@@ -56,8 +60,7 @@ impl Validator {
                 _ => refusal,
             }
         })?;
-        let Policy { stamp, label, version, max_bytes, .. } = policy.clone();
-        Ok(Self { stamp, size_bytes, label, version, max_bytes, schema })
+        Ok(Self { stamp, size_bytes, name, max_bytes, schema })
     }
 
     /// The refusal names no value, since it may be kept as a dead letter.
@@ -91,8 +94,7 @@ impl Validator {
 
     fn violation(&self, fault: &str) -> Error {
         let fault = &fault[..fault.floor_char_boundary(limits::ERROR_TEXT_BYTES / 2)];
-        let message = format!("{fault} (the policy of {}, version {})", quoted(&self.label), self.version);
-        Error::new(Reason::PolicyViolation, message)
+        Error::new(Reason::PolicyViolation, format!("{fault} ({})", self.name))
     }
 }
 

@@ -95,7 +95,7 @@ impl Walk {
 impl Plan {
     pub fn new(policy: Policy, steps_json: &[u8], policies: Policies) -> Result<Self> {
         Ok(Self {
-            validator: Arc::new(Validator::compile(&policy)?),
+            validator: Arc::new(policy.compile()?),
             steps: Steps::parse(steps_json)?,
             policy,
             policies,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Validator;
 use super::cache::ValidatorCache;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Key, damaged, pack, unpack};
 use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, Reader, Writes, account, labels_of, tag};
 use crate::json::canonicalize;
@@ -42,7 +42,12 @@ impl Policy {
         let schema_json = canonicalize(schema_json, "the schema", limits::SCHEMA_BYTES)?;
         let stamp = PolicyStamp::new(getrandom::u64().map_err(Error::internal)?).unwrap_or(PolicyStamp::MIN);
         let policy = Self { label, version: 0, schema_json, max_bytes, stamp };
-        Validator::compile(&policy).map(|_| policy)
+        policy.compile().map(|_| policy)
+    }
+
+    pub fn compile(&self) -> Result<Validator> {
+        let name = format!("the policy of {}, version {}", quoted(&self.label), self.version);
+        Validator::compile(name, self.stamp, &self.schema_json, self.max_bytes)
     }
 
     pub fn find(snapshot: &dyn Snapshot, label: &str) -> Result<Option<Self>> {
@@ -91,7 +96,7 @@ impl Policies {
         if let Some(validator) = self.0.get(policy.stamp) {
             return Ok(validator);
         }
-        let validator = Arc::new(Validator::compile(policy)?);
+        let validator = Arc::new(policy.compile()?);
         self.0.keep(validator.clone());
         Ok(validator)
     }

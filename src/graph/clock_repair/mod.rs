@@ -5,72 +5,23 @@
 //! next one starts, so nothing is moved twice. The log goes last because it is the list of what moves: after a
 //! crash the same [`Plan`] is read from it again.
 
+mod plan;
 mod versions;
 
-use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::account::Repair;
+pub use self::plan::Plan;
+use self::plan::commit_landing;
 use super::codec::{Decoder, pack, unpack};
-use super::{Hooks, Id, Reader, Slot, State, idempotency, keys, log, tag};
+use super::state::Repair;
+use super::walker::{self, Budget};
+use super::{Hooks, Id, Slot, State, idempotency, keys, log, tag};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::interrupt::Interrupt;
-use crate::store::{Entry, Scan, Snapshot, Space, Store, Transaction};
-use crate::time::{TxTime, ValidTime};
+use crate::store::{Entry, Scan, Snapshot, Transaction};
+use crate::time::TxTime;
 
 const PROGRESS_KEY: &[u8] = &[tag::CLOCK_REPAIR];
-const ENTRIES_PER_STEP: usize = 2_000;
-const BYTES_PER_STEP: usize = 4 << 20;
-const SLOTS_PER_READ: usize = 1 << 20;
-
-/// What a repair moves, and where to.
-#[derive(Default)]
-pub struct Plan {
-    /// The time of the clock when the repair began. What is later moves to just after it.
-    pub present: TxTime,
-    /// The later commits that are in the log, in order.
-    pub commits: Vec<TxTime>,
-    /// What they wrote.
-    pub slots: RoaringTreemap,
-}
-
-impl Plan {
-    /// It takes a snapshot for each part of the log, so that it holds none for long.
-    pub fn read(store: &dyn Store, space: Space, present: TxTime, interrupt: &Interrupt) -> Result<Self> {
-        let mut plan = Self { present, ..Self::default() };
-        loop {
-            interrupt.check()?;
-            let (snapshot, after) = (store.snapshot(space)?, plan.commits.last().copied().unwrap_or(present));
-            let (commits, is_all) =
-                Reader::new(&*snapshot).commits_after(after, ENTRIES_PER_STEP, SLOTS_PER_READ)?;
-            for commit in commits {
-                plan.commits.push(commit.tx);
-                plan.slots |= commit.slots;
-            }
-            if is_all {
-                return Ok(plan);
-            }
-        }
-    }
-
-    fn has_commit_at(&self, time: ValidTime) -> bool {
-        self.commits.binary_search(&TxTime(time.0)).is_ok()
-    }
-
-    /// Commits land two microseconds apart, which leaves a place for the times between them.
-    pub fn moved(&self, time: TxTime) -> TxTime {
-        match self.commits.binary_search(&time) {
-            Ok(earlier) => commit_landing(self.present, earlier, time),
-            Err(earlier) => TxTime(commit_landing(self.present, earlier, TxTime::MAX).0 - 1).min(time),
-        }
-    }
-}
-
-/// Nothing moves forwards, so an entry never lands on one that has yet to move.
-fn commit_landing(present: TxTime, earlier_commits: usize, tx: TxTime) -> TxTime {
-    TxTime(present.0 + 2 * (earlier_commits as i64 + 1)).min(tx)
-}
 
 /// How far a repair has come.
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,24 +87,28 @@ pub fn step(
     plan: &Plan,
     others: &[(u8, EntryMover<'_>)],
 ) -> Result<(Progress, Vec<Id>)> {
+    let budget = &mut { Budget::STEP };
     let (base, mut doubtful) = (transaction.base(), Vec::new());
     let mut state = State::read_account(base)?;
     let mut progress = Progress::read(base)?.ok_or_else(|| Error::internal("no repair is under way"))?;
     progress.next = match progress.next {
         Next::Ids { from } => {
-            match versions::move_some(transaction, hooks, &mut state, plan, from, &mut doubtful)? {
+            match versions::move_some(transaction, hooks, &mut state, plan, from, &mut doubtful, budget)? {
                 Some(last) => {
                     progress.ids_moved = plan.slots.rank(last.0);
                     Next::Ids { from: last.next() }
                 }
-                None => Next::Entries { from: idempotency::day(plan.present).to_vec() },
+                None => {
+                    progress.ids_moved = plan.slots.len();
+                    Next::Entries { from: idempotency::day(plan.present).to_vec() }
+                }
             }
         }
         Next::Entries { from } => {
             let move_outcome: EntryMover<'_> =
                 &|transaction, entry| idempotency::move_entry(transaction, entry, |time| plan.moved(time));
             let movers = [&[(tag::IDEMPOTENCY, move_outcome)], others].concat();
-            match move_entries(transaction, &movers, from)? {
+            match move_entries(transaction, &movers, from, budget)? {
                 Some(from) => Next::Entries { from },
                 None => {
                     state.last_tx = plan.moved(state.last_tx);
@@ -165,7 +120,7 @@ pub fn step(
         Next::Log { mut after } => {
             let (later, before) = (Scan::prefix([tag::LOG]).after(&keys::log(after)), progress.commits_moved);
             let mut moves = Vec::new();
-            for (key, value) in some_entries(base, later)? {
+            for (key, value) in walker::entries(base, later, &mut Vec::new(), budget)? {
                 after = TxTime(Decoder::key(&key).i64()?);
                 moves.push((after, commit_landing(progress.present, before + moves.len(), after), value));
             }
@@ -190,28 +145,15 @@ fn move_entries(
     transaction: &mut Transaction<'_>,
     movers: &[(u8, EntryMover<'_>)],
     from: Vec<u8>,
+    budget: &mut Budget,
 ) -> Result<Option<Vec<u8>>> {
     for (tag, mover) in movers.iter().filter(|(tag, _)| Some(tag) >= from.first()) {
         let scan = Scan { start: from.clone().max(vec![*tag]), ..Scan::prefix([*tag]) };
-        let entries = some_entries(transaction.base(), scan)?;
+        let entries = walker::entries(transaction.base(), scan, &mut Vec::new(), budget)?;
         entries.iter().try_for_each(|entry| mover(transaction, entry))?;
         if let Some((last, _)) = entries.last() {
             return Ok(Some([last, &[0][..]].concat()));
         }
     }
     Ok(None)
-}
-
-/// As many of a scan's entries as one step takes.
-fn some_entries(snapshot: &dyn Snapshot, scan: Scan) -> Result<Vec<Entry<'_>>> {
-    let (mut entries, mut bytes) = (Vec::new(), 0);
-    for entry in snapshot.scan(scan.limit(ENTRIES_PER_STEP)) {
-        let entry = entry?;
-        bytes += entry.1.len();
-        entries.push(entry);
-        if bytes >= BYTES_PER_STEP {
-            break;
-        }
-    }
-    Ok(entries)
 }

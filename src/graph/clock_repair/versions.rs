@@ -5,18 +5,16 @@
 
 use foldhash::HashSet;
 
-use super::{BYTES_PER_STEP, Plan};
+use super::Plan;
 use crate::error::Result;
 use crate::graph::head::Archived;
 use crate::graph::log::Journal;
+use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{
     Head, Hooks, Id, Known, Origin, Position, Reader, Slot, State, Version, Written, adjacency, archive, keys,
 };
 use crate::store::{Scan, Transaction};
 use crate::time::{DAY_MICROS, Span, TxTime, ValidTime};
-
-const VERSIONS_PER_STEP: u64 = 2_000;
-const HEADS_AT_ONCE: usize = 64;
 
 /// Moves some of the plan's ids from `from` on, and gives the last of them. `None` if none was left. Those whose
 /// writes may now mean something else are added to `doubtful`.
@@ -27,31 +25,26 @@ pub(super) fn move_some(
     plan: &Plan,
     from: Slot,
     doubtful: &mut Vec<Id>,
+    budget: &mut Budget,
 ) -> Result<Option<Slot>> {
     let (reader, mut slots) = (Reader::new(transaction.base()), plan.slots.iter());
     slots.advance_to(from.0);
     let (mut graph, mut journal) = (Transaction::new(reader.snapshot), Journal::default());
-    let (mut taken, mut versions, mut bytes) = (Vec::new(), 0, 0);
-    'step: while let some = Vec::from_iter(slots.by_ref().take(HEADS_AT_ONCE).map(Slot))
-        && !some.is_empty()
-    {
-        let mut heads = reader.heads(&some)?.into_iter().peekable();
-        for slot in some {
-            taken.push(slot);
-            // An erased id has no head, and counts as one version.
-            let head = heads.next_if(|head| head.slot == slot);
-            versions += head.as_ref().map_or(1, |head| head.count);
-            if let Some(head) = head {
-                bytes += head.size_bytes();
-                if move_id(&mut graph, &mut journal, &reader, state, plan, &head)? {
-                    doubtful.push(head.id());
-                }
+    let mut taken = Vec::new();
+    // An id moves whole, since its archive is ordered by time. Nobody waits for the step, as the graph is closed.
+    walker::ids(
+        walker::heads(&reader, slots.map(Slot)),
+        &mut Place::start_of(from),
+        budget,
+        |head, _, budget| {
+            taken.push(head.slot);
+            budget.spend_versions(head.count as usize, 0);
+            if move_id(&mut graph, &mut journal, &reader, state, plan, &head)? {
+                doubtful.push(head.id());
             }
-            if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
-                break 'step;
-            }
-        }
-    }
+            Ok(None)
+        },
+    )?;
     journal.write_boundaries(&mut graph, state.take_serial());
     transaction.absorb(&graph);
 

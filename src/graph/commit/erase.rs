@@ -9,34 +9,25 @@ mod survivors;
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
-use telha_contracts::Reason;
 
 use self::survivors::Survivors;
 use super::persist::{Buffers, write_entity};
-use super::{Entity, Hooks, Written};
+use super::{Entity, Erased, Hooks, Written};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::{Decoder, Key};
 use crate::graph::log::Journal;
 use crate::graph::{
     Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, keys, tag,
 };
-use crate::store::{Scan, Snapshot, Transaction, Value};
+use crate::store::{Scan, Snapshot, Transaction};
 use crate::time::TxTime;
 
 /// What one transaction sweeps. An entry counts as at least [`ENTRY_BYTES`].
 const SWEPT_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 1024;
 const SLOTS_RESUMED_AT_ONCE: usize = 256;
-
-/// Versions of one id that are gone. A long history comes in several of these.
-pub struct Erased<'a> {
-    pub slot: Slot,
-    pub bodies: Vec<Value<'a>>,
-    /// The id's whole history from now on, oldest first. Empty if the id itself is gone.
-    pub survivors: Vec<Written<'a>>,
-}
 
 /// What an [`Eraser`] did.
 pub struct Erasure {
@@ -265,10 +256,4 @@ fn prefix(tag: u8, slot: Slot) -> Scan {
 
 fn history_scans(slot: Slot) -> [Scan; 3] {
     [tag::BODY, tag::ARCHIVE, tag::SEGMENT].map(|tag| prefix(tag, slot))
-}
-
-#[cold]
-pub fn erased(id: Id) -> Error {
-    Error::new(Reason::Erased, format!("{id} was erased"))
-        .guidance("To use the id again, create it afresh: with no upsert, or with `telha put --new`.")
 }

@@ -6,6 +6,7 @@
 
 mod entity;
 mod erase;
+mod hook;
 mod labels;
 mod operations;
 mod persist;
@@ -15,76 +16,30 @@ mod vectors;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
 pub use entity::{Entity, Written};
-use erase::erased;
+pub use erase::Eraser;
 pub(super) use erase::replace_history;
-pub use erase::{Erased, Eraser};
+pub use hook::{Erased, Hook, Hooks};
 pub use labels::Labels;
-pub use operations::{Deletion, Update, not_found};
+pub use operations::{Deletion, Listing, Update, not_found};
 
 use self::surface::Surface;
 use super::timeline::Painting;
+use super::vectors::VectorName;
 use super::visible::Search;
 use super::{
-    Account, Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, PolicyStamp, Reader, Slot,
-    StageId, State, Usage, Validity, Version, stage,
+    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, Reader, Slot, StageId, State,
+    Validity, Version,
 };
 use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
 use crate::store::{Snapshot, Transaction, Value};
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
-
-/// Something that must change, or agree, in the same transaction as the graph.
-pub trait Hook: Send + Sync {
-    /// `labels` knows every label of the changed entities' bodies. An error refuses the commit.
-    fn apply(
-        &self,
-        _transaction: &mut Transaction<'_>,
-        _labels: &Labels,
-        _changed: &[Entity<'_>],
-    ) -> Result<()> {
-        Ok(())
-    }
-
-    /// Removes all that was derived from some versions.
-    fn erase(&self, _transaction: &mut Transaction<'_>, _erased: &[Erased<'_>]) -> Result<()> {
-        Ok(())
-    }
-
-    /// Brings what was derived from these ids' times up to date, after a repair of the clock has moved them.
-    fn retime(
-        &self,
-        _transaction: &mut Transaction<'_>,
-        _reader: &Reader<'_>,
-        _heads: &[Head<'_>],
-    ) -> Result<()> {
-        Ok(())
-    }
-
-    /// Judges a new version of a record by the policy of one of its labels.
-    fn admit_record(
-        &self,
-        _snapshot: &dyn Snapshot,
-        _label: &str,
-        _policy: PolicyStamp,
-        _body: Body<'_>,
-    ) -> Result<()> {
-        Ok(())
-    }
-
-    /// Judges whether the tenant may store more.
-    fn admit_usage(&self, _account: &Account, _more: Usage) -> Result<()> {
-        Ok(())
-    }
-}
-
-pub type Hooks = Arc<[Box<dyn Hook>]>;
 
 /// An entity of one commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,7 +62,8 @@ pub struct Commit<'a> {
     tx: TxTime,
     stage: Option<StageId>,
     labels: Labels,
-    vector_names: vectors::Names,
+    /// Those that it has looked up, each with whether it made it.
+    vector_names: HashMap<String, (VectorName, bool)>,
     entities: Vec<Entity<'a>>,
     by_id: HashMap<Id, Handle>,
     /// Ids that only a plain create may use again.
@@ -136,7 +92,7 @@ impl<'a> Commit<'a> {
         let reader = Reader::new(snapshot);
         let opening = reader.open(labels.clone(), ids)?;
         let state = opening.state;
-        stage.map_or(Ok(()), |stage| stage::check_open(&state, stage))?;
+        stage.map_or(Ok(()), |stage| state.check_stage(stage))?;
         let clock_micros = clock.now_micros_for_commit();
         let tx = state.next_tx_at(clock_micros);
         let labels = Labels::new(labels.into_iter().zip(opening.labels));
@@ -372,4 +328,10 @@ impl<'a> Commit<'a> {
             .collect::<Option<_>>()
             .ok_or_else(|| Error::internal("a version has no body"))
     }
+}
+
+#[cold]
+fn erased(id: Id) -> Error {
+    Error::new(Reason::Erased, format!("{id} was erased"))
+        .guidance("To use the id again, create it afresh: with no upsert, or with `telha put --new`.")
 }

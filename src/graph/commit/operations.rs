@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
-use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Listing, Origin, Piece, Slot, Validity};
+use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
 use crate::limits;
 use crate::store::Value;
@@ -35,6 +35,28 @@ pub struct Deletion {
     pub id: Id,
     pub validity: Validity,
     pub expected_tx: Option<TxTime>,
+}
+
+/// Where a write stands in its request, for an error to name.
+#[derive(Clone, Copy, Debug)]
+pub enum Listing {
+    /// The request holds nothing else.
+    Alone,
+    In(&'static str, usize),
+    /// A relationship inside a record.
+    Nested(usize, usize),
+}
+
+impl Listing {
+    pub fn blame(self, error: Error) -> Error {
+        match self {
+            Self::Alone => error,
+            Self::In(list, index) => error.within(format_args!("{list}[{index}]")),
+            Self::Nested(record, index) => {
+                error.within(format_args!("records[{record}].relationships[{index}]"))
+            }
+        }
+    }
 }
 
 impl<'a> Commit<'a> {

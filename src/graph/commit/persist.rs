@@ -7,8 +7,8 @@ use super::{Commit, Entity, Hooks, Labels, Written};
 use crate::error::{Error, Result};
 use crate::graph::archive::{self, CHUNK_VERSIONS};
 use crate::graph::head::Archived;
-use crate::graph::log::Journal;
-use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys, stage};
+use crate::graph::log::{self, Journal};
+use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys};
 use crate::store::Transaction;
 use crate::time::TxTime;
 
@@ -65,7 +65,7 @@ impl Commit<'_> {
             journal.write_commit(transaction, serial, self.tx, self.stage);
             self.state.last_tx = self.tx;
             if let Some(stage) = self.stage {
-                stage::set_time(transaction, stage, self.tx);
+                log::set_time(transaction, stage, self.tx);
                 self.state.open_stage = None;
             }
         }

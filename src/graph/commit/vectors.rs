@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::{Addition, BODIES_AT_ONCE, Commit, Entity, Handle};
 use crate::error::Result;
@@ -12,9 +12,6 @@ use crate::graph::vectors::{self, Given, VectorName, put_references};
 use crate::graph::{Body, Known, Origin, Position, Reader, keys};
 use crate::store::{Transaction, Value};
 use crate::time::{Span, ValidTime};
-
-/// The names that a commit has looked up, each with whether it made it.
-pub(super) type Names = HashMap<String, (VectorName, bool)>;
 
 impl<'a> Commit<'a> {
     /// Refuses a vector whose dimensions are not those of its name.
