@@ -13,7 +13,7 @@ use super::tenants::registry::{self, RestoreMark};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::{Id, account, tag};
+use crate::graph::{Id, account, format_1, tag};
 use crate::ingest::source::Source;
 use crate::store::{Scan, Snapshot, Space, Store, StoreResult, Transaction};
 use crate::time::TxTime;
@@ -30,6 +30,7 @@ const STEPS: &[Step] = &[
     // Format 2
     store_source_ids,
     |transaction, _, _| account::log_last_commit(transaction).map(|()| None),
+    mark_versions,
 ];
 
 const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
@@ -187,6 +188,12 @@ fn store_source_ids(
         }
         pack_by_position(&Source { id: Id(Numbered::Source.uuid(space.0, source.number)), ..source })
     })
+}
+
+/// Only ingestion reads the marks of old versions, so a tenant with no source is spared the walk.
+fn mark_versions(transaction: &mut Transaction<'_>, _: Space, after: &[u8]) -> Result<Option<Vec<u8>>> {
+    let has_sources = transaction.scan(Scan::prefix([tag::SOURCE]).limit(1)).next().transpose()?.is_some();
+    if has_sources { format_1::mark_versions(transaction, after) } else { Ok(None) }
 }
 
 /// Format 1 had one mark for all the spaces of a restore that was cut off.

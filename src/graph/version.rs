@@ -18,6 +18,31 @@ pub struct Version {
     pub source_time: Option<SourceTime>,
     pub deleted: bool,
     pub origin: Origin,
+    pub marks: Marks,
+}
+
+/// What only the writer of a version knows. Times cannot tell it later, since a date that a user gives may
+/// equal a transaction time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// Its writer gave no start, so it holds from the commit that first wrote it.
+    pub is_undated: bool,
+    /// It is no new statement. It repeats what its writer last said of its span, perhaps in a new shape, as the
+    /// versions of a migration do.
+    pub is_restatement: bool,
+}
+
+impl Marks {
+    /// For a new statement, with the start that its writer gave.
+    pub fn stated(start: Option<ValidTime>) -> Self {
+        Self { is_undated: start.is_none(), is_restatement: false }
+    }
+
+    /// For a version that repeats the one with these marks.
+    #[must_use]
+    pub fn restated(self) -> Self {
+        Self { is_restatement: true, ..self }
+    }
 }
 
 /// Stands in for the transaction time of a commit that is [staged](super::stage).
@@ -85,6 +110,11 @@ const ENDS: u8 = 1 << 3;
 const HAS_SOURCE_TIME: u8 = 1 << 4;
 const FROM_SOURCE: u8 = 1 << 5;
 const WITHDRAWAL: u8 = 1 << 6;
+/// A byte of marks ends the version. `STARTS_AT_COMMIT` says by itself that it is undated, so few need one.
+const HAS_MARKS: u8 = 1 << 7;
+
+const UNDATED: u8 = 1;
+const RESTATEMENT: u8 = 1 << 1;
 
 impl Version {
     pub fn is_published(&self) -> bool {
@@ -93,7 +123,7 @@ impl Version {
 
     /// Whether it holds "from the commit on". In a stage that start moves to the publishing time.
     pub fn starts_at_commit(&self) -> bool {
-        self.span.start.0 == self.tx.0
+        self.marks.is_undated && self.span.start.0 == self.tx.0
     }
 
     /// With a `stage`, that number is stored in place of the transaction time.
@@ -107,8 +137,11 @@ impl Version {
         let start = (!self.starts_at_commit()).then_some(self.span.start.0);
         let end = self.span.closed_end().map(|end| end.0);
         let source_time = self.source_time.map(|time| time.0);
+        let marks = flag(UNDATED, self.marks.is_undated && start.is_some())
+            | flag(RESTATEMENT, self.marks.is_restatement);
         out.push(
             origin
+                | flag(HAS_MARKS, marks != 0)
                 | flag(DELETED, self.deleted)
                 | flag(STAGED, stage.is_some())
                 | flag(STARTS_AT_COMMIT, start.is_none())
@@ -121,6 +154,7 @@ impl Version {
         }
         [start, end, source_time].into_iter().flatten().for_each(|micros| put_i64(out, micros));
         source.into_iter().for_each(|source| put_varint(out, source.get()));
+        out.extend((marks != 0).then_some(marks));
     }
 
     #[inline(always)]
@@ -138,6 +172,11 @@ impl Version {
         let source = if has(FROM_SOURCE | WITHDRAWAL) { NonZeroU64::new(decoder.varint()?) } else { None };
         let origin =
             source.map_or(Origin::Direct, if has(WITHDRAWAL) { Origin::Withdrawal } else { Origin::Source });
-        Ok(Self { number, tx, span: Span { start, end }, source_time, deleted: has(DELETED), origin })
+        let marks = if has(HAS_MARKS) { decoder.u8()? } else { 0 };
+        let marks = Marks {
+            is_undated: has(STARTS_AT_COMMIT) || marks & UNDATED != 0,
+            is_restatement: marks & RESTATEMENT != 0,
+        };
+        Ok(Self { number, tx, span: Span { start, end }, source_time, deleted: has(DELETED), origin, marks })
     }
 }

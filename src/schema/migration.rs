@@ -186,10 +186,11 @@ impl Migration {
             };
             at.tally.changed += u64::from(!changes.is_empty());
             for (piece, body) in changes {
-                let Version { source_time, deleted, origin, .. } = piece.version;
+                let Version { source_time, deleted, origin, marks, .. } = piece.version;
+                let marks = marks.restated();
                 commit.push(
                     handle,
-                    Addition { span: piece.span, source_time, deleted, origin, body: body.into() },
+                    Addition { span: piece.span, source_time, deleted, origin, marks, body: body.into() },
                 )?;
             }
         }

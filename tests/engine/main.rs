@@ -17,6 +17,7 @@ mod frame;
 mod fuzz;
 mod guarantees;
 mod imports;
+mod marks;
 mod mingo;
 mod model;
 mod outages;

@@ -269,3 +269,34 @@ async fn what_lies_hidden_under_another_writer_is_migrated_too() {
     server.kill();
     server.offline(&["verify"]).success();
 }
+
+#[tokio::test]
+async fn a_migrated_row_that_only_its_source_had_written_is_no_news_in_its_old_shape() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.load("people", "key,age\nana,30\nbo,40\n", json!({})).await;
+    tenant.set_policy("Person", json!({})).await.unwrap();
+    tenant.stats(&tenant.admin.call(rename_age()).await.unwrap().job_id).await;
+    tenant.admin.call(DeletePolicyRequest { label: "Person".into() }).await.unwrap();
+    tenant.patch("Person/ana", json!({"years": 31})).await.unwrap();
+
+    let stats = parsed(&tenant.load("people", "key,age\nbo,40\nana,30\n", json!({})).await.stats_json);
+    assert_eq!([&stats["unchanged"], &stats["changed"]], [2, 0]);
+    assert_eq!(
+        tenant.properties(json!({"orderBy": [{"field": "key"}]})).await,
+        [json!({"key": "ana", "years": 31}), json!({"key": "bo", "years": 40})]
+    );
+}
+
+#[tokio::test]
+async fn a_row_whose_date_equals_a_transaction_time_is_withdrawn_with_its_past() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let created = tenant.create("Person/ana", json!({"name": "own"})).await.unwrap();
+    let dated = json!({"validFrom": telha::time::format_micros(created as i64)});
+    let then = async || tenant.properties(json!({"atValidTime": created, "select": ["name"]})).await;
+    tenant.load("people", "key,name\nana,Ana\n", dated.clone()).await;
+    assert_eq!(then().await, [json!({"name": "Ana"})]);
+    tenant.load("people", "key,name\n", dated).await;
+    assert_eq!(then().await, [json!({"name": "own"})]);
+}

@@ -32,7 +32,7 @@ use super::timeline::Painting;
 use super::vectors::VectorName;
 use super::visible::Search;
 use super::{
-    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Origin, Piece, Reader, Slot, StageId, State,
+    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Marks, Origin, Piece, Reader, Slot, StageId, State,
     Validity, Version,
 };
 use crate::clock::Clock;
@@ -51,6 +51,7 @@ pub struct Addition<'a> {
     pub source_time: Option<SourceTime>,
     pub deleted: bool,
     pub origin: Origin,
+    pub marks: Marks,
     pub body: Value<'a>,
 }
 
@@ -140,6 +141,11 @@ impl<'a> Commit<'a> {
             self.check_clock()?;
         }
         validity.at_commit(self.tx)
+    }
+
+    /// The marks of a deletion or a withdrawal over `span`. One that starts at this commit's "now" is undated.
+    pub fn marks_of_removal(&self, span: Span) -> Marks {
+        Marks { is_undated: span.start == self.now(), is_restatement: false }
     }
 
     pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {
@@ -244,10 +250,10 @@ impl<'a> Commit<'a> {
     /// Adds a version exactly as it is given. Its vectors must be stored already.
     pub fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
         self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
-        let Addition { span, source_time, deleted, origin, body } = addition;
+        let Addition { span, source_time, deleted, origin, marks, body } = addition;
         let entity = &mut self.entities[handle.0];
         let version =
-            Version { number: entity.next_number(), tx: self.tx, span, source_time, deleted, origin };
+            Version { number: entity.next_number(), tx: self.tx, span, source_time, deleted, origin, marks };
         entity.added.push(Written { version, body, stage: self.stage, is_upsert: false });
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
-use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Origin, Piece, Slot, Validity};
+use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
 use crate::limits;
 use crate::store::Value;
@@ -71,7 +71,8 @@ impl<'a> Commit<'a> {
         let span = self.span(draft.validity)?;
         let handle = self.place(draft)?;
         let first = self.entity(handle).added.len();
-        self.append(handle, direct(span, draft.source_time, Cow::Borrowed(&draft.body)))?;
+        let marks = Marks::stated(draft.validity.start);
+        self.append(handle, direct(span, draft.source_time, marks, Cow::Borrowed(&draft.body)))?;
         self.entities[handle.0].added[first..].iter_mut().for_each(|added| added.is_upsert = upsert);
         Ok(())
     }
@@ -131,7 +132,10 @@ impl<'a> Commit<'a> {
     ) -> Result<()> {
         update.vectors.add_to(&mut body, patched);
         self.admit_vectors(Body::decode(&body)?)?;
-        self.append(handle, direct(span, update.source_time, body.into()))
+        // With no valid time a patch holds from now on, and a replacement takes the span that it finds.
+        let validity = update.validity.or(update.patch.then(Validity::default));
+        let marks = validity.map_or_else(Marks::default, |validity| Marks::stated(validity.start));
+        self.append(handle, direct(span, update.source_time, marks, body.into()))
     }
 
     fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
@@ -242,7 +246,8 @@ impl<'a> Commit<'a> {
             &Properties::default(),
             &[],
         );
-        self.append(handle, Addition { span, source_time: None, deleted: true, origin, body: body.into() })
+        let (marks, body) = (self.marks_of_removal(span), body.into());
+        self.append(handle, Addition { span, source_time: None, deleted: true, origin, marks, body })
     }
 
     fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
@@ -317,8 +322,8 @@ impl<'a> Commit<'a> {
     }
 }
 
-fn direct(span: Span, source_time: Option<SourceTime>, body: Value<'_>) -> Addition<'_> {
-    Addition { span, source_time, deleted: false, origin: Origin::Direct, body }
+fn direct(span: Span, source_time: Option<SourceTime>, marks: Marks, body: Value<'_>) -> Addition<'_> {
+    Addition { span, source_time, deleted: false, origin: Origin::Direct, marks, body }
 }
 
 pub fn not_found(id: Id) -> Error {

@@ -8,7 +8,7 @@ use super::Mending;
 use crate::error::Result;
 use crate::graph::body::{KEPT_VECTOR, VECTOR};
 use crate::graph::codec::{Decoder, put_sized};
-use crate::graph::{Body, Head, Origin, Reader, Slot, StageId, Version, Written, keys, vectors};
+use crate::graph::{Body, Head, Marks, Origin, Reader, Slot, StageId, Version, Written, keys, vectors};
 use crate::json::Properties;
 use crate::store::{Scan, Value};
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -84,13 +84,15 @@ impl<'s> History<'s> {
     /// Makes it a single deletion. The id then stays known, so that it can be erased, and its relationships
     /// show again once it is written again.
     pub fn become_placeholder(&mut self, tx: TxTime, label: &str) {
-        let span = Span::starting(ValidTime(tx.0));
+        let (span, marks) = (Span::starting(ValidTime(tx.0)), Marks::stated(None));
         let version =
-            Version { number: 0, tx, span, source_time: None, deleted: true, origin: Origin::Direct };
+            Version { number: 0, tx, span, source_time: None, deleted: true, origin: Origin::Direct, marks };
         self.versions = vec![Written::new(version, nothing(label).into(), None)];
     }
 
-    fn push(&mut self, version: Version, body: Value<'s>) {
+    fn push(&mut self, mut version: Version, body: Value<'s>) {
+        // What it restated may be lost, and an older version would then be taken for that.
+        version.marks.is_restatement &= self.lost_count == 0;
         self.versions.push(Written::new(
             Version { number: self.versions.len() as u64, ..version },
             body,

@@ -12,8 +12,8 @@ use foldhash::quality::FixedState;
 
 use super::region::Region;
 use crate::error::Result;
-use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Origin, Piece, Version};
-use crate::time::{SourceTime, Span, TxTime};
+use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Marks, Origin, Piece, Version};
+use crate::time::{SourceTime, Span};
 
 const BODIES_AT_ONCE: usize = 256;
 
@@ -29,8 +29,6 @@ pub struct Claim<'c, 'a> {
     history: Vec<Version>,
     /// The id's timeline without this source, once a withdrawal has needed it.
     beneath: Option<Vec<Piece>>,
-    /// The commits that wrote for several writers, which only a migration does. Newest first.
-    migrations: Vec<TxTime>,
 }
 
 impl<'c, 'a> Claim<'c, 'a> {
@@ -42,12 +40,7 @@ impl<'c, 'a> Claim<'c, 'a> {
                 true
             })?;
         }
-        let mixed = history
-            .windows(2)
-            .filter(|pair| pair[0].tx == pair[1].tx && pair[0].origin.source() != pair[1].origin.source());
-        let mut migrations = Vec::from_iter(mixed.map(|pair| pair[0].tx));
-        migrations.dedup();
-        Ok(Self { commit, handle, source, history, beneath: None, migrations })
+        Ok(Self { commit, handle, source, history, beneath: None })
     }
 
     /// Makes the claim that of `statements`, of which the later win. True if that wrote anything.
@@ -77,7 +70,7 @@ impl<'c, 'a> Claim<'c, 'a> {
         let mut withdrawn = Region::default();
         for Piece { span, version } in claimed {
             // A row with no date was true for as long as the source said so.
-            let revocable = if self.is_undated(&version) {
+            let revocable = if version.marks.is_undated {
                 span.intersect(Span::starting(self.commit.now()))
             } else {
                 Some(span)
@@ -101,11 +94,6 @@ impl<'c, 'a> Claim<'c, 'a> {
         Ok(!self.commit.entity(self.handle).added.is_empty())
     }
 
-    /// A migration restates a row from the time of the commit that first wrote it.
-    fn is_undated(&self, version: &Version) -> bool {
-        self.history.binary_search_by(|other| version.span.start.0.cmp(&other.tx.0)).is_ok()
-    }
-
     /// The spans that the source has spoken of and not withdrawn, earliest first.
     fn pieces(&self) -> Vec<Piece> {
         let own = self.history.iter().filter(|version| version.origin.source() == Some(self.source));
@@ -125,7 +113,7 @@ impl<'c, 'a> Claim<'c, 'a> {
         let mut differing = Gaps::new(span);
         for piece in Piece::within(claimed, span) {
             for version in
-                std::iter::successors(Some(piece.version), |version| self.before_migration(version))
+                std::iter::successors(Some(piece.version), |version| self.restated_by(version, piece.span))
             {
                 if self.says(&version, source_time, body)? {
                     differing.take(piece.span, drop);
@@ -136,15 +124,12 @@ impl<'c, 'a> Claim<'c, 'a> {
         Ok(differing)
     }
 
-    /// The version that a migration made this one of. A row is no news in either shape, and so must not
-    /// cover what another writer has said since.
-    fn before_migration(&self, version: &Version) -> Option<Version> {
-        self.migrations.contains(&version.tx).then_some(())?;
+    /// The version that this one repeats within `span`, if it is a restatement. A row is no news in its shape
+    /// before a migration or after, and so must not cover what has been written since.
+    fn restated_by(&self, version: &Version, span: Span) -> Option<Version> {
+        version.marks.is_restatement.then_some(())?;
         let earlier = &self.history[self.history.partition_point(|other| other.tx >= version.tx)..];
-        earlier
-            .iter()
-            .find(|other| other.origin == version.origin && other.span.overlaps(version.span))
-            .copied()
+        earlier.iter().find(|other| other.origin == version.origin && other.span.overlaps(span)).copied()
     }
 
     fn says(&self, version: &Version, source_time: Option<SourceTime>, body: &[u8]) -> Result<bool> {
@@ -238,10 +223,8 @@ impl<'c, 'a> Claim<'c, 'a> {
 
     fn state(&mut self, draft: &'a Draft, span: Span) -> Result<()> {
         let (origin, body) = (Origin::Source(self.source), Cow::Borrowed(&draft.body[..]));
-        self.commit.append(
-            self.handle,
-            Addition { span, source_time: draft.source_time, deleted: false, origin, body },
-        )
+        let (source_time, marks) = (draft.source_time, Marks::stated(draft.validity.start));
+        self.commit.append(self.handle, Addition { span, source_time, deleted: false, origin, marks, body })
     }
 
     /// Makes `span` read as if the source had never written it.
@@ -251,10 +234,8 @@ impl<'c, 'a> Claim<'c, 'a> {
         for Piece { span, version } in Piece::within(beneath, span) {
             gaps.take(span, drop);
             let body = self.commit.body(self.handle, version.number)?;
-            self.commit.append(
-                self.handle,
-                Addition { span, source_time: version.source_time, deleted: version.deleted, origin, body },
-            )?;
+            let (Version { source_time, deleted, .. }, marks) = (version, self.commit.marks_of_removal(span));
+            self.commit.append(self.handle, Addition { span, source_time, deleted, origin, marks, body })?;
         }
         gaps.iter().try_for_each(|span| self.commit.append_deletion(self.handle, span, origin))
     }

@@ -240,11 +240,11 @@ impl<'b, 'a> Step<'b, 'a> {
             rows.map(|(span, _)| vec![span]).collect()
         };
         for ((_, staged), parts) in stated.iter().zip(parts) {
-            let Version { source_time, origin, .. } = staged.version;
+            let Version { source_time, origin, marks, .. } = staged.version;
             for span in parts {
                 self.commit.append(
                     handle,
-                    Addition { span, source_time, deleted: false, origin, body: staged.body.clone() },
+                    Addition { span, source_time, deleted: false, origin, marks, body: staged.body.clone() },
                 )?;
             }
         }

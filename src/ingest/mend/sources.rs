@@ -169,7 +169,7 @@ pub fn restore_ledgers(mending: &Mending<'_>) -> Result<()> {
             let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
             for Piece { span, version } in Piece::all_standing(history.iter().rev()) {
                 // Withdrawing a row with no date leaves its past standing.
-                let has_ended = version.starts_at_commit() && span.end != version.span.end;
+                let has_ended = version.marks.is_undated && span.end != version.span.end;
                 if let Some(source) = version.origin.source().filter(|_| !has_ended)
                     && mending.lacks(reader.snapshot, &Key::new(tag::SOURCE_SLOTS).u64(source.get()))?
                 {
