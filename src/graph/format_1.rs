@@ -54,8 +54,9 @@ pub fn mark_versions(transaction: &mut Transaction<'_>, cursor: &[u8]) -> Result
     let mut cursor: Cursor = if cursor.is_empty() { Cursor::default() } else { unpack(cursor)? };
     let base = transaction.base();
     let mut step = Step { transaction, reader: Reader::new(base), budget: Budget::STEP };
-    let heads = Scan::range([tag::RECORD_HEAD], [tag::RELATIONSHIP_HEAD + 1]).after(&cursor.after_head);
-    for entry in base.scan(heads) {
+    let scans =
+        [tag::RECORD_HEAD, tag::RELATIONSHIP_HEAD].map(|tag| Scan::prefix([tag]).after(&cursor.after_head));
+    for entry in scans.into_iter().filter(|scan| scan.start < scan.end).flat_map(|scan| base.scan(scan)) {
         let (key, value) = entry?;
         let head = Head::decode(Slot(Decoder::key(&key).u64()?), value)?;
         if step.budget.is_spent() || !step.mark_id(&head, &mut cursor.history)? {

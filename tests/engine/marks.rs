@@ -88,9 +88,11 @@ fn the_upgrade_marks_a_long_history_in_short_steps_that_can_be_taken_twice() {
         version.marks = Marks { is_undated, is_restatement };
     }
     expected_link[1].marks.is_undated = true;
-    assert!(
-        [long, plain, link].map(|id| history(&*store, id)) == [expected_long, expected_plain, expected_link]
-    );
+    for (id, expected) in [(long, expected_long), (plain, expected_plain), (link, expected_link)] {
+        let found = history(&*store, id);
+        assert_eq!(found.len(), expected.len());
+        found.iter().zip(&expected).for_each(|(found, expected)| assert_eq!(found, expected));
+    }
 
     let snapshot = store.snapshot(SPACE).unwrap();
     let mut audit = Audit::new(&*snapshot);
