@@ -212,9 +212,10 @@ impl<'de> Visitor<'de> for &mut Writer<'_> {
     }
 }
 
+/// Borrowed from the text, unless it has escapes.
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
-struct MemberKey<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct MemberKey<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Finds how a number was spelled, which the parser does not tell. It runs only when asked.
 struct NumberLiterals<'a> {

@@ -8,6 +8,7 @@ use super::syntax::{self, Object};
 use crate::error::Result;
 use crate::graph::{Body, Kind};
 use crate::interrupt::Interrupt;
+use crate::json::fields;
 
 /// `of`, `find` and `where`.
 pub struct Criteria {
@@ -20,7 +21,7 @@ pub struct Criteria {
 impl Criteria {
     pub fn read(object: &Object<'_>, patterns: &mut Patterns) -> Result<Self> {
         let kinds = [("records", Kind::Record), ("relationships", Kind::Relationship)];
-        let kind = object.optional("of", |json| syntax::choice(json, &kinds))?.unwrap_or(Kind::Record);
+        let kind = object.optional("of", |json| fields::choice(json, &kinds))?.unwrap_or(Kind::Record);
         Self::read_keys(object, kind, ["find", "where"], patterns)
     }
 

@@ -14,7 +14,7 @@ use telha_contracts::Reason;
 
 use super::syntax::{self, Object};
 use crate::error::{Error, Result};
-use crate::json::Json;
+use crate::json::{Json, fields};
 use crate::limits;
 use crate::store::Space;
 
@@ -33,7 +33,7 @@ impl<'a> Paging<'a> {
             object.optional("limit", |json| syntax::count(json, "the limit", 1, limits::PAGE_ROWS))?;
         Ok(Self {
             limit: limit.unwrap_or(limits::DEFAULT_PAGE_ROWS),
-            cursor: object.optional("cursor", syntax::text)?,
+            cursor: object.optional("cursor", fields::string)?,
             request,
         })
     }

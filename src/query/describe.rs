@@ -48,7 +48,7 @@ pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Resul
     let text = if request.coordinate_json.is_empty() { b"{}" } else { &request.coordinate_json[..] };
     let (times, subject) = super::with_request(text, |json| {
         let subject = cursor::subject(context.space).chain_update("labels").chain_update(json.0);
-        Ok((Times::read(&Object::read(json, TIME_KEYS)?, None)?, subject))
+        Ok((Times::read(&Object::of(json, TIME_KEYS)?, None)?, subject))
     })?;
     let given = request.cursor.as_deref().filter(|given| !given.is_empty());
     let (pinned, start) =

@@ -1,10 +1,11 @@
 //! The times of a read: as asked for, and with their defaults filled in.
 
 use super::Context;
-use super::syntax::{Object, micros};
+use super::syntax::Object;
 use crate::error::Result;
 use crate::graph::{Coordinate, Known, Reader, State, account};
 use crate::json::Json;
+use crate::json::fields::micros;
 use crate::json::forms::write_time;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
@@ -50,7 +51,7 @@ impl Times {
     }
 
     pub fn read_window(json: Json<'_>) -> Result<Span> {
-        let object = Object::read(json, &["start", "end"])?;
+        let object = Object::of(json, &["start", "end"])?;
         let bound = |key| object.optional(key, micros).map(|time| time.map(ValidTime));
         Span::new(bound("start")?.unwrap_or(ValidTime::MIN), bound("end")?.unwrap_or(ValidTime::MAX))
     }

@@ -6,10 +6,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::syntax;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Body;
-use crate::json::{Json, Kind, write_string};
+use crate::json::{Json, Kind, fields, write_string};
 use crate::limits;
 
 /// Where a path starts.
@@ -58,7 +57,7 @@ impl Path {
     }
 
     pub fn read(json: Json<'_>) -> Result<Self> {
-        Self::parse(&syntax::text(json)?)
+        Self::parse(&fields::string(json)?)
     }
 
     pub fn steps(&self) -> &[Step] {

@@ -11,7 +11,7 @@ use super::top::Order;
 use crate::error::{Error, Result};
 use crate::graph::adjacency::Direction;
 use crate::graph::{Id, Kind, Label, vectors};
-use crate::json::{self, Json};
+use crate::json::{self, Json, fields};
 use crate::limits;
 
 const KEYS: &[&str] = &[
@@ -94,7 +94,7 @@ pub enum Target {
 
 impl<'a> Query<'a> {
     pub fn read(json: Json<'a>) -> Result<Self> {
-        let object = Object::read(json, KEYS)?;
+        let object = Object::of(json, KEYS)?;
         let patterns = &mut Patterns::default();
         let criteria = Criteria::read(&object, patterns)?;
         match criteria.kind {
@@ -132,7 +132,7 @@ impl<'a> Query<'a> {
             times: Times::read(&object, during)?,
             expansions: expansions.unwrap_or_default(),
             selection: object.optional("select", Selection::read)?,
-            with_vectors: object.optional("withVectors", syntax::boolean)?.unwrap_or(false),
+            with_vectors: object.optional("withVectors", fields::flag)?.unwrap_or(false),
             search: Search::read(&object)?,
             paging: Paging::read(json, &object)?,
             criteria,
@@ -152,7 +152,7 @@ impl Walk {
         Ok(Self {
             edges: Criteria::read_keys(object, Kind::Relationship, ["type", "edgeWhere"], patterns)?,
             directions: object
-                .optional("direction", |json| syntax::choice(json, &directions))?
+                .optional("direction", |json| fields::choice(json, &directions))?
                 .unwrap_or(directions[0].1),
             depth: object
                 .optional("depth", |json| syntax::count(json, "the depth", 1, limits::HOPS))?
@@ -163,7 +163,7 @@ impl Walk {
 
 impl Reach {
     fn read(json: Json<'_>, patterns: &mut Patterns) -> Result<Self> {
-        let object = Object::read(json, &["ids", "type", "edgeWhere", "direction", "depth", "minDepth"])?;
+        let object = Object::of(json, &["ids", "type", "edgeWhere", "direction", "depth", "minDepth"])?;
         let walk = Walk::read(&object, patterns)?;
         let min_depth = object
             .optional("minDepth", |json| syntax::count(json, "minDepth", 0, limits::HOPS))?
@@ -182,7 +182,7 @@ impl Reach {
 
 impl Expansion {
     fn read(json: Json<'_>, patterns: &mut Patterns) -> Result<Self> {
-        let object = Object::read(
+        let object = Object::of(
             json,
             &["type", "edgeWhere", "direction", "depth", "find", "where", "select", "limit", "edges"],
         )?;
@@ -193,14 +193,14 @@ impl Expansion {
             criteria: Criteria::read(&object, patterns)?,
             selection: object.optional("select", Selection::read)?,
             limit: limit.unwrap_or(limits::DEFAULT_WALK_ROWS),
-            returns_edges: object.optional("edges", syntax::boolean)?.unwrap_or(false),
+            returns_edges: object.optional("edges", fields::flag)?.unwrap_or(false),
         })
     }
 }
 
 impl Search {
     fn read(query: &Object<'_>) -> Result<Option<Self>> {
-        let text = query.optional("text", |json| Object::read(json, &["query"])?.required("query", words))?;
+        let text = query.optional("text", |json| Object::of(json, &["query"])?.required("query", words))?;
         let vector = query.optional("vector", VectorSearch::read)?;
         if text.is_none() && vector.is_none() {
             return Ok(None);
@@ -213,29 +213,29 @@ impl Search {
 
 impl VectorSearch {
     fn read(json: Json<'_>) -> Result<Self> {
-        let object = Object::read(json, &["name", "near", "text", "exact"])?;
+        let object = Object::of(json, &["name", "near", "text", "exact"])?;
         let target = match (object.optional("near", values)?, object.optional("text", words)?) {
             (Some(near), None) => Target::Near(near),
             (None, Some(text)) => Target::Text(text),
             _ => return Err(Error::input("a vector search needs either near or text")),
         };
         let name = object.optional("name", |json| {
-            let name = syntax::text(json)?.into_owned();
+            let name = fields::string(json)?.into_owned();
             Label::check_name("vector's name", &name).map(|()| name)
         })?;
-        Ok(Self { name, target, exact: object.optional("exact", syntax::boolean)?.unwrap_or(false) })
+        Ok(Self { name, target, exact: object.optional("exact", fields::flag)?.unwrap_or(false) })
     }
 }
 
 fn words(json: Json<'_>) -> Result<String> {
-    let text = syntax::text(json)?;
+    let text = fields::string(json)?;
     Error::check_limit("the length in bytes of the text", text.len(), limits::SEARCH_TEXT_BYTES)?;
     if text.trim().is_empty() { Err(Error::input("the text is empty")) } else { Ok(text.into_owned()) }
 }
 
 fn values(json: Json<'_>) -> Result<Vec<f32>> {
-    let values = syntax::list(json, |value| {
-        let text = std::str::from_utf8(syntax::expect(value, json::Kind::Number)?.0).ok();
+    let values = fields::list(json, |value| {
+        let text = std::str::from_utf8(fields::expect(value, json::Kind::Number)?.0).ok();
         Ok(text.and_then(|text| text.parse().ok()).unwrap_or(f32::NAN))
     })?;
     vectors::check(&values).map(|()| values)

@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::cursor::lapsed;
 use super::path::Path;
-use super::syntax::{self, Object};
+use super::syntax::Object;
 use crate::error::Result;
-use crate::json::{Json, write_sort_key};
+use crate::json::{Json, fields, write_sort_key};
 
 const MOST_KEY_BYTES_IN_CURSOR: usize = 1_024;
 
@@ -22,11 +22,11 @@ pub struct Order {
 
 impl Order {
     pub fn read(json: Json<'_>) -> Result<Self> {
-        let object = Object::read(json, &["field", "direction"])?;
+        let object = Object::of(json, &["field", "direction"])?;
         let descending =
-            object.optional("direction", |json| syntax::choice(json, &[("asc", false), ("desc", true)]))?;
+            object.optional("direction", |json| fields::choice(json, &[("asc", false), ("desc", true)]))?;
         Ok(Self {
-            field: object.required("field", syntax::text)?.into_owned(),
+            field: object.required("field", fields::string)?.into_owned(),
             path: object.required("field", Path::read)?,
             descending: descending.unwrap_or(false),
         })

@@ -9,7 +9,7 @@ use serde_json::Value;
 use telha_contracts::MAX_LIST_ENTRIES;
 
 use super::{Kind, Member, Shape};
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
 use crate::json::fields::{self, Fields, Raw, expected, micros};
 use crate::{limits, time};
 
@@ -88,7 +88,7 @@ impl Reader {
     fn value(&mut self, member: &Member, value: Raw<'_>) -> Result<()> {
         let number = member.number;
         match &member.kind {
-            Kind::Text => self.bytes(member, fields::text(value)?.as_bytes()),
+            Kind::Text => self.bytes(member, fields::string(value)?.as_bytes()),
             Kind::Json => self.bytes(member, value.get().as_bytes()),
             Kind::Flag => self.varint(number, fields::flag(value)?.into()),
             Kind::Count { max: u64::MAX } => self.varint(number, fields::count(value)?),
@@ -110,7 +110,9 @@ impl Reader {
                 let bounds = Fields::of(value, &["start", "end"])?;
                 self.interval(member, bounds.optional("start", micros)?, bounds.optional("end", micros)?);
             }
-            Kind::Choice(choices) => self.varint(number, choice(choices, &fields::text(value)?)?),
+            Kind::Choice(choices) => {
+                self.varint(number, fields::choice(value, choices)?.unsigned_abs().into())
+            }
             Kind::Message(shape) => {
                 let outer = std::mem::take(&mut self.encoded);
                 self.members(shape, value)?;
@@ -140,12 +142,4 @@ pub fn literal(text: &str) -> Value {
 
 fn fraction(value: Raw<'_>) -> Result<f64> {
     value.get().parse().map_err(|_| expected("a number"))
-}
-
-fn choice(choices: &[(String, i32)], word: &str) -> Result<u64> {
-    let chosen = choices.iter().find(|(name, _)| name == word);
-    chosen.map(|(_, number)| number.unsigned_abs().into()).ok_or_else(|| {
-        let names = Vec::from_iter(choices.iter().map(|(name, _)| name.as_str())).join(", ");
-        Error::input(format!("{} is not one of {names}", quoted(word)))
-    })
 }

@@ -8,9 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::sum::Sum;
 use crate::error::{Error, Result};
-use crate::json::{Json, Kind, Number};
+use crate::json::{Json, Kind, Number, fields};
 use crate::query::path::{Path, Subject};
-use crate::query::syntax;
 
 const FUNCTIONS: &[&str] = &["$count", "$sum", "$avg", "$min", "$max", "$countDistinct"];
 /// With the hash table's slack.
@@ -36,7 +35,7 @@ pub enum Accumulator {
 
 impl Metric {
     pub fn read(json: Json<'_>) -> Result<Self> {
-        let mut members = syntax::expect(json, Kind::Object)?.named_members();
+        let mut members = fields::expect(json, Kind::Object)?.named_members();
         let (Some((function, operand)), None) = (members.next(), members.next()) else {
             return Err(Error::input(r#"a metric is one function, such as {"$avg": "age"}"#));
         };
@@ -51,7 +50,7 @@ impl Metric {
                 "$min" => Accumulator::Extreme(Ordering::Less, None),
                 "$max" => Accumulator::Extreme(Ordering::Greater, None),
                 "$countDistinct" => Accumulator::Distinct { earlier_passes: 0, digests: HashSet::default() },
-                _ => return Err(syntax::unknown("function", &function, FUNCTIONS)),
+                _ => return Err(fields::unknown("function", &function, FUNCTIONS)),
             };
             if operand.0.starts_with(b"\"$") {
                 return Err(Error::input("a metric names its field without a dollar sign"));

@@ -14,7 +14,7 @@ use super::path::Path;
 use super::syntax::{self, Object};
 use super::top::Order;
 use crate::error::{Error, Result, quoted};
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, fields};
 use crate::limits;
 
 pub struct Aggregate {
@@ -26,17 +26,17 @@ pub struct Aggregate {
 
 impl Aggregate {
     pub fn read(json: Json<'_>) -> Result<Self> {
-        let object = Object::read(json, &["groupBy", "metrics"])?;
+        let object = Object::of(json, &["groupBy", "metrics"])?;
         let mut aggregate = Self { names: Vec::new(), group_by: Vec::new(), metrics: Vec::new() };
         object.optional("groupBy", |json| {
             syntax::few(json, "fields to group by", limits::FIELDS_PER_CLAUSE, |field| {
                 aggregate.group_by.push(Path::read(field)?);
-                aggregate.name_column(&syntax::text(field)?)
+                aggregate.name_column(&fields::string(field)?)
             })
         })?;
         object.optional("metrics", |json| {
             Error::check_limit("the number of metrics", json.members().count(), limits::FIELDS_PER_CLAUSE)?;
-            syntax::expect(json, Kind::Object)?.named_members().try_for_each(|(name, metric)| {
+            fields::expect(json, Kind::Object)?.named_members().try_for_each(|(name, metric)| {
                 aggregate.metrics.push(Metric::read(metric).map_err(|error| error.under(&name))?);
                 aggregate.name_column(&name).map_err(|error| error.under(&name))
             })
@@ -65,7 +65,7 @@ impl Aggregate {
             return Ok(());
         };
         let names: Vec<_> = self.names.iter().map(String::as_str).collect();
-        let error = syntax::unknown("column", &order[stray].field, &names)
+        let error = fields::unknown("column", &order[stray].field, &names)
             .guidance("An aggregate is ordered by its groupBy fields and metrics.");
         Err(error.under("field").under(stray))
     }

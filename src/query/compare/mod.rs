@@ -47,12 +47,12 @@ pub fn compare(context: &Context<'_>, text: &[u8]) -> Result<Vec<u8>> {
 }
 
 fn answer(context: &Context<'_>, json: Json<'_>) -> Result<Vec<u8>> {
-    let object = Object::read(
+    let object = Object::of(
         json,
         &["baseline", "comparison", "find", "where", "of", "duringValidTime", "limit", "cursor"],
     )?;
     let during = object.optional("duringValidTime", Times::read_window)?;
-    let side = |key| object.required(key, |json| Times::read(&Object::read(json, TIME_KEYS)?, during));
+    let side = |key| object.required(key, |json| Times::read(&Object::of(json, TIME_KEYS)?, during));
     let times = [side("baseline")?, side("comparison")?];
     let (criteria, paging) =
         (Criteria::read(&object, &mut Patterns::default())?, Paging::read(json, &object)?);

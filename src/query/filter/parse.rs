@@ -4,10 +4,11 @@ use std::cmp::Ordering;
 
 use super::{Comparison, Filter, Test};
 use crate::error::{Error, Result, quoted};
+use crate::json::fields::{self, expect, list, unknown};
 use crate::json::{Json, Kind};
 use crate::limits;
 use crate::query::path::Path;
-use crate::query::syntax::{self, expect, list, unknown};
+use crate::query::syntax;
 
 const LOGICAL: &[&str] = &["$and", "$or", "$nor"];
 const OPERATORS: &[&str] = &[
@@ -103,7 +104,7 @@ fn operator(path: &Path, name: &str, operand: Json<'_>, patterns: &mut Patterns)
         "$gte" => compares(Ordering::Greater, true),
         "$lt" => compares(Ordering::Less, false),
         "$lte" => compares(Ordering::Less, true),
-        "$exists" if syntax::boolean(operand)? => field(Test::Exists),
+        "$exists" if fields::flag(operand)? => field(Test::Exists),
         "$exists" => field(Test::Exists).negated(),
         "$size" => field(Test::HasSize(syntax::count(operand, "$size", 0, usize::MAX)?)),
         "$all" if operand.0 == b"[]" => Filter::Any(Vec::new()),
@@ -145,7 +146,7 @@ impl Patterns {
         self.0 += 1;
         Error::check_limit("the number of regular expressions", self.0, limits::PATTERNS_PER_QUERY)
             .map_err(at_pattern)?;
-        let pattern = syntax::text(pattern).map_err(at_pattern)?;
+        let pattern = fields::string(pattern).map_err(at_pattern)?;
         Error::check_limit(
             "the length in bytes of a regular expression",
             pattern.len(),
@@ -153,7 +154,7 @@ impl Patterns {
         )
         .map_err(at_pattern)?;
         let mut builder = regex::bytes::RegexBuilder::new(&pattern);
-        let options = options.map(syntax::text).transpose().map_err(|error| error.under("$options"))?;
+        let options = options.map(fields::string).transpose().map_err(|error| error.under("$options"))?;
         for option in options.unwrap_or_default().chars() {
             match option {
                 'i' => builder.case_insensitive(true),
