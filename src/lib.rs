@@ -49,6 +49,8 @@ pub mod settings;
 
 pub mod store;
 
+mod text;
+
 pub mod time;
 
 mod transcode;

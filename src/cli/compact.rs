@@ -7,8 +7,8 @@ use indicatif::HumanBytes;
 use serde_json::json;
 use telha_contracts::Reason;
 
-use super::output::{ShareBar, note, print_json};
-use super::{Flags, print_line};
+use super::Flags;
+use super::output::{ShareBar, note, print_json, print_line};
 use crate::engine::unfinished_removals;
 use crate::error::{Error, Result};
 use crate::store::{LmdbStore, StoreError};

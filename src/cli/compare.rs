@@ -10,10 +10,10 @@ use telha_contracts::Audience;
 use telha_contracts::v1::CompareRequest;
 
 use super::input::{self, Object};
-use super::output::{from_server, note, print_json_lines, print_lines, shortened};
+use super::output::{escaped, from_server, note, print_json_lines, print_lines, shortened};
 use super::query::rows_wanted;
 use super::version::{Version, span_text};
-use super::{Flags, escaped, times};
+use super::{Flags, times};
 use crate::client::Client;
 use crate::error::Result;
 

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 use telha_contracts::Audience;
 use telha_contracts::v1::{EraseRecordRequest, EraseSourceRequest};
 
-use super::ingestion::{source_id, with_confirm_flag};
-use super::output::{counted, from_server, note, print_json};
+use super::Flags;
+use super::ingestion::lookup::source_id;
+use super::output::{counted, escaped, from_server, note, print_json, print_line, with_confirm_flag};
 use super::waiting::{Wait, schema_job};
-use super::{Flags, escaped, print_line};
 use crate::error::Result;
 
 /// Remove a record or a source from all of history, for good

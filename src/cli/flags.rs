@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use telha_contracts::Audience;
 use telha_contracts::token::{self, Identity, Tenant};
+use telha_contracts::{Audience, Reason};
 
 use crate::auth::keys;
 use crate::client::{Client, Options};
@@ -57,6 +57,14 @@ impl Flags {
 
     pub async fn connect(&self, audience: Audience) -> Result<Client> {
         Client::connect(Options { audience, ..self.options()? }).await
+    }
+
+    /// Two audiences may read the schema, and a narrow key signs for only one of them.
+    pub async fn connect_to_read(&self) -> Result<Client> {
+        match self.connect(Audience::App).await {
+            Err(error) if error.reason() == Reason::TokenInvalid => self.connect(Audience::Admin).await,
+            outcome => outcome,
+        }
     }
 
     pub fn options(&self) -> Result<Options> {

@@ -10,9 +10,9 @@ use serde_json::Value;
 use telha_contracts::Audience;
 use telha_contracts::v1::GetHistoryRequest;
 
-use super::output::{Table, note, print_json_lines, shortened};
+use super::Flags;
+use super::output::{Table, escaped, note, print_json_lines, print_line, shortened};
 use super::version::{Version, span_cells};
-use super::{Flags, escaped, print_line};
 use crate::error::Result;
 use crate::json::forms;
 use crate::limits;

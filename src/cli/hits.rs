@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use serde_json::Value;
 use telha_contracts::v1::{Provenance, QueryResponse};
 
-use super::ingestion::{place, source_name};
-use super::output::{counted, plain, shortened};
+use super::ingestion::lookup::find_source;
+use super::output::{counted, escaped, place, plain, print_line, shortened};
 use super::version::Version;
-use super::{escaped, print_line};
 use crate::client::Client;
 use crate::error::Result;
 use crate::json::forms;
@@ -51,7 +50,7 @@ impl Hits {
     async fn origin(&mut self, client: &Client, passage: &Provenance) -> Result<String> {
         if !self.source_names.contains_key(&passage.source_id) {
             self.source_names
-                .insert(passage.source_id.clone(), source_name(client, &passage.source_id).await?);
+                .insert(passage.source_id.clone(), find_source(client, &passage.source_id).await?.name);
         }
         let (name, place) = (&self.source_names[&passage.source_id], place(&passage.locator_json));
         Ok(if place.is_empty() { name.clone() } else { format!("{name}, {place}") })

@@ -8,10 +8,9 @@ use telha_contracts::v1::{
 };
 use telha_contracts::{Audience, Reason};
 
-use super::output::{Table, note, print_json, print_json_lines, progress_bar};
-use super::schema::connect_to_read;
+use super::Flags;
+use super::output::{Table, escaped, note, print_json, print_json_lines, print_line, progress_bar};
 use super::waiting::pause;
-use super::{Flags, escaped, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -90,7 +89,7 @@ impl IndexCommand {
                 print_line(escaped(&format!("Dropped the index {name} of {label}.")))
             }
             Self::List { label } => {
-                show(&list(&connect_to_read(flags).await?, label.unwrap_or_default()).await?, flags)
+                show(&list(&flags.connect_to_read().await?, label.unwrap_or_default()).await?, flags)
             }
         }
     }

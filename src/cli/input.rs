@@ -2,19 +2,14 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::json::canonicalize;
 use crate::limits;
+use crate::text::decoded;
 
 pub type Object = Map<String, Value>;
-
-/// UTF-8, or whatever a byte-order mark says. Bad UTF-8 is left as it is, for the parser to refuse.
-pub fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
-}
 
 /// Tells a person that the program is waiting for them.
 pub fn standard_input(what: &str) -> io::Stdin {
@@ -29,7 +24,7 @@ pub fn object(argument: Option<&str>, what: &str) -> Result<Object> {
     let mut text = Vec::new();
     match argument {
         None | Some("-") => {
-            let mut bounded = decoded(standard_input(what)).take(limits::REQUEST_BYTES as u64 + 1);
+            let mut bounded = decoded(standard_input(what), None).take(limits::REQUEST_BYTES as u64 + 1);
             bounded
                 .read_to_end(&mut text)
                 .map_err(|error| Error::input(format!("cannot read {what}: {error}")))?;
@@ -40,6 +35,19 @@ pub fn object(argument: Option<&str>, what: &str) -> Result<Object> {
     // The strict parser goes first, since a tree would hide a repeated key and round a huge integer.
     serde_json::from_slice(&canonicalize(&text, what, limits::REQUEST_BYTES)?)
         .map_err(|_| Error::input(format!("{what} must be a JSON object")))
+}
+
+/// JSON that is given on the command line, in a file, or on standard input.
+pub fn json_text(argument: &str, what: &str) -> Result<Vec<u8>> {
+    let unreadable = |error| Error::input(format!("cannot read {what} from {}: {error}", quoted(argument)));
+    let source: Box<dyn Read> = match argument {
+        _ if argument.trim_start().starts_with(['{', '[']) => return Ok(argument.into()),
+        "-" => Box::new(standard_input(what)),
+        path => Box::new(std::fs::File::open(path).map_err(unreadable)?),
+    };
+    let mut text = Vec::new();
+    decoded(source, None).take(limits::QUERY_BYTES as u64).read_to_end(&mut text).map_err(unreadable)?;
+    Ok(text)
 }
 
 /// The value of a flag such as `--set`.

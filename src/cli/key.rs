@@ -3,7 +3,8 @@
 use telha_contracts::Audience;
 use telha_contracts::token::{self, names_tenant};
 
-use super::{Flags, print_line};
+use super::Flags;
+use super::output::print_line;
 use crate::auth::keys;
 use crate::error::{Error, Result};
 

@@ -4,11 +4,10 @@ use serde_json::{Value, json};
 use telha_contracts::v1::{CheckComplianceRequest, Job, MigrateSchemaRequest, RemediateRequest};
 use telha_contracts::{Audience, Reason};
 
-use super::output::{Table, counted, from_server, note, plain, print_json, tx_time};
-use super::policies::{Rules, json_text};
-use super::schema::connect_to_read;
+use super::output::{Table, counted, from_server, note, plain, print_json, print_line, tx_time};
+use super::policies::Rules;
 use super::waiting::{Wait, schema_job};
-use super::{Flags, input, print_line};
+use super::{Flags, input};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -72,7 +71,7 @@ impl Edits {
         let mut steps = Vec::<Value>::new();
         if let Some(argument) = &self.steps {
             let json = crate::json::canonicalize(
-                &json_text(argument, "the steps")?,
+                &input::json_text(argument, "the steps")?,
                 "the steps",
                 limits::SCHEMA_BYTES,
             )?;
@@ -100,7 +99,7 @@ impl Edits {
 impl Check {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let (json_schema, max_bytes) = (self.rules.schema()?, self.rules.max_bytes);
-        let client = connect_to_read(flags).await?;
+        let client = flags.connect_to_read().await?;
         let job_id =
             client.call(CheckComplianceRequest { label: self.label, json_schema, max_bytes }).await?.job_id;
         let job = Wait::default().for_job(&job_id, flags, || schema_job(&client, &job_id)).await?;

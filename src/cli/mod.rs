@@ -4,7 +4,6 @@
 
 mod compact;
 mod compare;
-mod completions;
 mod erase;
 mod flags;
 mod history;
@@ -32,14 +31,15 @@ mod version;
 mod waiting;
 mod watch;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::error::{Error, Result};
 use flags::Flags;
+use output::describe;
 
 /// A store of records and relationships that knows when each fact was true, and when it was known.
 #[derive(Parser)]
@@ -86,7 +86,10 @@ enum Command {
     Mcp(mcp::Mcp),
     Token(token::Token),
     Key(key::Key),
-    Completions(completions::Completions),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        shell: Shell,
+    },
 }
 
 impl Command {
@@ -122,7 +125,11 @@ impl Command {
             Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
-            Self::Completions(command) => command.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "telha", &mut script);
+                output::print_line(String::from_utf8_lossy(&script).trim_end())
+            }
         }
     }
 }
@@ -146,72 +153,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn describe(error: &Error, as_json: bool) -> String {
-    let details = error.details();
-    if as_json {
-        let (reason, message) = (details.reason.slug(), &details.message);
-        let (pointer, guidance) = (&details.pointer, &details.guidance);
-        let error = serde_json::json!({"reason": reason, "message": message, "pointer": pointer, "guidance": guidance});
-        return serde_json::json!({"error": error}).to_string();
-    }
-    let mut text = format!("error: {} ({})", escaped(&details.message), details.reason);
-    if let Some(pointer) = details.pointer.as_deref().filter(|pointer| !pointer.is_empty()) {
-        text += &format!("\n   at: {}", escaped(pointer));
-    }
-    if let Some(guidance) = &details.guidance {
-        text += &format!("\n hint: {}", escaped(guidance));
-    }
-    text
-}
-
-/// Text that cannot move the cursor, recolour or reorder what a terminal shows.
-fn escaped(text: &str) -> String {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-        return text.to_owned();
-    }
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unsafe_on_terminal(character) {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
-}
-
-fn is_unsafe_on_terminal(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Writes a line to standard output. If the reader has gone, as `head` does, the program ends quietly.
-fn print_line(line: impl Display) -> Result<()> {
-    writeln!(io::stdout(), "{line}").map_err(output_failed)
-}
-
-fn output_failed(error: io::Error) -> Error {
-    const KILLED_BY_SIGPIPE: i32 = 141;
-    match error.kind() {
-        io::ErrorKind::BrokenPipe => std::process::exit(KILLED_BY_SIGPIPE),
-        _ => Error::internal(format_args!("cannot write the output: {error}")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_commands_and_flags_do_not_clash() {
-        <Arguments as clap::CommandFactory>::command().debug_assert();
-    }
-
-    #[test]
-    fn an_error_cannot_drive_the_terminal() {
-        let error = Error::input("é\u{1b}[2J").under("a\nb").guidance("\u{202E}x");
-        assert_eq!(
-            describe(&error, false),
-            "error: é\\u{1b}[2J (input_invalid)\n   at: /a\\nb\n hint: \\u{202e}x"
-        );
+        Arguments::command().debug_assert();
     }
 }

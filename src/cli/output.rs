@@ -8,10 +8,62 @@ use comfy_table::presets;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
+use telha_contracts::Reason;
 
-use super::{escaped, is_unsafe_on_terminal, output_failed, print_line};
 use crate::error::{Error, Result};
 use crate::time;
+
+/// An error as it is printed.
+pub fn describe(error: &Error, as_json: bool) -> String {
+    let details = error.details();
+    if as_json {
+        let (reason, message) = (details.reason.slug(), &details.message);
+        let (pointer, guidance) = (&details.pointer, &details.guidance);
+        let error = serde_json::json!({"reason": reason, "message": message, "pointer": pointer, "guidance": guidance});
+        return serde_json::json!({"error": error}).to_string();
+    }
+    let mut text = format!("error: {} ({})", escaped(&details.message), details.reason);
+    if let Some(pointer) = details.pointer.as_deref().filter(|pointer| !pointer.is_empty()) {
+        text += &format!("\n   at: {}", escaped(pointer));
+    }
+    if let Some(guidance) = &details.guidance {
+        text += &format!("\n hint: {}", escaped(guidance));
+    }
+    text
+}
+
+/// Text that cannot move the cursor, recolour or reorder what a terminal shows.
+pub fn escaped(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe_on_terminal(character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+fn is_unsafe_on_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes a line to standard output. If the reader has gone, as `head` does, the program ends quietly.
+pub fn print_line(line: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{line}").map_err(output_failed)
+}
+
+pub fn output_failed(error: io::Error) -> Error {
+    const KILLED_BY_SIGPIPE: i32 = 141;
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => std::process::exit(KILLED_BY_SIGPIPE),
+        _ => Error::internal(format_args!("cannot write the output: {error}")),
+    }
+}
 
 /// Aligned columns under a header.
 pub struct Table(comfy_table::Table);
@@ -132,4 +184,40 @@ impl ShareBar {
 /// Reads JSON that the server sent.
 pub fn from_server<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| Error::internal(format_args!("the server's reply: {error}")))
+}
+
+/// JSON that the server may have left out, as null if so.
+pub fn optional_json(json: &[u8]) -> Value {
+    serde_json::from_slice(json).unwrap_or_default()
+}
+
+/// Where a person would look: `line 7`, `page 2`.
+pub fn place(locator_json: &[u8]) -> String {
+    let locator = optional_json(locator_json);
+    let parts =
+        locator.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {}", plain(value)));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// The server asks for a field; here that is a flag.
+pub fn with_confirm_flag(error: Error) -> Error {
+    if error.reason() == Reason::ConfirmationRequired {
+        error.guidance("Add --confirm to go ahead.")
+    } else {
+        error
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_cannot_drive_the_terminal() {
+        let error = Error::input("é\u{1b}[2J").under("a\nb").guidance("\u{202E}x");
+        assert_eq!(
+            describe(&error, false),
+            "error: é\\u{1b}[2J (input_invalid)\n   at: /a\\nb\n hint: \\u{202e}x"
+        );
+    }
 }

@@ -1,16 +1,12 @@
 //! `telha schema policy`
 
-use std::io::Read;
-
 use serde_json::{Value, json};
 use telha_contracts::Audience;
 use telha_contracts::v1::*;
 
-use super::output::{Table, from_server, note, print_json, print_json_lines, shortened};
-use super::schema::connect_to_read;
-use super::{Flags, escaped, input, print_line};
-use crate::error::{Error, Result, quoted};
-use crate::limits;
+use super::output::{Table, escaped, from_server, note, print_json, print_json_lines, print_line, shortened};
+use super::{Flags, input};
+use crate::error::Result;
 
 /// Set, show and lift the rules on a label's properties
 #[derive(clap::Subcommand)]
@@ -40,21 +36,8 @@ pub struct Rules {
 
 impl Rules {
     pub fn schema(&self) -> Result<Vec<u8>> {
-        self.schema.as_deref().map_or(Ok(Vec::new()), |argument| json_text(argument, "the schema"))
+        self.schema.as_deref().map_or(Ok(Vec::new()), |argument| input::json_text(argument, "the schema"))
     }
-}
-
-/// JSON that is given on the command line, in a file, or on standard input.
-pub fn json_text(argument: &str, what: &str) -> Result<Vec<u8>> {
-    let unreadable = |error| Error::input(format!("cannot read {what} from {}: {error}", quoted(argument)));
-    let source: Box<dyn Read> = match argument {
-        _ if argument.trim_start().starts_with(['{', '[']) => return Ok(argument.into()),
-        "-" => Box::new(input::standard_input(what)),
-        path => Box::new(std::fs::File::open(path).map_err(unreadable)?),
-    };
-    let mut text = Vec::new();
-    input::decoded(source).take(limits::QUERY_BYTES as u64).read_to_end(&mut text).map_err(unreadable)?;
-    Ok(text)
 }
 
 impl PolicyCommand {
@@ -71,7 +54,7 @@ impl PolicyCommand {
                 print_line(escaped(&format!("{} has policy version {}.", policy.label, policy.version)))
             }
             Self::Get { label } => {
-                let reply = connect_to_read(flags).await?.call(GetPolicyRequest { label }).await?;
+                let reply = flags.connect_to_read().await?.call(GetPolicyRequest { label }).await?;
                 let policy = reply.policy.unwrap_or_default();
                 if flags.json {
                     return print_json(as_json(&policy)?);
@@ -99,7 +82,7 @@ impl PolicyCommand {
 }
 
 async fn list(flags: &Flags) -> Result<()> {
-    let (client, mut policies) = (connect_to_read(flags).await?, Vec::new());
+    let (client, mut policies) = (flags.connect_to_read().await?, Vec::new());
     let mut pages = client.pages(ListPoliciesRequest::default());
     while let Some(page) = pages.next_page().await? {
         policies.extend(page.policies);

@@ -5,10 +5,10 @@ use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, 
 use telha_contracts::{Audience, Reason};
 
 use super::input::{self, Object};
-use super::output::{print_json, tx_time};
+use super::output::{escaped, print_json, print_line, tx_time};
 use super::times::{self, CoordinateFlags, SpanFlags};
 use super::version::Version;
-use super::{Flags, escaped, print_line, query};
+use super::{Flags, query};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::json::forms::{self, Form};

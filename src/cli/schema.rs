@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 use telha_contracts::v1::{DescribeLabelsRequest, GetSchemaCapabilitiesRequest, LabelDescription};
-use telha_contracts::{Audience, Reason};
 
 use super::input::{self, Object};
 use super::output::{Table, from_server, note, print_json};
 use super::times::{self, CoordinateFlags};
 use super::{Flags, indexes, ingestion, migrations, policies, tenants};
-use crate::client::Client;
 use crate::error::Result;
 
 const LABELS_PER_PAGE: u32 = 1_000;
@@ -41,18 +39,10 @@ impl SchemaCommand {
             Self::Migrate(command) => command.run(flags).await,
             Self::DeadLetters(command) => command.run(flags).await,
             Self::Usage => {
-                let reply = connect_to_read(flags).await?.call(GetSchemaCapabilitiesRequest {}).await?;
+                let reply = flags.connect_to_read().await?.call(GetSchemaCapabilitiesRequest {}).await?;
                 tenants::show_quota(reply.quota, reply.usage, flags)
             }
         }
-    }
-}
-
-/// Two audiences may read the schema, and a narrow key signs for only one of them.
-pub async fn connect_to_read(flags: &Flags) -> Result<Client> {
-    match flags.connect(Audience::App).await {
-        Err(error) if error.reason() == Reason::TokenInvalid => flags.connect(Audience::Admin).await,
-        outcome => outcome,
     }
 }
 
@@ -64,7 +54,7 @@ async fn labels(coordinate: &CoordinateFlags, flags: &Flags) -> Result<()> {
         limit: LABELS_PER_PAGE,
         cursor: None,
     };
-    let mut pages = connect_to_read(flags).await?.pages(request);
+    let mut pages = flags.connect_to_read().await?.pages(request);
     let mut reply = pages.next_page().await?.unwrap_or_default();
     while let Some(page) = pages.next_page().await? {
         reply.labels.extend(page.labels);

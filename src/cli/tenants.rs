@@ -7,10 +7,9 @@ use telha_contracts::v1::{
     Usage,
 };
 
-use super::ingestion::with_confirm_flag;
-use super::output::{Table, from_server, note, print_json};
+use super::Flags;
+use super::output::{Table, from_server, note, print_json, print_line, with_confirm_flag};
 use super::waiting::Wait;
-use super::{Flags, print_line};
 use crate::client::Options;
 use crate::error::{Error, Result};
 

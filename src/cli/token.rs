@@ -2,7 +2,8 @@
 
 use telha_contracts::Audience;
 
-use super::{Flags, print_line};
+use super::Flags;
+use super::output::print_line;
 use crate::clock::Clock;
 use crate::error::Result;
 

@@ -5,8 +5,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::input::Object;
-use super::output::{from_server, moment, plain};
-use super::{escaped, print_line};
+use super::output::{escaped, from_server, moment, plain, print_line};
 use crate::error::Result;
 use crate::json::forms::Form;
 use crate::time::{self, Span, ValidTime};

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use telha_contracts::Reason;
 use telha_contracts::v1::{GetSchemaJobRequest, Job, JobState};
 
-use super::output::{print_json, progress_bar};
-use super::{Flags, print_line};
+use super::Flags;
+use super::output::{optional_json, print_json, print_line, progress_bar};
 use crate::client::Client;
 use crate::error::{Error, Result};
 
@@ -56,7 +56,7 @@ impl Wait {
                 }
                 _ => {}
             }
-            let stats: Value = serde_json::from_slice(&job.stats_json).unwrap_or_default();
+            let stats = optional_json(&job.stats_json);
             if let Some(total) = stats["total"].as_u64().filter(|total| bar.length() != Some(*total)) {
                 bar = progress_bar(Some(total));
             }

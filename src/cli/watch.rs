@@ -5,9 +5,9 @@ use serde_json::Value;
 use telha_contracts::Audience;
 use telha_contracts::v1::{WatchChangesRequest, WatchChangesResponse};
 
-use super::output::{print_json, print_lines, shortened, tx_time};
+use super::output::{escaped, print_json, print_lines, shortened, tx_time};
 use super::version::{Version, span_text};
-use super::{Flags, escaped, times};
+use super::{Flags, times};
 use crate::error::Result;
 use crate::json::forms::{self, Form};
 

@@ -16,7 +16,7 @@ use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service};
 use tonic::transport::Channel;
 
-use super::options::{Options, root_cause};
+use super::options::{Options, root_cause, socket_path};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::net::unix::QuietSocket;
@@ -39,7 +39,7 @@ impl Connection {
         let tenant = Tenant::new(&options.tenant_id, &options.organization_id)?;
         let address = options.find_address()?;
         let endpoint = options.endpoint(&address)?;
-        let channel = match address.strip_prefix("unix://").or(address.strip_prefix("unix:")) {
+        let channel = match socket_path(&address) {
             Some(path) => endpoint.connect_with_connector(SocketFile(path.into())).await,
             None => endpoint.connect().await,
         };

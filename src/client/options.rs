@@ -85,7 +85,7 @@ impl Options {
             .max_frame_size(limits::FRAME_BYTES)
             .http2_keep_alive_interval(limits::PING_INTERVAL)
             .keep_alive_timeout(limits::PING_TIMEOUT);
-        if address.starts_with("unix:") {
+        if socket_path(address).is_some() {
             return Ok(endpoint);
         }
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
@@ -110,6 +110,11 @@ impl Options {
     fn local_settings(&self) -> Result<Settings> {
         self.settings.clone().map_or_else(|| Settings::load(None), Ok)
     }
+}
+
+/// The path in an address that names a Unix socket.
+pub(super) fn socket_path(address: &str) -> Option<&str> {
+    address.strip_prefix("unix://").or(address.strip_prefix("unix:"))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

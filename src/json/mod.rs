@@ -10,6 +10,7 @@ pub mod forms;
 mod number;
 mod order;
 mod properties;
+pub(crate) mod stream;
 mod view;
 
 pub use canonical::{canonicalize, write_string};

@@ -21,7 +21,7 @@ const LAYERS: &[&[&str]] = &[
     &["query"],
     &["jobs"],
     &["graph"],
-    &["store", "error", "limits", "clock", "time", "interrupt", "priority", "settings", "json"],
+    &["store", "error", "limits", "clock", "time", "interrupt", "priority", "settings", "json", "text"],
 ];
 
 fn layer(module: &str) -> usize {

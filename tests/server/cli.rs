@@ -99,7 +99,7 @@ fn put_reads_a_file_however_it_was_saved() {
         );
     }
     let latin1 = b"{\"labels\": [\"Thing\"], \"properties\": {\"city\": \"\xc9vora\"}}";
-    assert_fails(put(&server, &[], latin1), 2, &["line 1: not valid JSON in UTF-8"]);
+    assert_fails(put(&server, &[], latin1), 2, &["line 1: the text is not valid UTF-8"]);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn put_names_the_bad_line_and_writes_none_of_its_batch() {
     for (bad, code, parts) in [
         (r#"{"labels": ["A"]"#, 2, &["not valid JSON"][..]),
         (r#"{"name": "Ada"}"#, 2, &["\"name\" is unknown", "telha ingest"]),
-        (r#"{"labels": "A"}"#, 2, &["expected a list", "at: /labels"]),
+        (r#"{"labels": "A"}"#, 2, &["expected a JSON array, found string", "at: /labels"]),
         (r#"{"labels": ["A"], "type": "B"}"#, 2, &["both a record and a relationship"]),
         (r#"{"labels": ["A"], "id": "ada"}"#, 2, &["at: /id"]),
         (r#"{"labels": ["A"], "validTime": {"start": 2020}}"#, 2, &["at: /validTime/start"]),

@@ -7,8 +7,8 @@ use telha_contracts::v1::{
 use telha_contracts::{Audience, Reason};
 
 use super::jobs;
-use crate::cli::output::{counted, note, print_json, print_json_lines};
-use crate::cli::{Flags, escaped, print_line};
+use crate::cli::Flags;
+use crate::cli::output::{counted, escaped, note, print_json, print_json_lines, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result, quoted};
 

@@ -4,8 +4,8 @@ use serde_json::json;
 use telha_contracts::Audience;
 use telha_contracts::v1::RunConnectorRequest;
 
-use crate::cli::output::print_json;
-use crate::cli::{Flags, escaped, print_line};
+use crate::cli::Flags;
+use crate::cli::output::{escaped, print_json, print_line};
 use crate::error::Result;
 
 /// Keep an outside system's files in sync

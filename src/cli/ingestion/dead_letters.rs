@@ -6,10 +6,11 @@ use telha_contracts::v1::{
     ClearDeadLettersRequest, CountDeadLettersRequest, DeadLetter, StreamDeadLettersRequest,
 };
 
-use super::{optional_json, place, sources};
-use crate::cli::output::{counted, note, print_json, shortened};
-use crate::cli::schema::connect_to_read;
-use crate::cli::{Flags, escaped, print_line};
+use super::lookup;
+use crate::cli::Flags;
+use crate::cli::output::{
+    counted, escaped, note, optional_json, place, print_json, print_line, shortened, with_confirm_flag,
+};
 use crate::error::Result;
 
 const TEXT_CHARACTERS: usize = 200;
@@ -44,15 +45,18 @@ enum Action {
 impl DeadLetters {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let source_id = match self.source {
-            Some(name) => sources::source_id(name, flags).await?,
+            Some(name) => lookup::source_id(name, flags).await?,
             None => String::new(),
         };
         let job_id = self.job.unwrap_or_default();
         match self.action.unwrap_or(Action::List) {
             Action::List => list(StreamDeadLettersRequest { source_id, job_id }, flags).await,
             Action::Count => {
-                let reply =
-                    connect_to_read(flags).await?.call(CountDeadLettersRequest { source_id, job_id }).await?;
+                let reply = flags
+                    .connect_to_read()
+                    .await?
+                    .call(CountDeadLettersRequest { source_id, job_id })
+                    .await?;
                 if flags.json {
                     return print_json(json!({"count": reply.count, "failedJobs": reply.failed_jobs}));
                 }
@@ -63,7 +67,7 @@ impl DeadLetters {
                     flags.connect(Audience::Admin).await?,
                     ClearDeadLettersRequest { source_id, job_id, confirm },
                 );
-                let cleared = client.call(request).await.map_err(sources::with_confirm_flag)?.cleared;
+                let cleared = client.call(request).await.map_err(with_confirm_flag)?.cleared;
                 if flags.json {
                     return print_json(json!({"cleared": cleared}));
                 }
@@ -74,7 +78,7 @@ impl DeadLetters {
 }
 
 async fn list(request: StreamDeadLettersRequest, flags: &Flags) -> Result<()> {
-    let mut letters = connect_to_read(flags).await?.stream(request).await?;
+    let mut letters = flags.connect_to_read().await?.stream(request).await?;
     let mut count = 0;
     while let Some(reply) = letters.message().await? {
         let letter = reply.dead_letter.unwrap_or_default();

@@ -10,13 +10,16 @@ use telha_contracts::v1::{IngestRequest, IngestResponse, JobState, StreamDeadLet
 use telha_contracts::{Audience, Reason};
 use tokio::sync::{mpsc, oneshot};
 
+use super::jobs;
 use super::reading::{Mapping, Reading, as_url};
-use super::{jobs, optional_json, place};
-use crate::cli::output::{counted, note, print_json, progress_bar, shortened};
-use crate::cli::{Flags, describe, escaped, input, print_line};
+use crate::cli::output::{
+    counted, describe, escaped, note, optional_json, place, print_json, print_line, progress_bar, shortened,
+};
+use crate::cli::{Flags, input};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::text::unreadable;
 
 const PIECE_BYTES: u64 = 512 * 1024;
 const ROWS_SHOWN: usize = 5;
@@ -147,10 +150,6 @@ impl Ingest {
         Err(Error::input(format!("set {} aside and loaded the rest", counted(set_aside, "row")))
             .guidance(format!("`telha schema dead-letters --job {}` lists them.", receipt.job_id)))
     }
-}
-
-fn unreadable(error: io::Error) -> Error {
-    Error::input(format!("cannot read it: {error}"))
 }
 
 /// The file, and its size unless it is a pipe or, like those of `/proc`, claims to have none.

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use telha_contracts::v1::{CancelJobRequest, GetJobRequest, Job, JobState, ListJobsRequest, RetryJobRequest};
 use telha_contracts::{Audience, Reason};
 
-use super::optional_json;
 use crate::cli::output::{
-    Table, counted, note, plain, print_json, print_json_lines, progress_bar, shortened, tx_time,
+    Table, counted, escaped, note, optional_json, plain, print_json, print_json_lines, print_line,
+    progress_bar, shortened, tx_time,
 };
-use crate::cli::{Flags, escaped, print_line, waiting};
+use crate::cli::{Flags, waiting};
 use crate::client::Client;
 use crate::error::{Error, Result};
 

@@ -4,11 +4,11 @@ use serde_json::json;
 use telha_contracts::Reason;
 use telha_contracts::v1::{GetSourceTextRequest, Provenance, QueryRequest};
 
-use super::{optional_json, place, sources};
+use super::lookup::find_source;
+use crate::cli::Flags;
 use crate::cli::input::{self, Object};
-use crate::cli::output::{note, print_json};
+use crate::cli::output::{escaped, note, optional_json, place, print_json, print_line};
 use crate::cli::times::CoordinateFlags;
-use crate::cli::{Flags, escaped, print_line};
 use crate::client::Client;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
@@ -39,7 +39,7 @@ pub async fn show(client: &Client, id: &str, coordinate: &CoordinateFlags, flags
 
 async fn show_passage(client: &Client, passage: Provenance, flags: &Flags) -> Result<()> {
     let Provenance { source_id, source_version, start, end, locator_json } = passage;
-    let name = sources::find(client, &source_id).await?.name;
+    let name = find_source(client, &source_id).await?.name;
     let mut pages =
         client.pages(GetSourceTextRequest { source_id: source_id.clone(), source_version, start, end });
     let mut text = String::new();

@@ -9,12 +9,15 @@ use telha_contracts::v1::{
 };
 use telha_contracts::{Audience, Reason};
 
+use super::lookup::find_source;
 use super::{jobs, provenance};
+use crate::cli::Flags;
 use crate::cli::compare::print_differences;
 use crate::cli::input::Object;
-use crate::cli::output::{Table, note, print_json, print_json_lines, tx_time};
+use crate::cli::output::{
+    Table, escaped, note, output_failed, print_json, print_json_lines, tx_time, with_confirm_flag,
+};
 use crate::cli::times::CoordinateFlags;
-use crate::cli::{Flags, escaped};
 use crate::client::Client;
 use crate::error::{Error, Result, quoted};
 
@@ -84,11 +87,11 @@ impl Sources {
         let client = &flags.connect(Audience::App).await?;
         match self.action.unwrap_or(Action::List { all: false }) {
             Action::List { all } => list(client, all, flags).await,
-            Action::Show { source } => show(client, find(client, &source).await?, flags).await,
+            Action::Show { source } => show(client, find_source(client, &source).await?, flags).await,
             Action::Of { id, coordinate } => provenance::show(client, &id, &coordinate, flags).await,
             Action::Text { version: VersionFlags { source, version }, start, end } => {
                 // Named outright, so that every page is of one version.
-                let Source { id: source_id, live_version, .. } = find(client, &source).await?;
+                let Source { id: source_id, live_version, .. } = find_source(client, &source).await?;
                 let source_version = version.unwrap_or(live_version);
                 print_text(
                     client,
@@ -100,52 +103,12 @@ impl Sources {
             Action::Content(version) => write_content(client, version).await,
             Action::Diff(version) => diff(client, version, flags).await,
             Action::Delete { source, confirm } => {
-                let request = DeleteSourceRequest { source_id: find(client, &source).await?.id, confirm };
+                let request =
+                    DeleteSourceRequest { source_id: find_source(client, &source).await?.id, confirm };
                 jobs::finish(client, &client.call(request).await.map_err(with_confirm_flag)?.job_id, flags)
                     .await
             }
         }
-    }
-}
-
-/// The server asks for a field; here that is a flag.
-pub fn with_confirm_flag(error: Error) -> Error {
-    if error.reason() == Reason::ConfirmationRequired {
-        error.guidance("Add --confirm to go ahead.")
-    } else {
-        error
-    }
-}
-
-/// An administrator's key cannot look a name up, but can give an id.
-pub async fn source_id(name_or_id: String, flags: &Flags) -> Result<String> {
-    if uuid::Uuid::try_parse(&name_or_id).is_ok() {
-        return Ok(name_or_id);
-    }
-    Ok(find(&flags.connect(Audience::App).await?, &name_or_id).await?.id)
-}
-
-/// By name, the application's own before a connector's; or by id.
-pub async fn find(client: &Client, name: &str) -> Result<Source> {
-    let mut found =
-        client.call(ListSourcesRequest { name: name.to_owned(), ..Default::default() }).await?.sources;
-    if found.is_empty() && uuid::Uuid::try_parse(name).is_ok() {
-        found = client
-            .call(ListSourcesRequest { source_id: name.to_owned(), ..Default::default() })
-            .await?
-            .sources;
-    }
-    found.sort_by_key(|source| !source.connector.is_empty());
-    match &found[..] {
-        [first, rest @ ..] if !name.is_empty() && (rest.is_empty() || first.connector.is_empty()) => {
-            Ok(found.remove(0))
-        }
-        [_, _, ..] if !name.is_empty() => {
-            Err(Error::input(format!("several connectors have a source named {}", quoted(name)))
-                .guidance("Give its id, which `telha sources --json` shows."))
-        }
-        _ => Err(Error::new(Reason::NotFound, format!("there is no source named {}", quoted(name)))
-            .guidance("`telha sources` lists them. A name is the path as it was given to `telha ingest`.")),
     }
 }
 
@@ -271,7 +234,7 @@ async fn write_content(client: &Client, VersionFlags { source, version }: Versio
         return Err(Error::input("the bytes may not be text, so they are not written to a terminal")
             .guidance("Send them to a file with >, or use `telha sources text`."));
     }
-    let (source_id, source_version) = (find(client, &source).await?.id, version.unwrap_or(0));
+    let (source_id, source_version) = (find_source(client, &source).await?.id, version.unwrap_or(0));
     let mut pieces = client.stream(GetSourceContentRequest { source_id, source_version }).await?;
     while let Some(piece) = pieces.message().await? {
         write_bytes(&piece.content)?;
@@ -281,11 +244,11 @@ async fn write_content(client: &Client, VersionFlags { source, version }: Versio
 
 fn write_bytes(bytes: &[u8]) -> Result<()> {
     let mut output = io::stdout();
-    output.write_all(bytes).and_then(|()| output.flush()).map_err(crate::cli::output_failed)
+    output.write_all(bytes).and_then(|()| output.flush()).map_err(output_failed)
 }
 
 async fn diff(client: &Client, VersionFlags { source, version }: VersionFlags, flags: &Flags) -> Result<()> {
-    let source = find(client, &source).await?;
+    let source = find_source(client, &source).await?;
     let number = version.unwrap_or(source.live_version.max(1));
     let versions = older_versions(client, &source, number.saturating_add(1)).await?;
     let found = versions.first().filter(|found| found.version == number);

@@ -14,9 +14,12 @@ use telha_contracts::{Audience, Reason};
 
 use super::{named_ids, named_tenant, tenant_name};
 use crate::backup::{Contents, check_backup};
-use crate::cli::output::{ShareBar, Table, counted, note, print_json, print_json_lines, progress_bar};
+use crate::cli::Flags;
+use crate::cli::output::{
+    ShareBar, Table, counted, escaped, note, output_failed, print_json, print_json_lines, print_line,
+    progress_bar,
+};
 use crate::cli::serve::open_store;
-use crate::cli::{Flags, escaped, output_failed, print_line};
 use crate::clock::Clock;
 use crate::engine::operations::{self, Report, RestoreOptions, abandon_restore, verify};
 use crate::error::{Error, Result};

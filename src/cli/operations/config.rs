@@ -6,8 +6,8 @@ use telha_contracts::Audience;
 use telha_contracts::v1::*;
 
 use super::print_message;
-use crate::cli::output::{counted, note};
-use crate::cli::{Flags, escaped, print_line};
+use crate::cli::Flags;
+use crate::cli::output::{counted, escaped, note, print_line};
 use crate::error::Result;
 use crate::settings::read_text;
 use crate::transcode::Shape;

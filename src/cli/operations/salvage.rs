@@ -11,8 +11,8 @@ use telha_contracts::token::Tenant;
 
 use super::tenant_name;
 use crate::auth::keys::KEY_FILE_NAME;
-use crate::cli::output::{ShareBar, counted, note, print_json};
-use crate::cli::{Flags, escaped, print_line};
+use crate::cli::Flags;
+use crate::cli::output::{ShareBar, counted, escaped, note, print_json, print_line};
 use crate::clock::Clock;
 use crate::engine::operations::{Salvaged, ids_of, mend};
 use crate::error::{Error, Result};

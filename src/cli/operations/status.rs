@@ -5,9 +5,9 @@ use telha_contracts::v1::*;
 use telha_contracts::{Audience, Reason};
 
 use super::{named_ids, print_message, tenant_name};
-use crate::cli::output::{Table, from_server, print_json, tx_time};
+use crate::cli::Flags;
+use crate::cli::output::{Table, escaped, from_server, print_json, print_line, tx_time};
 use crate::cli::tenants::TenantsCommand;
-use crate::cli::{Flags, escaped, print_line};
 use crate::error::{Error, Result};
 use crate::transcode::Shape;
 

@@ -8,8 +8,8 @@ use telha_contracts::Audience;
 use telha_contracts::v1::*;
 
 use super::{named_ids, print_message, tenant_name};
-use crate::cli::output::{Table, note, tx_time};
-use crate::cli::{Flags, escaped, output_failed, print_line};
+use crate::cli::Flags;
+use crate::cli::output::{Table, escaped, note, output_failed, print_line, tx_time};
 use crate::client::Client;
 use crate::error::Result;
 use crate::transcode::Shape;

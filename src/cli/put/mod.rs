@@ -1,9 +1,9 @@
 //! `telha put`. One thread reads entries into batches while the previous batch commits. Batches commit
 //! in order and each is atomic, so wherever the command stops, what is written is a prefix of the input.
 
-mod entries;
 mod write;
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
@@ -15,13 +15,15 @@ use telha_contracts::v1::BatchWriteRequest;
 use telha_contracts::{Audience, Reason};
 use tokio::sync::mpsc;
 
-use super::output::{counted, print_json, progress_bar, tx_time};
+use super::output::{counted, print_json, print_line, progress_bar, tx_time};
 use super::times::SpanFlags;
-use super::{Flags, input, print_line};
+use super::{Flags, input};
 use crate::client::Client;
 use crate::error::{Error, Result};
+use crate::json::fields;
+use crate::json::stream::{Piece, each_piece};
 use crate::limits;
-use entries::Place;
+use crate::text::{Window, decoded};
 use write::{Defaults, Write};
 
 /// Leaves room for the framing of a full batch.
@@ -53,6 +55,23 @@ pub struct Put {
     skip: usize,
 }
 
+/// Where an entry is, for a message.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    line: u64,
+    /// Counting from 1.
+    number: usize,
+    /// Then the line alone would not find it.
+    shares_line: bool,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "line {}", self.line)?;
+        if self.shares_line { write!(formatter, ", entry {}", self.number) } else { Ok(()) }
+    }
+}
+
 #[derive(Default)]
 struct Batch {
     request: BatchWriteRequest,
@@ -82,7 +101,7 @@ impl Put {
         let client = flags.connect(Audience::App).await?;
         let (source, bar) = self.open()?;
         let (sender, batches) = mpsc::channel(1);
-        let text = input::decoded(bar.wrap_read(source));
+        let text = decoded(bar.wrap_read(source), None);
         let reader = tokio::task::spawn_blocking(move || self.read(text, defaults, &sender));
 
         let mut written = Written::default();
@@ -114,13 +133,17 @@ impl Put {
 
     fn read(&self, text: impl Read, defaults: Defaults, batches: &mpsc::Sender<Batch>) -> Result<()> {
         let send = |batch| batches.blocking_send(batch).map_err(|_| Error::new(Reason::Cancelled, "stopped"));
-        let mut batch = Batch::default();
-        entries::read(text, |entry, place| {
+        let (mut batch, mut place) = (Batch::default(), Place::default());
+        each_piece(&mut Window::new(text, limits::REQUEST_BYTES, "Save it as UTF-8."), |piece| {
+            let Piece::Row { text, line } = piece else { return Ok(()) };
+            place = Place { line, number: place.number + 1, shares_line: line == place.line };
             if place.number <= self.skip {
                 return Ok(());
             }
+            let write =
+                fields::whole(text.as_bytes(), "the entry").and_then(|entry| Write::parse(entry, defaults));
             // The text is longer than its encoding, times aside.
-            let (write, bytes) = (Write::parse(entry, defaults)?, entry.get().len());
+            let (write, bytes) = (write.map_err(|error| error.within(place))?, text.len());
             let overflows =
                 batch.writes + write.count() > self.batch as usize || batch.bytes + bytes > BATCH_BYTES;
             if overflows && batch.writes > 0 {

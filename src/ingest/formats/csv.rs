@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::Source;
 use super::columns::{ColumnType, Judge, is_boolean, may_be_date};
 use super::dates::{DateStyle, Order};
 use super::layout::Layout;
@@ -10,9 +9,9 @@ use super::numbers::{Mark, may_be_number};
 use super::options::Options;
 use super::output::Output;
 use super::rows::{self, Dating, Mapper};
+use super::source::{Decoded, Source};
 use super::splitter::{self, NO_DELIMITER, Row, trim};
 use super::survey::{Columns, Standing, Survey};
-use super::window::Decoded;
 use crate::error::{Error, Result, quoted};
 use crate::json::{Json, Properties, PropertiesBuilder};
 

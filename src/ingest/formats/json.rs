@@ -5,22 +5,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use serde::de::IgnoredAny;
+use telha_contracts::Reason;
 
-use super::Source;
 use super::columns::{Judge, Tally};
 use super::numbers;
 use super::options::{Declared, Options, is_same_name};
 use super::output::Output;
 use super::rows::{self, Dating, Mapper, NamedCells, Row};
+use super::source::{Decoded, Source};
 use super::survey::find_column;
-use super::window::{Decoded, Window};
 use crate::error::{Error, Result, quoted};
+use crate::json::stream::{Piece, each_piece};
 use crate::json::{Bytes, Json, Kind, Number, Properties, PropertiesBuilder};
 
 const NAMES_REMEMBERED: usize = 100;
-/// How much of the text before a syntax error is shown.
-const CONTEXT_BYTES: usize = 20;
 
 pub fn read(
     source: &Source<'_>,
@@ -57,7 +55,9 @@ pub fn read(
 fn survey(decoded: &Decoded<'_>, options: &Options) -> Result<(u64, Vec<Tally>)> {
     let (mut rows, mut tallies) = (0, vec![Tally::default(); options.named.len()]);
     let (mut is_found, mut names) = (vec![false; options.named.len()], BTreeSet::new());
-    each_piece(&mut decoded.window()?, |piece| {
+    let mut has_array = false;
+    let cut = each_piece(&mut decoded.window()?, |piece| {
+        has_array |= matches!(piece, Piece::Between("["));
         let Piece::Row { text, line } = piece else { return Ok(()) };
         rows += 1;
         let is_needed =
@@ -76,7 +76,16 @@ fn survey(decoded: &Decoded<'_>, options: &Options) -> Result<(u64, Vec<Tally>)>
             }
         }
         Ok(())
+    });
+    cut.map_err(|error| match error.reason() {
+        Reason::LimitExceeded => {
+            error.guidance("A row is an element of the array at the top of the file, or a value on its own.")
+        }
+        _ => error,
     })?;
+    if rows == 0 && !has_array {
+        return Err(Error::input("the file is empty"));
+    }
     let missing = options.named.iter().zip(is_found).find(|(_, is_found)| !is_found);
     if let Some((named, _)) = missing.filter(|_| !names.is_empty()) {
         find_column(&Vec::from_iter(names), &named.name, named.flag)?;
@@ -186,82 +195,4 @@ fn build(members: &Members<'_>) -> Result<Properties> {
     let mut builder = PropertiesBuilder::default();
     members.iter().for_each(|(name, value)| builder.member(name).extend_from_slice(value.0));
     builder.finish()
-}
-
-enum Piece<'a> {
-    /// Spaces, and the brackets and commas of the array around the rows.
-    Between(&'a str),
-    Row {
-        text: &'a str,
-        line: u64,
-    },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
-    Start,
-    Outside,
-    ArrayStart,
-    AfterRow,
-    AfterComma,
-}
-
-/// Hands `visit` the whole text, cut into rows and what lies between them.
-fn each_piece(window: &mut Window<'_>, mut visit: impl FnMut(Piece<'_>) -> Result<()>) -> Result<()> {
-    let mut place = Place::Start;
-    loop {
-        window.fill(1)?;
-        let (rest, line) = (window.rest(), window.line());
-        let refuse = |why: &str| Err(Error::input(format!("line {line}: not valid JSON: {why}")));
-        let spaces = rest.bytes().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')).count();
-        place = match (rest.bytes().next(), place) {
-            _ if spaces > 0 => place,
-            (None, Place::Start) => return Err(Error::input("the file is empty")),
-            (None, Place::Outside) => return Ok(()),
-            (None, _) => return refuse("the file ends before its array does"),
-            (Some(b'['), Place::Start) => Place::ArrayStart,
-            (Some(b']'), Place::ArrayStart | Place::AfterRow) => Place::Outside,
-            (Some(b']'), Place::AfterComma) => return refuse("trailing comma"),
-            (Some(b','), Place::AfterRow) => Place::AfterComma,
-            (Some(_), Place::AfterRow) => return refuse("expected `,` or `]`"),
-            (Some(_), _) => {
-                let length = value_length(window)?;
-                visit(Piece::Row { text: window.take(length), line })?;
-                place = if matches!(place, Place::Start | Place::Outside) {
-                    Place::Outside
-                } else {
-                    Place::AfterRow
-                };
-                continue;
-            }
-        };
-        visit(Piece::Between(window.take(spaces.max(1))))?;
-    }
-}
-
-fn value_length(window: &mut Window<'_>) -> Result<usize> {
-    loop {
-        let (rest, has_ended) = (window.rest(), window.has_ended());
-        // A number that the window cuts short could pass for whole, or for a fault.
-        let is_cut = |error: &serde_json::Error| error.is_eof() || rest.ends_with(['.', '+', '-', 'e', 'E']);
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-        match values.next() {
-            Some(Ok(_)) if has_ended || values.byte_offset() < rest.len() => return Ok(values.byte_offset()),
-            Some(Err(error)) if has_ended || !is_cut(&error) => {
-                let (line, cause) =
-                    (window.line() + (error.line() as u64).saturating_sub(1), error.to_string());
-                let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-                let faulty = rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-                let shown = quoted(
-                    &faulty[faulty.floor_char_boundary(error.column().saturating_sub(CONTEXT_BYTES))..],
-                );
-                return Err(Error::input(format!("line {line}: not valid JSON: {cause}, near {shown}")));
-            }
-            _ => window.extend().map_err(|error| {
-                error.guidance(
-                    "A row is an element of the array at the top of the file, or a value on its own.",
-                )
-            })?,
-        }
-    }
 }

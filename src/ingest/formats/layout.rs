@@ -10,9 +10,9 @@ use telha_contracts::Reason;
 use super::columns::{is_boolean, is_typed};
 use super::options::Options;
 use super::splitter::{self, NO_DELIMITER, Row};
-use super::window::{Lines, Window, first_line};
 use crate::error::{Error, Result, quoted};
 use crate::limits;
+use crate::text::{Lines, Window, first_line};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: usize = 1 << 20;

@@ -15,57 +15,20 @@ mod numbers;
 mod options;
 mod output;
 mod rows;
+mod source;
 mod splitter;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
-mod window;
 
-use std::io::Read;
-use std::path::Path;
-
-pub use options::Options;
+pub use options::{Format, Options};
+pub use source::Source;
 
 use super::submission::Submission;
 use crate::error::Result;
 use output::Output;
-use window::Decoded;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Csv,
-    Json,
-    Text,
-}
-
-impl Format {
-    pub const ALL: [Self; 3] = [Self::Csv, Self::Json, Self::Text];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Csv => "csv",
-            Self::Json => "json",
-            Self::Text => "text",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|format| format.name() == name)
-    }
-}
-
-/// Opens a source's bytes from their start, as often as asked.
-pub type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Read + 'a>>;
-
-pub struct Source<'a> {
-    pub name: &'a str,
-    /// Empty if the app added it. Each connector has names of its own.
-    pub connector: &'a str,
-    pub open: Open<'a>,
-    /// Where a file too large for memory has its rows counted.
-    pub scratch_directory: &'a Path,
-}
+use source::{Decoded, legacy_encoding};
 
 /// Hands `submit` the source's whole chain, in order. An input error means that the source cannot be
 /// read with these options, however often it is tried.
@@ -74,10 +37,13 @@ pub fn read(
     options: &Options,
     submit: &mut dyn FnMut(Submission) -> Result<()>,
 ) -> Result<()> {
-    let decoded = Decoded::new(source.open, options.encoding)?;
+    let mut decoded = Decoded { open: source.open, encoding: options.encoding };
     let mut output = Output::new(submit);
-    if decoded.is_guessed {
-        output.note(format!("read as {}; if letters look wrong, set --encoding", decoded.encoding.name()));
+    if decoded.encoding.is_none()
+        && let Some(guess) = legacy_encoding(source.open)?
+    {
+        output.note(format!("read as {}; if letters look wrong, set --encoding", guess.name()));
+        decoded.encoding = Some(guess);
     }
     match options.format {
         Format::Csv => csv::read(source, &decoded, options, &mut output)?,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 
-use super::Format;
 use super::dates::{DateStyle, Order};
 use super::numbers::Mark;
 use crate::error::{Error, Result, quoted};
@@ -18,6 +17,29 @@ const ANY_FORMAT: [&str; 9] =
     ["label", "properties", "validFrom", "validTo", "sourceTime", "dateOrder", "encoding", "clarify", "ask"];
 const ROWS_ONLY: [&str; 4] = ["key", "links", "relationship", "types"];
 const CSV_ONLY: [&str; 6] = ["columns", "headerLine", "shortRows", "null", "delimiter", "decimal"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Csv,
+    Json,
+    Text,
+}
+
+impl Format {
+    pub const ALL: [Self; 3] = [Self::Csv, Self::Json, Self::Text];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Json => "json",
+            Self::Text => "text",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|format| format.name() == name)
+    }
+}
 
 #[derive(Debug)]
 pub struct Options {
@@ -89,10 +111,7 @@ impl Options {
             Format::Json => CSV_ONLY.to_vec(),
             Format::Text => [&ROWS_ONLY[..], &CSV_ONLY].concat(),
         };
-        for key in foreign {
-            let message = format!("the option {key:?} does not apply to the format {}", format.name());
-            fields.optional(key, |_| Err::<(), _>(Error::input(message)))?;
-        }
+        fields.forbid(&foreign, &format!("does not apply to the format {}", format.name()))?;
         let orders =
             [("dmy", Order::DayMonthYear), ("mdy", Order::MonthDayYear), ("ymd", Order::YearMonthDay)];
         let marks = [("point", Mark::Point), ("comma", Mark::Comma), (".", Mark::Point), (",", Mark::Comma)];
@@ -211,13 +230,11 @@ fn split_name<'a>(text: &'a str, separator: char, form: &str) -> Result<(&'a str
     Ok((name, rest))
 }
 
+/// People type these as flags, so letter case does not matter.
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, choice)| *choice).ok_or_else(
-        || {
-            let names: Vec<_> = choices.iter().map(|(name, _)| quoted(name)).collect();
-            Error::input(format!("{} is none of {}", quoted(text), names.join(", ")))
-        },
-    )
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, choice)| *choice);
+    chosen
+        .ok_or_else(|| fields::unknown("value", text, &Vec::from_iter(choices.iter().map(|(name, _)| *name))))
 }
 
 /// One string, or a list of them.

@@ -11,12 +11,12 @@ use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 use smallvec::{SmallVec, smallvec};
 
-use super::Source;
 use super::columns::{ColumnType, Judge, Tally, TimeStyle};
 use super::dates::{DateStyle, Order};
 use super::ledger::{Occurrences, Spans, Versions};
 use super::options::{Declared, Options, Target, TimeSource};
 use super::output::Output;
+use super::source::Source;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Locator, Node, Times};

@@ -5,9 +5,9 @@
 
 use std::borrow::Cow;
 
-use super::window::{Window, first_line};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::text::{Window, first_line};
 
 /// For a table of one column. No UTF-8 text holds this byte.
 pub const NO_DELIMITER: u8 = 0xff;

@@ -9,8 +9,8 @@ use super::layout::{Layout, is_repeat_of, named_width};
 use super::numbers::without_currency;
 use super::options::{Declared, Options, is_same_name};
 use super::splitter::{self, Row, trim};
-use super::window::Window;
 use crate::error::{Error, Result, quoted};
+use crate::text::Window;
 
 const TOTAL_WORDS: [&str; 9] =
     ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totale", "totaal", "soma"];

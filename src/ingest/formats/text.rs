@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::Source;
 use super::ledger::Occurrences;
 use super::options::{Options, TimeSource};
 use super::output::Output;
 use super::rows::unkeyed_id;
-use super::window::{Decoded, Window, first_line};
+use super::source::{Decoded, Source};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::ingest::submission::{Edge, End, Node, Times};
 use crate::json::{Properties, PropertiesBuilder, write_string};
+use crate::text::{Window, first_line};
 use crate::time::{SourceTime, ValidTime};
 
 const PASSAGE_BYTES: usize = 2_000;

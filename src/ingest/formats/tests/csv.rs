@@ -183,8 +183,9 @@ fn the_totals_of_groups_are_passed_over_like_that_of_the_whole() {
 }
 
 #[test]
-fn a_few_letters_of_windows_1252_are_not_taken_for_another_alphabet() {
-    let western = ["£5", "naïve", "Søren", "20°C", "O’Brien"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
+fn a_legacy_encoding_is_found_where_the_file_shows_it() {
+    let western =
+        ["Søren", "20°C", "O’Brien", "€5", "São Paulo"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
     let others = [
         (encoding_rs::WINDOWS_1251, "Иван Петров живёт в Москве"),
         (encoding_rs::SHIFT_JIS, "山田さんは東京に住んでいます"),
@@ -193,7 +194,24 @@ fn a_few_letters_of_windows_1252_are_not_taken_for_another_alphabet() {
         let text = format!("id,name\n1,{cell}\n");
         let chain = try_read(Format::Csv, &encoding.encode(&text).0, &json!({})).unwrap();
         assert_eq!(chain.column("name"), json!([cell]));
+        assert!(chain.notes.contains(&format!("read as {}", encoding.name())), "{}", chain.notes);
     }
+}
+
+#[test]
+fn a_legacy_encoding_that_is_in_doubt_must_be_named() {
+    let western = ["£5", "naïve", "5 µg"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
+    for (encoding, cell) in western.into_iter().chain([(encoding_rs::WINDOWS_1250, "Łódź")]) {
+        for rows in [1, 200] {
+            let file =
+                encoding.encode(&format!("id,name\n{}", format!("1,{cell}\n").repeat(rows))).0.to_vec();
+            assert_refused(Format::Csv, &file, json!({}), &["line 2", "not valid UTF-8", "--encoding"]);
+            let chain = try_read(Format::Csv, &file, &json!({"encoding": encoding.name()})).unwrap();
+            assert_eq!(chain.column("name")[0], cell);
+        }
+    }
+    let marked_as_utf8 = b"\xef\xbb\xbfid,name\n1,Jos\xe9\n";
+    assert_refused(Format::Csv, marked_as_utf8, json!({}), &["line 2", "not valid UTF-8"]);
 }
 
 #[test]

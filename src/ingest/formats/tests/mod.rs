@@ -3,6 +3,8 @@ mod json;
 mod rows;
 mod text;
 
+use std::io::Read;
+
 use serde_json::{Value, json};
 
 use super::*;

@@ -1,0 +1,40 @@
+//! Finds the source that a person names, for the commands that take either its name or its id.
+
+use telha_contracts::v1::{ListSourcesRequest, Source};
+use telha_contracts::{Audience, Reason};
+
+use crate::cli::Flags;
+use crate::client::Client;
+use crate::error::{Error, Result, quoted};
+
+/// An administrator's key cannot look a name up, but can give an id.
+pub async fn source_id(name_or_id: String, flags: &Flags) -> Result<String> {
+    if uuid::Uuid::try_parse(&name_or_id).is_ok() {
+        return Ok(name_or_id);
+    }
+    Ok(find_source(&flags.connect(Audience::App).await?, &name_or_id).await?.id)
+}
+
+/// By name, the application's own before a connector's; or by id.
+pub async fn find_source(client: &Client, name: &str) -> Result<Source> {
+    let mut found =
+        client.call(ListSourcesRequest { name: name.to_owned(), ..Default::default() }).await?.sources;
+    if found.is_empty() && uuid::Uuid::try_parse(name).is_ok() {
+        found = client
+            .call(ListSourcesRequest { source_id: name.to_owned(), ..Default::default() })
+            .await?
+            .sources;
+    }
+    found.sort_by_key(|source| !source.connector.is_empty());
+    match &found[..] {
+        [first, rest @ ..] if !name.is_empty() && (rest.is_empty() || first.connector.is_empty()) => {
+            Ok(found.remove(0))
+        }
+        [_, _, ..] if !name.is_empty() => {
+            Err(Error::input(format!("several connectors have a source named {}", quoted(name)))
+                .guidance("Give its id, which `telha sources --json` shows."))
+        }
+        _ => Err(Error::new(Reason::NotFound, format!("there is no source named {}", quoted(name)))
+            .guidance("`telha sources` lists them. A name is the path as it was given to `telha ingest`.")),
+    }
+}
