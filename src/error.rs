@@ -80,6 +80,11 @@ impl Error {
         Self::new(Reason::ShuttingDown, "the server is shutting down")
     }
 
+    /// Refuses a destructive call that did not set `confirm`. The message says what it would do.
+    pub fn unconfirmed(message: impl Into<String>) -> Self {
+        Self::new(Reason::ConfirmationRequired, message).guidance("Set confirm to go ahead.")
+    }
+
     /// A refusal that gives both the value and the limit.
     pub fn limit(what: &str, value: impl Display, limit: impl Display) -> Self {
         Self::new(Reason::LimitExceeded, format!("{what} is {value}; the limit is {limit}"))

@@ -16,6 +16,31 @@ use crate::{Reason, Rpc};
 /// What the handler of a server-streaming method returns.
 pub type ResponseStream<T> = tonic::codegen::BoxStream<T>;
 
+/// Implements every service whose requests `T` can all serve. So a server needs only one generic function for each
+/// shape of method, and does not compile while any method is left out.
+pub struct Dispatched<T>(pub T);
+
+pub trait ServesUnary<R: Rpc> {
+    fn serve(
+        &self,
+        request: Request<R>,
+    ) -> impl Future<Output = Result<Response<R::Response>, Status>> + Send;
+}
+
+pub trait ServesServerStreaming<R: Rpc> {
+    fn serve(
+        &self,
+        request: Request<R>,
+    ) -> impl Future<Output = Result<Response<ResponseStream<R::Response>>, Status>> + Send;
+}
+
+pub trait ServesClientStreaming<R: Rpc> {
+    fn serve(
+        &self,
+        request: Request<Streaming<R>>,
+    ) -> impl Future<Output = Result<Response<R::Response>, Status>> + Send;
+}
+
 /// Whatever carries a client's calls, such as a `tonic::transport::Channel`.
 pub trait Transport:
     GrpcService<

@@ -27,6 +27,8 @@ pub struct Method {
     pub audiences: &'static [Audience],
     /// Who passes the transport gate: the audiences of all the service's methods.
     pub service_audiences: &'static [Audience],
+    /// The MCP tools may make it for a token of the audience `mcp`. If it writes, the server must allow that too.
+    pub is_for_agents: bool,
     pub retry: Retry,
     pub client_streaming: bool,
     pub server_streaming: bool,

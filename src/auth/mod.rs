@@ -1,6 +1,6 @@
 //! Turning a token into proof of who is calling.
 //!
-//! The engine takes a [`TenantScope`] for everything of a tenant's, and the fields of that type are
+//! A tenant's call reaches its data only with a [`TenantScope`], and the fields of that type are
 //! private to this module. So the compiler shows that no request reaches a tenant's data except
 //! through [`Authenticator::verify`].
 
@@ -37,54 +37,34 @@ use crate::error::{Error, Result};
 ///
 /// ```compile_fail,E0451
 /// use telha::auth::TenantScope;
-/// use telha::contracts::{Audience, token::Tenant};
+/// use telha::contracts::token::Tenant;
 ///
-/// let scope = TenantScope { tenant: Tenant::new("acme", "eu").unwrap(), audience: Audience::App };
+/// let scope = TenantScope { tenant: Tenant::new("acme", "eu").unwrap() };
 /// ```
 #[derive(Clone, Debug)]
 pub struct TenantScope {
     tenant: Tenant,
-    audience: Audience,
 }
 
 impl TenantScope {
     pub fn tenant(&self) -> &Tenant {
         &self.tenant
     }
-
-    pub fn audience(&self) -> Audience {
-        self.audience
-    }
-
-    pub fn require(&self, allowed: &[Audience]) -> Result<()> {
-        require(self.audience, allowed)
-    }
 }
 
 /// Proof that the caller is a named worker, connector or operator.
 ///
 /// ```compile_fail,E0451
-/// use telha::{auth::ServiceIdentity, contracts::Audience};
-///
-/// let service = ServiceIdentity { worker_id: String::new(), audience: Audience::Operator };
+/// let service = telha::auth::ServiceIdentity { worker_id: String::new() };
 /// ```
 #[derive(Clone, Debug)]
 pub struct ServiceIdentity {
     worker_id: String,
-    audience: Audience,
 }
 
 impl ServiceIdentity {
     pub fn worker_id(&self) -> &str {
         &self.worker_id
-    }
-
-    pub fn audience(&self) -> Audience {
-        self.audience
-    }
-
-    pub fn require(&self, allowed: &[Audience]) -> Result<()> {
-        require(self.audience, allowed)
     }
 }
 
@@ -104,8 +84,8 @@ struct Verified {
 impl Caller {
     fn new(Claims { identity, issued_at_seconds, root }: Claims) -> Self {
         let audience = identity.audience();
-        let scope = identity.tenant().map(|tenant| TenantScope { tenant: tenant.clone(), audience });
-        let service = identity.worker_id().map(|id| ServiceIdentity { worker_id: id.to_owned(), audience });
+        let scope = identity.tenant().map(|tenant| TenantScope { tenant: tenant.clone() });
+        let service = identity.worker_id().map(|id| ServiceIdentity { worker_id: id.to_owned() });
         Self(Arc::new(Verified { audience, scope, service, issued_at_seconds, root }))
     }
 
@@ -114,7 +94,12 @@ impl Caller {
     }
 
     pub fn require(&self, allowed: &[Audience]) -> Result<()> {
-        require(self.0.audience, allowed)
+        let audience = self.audience();
+        if allowed.contains(&audience) {
+            Ok(())
+        } else {
+            Err(refusal(Reason::ScopeViolation, audience, allowed))
+        }
     }
 
     pub fn tenant(&self) -> Option<&Tenant> {
@@ -134,10 +119,6 @@ impl Caller {
     pub fn service(&self) -> Result<&ServiceIdentity> {
         self.0.service.as_ref().ok_or_else(|| Error::new(Reason::ScopeViolation, "the token names no worker"))
     }
-}
-
-fn require(audience: Audience, allowed: &[Audience]) -> Result<()> {
-    if allowed.contains(&audience) { Ok(()) } else { Err(refusal(Reason::ScopeViolation, audience, allowed)) }
 }
 
 /// Tells a caller of the wrong audience which ones would do.

@@ -9,8 +9,8 @@ use telha_contracts::Reason;
 
 use super::Flags;
 use super::output::{ShareBar, note, print_json, print_line};
-use crate::engine::unfinished_removals;
 use crate::error::{Error, Result};
+use crate::operations::unfinished_removals;
 use crate::store::{LmdbStore, StoreError};
 
 /// Rewrite the data directory, leaving no trace of what was erased and giving back its space

@@ -17,11 +17,12 @@ use super::{Flags, logging};
 use crate::auth::{Authenticator, keys};
 use crate::clock::Clock;
 use crate::engine::Engine;
-use crate::engine::operations::{Configuration, SERVER_ACTOR};
 use crate::error::{Error, Result};
+use crate::operations::{Configuration, LiveSettings};
 use crate::server::{Listeners, Server};
 use crate::settings::{LogLevel, Settings};
 use crate::store::{LmdbStore, PostgresStore, Store};
+use crate::tenants::events::SERVER_ACTOR;
 
 const OUTDATED_LOOK_PERIOD: Duration = Duration::from_millis(20);
 const REOPENING_PAUSE: Duration = Duration::from_secs(1);
@@ -84,14 +85,16 @@ async fn serve(
     let roots = keys::load_or_generate(&settings)?;
     let authenticator = Arc::new(Authenticator::new(roots, settings.grpc.token_ttl, clock.clone()));
     let mut engine = Engine::open(store, clock, settings)?;
-    let latest = engine.settings.clone().into();
+    let latest = engine.runtime.settings.clone().into();
     let configuration =
         Arc::new(Configuration { authenticator: authenticator.clone(), apply_flags, set_log_level, latest });
-    engine.allow_reconfiguring(configuration.clone());
-    let listeners = Listeners::bind(&engine.settings).await?;
+    engine.part::<Arc<LiveSettings>>().allow_changes(configuration.clone());
+    let listeners = Listeners::bind(&engine.runtime.settings).await?;
     let mut server = Server::new(&listeners, engine.clone(), authenticator.clone()).await?;
     engine
-        .record_event("server_started", SERVER_ACTOR, None, concat!("version ", env!("CARGO_PKG_VERSION")))
+        .tenants
+        .events
+        .announce("server_started", SERVER_ACTOR, None, concat!("version ", env!("CARGO_PKG_VERSION")))
         .await;
     for line in listeners.announcements() {
         // Serving goes on even if nobody reads this.
@@ -107,7 +110,7 @@ async fn serve(
                     _ = terminate.recv() => return None,
                     _ = interrupt.recv() => return None,
                     _ = hang_up.recv() => {
-                        if let Err(error) = engine.reconfigure(SERVER_ACTOR, None).await {
+                        if let Err(error) = engine.part::<Arc<LiveSettings>>().reload(SERVER_ACTOR, None).await {
                             tracing::error!("could not reload: {error}");
                         }
                     }
@@ -116,31 +119,32 @@ async fn serve(
             }
         };
         let Some(successor) = server.accept(&listeners, stop_or_successor).await else { break };
-        successor.allow_reconfiguring(configuration.clone());
+        successor.part::<Arc<LiveSettings>>().allow_changes(configuration.clone());
         let new_server = Server::new(&listeners, successor.clone(), authenticator.clone()).await?;
         let (old_server, old_engine) = (replace(&mut server, new_server), replace(&mut engine, successor));
         retiring.spawn(async move {
             old_server.drain().await;
             let _ = spawn_blocking(move || old_engine.close()).await;
         });
-        engine.record_event("store_reopened", SERVER_ACTOR, None, "").await;
+        engine.tenants.events.announce("store_reopened", SERVER_ACTOR, None, "").await;
     }
     tracing::info!("stopping");
     drop(listeners);
     tokio::join!(server.drain(), retiring.join_all());
-    engine.record_event("server_stopped", SERVER_ACTOR, None, "").await;
+    engine.tenants.events.announce("server_stopped", SERVER_ACTOR, None, "").await;
     engine.close()
 }
 
 /// Waits until the database has been changed under `engine`, and gives an engine that remembers nothing of it.
 async fn successor_of(engine: &Engine) -> Arc<Engine> {
-    let Some(url) = &engine.settings.store.postgres_url else { return pending().await };
+    let Some(url) = &engine.runtime.settings.store.postgres_url else { return pending().await };
     while !engine.is_outdated() {
         sleep(OUTDATED_LOOK_PERIOD).await;
     }
     tracing::warn!("the database was restarted, replaced or restored; forgetting all that was known of it");
     loop {
-        let (url, settings, clock) = (url.0.clone(), engine.settings.clone(), engine.clock.clone());
+        let (url, settings, clock) =
+            (url.0.clone(), engine.runtime.settings.clone(), engine.runtime.clock.clone());
         let opened =
             spawn_blocking(move || Engine::open(Arc::new(PostgresStore::reopen(&url)?), clock, settings))
                 .await;

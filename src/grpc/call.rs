@@ -26,14 +26,14 @@ use super::streams::{RequestBody, ResponseBody};
 use super::{deadline, status};
 use crate::auth::Caller;
 use crate::engine::Engine;
-use crate::engine::calls::Call;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::net::connections::stopping;
 use crate::net::deadline_exceeded;
 use crate::net::exchange::{Exchange, Wait};
-use crate::net::gate::Gate;
+use crate::net::gate::{Entrance, Gate};
 use crate::net::trace::Trace;
+use crate::runtime::InFlight;
 
 /// All that is served, the same on every socket.
 pub struct Surface {
@@ -53,7 +53,7 @@ impl Surface {
     ) -> Response<ResponseBody> {
         let route = self.routes.find(request.uri().path());
         let trace = Trace::new(&request, route.map_or("unknown", |route| route.path));
-        let mut call = self.engine.calls.begin(route.map_or("unknown", |route| route.path));
+        let mut call = self.engine.runtime.load.begin(route.map_or("unknown", |route| route.path));
         let outcome = AssertUnwindSafe(self.dispatch(route, request, &trace, &mut call, exchange))
             .catch_unwind()
             .instrument(trace.span.clone())
@@ -69,15 +69,12 @@ impl Surface {
         route: Option<&Route>,
         mut request: Request<Incoming>,
         trace: &Trace,
-        call: &mut Call<'_>,
+        call: &mut InFlight<'_>,
         exchange: &mut Exchange,
     ) -> Result<Response<ResponseBody>> {
         let route = route.ok_or_else(unknown_method)?;
         if let Some(rule) = route.rule {
-            let caller = self.gate.admit(rule, request.headers())?;
-            exchange.identify(&caller);
-            call.admit(&caller)?;
-            self.engine.admit_call(rule, &caller).await?;
+            let caller = self.gate.admit(Entrance::Method(rule), request.headers(), exchange, call).await?;
             request.extensions_mut().insert(caller);
         } else {
             exchange.admit_anonymous()?;

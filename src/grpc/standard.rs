@@ -27,7 +27,7 @@ pub fn add_health(routes: Routes, reporter: &HealthReporter) -> Routes {
 
 /// The server as a whole, named `""`, and each service are healthy while the store is.
 pub async fn report_health(reporter: &HealthReporter, engine: &Engine) -> bool {
-    let is_healthy = engine.store.health().is_ok();
+    let is_healthy = engine.tenants.store.health().is_ok();
     let status = if is_healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
     for name in v1::SERVICES.iter().map(|service| service.full_name).chain([""]) {
         reporter.set_service_status(name, status).await;
@@ -40,7 +40,7 @@ pub async fn follow_health(reporter: &HealthReporter, engine: &Engine) -> Infall
     let mut was_healthy = report_health(reporter, engine).await;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        if engine.store.health().is_ok() != was_healthy {
+        if engine.tenants.store.health().is_ok() != was_healthy {
             was_healthy = report_health(reporter, engine).await;
         }
     }

@@ -7,15 +7,19 @@ use std::time::Duration;
 use telha_contracts::token::Key;
 use telha_contracts::{Proto, Reason, ResponseStream, service};
 use tokio::sync::{mpsc, oneshot};
-use tonic::Streaming;
+use tonic::{Request, Response, Status, Streaming};
 
+use super::deadline::Deadline;
 use super::*;
 use crate::client::{Client, Options};
 use crate::clock::Clock;
+use crate::error::Error;
 use crate::net::Patience;
 use crate::net::room::Room;
 use crate::settings::Settings;
 use crate::store::{LmdbStore, Space};
+
+type Reply<T> = Result<Response<T>, Status>;
 
 /// Misbehaves as asked.
 #[service]
@@ -69,7 +73,7 @@ impl Mock {
             "panic" => panic!("a secret"),
             "fail" => Err(Error::internal("a secret").under("a secret").guidance("a secret").into()),
             "scan" => {
-                let scan = self.engine.pool.run(Space(1), move |interrupt| {
+                let scan = self.engine.runtime.pool.run(Space(1), move |interrupt| {
                     let _ = self.events.send("started");
                     while !interrupt.is_raised() {
                         std::thread::sleep(Duration::from_millis(1));
@@ -87,7 +91,7 @@ impl Mock {
 impl MockService for Mock {
     async fn act(&self, request: Request<ActRequest>) -> Reply<ActResponse> {
         let Deadline(expires_at) = request.extensions().get().unwrap();
-        assert!(*expires_at <= tokio::time::Instant::now() + self.engine.settings.grpc.max_deadline);
+        assert!(*expires_at <= tokio::time::Instant::now() + self.engine.runtime.settings.grpc.max_deadline);
         self.clone().perform(request.into_inner().action).await.map(Response::new)
     }
 
@@ -98,7 +102,7 @@ impl MockService for Mock {
             tokio::task::yield_now().await;
             mock.perform(request.into_inner().action).await
         };
-        reply(Ok(stream::iter([Ok(ActResponse {})]).chain(stream::once(then)).boxed()))
+        Ok(Response::new(stream::iter([Ok(ActResponse {})]).chain(stream::once(then)).boxed()))
     }
 
     async fn take(&self, request: Request<Streaming<TakeRequest>>) -> Reply<ActResponse> {
@@ -142,8 +146,8 @@ impl Fixture {
         let authenticator = Arc::new(Authenticator::new(vec![key.clone()], LONG, Clock::system()));
         let (sender, events) = mpsc::unbounded_channel();
         let mock = MockServiceServer::new(Mock { engine: engine.clone(), events: sender });
-        let routes = contract_routes(&Handlers { engine: engine.clone() }).service(&MOCK_SERVICE, mock);
-        let listeners = Listeners::bind_with(&engine.settings, patience).await.unwrap();
+        let routes = contract_routes(&engine).service(&MOCK_SERVICE, mock);
+        let listeners = Listeners::bind_with(&engine.runtime.settings, patience).await.unwrap();
         let server = Server::with_routes(engine.clone(), authenticator.clone(), routes).await.unwrap();
         let options = Options { address: Some(listeners.unix.url()), key: Some(key), ..Options::default() };
         let (stop, stopped) = oneshot::channel();
@@ -298,7 +302,7 @@ async fn tcp_answers_are_not_held_back_for_acknowledgements() {
     let surface = Surface {
         engine: fixture.engine.clone(),
         routes: Routes::default(),
-        gate: Gate::new(fixture.authenticator.clone(), &Settings::default().grpc).unwrap(),
+        gate: Gate::new(fixture.authenticator.clone(), fixture.engine.tenants.clone()).unwrap(),
         max_deadline: LONG,
         is_stopping: tokio::sync::watch::Sender::new(false),
     };

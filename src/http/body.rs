@@ -29,8 +29,6 @@ const UNPACKED_PIECE_BYTES: usize = 64 * 1024;
 type Content = Either<Full<Bytes>, BoxBody<Bytes, Infallible>>;
 pub type Response = http::Response<Content>;
 
-pub const JSON: &str = "application/json";
-
 pub fn reply(media_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Either::Left(Full::new(body.into())));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));

@@ -12,28 +12,29 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use http_body::Body as _;
 use http_body_util::Either;
 use hyper::body::Incoming;
-use telha_contracts::{Audience, Reason, Retry};
+use telha_contracts::{Reason, Retry};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use super::body::{Body, JSON, Response, reply};
+use super::body::{Body, Response, reply};
+use super::media::JSON;
 use super::problem::{problem, problem_with_status};
-use super::request::Call;
-use super::routes::{self, Route};
-use super::{conditions, openapi};
-use crate::auth::{self, Authenticator};
-use crate::engine::{Engine, calls};
+use super::request::{RestCall, Route, TIMEOUT_HEADER};
+use super::{conditions, openapi, routes};
+use crate::auth::Authenticator;
+use crate::engine::Engine;
 use crate::error::{Error, Result, quoted};
 use crate::net::connections::stopping;
 use crate::net::deadline_exceeded;
 use crate::net::exchange::Exchange;
-use crate::net::gate::Gate;
-use crate::net::trace::Trace;
+use crate::net::gate::{Entrance, Gate};
+use crate::net::trace::{Trace, TraceId};
+use crate::runtime::InFlight;
 use crate::settings::duration;
+use crate::tenants::Envelope;
 use crate::{limits, mcp};
 
-pub const TIMEOUT_HEADER: &str = "x-telha-timeout";
 const OPENAPI_PATH: &str = "/v1/openapi.json";
 const MCP_PATH: &str = "/mcp";
 
@@ -48,7 +49,7 @@ pub struct Surface {
 impl Surface {
     pub fn new(engine: Arc<Engine>, authenticator: Arc<Authenticator>) -> Result<Self> {
         Ok(Self {
-            gate: Gate::new(authenticator, &engine.settings.grpc)?,
+            gate: Gate::new(authenticator, engine.tenants.clone())?,
             mcp: mcp::Endpoint::new(&engine),
             openapi: openapi::document().to_string().into(),
             is_stopping: watch::Sender::new(false),
@@ -63,7 +64,7 @@ impl Surface {
         let name =
             route.map_or(if path == MCP_PATH { MCP_PATH } else { "unknown" }, |route| route.method.path);
         let trace = Trace::new(&request, name);
-        let mut call = self.engine.calls.begin(name);
+        let mut call = self.engine.runtime.load.begin(name);
         let (mut parts, frames) = request.into_parts();
         trace.attach(&mut parts.extensions);
         let response = async {
@@ -98,18 +99,16 @@ impl Surface {
         route: &'static Route,
         parts: &Parts,
         frames: Incoming,
-        call: &mut calls::Call<'_>,
+        call: &mut InFlight<'_>,
         exchange: &mut Exchange,
     ) -> Result<Response> {
-        let caller = self.gate.admit(route.method, &parts.headers)?;
-        exchange.identify(&caller);
-        call.admit(&caller)?;
-        self.engine.admit_call(route.method, &caller).await?;
+        let caller = self.gate.admit(Entrance::Method(route.method), &parts.headers, exchange, call).await?;
         let requested = requested_time(&parts.headers)?;
         let body = Body::new(frames, parts, route.method.client_streaming, exchange)?;
         conditions::refuse_unheeded(parts, route.is_tagged())?;
-        let answer =
-            (route.handler)(Call { engine: &self.engine, scope: caller.scope()?, route, parts }, body);
+        let deadline = Some(Instant::now() + self.allowed(requested));
+        let envelope = Envelope { caller: Some(&caller), deadline, trace_id: TraceId::of(&parts.extensions) };
+        let answer = (route.handler)(RestCall { engine: &self.engine, envelope, route, parts }, body);
         if !route.method.client_streaming {
             let response = within(self.allowed(requested), answer).await?;
             if route.method.retry == Retry::Read {
@@ -131,28 +130,22 @@ impl Surface {
         parts: &Parts,
         frames: Incoming,
         trace: &Trace,
-        call: &mut calls::Call<'_>,
+        call: &mut InFlight<'_>,
         exchange: &mut Exchange,
     ) -> Result<Response> {
-        let caller = self.gate.identify(&parts.headers)?;
-        if caller.audience() != Audience::Mcp {
-            return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), &[Audience::Mcp]));
-        }
-        exchange.identify(&caller);
-        call.admit(&caller)?;
+        let caller = self.gate.admit(Entrance::Mcp, &parts.headers, exchange, call).await?;
         // A tool may write, so afterwards is too late to refuse.
         exchange.check_room_for_reply(limits::MCP_RESULT_BYTES)?;
-        self.engine.count_call(caller.scope()?).await?;
         let allowed = self.allowed(requested_time(&parts.headers)?);
         let body = Body::new(frames, parts, false, exchange)?;
         conditions::refuse_unheeded(parts, false)?;
         let request = Request::from_parts(parts.clone(), within(allowed, body.whole()).await?);
-        let session = mcp::Session { scope: caller.scope()?.clone(), allowed, trace: trace.clone() };
+        let session = mcp::Session { caller, allowed, trace: trace.clone() };
         Ok(self.mcp.answer(request, session).await.map(Either::Right))
     }
 
     fn allowed(&self, requested: Option<Duration>) -> Duration {
-        requested.unwrap_or(Duration::MAX).min(self.engine.settings.grpc.max_deadline)
+        requested.unwrap_or(Duration::MAX).min(self.engine.runtime.settings.grpc.max_deadline)
     }
 }
 

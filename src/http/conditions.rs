@@ -12,11 +12,13 @@ use sha2::{Digest, Sha256};
 use telha_contracts::Reason;
 use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
 
-use super::body::{JSON, Response, reply};
-use super::request::{Call, IDEMPOTENCY_HEADER};
+use super::body::{Response, reply};
+use super::media::JSON;
+use super::request::{IDEMPOTENCY_HEADER, RestCall};
+use crate::engine::Part;
 use crate::error::{Error, Result, quoted};
+use crate::tenants::Unary;
 use crate::time::{format_micros, parse_text};
-use crate::transcode::Served;
 
 const DIGEST_BYTES: usize = 12;
 
@@ -124,7 +126,7 @@ pub fn read(headers: &HeaderMap, last_tx_time: u64, record_json: Vec<u8>) -> Res
 }
 
 /// A write to the id in the path.
-pub trait Guarded: Served + Clone {
+pub trait Guarded: Unary<Feature: Part> + Clone {
     fn expected_tx_time(&mut self) -> &mut Option<u64>;
 }
 
@@ -141,9 +143,9 @@ impl Guarded for DeleteRecordRequest {
 }
 
 /// Makes the write if `If-Match` holds at its commit.
-pub async fn write<R: Guarded>(call: Call<'_>, mut request: R) -> Result<R::Response> {
+pub async fn write<R: Guarded>(call: RestCall<'_>, mut request: R) -> Result<R::Response> {
     let Some(wanted) = Wanted::of(&call.parts.headers, IF_MATCH)? else {
-        return request.serve(call.engine, call.scope).await;
+        return call.serve(request).await;
     };
     let (id, stated, is_any) =
         (call.path_value()?, *request.expected_tx_time(), matches!(wanted, Wanted::Any));
@@ -166,7 +168,7 @@ pub async fn write<R: Guarded>(call: Call<'_>, mut request: R) -> Result<R::Resp
         }
         let expected = expected.min(stated.unwrap_or(u64::MAX));
         *request.expected_tx_time() = Some(expected);
-        match request.clone().serve(call.engine, call.scope).await {
+        match call.serve(request.clone()).await {
             // Somebody wrote in between, which `*` allows.
             Err(error) if is_any && expected == last_tx_time && error.reason() == Reason::VersionConflict => {
             }
@@ -176,18 +178,18 @@ pub async fn write<R: Guarded>(call: Call<'_>, mut request: R) -> Result<R::Resp
 }
 
 /// Its time, and what a query calls the id's kind.
-async fn last_write(call: Call<'_>, id: &str) -> Result<(u64, &'static str)> {
+async fn last_write(call: RestCall<'_>, id: &str) -> Result<(u64, &'static str)> {
     let request = GetHistoryRequest { id: id.into(), limit: 1, ..Default::default() };
-    let history = call.engine.get_history(call.scope, request).await?;
+    let history = call.serve(request).await?;
     let of_record = history.versions.first().map(|version| (version.last_tx_time, "records"));
     let of_link =
         history.relationship_versions.first().map(|version| (version.last_tx_time, "relationships"));
     of_record.or(of_link).ok_or_else(|| Error::internal("an id has an empty history"))
 }
 
-async fn is_visible(call: Call<'_>, id: &str, kind: &str) -> Result<bool> {
+async fn is_visible(call: RestCall<'_>, id: &str, kind: &str) -> Result<bool> {
     let query_json = json!({"of": kind, "ids": [id]}).to_string().into();
-    let found = call.engine.query(call.scope, QueryRequest { query_json }).await?;
+    let found = call.serve(QueryRequest { query_json }).await?;
     Ok(!found.records.is_empty() || !found.relationships.is_empty())
 }
 

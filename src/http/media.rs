@@ -11,6 +11,7 @@ use telha_contracts::Reason;
 use crate::error::{Error, Result, quoted};
 use crate::ingest::formats::Format;
 
+pub const JSON: &str = "application/json";
 /// How much of an upload is looked at before any is stored.
 pub const OPENING_BYTES: usize = 1024;
 const CONTENT_TRANSFER_ENCODING: HeaderName = HeaderName::from_static("content-transfer-encoding");
@@ -35,7 +36,7 @@ impl Media {
             ));
         }
         let mut media = Self { is_gzipped: is_gzipped(headers)?, ..Self::default() };
-        let types = headers.get_all(CONTENT_TYPE).iter().filter(|value| *value != super::body::JSON);
+        let types = headers.get_all(CONTENT_TYPE).iter().filter(|value| *value != JSON);
         for text in types.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase()) {
             if text.starts_with("multipart/") {
                 return Err(unsupported(

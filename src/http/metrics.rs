@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::net::connections::{Protocol, stopping};
 use crate::net::exchange::Exchange;
 use crate::net::room::Peer;
+use crate::operations;
 
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -35,9 +36,9 @@ impl Metrics {
         let (status, text) = match (matches!(*method, Method::GET | Method::HEAD), path) {
             (true, "/metrics") => {
                 let _turn = self.turn.lock().await;
-                return reply(EXPOSITION, self.engine.metrics().await);
+                return reply(EXPOSITION, operations::metrics(self.engine.part()).await);
             }
-            (true, "/healthz") if self.engine.store.health().is_ok() => (StatusCode::OK, "ok\n"),
+            (true, "/healthz") if self.engine.tenants.store.health().is_ok() => (StatusCode::OK, "ok\n"),
             (true, "/healthz") => (StatusCode::SERVICE_UNAVAILABLE, "the store is failing\n"),
             _ => (StatusCode::NOT_FOUND, "GET /metrics or /healthz\n"),
         };

@@ -50,7 +50,7 @@ impl Protocol for Surface {
             }
         });
         let connection = protocol.serve_connection(TokioIo::new(stream), service);
-        let max_deadline = self.engine.settings.grpc.max_deadline;
+        let max_deadline = self.engine.runtime.settings.grpc.max_deadline;
         serve_gracefully(connection, |open| open.graceful_shutdown(), &self.is_stopping, calls, max_deadline)
             .await
     }

@@ -4,11 +4,10 @@ use serde_json::{Map, Value, json};
 use telha_contracts::v1::{ExecStats, RecordVersion, RelationshipVersion};
 use telha_contracts::{Reason, headers};
 
-use super::body::JSON;
-use super::call::TIMEOUT_HEADER;
+use super::media::JSON;
 use super::problem::{PROBLEM, problem_schema};
-use super::request::{IDEMPOTENCY_HEADER, parameter_names};
-use super::routes::{COORDINATE_KEYS, Input, ROUTES, Route};
+use super::request::{COORDINATE_KEYS, IDEMPOTENCY_HEADER, Input, Route, TIMEOUT_HEADER, parameter_names};
+use super::routes::ROUTES;
 use crate::transcode::schema::{self, list, prose};
 use crate::transcode::{Kind, Member, Shape};
 

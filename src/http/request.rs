@@ -1,31 +1,85 @@
-//! Gathers a request of the contract from a path, parameters, the `Idempotency-Key` header and a body.
+//! A REST route, and gathering its request from the path, the parameters, the `Idempotency-Key` header and the body.
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::Method as Verb;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use telha_contracts::Rpc;
+use telha_contracts::{Method, Rpc};
 
-use super::body::Body;
-use super::routes::{COORDINATE_KEYS, Input, Route};
-use crate::auth::TenantScope;
-use crate::engine::Engine;
+use super::body::{Body, Response};
+use crate::engine::{Engine, Part};
 use crate::error::{Error, Result, quoted};
+use crate::tenants::{Call, Envelope, Unary};
 use crate::transcode::{Kind, Member, Reader, Shape, literal};
 
+pub const TIMEOUT_HEADER: &str = "x-telha-timeout";
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 /// A larger body is parsed on the pool, so that the other connections of this thread do not wait for it.
 const INLINE_BODY_BYTES: usize = 32 * 1024;
+pub const COORDINATE_KEYS: [&str; 3] = ["atValidTime", "atTxTime", "atSourceTime"];
+
+pub type Answer<'a> = BoxFuture<'a, Result<Response>>;
+pub type Handler = for<'a> fn(RestCall<'a>, Body) -> Answer<'a>;
+
+pub struct Route {
+    pub verb: Verb,
+    /// With at most one `{key}`.
+    pub path: &'static str,
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub method: &'static Method,
+    pub in_path: Option<Member>,
+    pub idempotency_key: Option<Member>,
+    pub input: Input,
+    pub output: Shape,
+    pub handler: Handler,
+    /// The parts of `path` around its `{key}`.
+    pub around: Option<(&'static str, &'static str)>,
+}
+
+/// Where the rest of the request is.
+pub enum Input {
+    /// In the body, as JSON.
+    Object(Shape),
+    /// In the body, which is one `_json` field's whole text.
+    Language {
+        member: Member,
+        schema: fn() -> Value,
+    },
+    Parameters(Shape),
+    /// In parameters, beside the times to read at.
+    Coordinate(Shape),
+    /// In parameters, and the body is the content.
+    Upload(Shape),
+}
+
+impl Route {
+    /// What stands for the `{key}`, if the path is this route's.
+    pub fn capture<'a>(&self, path: &'a str) -> Option<&'a str> {
+        match self.around {
+            Some((before, after)) => {
+                path.strip_prefix(before)?.strip_suffix(after).filter(|value| !value.is_empty())
+            }
+            None => (path == self.path).then_some(""),
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
+pub struct RestCall<'a> {
     pub engine: &'a Engine,
-    pub scope: &'a TenantScope,
+    pub envelope: Envelope<'a>,
     pub route: &'static Route,
     pub parts: &'a Parts,
 }
 
-impl Call<'_> {
+impl RestCall<'_> {
+    pub async fn serve<R: Unary<Feature: Part>>(self, request: R) -> Result<R::Response> {
+        self.engine.call(self.envelope, request).await
+    }
+
     pub async fn request<R: Rpc>(self, body: Body) -> Result<R> {
         let (mut reader, body) = (self.head()?, body.whole().await?);
         match &self.route.input {
@@ -35,11 +89,8 @@ impl Call<'_> {
                 if is_small {
                     return parse();
                 }
-                return self
-                    .engine
-                    .pool
-                    .run(self.engine.readable_space(self.scope).await?, |_| parse())
-                    .await;
+                let call = Call::authorize(&self.engine.tenants, self.route.method, self.envelope)?;
+                return call.tenant().await?.run(|_| parse()).await;
             }
             Input::Language { member, .. } => reader.bytes(member, &body),
             _ => refuse_body(&body)?,

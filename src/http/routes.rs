@@ -2,60 +2,25 @@
 
 use std::sync::LazyLock;
 
-use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::Method as Verb;
 use serde_json::{Value, json};
 use telha_contracts::describe::Proto;
 use telha_contracts::v1::*;
-use telha_contracts::{Method, Reason, Rpc};
+use telha_contracts::{Reason, Rpc};
 
-use super::body::{Body, JSON, Response, reply};
+use super::body::{Body, Response, reply};
 use super::conditions::{self, tag, tagged};
-use super::request::Call;
+use super::media::JSON;
+use super::request::{Answer, Handler, Input, RestCall, Route};
+use crate::engine::Part;
 use crate::error::{Error, Result, quoted};
 use crate::ingest::formats::Format;
 use crate::json::forms;
-use crate::net::trace::TraceId;
-use crate::transcode::{Member, Served, Shape, schema};
+use crate::tenants::Unary;
+use crate::transcode::{Shape, schema};
 
-pub const COORDINATE_KEYS: [&str; 3] = ["atValidTime", "atTxTime", "atSourceTime"];
 const RECORD_PATH: &str = "/v1/records/{id}";
-
-type Answer<'a> = BoxFuture<'a, Result<Response>>;
-type Handler = for<'a> fn(Call<'a>, Body) -> Answer<'a>;
-
-pub struct Route {
-    pub verb: Verb,
-    /// With at most one `{key}`.
-    pub path: &'static str,
-    pub name: &'static str,
-    pub summary: &'static str,
-    pub method: &'static Method,
-    pub in_path: Option<Member>,
-    pub idempotency_key: Option<Member>,
-    pub input: Input,
-    pub output: Shape,
-    pub handler: Handler,
-    /// The parts of `path` around its `{key}`.
-    around: Option<(&'static str, &'static str)>,
-}
-
-/// Where the rest of the request is.
-pub enum Input {
-    /// In the body, as JSON.
-    Object(Shape),
-    /// In the body, which is one `_json` field's whole text.
-    Language {
-        member: Member,
-        schema: fn() -> Value,
-    },
-    Parameters(Shape),
-    /// In parameters, beside the times to read at.
-    Coordinate(Shape),
-    /// In parameters, and the body is the content.
-    Upload(Shape),
-}
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let update = |verb, name, summary| Route::of::<UpdateRecordRequest>(verb, RECORD_PATH, name, summary);
@@ -99,8 +64,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         )
         .in_body(|_| true),
         Route::of::<QueryRequest>(Verb::POST, "/v1/query", "query", "Ask a question")
-            .in_language(schema::query)
-            .replying::<QueryResponse>(query),
+            .in_language(schema::query),
         Route::of::<SnapshotRequest>(Verb::POST, "/v1/snapshot", "snapshot", "Ask about a stated time")
             .in_language(schema::query)
             .replying::<QueryResponse>(snapshot),
@@ -148,22 +112,12 @@ pub fn at(path: &str) -> impl Iterator<Item = &'static Route> {
 }
 
 impl Route {
-    /// What stands for the `{key}`, if the path is this route's.
-    pub fn capture<'a>(&self, path: &'a str) -> Option<&'a str> {
-        match self.around {
-            Some((before, after)) => {
-                path.strip_prefix(before)?.strip_suffix(after).filter(|value| !value.is_empty())
-            }
-            None => (path == self.path).then_some(""),
-        }
-    }
-
     /// Whether it gives an `ETag`, and honours `If-Match`.
     pub fn is_tagged(&self) -> bool {
         self.path == RECORD_PATH
     }
 
-    fn of<R: Served<Response: Proto>>(
+    fn of<R: Unary<Feature: Part, Response: Proto>>(
         verb: Verb,
         path: &'static str,
         name: &'static str,
@@ -171,7 +125,7 @@ impl Route {
     ) -> Self {
         Self::new::<R>(verb, path, name, summary, |call, body| {
             async move {
-                call.route.output.json(&serve(call, call.request::<R>(body).await?).await?).map(json_reply)
+                call.route.output.json(&call.serve(call.request::<R>(body).await?).await?).map(json_reply)
             }
             .boxed()
         })
@@ -226,21 +180,17 @@ impl Route {
     }
 }
 
-async fn serve<R: Served>(call: Call<'_>, request: R) -> Result<R::Response> {
-    request.serve(call.engine, call.scope).await
-}
-
 fn json_reply(json: Vec<u8>) -> Response {
     reply(JSON, json)
 }
 
-fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
+fn get_record(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let (mut query, id) = (call.coordinate(body).await?.0, call.path_value()?);
         query.insert("ids".into(), json!([id]));
-        let found =
-            serve(call, QueryRequest { query_json: serde_json::to_vec(&query).map_err(Error::internal)? })
-                .await?;
+        let found = call
+            .serve(QueryRequest { query_json: serde_json::to_vec(&query).map_err(Error::internal)? })
+            .await?;
         let record = found.records.first().ok_or_else(|| {
             Error::new(Reason::NotFound, format!("no record {} is visible at that time", quoted(&id)))
                 .guidance("Its /history shows whether it is at another.")
@@ -249,7 +199,7 @@ fn get_record(call: Call<'_>, body: Body) -> Answer<'_> {
     })
 }
 
-fn update_record(call: Call<'_>, body: Body, patch: bool) -> Answer<'_> {
+fn update_record(call: RestCall<'_>, body: Body, patch: bool) -> Answer<'_> {
     Box::pin(async move {
         let request: UpdateRecordRequest = call.request(body).await?;
         let written =
@@ -260,53 +210,44 @@ fn update_record(call: Call<'_>, body: Body, patch: bool) -> Answer<'_> {
     })
 }
 
-fn delete_record(call: Call<'_>, body: Body) -> Answer<'_> {
+fn delete_record(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let deleted = conditions::write(call, call.request::<DeleteRecordRequest>(body).await?).await?;
         tagged(json_reply(call.route.output.json(&deleted)?), tag(deleted.tx_time, None))
     })
 }
 
-fn query(call: Call<'_>, body: Body) -> Answer<'_> {
-    Box::pin(async move { page(call, serve(call, call.request::<QueryRequest>(body).await?).await?) })
-}
-
-fn page(call: Call<'_>, page: QueryResponse) -> Result<Response> {
-    let trace_id = call.parts.extensions.get().map(|TraceId(id)| id.clone());
-    call.route.output.json(&QueryResponse { trace_id, ..page }).map(json_reply)
-}
-
-fn snapshot(call: Call<'_>, body: Body) -> Answer<'_> {
+fn snapshot(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
-        let reply = serve(call, call.request::<SnapshotRequest>(body).await?).await?;
-        page(call, reply.result.unwrap_or_default())
+        let reply = call.serve(call.request::<SnapshotRequest>(body).await?).await?;
+        call.route.output.json(&reply.result.unwrap_or_default()).map(json_reply)
     })
 }
 
-fn compare(call: Call<'_>, body: Body) -> Answer<'_> {
+fn compare(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
-        Ok(json_reply(serve(call, call.request::<CompareRequest>(body).await?).await?.delta_json))
+        Ok(json_reply(call.serve(call.request::<CompareRequest>(body).await?).await?.delta_json))
     })
 }
 
-fn describe_labels(call: Call<'_>, body: Body) -> Answer<'_> {
+fn describe_labels(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let (times, rest) = call.coordinate(body).await?;
         let request = DescribeLabelsRequest {
             coordinate_json: Value::from(times).to_string().into(),
             ..rest.finish()?
         };
-        call.route.output.json(&serve(call, request).await?).map(json_reply)
+        call.route.output.json(&call.serve(request).await?).map(json_reply)
     })
 }
 
-fn ingest(call: Call<'_>, body: Body) -> Answer<'_> {
+fn ingest(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let mut first: IngestRequest = call.head()?.finish()?;
         body.media.apply_charset(&first.format, &mut first.options_json)?;
         let pieces = body.pieces(Format::named(&first.format).is_some());
         let rest = pieces.map_ok(|content| IngestRequest { content, ..Default::default() });
-        let added = call.engine.ingest(call.scope, stream::iter([Ok(first)]).chain(rest)).await?;
+        let added = call.engine.upload(call.envelope, stream::iter([Ok(first)]).chain(rest).boxed()).await?;
         call.route.output.json(&added).map(json_reply)
     })
 }

@@ -296,7 +296,7 @@ impl Source {
         Self::find(snapshot, number)?.ok_or_else(|| Error::new(Reason::NotFound, "the source is gone"))
     }
 
-    fn find(snapshot: &dyn Snapshot, number: u64) -> Result<Option<Self>> {
+    pub fn find(snapshot: &dyn Snapshot, number: u64) -> Result<Option<Self>> {
         snapshot.get(&source_key(number))?.map(|stored| unpack(&stored)).transpose()
     }
 

@@ -1,11 +1,19 @@
 //! The tools, as a model reads about them.
 
+use std::sync::LazyLock;
+
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
+use telha_contracts::v1::{BatchWriteRequest, DescribeLabelsRequest, GetHistoryRequest};
 
-use super::tools::{HISTORY, LABELS_PAGING, WRITE};
 use crate::limits::{DEFAULT_PAGE_ROWS, MCP_DEFAULT_ROWS, PAGE_ROWS};
+use crate::transcode::Shape;
 use crate::transcode::schema::{self, coordinate, described, extended, text};
+
+pub static HISTORY: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryRequest>);
+pub static WRITE: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteRequest>);
+pub static LABELS_PAGING: LazyLock<Shape> =
+    LazyLock::new(|| Shape::of::<DescribeLabelsRequest>().keeping(|key| key != "coordinate"));
 
 pub const INSTRUCTIONS: &str = "Telha stores records (an id, labels, JSON properties) and relationships between them, \
     and never forgets a version. Each has a valid time, when it was true in the world, and a transaction time, when \

@@ -32,7 +32,7 @@ use telha_contracts::Reason;
 
 pub use stdio::serve_standard_streams;
 
-use crate::auth::TenantScope;
+use crate::auth::Caller;
 use crate::client::Client;
 use crate::engine::Engine;
 use crate::error::{Error, Result, quoted};
@@ -46,7 +46,7 @@ use tools::Backend;
 /// What the HTTP surface has established about a request.
 #[derive(Clone)]
 pub(crate) struct Session {
-    pub scope: TenantScope,
+    pub caller: Caller,
     pub allowed: Duration,
     pub trace: Trace,
 }
@@ -63,10 +63,12 @@ impl Endpoint {
             .with_max_request_body_bytes(3 * limits::REQUEST_BYTES)
             // The server may go by any name. A page that rebinds one has no token, and sends its origin.
             .disable_allowed_hosts()
-            .with_allowed_origins(engine.settings.mcp.allowed_origins.clone())
+            .with_allowed_origins(engine.runtime.settings.mcp.allowed_origins.clone())
             .enforce_origin_validation();
-        let tools =
-            Tools { home: Home::Server(engine.clone()), allow_writes: engine.settings.mcp.allow_writes };
+        let tools = Tools {
+            home: Home::Server(engine.clone()),
+            allow_writes: engine.runtime.settings.mcp.allow_writes,
+        };
         Self(StreamableHttpService::new(move || Ok(tools.clone()), Arc::default(), config))
     }
 
@@ -103,9 +105,9 @@ impl Tools {
             Home::Command(client) => return Backend::Client(client).run(name, arguments).await,
             Home::Server(engine) => engine,
         };
-        let Session { scope, allowed, trace } =
+        let Session { caller, allowed, trace } =
             session.ok_or_else(|| Error::internal("a call has no session"))?;
-        let work = AssertUnwindSafe(Backend::Engine(engine, scope).run(name, arguments)).catch_unwind();
+        let work = AssertUnwindSafe(Backend::Engine(engine, caller).run(name, arguments)).catch_unwind();
         let outcome = match tokio::time::timeout(*allowed, work).await {
             Ok(outcome) => outcome.unwrap_or_else(|panic| Err(Error::panicked(&*panic))),
             Err(_) => Err(deadline_exceeded(*allowed)),

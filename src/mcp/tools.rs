@@ -7,23 +7,20 @@ use serde_json::{Map, Value, json};
 use telha_contracts::Reason;
 use telha_contracts::v1::*;
 
-use super::catalog::Name;
+use super::catalog::{HISTORY, LABELS_PAGING, Name, WRITE};
 use super::fit::size_bytes;
-use crate::auth::TenantScope;
+use crate::auth::Caller;
 use crate::client::Client;
-use crate::engine::Engine;
+use crate::engine::{Engine, Part};
 use crate::error::{Error, Result, quoted};
 use crate::json::canonicalize;
 use crate::json::fields::{self, Fields, expected};
 use crate::limits::{self, MCP_PASSAGES, MCP_RESULT_BYTES};
-use crate::transcode::{Reader, Served, Shape};
+use crate::tenants::Unary;
+use crate::transcode::{Reader, Shape};
 
 type Object = Map<String, Value>;
 
-pub static HISTORY: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryRequest>);
-pub static WRITE: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteRequest>);
-pub static LABELS_PAGING: LazyLock<Shape> =
-    LazyLock::new(|| Shape::of::<DescribeLabelsRequest>().keeping(|key| key != "coordinate"));
 static LABELS: LazyLock<Shape> = LazyLock::new(Shape::of::<DescribeLabelsResponse>);
 static ANSWER: LazyLock<Shape> =
     LazyLock::new(|| Shape::of::<QueryResponse>().keeping(|key| key != "traceId"));
@@ -46,7 +43,7 @@ const ROWS: [&str; 10] = [
 
 #[derive(Clone, Copy)]
 pub enum Backend<'a> {
-    Engine(&'a Engine, &'a TenantScope),
+    Engine(&'a Engine, &'a Caller),
     Client(&'a Client),
 }
 
@@ -76,9 +73,9 @@ impl Backend<'_> {
         }
     }
 
-    async fn call<R: Served>(self, request: R) -> Result<R::Response> {
+    async fn call<R: Unary<Feature: Part> + Clone>(self, request: R) -> Result<R::Response> {
         match self {
-            Self::Engine(engine, scope) => request.serve(engine, scope).await,
+            Self::Engine(engine, caller) => engine.call(caller, request).await,
             Self::Client(client) => client.call(request).await,
         }
     }

@@ -1,24 +1,39 @@
-//! The transport's gate: a good token, of an audience that the contract's table allows.
+//! Admission: the one place where a call is let in, on every surface, before its request is read.
+//!
+//! In order: the token must be good; its audience must be one that the contract allows; the server must have room;
+//! and the tenant must be within its quota of calls.
 
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
-use telha_contracts::{Method, Reason, headers};
+use telha_contracts::{Audience, Method, Reason, headers};
 
+use super::exchange::Exchange;
 use crate::auth::{self, Authenticator, Caller};
 use crate::error::{Error, Result, quoted};
-use crate::settings::GrpcSettings;
+use crate::runtime::InFlight;
+use crate::tenants::Tenants;
 
 const TOKEN: HeaderName = HeaderName::from_static(headers::TOKEN);
 
+/// What a call asks to be let in to.
+#[derive(Clone, Copy)]
+pub enum Entrance {
+    Method(&'static Method),
+    /// One message may make several calls, each of which the engine checks.
+    Mcp,
+}
+
 pub struct Gate {
+    tenants: Arc<Tenants>,
     pub authenticator: Arc<Authenticator>,
     header: HeaderName,
     scheme: String,
 }
 
 impl Gate {
-    pub fn new(authenticator: Arc<Authenticator>, settings: &GrpcSettings) -> Result<Self> {
+    pub fn new(authenticator: Arc<Authenticator>, tenants: Arc<Tenants>) -> Result<Self> {
+        let settings = &tenants.runtime.settings.grpc;
         let (header, scheme) = (&settings.credential_header, &settings.credential_scheme);
         let header = header.parse().ok().filter(|header| header != TOKEN).ok_or_else(|| {
             Error::input(format!("grpc.credential_header: {} cannot carry a credential", quoted(header)))
@@ -26,22 +41,35 @@ impl Gate {
         if scheme.is_empty() || !scheme.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::input(format!("grpc.credential_scheme: {} is not one word", quoted(scheme))));
         }
-        Ok(Self { authenticator, header, scheme: scheme.clone() })
+        Ok(Self { authenticator, header, scheme: scheme.clone(), tenants })
     }
 
-    pub fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<Caller> {
-        let caller = self.identify(headers)?;
-        if !method.service_audiences.contains(&caller.audience()) {
-            return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), method.audiences));
+    pub async fn admit(
+        &self,
+        entrance: Entrance,
+        headers: &HeaderMap,
+        exchange: &mut Exchange,
+        in_flight: &mut InFlight<'_>,
+    ) -> Result<Caller> {
+        let caller = self.authenticator.verify(self.token(headers).ok_or_else(|| self.missing())?)?;
+        let (of_service, of_method): (&[_], &[_]) = match entrance {
+            Entrance::Method(method) => (method.service_audiences, method.audiences),
+            Entrance::Mcp => (&[Audience::Mcp], &[Audience::Mcp]),
+        };
+        if !of_service.contains(&caller.audience()) {
+            return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), of_method));
         }
-        // The engine checks this again for every surface. Here it spares reading the request.
-        caller.require(method.audiences)?;
+        // The engine checks this again. Here it spares reading the request.
+        caller.require(of_method)?;
+        exchange.identify(&caller);
+        in_flight.admit(&caller)?;
+        // Workers answer to leases, and a client must always be able to ask what it is talking to.
+        let is_info =
+            matches!(entrance, Entrance::Method(method) if method.path.starts_with("/telha.v1.InfoService/"));
+        if !is_info && matches!(caller.audience(), Audience::App | Audience::Mcp | Audience::Admin) {
+            self.tenants.count_call(caller.scope()?).await?;
+        }
         Ok(caller)
-    }
-
-    /// Who the token speaks for, whatever its audience.
-    pub fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
-        self.authenticator.verify(self.token(headers).ok_or_else(|| self.missing())?)
     }
 
     fn token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a [u8]> {

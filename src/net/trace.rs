@@ -14,7 +14,13 @@ use crate::limits;
 
 /// In a request's extensions, if the call is logged: the id under which it is.
 #[derive(Clone)]
-pub struct TraceId(pub String);
+pub struct TraceId(String);
+
+impl TraceId {
+    pub fn of(extensions: &Extensions) -> Option<&str> {
+        extensions.get().map(|Self(id)| id.as_str())
+    }
+}
 
 #[derive(Clone)]
 pub struct Trace {

@@ -1,13 +1,7 @@
-//! Cursors: where the next page begins, and at which times.
-//!
-//! A cursor holds all its state, so it works after a restart and on any server. A digest ties it to
-//! its tenant and request. That is no secret, and need not be: a forged cursor can only choose a place
-//! in the caller's own data.
+//! The `limit` and `cursor` of a request in the query language. The cursor is tied to the rest of the request.
 
 use std::borrow::Cow;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 use telha_contracts::Reason;
@@ -16,9 +10,8 @@ use super::syntax::{self, Object};
 use crate::error::{Error, Result};
 use crate::json::{Json, fields};
 use crate::limits;
+use crate::paging::{open, seal, subject};
 use crate::store::Space;
-
-const SEAL_BYTES: usize = 12;
 
 /// `limit` and `cursor`, and the request that they belong to.
 pub struct Paging<'a> {
@@ -61,31 +54,6 @@ impl<'a> Paging<'a> {
             .filter(counts)
             .fold(subject(space), |digest, (key, value)| digest.chain_update(key.0).chain_update(value.0))
     }
-}
-
-/// The start of what a cursor is tied to; the caller adds its request.
-pub fn subject(space: Space) -> Sha256 {
-    Sha256::new_with_prefix(space.0.to_be_bytes())
-}
-
-pub fn seal(subject: Sha256, state: &impl Serialize) -> Result<String> {
-    let mut bytes = rmp_serde::to_vec(state).map_err(Error::internal)?;
-    let digest = subject.chain_update(&bytes).finalize();
-    bytes.extend_from_slice(&digest[..SEAL_BYTES]);
-    Ok(URL_SAFE_NO_PAD.encode(bytes))
-}
-
-pub fn open<T: DeserializeOwned>(subject: Sha256, cursor: &str) -> Result<T> {
-    let bytes = URL_SAFE_NO_PAD.decode(cursor).unwrap_or_default();
-    bytes
-        .split_last_chunk::<SEAL_BYTES>()
-        .filter(|(state, seal)| subject.chain_update(state).finalize().starts_with(*seal))
-        .and_then(|(state, _)| rmp_serde::from_slice(state).ok())
-        .ok_or_else(|| {
-            Error::new(Reason::CursorInvalid, "the cursor does not belong to this request").guidance(
-                "Send the cursor unchanged, with the request that returned it. Only the limit may differ.",
-            )
-        })
 }
 
 /// For a cursor that was good, but leads nowhere now.

@@ -10,7 +10,6 @@ use telha_contracts::v1::{
 
 use super::context::Context;
 use super::criteria::Criteria;
-use super::cursor;
 use super::filter::Filter;
 use super::moment::{Moment, Pinned, TIME_KEYS, Times};
 use super::plan::Plan;
@@ -20,7 +19,7 @@ use super::syntax::Object;
 use crate::error::{Error, Result};
 use crate::graph::{self, Label, LabelId, State};
 use crate::json::{Json, Kind};
-use crate::limits;
+use crate::{limits, paging};
 
 const KINDS: [graph::Kind; 2] = [graph::Kind::Record, graph::Kind::Relationship];
 
@@ -47,12 +46,12 @@ pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Resul
     let limit = if request.limit == 0 { limits::DEFAULT_PAGE_ROWS } else { request.limit as usize };
     let text = if request.coordinate_json.is_empty() { b"{}" } else { &request.coordinate_json[..] };
     let (times, subject) = super::with_request(text, |json| {
-        let subject = cursor::subject(context.space).chain_update("labels").chain_update(json.0);
+        let subject = paging::subject(context.space).chain_update("labels").chain_update(json.0);
         Ok((Times::read(&Object::of(json, TIME_KEYS)?, None)?, subject))
     })?;
     let given = request.cursor.as_deref().filter(|given| !given.is_empty());
     let (pinned, start) =
-        given.map(|given| cursor::open::<Resumption>(subject.clone(), given)).transpose()?.unzip();
+        given.map(|given| paging::open::<Resumption>(subject.clone(), given)).transpose()?.unzip();
     let state = State::read(context.reader.snapshot)?;
     let (moment, start) = (times.resolve(context, &state, pinned)?, start.unwrap_or_default());
 
@@ -68,7 +67,7 @@ pub fn describe(context: &Context<'_>, request: &DescribeLabelsRequest) -> Resul
                     lists[position].push(description)
                 }
                 _ => {
-                    next_cursor = Some(cursor::seal(subject, &(moment.pin(), (position, name)))?);
+                    next_cursor = Some(paging::seal(subject, &(moment.pin(), (position, name)))?);
                     break 'kinds;
                 }
             }

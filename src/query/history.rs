@@ -8,8 +8,8 @@ use super::cursor;
 use super::render::{self, Room};
 use crate::error::{Error, Result};
 use crate::graph::{Coordinate, Id, Piece, Position, not_found};
-use crate::limits;
 use crate::time::TxTime;
+use crate::{limits, paging};
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 struct Cursor {
@@ -23,12 +23,12 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
     let (reader, id) = (&context.reader, Id::parse(&request.id)?);
     Error::check_limit("the limit", request.limit as usize, limits::PAGE_ROWS)?;
     let limit = if request.limit == 0 { limits::DEFAULT_PAGE_ROWS } else { request.limit as usize };
-    let subject = || cursor::subject(context.space).chain_update(id.as_bytes());
+    let subject = || paging::subject(context.space).chain_update(id.as_bytes());
     let resumed: Option<Cursor> = request
         .cursor
         .as_deref()
         .filter(|text| !text.is_empty())
-        .map(|text| cursor::open(subject(), text))
+        .map(|text| paging::open(subject(), text))
         .transpose()?;
 
     let opening = reader.open([], [id])?;
@@ -69,7 +69,7 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
         from: Position { tx: next.tx, number: next.number },
         last_number: last.number,
     });
-    response.next_cursor = next.map(|next| cursor::seal(subject(), &next)).transpose()?;
+    response.next_cursor = next.map(|next| paging::seal(subject(), &next)).transpose()?;
     Ok(response)
 }
 

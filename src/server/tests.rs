@@ -69,7 +69,7 @@ impl Fixture {
         let records = vec![RecordInput { id, labels, properties_json, ..Default::default() }];
         let caller = authenticator.verify(token.as_bytes()).unwrap();
         let request = CreateRecordsRequest { records, ..Default::default() };
-        engine.create_records(caller.scope().unwrap(), request).await.unwrap();
+        engine.call(&caller, request).await.unwrap();
 
         let (server, bound) =
             (Server::new(&listeners, engine, authenticator).await.unwrap(), listeners.clone());

@@ -6,12 +6,10 @@
 
 mod read;
 pub mod schema;
-mod served;
 mod shape;
 mod write;
 
 pub use read::{Reader, literal};
-pub use served::Served;
 pub use shape::{Kind, Member, Shape};
 
 use serde_json::{Value, json};

@@ -22,7 +22,7 @@ async fn erasing_a_record_reads_no_source_that_has_nothing_to_do_with_it() {
             content: format!("key,age\n{number},30\n").into(),
             ..Default::default()
         };
-        rig.engine.ingest(&rig.app, stream::iter([Ok(upload)])).await.unwrap();
+        rig.engine.upload(&rig.app, stream::iter([Ok(upload)]).boxed()).await.unwrap();
     }
     while rig.properties(serde_json::json!({"limit": SOURCES})).await.len() < SOURCES as usize {
         sleep(Duration::from_millis(10)).await;
@@ -32,8 +32,7 @@ async fn erasing_a_record_reads_no_source_that_has_nothing_to_do_with_it() {
     for number in 0..5 {
         let erase = EraseRecordRequest { id: format!("Person/{number}"), confirm: true };
         probe.take_counts();
-        let reply =
-            rig.engine.erase_record(&rig.admin, erase, Instant::now() + Duration::from_secs(60)).await;
+        let reply = rig.engine.call(&rig.admin, erase).await;
         assert!(reply.unwrap().complete);
         least_rows = least_rows.min(probe.take_counts().rows);
     }

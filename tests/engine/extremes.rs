@@ -72,7 +72,7 @@ async fn a_path_that_could_fork_without_end_is_refused() {
 async fn a_short_query_that_goes_through_a_row_many_times_is_not_brief() {
     let (rig, probe) = Rig::probed(Settings::default());
     rig.load("T", [json!({"a": vec![1; 50_000]})]).await;
-    let space = rig.engine.readable_space(&rig.app).await.unwrap();
+    let space = rig.space().await;
     let (settings, interrupt) = (Settings::default().query, Interrupt::default());
     let briefly = |query: &Value| {
         let snapshot = telha::store::Store::snapshot(&*probe, space).unwrap();
@@ -141,7 +141,7 @@ async fn times_that_are_no_times_break_nothing() {
     let mut state = URL_SAFE_NO_PAD.decode(cursor).unwrap();
     state.truncate(state.len() - 12);
     state[3..11].copy_from_slice(&i64::MAX.to_be_bytes());
-    let space = rig.engine.readable_space(&rig.app).await.unwrap();
+    let space = rig.space().await;
     let digest = Sha256::new_with_prefix(space.0.to_be_bytes()).chain_update(&state).finalize();
     state.extend_from_slice(&digest[..12]);
     assert_eq!(rig.page(&json!({"cursor": URL_SAFE_NO_PAD.encode(state)})).await.unwrap().records, []);
@@ -153,7 +153,7 @@ async fn many_deletions_of_one_record_end_its_relationships_where_they_are_live(
     let records = ["T/0", "T/1"].map(|id| record(id, &["T"], days(0, None))).into();
     let relationships = vec![link("T/0".into(), "T/1".into(), days(1_000, Some(2_000)))];
     let batch = BatchWriteRequest { records, relationships, ..Default::default() };
-    let id = rig.engine.batch_write(&rig.app, batch).await.unwrap().relationship_ids.remove(0);
+    let id = rig.engine.call(&rig.app, batch).await.unwrap().relationship_ids.remove(0);
     // Every other day, twice over.
     let delete = |day| DeleteRecordRequest {
         id: "T/0".into(),
@@ -164,7 +164,7 @@ async fn many_deletions_of_one_record_end_its_relationships_where_they_are_live(
     rig.write(BatchWriteRequest { deletes, ..Default::default() }).await;
 
     let request = GetHistoryRequest { id, limit: 10_000, ..Default::default() };
-    let history = rig.engine.get_history(&rig.app, request).await.unwrap().relationship_versions;
+    let history = rig.engine.call(&rig.app, request).await.unwrap().relationship_versions;
     assert_eq!(
         Vec::from_iter(history[1..].iter().map(|version| (version.deleted, version.valid_time))),
         Vec::from_iter((1_000..2_000).step_by(2).map(|day| (true, days(day, Some(day + 1)))))
@@ -181,7 +181,7 @@ async fn a_patch_counts_for_each_span_that_it_goes_through_even_if_it_adds_nothi
     let properties_json = json!({"x".repeat(1_000_000): null}).to_string().into();
     let (id, valid_time) = ("T/0".into(), days(0, None));
     let patch = UpdateRecordRequest { id, properties_json, valid_time, patch: true, ..Default::default() };
-    assert_eq!(rig.engine.update_record(&rig.app, patch).await.unwrap_err().reason(), Reason::LimitExceeded);
+    assert_eq!(rig.engine.call(&rig.app, patch).await.unwrap_err().reason(), Reason::LimitExceeded);
 }
 
 #[tokio::test]
@@ -195,11 +195,11 @@ async fn rows_that_lose_their_dates_in_a_staged_version_leave_no_sliver_of_the_o
         let file =
             IngestRequest { source_name, format, options_json, content: rows.into(), size_bytes: None };
         let job_id =
-            rig.engine.ingest(&rig.app, futures_util::stream::iter([Ok(file)])).await.unwrap().job_id;
+            rig.engine.upload(&rig.app, futures_util::stream::iter([Ok(file)]).boxed()).await.unwrap().job_id;
         loop {
             let job = rig
                 .engine
-                .get_job(&rig.app, GetJobRequest { job_id: job_id.clone() })
+                .call(&rig.app, GetJobRequest { job_id: job_id.clone() })
                 .await
                 .unwrap()
                 .job

@@ -16,7 +16,7 @@ async fn a_job_that_meets_a_full_disk_loses_no_attempt() {
     *probe.held.lock() = Some(Vec::new());
     let (source_name, format, content) = ("people".into(), "csv".into(), "name,age\nAna,30\n".into());
     let upload = IngestRequest { source_name, format, content, ..Default::default() };
-    let job_id = rig.engine.ingest(&rig.app, stream::iter([Ok(upload)])).await.unwrap().job_id;
+    let job_id = rig.engine.upload(&rig.app, stream::iter([Ok(upload)]).boxed()).await.unwrap().job_id;
     let outcome = async {
         // Its result is refused, and then the write that says so.
         let mut refusals = 0;
@@ -29,7 +29,7 @@ async fn a_job_that_meets_a_full_disk_loses_no_attempt() {
         late.into_iter().flatten().for_each(|(space, write)| probe.inner.submit(space, write));
         loop {
             let request = GetJobRequest { job_id: job_id.clone() };
-            match rig.engine.get_job(&rig.app, request).await.unwrap().job.unwrap() {
+            match rig.engine.call(&rig.app, request).await.unwrap().job.unwrap() {
                 job if job.finished_time > 0 => return (job.state(), job.attempts),
                 _ => sleep(Duration::from_millis(10)).await,
             }

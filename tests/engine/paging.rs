@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use telha::contracts::v1::*;
 use telha::settings::Settings;
 
+use crate::frame::hurried;
 use crate::rig::Rig;
 
 const RECORDS: usize = 2_000;
@@ -90,7 +91,7 @@ async fn a_hundred_pages_of_a_comparison_do_not_each_read_the_log() {
     let (mut added, mut rows_read) = (0, Vec::new());
     while added == 0 || request["cursor"].is_string() {
         probe.take_counts();
-        let page = rig.engine.compare(&rig.app, CompareRequest { compare_json: request.to_string().into() });
+        let page = rig.engine.call(&rig.app, CompareRequest { compare_json: request.to_string().into() });
         let page: Value = serde_json::from_slice(&page.await.unwrap().delta_json).unwrap();
         rows_read.push(probe.take_counts().rows);
         added += page["added"].as_array().unwrap().len();
@@ -113,7 +114,7 @@ async fn an_erasure_between_pages_shows_in_the_rest_of_the_answer() {
         // The hub of the walks, and halves of two groups.
         for id in ["T/0", "T/1999", "T/300"] {
             let request = EraseRecordRequest { id: id.into(), confirm: true };
-            rig.engine.erase_record(&rig.admin, request, tokio::time::Instant::now()).await.unwrap();
+            rig.engine.call(hurried(&rig.admin), request).await.unwrap();
         }
         let paged = Vec::from_iter(rig.pages(query.clone()).await.iter().flat_map(rows));
         let afresh = rig.page(&with(&query, "limit", RECORDS)).await.unwrap();

@@ -4,23 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use telha::auth::TenantScope;
+use telha::auth::Caller;
 use telha::clock::Clock;
 use telha::contracts::Audience;
 use telha::contracts::v1::*;
 use telha::engine::Engine;
 use telha::settings::Settings;
-use telha::store::{LmdbStore, Store};
+use telha::store::{LmdbStore, Space, Store};
 use tempfile::TempDir;
 
-use crate::frame::scope;
+use crate::frame::{caller, space_of};
 use crate::store_probe::ProbeStore;
 
 pub struct Rig {
     pub engine: Arc<Engine>,
     pub clock: Clock,
-    pub app: TenantScope,
-    pub admin: TenantScope,
+    pub app: Caller,
+    pub admin: Caller,
     _directory: TempDir,
 }
 
@@ -28,7 +28,7 @@ impl Rig {
     pub fn over(store: Arc<dyn Store>, settings: Settings, directory: TempDir) -> Self {
         let clock = Clock::system();
         let engine = Engine::open(store, clock.clone(), settings).unwrap();
-        let [app, admin] = [Audience::App, Audience::Admin].map(|audience| scope("tenant", "org", audience));
+        let [app, admin] = [Audience::App, Audience::Admin].map(|audience| caller("tenant", "org", audience));
         Self { engine, clock, app, admin, _directory: directory }
     }
 
@@ -55,22 +55,23 @@ impl Rig {
         tx_time
     }
 
+    pub async fn space(&self) -> Space {
+        space_of(&self.engine, &self.app).await
+    }
+
     pub async fn write(&self, batch: BatchWriteRequest) -> u64 {
-        self.engine.batch_write(&self.app, batch).await.unwrap().tx_time
+        self.engine.call(&self.app, batch).await.unwrap().tx_time
     }
 
     /// Returns once the index is ready.
     pub async fn try_index(&self, label: &str, fields: &[&str]) -> telha::Result<()> {
         let fields = fields.iter().map(|field| field.to_string()).collect();
         self.engine
-            .create_index(
-                &self.admin,
-                CreateIndexRequest { label: label.into(), fields, ..Default::default() },
-            )
+            .call(&self.admin, CreateIndexRequest { label: label.into(), fields, ..Default::default() })
             .await?;
         while self
             .engine
-            .list_indexes(&self.admin, Default::default())
+            .call(&self.admin, ListIndexesRequest::default())
             .await?
             .indexes
             .iter()
@@ -82,7 +83,7 @@ impl Rig {
     }
 
     pub async fn page(&self, query: &Value) -> telha::Result<QueryResponse> {
-        self.engine.query(&self.app, QueryRequest { query_json: query.to_string().into() }).await
+        self.engine.call(&self.app, QueryRequest { query_json: query.to_string().into() }).await
     }
 
     pub async fn pages(&self, mut query: Value) -> Vec<QueryResponse> {

@@ -18,7 +18,7 @@ use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Space, Store};
 use tokio::time::{Instant, sleep};
 
-use crate::frame::scope;
+use crate::frame::caller;
 
 /// How many blobs have a key under `tag`.
 fn blob_count(store: &dyn Store, tag: u8) -> usize {
@@ -49,7 +49,7 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
     let (clock, mut settings, key) = (Clock::system(), Settings::default(), Key::new([7; 32]));
     (settings.jobs.lease, settings.jobs.max_attempts) = (Duration::from_secs(3600), 1);
     let engine = Engine::open(store.clone(), clock.clone(), settings).unwrap();
-    let app = scope("acme", "eu", Audience::App);
+    let app = caller("acme", "eu", Audience::App);
     let token = Identity::new(Audience::Worker, None, Some("w")).unwrap().sign(&key, clock.now_seconds());
     let worker = Authenticator::new(vec![key], Duration::from_secs(300), clock.clone())
         .verify(token.as_bytes())
@@ -60,7 +60,7 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
     };
     const LARGE: usize = 6 << 20;
 
-    let mut stalled = Box::pin(engine.ingest(&app, file("stalled", LARGE).chain(stream::pending())));
+    let mut stalled = Box::pin(engine.upload(&app, file("stalled", LARGE).chain(stream::pending()).boxed()));
     tokio::select! {
         _ = &mut stalled => panic!("it cannot end"),
         () = until(&*store, [1, 1]) => {}
@@ -69,19 +69,19 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
         .ingest(&app, file("broken", LARGE).chain(stream::iter([Err(Error::input("gone"))])))
         .await
         .unwrap_err();
-    let source_id = engine.ingest(&app, file("published", LARGE)).await.unwrap().source_id;
-    assert!(engine.ingest(&app, file("published", LARGE)).await.unwrap().unchanged);
+    let source_id = engine.upload(&app, file("published", LARGE).boxed()).await.unwrap().source_id;
+    assert!(engine.upload(&app, file("published", LARGE).boxed()).await.unwrap().unchanged);
     for name in ["failed", "dropped", "cancelled", "expires"] {
-        engine.ingest(&app, file(name, 0)).await.unwrap();
+        engine.upload(&app, file(name, 0).boxed()).await.unwrap();
     }
 
     let poll = PollJobsRequest { worker_id: "w".into(), formats: Vec::new(), max_in_flight: 5 };
     let jobs: Vec<JobPayload> =
-        engine.poll_jobs(&worker, poll).await.unwrap().take(5).try_collect().await.unwrap();
+        engine.stream(&worker, poll).await.unwrap().take(5).try_collect().await.unwrap();
     let submit = async |job: usize, success, submission: serde_json::Value| {
         let (job_id, result_json) = (jobs[job].job_id.clone(), submission.to_string().into());
         let result = IngestionResult { job_id, success, result_json, ..Default::default() };
-        engine.submit_ingestion_result(&worker, result, Instant::now() + Duration::from_secs(60)).await
+        engine.call(&worker, result).await
     };
     for job in 0..5 {
         submit(job, true, json!({"partial": true, "text": "row", "nodes": [{"labels": ["Row"]}]}))
@@ -91,7 +91,7 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
     submit(0, true, json!({"seq": 1})).await.unwrap();
     submit(1, false, json!({})).await.unwrap();
     submit(2, true, json!({})).await.unwrap_err();
-    engine.cancel_job(&app, CancelJobRequest { job_id: jobs[3].job_id.clone() }).await.unwrap();
+    engine.call(&app, CancelJobRequest { job_id: jobs[3].job_id.clone() }).await.unwrap();
 
     // The published content and text stay; so far, so do the stalled upload and one chain's two blobs.
     until(&*store, [5, 3]).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use telha::auth::{Authenticator, TenantScope};
+use telha::auth::{Authenticator, Caller};
 use telha::clock::Clock;
 use telha::contracts::Audience;
 use telha::contracts::token::{Identity, Key};
@@ -18,7 +18,7 @@ use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Space, Store, StoreError};
 use tokio::time::{Instant, sleep};
 
-use crate::frame::scope;
+use crate::frame::{caller, hurried};
 use crate::store_probe::ProbeStore;
 
 /// Enough for two steps of nodes.
@@ -28,7 +28,7 @@ const YEAR_MICROS: u64 = 365 * 86_400_000_000;
 struct Scene {
     gate: Arc<ProbeStore>,
     engine: Arc<Engine>,
-    app: TenantScope,
+    app: Caller,
     _directory: tempfile::TempDir,
 }
 
@@ -60,14 +60,14 @@ impl Scene {
         let directory = tempfile::tempdir().unwrap();
         let gate = ProbeStore::stepped(Arc::new(LmdbStore::open(directory.path()).unwrap()));
         let engine = Engine::open(gate.clone(), Clock::system(), Settings::default()).unwrap();
-        let scene = Self { gate, engine, app: scope("acme", "eu", Audience::App), _directory: directory };
+        let scene = Self { gate, engine, app: caller("acme", "eu", Audience::App), _directory: directory };
         let index =
             CreateIndexRequest { label: "Row".into(), fields: vec!["n".into()], ..Default::default() };
-        scene.engine.create_index(&scope("acme", "eu", Audience::Admin), index).await.unwrap();
+        scene.engine.call(&caller("acme", "eu", Audience::Admin), index).await.unwrap();
         let job_id = scene.submit(1).await;
         until(async || scene.has_succeeded(&job_id).await).await;
         until(async || {
-            scene.engine.list_indexes(&scene.app, Default::default()).await.unwrap().indexes[0].ready
+            scene.engine.call(&scene.app, ListIndexesRequest::default()).await.unwrap().indexes[0].ready
         })
         .await;
         scene
@@ -81,24 +81,19 @@ impl Scene {
             Authenticator::new(vec![key], Duration::from_secs(300), clock).verify(token.as_bytes()).unwrap();
         let (source_name, format, content) = ("a".into(), "notes".into(), vec![version as u8]);
         let upload = stream::iter([Ok(IngestRequest { source_name, format, content, ..Default::default() })]);
-        let job_id = self.engine.ingest(&self.app, upload).await.unwrap().job_id;
+        let job_id = self.engine.upload(&self.app, upload.boxed()).await.unwrap().job_id;
         let poll = PollJobsRequest { worker_id: "w".into(), ..Default::default() };
-        Box::pin(self.engine.poll_jobs(&worker, poll).await.unwrap()).next().await.unwrap().unwrap();
+        Box::pin(self.engine.stream(&worker, poll).await.unwrap()).next().await.unwrap().unwrap();
         let result_json = rows(version).to_string().into();
         let result =
             IngestionResult { job_id: job_id.clone(), success: true, result_json, ..Default::default() };
-        self.engine.submit_ingestion_result(&worker, result, Instant::now()).await.unwrap();
+        self.engine.call(hurried(&worker), result).await.unwrap();
         job_id
     }
 
     async fn has_succeeded(&self, job_id: &str) -> bool {
-        let job = self
-            .engine
-            .get_job(&self.app, GetJobRequest { job_id: job_id.into() })
-            .await
-            .unwrap()
-            .job
-            .unwrap();
+        let job =
+            self.engine.call(&self.app, GetJobRequest { job_id: job_id.into() }).await.unwrap().job.unwrap();
         assert_eq!(job.attempts, 0, "{}", job.failure_reason);
         job.state() == JobState::Succeeded
     }
@@ -151,7 +146,7 @@ impl Scene {
             query["limit"] = 10_000.into();
             let page = self
                 .engine
-                .query(&self.app, QueryRequest { query_json: query.to_string().into() })
+                .call(&self.app, QueryRequest { query_json: query.to_string().into() })
                 .await
                 .unwrap();
             assert_eq!((page.next_cursor, page.stats.unwrap().plan.contains("index ")), (None, number < 3));
@@ -195,7 +190,7 @@ impl Scene {
                 });
             }
         }
-        self.engine.batch_write(&self.app, batch).await.unwrap();
+        self.engine.call(&self.app, batch).await.unwrap();
     }
 
     /// The keys of the graph, but for its counters.
@@ -280,7 +275,7 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     cut_off_after_staging(&scene).await;
     scene.reopen();
     until(async || scene.has_succeeded(&job_id).await).await;
-    let job = scene.engine.get_job(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
+    let job = scene.engine.call(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
     let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
     assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767 + 383, 767 + 15]);
 }

@@ -204,7 +204,7 @@ async fn compare_reads_what_changed() {
     .await;
     for baseline in [json!({"atTxTime": loaded}), json!({"atValidTime": on_day(5)})] {
         let compare_json = json!({"baseline": baseline, "comparison": {}}).to_string().into();
-        let delta = rig.engine.compare(&rig.app, CompareRequest { compare_json }).await.unwrap();
+        let delta = rig.engine.call(&rig.app, CompareRequest { compare_json }).await.unwrap();
         let stats = &serde_json::from_slice::<Value>(&delta.delta_json).unwrap()["stats"];
         assert_eq!((&stats["modified"], &stats["scanned"]), (&json!(7), &json!(7)), "{baseline}");
     }
@@ -279,10 +279,8 @@ async fn a_comparison_in_shares_gives_each_difference_once_across_pages() {
             json!({"baseline": {"atTxTime": before}, "comparison": {"atTxTime": after}, "limit": 1_000});
         let mut numbers = Vec::new();
         loop {
-            let page = rig
-                .engine
-                .compare(&rig.app, CompareRequest { compare_json: request.to_string().into() })
-                .await;
+            let page =
+                rig.engine.call(&rig.app, CompareRequest { compare_json: request.to_string().into() }).await;
             let page = page.unwrap().delta_json;
             assert!(page.len() < 4 << 20);
             let page: Value = serde_json::from_slice(&page).unwrap();

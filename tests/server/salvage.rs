@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use telha::clock::Clock;
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
-use telha::engine::operations::mend;
 use telha::graph::tag;
+use telha::operations::mend;
 use telha::store::{Gap, LmdbStore, Scan, Space, Store, StoreError, every_entry};
 
 use self::contents::Contents;

@@ -20,6 +20,7 @@ struct Rpc<'a> {
     server_streaming: bool,
     /// Empty for a public method.
     audiences: Vec<Ident>,
+    is_for_agents: bool,
     retry: Ident,
     irregular_names: bool,
 }
@@ -40,7 +41,9 @@ pub fn expand(input: &ItemTrait) -> Result<TokenStream> {
     let table = format_ident!("{}", name.to_shouty_snake_case());
     let table_doc = format!("The methods of [`{ident}`], and who may call them.");
     let requests: Vec<_> = rpcs.iter().map(|rpc| rpc.request).collect();
-    let signatures = rpcs.iter().map(Rpc::signature);
+    let docs = rpcs.iter().map(|rpc| &rpc.doc);
+    let signatures: Vec<_> = rpcs.iter().map(Rpc::signature).collect();
+    let servers: Vec<_> = rpcs.iter().map(Rpc::server_trait).collect();
     let descriptions = rpcs.iter().map(|rpc| rpc.description(&full_name, &audiences));
     let routes = rpcs.iter().map(|rpc| rpc.route(&full_name));
     let calls = rpcs.iter().map(Rpc::call);
@@ -48,7 +51,7 @@ pub fn expand(input: &ItemTrait) -> Result<TokenStream> {
     Ok(quote! {
         #[doc = #doc]
         #visibility trait #ident: Send + Sync + 'static {
-            #(#signatures)*
+            #(#[doc = #docs] #signatures;)*
         }
 
         #[doc = #table_doc]
@@ -76,6 +79,12 @@ pub fn expand(input: &ItemTrait) -> Result<TokenStream> {
             use ::tonic::codegen::{BoxFuture, http};
 
             #(#descriptions)*
+
+            impl<T: #(#servers +)* Send + Sync + 'static> #ident for call::Dispatched<T> {
+                #(#signatures {
+                    <T as #servers>::serve(&self.0, request)
+                })*
+            }
 
             impl<T> #server<T> {
                 pub fn new(handler: T) -> Self {
@@ -149,6 +158,7 @@ impl<'a> Rpc<'a> {
         let refuse = |problem: &str| Error::new(ident.span(), format!("`{ident}` {problem}"));
 
         let (mut audiences, mut public, mut retry, mut irregular_names) = (Vec::new(), false, None, false);
+        let mut is_for_agents = false;
         for attribute in function.attrs.iter().filter(|attribute| attribute.path().is_ident("rpc")) {
             attribute.parse_nested_meta(|meta| {
                 match meta.path.require_ident()?.to_string().as_str() {
@@ -156,10 +166,14 @@ impl<'a> Rpc<'a> {
                         audiences.push(audience.path.require_ident()?.clone());
                         Ok(())
                     })?,
+                    "agents" => is_for_agents = true,
                     "public" => public = true,
                     "retry" => retry = Some(meta.value()?.parse()?),
                     "irregular_names" => irregular_names = true,
-                    _ => return Err(meta.error("expected `audiences`, `public`, `retry` or `irregular_names`")),
+                    _ => {
+                        return Err(meta
+                            .error("expected `audiences`, `agents`, `public`, `retry` or `irregular_names`"));
+                    }
                 }
                 Ok(())
             })?;
@@ -179,6 +193,7 @@ impl<'a> Rpc<'a> {
             client_streaming: streamed_request.is_some(),
             server_streaming: streamed_response.is_some(),
             audiences,
+            is_for_agents,
             retry: retry
                 .ok_or_else(|| refuse("needs `#[rpc(retry = Read | Idempotent | WithKey | Never)]`"))?,
             irregular_names,
@@ -203,8 +218,14 @@ impl<'a> Rpc<'a> {
         }
     }
 
+    /// What must be implemented to serve it through `call::Dispatched`.
+    fn server_trait(&self) -> TokenStream {
+        let (name, request) = (format_ident!("Serves{}", self.shape().to_upper_camel_case()), self.request);
+        quote!(::telha_contracts::call::#name<#request>)
+    }
+
     fn signature(&self) -> TokenStream {
-        let Self { ident, doc, request, response, .. } = self;
+        let Self { ident, request, response, .. } = self;
         let request =
             if self.client_streaming { quote!(::tonic::Streaming<#request>) } else { quote!(#request) };
         let response = if self.server_streaming {
@@ -213,15 +234,14 @@ impl<'a> Rpc<'a> {
             quote!(#response)
         };
         quote! {
-            #[doc = #doc]
             fn #ident(&self, request: ::tonic::Request<#request>)
-                -> impl Future<Output = Result<::tonic::Response<#response>, ::tonic::Status>> + Send;
+                -> impl Future<Output = Result<::tonic::Response<#response>, ::tonic::Status>> + Send
         }
     }
 
     fn description(&self, service: &str, service_audiences: &[&Ident]) -> TokenStream {
         let Self { doc, request, response, client_streaming, server_streaming, .. } = self;
-        let Self { audiences, retry, irregular_names, .. } = self;
+        let Self { audiences, is_for_agents, retry, irregular_names, .. } = self;
         let (name, path) = (self.name(), self.path(service));
         quote! {
             impl ::telha_contracts::Rpc for #request {
@@ -232,6 +252,7 @@ impl<'a> Rpc<'a> {
                     doc: #doc,
                     audiences: &[#(::telha_contracts::Audience::#audiences),*],
                     service_audiences: &[#(::telha_contracts::Audience::#service_audiences),*],
+                    is_for_agents: #is_for_agents,
                     retry: ::telha_contracts::Retry::#retry,
                     client_streaming: #client_streaming,
                     server_streaming: #server_streaming,

@@ -33,20 +33,20 @@ pub trait AppLayerService {
 
     /// Applies records, updates, relationships and deletes, in that order, as one commit. If one write is
     /// refused, none is made.
-    #[rpc(audiences(App), retry = WithKey)]
+    #[rpc(audiences(App), agents, retry = WithKey)]
     async fn batch_write(request: BatchWriteRequest) -> BatchWriteResponse;
 
     /// Lists every version of a record or relationship, oldest first, with its span as it was written.
     ///
     /// NOT_FOUND for an unknown id.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App), agents, retry = Read)]
     async fn get_history(request: GetHistoryRequest) -> GetHistoryResponse;
 
     /// Answers a query at one coordinate: by default, what is true now as far as is known now.
     ///
     /// At valid time V and transaction time T, the visible version of an id is the last one written among
     /// those committed by T whose span contains V. If that one is a deletion, nothing is visible.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App), agents, retry = Read)]
     async fn query(request: QueryRequest) -> QueryResponse;
 
     /// Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
@@ -54,7 +54,7 @@ pub trait AppLayerService {
     async fn snapshot(request: SnapshotRequest) -> SnapshotResponse;
 
     /// Lists what was added, removed and modified between a query's answers at two coordinates.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App), agents, retry = Read)]
     async fn compare(request: CompareRequest) -> CompareResponse;
 
     /// Stores a file under a name, as that source's next version, and queues the job that ingests it. An
@@ -86,14 +86,14 @@ pub trait AppLayerService {
     async fn cancel_job(request: CancelJobRequest) -> CancelJobResponse;
 
     /// Lists sources and their versions.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App), agents, retry = Read)]
     async fn list_sources(request: ListSourcesRequest) -> ListSourcesResponse;
 
     /// Reads the text that a record's provenance points to.
     ///
     /// NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
     /// inside a character.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App), agents, retry = Read)]
     async fn get_source_text(request: GetSourceTextRequest) -> GetSourceTextResponse;
 
     /// Streams the bytes that were uploaded.

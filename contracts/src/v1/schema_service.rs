@@ -7,7 +7,7 @@ use crate::service;
 #[service]
 pub trait SchemaService {
     /// Lists the labels and relationship types in use at a coordinate, with their counts and fields.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Admin), agents, retry = Read)]
     async fn describe_labels(request: DescribeLabelsRequest) -> DescribeLabelsResponse;
 
     /// Declares an index and starts building it in the background. An index covers all history, and changes

@@ -21,9 +21,9 @@ use crate::cli::output::{
 };
 use crate::cli::serve::open_store;
 use crate::clock::Clock;
-use crate::engine::operations::{self, Report, RestoreOptions, abandon_restore, verify};
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
+use crate::operations::{self, Report, RestoreOptions, abandon_restore, verify};
 use crate::store::{LmdbStore, Store, StoreError};
 use crate::time::format_micros;
 

@@ -14,10 +14,11 @@ use crate::auth::keys::KEY_FILE_NAME;
 use crate::cli::Flags;
 use crate::cli::output::{ShareBar, counted, escaped, note, print_json, print_line};
 use crate::clock::Clock;
-use crate::engine::operations::{Salvaged, ids_of, mend};
 use crate::error::{Error, Result};
 use crate::graph::mend::Loss;
+use crate::operations::{Salvaged, mend};
 use crate::store::{LmdbStore, Store, StoreError};
+use crate::tenants::registry::ids_of;
 
 /// The list names ids and sources, so it stays outside the data directory, where erasure would not reach it.
 const LOSSES_EXTENSION: &str = "losses.jsonl";

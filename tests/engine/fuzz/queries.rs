@@ -46,7 +46,7 @@ async fn filled() -> Rig {
     rig.write(BatchWriteRequest { records: (0..12).map(record).collect(), ..Default::default() }).await;
     let (label, kind, fields) = ("T".into(), IndexKind::Text.into(), vec!["s".into()]);
     rig.engine
-        .create_index(&rig.admin, CreateIndexRequest { label, kind, fields, ..Default::default() })
+        .call(&rig.admin, CreateIndexRequest { label, kind, fields, ..Default::default() })
         .await
         .unwrap();
     rig
@@ -82,7 +82,7 @@ fn rows(page: &QueryResponse) -> Vec<String> {
 
 /// All pages, in an order that no plan changes.
 async fn answer(rig: &Rig, text: &[u8], limit: Option<usize>) -> Result<Vec<String>> {
-    let mut page = rig.engine.query(&rig.app, QueryRequest { query_json: text.into() }).await?;
+    let mut page = rig.engine.call(&rig.app, QueryRequest { query_json: text.into() }).await?;
     let mut query: Value = serde_json::from_slice(text).unwrap();
     if let Some(limit) = limit.filter(|_| query["text"].is_null() && query["vector"].is_null()) {
         query["limit"] = limit.into();
@@ -149,7 +149,7 @@ async fn a_comparison_is_refused_clearly_or_mirrors_its_reverse() {
     ];
     let compare = async |request: &Value| {
         let reply =
-            rig.engine.compare(&rig.app, CompareRequest { compare_json: request.to_string().into() }).await?;
+            rig.engine.call(&rig.app, CompareRequest { compare_json: request.to_string().into() }).await?;
         let delta: Value = serde_json::from_slice(&reply.delta_json).unwrap();
         Result::Ok(["added", "removed"].map(|list| delta[list].clone()))
     };
@@ -173,7 +173,7 @@ async fn a_comparison_is_refused_clearly_or_mirrors_its_reverse() {
 async fn a_changed_cursor_is_refused_and_a_forged_one_gives_only_rows_of_its_query() {
     let rig = filled().await;
     rig.try_index("T", &["n"]).await.unwrap();
-    let space = rig.engine.readable_space(&rig.app).await.unwrap();
+    let space = rig.space().await;
     let (mut mutator, mut tally) = (Mutator::new(11), Tally::default());
     for mut query in samples() {
         let all = BTreeSet::from_iter(answer(&rig, query.to_string().as_bytes(), None).await.unwrap());
@@ -217,7 +217,7 @@ async fn a_listing_takes_any_cursor_as_a_place_or_refuses_it() {
     let (engine, app) = (&rig.engine, &rig.app);
     let list = async |listing: usize, cursor: Option<String>| match listing {
         0 => engine
-            .get_history(app, GetHistoryRequest { id: "T/0".into(), limit: 1, cursor })
+            .call(app, GetHistoryRequest { id: "T/0".into(), limit: 1, cursor })
             .await
             .map(|page| page.next_cursor),
         1 => engine

@@ -8,7 +8,7 @@ use telha::backup::{Item, Reader};
 use telha::clock::Clock;
 use telha::contracts::Audience;
 use telha::contracts::v1::BackupRequest;
-use telha::engine::operations::{Restore, verify};
+use telha::operations::{Restore, verify};
 use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Store, StoreError, StoreResult};
 

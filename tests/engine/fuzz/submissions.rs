@@ -4,8 +4,8 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use telha::contracts::v1::*;
 use telha::contracts::{Audience, Reason};
-use telha::engine::operations::verify;
 use telha::ingest::submission::Submission;
+use telha::operations::verify;
 use telha::settings::Settings;
 use tokio::time::Instant;
 
@@ -83,7 +83,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
     let ((rig, store), worker) =
         (Rig::probed(Settings::default()), caller("tenant", "org", Audience::Worker));
     let poll = PollJobsRequest { worker_id: "tester".into(), ..Default::default() };
-    let mut leases = Box::pin(rig.engine.poll_jobs(&worker, poll).await.unwrap());
+    let mut leases = Box::pin(rig.engine.stream(&worker, poll).await.unwrap());
     let last_commit =
         async || rig.page(&json!({"limit": 1, "atValidTime": "2030-01-01"})).await.unwrap().coordinate_json;
     let (samples, mut mutator, mut tally) = (samples(), Mutator::new(14), Tally::default());
@@ -97,7 +97,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
             options_json: r#"{"clarify": true}"#.into(),
             ..Default::default()
         };
-        rig.engine.ingest(&rig.app, stream::iter([Ok(upload)])).await.unwrap();
+        rig.engine.upload(&rig.app, stream::iter([Ok(upload)]).boxed()).await.unwrap();
         let (job_id, before) = (leases.next().await.unwrap().unwrap().job_id, last_commit().await);
         let (submission, node_ids) = loop {
             let submission = mutator.json(&samples);
@@ -124,7 +124,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
                 }
             }
         };
-        let job = rig.engine.get_job(&rig.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
+        let job = rig.engine.call(&rig.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
         assert_eq!(
             (job.state(), node_ids.len()),
             (JobState::Succeeded, submission["nodes"].as_array().map_or(0, Vec::len)),
@@ -132,8 +132,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
         );
         let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
         for id in node_ids {
-            let history =
-                rig.engine.get_history(&rig.app, GetHistoryRequest { id, limit: 1, cursor: None }).await;
+            let history = rig.engine.call(&rig.app, GetHistoryRequest { id, limit: 1, cursor: None }).await;
             assert!(history.is_ok() || stats["setAside"].as_u64() > Some(0), "{submission}");
         }
     }

@@ -52,8 +52,7 @@ impl Run {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
         let batch = generate::batch(&mut self.random, &self.model);
-        let outcome =
-            until_known(async || self.rig.engine.batch_write(&self.rig.app, batch.clone()).await).await;
+        let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
         let tx = outcome
             .as_ref()
             .map_or(self.rig.clock.now_micros().max(self.model.last_tx() + 1), |done| done.tx_time as i64);
@@ -77,7 +76,7 @@ impl Run {
                 GetHistoryRequest { id: id.clone(), limit: self.random.u32(1..20), cursor: None };
             let mut versions = Vec::new();
             loop {
-                let page = self.rig.engine.get_history(&self.rig.app, request.clone()).await.unwrap();
+                let page = self.rig.engine.call(&self.rig.app, request.clone()).await.unwrap();
                 versions.extend(rows(&page.versions, &page.relationship_versions));
                 request.cursor = page.next_cursor;
                 if request.cursor.is_none() {
@@ -132,7 +131,7 @@ impl Run {
         let (mut found, mut stats) = (BTreeMap::<_, Vec<Value>>::new(), None);
         loop {
             let compare_json = request.to_string().into();
-            let page = self.rig.engine.compare(&self.rig.app, CompareRequest { compare_json }).await.unwrap();
+            let page = self.rig.engine.call(&self.rig.app, CompareRequest { compare_json }).await.unwrap();
             let page: Value = serde_json::from_slice(&page.delta_json).unwrap();
             for list in ["added", "removed", "modified"] {
                 found.entry(list).or_default().extend(page[list].as_array().unwrap().iter().cloned());

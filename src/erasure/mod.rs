@@ -1,0 +1,5 @@
+//! Erasing records and sources for good.
+
+mod calls;
+
+pub use calls::register;

@@ -1,0 +1,139 @@
+//! Taking in a source's bytes, from an application or a connector.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use telha_contracts::v1::{IngestRequest, IngestResponse};
+
+use crate::error::{Error, Result};
+use crate::ingest::blob::WRITE_BYTES;
+use crate::ingest::builtin::builtin_format;
+use crate::ingest::source::{Added, Reading, SourceName};
+use crate::ingest::upload::{Packer, Upload};
+use crate::ingest::{Ingestion, formats};
+use crate::jobs::Claim;
+use crate::limits;
+use crate::tenants::{Call, ClientStream, Requests, TenantHandle};
+
+/// Up to this much is quicker to handle on the spot than to send to another thread.
+pub(super) const INLINE_BYTES: usize = 16 * 1024;
+/// However slow an upload is, it shows this often that it is alive.
+const UPLOAD_SIGN_OF_LIFE: Duration = Duration::from_secs(60);
+
+impl ClientStream for IngestRequest {
+    type Feature = Arc<Ingestion>;
+
+    async fn serve(
+        mut requests: Requests<'_, Self>,
+        ingestion: &Arc<Ingestion>,
+        call: Call<'_>,
+    ) -> Result<IngestResponse> {
+        let first = requests.try_next().await?.ok_or_else(empty_upload)?;
+        let name = SourceName::new(first.source_name, "")?;
+        let reading = reading(call, &first.format, &first.options_json)?;
+        let rest = requests.map(|request| {
+            let mut request = request?;
+            later_content(std::mem::take(&mut request.content), &request)
+        });
+        let mut pieces = checked_content(first.size_bytes, first.content, rest)?.boxed().fuse();
+        // A new tenant is registered only once there is something to store.
+        let (mut opening, is_new) = (Vec::new(), call.tenant().await?.is_new());
+        while is_new
+            && opening.len() < WRITE_BYTES
+            && let Some(piece) = pieces.try_next().await?
+        {
+            opening.extend(piece);
+        }
+        let (tenant, pieces) = (call.tenant_to_write().await?, stream::iter([Ok(opening)]).chain(pieces));
+        let added = upload(ingestion, &tenant, name, reading, None, pieces).await?;
+        Ok(IngestResponse {
+            job_id: added.job.to_string(),
+            source_id: added.source_id.text(),
+            unchanged: added.unchanged,
+            source_version: added.id.version,
+        })
+    }
+}
+
+/// Checks how an upload asks to be read, before any of it is stored.
+pub(super) fn reading(call: Call<'_>, format: &str, options_json: &[u8]) -> Result<Reading> {
+    let reading = Reading::new(format, options_json)?;
+    let builtin = builtin_format(&call.runtime().settings, format);
+    builtin.map(|format| formats::Options::parse(format, options_json)).transpose()?;
+    Ok(reading)
+}
+
+pub(super) async fn upload(
+    ingestion: &Arc<Ingestion>,
+    tenant: &TenantHandle,
+    name: SourceName,
+    reading: Reading,
+    claim: Option<Claim>,
+    pieces: impl Stream<Item = Result<Vec<u8>>>,
+) -> Result<Added> {
+    let mut pieces = pin!(pieces);
+    let (mut upload, mut packer) = (Upload::new(ingestion.clone(), tenant.space()), Packer::default());
+    let (mut buffer, mut stored_at) = (Vec::new(), Instant::now());
+    while let Some(piece) = pieces.try_next().await? {
+        let mut piece = piece.as_slice();
+        loop {
+            let (taken, left) = piece.split_at(piece.len().min(WRITE_BYTES - buffer.len()));
+            buffer.extend_from_slice(taken);
+            piece = left;
+            if buffer.len() < WRITE_BYTES && stored_at.elapsed() < UPLOAD_SIGN_OF_LIFE {
+                break;
+            }
+            packer = pack(tenant, packer, std::mem::take(&mut buffer)).await?;
+            upload.store(&mut packer).await?;
+            stored_at = Instant::now();
+        }
+    }
+    upload.finish(pack(tenant, packer, buffer).await?, name, reading, claim).await
+}
+
+async fn pack(tenant: &TenantHandle, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {
+    if bytes.len() <= INLINE_BYTES {
+        return Ok(packer.pack(&bytes));
+    }
+    tenant.run(move |_| Ok(packer.pack(&bytes))).await
+}
+
+pub(super) fn empty_upload() -> Error {
+    Error::input("the upload has no message")
+}
+
+/// The content of a message after the first, whose other fields are the `rest`.
+pub(super) fn later_content(content: Vec<u8>, rest: &impl prost::Message) -> Result<Vec<u8>> {
+    if rest.encoded_len() > 0 {
+        return Err(Error::input("only an upload's first message may set more than content")
+            .guidance("Send each source in a call of its own."));
+    }
+    Ok(content)
+}
+
+/// The pieces of an upload, which fail once they are too long, or end short of the size that was declared.
+pub(super) fn checked_content(
+    declared_bytes: Option<u64>,
+    first: Vec<u8>,
+    rest: impl Stream<Item = Result<Vec<u8>>>,
+) -> Result<impl Stream<Item = Result<Vec<u8>>>> {
+    let declared_bytes = declared_bytes.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+    Error::check_limit("the size in bytes of the source", declared_bytes.unwrap_or(0), limits::SOURCE_BYTES)?;
+    let mut size_bytes = 0;
+    let mut check = move |piece: Option<Vec<u8>>| {
+        size_bytes += piece.as_ref().map_or(0, Vec::len);
+        Error::check_limit("the size in bytes of the source so far", size_bytes, limits::SOURCE_BYTES)?;
+        let fault = match declared_bytes {
+            Some(all) if size_bytes > all => format!("the upload goes on past its declared {all} bytes"),
+            Some(all) if size_bytes < all && piece.is_none() => {
+                format!("the upload ended after {size_bytes} of its declared {all} bytes")
+            }
+            _ => return Ok(piece),
+        };
+        Err(Error::input(fault).guidance("Nothing was stored. If the file was changing, upload it again."))
+    };
+    let pieces = stream::iter([Ok(first)]).chain(rest).map_ok(Some).chain(stream::iter([Ok(None)]));
+    Ok(pieces.try_filter_map(move |piece| future::ready(check(piece))))
+}

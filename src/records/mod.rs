@@ -1,0 +1,27 @@
+//! The calls that write and read records and relationships.
+//!
+//! A write is checked and encoded here ([`inputs`]), with no store, and then handed to `graph` inside one
+//! transaction ([`writes`]). A read is given a snapshot and a thread here, and answered by `query` ([`reads`]).
+
+mod changes;
+mod inputs;
+mod reads;
+mod writes;
+
+use std::sync::Arc;
+
+use crate::query::HeldCursors;
+use crate::schema::Policies;
+use crate::search::Search;
+
+pub struct Records {
+    search: Arc<Search>,
+    policies: Policies,
+    cursors: Arc<HeldCursors>,
+}
+
+impl Records {
+    pub fn new(search: Arc<Search>, policies: Policies) -> Self {
+        Self { search, policies, cursors: Arc::default() }
+    }
+}

@@ -1,0 +1,144 @@
+//! The calls that write records and relationships. Each is one commit, made by [`write`].
+
+use std::sync::Arc;
+
+use telha_contracts::v1::*;
+use telha_contracts::{Reason, Rpc};
+
+use super::Records;
+use super::inputs::Inputs;
+use crate::error::Result;
+use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found};
+use crate::query;
+use crate::store::Transaction;
+use crate::tenants::{Call, TenantHandle, Unary};
+use crate::time::to_wire;
+
+/// Checking a smaller request costs less than changing threads for it.
+const CHECKED_IN_PLACE_BYTES: usize = 16 << 10;
+/// Under an idempotency key, a commit whose outcome is unknown can simply be made again.
+const KEYED_ATTEMPTS: usize = 3;
+
+impl Unary for CreateRecordsRequest {
+    type Feature = Records;
+
+    async fn serve(self, records: &Records, call: Call<'_>) -> Result<CreateRecordsResponse> {
+        let (_, outcome) = write(records, call, self, |request| {
+            (Inputs { records: &request.records, ..Inputs::default() }, &request.idempotency_key)
+        })
+        .await?;
+        Ok(CreateRecordsResponse {
+            ids: texts(&outcome.record_ids),
+            tx_time: to_wire(outcome.tx.0).0,
+            relationship_ids: texts(&outcome.relationship_ids),
+        })
+    }
+}
+
+impl Unary for UpdateRecordRequest {
+    type Feature = Records;
+
+    async fn serve(self, records: &Records, call: Call<'_>) -> Result<UpdateRecordResponse> {
+        let id = Id::parse(&self.id);
+        let (tenant, outcome) = write(records, call, self, |request| {
+            let updates = std::slice::from_ref(request);
+            (Inputs { updates, is_single: true, ..Inputs::default() }, &request.idempotency_key)
+        })
+        .await?;
+        // Read back, since the outcome that a retry gets holds no content.
+        let (id, at) = (id?, Coordinate { valid: outcome.updated_at, known: Known::at(outcome.tx) });
+        let record = records.read(&tenant, true, move |context| query::record_at(context, id, at)).await?;
+        Ok(UpdateRecordResponse { record: Some(record.ok_or_else(|| not_found(id))?) })
+    }
+}
+
+impl Unary for DeleteRecordRequest {
+    type Feature = Records;
+
+    async fn serve(self, records: &Records, call: Call<'_>) -> Result<DeleteRecordResponse> {
+        let (_, outcome) = write(records, call, self, |request| {
+            let deletes = std::slice::from_ref(request);
+            (Inputs { deletes, is_single: true, ..Inputs::default() }, &request.idempotency_key)
+        })
+        .await?;
+        Ok(DeleteRecordResponse { tx_time: to_wire(outcome.tx.0).0 })
+    }
+}
+
+impl Unary for BatchWriteRequest {
+    type Feature = Records;
+
+    async fn serve(self, records: &Records, call: Call<'_>) -> Result<BatchWriteResponse> {
+        let (_, outcome) = write(records, call, self, |request| {
+            let Self { records, updates, relationships, deletes, idempotency_key } = request;
+            (Inputs { records, updates, relationships, deletes, is_single: false }, idempotency_key)
+        })
+        .await?;
+        Ok(BatchWriteResponse {
+            record_ids: texts(&outcome.record_ids),
+            relationship_ids: texts(&outcome.relationship_ids),
+            tx_time: to_wire(outcome.tx.0).0,
+        })
+    }
+}
+
+/// Checks the request, commits it in the tenant's lane, and returns once that is durable. `parts` gives a request's
+/// writes and its idempotency key.
+async fn write<R: Rpc>(
+    records: &Records,
+    call: Call<'_>,
+    request: R,
+    parts: fn(&R) -> (Inputs<'_>, &String),
+) -> Result<(TenantHandle, Outcome)> {
+    let is_small = request.encoded_len() <= CHECKED_IN_PLACE_BYTES;
+    let check = move || -> Result<_> {
+        let (inputs, key) = parts(&request);
+        let mut writes = inputs.check()?;
+        writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
+        Ok((writes, request))
+    };
+    let mut tenant = call.tenant().await?;
+    let (writes, request) = if is_small {
+        check()?
+    } else {
+        let (space, store) = (tenant.space(), call.tenants.store.clone());
+        let policies =
+            call.tenants.recent.has_policies(call.scope()?.tenant()).then(|| records.policies.clone());
+        let check = move |_: &_| {
+            let (mut writes, request) = check()?;
+            if let Some(policies) = policies {
+                writes.passed = policies.passed_by(&*store.snapshot(space)?, &writes)?;
+            }
+            Ok((writes, request))
+        };
+        tenant.run(check).await?
+    };
+    let writes = Arc::new(writes);
+    let commit = || {
+        let (writes, clock, hooks) =
+            (writes.clone(), call.runtime().clock.clone(), call.tenants.hooks.clone());
+        move |transaction: &mut Transaction<'_>| writes.commit(transaction, &clock, &hooks)
+    };
+    let name_ids = |error| parts(&request).0.name_ids(error);
+    if tenant.is_new() {
+        Box::pin(tenant.rehearse(commit())).await.map_err(name_ids)?;
+        tenant = Box::pin(call.tenant_to_write()).await?;
+    }
+
+    let mut attempts_left = if writes.idempotency.is_some() { KEYED_ATTEMPTS } else { 1 };
+    loop {
+        attempts_left -= 1;
+        match tenant.write(commit()).await {
+            Err(error) if error.reason() == Reason::StoreUnavailable && attempts_left > 0 => {}
+            Err(error) => return Err(name_ids(error)),
+            Ok(outcome) => {
+                records.search.embedder().inspect(|embedder| embedder.note_write(tenant.space()));
+                return Ok((tenant, outcome));
+            }
+        }
+    }
+}
+
+fn texts(ids: &[Id]) -> Vec<String> {
+    ids.iter().map(|id| id.text()).collect()
+}
