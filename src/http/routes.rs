@@ -14,7 +14,7 @@ use super::conditions::{self, tag, tagged};
 use super::media::JSON;
 use super::request::{Answer, Handler, Input, RestCall, Route};
 use crate::engine::Part;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, quoted};
 use crate::ingest::formats::Format;
 use crate::json::forms;
 use crate::tenants::Unary;

@@ -21,7 +21,7 @@ use super::registry::{self, RestoreMark};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{State, account};
-use crate::store::{Snapshot, Space, Store, StoreError, StoreResult, Transaction, every_entry};
+use crate::store::{Snapshot, Space, Store, StoreError, StoreResult, every_entry};
 use crate::time::TxTime;
 
 /// What every unregistered tenant reads. Nothing is ever written to it.

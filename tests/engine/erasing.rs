@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use telha::contracts::v1::*;
 use telha::settings::Settings;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::rig::Rig;
 

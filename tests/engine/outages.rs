@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use telha::contracts::v1::*;
 use telha::settings::Settings;
 use telha::store::StoreError;

@@ -66,7 +66,7 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
         () = until(&*store, [1, 1]) => {}
     }
     engine
-        .ingest(&app, file("broken", LARGE).chain(stream::iter([Err(Error::input("gone"))])))
+        .upload(&app, file("broken", LARGE).chain(stream::iter([Err(Error::input("gone"))])).boxed())
         .await
         .unwrap_err();
     let source_id = engine.upload(&app, file("published", LARGE).boxed()).await.unwrap().source_id;
@@ -98,13 +98,10 @@ async fn abandoned_uploads_and_chains_are_collected_and_nothing_else_is() {
     clock.shift(2 * 3_600_000_000);
     until(&*store, [2, 0]).await;
 
-    let text = engine
-        .get_source_text(&app, GetSourceTextRequest { source_id: source_id.clone(), ..Default::default() });
+    let text = engine.call(&app, GetSourceTextRequest { source_id: source_id.clone(), ..Default::default() });
     assert_eq!(text.await.unwrap().text, "row");
-    let content = engine
-        .get_source_content(&app, GetSourceContentRequest { source_id, source_version: 0 })
-        .await
-        .unwrap();
+    let content =
+        engine.stream(&app, GetSourceContentRequest { source_id, source_version: 0 }).await.unwrap();
     assert_eq!(content.map_ok(|piece| piece.content).try_concat().await.unwrap().len(), LARGE);
     engine.close().unwrap();
 }

@@ -88,6 +88,8 @@ fn child() {
 
 /// Starts a child whose flushes go wrong. See `flush_faults.c`.
 fn spawn_with_fault(library: &Path, directory: &Path, fault: &str) -> Child {
+    // The flushes that make a store are not counted.
+    drop(LmdbStore::open(directory).unwrap());
     child_command(directory).env("LD_PRELOAD", library).env("FLUSH_FAULT", fault).spawn().unwrap()
 }
 
@@ -131,7 +133,7 @@ fn kill_9_loses_nothing_that_was_seen() {
 fn after_a_failed_flush_reads_go_on_and_writes_wait_for_a_restart() {
     let scratch = tempdir().unwrap();
     let library = preload("flush_faults", scratch.path());
-    for fault in ["fail log- 20", "fail data.mdb 2"] {
+    for fault in ["fail log- 20", "fail data.mdb 1"] {
         let directory = tempdir().unwrap();
         let (seen, refusing) = follow(spawn_with_fault(&library, directory.path(), fault), usize::MAX);
         assert!(refusing && seen > 0 && whole_writes(directory.path()) >= seen, "{fault}");
@@ -152,7 +154,7 @@ fn power_loss_loses_nothing_that_was_seen_unless_flushing_is_off() {
     }
     let (scratch, mut random) = (tempdir().unwrap(), Rng::with_seed(4));
     let library = preload("flush_faults", scratch.path());
-    for fault in ["log- 3", "log- 40", "log- 200", "data.mdb 2", "data.mdb 3", "data.mdb 5"] {
+    for fault in ["log- 3", "log- 40", "log- 200", "data.mdb 1", "data.mdb 2", "data.mdb 4"] {
         for tear in [None, Some(&mut random)] {
             let (seen, survived) = cut_power(&library, &format!("crash {fault}"), tear);
             assert!(seen > 0 && survived >= seen, "{fault}: saw {seen}, kept {survived}");

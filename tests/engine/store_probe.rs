@@ -6,8 +6,8 @@ use std::sync::{Arc, Barrier};
 
 use parking_lot::Mutex;
 use telha::store::{
-    Entries, Entry, LmdbStore, Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction, Value,
-    Write,
+    Entries, Entry, LmdbStore, OWNER_KEY, Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction,
+    Value, Write,
 };
 use tokio::sync::{Notify, broadcast};
 
@@ -183,7 +183,10 @@ struct Counted<'a, S> {
 
 impl<S: Deref<Target: Snapshot>> Snapshot for Counted<'_, S> {
     fn get_many(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
-        self.counters.add(u64::from(!keys.is_empty()), keys.len());
+        // A remote store fetches the owner along with other keys.
+        if keys != [OWNER_KEY] {
+            self.counters.add(u64::from(!keys.is_empty()), keys.len());
+        }
         self.inner.get_many(keys)
     }
 

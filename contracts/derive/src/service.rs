@@ -171,8 +171,9 @@ impl<'a> Rpc<'a> {
                     "retry" => retry = Some(meta.value()?.parse()?),
                     "irregular_names" => irregular_names = true,
                     _ => {
-                        return Err(meta
-                            .error("expected `audiences`, `agents`, `public`, `retry` or `irregular_names`"));
+                        return Err(meta.error(
+                            "expected `audiences`, `agents`, `public`, `retry` or `irregular_names`",
+                        ));
                     }
                 }
                 Ok(())

@@ -4,6 +4,7 @@
 //! readers and recovery lay the same changes over the tree, so a half-applied one does no harm.
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -86,7 +87,9 @@ pub fn run(shared: &Shared) {
             changed.wait_until(&mut state, trusted_until);
             continue;
         };
-        let applied = MutexGuard::unlocked(&mut state, || apply_frozen(shared, sequence));
+        // Writers wait for this thread, so it must outlive a panic to tell them.
+        let apply = || catch_unwind(AssertUnwindSafe(|| apply_frozen(shared, sequence)));
+        let applied = MutexGuard::unlocked(&mut state, apply).unwrap_or(Err(StoreError::Panicked));
         changed.notify_all();
         match applied {
             Ok(()) => (state.through_sequence, state.obstacle) = (None, None),

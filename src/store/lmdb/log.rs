@@ -14,8 +14,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::mark::Mark;
+use crate::limits::KEY_BYTES;
 use crate::store::run::Run;
-use crate::store::{Space, StoreError, StoreResult};
+use crate::store::{Space, StoreError, StoreResult, change};
 
 pub const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
 /// `salt | sequence | payload length | payload checksum, header checksum`.
@@ -311,6 +312,9 @@ fn decode_writes(mut payload: &[u8], replay: &mut impl FnMut(Space, Run)) -> Sto
     while !payload.is_empty() {
         let cut_short = || StoreError::Damaged("a write in the log is cut short".into());
         let (space, changes) = take_write(&mut payload).ok_or_else(cut_short)?;
+        if change::all(changes).any(|(_, (key, _))| !(1..=KEY_BYTES).contains(&key.len())) {
+            return Err(StoreError::Damaged("a write in the log has a key that is empty or too long".into()));
+        }
         replay(space, Run::sort(changes.to_vec())?);
     }
     Ok(())

@@ -221,32 +221,29 @@ async fn a_listing_takes_any_cursor_as_a_place_or_refuses_it() {
             .await
             .map(|page| page.next_cursor),
         1 => engine
-            .list_jobs(app, ListJobsRequest { limit: 1, cursor, ..Default::default() })
+            .call(app, ListJobsRequest { limit: 1, cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
         2 => engine
-            .list_indexes(app, ListIndexesRequest { limit: 1, cursor, ..Default::default() })
+            .call(app, ListIndexesRequest { limit: 1, cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
         3 => engine
-            .describe_labels(app, DescribeLabelsRequest { limit: 1, cursor, ..Default::default() })
+            .call(app, DescribeLabelsRequest { limit: 1, cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
         4 => engine
-            .list_sources(app, ListSourcesRequest { cursor, ..Default::default() })
+            .call(app, ListSourcesRequest { cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
-        5 => engine
-            .list_policies(app, ListPoliciesRequest { limit: 1, cursor })
-            .await
-            .map(|page| page.next_cursor),
+        5 => engine.call(app, ListPoliciesRequest { limit: 1, cursor }).await.map(|page| page.next_cursor),
         6 => engine
-            .list_clarifications(app, ListClarificationsRequest { cursor, ..Default::default() })
+            .call(app, ListClarificationsRequest { cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
         _ => {
             let changes = engine
-                .watch_changes(app, WatchChangesRequest { after_position: cursor, ..Default::default() })
+                .stream(app, WatchChangesRequest { after_position: cursor, ..Default::default() })
                 .await?;
             futures_util::StreamExt::next(&mut Box::pin(changes))
                 .await
@@ -261,7 +258,9 @@ async fn a_listing_takes_any_cursor_as_a_place_or_refuses_it() {
     assert!(cursors.len() >= 4, "{cursors:?}");
     let (mut mutator, mut tally) = (Mutator::new(12), Tally::default());
     for round in 0..rounds(1_600, 80_000) {
-        let cursor = mutator.text(&cursors);
+        // Nearly every change breaks a seal, so some go as they are, mostly to another listing.
+        let cursor =
+            if round % 3 == 0 { cursors[round / 24 % cursors.len()].clone() } else { mutator.text(&cursors) };
         if let Err(error) = tally.count(list(round % 8, Some(cursor.clone())).await) {
             assert!(
                 matches!(error.reason(), Reason::CursorInvalid | Reason::HistoryLost),

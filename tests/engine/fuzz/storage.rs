@@ -87,7 +87,7 @@ fn backup() -> Vec<u8> {
         }
         let pieces = rig
             .engine
-            .backup(&caller("any", "org", Audience::Operator), BackupRequest::default())
+            .stream(&caller("any", "org", Audience::Operator), BackupRequest::default())
             .await
             .unwrap();
         pieces.map_ok(|piece| piece.content).try_concat().await.unwrap()

@@ -7,7 +7,6 @@ use telha::contracts::{Audience, Reason};
 use telha::ingest::submission::Submission;
 use telha::operations::verify;
 use telha::settings::Settings;
-use tokio::time::Instant;
 
 use super::Tally;
 use crate::frame::caller;
@@ -110,11 +109,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
                 result_json: submission.to_string().into(),
                 ..Default::default()
             };
-            match tally.count(
-                rig.engine
-                    .submit_ingestion_result(&worker, result, Instant::now() + Duration::from_secs(60))
-                    .await,
-            ) {
+            match tally.count(rig.engine.call(&worker, result).await) {
                 Ok(reply) => break (submission, reply.node_ids),
                 Err(error) => {
                     let reasons =
