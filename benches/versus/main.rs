@@ -91,6 +91,12 @@ struct Arguments {
     /// Where both sides keep their files. It must be on a real disk
     #[arg(long, value_name = "DIRECTORY", default_value = "/var/tmp")]
     scratch: PathBuf,
+    /// Build incrementally and without link-time optimization, so that an edit is measured sooner
+    #[arg(long)]
+    tune: bool,
+    /// Measure this build of `telha`, such as an earlier release
+    #[arg(long, value_name = "PATH")]
+    server: Option<PathBuf>,
     /// Cargo passes this for `cargo bench`, and not for `cargo test --all-targets`.
     #[arg(long, hide = true)]
     bench: bool,
@@ -203,6 +209,7 @@ fn describe(error: &dyn std::error::Error) -> String {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
+    arguments.server.iter().for_each(|path| drop(server::OTHER_BINARY.set(path.clone())));
     if !arguments.bench {
         return Ok(ExitCode::SUCCESS);
     }

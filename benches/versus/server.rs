@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 
 use futures_util::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,6 +17,13 @@ use tempfile::TempDir;
 use crate::Result;
 
 pub const WORKER_ID: &str = "benchmark";
+
+/// Another build of `telha` than the one that Cargo made for this benchmark.
+pub static OTHER_BINARY: OnceLock<PathBuf> = OnceLock::new();
+
+fn telha() -> Command {
+    Command::new(OTHER_BINARY.get().map_or(Path::new(env!("CARGO_BIN_EXE_telha")), PathBuf::as_path))
+}
 
 pub struct Server {
     process: RefCell<Child>,
@@ -67,7 +75,7 @@ impl Server {
 
     /// A command of `telha` that finds this server.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_telha"));
+        let mut command = telha();
         command.args(arguments).env_clear().env("TELHA_GRPC_UDS_PATH", self.home.socket());
         command.env("TELHA_GRPC_TOKEN_KEY", self.home.key.to_hex());
         command
@@ -116,7 +124,7 @@ impl Home {
     }
 
     fn serve(&self) -> Result<Child> {
-        let mut process = Command::new(env!("CARGO_BIN_EXE_telha"))
+        let mut process = telha()
             .arg("serve")
             .env_clear()
             .env("TELHA_STORE_DATA_DIR", self.directory.path().join("data"))

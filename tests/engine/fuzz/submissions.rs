@@ -1,4 +1,3 @@
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
