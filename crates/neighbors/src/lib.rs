@@ -1,8 +1,7 @@
-//! Points whose *codes* have a byte for each dimension, and a graph of near neighbours (DiskANN) over those
-//! that are linked.
+//! Approximate nearest-neighbour search, with DiskANN. Each point has a *code*: its vector, with a byte for each
+//! dimension. Points are linked to their near neighbours, and a search walks those links towards its target.
 //!
-//! The library is generic, so it is compiled where it is used. A crate of its own lets that be optimized in
-//! every build.
+//! The library is generic, so it is compiled where it is used. A crate of its own lets that be optimized in every build.
 
 mod nodes;
 mod provider;
@@ -74,11 +73,12 @@ impl Graph {
 
     /// Where a walk of this breadth begins on each level: at the nearest points of the level above.
     fn descend(&self, code: &[i8], breadth: usize) -> ANNResult<[Vec<u32>; LEVELS]> {
-        let mut starts = self.nodes().levels.each_ref().map(|level| Vec::from_iter(level.start));
+        let own_starts = self.nodes().starts();
+        let mut starts = own_starts.map(Vec::from_iter);
         for level in (1..LEVELS).rev() {
             let found =
                 self.walk_level(level, (code, &starts[level]), breadth.div_ceil(NARROWING_ABOVE_GROUND))?;
-            let own_start = self.nodes().levels[level - 1].start;
+            let own_start = own_starts[level - 1];
             starts[level - 1]
                 .extend(found.iter().map(|(point, _)| *point).filter(|point| Some(*point) != own_start));
         }

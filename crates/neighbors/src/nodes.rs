@@ -35,17 +35,24 @@ pub struct Nodes {
     /// The code of each point, end to end.
     #[serde(with = "serde_bytes")]
     codes: Vec<u8>,
-    pub(crate) levels: [Level; LEVELS],
+    levels: [StoredLevel; LEVELS],
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Level {
-    /// Takes a point's number to its place here.
-    shift: usize,
+struct StoredLevel {
+    /// Saved by position, and indexes that are already saved have a number here.
+    _reserved: u8,
     /// [`MOST_LINKS`] for each point. Threads that link at once can lose or repeat a link, as the library allows.
     links: Vec<AtomicU32>,
     /// The first point that was linked here.
-    pub start: Option<u32>,
+    start: Option<u32>,
+}
+
+/// The links of one level.
+#[derive(Clone, Copy)]
+pub(crate) struct Level<'a> {
+    number: usize,
+    links: &'a [AtomicU32],
 }
 
 impl Nodes {
@@ -66,6 +73,14 @@ impl Nodes {
         bytemuck::cast_slice(&self.codes[point as usize * self.dimensions..][..self.dimensions])
     }
 
+    pub(crate) fn level(&self, number: usize) -> Level<'_> {
+        Level { number, links: &self.levels[number].links }
+    }
+
+    pub(crate) fn starts(&self) -> [Option<u32>; LEVELS] {
+        self.levels.each_ref().map(|level| level.start)
+    }
+
     /// One less the cosine.
     pub(crate) fn distance(&self) -> Distance<i8, i8> {
         Distance::new(Metric::Cosine, Some(self.dimensions))
@@ -78,17 +93,23 @@ impl Nodes {
         points.sort_by_cached_key(|point| (LEVELS - height(*point), shuffle.hash_one(point)));
         let count = self.count();
         for (number, level) in self.levels.iter_mut().enumerate() {
-            level.shift = number * BITS_PER_LEVEL;
-            level
-                .links
-                .resize_with(count.div_ceil(1 << level.shift) * MOST_LINKS, || AtomicU32::new(NO_LINK));
+            let points_here = count.div_ceil(1 << (number * BITS_PER_LEVEL));
+            level.links.resize_with(points_here * MOST_LINKS, || AtomicU32::new(NO_LINK));
             level.start = level.start.or(points.first().copied().filter(|first| height(*first) >= number));
         }
     }
 
+    /// The points that have room for links.
+    fn prepared(&self) -> std::ops::Range<u32> {
+        0..(self.levels[0].links.len() / MOST_LINKS) as u32
+    }
+
+    pub fn is_linked(&self, point: u32) -> bool {
+        self.prepared().contains(&point) && self.level(0).links(point).next().is_some()
+    }
+
     pub fn linked(&self) -> impl Iterator<Item = u32> {
-        let ground = &self.levels[0];
-        (0..(ground.links.len() / MOST_LINKS) as u32).filter(|point| ground.links(*point).next().is_some())
+        self.prepared().filter(|point| self.is_linked(*point))
     }
 
     /// Wipes some points, and every link to them. Gives the others that lost a link, some more than once.
@@ -99,8 +120,9 @@ impl Nodes {
             self.codes[point * self.dimensions..][..self.dimensions].fill(0);
         }
         let mut bereft = Vec::new();
-        for point in 0..(self.levels[0].links.len() / MOST_LINKS) as u32 {
-            for level in &mut self.levels[..=height(point)] {
+        for point in self.prepared() {
+            for number in 0..=height(point) {
+                let level = self.level(number);
                 let stays = |link: &u32| !is_removed[*link as usize];
                 let kept: SmallVec<[u32; 64]> = level.links(point).filter(stays).collect();
                 if is_removed[point as usize] {
@@ -109,8 +131,9 @@ impl Nodes {
                     level.set_links(point, &kept);
                     bereft.push(point);
                 }
-                if !level.start.is_some_and(|start| stays(&start)) {
-                    level.start = kept.first().copied();
+                let start = &mut self.levels[number].start;
+                if !start.is_some_and(|start| stays(&start)) {
+                    *start = kept.first().copied();
                 }
             }
         }
@@ -122,23 +145,23 @@ impl Nodes {
     }
 }
 
-impl Level {
+impl<'a> Level<'a> {
     #[inline]
-    pub fn places(&self, point: u32) -> &[AtomicU32] {
-        &self.links[(point as usize >> self.shift) * MOST_LINKS..][..MOST_LINKS]
+    pub fn places(self, point: u32) -> &'a [AtomicU32] {
+        &self.links[(point as usize >> (self.number * BITS_PER_LEVEL)) * MOST_LINKS..][..MOST_LINKS]
     }
 
     #[inline]
-    pub fn links(&self, point: u32) -> impl Iterator<Item = u32> {
+    pub fn links(self, point: u32) -> impl Iterator<Item = u32> {
         self.places(point).iter().map(|link| link.load(Relaxed)).take_while(|link| *link != NO_LINK)
     }
 
-    pub fn set_links(&self, point: u32, links: &[u32]) {
+    pub fn set_links(self, point: u32, links: &[u32]) {
         let links = links.iter().chain(std::iter::repeat(&NO_LINK));
         self.places(point).iter().zip(links).for_each(|(place, link)| place.store(*link, Relaxed));
     }
 
-    pub fn add_links(&self, point: u32, links: &[u32]) {
+    pub fn add_links(self, point: u32, links: &[u32]) {
         let free = self.places(point).iter().skip(self.links(point).count());
         free.zip(links).for_each(|(place, link)| place.store(*link, Relaxed));
     }

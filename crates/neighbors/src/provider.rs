@@ -71,7 +71,7 @@ impl<'a> SearchStrategy<'a, Nodes, Target<'a>> for InMemory {
         level: &OnLevel,
         (target, starts): Target<'a>,
     ) -> Result<Walk<'a>, Infallible> {
-        Ok(Walk { nodes, level: &nodes.levels[level.0], target, starts, distance: nodes.distance() })
+        Ok(Walk { nodes, level: nodes.level(level.0), target, starts, distance: nodes.distance() })
     }
 }
 
@@ -104,13 +104,13 @@ impl PruneStrategy<Nodes> for InMemory {
         level: &OnLevel,
         _: usize,
     ) -> Result<Linker<'a>, Infallible> {
-        Ok(Linker { nodes, level: &nodes.levels[level.0] })
+        Ok(Linker { nodes, level: nodes.level(level.0) })
     }
 }
 
 pub struct Walk<'a> {
     nodes: &'a Nodes,
-    level: &'a Level,
+    level: Level<'a>,
     target: &'a [i8],
     starts: &'a [u32],
     distance: Distance<i8, i8>,
@@ -169,7 +169,7 @@ impl SearchAccessor for Walk<'_> {
 #[derive(Clone, Copy)]
 pub struct Linker<'a> {
     nodes: &'a Nodes,
-    level: &'a Level,
+    level: Level<'a>,
 }
 
 impl HasId for Linker<'_> {
