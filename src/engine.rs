@@ -74,7 +74,7 @@ impl Engine {
         let store = spaces.guarded_store();
         let runtime = Arc::new(Runtime::start(&*store, clock.clone(), settings)?);
         let queue = Queue::start(store.clone(), clock.clone(), runtime.settings.jobs.clone())?;
-        let search = Search::start(&store, &queue, &runtime.settings).inspect_err(|_| queue.close())?;
+        let search = Search::new(&store, &queue, &runtime.settings).inspect_err(|_| queue.close())?;
         let (search, policies, quota) = (Arc::new(search), Policies::default(), DefaultQuota::default());
         quota.set(&runtime.settings.quota);
         let hooks: Hooks = Arc::new([
@@ -86,7 +86,7 @@ impl Engine {
         let ingestion = Ingestion::new(store.clone(), clock, queue.clone(), hooks.clone());
         let tenants = Tenants::new(runtime.clone(), spaces, store, queue, hooks, quota);
         let features = Features {
-            records: Records::new(search.clone(), policies.clone()),
+            records: Records::new(search.clone(), policies.clone(), &runtime.settings.query),
             search,
             policies,
             ingestion,
@@ -141,7 +141,6 @@ impl Engine {
 
     /// Stops the work in progress and closes the store. Blocks until both are done.
     pub fn close(&self) -> Result<()> {
-        self.features.search.stop();
         self.runner.stop();
         self.runtime.pool.close();
         Ok(self.tenants.store.close()?)
@@ -152,7 +151,7 @@ fn start_background_work(tenants: &Arc<Tenants>, features: &Features) -> Result<
     let Features { search, policies, ingestion, .. } = features;
     let mut builder = RunnerBuilder::new(&tenants.queue);
     let runner = &mut builder;
-    search.embedder().inspect(|embedder| embedder.register(runner));
+    search.register(runner);
     ingestion.register(runner);
     ingest::register_builtin_worker(runner, ingestion, &tenants.runtime)?;
     schema::register_index_work(runner);

@@ -3,9 +3,11 @@
 
 pub mod auth;
 pub mod backup;
+mod cache;
 pub mod cli;
 pub mod client;
 pub mod clock;
+mod cores;
 pub mod engine;
 mod erasure;
 pub mod error;

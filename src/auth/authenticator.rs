@@ -14,6 +14,7 @@ use telha_contracts::token::{self, CLOCK_SKEW_SECONDS, Key};
 use tokio::sync::Notify;
 
 use super::Caller;
+use crate::cache::WeightedCache;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 
@@ -30,12 +31,12 @@ pub struct Authenticator {
 struct KeySet {
     roots: Vec<Key>,
     /// Found by a keyed hash, so a guess is never compared with a real token byte by byte.
-    remembered: foldhash::HashMap<u64, (Box<[u8]>, Caller)>,
+    remembered: WeightedCache<u64, (Box<[u8]>, Caller)>,
 }
 
 impl KeySet {
     fn new(roots: Vec<Key>) -> Self {
-        Self { roots, remembered: foldhash::HashMap::default() }
+        Self { roots, remembered: WeightedCache::new(REMEMBERED_TOKENS) }
     }
 }
 
@@ -91,7 +92,7 @@ impl Authenticator {
     fn check_signature(&self, token: &[u8]) -> Result<Caller> {
         let hash = self.hasher.hash_one(token);
         let keys = self.keys.read();
-        if let Some((known, caller)) = keys.remembered.get(&hash)
+        if let Some((known, caller)) = keys.remembered.get(hash)
             && **known == *token
         {
             return Ok(caller.clone());
@@ -108,10 +109,7 @@ impl Authenticator {
         let mut keys = self.keys.write();
         // The keys may have been replaced between the two locks.
         if keys.roots.contains(&caller.0.root) {
-            if keys.remembered.len() >= REMEMBERED_TOKENS {
-                keys.remembered.clear();
-            }
-            keys.remembered.insert(hash, (token.into(), caller.clone()));
+            keys.remembered.put(hash, (token.into(), caller.clone()), 1);
         }
         Ok(caller)
     }
@@ -184,6 +182,6 @@ mod tests {
         for issued_at_seconds in 0..=REMEMBERED_TOKENS as u64 {
             authenticator.check_signature(&token(&OLD, issued_at_seconds)).unwrap();
         }
-        assert!(authenticator.keys.read().remembered.len() <= REMEMBERED_TOKENS);
+        assert_eq!(authenticator.keys.read().remembered.weight(), REMEMBERED_TOKENS);
     }
 }

@@ -1,7 +1,8 @@
-//! Who should get which work next. Pure bookkeeping: it touches neither the store nor the clock.
+//! The scheduler: decides which worker gets which jobs next. It touches neither the store nor the clock.
 //!
-//! A *line* is the ready jobs of one kind in one space. A *taker* is a stream or runner with slots
-//! for leases. Lines wait their turn, and serving a space sends all its lines to the back.
+//! A *line* is the ready jobs of one kind in one tenant's space. A *taker* is a worker's stream, or the server's own
+//! runner, with a number of slots for leases. Lines are served round-robin by space: serving one sends all the lines
+//! of its space to the back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -79,7 +80,8 @@ pub(super) struct Slot {
 
 #[derive(Clone, Copy)]
 enum Wait {
-    Turn(u64),
+    /// Ready to be served. Lower tickets go first.
+    InOrder(u64),
     Until(i64),
     /// A write that will lease from it is queued.
     Planned,
@@ -94,7 +96,7 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Agenda {
     lines: BTreeMap<(Space, Kind), Line>,
-    turns: BTreeMap<Kind, BTreeMap<u64, Space>>,
+    tickets: BTreeMap<Kind, BTreeMap<u64, Space>>,
     delayed: BTreeSet<(i64, Space, Kind)>,
     takers: BTreeMap<TakerId, Taker>,
     held: BTreeMap<(JobId, u64), TakerId>,
@@ -137,7 +139,7 @@ impl Agenda {
                 return;
             }
         }
-        let wait = until_micros.map_or_else(|| self.last_turn(), Wait::Until);
+        let wait = until_micros.map_or_else(|| self.last_ticket(), Wait::Until);
         self.set(key, Line { from_micros, wait });
     }
 
@@ -151,8 +153,8 @@ impl Agenda {
         let mut spaces = Vec::new();
         while let Some((_, space, kind)) = self.delayed.first().filter(|first| first.0 <= now_micros).cloned()
         {
-            let turn = self.last_turn();
-            self.set_wait((space, kind), turn);
+            let ticket = self.last_ticket();
+            self.set_wait((space, kind), ticket);
             spaces.push(space);
         }
         spaces
@@ -165,7 +167,7 @@ impl Agenda {
     /// Matches the least loaded taker with the line that has waited longest for it. Of the takers
     /// bound to a space, only those of `changed` can have become eligible.
     pub fn plan(&mut self, changed: Option<Space>) -> Option<(Space, Kind, Slot)> {
-        if self.turns.is_empty() {
+        if self.tickets.is_empty() {
             return None;
         }
         let mut best: Option<(usize, TakerId, Space, &Kind)> = None;
@@ -178,10 +180,10 @@ impl Agenda {
         }
         let (taker, space, kind) = best.map(|(_, taker, space, kind)| (taker, space, kind.clone()))?;
         self.set_wait((space, kind.clone()), Wait::Planned);
-        let others: Vec<Kind> = self.turns_in(space).map(|(_, kind)| kind.clone()).collect();
+        let others: Vec<Kind> = self.tickets_in(space).map(|(_, kind)| kind.clone()).collect();
         for other in others {
-            let turn = self.last_turn();
-            self.set_wait((space, other), turn);
+            let ticket = self.last_ticket();
+            self.set_wait((space, other), ticket);
         }
         Some((space, kind, self.reserve(taker, space)?))
     }
@@ -240,33 +242,33 @@ impl Agenda {
         range(None).chain(space.into_iter().flat_map(move |space| range(Some(space))))
     }
 
-    fn turns_in(&self, space: Space) -> impl Iterator<Item = (u64, &Kind)> {
+    fn tickets_in(&self, space: Space) -> impl Iterator<Item = (u64, &Kind)> {
         let lines = self.lines.range((space, Kind::default())..).take_while(move |(key, _)| key.0 == space);
         lines.filter_map(|((_, kind), line)| match line.wait {
-            Wait::Turn(turn) => Some((turn, kind)),
+            Wait::InOrder(ticket) => Some((ticket, kind)),
             _ => None,
         })
     }
 
     fn first_line_for(&self, taker: &Taker) -> Option<(Space, &Kind)> {
         if let Some(space) = taker.demand.space {
-            let turns = self.turns_in(space).filter(|(_, kind)| taker.accepts(kind));
-            return turns.min().filter(|_| taker.room_in(space) > 0).map(|(_, kind)| (space, kind));
+            let tickets = self.tickets_in(space).filter(|(_, kind)| taker.accepts(kind));
+            return tickets.min().filter(|_| taker.room_in(space) > 0).map(|(_, kind)| (space, kind));
         }
         let kinds = taker.demand.kinds.iter().flat_map(|filter| {
-            let from = self.turns.range::<str, _>((Bound::Included(filter.text()), Bound::Unbounded));
+            let from = self.tickets.range::<str, _>((Bound::Included(filter.text()), Bound::Unbounded));
             from.take_while(|(kind, _)| filter.accepts(kind))
         });
-        let firsts = kinds.filter_map(|(kind, turns)| {
-            let (turn, space) = turns.iter().find(|(_, space)| taker.room_in(**space) > 0)?;
-            Some((*turn, *space, kind))
+        let firsts = kinds.filter_map(|(kind, tickets)| {
+            let (ticket, space) = tickets.iter().find(|(_, space)| taker.room_in(**space) > 0)?;
+            Some((*ticket, *space, kind))
         });
         firsts.min().map(|(_, space, kind)| (space, kind))
     }
 
-    fn last_turn(&mut self) -> Wait {
+    fn last_ticket(&mut self) -> Wait {
         self.counter += 1;
-        Wait::Turn(self.counter)
+        Wait::InOrder(self.counter)
     }
 
     fn set_wait(&mut self, key: (Space, Kind), wait: Wait) {
@@ -277,18 +279,18 @@ impl Agenda {
     fn set(&mut self, (space, kind): (Space, Kind), line: Line) {
         let wait = line.wait;
         match self.lines.insert((space, kind.clone()), line).map(|old| old.wait) {
-            Some(Wait::Turn(turn)) => {
-                let turns = self.turns.entry(kind.clone()).or_default();
-                turns.remove(&turn);
-                if turns.is_empty() {
-                    self.turns.remove(&kind);
+            Some(Wait::InOrder(ticket)) => {
+                let tickets = self.tickets.entry(kind.clone()).or_default();
+                tickets.remove(&ticket);
+                if tickets.is_empty() {
+                    self.tickets.remove(&kind);
                 }
             }
             Some(Wait::Until(time)) => drop(self.delayed.remove(&(time, space, kind.clone()))),
             Some(Wait::Planned) | None => {}
         }
         match wait {
-            Wait::Turn(turn) => drop(self.turns.entry(kind).or_default().insert(turn, space)),
+            Wait::InOrder(ticket) => drop(self.tickets.entry(kind).or_default().insert(ticket, space)),
             Wait::Until(time) => drop(self.delayed.insert((time, space, kind))),
             Wait::Planned => {}
         }

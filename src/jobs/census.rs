@@ -1,4 +1,4 @@
-//! Counting jobs, and checking that they are filed where their states say.
+//! Counts jobs for the server's status, and checks for `telha verify` that each is in the index that its state calls for.
 
 use super::housekeeping::unless_unreadable;
 use super::job::{Job, JobId};

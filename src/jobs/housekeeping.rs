@@ -1,5 +1,5 @@
-//! What the queue does unasked: it ends delays, expires leases, surveys the store for work that it
-//! has not heard of, and forgets old jobs.
+//! The queue's background thread. It makes delayed jobs ready, expires leases, and *surveys* the store for jobs that
+//! the agenda has not heard of, such as those of another server or from before a restart. Old jobs are deleted here too.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

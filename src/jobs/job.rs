@@ -1,4 +1,5 @@
-//! A job's record, and the keys that it is filed under.
+//! A job's stored record, and the indexes that find it: ready jobs by kind and time, leases by deadline, failed jobs,
+//! and lanes.
 
 use std::fmt;
 use std::sync::Arc;

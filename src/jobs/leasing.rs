@@ -1,7 +1,7 @@
-//! Turning ready jobs into leases.
+//! Hands ready jobs to subscribers, each under a lease that is written to the store first.
 //!
-//! No thread does this. Whoever changes the agenda queues a write, and that write looks at the
-//! agenda again when it runs, so one transaction leases for every stream that is free by then.
+//! No thread does this. Whoever changes the agenda queues a write, and that write looks at the agenda again when it
+//! runs, so one transaction leases for every stream that is free by then.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Files the jobs of a damaged tenant afresh. Their records say where each belongs, but for the order in a lane.
+//! The queue's part of `telha salvage`: builds a damaged tenant's job indexes again from the job records. Only the
+//! order within a lane cannot be known from those.
 
 use super::job::{Job, JobId, State, lane_jobs, lane_key};
 use super::writer::store;

@@ -1,4 +1,7 @@
-//! One server's handle on the queue.
+//! The state that one server keeps of the queue, which the other files here work on.
+//!
+//! Jobs lie in their tenants' spaces. So that a server need not look through every tenant, a *hint* in the server's
+//! own space marks each that may have unfinished jobs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

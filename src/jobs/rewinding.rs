@@ -1,5 +1,7 @@
-//! Leases and pauses end at a time of the wall clock. If that goes back, they would last so much longer,
-//! and hold up their lanes. So one that seems to begin in the future is made to begin now.
+//! Keeps the queue moving when the wall clock is set back.
+//!
+//! Leases and pauses end at a time of that clock, so they would last as much longer, and hold up their lanes. One that
+//! seems to begin in the future is therefore made to begin now.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
-//! Background work inside the server: jobs that it leases itself, and periodic upkeep.
+//! Runs the server's background work: jobs that it leases itself, periodic upkeep, and loops that never end.
 //!
-//! Each kind has its own slots and each job its own thread, and one tenant may fill only a few of a
-//! kind's slots, so a long job holds up neither other kinds nor other tenants.
+//! Each kind of job has its own slots and each job its own thread. One tenant may fill only a few of a kind's slots,
+//! so a long job holds up neither other kinds nor other tenants.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -25,10 +25,13 @@ use crate::store::Space;
 const SLOTS_PER_KIND: usize = 16;
 const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
 const CONCLUDING_PAUSE: Duration = Duration::from_millis(250);
+/// How long a loop rests when it finds nothing to do.
+const REST: Duration = Duration::from_millis(100);
 const REVIEW_PERIOD: Duration = Duration::from_secs(3600);
 
 type Handler = Box<dyn Fn(&Running) -> Result<Completion> + Send + Sync>;
 type SpaceTask = Box<dyn Fn(Space, &Interrupt) -> Result<()> + Send>;
+type Step = Box<dyn Fn(&Interrupt) -> bool + Send>;
 type SpaceList = Box<dyn Fn() -> Result<Vec<Space>> + Send>;
 
 /// The spaces that a piece of upkeep visits.
@@ -52,11 +55,13 @@ pub struct RunnerBuilder {
     queue: Arc<Queue>,
     handlers: Vec<(Demand, Handler)>,
     upkeep: Vec<Upkeep>,
+    loops: Vec<(&'static str, Step)>,
 }
 
 impl RunnerBuilder {
     pub fn new(queue: &Arc<Queue>) -> Self {
-        let mut builder = Self { queue: queue.clone(), handlers: Vec::new(), upkeep: Vec::new() };
+        let mut builder =
+            Self { queue: queue.clone(), handlers: Vec::new(), upkeep: Vec::new(), loops: Vec::new() };
         let queue = queue.clone();
         builder.upkeep("review jobs", REVIEW_PERIOD, Reach::EveryTenant, move |space, _| queue.review(space));
         builder
@@ -95,6 +100,11 @@ impl RunnerBuilder {
         self.upkeep.push(Upkeep { name, period, reach, task: Box::new(task) });
     }
 
+    /// Runs `step` again and again on a thread of its own. It says whether it has more to do at once.
+    pub fn repeat(&mut self, name: &'static str, step: impl Fn(&Interrupt) -> bool + Send + 'static) {
+        self.loops.push((name, Box::new(step)));
+    }
+
     /// `tenant_spaces` lists the space of every tenant.
     pub fn start(self, tenant_spaces: impl Fn() -> Result<Vec<Space>> + Send + 'static) -> Result<Runner> {
         let shared = Arc::new(Shared {
@@ -106,6 +116,9 @@ impl RunnerBuilder {
         let runner = Runner { shared, threads: Mutex::default() };
         for (demand, handler) in self.handlers {
             runner.spawn("runner", move |shared| shared.serve(demand, &handler))?;
+        }
+        for (name, step) in self.loops {
+            runner.spawn(name, move |shared| shared.repeat(&step))?;
         }
         runner.spawn("leases", Shared::renew_leases)?;
         let (upkeep, tenant_spaces): (_, SpaceList) = (self.upkeep, Box::new(tenant_spaces));
@@ -162,6 +175,15 @@ impl Shared {
     fn pause_until(&self, time: Instant) -> bool {
         self.stopping.wait_while_until(&mut self.running.lock(), |_| !self.stop.is_raised(), time);
         !self.stop.is_raised()
+    }
+
+    fn repeat(&self, step: &Step) {
+        priority::lower();
+        while !self.stop.is_raised() {
+            if !step(&self.stop) {
+                self.pause_until(Instant::now() + REST);
+            }
+        }
     }
 
     fn serve(&self, demand: Demand, handler: &Handler) {

@@ -1,4 +1,5 @@
-//! What a handler inside the server is given, and what its outcome means for the job.
+//! A job that the server is running itself. Its handler writes through [`Running`], which checks the lease in every
+//! transaction. The handler's result then decides whether the job succeeds, is tried again or fails.
 
 use std::sync::Arc;
 

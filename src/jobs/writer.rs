@@ -1,4 +1,5 @@
-//! Every change to a job, as a function over a transaction.
+//! Queues, completes, fails and cancels jobs. Each change is made inside the caller's transaction, so it commits
+//! together with the data that it concerns.
 
 use std::sync::Arc;
 

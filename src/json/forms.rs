@@ -1,7 +1,7 @@
-//! Records and relationships as JSON, the same on every surface.
+//! Writes a record or relationship as JSON, the same on every surface.
 //!
-//! Compare writes thousands of them in one call, so they are laid out directly, and stored JSON is
-//! copied as it lies.
+//! Compare writes thousands of them in one call, so the text is put together by hand, and stored properties are copied
+//! without being parsed.
 
 use std::collections::BTreeMap;
 

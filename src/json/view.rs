@@ -1,4 +1,5 @@
-//! Reads canonical JSON in place.
+//! Reads canonical JSON without building a tree. A [`Json`] is the bytes of one value, and its members and elements
+//! are found by skipping over their neighbours.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::problems::{ProblemFinder, ProblemReport};
 use super::upgrade::FORMAT_VERSION;
+use crate::cores;
 use crate::error::{Error, Result};
 use crate::paging::Page;
 use crate::runtime::Runtime;
@@ -133,7 +134,7 @@ impl Unary for ExportDiagnosticsRequest {
             "version": status.daemon_version,
             "storeFormat": FORMAT_VERSION,
             "platform": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
-            "cores": std::thread::available_parallelism().map_or(0, usize::from),
+            "cores": cores::count(),
             "openFilesLimit": rustix::process::getrlimit(rustix::process::Resource::Nofile).current,
             "startTime": format_micros(*started_at_micros),
             "reportTime": format_micros(clock.now_micros()),

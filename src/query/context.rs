@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use super::criteria::Criteria;
 use super::held::{Continuation, HeldCursors};
 use crate::clock::Clock;
+use crate::cores;
 use crate::error::{Error, Result};
 use crate::graph::{Body, Reader, Slot, State};
 use crate::interrupt::Interrupt;
@@ -30,8 +31,7 @@ const BYTES_PER_ROW: usize = 1_024;
 type Existences = BTreeMap<(Slot, TxTime, SourceTime), Rc<[Span]>>;
 
 /// Shared by all reads, so that a flood of them starts no more threads than one does.
-static SPARE_CORES: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(0, |cores| cores.get() - 1)));
+static SPARE_CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores::count() - 1));
 
 pub struct Context<'s> {
     pub space: Space,
@@ -94,8 +94,7 @@ impl<'s> Context<'s> {
 
     /// `None` for a first page: most answers are read no further, so nothing is saved for it.
     pub(super) fn continuation(&self, cursor: Option<&str>, state: &State) -> Option<Continuation<'_, 's>> {
-        let most_bytes = self.settings.memory_bytes;
-        Some(Continuation::new(self.held?, &self.reader, most_bytes, (self.space, cursor?), state))
+        Some(Continuation::new(self.held?, &self.reader, self.space, cursor?, state))
     }
 
     pub fn may_spread(&self) -> bool {

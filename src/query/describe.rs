@@ -1,4 +1,5 @@
-//! Answers DescribeLabels, by reading all that is visible.
+//! Answers DescribeLabels: each label's count, and the paths and types of its properties. No schema is stored for
+//! that, so it reads every visible row.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! `expand`: the walks from each record of a page.
+//! `expand`: walks the graph from each record of a page, and gathers what each walk reaches until the page is full.
 
 use telha_contracts::v1::RelatedGroup;
 

@@ -1,15 +1,15 @@
-//! What the server holds between the pages of a long answer, so that each need not start afresh.
+//! A cache that lets a later page of a long answer skip the sort or the walk that found its rows.
 //!
-//! It is only the slots that are still to come. A page reads their rows like any others, so this can change
-//! its speed and never its answer. A cursor works without it: after a restart, or on another server.
+//! For each open cursor it holds only the slots that are still to come. A page reads their rows like any others, so
+//! the cache can change its speed and never its answer. A cursor works without it: after a restart, or on another server.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use sha2::{Digest, Sha256};
 
+use crate::cache::WeightedCache;
 use crate::error::Result;
 use crate::graph::{Reader, Slot, State};
 use crate::store::Space;
@@ -19,6 +19,7 @@ const MOST_CURSORS: usize = 1_024;
 /// One tenant may have this part of the cursors, and of the memory.
 const TENANT_SHARE: usize = 4;
 
+/// What is known of the rows that follow a page.
 #[derive(Clone)]
 pub enum Rest {
     /// All candidates, for an answer that comes in the order of its slots.
@@ -75,29 +76,51 @@ impl Rest {
     }
 }
 
-/// Of all tenants, the least recently used first.
-#[derive(Default)]
-pub struct HeldCursors(Mutex<VecDeque<Held>>);
+/// Each tenant has a cache of its own within the whole, so that it cannot crowd out the others.
+pub struct HeldCursors(Mutex<WeightedCache<Space, WeightedCache<CursorDigest, Held>>>);
+
+/// A cursor is sealed to its request, so its digest stands for that too.
+type CursorDigest = [u8; 32];
 
 #[derive(Clone)]
 struct Held {
-    key: Key,
     /// The tenant's last commit when `rest` was last known to be right.
     last_tx: TxTime,
     repair_count: usize,
     rest: Rest,
-    bytes: usize,
 }
 
-/// A cursor is sealed to its request, so it stands for that too.
-type Key = (Space, [u8; 32]);
+impl HeldCursors {
+    pub fn new(most_bytes: usize) -> Self {
+        Self(Mutex::new(WeightedCache::new(most_bytes)))
+    }
+
+    fn get(&self, space: Space, cursor: CursorDigest) -> Option<Held> {
+        self.0.lock().get(space)?.get(cursor).cloned()
+    }
+
+    fn replace(&self, space: Space, old: CursorDigest, new: Option<(CursorDigest, Held)>) {
+        let mut tenants = self.0.lock();
+        let most_bytes = tenants.capacity();
+        let mut own = tenants.remove(space).unwrap_or_else(|| WeightedCache::new(most_bytes / TENANT_SHARE));
+        own.remove(old);
+        if let Some((cursor, held)) = new {
+            // A least weight bounds their number too.
+            let weight = held.rest.size_bytes().max(most_bytes / MOST_CURSORS).max(1);
+            own.put(cursor, held, weight);
+        }
+        if let weight @ 1.. = own.weight() {
+            tenants.put(space, own, weight);
+        }
+    }
+}
 
 /// Takes what the page before saved for a cursor, and saves what the page after will need.
 pub struct Continuation<'a, 's> {
     held: &'s HeldCursors,
     reader: &'a Reader<'s>,
-    most_bytes: usize,
-    key: Key,
+    space: Space,
+    cursor: CursorDigest,
     last_tx: TxTime,
     repair_count: usize,
 }
@@ -106,58 +129,57 @@ impl<'a, 's> Continuation<'a, 's> {
     pub fn new(
         held: &'s HeldCursors,
         reader: &'a Reader<'s>,
-        most_bytes: usize,
-        (space, cursor): (Space, &str),
+        space: Space,
+        cursor: &str,
         state: &State,
     ) -> Self {
         let (last_tx, repair_count) = (state.last_tx, state.account.repair_count());
-        Self { held, reader, most_bytes, key: key(space, cursor), last_tx, repair_count }
+        Self { held, reader, space, cursor: Sha256::digest(cursor).into(), last_tx, repair_count }
     }
 
-    /// What the page before left. Only an erasure can change the answer at a cursor's times.
+    /// What the page before saved. Only an erasure can change the answer at a cursor's times.
     pub fn rest(&self) -> Result<Option<Rest>> {
-        let found = self.held.0.lock().iter().rfind(|held| held.key == self.key).cloned();
-        let found = found.filter(|held| held.repair_count == self.repair_count);
+        let found =
+            self.held.get(self.space, self.cursor).filter(|held| held.repair_count == self.repair_count);
         let Some(held) = found.filter(|held| held.last_tx <= self.last_tx) else { return Ok(None) };
         let is_outdated = held.last_tx < self.last_tx && self.reader.has_erased_after(held.last_tx)?;
         Ok((!is_outdated).then_some(held.rest))
     }
 
-    /// `next` is the following page's cursor, and what to hold for it.
+    /// `next` is the following page's cursor, and what to save for it.
     pub fn end(self, next: Option<(&str, Rest)>) {
-        let (space, most_bytes, last_tx) = (self.key.0, self.most_bytes, self.last_tx);
-        let next = next.map(|(cursor, rest)| Held {
-            key: key(space, cursor),
-            last_tx,
-            repair_count: self.repair_count,
-            bytes: rest.size_bytes(),
-            rest,
-        });
-        let mut all = self.held.0.lock();
-        all.retain(|held| held.key != self.key);
-        all.extend(next);
-        keep_newest(
-            &mut all,
-            |held| held.key.0 == space,
-            MOST_CURSORS / TENANT_SHARE,
-            most_bytes / TENANT_SHARE,
-        );
-        keep_newest(&mut all, |_| true, MOST_CURSORS, most_bytes);
+        let Self { last_tx, repair_count, .. } = self;
+        let next =
+            next.map(|(cursor, rest)| (Sha256::digest(cursor).into(), Held { last_tx, repair_count, rest }));
+        self.held.replace(self.space, self.cursor, next);
     }
 }
 
-fn key(space: Space, cursor: &str) -> Key {
-    (space, Sha256::digest(cursor).into())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn keep_newest(all: &mut VecDeque<Held>, counts: impl Fn(&Held) -> bool, most: usize, most_bytes: usize) {
-    let counted = all.iter().filter(|held| counts(held));
-    let (mut count, mut bytes) = counted.fold((0, 0), |(count, bytes), held| (count + 1, bytes + held.bytes));
-    all.retain(|held| {
-        let leaves = counts(held) && (count > most || bytes > most_bytes);
-        if leaves {
-            (count, bytes) = (count - 1, bytes - held.bytes);
+    fn cursor(number: usize) -> CursorDigest {
+        Sha256::digest(number.to_le_bytes()).into()
+    }
+
+    /// Opens some cursors that are never read again.
+    fn abandon(held: &HeldCursors, space: u32, count: usize) {
+        for number in 1..=count {
+            let saved = Held { last_tx: TxTime(0), repair_count: 0, rest: Rest::Unlisted };
+            held.replace(Space(space), cursor(0), Some((cursor(number), saved)));
         }
-        !leaves
-    });
+    }
+
+    #[test]
+    fn a_tenant_keeps_to_its_share_and_all_keep_to_the_bound() {
+        let held = HeldCursors::new(1 << 20);
+        let count = || held.0.lock().values().map(|own| own.values().count()).sum::<usize>();
+        abandon(&held, 1, 1);
+        abandon(&held, 2, 2_000);
+        assert_eq!(count(), 1 + MOST_CURSORS / TENANT_SHARE);
+        assert!(held.get(Space(1), cursor(1)).is_some() && held.get(Space(2), cursor(2_000)).is_some());
+        (3..30).for_each(|space| abandon(&held, space, 100));
+        assert!(count() <= MOST_CURSORS && held.get(Space(29), cursor(1)).is_some());
+    }
 }

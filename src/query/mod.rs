@@ -1,7 +1,9 @@
-//! The query language.
+//! The query language, and the other reads of the graph.
 //!
-//! A request is read into a query; a *plan* says where candidates come from; a *scanner* reads them
-//! in batches, applies the read rule and the filter, and feeds a page, a sort or an aggregate.
+//! `run` has the whole path of a query. Its JSON is read and checked (`request`), its times are fixed (`moment`), and
+//! a *plan* chooses where candidate rows come from: ids, a walk, an index or a label. A *scanner* fetches those in
+//! batches, finds the version that the times show, and tests the filter. What passes goes to a page, a sort or an
+//! aggregate.
 
 mod aggregate;
 mod changes;

@@ -1,4 +1,7 @@
-//! The times of a read: as asked for, and with their defaults filled in.
+//! The three times of a read: valid time, transaction time and source time.
+//!
+//! [`Times`] is what the request gave. A [`Moment`] has the defaults filled in, and a cursor pins it, so that every
+//! page of an answer reads the same past.
 
 use super::Context;
 use super::syntax::Object;

@@ -1,4 +1,5 @@
-//! Chooses where a query's candidates come from.
+//! Chooses where a query's candidate rows come from: its ids, a walk, one record's relationships, an index, or a scan
+//! of its labels. The filter is still tested on each, so the choice never changes which rows match.
 
 use std::ops::Range;
 use std::sync::Arc;

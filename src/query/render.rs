@@ -1,4 +1,4 @@
-//! Rows as the contract's messages.
+//! Turns stored rows into the contract's messages, and counts their bytes against the size of a page.
 
 use telha_contracts::v1::{self, NamedVector, RecordVersion, RelationshipVersion};
 

@@ -1,4 +1,6 @@
-//! Turns heads into the rows that a moment shows.
+//! Applies the read rule to a batch of ids: given their heads, finds the version of each that a moment shows.
+//!
+//! Over a window of valid time an id gives a row for each span. A relationship shows only while both its ends do.
 
 use std::collections::btree_map::Entry;
 use std::rc::Rc;

@@ -1,4 +1,7 @@
-//! Plans a later page of a sort, an aggregate or a walk from what is [held](super::held) for its cursor.
+//! Keeps the later pages of a sort, an aggregate or a walk from each reading all the rows again.
+//!
+//! A walk saves the records that it reached. A sort that is still being read on its third page lists the rows of many
+//! pages in one pass, and [saves](super::held) the list for those that follow.
 
 use std::sync::Arc;
 

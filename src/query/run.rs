@@ -1,4 +1,4 @@
-//! Answers Query and Snapshot.
+//! Answers Query and Snapshot: reads the request, fixes its times, chooses a plan, runs it, and fills one page.
 
 use serde::{Deserialize, Serialize};
 use telha_contracts::v1::{ExecStats, QueryResponse};
@@ -13,7 +13,7 @@ use super::render::{self, Room, listed_bytes};
 use super::request::Query;
 use super::resume;
 use super::scan::Scanner;
-use super::search::{Ranker, Ranking};
+use super::search::{Outcome, Ranker, Ranking};
 use crate::error::{Error, Result};
 use crate::graph::Kind;
 use crate::json::Json;
@@ -24,11 +24,11 @@ const ROOTS_AT_ONCE: usize = 128;
 #[derive(Serialize, Deserialize)]
 struct Cursor(Pinned, Choice, Start);
 
-pub fn query(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<QueryResponse> {
+pub fn query(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<Outcome<QueryResponse>> {
     super::with_request(text, |json| answer(context, &Query::read(json)?, ranker))
 }
 
-pub fn snapshot(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<QueryResponse> {
+pub fn snapshot(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<Outcome<QueryResponse>> {
     super::with_request(text, |json: Json<'_>| match Query::read(json)? {
         query if query.times == Times::default() => {
             Err(Error::input("a snapshot needs a time")
@@ -38,7 +38,7 @@ pub fn snapshot(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Resu
     })
 }
 
-fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Result<QueryResponse> {
+fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Result<Outcome<QueryResponse>> {
     let (pinned, earlier, start) = match query.paging.resume(context.space)? {
         Some(Cursor(pinned, choice, start)) => (Some(pinned), Some(choice), start),
         None => (None, None, Start::default()),
@@ -68,7 +68,10 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
             (floor.map(|floor| Start { place: None, floor: Some(floor) }), false)
         }
         (None, Some(search)) => {
-            let Ranking { hits, plan } = ranker.rank(&scanner, search, query.paging.limit)?;
+            let Ranking { hits, plan } = match ranker.rank(&scanner, search, query.paging.limit)? {
+                Outcome::Done(ranking) => ranking,
+                Outcome::NeedsEmbedding(text) => return Ok(Outcome::NeedsEmbedding(text)),
+            };
             let (page, mut scores) = scanner.ranked_page(&hits, start)?;
             let ending = fill(&scanner, query, page, &mut response)?;
             scores.truncate(response.records.len());
@@ -95,7 +98,7 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
         partial,
         plan: description.unwrap_or_else(|| plan.describe(query)),
     });
-    Ok(response)
+    Ok(Outcome::Done(response))
 }
 
 /// Puts in as much of the page as fits. Gives the next page's start, and whether the budget ran out.

@@ -25,9 +25,16 @@ pub struct Ranking {
     pub plan: String,
 }
 
+/// How a read that may search by meaning ends. The embedding endpoint cannot be called while a snapshot is held.
+pub enum Outcome<T> {
+    Done(T),
+    /// Run it again, with the vector of this text.
+    NeedsEmbedding(String),
+}
+
 pub trait Ranker {
     /// The best `count` of the rows that `scanner` would give.
-    fn rank(&self, scanner: &Scanner<'_, '_>, search: &Search, count: usize) -> Result<Ranking>;
+    fn rank(&self, scanner: &Scanner<'_, '_>, search: &Search, count: usize) -> Result<Outcome<Ranking>>;
 }
 
 impl Hit {

@@ -1,4 +1,4 @@
-//! `select`: keeps some paths of the properties, in their nesting.
+//! `select`: cuts a row's properties down to the given paths, keeping their nesting.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
-//! Finds one page of a sorted answer in one pass and bounded memory.
+//! Top-k selection: finds one page of a sorted answer in one pass and bounded memory.
+//!
+//! Each row has a sort key of bytes. A page is the rows with the least keys from its *floor* on, and the cursor holds
+//! the floor of the next page.
 
 use std::collections::BTreeMap;
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use crate::query::HeldCursors;
 use crate::schema::Policies;
 use crate::search::Search;
+use crate::settings::QuerySettings;
 
 pub struct Records {
     search: Arc<Search>,
@@ -21,7 +22,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn new(search: Arc<Search>, policies: Policies) -> Self {
-        Self { search, policies, cursors: Arc::default() }
+    pub fn new(search: Arc<Search>, policies: Policies, settings: &QuerySettings) -> Self {
+        Self { search, policies, cursors: Arc::new(HeldCursors::new(settings.memory_bytes)) }
     }
 }

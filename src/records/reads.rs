@@ -9,7 +9,7 @@ use telha_contracts::v1::*;
 use super::Records;
 use crate::error::Result;
 use crate::interrupt::Interrupt;
-use crate::query::search::Ranker;
+use crate::query::search::{Outcome, Ranker};
 use crate::query::{self, Context};
 use crate::search::QueryRanker;
 use crate::tenants::{Call, TenantHandle, Tenants, Unary};
@@ -67,18 +67,16 @@ impl Records {
         &self,
         call: Call<'_>,
         mut text: Vec<u8>,
-        answer: fn(&Context<'_>, &[u8], &dyn Ranker) -> Result<QueryResponse>,
+        answer: fn(&Context<'_>, &[u8], &dyn Ranker) -> Result<Outcome<QueryResponse>>,
     ) -> Result<QueryResponse> {
         let (tenant, mut embedded) = (call.tenant().await?, None::<Vec<f32>>);
         loop {
             let search = self.search.clone();
             let run = self.read(&tenant, query::is_quick_to_read(&text), move |context| {
-                let ranker = QueryRanker::new(&search, embedded.as_deref());
-                let outcome = answer(context, &text, &ranker);
-                match ranker.to_embed.take() {
-                    Some(to_embed) => Ok(ControlFlow::Continue((text.clone(), to_embed))),
-                    None => outcome.map(ControlFlow::Break),
-                }
+                Ok(match answer(context, &text, &QueryRanker::new(&search, embedded.as_deref()))? {
+                    Outcome::Done(page) => ControlFlow::Break(page),
+                    Outcome::NeedsEmbedding(to_embed) => ControlFlow::Continue((text.clone(), to_embed)),
+                })
             });
             match run.await? {
                 ControlFlow::Break(page) => return Ok(QueryResponse { trace_id: call.trace_id(), ..page }),

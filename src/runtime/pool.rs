@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use telha_contracts::Reason;
 use tokio::sync::oneshot;
 
+use crate::cores;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::store::{Space, Store};
@@ -58,7 +59,7 @@ impl Drop for RaiseOnDrop {
 impl Pool {
     /// Work on a remote store mostly waits for round trips, so it gets more threads.
     pub fn for_store(store: &dyn Store) -> Result<Self> {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = cores::count();
         Self::new(if store.is_local() { cores + 2 } else { cores + 14 })
     }
 

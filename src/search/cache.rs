@@ -1,15 +1,19 @@
-//! The indexes in memory, of all tenants. Past the bound, those unused for longest go first.
+//! The search indexes that are in memory, of all tenants, within `search.memory_bytes`.
+//!
+//! An index is loaded or built by the first query that needs it, and weighed again as it grows. One that would not fit
+//! even alone is remembered as too large, and its searches scan.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use telha_contracts::Reason;
 
 use super::loaded::{Loaded, Progress, Stamp};
 use super::saved;
 use super::subject::Subject;
+use crate::cache::WeightedCache;
 use crate::error::{Error, Result};
 use crate::graph::vectors::Digest;
 use crate::graph::{Reader, State};
@@ -23,23 +27,17 @@ const ENTRY_OVERHEAD_BYTES: usize = 1024;
 
 pub struct Cache {
     most_bytes: usize,
-    shelf: Mutex<Shelf>,
-}
-
-#[derive(Default)]
-struct Shelf {
-    places: HashMap<(Space, Digest), Place>,
-    bytes: usize,
+    places: Mutex<WeightedCache<(Space, Digest), Place>>,
 }
 
 struct Place {
     /// `None` for an index that would not fit even alone.
     entry: Option<Arc<Entry>>,
     bytes: usize,
-    used: Instant,
+    used: Cell<Instant>,
 }
 
-/// One that leaves the cache stays whole for the queries that still hold it.
+/// An index. One that leaves the cache stays whole for the queries that still hold it.
 pub struct Entry {
     pub space: Space,
     pub identity: Digest,
@@ -73,7 +71,7 @@ fn not_brief() -> Error {
 
 impl Cache {
     pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, shelf: Mutex::default() }
+        Self { most_bytes, places: Mutex::new(WeightedCache::new(most_bytes)) }
     }
 
     /// The subject's index, holding all that the context's snapshot does. `None` if it is too large.
@@ -135,57 +133,46 @@ impl Cache {
     }
 
     fn entry(&self, space: Space, identity: Digest, subject: &Arc<Subject>) -> Option<Arc<Entry>> {
-        let (mut shelf, now) = (self.shelf.lock(), Instant::now());
-        let place = shelf.places.entry((space, identity)).or_insert_with(|| {
-            let (subject, loaded, due) = (subject.clone(), RwLock::default(), Mutex::new([now; 2]));
-            Place {
-                entry: Some(Arc::new(Entry { space, identity, subject, loaded, due })),
-                bytes: 0,
-                used: now,
-            }
-        });
-        // One that was too large grows idle meanwhile, and so is tried again some day.
-        place.entry.clone().inspect(|_| place.used = now)
+        let (mut places, now) = (self.places.lock(), Instant::now());
+        if let Some(place) = places.get((space, identity)) {
+            // One that was too large grows idle meanwhile, and so is tried again some day.
+            return place.entry.clone().inspect(|_| place.used.set(now));
+        }
+        let (subject, loaded, due) = (subject.clone(), RwLock::default(), Mutex::new([now; 2]));
+        let entry = Some(Arc::new(Entry { space, identity, subject, loaded, due }));
+        places.put((space, identity), Place { entry: entry.clone(), bytes: 0, used: now.into() }, 0);
+        entry
     }
 
     /// Notes the entry's size and makes room for it. False if there is none to be made.
     pub fn weigh(&self, entry: &Arc<Entry>, loaded: &Loaded) -> bool {
         let (key, bytes) = ((entry.space, entry.identity), loaded.size_bytes() + ENTRY_OVERHEAD_BYTES);
-        let fits = bytes <= self.most_bytes;
-        let Shelf { places, bytes: total } = &mut *self.shelf.lock();
-        let Some(place) = places.get_mut(&key).filter(|place| place.holds(entry)) else { return fits };
-        *total -= std::mem::take(&mut place.bytes);
-        if !fits {
+        let (mut places, fits) = (self.places.lock(), bytes <= self.most_bytes);
+        let changed = places.peek(key).filter(|place| place.holds(entry) && place.bytes != bytes);
+        let Some(used) = changed.map(|place| place.used.clone()) else { return fits };
+        if fits {
+            places.put(key, Place { entry: Some(entry.clone()), bytes, used }, bytes);
+        } else {
             tracing::warn!(
                 space = entry.space.0,
                 "an index does not fit in search.memory_bytes, so its searches scan"
             );
-            place.entry = None;
-            return false;
+            places.put(key, Place { entry: None, bytes: 0, used }, 0);
         }
-        (place.bytes, *total) = (bytes, *total + bytes);
-        while *total > self.most_bytes
-            && let Some((&oldest, _)) =
-                (places.iter().filter(|(other, place)| **other != key && place.bytes > 0))
-                    .min_by_key(|(_, place)| place.used)
-        {
-            *total -= places.remove(&oldest).map_or(0, |place| place.bytes);
-        }
-        true
+        fits
     }
 
     pub fn remove(&self, entry: &Arc<Entry>) {
-        let (key, mut shelf) = ((entry.space, entry.identity), self.shelf.lock());
-        if shelf.places.get(&key).is_some_and(|place| place.holds(entry)) {
-            shelf.bytes -= shelf.places.remove(&key).map_or(0, |place| place.bytes);
+        let (key, mut places) = ((entry.space, entry.identity), self.places.lock());
+        if places.peek(key).is_some_and(|place| place.holds(entry)) {
+            places.remove(key);
         }
     }
 
     /// Drops the entries that nobody searches, and gives the rest.
     pub fn in_use(&self) -> Vec<Arc<Entry>> {
-        let (Shelf { places, bytes }, now) = (&mut *self.shelf.lock(), Instant::now());
-        let idle = places.extract_if(|_, place| now.saturating_duration_since(place.used) > IDLE_LIMIT);
-        *bytes -= idle.map(|(_, place)| place.bytes).sum::<usize>();
+        let (mut places, now) = (self.places.lock(), Instant::now());
+        places.retain(|place| now.saturating_duration_since(place.used.get()) <= IDLE_LIMIT);
         places.values().filter_map(|place| place.entry.clone()).collect()
     }
 }

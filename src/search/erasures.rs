@@ -1,4 +1,5 @@
-//! Which records each erasure touched, for the indexes in memory to read them afresh.
+//! A log of the records that each erasure touched. An erasure rewrites history rather than adding to it, so the
+//! indexes in memory follow this log too, and read those records again from their first version.
 
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};

@@ -1,5 +1,5 @@
-//! Background care of the large indexes in memory: following the log, so that queries find little left
-//! to read; linking new vectors into the graph; and saving. Each gets a short turn at a time.
+//! The background upkeep of large search indexes. It follows the commit log, so that queries find little left to
+//! read; links new vectors into the graph; and saves the index to the store. It works on each for a short time in rotation.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::store::Store;
 /// A smaller index is built in milliseconds.
 const LARGE_HOLDINGS: usize = 2_048;
 const FOLLOW_PERIOD: Duration = Duration::from_secs(1);
-const FOLLOW_TURN: Duration = Duration::from_millis(100);
+const FOLLOW_TIME: Duration = Duration::from_millis(100);
 /// An index is saved again when this share of it is new, so saving costs a constant factor of building.
 const UNSAVED_SHARE: usize = 8;
 /// Frequent erasures must not keep the keeper saving for more than this share of the time.
@@ -67,8 +67,8 @@ fn visit(store: &dyn Store, cache: &Cache, entry: &Arc<Entry>, stop: &Interrupt)
         return Ok(false);
     }
     let stamp = Stamp::read(&reader, &entry.subject, &State::read(&*snapshot)?)?;
-    let Some(mut loaded) = entry.loaded.try_write_for(FOLLOW_TURN) else { return Ok(false) };
-    let mut goes_on = || stop.check().map(|()| started.elapsed() < FOLLOW_TURN);
+    let Some(mut loaded) = entry.loaded.try_write_for(FOLLOW_TIME) else { return Ok(false) };
+    let mut goes_on = || stop.check().map(|()| started.elapsed() < FOLLOW_TIME);
     match cache.catch_up(entry, &mut loaded, &reader, stamp, &mut goes_on)? {
         Progress::CaughtUp => drop(snapshot),
         Progress::Stopped | Progress::Stale => {

@@ -1,7 +1,8 @@
-//! Which record held which text or vector, and when.
+//! The documents of a search index, with the times at which each can be seen.
 //!
-//! A *holding* is a run of one record's versions with the same content. Its times are outer bounds: they
-//! let a search pass over what was replaced, or came later, without asking the store.
+//! An index covers all history, so its unit is not a record but a *holding*: a run of one record's versions with the
+//! same text or vector. Postings and points refer to holdings by number. A holding's times are outer bounds, which let
+//! a search pass over what was replaced, or came later, without asking the store.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,5 @@
-//! An index in memory, and how it follows the commit log.
+//! One search index in memory, and how it catches up with the store: it lists the records written or erased since it
+//! last looked, and takes in their new versions. That can stop after any batch and go on later.
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};

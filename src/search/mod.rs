@@ -20,10 +20,6 @@ mod text;
 mod vector;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
-
-use parking_lot::Mutex;
 
 pub use embed::{Embedder, clear_embeddings, mend_search};
 pub use ranker::QueryRanker;
@@ -32,65 +28,32 @@ pub use subject::{built_in_index, definitions};
 pub use text::check_language;
 
 use self::cache::Cache;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::{Erased, Hook, Kind, vectors};
-use crate::interrupt::Interrupt;
-use crate::jobs::Queue;
-use crate::priority;
+use crate::jobs::{Queue, RunnerBuilder};
 use crate::settings::Settings;
 use crate::store::{Store, Transaction};
 
-/// How long a background thread rests when it finds nothing to do.
-const REST: Duration = Duration::from_millis(100);
-
 pub struct Search {
+    store: Arc<dyn Store>,
     cache: Arc<Cache>,
     embedder: Option<Arc<Embedder>>,
-    stop: Interrupt,
-    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Search {
-    pub fn start(store: &Arc<dyn Store>, queue: &Arc<Queue>, settings: &Settings) -> Result<Self> {
-        let search = Self {
+    pub fn new(store: &Arc<dyn Store>, queue: &Arc<Queue>, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            store: store.clone(),
             cache: Arc::new(Cache::new(settings.search.memory_bytes)),
             embedder: Embedder::new(store, queue, &settings.embedding)?,
-            stop: Interrupt::default(),
-            threads: Mutex::default(),
-        };
-        let (store, cache) = (store.clone(), search.cache.clone());
-        search.repeat(move |stop| keeper::visit_all(&*store, &cache, stop))?;
-        if let Some(embedder) = search.embedder.clone() {
-            search.repeat(move |_| {
-                embedder.start_jobs();
-                false
-            })?;
-        }
-        Ok(search)
+        })
     }
 
-    /// `work` says whether it has more to do at once.
-    fn repeat(&self, work: impl Fn(&Interrupt) -> bool + Send + 'static) -> Result<()> {
-        let stop = self.stop.clone();
-        let thread = thread::Builder::new().name("search".into()).spawn(move || {
-            priority::lower();
-            while !stop.is_raised() {
-                if !work(&stop) {
-                    thread::park_timeout(REST);
-                }
-            }
-        });
-        self.threads.lock().push(thread.map_err(Error::internal)?);
-        Ok(())
-    }
-
-    pub fn stop(&self) {
-        self.stop.raise();
-        for thread in std::mem::take(&mut *self.threads.lock()) {
-            thread.thread().unpark();
-            if thread.join().is_err() {
-                tracing::error!("a background thread of search panicked");
-            }
+    pub fn register(&self, runner: &mut RunnerBuilder) {
+        let (store, cache) = (self.store.clone(), self.cache.clone());
+        runner.repeat("search", move |stop| keeper::visit_all(&*store, &cache, stop));
+        if let Some(embedder) = &self.embedder {
+            embedder.register(runner);
         }
     }
 
@@ -101,12 +64,6 @@ impl Search {
 
     pub fn require_embedder(&self) -> Result<&Arc<Embedder>> {
         self.embedder().ok_or_else(embed::no_endpoint)
-    }
-}
-
-impl Drop for Search {
-    fn drop(&mut self) {
-        self.stop();
     }
 }
 

@@ -1,6 +1,5 @@
-//! Answers a query's `text` and `vector`, and fuses the two.
+//! Answers a query's `text` and `vector`: finds the indexes that it means, ranks by each, and merges the rankings.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -13,29 +12,29 @@ use super::{Search, text, vector};
 use crate::error::{Error, Result};
 use crate::graph::{Kind, Label, Slot, State};
 use crate::query::Scanner;
-use crate::query::search::{self, Hit, Ranker, Ranking, Target, VectorSearch};
+use crate::query::search::{self, Hit, Outcome, Ranker, Ranking, Target, VectorSearch};
 
 /// Reciprocal rank fusion gives a record `1 / (this + its rank)` for each ranking that it is in.
 const FUSION_OFFSET: f64 = 60.0;
 /// A record that is fair in both rankings can beat one that leads in one, so each is read this deep.
 const LEAST_FUSED: usize = 60;
 
-/// Serves one run of one query. An endpoint cannot be called while a snapshot is held, so a run that
-/// needs a text embedded ends with an error, and the caller runs it again with the vector.
+/// Serves one run of one query.
 pub struct QueryRanker<'a> {
     search: &'a Search,
+    /// The vector of the query's `vector.text`, once an earlier run has asked for it.
     embedded: Option<&'a [f32]>,
-    pub to_embed: Cell<Option<String>>,
 }
 
 impl<'a> QueryRanker<'a> {
     pub fn new(search: &'a Search, embedded: Option<&'a [f32]>) -> Self {
-        Self { search, embedded, to_embed: Cell::new(None) }
+        Self { search, embedded }
     }
 
-    fn target<'t>(&'t self, request: &'t VectorSearch, subjects: &[Subject]) -> Result<&'t [f32]> {
+    /// The vector to search for.
+    fn target<'t>(&'t self, request: &'t VectorSearch, subjects: &[Subject]) -> Result<Outcome<&'t [f32]>> {
         let text = match &request.target {
-            Target::Near(values) => return Ok(values),
+            Target::Near(values) => return Ok(Outcome::Done(values)),
             Target::Text(text) => text,
         };
         let embedder = self.search.require_embedder()?;
@@ -47,10 +46,7 @@ impl<'a> QueryRanker<'a> {
             .guidance(MAKE_EMBEDDING_INDEX));
         }
         subjects.iter().filter_map(Subject::definition).try_for_each(|index| embedder.check_model(index))?;
-        self.embedded.ok_or_else(|| {
-            self.to_embed.set(Some(text.clone()));
-            Error::internal("a text was not embedded")
-        })
+        Ok(self.embedded.map_or_else(|| Outcome::NeedsEmbedding(text.clone()), Outcome::Done))
     }
 
     /// The best of what `rank` finds in each subject. It also says how it went about it.
@@ -85,7 +81,12 @@ impl<'a> QueryRanker<'a> {
 }
 
 impl Ranker for QueryRanker<'_> {
-    fn rank(&self, scanner: &Scanner<'_, '_>, request: &search::Search, count: usize) -> Result<Ranking> {
+    fn rank(
+        &self,
+        scanner: &Scanner<'_, '_>,
+        request: &search::Search,
+        count: usize,
+    ) -> Result<Outcome<Ranking>> {
         let (reader, named) = (&scanner.context.reader, scanner.criteria.labels.as_deref());
         let opening = reader.open(scanner.criteria.label_names(), [])?;
         let labels: Vec<_> = match named {
@@ -108,24 +109,26 @@ impl Ranker for QueryRanker<'_> {
 
         let mut rankings = Vec::new();
         if let Some(request) = &request.vector {
-            let by_vector = || {
-                let subjects = Subject::for_vector(reader.snapshot, request.name.as_deref(), named, &labels)?;
-                let target = self.target(request, &subjects)?;
-                self.rank_each(asking, subjects, !request.exact, |question, entry| {
-                    vector::rank(question, entry, target)
-                })
-            };
             let point = |error: Error| {
                 if error.reason() == Reason::InputInvalid { error.under("vector") } else { error }
             };
-            rankings.push(by_vector().map_err(point)?);
+            let subjects = Subject::for_vector(reader.snapshot, request.name.as_deref(), named, &labels)
+                .map_err(point)?;
+            let target = match self.target(request, &subjects)? {
+                Outcome::Done(target) => target,
+                Outcome::NeedsEmbedding(text) => return Ok(Outcome::NeedsEmbedding(text)),
+            };
+            let ranking = self.rank_each(asking, subjects, !request.exact, |question, entry| {
+                vector::rank(question, entry, target)
+            });
+            rankings.push(ranking.map_err(point)?);
         }
         if let Some((words, subjects)) = texts {
             rankings.push(
                 self.rank_each(asking, subjects, true, |question, entry| text::rank(question, entry, words))?,
             );
         }
-        Ok(if rankings.len() == 1 { rankings.remove(0) } else { fuse(&rankings, count) })
+        Ok(Outcome::Done(if rankings.len() == 1 { rankings.remove(0) } else { fuse(&rankings, count) }))
     }
 }
 

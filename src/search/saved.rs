@@ -1,7 +1,7 @@
-//! Indexes as entries of their tenant's space, so that a restart does not build them again.
+//! Saves a search index in its tenant's space, so that a restart does not build it again.
 //!
-//! A manifest is written first, then the parts, and the manifest again to call them whole. Each write
-//! checks that the manifest is still its own, so an erasure or another server's save simply ends it.
+//! A manifest is written first, then the parts, and then the manifest again to mark them complete. Each write checks
+//! that the manifest is still its own, so an erasure or another server's save simply ends it.
 
 use std::sync::Arc;
 

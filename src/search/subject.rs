@@ -1,4 +1,5 @@
-//! What a search index is of, and which indexes a query means.
+//! A *subject* is what one search index covers: a label's text index, its embedding index, or all vectors of one name.
+//! This file finds the subjects that a query means, and the text or vector that a version gives each.
 
 use telha_contracts::Reason;
 

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
 use telha::interrupt::Interrupt;
-use telha::query::search::{Ranker, Ranking, Search};
+use telha::query::search::{Outcome, Ranker, Ranking, Search};
 use telha::query::{self, Context, Scanner};
 use telha::settings::Settings;
 use telha::time::format_micros;
@@ -33,7 +33,7 @@ fn link(from_id: String, to_id: String, valid_time: Option<Interval>) -> Relatio
 struct NoSearch;
 
 impl Ranker for NoSearch {
-    fn rank(&self, _: &Scanner<'_, '_>, _: &Search, _: usize) -> telha::Result<Ranking> {
+    fn rank(&self, _: &Scanner<'_, '_>, _: &Search, _: usize) -> telha::Result<Outcome<Ranking>> {
         unreachable!("these queries do not search")
     }
 }

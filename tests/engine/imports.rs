@@ -24,7 +24,20 @@ const LAYERS: &[&[&str]] = &[
     &["runtime", "jobs"],
     &["auth", "paging"],
     &["graph"],
-    &["store", "error", "limits", "clock", "time", "interrupt", "priority", "settings", "json", "text"],
+    &[
+        "store",
+        "error",
+        "limits",
+        "clock",
+        "time",
+        "interrupt",
+        "priority",
+        "settings",
+        "json",
+        "text",
+        "cache",
+        "cores",
+    ],
 ];
 
 fn layer(module: &str) -> usize {

@@ -110,7 +110,7 @@ async fn a_bad_query_is_refused_with_its_pointer() {
             r#"{"aggregate": {"groupBy": ["a"]}, "orderBy": [{"field": "b"}]}"#,
             Reason::QueryInvalid,
             "/orderBy/0/field",
-            "unknown column",
+            r#"the column "b" is unknown"#,
         ),
         (r#"{"ids": ["FRA"]}"#, Reason::QueryInvalid, "/ids/0", "not an id"),
         (r#"{"expand": [{"depth": 9}]}"#, Reason::LimitExceeded, "/expand/0/depth", "is 9; the limit is 8"),

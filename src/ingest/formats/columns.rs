@@ -1,7 +1,7 @@
-//! What a column holds, judged from all of its cells.
+//! Infers each column's type from all of its cells.
 //!
-//! `1.234` and `01/02/2024` each have two readings. One cell that allows only one of them settles its
-//! whole column; failing that, the other columns do, if they agree; failing that, the user must.
+//! `1.234` and `01/02/2024` each have two readings. One cell that allows only one of them settles its whole column;
+//! failing that, the other columns do, if they agree; failing that, the user must.
 
 use super::dates::{self, DateStyle, Order, Precision};
 use super::numbers::{self, Mark};

@@ -1,8 +1,9 @@
-//! Answers that depend on every other row with the same id, in bounded memory.
+//! Answers two questions about a row that depend on all other rows with its id, in bounded memory: how often the id
+//! has come before, and which parts of the row's span no later row covers.
 //!
-//! A small file's ids are counted in a map. A large one is rehearsed: a pass writes each question to
-//! one of many piles, chosen by its id; each pile is small enough to be answered in memory; and the
-//! real pass, asking the same questions in the same order, reads the answers back from the piles.
+//! A small file's ids are counted in a map. For a large one there is an extra pass, the *rehearsal*, which writes each
+//! question to one of many temporary *piles*, by the hash of its id. Each pile is small enough to be answered in
+//! memory. The real pass asks the same questions in the same order, and reads the answers back.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;

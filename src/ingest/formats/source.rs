@@ -35,7 +35,9 @@ pub struct Decoded<'a> {
 
 impl<'a> Decoded<'a> {
     pub fn window(&self) -> Result<Window<'a>> {
-        Ok(Window::new(decoded((self.open)()?, self.encoding), limits::ROW_BYTES, NAME_THE_ENCODING))
+        let mut window =
+            Window::new(decoded((self.open)()?, self.encoding), limits::ROW_BYTES, NAME_THE_ENCODING);
+        window.extend().map(|()| window)
     }
 }
 

@@ -1,8 +1,8 @@
-//! Forms every group in bounded memory.
+//! Hash aggregation in bounded memory.
 //!
-//! All that takes memory has a place on one line of hashes: a group at its key's hash, and each of
-//! its distinct values just after. A pass over the rows keeps what lies in one stretch of the line,
-//! and halves the stretch whenever memory runs out. Further passes cover the rest.
+//! If the groups do not fit, they are partitioned by hash and the rows are read once for each partition. A pass keeps
+//! the groups in one range of hashes, its *stretch*, and halves that whenever memory runs out. Each distinct value of
+//! `$countDistinct` has a hash within its group's, so a single huge group can be split too.
 //!
 //! Most aggregates are far smaller than that. So a long scan is first tried in parts, on several cores.
 

@@ -1,4 +1,5 @@
-//! The metrics. Each gives the same answer in whatever order its rows come.
+//! The aggregate functions, such as `$sum` and `$min`. Each gives the same answer in whatever order its rows come,
+//! so a scan can be split among threads or passes.
 
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;

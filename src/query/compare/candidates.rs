@@ -1,5 +1,7 @@
-//! The ids that can differ between two moments: those with a version that one of the three times
-//! passes on its way from the one to the other.
+//! Finds the ids that can differ between two moments, without scanning the rest.
+//!
+//! An id can differ only if one of its versions was committed, starts or ends, or was recorded at its source between
+//! the two. The commit log and the indexes of times list those.
 
 use roaring::RoaringTreemap;
 

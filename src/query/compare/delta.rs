@@ -1,4 +1,4 @@
-//! One page of differences, as JSON.
+//! Writes one page of Compare's answer as JSON: what was added, removed and modified, with each changed property.
 
 use telha_contracts::v1::{RecordVersion, RelationshipVersion};
 

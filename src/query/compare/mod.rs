@@ -1,4 +1,7 @@
 //! Compare: the difference between a query's results at two moments.
+//!
+//! It does not run the query twice. `candidates` finds the ids that can have changed, each of those is read at both
+//! moments, and `delta` writes out the ones that differ.
 
 mod candidates;
 mod delta;

@@ -1,4 +1,5 @@
-//! Which entries of an index a query must read, and in what order.
+//! Turns a query's filter and order into the key ranges to read from one index: exact values for its leading fields,
+//! then a range or an order on the next.
 
 use std::cmp::Ordering;
 use std::ops::Range;

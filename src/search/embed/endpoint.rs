@@ -130,7 +130,7 @@ impl Endpoint {
         if let Ok(vectors) = call(&texts)? {
             return Ok(vectors.into_iter().map(Some).collect());
         }
-        // An endpoint that refuses everything must not cost any text its turn.
+        // An endpoint that refuses everything must not make every text be given up.
         call(&["text"])?.map_err(misconfigured)?;
         let alone = |mut text: &str| loop {
             match call(&[text])? {

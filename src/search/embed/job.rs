@@ -38,7 +38,12 @@ struct Wanted {
 }
 
 impl Embedder {
-    pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
+    pub(in crate::search) fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
+        let embedder = self.clone();
+        runner.repeat("embed", move |_| {
+            embedder.start_jobs();
+            false
+        });
         let embedder = self.clone();
         runner.handle(JOB_KIND, 1, move |running| run(&embedder, running));
         for (period, reach) in [(BUSY_PERIOD, Reach::BusyTenants), (EVERY_TENANT_PERIOD, Reach::EveryTenant)]
@@ -53,7 +58,7 @@ impl Embedder {
         self.written.lock().insert(space);
     }
 
-    pub(in crate::search) fn start_jobs(&self) {
+    fn start_jobs(&self) {
         let written = std::mem::take(&mut *self.written.lock());
         for space in written {
             if let Err(error) = self.start_job(space, false) {

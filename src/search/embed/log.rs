@@ -1,4 +1,5 @@
-//! Which records an embedding index has made vectors for, a batch to an entry.
+//! A log of the records that an embedding index has made vectors for, with one entry for each batch. Embeddings arrive
+//! with no commit, so an index in memory learns of them from here.
 
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key};

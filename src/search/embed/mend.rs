@@ -1,4 +1,4 @@
-//! Mending what search keeps of a damaged tenant. All of it can be made again.
+//! Search's part of `telha salvage`. All that search stores is derived from records, so what is damaged is made again.
 
 use foldhash::HashSet;
 

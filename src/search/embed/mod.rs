@@ -39,7 +39,7 @@ pub struct Embedder {
     queue: Arc<Queue>,
     /// The tenants that may have texts waiting.
     written: Mutex<HashSet<Space>>,
-    query_turns: Arc<Semaphore>,
+    query_permits: Arc<Semaphore>,
 }
 
 pub fn no_endpoint() -> Error {
@@ -54,10 +54,10 @@ impl Embedder {
         queue: &Arc<Queue>,
         settings: &EmbeddingSettings,
     ) -> Result<Option<Arc<Self>>> {
-        let (store, queue, query_turns) =
+        let (store, queue, query_permits) =
             (store.clone(), queue.clone(), Arc::new(Semaphore::new(QUERIES_AT_ONCE)));
         let new =
-            |endpoint| Arc::new(Self { endpoint, store, queue, written: Mutex::default(), query_turns });
+            |endpoint| Arc::new(Self { endpoint, store, queue, written: Mutex::default(), query_permits });
         Ok(Endpoint::new(settings)?.map(new))
     }
 
@@ -81,10 +81,10 @@ impl Embedder {
     }
 
     pub async fn embed_query(self: &Arc<Self>, text: String) -> Result<Vec<f32>> {
-        let turn = self.query_turns.clone().acquire_owned().await.map_err(Error::internal)?;
+        let permit = self.query_permits.clone().acquire_owned().await.map_err(Error::internal)?;
         let (reply, outcome) = oneshot::channel();
         self.embed_apart(vec![text], Patience::QUERY, Interrupt::default(), move |embedded| {
-            drop((turn, reply.send(embedded)))
+            drop((permit, reply.send(embedded)))
         })?;
         let vector = outcome.await.map_err(Error::internal)??.pop().flatten();
         vector.ok_or_else(|| {

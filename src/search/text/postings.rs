@@ -1,4 +1,4 @@
-//! For each term, the holdings that have it.
+//! The inverted index: for each term, a compressed list of the holdings that have it, and how often.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};

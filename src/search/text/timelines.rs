@@ -1,5 +1,8 @@
-//! The read rule in memory. The ledger's bounds let through some holdings that do not show, which is
-//! harmless for finding hits but would count them in a word's rarity.
+//! Works out exactly which holdings are visible at a time in the past, by applying the read rule to a copy of each
+//! version's times.
+//!
+//! BM25 counts the documents that have a word. The ledger's bounds are good enough to propose hits, but let through
+//! some holdings that are not visible, which would make those counts wrong.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};

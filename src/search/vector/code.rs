@@ -1,4 +1,5 @@
-//! Cosines: exact, and between *codes*, which are vectors scaled and rounded to a byte a dimension.
+//! Cosine similarity, and scalar quantization. A *code* is a vector scaled and rounded to a byte for each dimension.
+//! The index compares codes; margins say how far that can be from the exact cosine, which gives the final score.
 
 use crate::graph::vectors;
 

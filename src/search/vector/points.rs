@@ -1,7 +1,7 @@
-//! The vectors of an index, as points.
+//! The vectors of one index in memory. Each distinct code is a *point*, and holdings with the same code share it, so
+//! copies cannot crowd the graph.
 //!
-//! Holdings with the same code share a point, so copies cannot crowd the graph. A new point is *loose*:
-//! every search compares it directly, until the keeper has linked it.
+//! A new point is *loose*: it is not yet in the graph, and every search compares it directly until it has been linked.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +16,8 @@ use crate::graph::{Reader, Slot, vectors};
 use crate::query::BATCH_ROWS;
 use crate::search::ledger::{Ledger, Number, View};
 
+/// The first loose points are kept out of the graph, to measure it with.
+pub const PROBES: usize = 200;
 /// Fewer points are compared more quickly one by one.
 pub const LEAST_POINTS: usize = 4_096;
 /// A sweep compares about this many points in the time that a walk takes for each unit of its breadth.
@@ -124,7 +126,7 @@ impl Points {
         Ok(())
     }
 
-    fn add(&mut self, holding: Number, code: Vec<i8>) -> Result<()> {
+    pub(super) fn add(&mut self, holding: Number, code: Vec<i8>) -> Result<()> {
         if self.points.is_empty() {
             self.graph.nodes_mut().dimensions = code.len();
         } else if code.len() != self.dimensions() {
@@ -190,7 +192,11 @@ impl Points {
         self.awaited.retain(|(_, holding)| !ledger.is_erased(*holding));
         let is_erased = |point: &u32| self.holdings(*point).all(|holding| ledger.is_erased(holding));
         let erased: Vec<_> = self.by_code.values().copied().filter(is_erased).collect();
-        for point in &erased {
+        self.remove(&erased);
+    }
+
+    pub(super) fn remove(&mut self, erased: &[u32]) {
+        for point in erased {
             self.points[*point as usize] = Point { newest: None, code_length: 0.0 };
         }
         let is_held = |point: &u32| self.points[*point as usize].newest.is_some();
@@ -198,12 +204,15 @@ impl Points {
         self.loose.retain(is_held);
 
         let (nodes, mut loose) = (self.graph.nodes_mut(), HashSet::from_iter(self.loose.iter().copied()));
-        let mut bereft = nodes.remove(&erased);
+        let mut bereft = nodes.remove(erased);
         bereft.retain(|point| loose.insert(*point));
         self.measured_at = self.measured_at.saturating_sub(erased.len() + bereft.len());
         self.loose.extend(bereft);
-        // What is left may be in pieces, which linking again would not join.
-        if 2 * self.loose.len() > self.by_code.len() {
+        // Only points with no links can stand in for erased probes.
+        self.loose.sort_by_key(|point| nodes.is_linked(*point));
+        let lacks_probes = self.loose.get(PROBES / 2).is_some_and(|point| nodes.is_linked(*point));
+        // With so many loose, what is left may be in pieces, which linking again would not join.
+        if 2 * self.loose.len() > self.by_code.len() || lacks_probes {
             nodes.remove_all_links();
             self.loose = (0..self.points.len() as u32).filter(is_held).collect();
             (self.breadth, self.measured_at) = (None, 0);

@@ -1,4 +1,3 @@
-
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use telha::contracts::v1::*;
