@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
@@ -13,7 +13,7 @@ use super::call::Surface;
 use super::turns::Turns;
 use crate::limits;
 use crate::net::Patience;
-use crate::net::connections::{Protocol, serve_gracefully};
+use crate::net::connections::{Protocol, http_builder, serve_gracefully};
 use crate::net::exchange::Exchange;
 use crate::net::room::Peer;
 
@@ -22,7 +22,7 @@ impl Protocol for Surface {
 
     async fn serve(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Arc<Peer>,
     ) -> io::Result<()> {
         let handle = Arc::new((self.clone(), Turns::new()));
@@ -56,18 +56,13 @@ impl Protocol for Surface {
     }
 }
 
-fn protocol(patience: Patience) -> http2::Builder<TokioExecutor> {
-    let mut builder = http2::Builder::new(TokioExecutor::new());
+fn protocol(patience: Patience) -> auto::Builder<TokioExecutor> {
+    let mut builder = http_builder(patience).http2_only();
     builder
-        .timer(TokioTimer::new())
+        .http2()
         .auto_date_header(false)
         .initial_stream_window_size(limits::STREAM_WINDOW_BYTES)
         .initial_connection_window_size(limits::CONNECTION_WINDOW_BYTES)
-        .max_frame_size(limits::FRAME_BYTES)
-        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
-        // By default 20 calls cancelled at once, as by one deadline, would cost the whole connection.
-        .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
-        .keep_alive_interval(patience.ping_interval)
-        .keep_alive_timeout(patience.ping_timeout);
+        .max_frame_size(limits::FRAME_BYTES);
     builder
 }

@@ -17,14 +17,11 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use crate::limits;
-use crate::net::Patience;
-use crate::net::connections::{Protocol, serve_gracefully};
+use crate::net::connections::{Protocol, http_builder, serve_gracefully};
 use crate::net::exchange::Exchange;
 use crate::net::room::Peer;
 pub(crate) use call::Surface;
@@ -40,7 +37,7 @@ impl Protocol for Surface {
     ) -> io::Result<()> {
         let handle = Arc::new(self.clone());
         let calls = Arc::downgrade(&handle);
-        let protocol = protocol(peer.room.patience);
+        let protocol = http_builder(peer.room.patience);
         let service = hyper::service::service_fn(move |request: http::Request<_>| {
             let (surface, mut exchange) = (handle.clone(), Exchange::begin(peer.clone()));
             async move {
@@ -58,17 +55,4 @@ impl Protocol for Surface {
     fn is_stopping(&self) -> &watch::Sender<bool> {
         &self.is_stopping
     }
-}
-
-fn protocol(patience: Patience) -> auto::Builder<TokioExecutor> {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(limits::HTTP_IDLE);
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
-        .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
-        .keep_alive_interval(patience.ping_interval)
-        .keep_alive_timeout(patience.ping_timeout);
-    builder
 }

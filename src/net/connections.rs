@@ -11,6 +11,8 @@ use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -20,10 +22,12 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::Patience;
 use super::listen::{TcpEndpoint, UnixEndpoint};
 use super::room::{Peer, Room, Seat};
 use super::unix::QuietSocket;
 use crate::error::{Error, Result};
+use crate::{cores, limits};
 
 /// Left alone, the kernel takes megabytes of a reply, and asks for more so seldom that a slow reader seems stalled.
 #[cfg(target_os = "linux")]
@@ -74,7 +78,7 @@ impl<P: Protocol> Connections<P> {
                 .spawn(move || runtime.block_on(dropped))?;
             Ok(thread)
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = cores::count();
         let threads = (0..cores).map(start).collect::<io::Result<_>>().map_err(Error::internal)?;
         Ok(Self { surface: Arc::new(surface), threads: Mutex::new(threads) })
     }
@@ -174,6 +178,21 @@ where
         closed = connection => closed.map_err(io::Error::other),
         () = cutoff(calls, max_deadline) => Ok(()),
     }
+}
+
+/// The limits on a connection that gRPC, REST and MCP share.
+pub fn http_builder(patience: Patience) -> auto::Builder<TokioExecutor> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(limits::HTTP_IDLE);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
+        // By default 20 calls cancelled at once, as by one deadline, would cost the whole connection.
+        .max_pending_accept_reset_streams(limits::CALLS_PER_CONNECTION as usize)
+        .keep_alive_interval(patience.ping_interval)
+        .keep_alive_timeout(patience.ping_timeout);
+    builder
 }
 
 /// Completes when a connection that has been asked to close has had long enough: a peer that has stopped
