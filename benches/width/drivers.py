@@ -62,13 +62,7 @@ class Stubs(Driver):
         return len(self.schema.DescribeLabels(v1.DescribeLabelsRequest()).labels)
 
     def jobs(self, kind):
-        request, count = v1.ListJobsRequest(kind=kind), 0
-        while True:
-            page = self.app.ListJobs(request)
-            count += len(page.jobs)
-            if not page.next_cursor:
-                return count
-            request.cursor = page.next_cursor
+        return count_pages(self.app.ListJobs, v1.ListJobsRequest(kind=kind), "jobs")
 
     def source_text(self, span):
         fields = {name: getattr(span, name) for name in ("source_id", "source_version", "start", "end")}
@@ -87,6 +81,17 @@ class Stubs(Driver):
     def backup(self):
         pieces = self.admin.Backup(v1.BackupRequest(tenant_id=self.tenant, organization_id="default"))
         return int(sum(len(piece.content) for piece in pieces) > 0)
+
+
+def count_pages(call, request, field):
+    """The length of a list, over all the pages of a gRPC call."""
+    count = 0
+    while True:
+        page = call(request)
+        count += len(getattr(page, field))
+        if not page.next_cursor:
+            return count
+        request.cursor = page.next_cursor
 
 
 def messages(batch):
@@ -150,13 +155,7 @@ class Grpc(Stubs):
         return self.query({"ids": [id]})
 
     def history(self, id):
-        request, count = v1.GetHistoryRequest(id=id, limit=PAGE_ROWS), 0
-        while True:
-            page = self.app.GetHistory(request)
-            count += len(page.versions)
-            if not page.next_cursor:
-                return count
-            request.cursor = page.next_cursor
+        return count_pages(self.app.GetHistory, v1.GetHistoryRequest(id=id, limit=PAGE_ROWS), "versions")
 
     def query(self, body):
         body, count = {"limit": PAGE_ROWS, **body}, 0
