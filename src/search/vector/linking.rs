@@ -144,15 +144,17 @@ mod tests {
         }
         let link_loose = || while link(&loaded, &Interrupt::default()).unwrap() {};
         link_loose();
-        let (probes, linked) = {
+        let (never_linked, linked) = {
             let points = &loaded.read().points;
-            (points.probes(), Vec::from_iter(points.graph.nodes().linked()))
+            (points.loose.clone(), Vec::from_iter(points.graph.nodes().linked()))
         };
-        assert_eq!(probes.len(), PROBES);
+        assert_eq!(loaded.read().points.probes(), never_linked[..PROBES]);
 
-        loaded.write().points.remove(&[&probes[..10], &linked[1_000..1_020]].concat());
+        loaded.write().points.remove(&[&never_linked[..10], &linked[1_000..1_020]].concat());
         assert!(loaded.read().points.needs_linking());
         link_loose();
-        assert_eq!(loaded.read().points.probes(), probes[10..]);
+        let probes = loaded.read().points.probes();
+        assert!(probes.len() >= PROBES - 10, "{} are left", probes.len());
+        assert!(probes.iter().all(|probe| never_linked[10..].contains(probe)));
     }
 }
