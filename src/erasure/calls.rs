@@ -13,7 +13,7 @@ use crate::ingest::Ingestion;
 use crate::ingest::scrub::has_letter;
 use crate::ingest::source::{Source, kind};
 use crate::interrupt::Interrupt;
-use crate::jobs::{Completion, NewJob, RunnerBuilder, State};
+use crate::jobs::{Completion, JobStatus, NewJob, RunnerBuilder};
 use crate::store::Snapshot;
 use crate::tenants::{Call, Tenants, Unary};
 use crate::time::TxTime;
@@ -62,7 +62,7 @@ impl Unary for EraseRecordRequest {
         Ok(EraseRecordResponse {
             job_id: job_id.to_string(),
             tx_time: tx.0.cast_unsigned(),
-            complete: job.is_some_and(|job| job.state == State::Succeeded),
+            complete: job.is_some_and(|job| job.state == JobStatus::Succeeded),
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast::error::TryRecvError;
 
-use super::job::{Job, JobId, State, leases, ready_lines};
+use super::job::{Job, JobId, JobStatus, leases, ready_lines};
 use super::queue::{Queue, is_runner, read_hint, remove_hint};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
@@ -166,7 +166,7 @@ impl Queue {
         leases.chunks(JOBS_PER_WRITE).try_for_each(|leases| {
             let runner = self.runner_name.clone();
             self.expire(space, leases.iter().map(|(_, id)| *id).collect(), move |job| {
-                matches!(job.state, State::Leased { in_core: true, .. }) && job.worker != *runner
+                matches!(job.state, JobStatus::Leased { in_core: true, .. }) && job.worker != *runner
             })
         })
     }
@@ -240,7 +240,7 @@ impl Queue {
 
     fn forget_among(self: &Arc<Self>, space: Space, mut scan: Scan, cutoff: i64) -> Result<()> {
         let is_old = move |job: &Job| {
-            job.state != State::Failed && job.finished_micros.is_some_and(|time| time < cutoff)
+            job.state != JobStatus::Failed && job.finished_micros.is_some_and(|time| time < cutoff)
         };
         while !self.is_closed() {
             let snapshot = self.store.snapshot(space)?;

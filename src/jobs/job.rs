@@ -52,8 +52,9 @@ impl fmt::Display for JobId {
     }
 }
 
+/// As it is stored. Clients see less of it, as the contract's `JobState`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
+pub enum JobStatus {
     /// Behind an earlier job of its lane.
     Blocked {
         not_before_micros: Option<i64>,
@@ -74,7 +75,7 @@ pub enum State {
     Cancelled,
 }
 
-impl State {
+impl JobStatus {
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
     }
@@ -114,7 +115,7 @@ pub struct Job {
     /// The internal kind that has taken the job over from its worker.
     pub handed_to: Option<String>,
     pub lane: Option<String>,
-    pub state: State,
+    pub state: JobStatus,
     /// Failures so far.
     pub attempts: u32,
     pub max_attempts: Option<u32>,
@@ -192,7 +193,7 @@ impl Job {
 
     pub fn lease_deadline_micros(&self) -> Option<i64> {
         match self.state {
-            State::Leased { deadline_micros, .. } => Some(deadline_micros),
+            JobStatus::Leased { deadline_micros, .. } => Some(deadline_micros),
             _ => None,
         }
     }
@@ -200,10 +201,10 @@ impl Job {
     /// Where its state files it, if anywhere.
     pub(super) fn index_key(&self) -> Option<Key> {
         let key = match self.state {
-            State::Ready { due_micros, .. } => ready_prefix(self.queued_as()).i64(due_micros),
-            State::Leased { deadline_micros, .. } => Key::new(tag::JOB_LEASED).i64(deadline_micros),
-            State::Failed => Key::new(tag::JOB_FAILED),
-            State::Blocked { .. } | State::Succeeded | State::Cancelled => return None,
+            JobStatus::Ready { due_micros, .. } => ready_prefix(self.queued_as()).i64(due_micros),
+            JobStatus::Leased { deadline_micros, .. } => Key::new(tag::JOB_LEASED).i64(deadline_micros),
+            JobStatus::Failed => Key::new(tag::JOB_FAILED),
+            JobStatus::Blocked { .. } | JobStatus::Succeeded | JobStatus::Cancelled => return None,
         };
         Some(key.u64(self.id.number))
     }

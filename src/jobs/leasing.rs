@@ -9,7 +9,7 @@ use telha_contracts::Reason;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::agenda::{Demand, Slot, Taker, TakerId};
-use super::job::{Due, Job, JobId, ReadyEntry, State, ready_prefix};
+use super::job::{Due, Job, JobId, JobStatus, ReadyEntry, ready_prefix};
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
@@ -157,7 +157,11 @@ impl Leasing {
                 job.progress.clear();
             }
             let deadline_micros = now + queue.lease_micros(slot.in_core);
-            writer.file(transaction, &mut job, State::Leased { deadline_micros, in_core: slot.in_core })?;
+            writer.file(
+                transaction,
+                &mut job,
+                JobStatus::Leased { deadline_micros, in_core: slot.in_core },
+            )?;
             Ok(job)
         });
         jobs.collect()

@@ -1,7 +1,7 @@
 //! The queue's part of `telha salvage`: builds a damaged tenant's job indexes again from the job records. Only the
 //! order within a lane cannot be known from those.
 
-use super::job::{Job, JobId, State, lane_jobs, lane_key};
+use super::job::{Job, JobId, JobStatus, lane_jobs, lane_key};
 use super::writer::store;
 use crate::error::Result;
 use crate::graph::codec::{Decoder, unpack};
@@ -14,7 +14,7 @@ impl Job {
     pub fn force_state(
         &mut self,
         transaction: &mut Transaction<'_>,
-        state: State,
+        state: JobStatus,
         now_micros: i64,
     ) -> Result<()> {
         (self.state, self.filed_micros) = (state, now_micros);
@@ -61,17 +61,19 @@ pub fn mend_jobs(mending: &Mending<'_>) -> Result<()> {
         let Some(lane) = job.lane.as_ref().filter(|_| !job.state.is_finished()) else { return Ok(()) };
         let mut waiting = lane_jobs(transaction, space, lane)?;
         if !waiting.contains(&job.id) {
-            waiting
-                .insert(if matches!(job.state, State::Blocked { .. }) { waiting.len() } else { 0 }, job.id);
+            waiting.insert(
+                if matches!(job.state, JobStatus::Blocked { .. }) { waiting.len() } else { 0 },
+                job.id,
+            );
             write_lane(transaction, lane, &waiting);
         }
         Ok(())
     })?;
     mending.each([tag::JOB_LANE], |transaction, _, numbers| {
         let mut first = Job::get(transaction.base(), JobId { space, number: Decoder(numbers).u64()? })?;
-        let State::Blocked { not_before_micros } = first.state else { return Ok(()) };
+        let JobStatus::Blocked { not_before_micros } = first.state else { return Ok(()) };
         let (due_micros, delayed) = (not_before_micros.unwrap_or(now_micros), not_before_micros.is_some());
-        first.force_state(transaction, State::Ready { due_micros, delayed }, now_micros)
+        first.force_state(transaction, JobStatus::Ready { due_micros, delayed }, now_micros)
     })?;
     mending.edit(|transaction| {
         if mending.lacks(transaction, &[tag::JOB_LAST_NUMBER])? {

@@ -26,7 +26,7 @@ mod tests;
 
 pub use agenda::{Demand, KindFilter};
 pub use census::audit;
-pub use job::{Completion, Job, JobId, NewJob, State, failed_jobs, jobs_before, lane_jobs, lanes};
+pub use job::{Completion, Job, JobId, JobStatus, NewJob, failed_jobs, jobs_before, lane_jobs, lanes};
 pub use leasing::{Subscription, write_detached};
 pub use mend::mend_jobs;
 pub use queue::{Queue, is_runner, leave_hint, remove_hint};

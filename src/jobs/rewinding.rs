@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::housekeeping::{JOBS_PER_WRITE, unless_unreadable};
-use super::job::{Job, JobId, ReadyEntry, State, leases, ready_lines, ready_prefix};
+use super::job::{Job, JobId, JobStatus, ReadyEntry, leases, ready_lines, ready_prefix};
 use super::queue::Queue;
 use super::writer::JobWriter;
 use crate::error::{Error, Result};
@@ -78,8 +78,8 @@ impl JobWriter {
         }
         (job.tx_time, job.finished_micros) = (tx_time, job.finished_micros.map(|time| time.min(now)));
         let state = match rewound(&job, now) {
-            State::Ready { due_micros, delayed: false } => {
-                State::Ready { due_micros: due_micros.min(now), delayed: false }
+            JobStatus::Ready { due_micros, delayed: false } => {
+                JobStatus::Ready { due_micros: due_micros.min(now), delayed: false }
             }
             state => state,
         };
@@ -88,11 +88,11 @@ impl JobWriter {
 }
 
 /// A job's state with a lease or pause that begins now, if it seemed to begin in the future.
-fn rewound(job: &Job, now_micros: i64) -> State {
+fn rewound(job: &Job, now_micros: i64) -> JobStatus {
     let (step, mut state) = (job.filed_micros - now_micros, job.state);
-    if let State::Leased { deadline_micros: end, .. }
-    | State::Ready { due_micros: end, .. }
-    | State::Blocked { not_before_micros: Some(end) } = &mut state
+    if let JobStatus::Leased { deadline_micros: end, .. }
+    | JobStatus::Ready { due_micros: end, .. }
+    | JobStatus::Blocked { not_before_micros: Some(end) } = &mut state
         && step > LEAST_STEP_MICROS
     {
         *end -= step;

@@ -155,7 +155,7 @@ fn an_expired_lease_counts_an_attempt_backs_off_and_fences_its_holder() {
     for (attempts, backoff_seconds) in [(1, 60), (2, 120)] {
         earlier.push(next(&mut subscription));
         fixture.clock.shift(61 * SECOND_MICROS);
-        let State::Ready { due_micros, .. } = fixture.wait_for(id, |job| job.attempts == attempts).state
+        let JobStatus::Ready { due_micros, .. } = fixture.wait_for(id, |job| job.attempts == attempts).state
         else {
             panic!("it should wait");
         };
@@ -169,7 +169,7 @@ fn an_expired_lease_counts_an_attempt_backs_off_and_fences_its_holder() {
     }
     fixture.clock.shift(61 * SECOND_MICROS);
     assert_eq!(
-        fixture.wait_for(id, |job| job.state == State::Failed).failure_reason,
+        fixture.wait_for(id, |job| job.state == JobStatus::Failed).failure_reason,
         "the lease of w expired"
     );
 }
@@ -270,7 +270,7 @@ fn the_runner_resumes_from_a_checkpoint_after_a_stop() {
     runner.stop();
     fixture.restart();
     let runner = start(&fixture);
-    let job = fixture.wait_for(id, |job| job.state == State::Succeeded);
+    let job = fixture.wait_for(id, |job| job.state == JobStatus::Succeeded);
     assert_eq!((job.attempts, job.stats_json.as_slice()), (0, &b"{}"[..]));
     runner.stop();
 }
@@ -281,10 +281,10 @@ fn a_crashed_runners_job_is_ready_again_at_once() {
     let id = fixture.add_kind(A, "count");
     fixture.change(id, |writer, transaction, job| {
         job.worker = "server/gone".into();
-        writer.file(transaction, job, State::Leased { deadline_micros: i64::MAX, in_core: true })
+        writer.file(transaction, job, JobStatus::Leased { deadline_micros: i64::MAX, in_core: true })
     });
     fixture.restart();
-    assert_eq!(fixture.wait_for(id, |job| matches!(job.state, State::Ready { .. })).attempts, 0);
+    assert_eq!(fixture.wait_for(id, |job| matches!(job.state, JobStatus::Ready { .. })).attempts, 0);
 }
 
 #[test]
@@ -307,11 +307,11 @@ fn one_tenants_long_jobs_hold_up_no_other_tenant_or_kind() {
         fixture.add_kind(A, "long");
     }
     assert_eq!(starts.recv_timeout(PATIENCE).unwrap(), A);
-    fixture.wait_for(fixture.add_kind(B, "long"), |job| job.state == State::Succeeded);
-    let bad = fixture.wait_for(fixture.add_kind(A, "bad"), |job| job.state == State::Failed);
+    fixture.wait_for(fixture.add_kind(B, "long"), |job| job.state == JobStatus::Succeeded);
+    let bad = fixture.wait_for(fixture.add_kind(A, "bad"), |job| job.state == JobStatus::Failed);
     assert_eq!((bad.attempts, bad.failure_reason.as_str()), (1, "no such column. Name another."));
     let panicked = fixture.wait_for(fixture.add_kind(A, "panics"), |job| job.attempts == 1);
-    assert!(matches!(panicked.state, State::Ready { delayed: true, .. }));
+    assert!(matches!(panicked.state, JobStatus::Ready { delayed: true, .. }));
     assert_eq!(starts.try_iter().collect::<Vec<_>>(), [B]);
     runner.stop();
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use telha_contracts::Reason;
 
-use super::job::{Completion, Due, Job, JobId, NewJob, State, lane_key};
+use super::job::{Completion, Due, Job, JobId, JobStatus, NewJob, lane_key};
 use super::queue::{News, Queue};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, pack_by_position};
@@ -29,7 +29,7 @@ impl Claim {
     /// Whether `job` is leased to this claimant at `now_micros`.
     pub fn holds(&self, job: &Job, now_micros: i64) -> bool {
         // A server's own lease lasts until another takes it: its holder is known to be alive.
-        let live = matches!(job.state, State::Leased { deadline_micros, in_core } if in_core || now_micros < deadline_micros);
+        let live = matches!(job.state, JobStatus::Leased { deadline_micros, in_core } if in_core || now_micros < deadline_micros);
         live && self.matches(&job.worker, job.generation)
     }
 
@@ -107,7 +107,7 @@ impl JobWriter {
             kind: new.kind,
             handed_to: None,
             lane: new.lane,
-            state: State::Blocked { not_before_micros: None },
+            state: JobStatus::Blocked { not_before_micros: None },
             attempts: 0,
             max_attempts: new.max_attempts,
             generation: 0,
@@ -134,9 +134,9 @@ impl JobWriter {
 
     /// Extends a verified lease, and stores the job's `progress` with it. Returns the new deadline.
     pub fn extend(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<i64> {
-        let in_core = matches!(job.state, State::Leased { in_core: true, .. });
+        let in_core = matches!(job.state, JobStatus::Leased { in_core: true, .. });
         let deadline_micros = self.now_micros() + self.queue.lease_micros(in_core);
-        self.file(transaction, job, State::Leased { deadline_micros, in_core })?;
+        self.file(transaction, job, JobStatus::Leased { deadline_micros, in_core })?;
         Ok(deadline_micros)
     }
 
@@ -144,7 +144,7 @@ impl JobWriter {
         job.stats_json = done.stats_json;
         job.tx_time = done.tx_time;
         job.failure_reason.clear();
-        self.finish(transaction, job, State::Succeeded)
+        self.finish(transaction, job, JobStatus::Succeeded)
     }
 
     /// Counts an attempt, and retries after a pause unless it was `permanent` or the last.
@@ -161,7 +161,7 @@ impl JobWriter {
         // They showed the progress of this attempt.
         job.stats_json.clear();
         if permanent || job.attempts >= job.max_attempts.unwrap_or(settings.max_attempts) {
-            return self.finish(transaction, job, State::Failed);
+            return self.finish(transaction, job, JobStatus::Failed);
         }
         let first_micros = i64::try_from(settings.retry_backoff.as_micros()).unwrap_or(i64::MAX);
         let doubled = first_micros.saturating_mul(1 << (job.attempts - 1).min(32));
@@ -172,7 +172,7 @@ impl JobWriter {
     /// Ends a lease without counting an attempt.
     pub fn release(&self, transaction: &mut Transaction<'_>, job: &mut Job, delay_micros: i64) -> Result<()> {
         let state = match delay_micros {
-            0 => State::Ready { due_micros: job.created_micros(), delayed: false },
+            0 => JobStatus::Ready { due_micros: job.created_micros(), delayed: false },
             _ => self.ready(Some(self.now_micros() + delay_micros)),
         };
         self.file(transaction, job, state)
@@ -186,16 +186,16 @@ impl JobWriter {
 
     pub fn cancel(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<()> {
         match job.state {
-            State::Cancelled => Ok(()),
-            State::Succeeded | State::Failed => Err(state_conflict(job, "has already ended")),
+            JobStatus::Cancelled => Ok(()),
+            JobStatus::Succeeded | JobStatus::Failed => Err(state_conflict(job, "has already ended")),
             _ if job.handed_to.is_some() => Err(state_conflict(job, "is already being published")),
-            _ => self.finish(transaction, job, State::Cancelled),
+            _ => self.finish(transaction, job, JobStatus::Cancelled),
         }
     }
 
     /// Queues a failed or cancelled job again, with all its attempts before it.
     pub fn retry(&self, transaction: &mut Transaction<'_>, job: &mut Job) -> Result<()> {
-        if !matches!(job.state, State::Failed | State::Cancelled) {
+        if !matches!(job.state, JobStatus::Failed | JobStatus::Cancelled) {
             return Err(state_conflict(job, "has neither failed nor been cancelled"));
         }
         job.attempts = 0;
@@ -207,7 +207,7 @@ impl JobWriter {
 
     /// Forgets a job in any state. Its holder can then write nothing. Its lane is left to the caller.
     pub fn discard(&self, transaction: &mut Transaction<'_>, job: &Job) {
-        if matches!(job.state, State::Leased { .. }) {
+        if matches!(job.state, JobStatus::Leased { .. }) {
             self.news.lock().released.push((job.id, job.generation));
         }
         if let Some(key) = job.index_key() {
@@ -227,9 +227,9 @@ impl JobWriter {
         Ok(())
     }
 
-    fn ready(&self, not_before_micros: Option<i64>) -> State {
+    fn ready(&self, not_before_micros: Option<i64>) -> JobStatus {
         let due_micros = not_before_micros.unwrap_or_else(|| self.now_micros());
-        State::Ready { due_micros, delayed: not_before_micros.is_some() }
+        JobStatus::Ready { due_micros, delayed: not_before_micros.is_some() }
     }
 
     fn line_up(
@@ -245,7 +245,7 @@ impl JobWriter {
             let waiting = numbers.len() / size_of::<u64>();
             Error::check_limit("the number of unfinished jobs in line", waiting + 1, limits::JOBS_PER_LANE)?;
             if waiting > 0 {
-                state = State::Blocked { not_before_micros };
+                state = JobStatus::Blocked { not_before_micros };
             }
             numbers.extend(job.id.number.to_be_bytes());
             transaction.put(&key, &numbers);
@@ -253,7 +253,7 @@ impl JobWriter {
         self.file(transaction, job, state)
     }
 
-    fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: State) -> Result<()> {
+    fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: JobStatus) -> Result<()> {
         job.finished_micros = Some(self.now_micros());
         self.news.lock().internal_job_ended |= job.is_internal();
         self.file(transaction, job, state)?;
@@ -269,7 +269,7 @@ impl JobWriter {
         let mut next =
             Job::get(transaction, JobId { space: self.space, number: u64::from_be_bytes(*first) })?;
         match next.state {
-            State::Blocked { not_before_micros } => {
+            JobStatus::Blocked { not_before_micros } => {
                 self.file(transaction, &mut next, self.ready(not_before_micros))
             }
             _ => Ok(()),
@@ -277,15 +277,20 @@ impl JobWriter {
     }
 
     /// Stores `job` in its new state, and moves its index entry to match.
-    pub(super) fn file(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: State) -> Result<()> {
+    pub(super) fn file(
+        &self,
+        transaction: &mut Transaction<'_>,
+        job: &mut Job,
+        state: JobStatus,
+    ) -> Result<()> {
         if let Some(key) = job.index_key() {
             transaction.delete(&key);
         }
-        if matches!(job.state, State::Leased { .. }) && !matches!(state, State::Leased { .. }) {
+        if matches!(job.state, JobStatus::Leased { .. }) && !matches!(state, JobStatus::Leased { .. }) {
             self.news.lock().released.push((job.id, job.generation));
         }
         (job.state, job.filed_micros) = (state, self.now_micros());
-        if let State::Ready { due_micros, delayed } = state {
+        if let JobStatus::Ready { due_micros, delayed } = state {
             let (kind, due) = (Arc::<str>::from(job.queued_as()), Due { micros: due_micros, delayed });
             self.queue.anticipate(self.space, &kind, due);
             self.news.lock().ready.push((kind, due));
@@ -298,7 +303,7 @@ impl JobWriter {
 pub(super) fn store(transaction: &mut Transaction<'_>, job: &Job) -> Result<()> {
     if let Some(key) = job.index_key() {
         transaction
-            .put(&key, if matches!(job.state, State::Ready { delayed: true, .. }) { &[1] } else { &[] });
+            .put(&key, if matches!(job.state, JobStatus::Ready { delayed: true, .. }) { &[1] } else { &[] });
     }
     transaction.put(&job.id.key(), &pack_by_position(job)?);
     Ok(())

@@ -6,7 +6,7 @@ use super::tenant_deletion::DELETE_TENANT;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::ingest::source::kind;
-use crate::jobs::{State, jobs_before};
+use crate::jobs::{JobStatus, jobs_before};
 use crate::schema::CLEAR_INDEX;
 use crate::store::{Space, Store};
 use crate::tenants::Spaces;
@@ -18,7 +18,7 @@ pub fn unfinished_removals(store: Arc<dyn Store>) -> Result<Vec<String>> {
     for (space, tenant) in Spaces::new(store.clone(), Clock::system()).list(Space::SERVER, usize::MAX)? {
         for job in jobs_before(&*store.snapshot(space)?, None) {
             let job = job?;
-            if kinds.contains(&job.kind.as_str()) && job.state != State::Succeeded {
+            if kinds.contains(&job.kind.as_str()) && job.state != JobStatus::Succeeded {
                 unfinished.push(format!("{} job {} of {tenant}", job.kind, job.id));
             }
         }

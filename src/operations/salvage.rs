@@ -203,7 +203,7 @@ fn mend_tenant(mending: &Mending<'_>, is_being_deleted: bool, progress: &mut dyn
 fn cancel_clock_repair(mending: &Mending<'_>) -> Result<()> {
     mending.each([tag::JOB], |transaction, _, stored| match unpack::<Job>(stored)? {
         mut job if job.kind == REPAIR_CLOCK && !job.state.is_finished() => {
-            job.force_state(transaction, jobs::State::Cancelled, mending.clock.now_micros())
+            job.force_state(transaction, jobs::JobStatus::Cancelled, mending.clock.now_micros())
         }
         _ => Ok(()),
     })

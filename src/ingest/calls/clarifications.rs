@@ -9,7 +9,7 @@ use crate::graph::tag;
 use crate::ingest::clarification::{Clarification, Standing};
 use crate::ingest::source::Source;
 use crate::interrupt::Interrupt;
-use crate::jobs::{Job, JobId, State};
+use crate::jobs::{Job, JobId, JobStatus};
 use crate::limits;
 use crate::paging::Page;
 use crate::store::Snapshot;
@@ -89,7 +89,7 @@ impl Unary for SubmitClarificationRequest {
             if claim.holds(&job, jobs.now_micros()) {
                 return Clarification::report(transaction, jobs, &mut job, self.option);
             }
-            let was_own = job.state == State::Succeeded && claim.matches(&job.worker, job.generation);
+            let was_own = job.state == JobStatus::Succeeded && claim.matches(&job.worker, job.generation);
             match Clarification::get(transaction, job.id)?.standing {
                 Standing::Answered { option, moving_job, .. } if was_own && Some(option) == self.option => {
                     Ok(Some(moving_job))

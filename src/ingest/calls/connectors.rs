@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::ingest::Ingestion;
 use crate::ingest::source::{Source, SourceName};
 use crate::ingest::submission::SyncResult;
-use crate::jobs::{Claim, Completion, Job, NewJob, State, lane_jobs};
+use crate::jobs::{Claim, Completion, Job, JobStatus, NewJob, lane_jobs};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::tenants::{Call, ClientStream, Requests, TenantHandle, Unary};
@@ -59,7 +59,7 @@ pub(super) async fn complete_window(tenant: &TenantHandle, claim: Claim, json: V
     let stats_json = serde_json::to_vec(&result.stats).map_err(Error::internal)?;
     let write = tenant.change_jobs(move |transaction, jobs| {
         let mut job = Job::get(transaction, claim.job)?;
-        if job.state == State::Succeeded
+        if job.state == JobStatus::Succeeded
             && claim.matches(&job.worker, job.generation)
             && job.progress == digest
         {

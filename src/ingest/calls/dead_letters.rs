@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::graph::codec::unpack;
 use crate::ingest::letters::{Letter, LetterSet, Row};
 use crate::ingest::source::{Source, Version, VersionId};
-use crate::jobs::{Job, JobId, State, failed_jobs};
+use crate::jobs::{Job, JobId, JobStatus, failed_jobs};
 use crate::limits;
 use crate::store::{Snapshot, Space};
 use crate::tenants::{Call, Replies, ServerStream, TenantHandle, Unary};
@@ -44,7 +44,7 @@ impl Filter {
     fn step(self, snapshot: &dyn Snapshot, place: Place) -> Result<(Vec<Group>, Option<Place>)> {
         let (groups, next): (Vec<Group>, _) = match (self.job, place) {
             (Some(id), _) => {
-                let failed = Job::find(snapshot, id)?.filter(|job| job.state == State::Failed);
+                let failed = Job::find(snapshot, id)?.filter(|job| job.state == JobStatus::Failed);
                 let rows = LetterSet::find(snapshot, id)?.map(Group::Rows);
                 (failed.map(|job| Group::Failed(job.into())).into_iter().chain(rows).collect(), None)
             }
@@ -229,7 +229,7 @@ impl Unary for ClearDeadLettersRequest {
                 let failed = Job::find_many(transaction, &ids)?
                     .into_iter()
                     .flatten()
-                    .filter(|job| job.state == State::Failed);
+                    .filter(|job| job.state == JobStatus::Failed);
                 let job_count = failed.map(|job| jobs.discard(transaction, &job)).count() as u64;
                 ids.iter().try_fold(job_count, |count, id| Ok(count + LetterSet::clear(transaction, *id)?))
             });

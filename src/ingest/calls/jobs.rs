@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::{Clarification, Standing};
 use crate::ingest::source::{Source, Version, VersionId, kind};
-use crate::jobs::{Job, JobId, JobWriter, State, jobs_before, lane_jobs};
+use crate::jobs::{Job, JobId, JobStatus, JobWriter, jobs_before, lane_jobs};
 use crate::paging::Page;
 use crate::store::{Snapshot, Transaction};
 use crate::tenants::{Call, Unary};
@@ -57,7 +57,7 @@ impl Unary for RetryJobRequest {
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<RetryJobResponse> {
         let job = change_job(call, &self.job_id, |transaction, jobs, job| {
-            if matches!(job.state, State::Failed | State::Cancelled) {
+            if matches!(job.state, JobStatus::Failed | JobStatus::Cancelled) {
                 check_not_overtaken(transaction, job)?;
             }
             jobs.retry(transaction, job)
@@ -139,12 +139,12 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
 
 fn job_state(job: &Job) -> JobState {
     match job.state {
-        State::Ready { .. } if job.handed_to.is_some() => JobState::Leased,
-        State::Blocked { .. } | State::Ready { .. } => JobState::Queued,
-        State::Leased { .. } => JobState::Leased,
-        State::Succeeded => JobState::Succeeded,
-        State::Failed => JobState::Failed,
-        State::Cancelled => JobState::Cancelled,
+        JobStatus::Ready { .. } if job.handed_to.is_some() => JobState::Leased,
+        JobStatus::Blocked { .. } | JobStatus::Ready { .. } => JobState::Queued,
+        JobStatus::Leased { .. } => JobState::Leased,
+        JobStatus::Succeeded => JobState::Succeeded,
+        JobStatus::Failed => JobState::Failed,
+        JobStatus::Cancelled => JobState::Cancelled,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::mend::{Mending, Outcome};
 use crate::graph::{account, tag};
-use crate::jobs::{Job, State};
+use crate::jobs::{Job, JobStatus};
 use crate::store::Transaction;
 
 /// Adds the sources' bytes to the tenant's usage. The jobs are to be mended next.
@@ -53,22 +53,22 @@ fn mend_job(mending: &Mending<'_>, transaction: &mut Transaction<'_>, mut job: J
         kind::WITHDRAW => return Ok(()),
         kind::CLARIFY => match Clarification::find(base, job.id.number)? {
             Some(Clarification { standing: Standing::Open, .. }) => return Ok(()),
-            _ => State::Cancelled,
+            _ => JobStatus::Cancelled,
         },
         kind::MOVE_SPANS => match version.and_then(|version| version.published?.questions) {
             Some(questions) if questions.unsettled > 0 => return Ok(()),
-            _ => State::Cancelled,
+            _ => JobStatus::Cancelled,
         },
         _ => {
             let has_begun = !std::mem::take(&mut job.progress).is_empty() | job.handed_to.take().is_some();
             match job.state {
                 _ if version.is_none_or(|version| version.damage.lacks_file) => {
                     job.failure_reason = "its file was lost when the store was damaged".into();
-                    State::Failed
+                    JobStatus::Failed
                 }
                 _ if !has_begun => return Ok(()),
-                State::Blocked { .. } => job.state,
-                _ => State::Ready { due_micros: job.created_micros(), delayed: false },
+                JobStatus::Blocked { .. } => job.state,
+                _ => JobStatus::Ready { due_micros: job.created_micros(), delayed: false },
             }
         }
     };

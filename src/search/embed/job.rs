@@ -16,7 +16,7 @@ use super::log::{self, Last};
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
 use crate::graph::{Body, Kind, Label, Reader, Slot, tag, vectors};
-use crate::jobs::{Completion, Job, JobId, JobWriter, NewJob, Reach, RunnerBuilder, Running, State};
+use crate::jobs::{Completion, Job, JobId, JobStatus, JobWriter, NewJob, Reach, RunnerBuilder, Running};
 use crate::query::index::{Definition, Fingerprint, build, fingerprint};
 use crate::search::subject::{Subject, text_digest};
 use crate::store::{Scan, Snapshot, Space, Transaction};
@@ -70,7 +70,7 @@ impl Embedder {
     /// A job that is just ending may miss a text. Its tenant counts as busy, so it is looked at again.
     fn start_job(&self, space: Space, retries: bool) -> Result<()> {
         let snapshot = self.store.snapshot(space)?;
-        let is_held_up = |job: Job| !job.state.is_finished() || job.state == State::Failed && !retries;
+        let is_held_up = |job: Job| !job.state.is_finished() || job.state == JobStatus::Failed && !retries;
         // Creating an embedding index queues a job, so a tenant that never had one has no such index.
         if snapshot.get(JOB_KEY)?.is_none()
             || unfinished_indexes(&*snapshot)?.is_empty()
@@ -90,7 +90,9 @@ impl Embedder {
     pub fn ensure_job(transaction: &mut Transaction<'_>, jobs: &JobWriter, space: Space) -> Result<JobId> {
         match latest_job(transaction, space)? {
             Some(job) if !job.state.is_finished() => Ok(job.id),
-            Some(mut job) if job.state == State::Failed => jobs.retry(transaction, &mut job).map(|()| job.id),
+            Some(mut job) if job.state == JobStatus::Failed => {
+                jobs.retry(transaction, &mut job).map(|()| job.id)
+            }
             _ => {
                 let id = jobs.enqueue(transaction, NewJob::new(JOB_KIND, Vec::new()))?;
                 transaction.put(JOB_KEY, &id.number.to_be_bytes());
