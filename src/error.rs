@@ -26,6 +26,20 @@ pub struct Details {
     /// What the user can do about it.
     pub guidance: Option<String>,
     pub quota: Option<Breach>,
+    /// Never sent.
+    pub signal: Option<Signal>,
+}
+
+/// Why work stopped, when that is for the server itself to act on and no fault of anybody's. It travels as an
+/// error, so that `?` carries it out to whoever started the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Signal {
+    /// The read starts again on the pool.
+    #[error("the read is too large for a connection's thread")]
+    NeedsPool,
+    /// The job goes back in line, and that does not count as an attempt.
+    #[error("other work of this tenant must finish first")]
+    MustWait,
 }
 
 /// The quota that refused a call.
@@ -58,7 +72,7 @@ impl Breach {
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { reason, message, pointer: None, guidance: None, quota: None }))
+        Self(Box::new(Details { reason, message, pointer: None, guidance: None, quota: None, signal: None }))
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -149,6 +163,10 @@ impl Error {
         self.0.reason
     }
 
+    pub fn is(&self, signal: Signal) -> bool {
+        self.0.signal == Some(signal)
+    }
+
     /// Whether one tenant's data is damaged or being restored. Work for several tenants goes on with the others.
     pub fn is_unreadable_tenant(&self) -> bool {
         matches!(self.reason(), Reason::DataDamaged | Reason::StateConflict)
@@ -162,6 +180,20 @@ impl Error {
 impl From<Details> for Error {
     fn from(details: Details) -> Self {
         Self(Box::new(details))
+    }
+}
+
+impl From<Signal> for Error {
+    #[cold]
+    fn from(signal: Signal) -> Self {
+        // What a client is told if nobody acts on it.
+        let reason = match signal {
+            Signal::NeedsPool => Reason::Internal,
+            Signal::MustWait => Reason::Overloaded,
+        };
+        let mut error = Self::new(reason, signal.to_string());
+        error.0.signal = Some(signal);
+        error
     }
 }
 

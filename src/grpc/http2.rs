@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::call::Surface;
-use super::turns::Turns;
+use super::time_slices::TimeSlices;
 use crate::limits;
 use crate::net::Patience;
 use crate::net::connections::{Protocol, http_builder, serve_gracefully};
@@ -25,16 +25,16 @@ impl Protocol for Surface {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Arc<Peer>,
     ) -> io::Result<()> {
-        let handle = Arc::new((self.clone(), Turns::new()));
+        let handle = Arc::new((self.clone(), TimeSlices::new()));
         let protocol = protocol(peer.room.patience);
         let calls = Arc::downgrade(&handle);
         let service = hyper::service::service_fn(move |request| {
             let (handle, mut exchange) = (handle.clone(), Exchange::begin(peer.clone()));
             async move {
-                let (surface, turns) = &*handle;
+                let (surface, slices) = &*handle;
                 // The connection holds one count, and each of its calls another.
                 if Arc::strong_count(&handle) > 2 {
-                    turns.wait().await;
+                    slices.wait().await;
                 }
                 let response = surface.answer(request, &mut exchange).await;
                 Ok::<_, Infallible>(response.map(|body| exchange.send(body)))

@@ -11,7 +11,7 @@ mod routes;
 mod standard;
 mod status;
 mod streams;
-mod turns;
+mod time_slices;
 
 #[cfg(test)]
 mod tests;

@@ -19,7 +19,7 @@ const ESCAPED_IN_POINTER: &AsciiSet = &CONTROLS.add(b'%');
 /// An internal error's cause is still in this status. [`finish`] takes it out.
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let Details { reason, message, pointer, guidance, quota } = error.details();
+        let Details { reason, message, pointer, guidance, quota, .. } = error.details();
         let mut status = reason.status(shortened(message));
         if let Some(pointer) = pointer.as_deref().and_then(|pointer| encode_pointer(pointer).parse().ok()) {
             status.metadata_mut().insert(POINTER, pointer);
@@ -45,6 +45,7 @@ impl From<Status> for Error {
             trailers.get(POINTER).map(|pointer| percent_decode(pointer.as_bytes()).decode_utf8_lossy());
         let guidance = trailers.get_bin(GUIDANCE).and_then(|guidance| guidance.to_bytes().ok());
         Self::from(Details {
+            signal: None,
             reason,
             message: status.message().to_owned(),
             pointer: pointer.map(String::from),

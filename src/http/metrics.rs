@@ -18,7 +18,7 @@ use crate::net::exchange::Exchange;
 use crate::net::room::Peer;
 use crate::operations;
 
-const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
+const EXPOSITION: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Metrics {
     engine: Arc<Engine>,
@@ -36,7 +36,10 @@ impl Metrics {
         let (status, text) = match (matches!(*method, Method::GET | Method::HEAD), path) {
             (true, "/metrics") => {
                 let _turn = self.turn.lock().await;
-                return reply(EXPOSITION, operations::metrics(self.engine.part()).await);
+                match operations::metrics(self.engine.part()).await {
+                    Ok(exposition) => return reply(EXPOSITION, exposition),
+                    Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written\n"),
+                }
             }
             (true, "/healthz") if self.engine.tenants.store.health().is_ok() => (StatusCode::OK, "ok\n"),
             (true, "/healthz") => (StatusCode::SERVICE_UNAVAILABLE, "the store is failing\n"),

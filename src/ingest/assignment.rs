@@ -10,11 +10,11 @@ use tokio::runtime::{Builder, Runtime};
 use super::Ingestion;
 use super::blob::Reader;
 use super::publication::Target;
-use super::source::{File, Source, SourceName, Version, kind};
+use super::source::{File, Source, SourceName, Version};
 use super::submission::Submission;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::jobs::{Completion, Job, RunnerBuilder, Running};
+use crate::jobs::{Completion, Job, RunnerBuilder, Running, Trade};
 
 /// So that a tenant's small file need not wait for its large one.
 const FILES_PER_TENANT: usize = 2;
@@ -59,7 +59,7 @@ impl Ingestion {
         F: Fn(&Assignment<'_>) -> Result<()> + Send + Sync + 'static,
     {
         let ingestion = self.clone();
-        runner.handle(&[kind::INGEST_PREFIX, format].concat(), FILES_PER_TENANT, move |running| {
+        runner.handle(&Trade::Ingest.kind(format), FILES_PER_TENANT, move |running| {
             let target = Target::of(&running.job)?;
             let snapshot = ingestion.store.snapshot(target.space)?;
             let assignment = Assignment {

@@ -13,7 +13,7 @@ use crate::graph::clock_repair::Plan;
 use crate::graph::codec::{Decoder, Key, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
 use crate::graph::{Id, tag};
-use crate::jobs::{Job, JobId, JobWriter, NewJob, lane_jobs, lanes};
+use crate::jobs::{Job, JobId, JobWriter, NewJob, Trade, lane_jobs, lanes};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Space, Transaction};
@@ -21,8 +21,6 @@ use crate::time::TxTime;
 
 /// The kinds of job that concern a source.
 pub mod kind {
-    pub const INGEST_PREFIX: &str = "ingest:";
-    pub const CLARIFY_PREFIX: &str = "clarify:";
     pub const CLARIFY: &str = "clarify:temporal";
     /// Takes over an `ingest:` job once its worker is done.
     pub const PUBLISH: &str = "publish";
@@ -176,7 +174,7 @@ pub fn format_name(text: &str) -> Result<String> {
 impl VersionId {
     /// The version that a job concerns, if any.
     pub fn of(job: &Job) -> Result<Option<Self>> {
-        let has_one = job.kind.starts_with(kind::INGEST_PREFIX)
+        let has_one = job.trade() == Some(Trade::Ingest)
             || [kind::CLARIFY, kind::WITHDRAW, kind::MOVE_SPANS].contains(&job.kind.as_str());
         has_one.then(|| Self::decode(&mut Decoder(&job.payload))).transpose()
     }
@@ -336,7 +334,7 @@ impl Source {
         if let Some(added) = source.standing_latest(transaction, |latest| latest.is_some_and(is_same))? {
             return Ok(added);
         }
-        let kind = [kind::INGEST_PREFIX, &file.reading.format].concat();
+        let kind = Trade::Ingest.kind(&file.reading.format);
         source.add_version(transaction, jobs, &kind, Some(file.clone()))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::kind::Trade;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged, unpack};
 use crate::graph::numbered::Numbered;
@@ -83,7 +84,7 @@ impl JobStatus {
 
 #[derive(Clone, Debug, Default)]
 pub struct NewJob {
-    /// A kind with a colon (`ingest:csv`) is for workers. One without is internal.
+    /// Made by a [`Trade`] if the job is for workers.
     pub kind: String,
     pub payload: Vec<u8>,
     /// The jobs of one lane run one at a time, in the order queued.
@@ -187,8 +188,13 @@ impl Job {
         self.handed_to.as_deref().unwrap_or(&self.kind)
     }
 
+    /// `None` for the server's own work.
+    pub fn trade(&self) -> Option<Trade> {
+        Trade::of(&self.kind)
+    }
+
     pub fn is_internal(&self) -> bool {
-        !self.queued_as().contains(':')
+        Trade::of(self.queued_as()).is_none()
     }
 
     pub fn lease_deadline_micros(&self) -> Option<i64> {

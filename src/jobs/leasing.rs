@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::agenda::{Demand, Slot, Taker, TakerId};
 use super::job::{Due, Job, JobId, JobStatus, ReadyEntry, ready_prefix};
+use super::kind::Trade;
 use super::queue::Queue;
 use crate::error::{Error, Result};
 use crate::graph::codec::damaged;
@@ -145,7 +146,7 @@ impl Leasing {
 
         let ids: Vec<JobId> = entries[..count].iter().map(|(id, _)| *id).collect();
         let writer = queue.writer(space);
-        let jobs = match kind.contains(':') || queue.kinds_needing_now.lock().contains(&&**kind) {
+        let jobs = match Trade::of(kind).is_some() || queue.kinds_needing_now.lock().contains(&&**kind) {
             true if !ids.is_empty() => Job::find_many_unless_clock_wrong(transaction, &ids, now)?,
             _ => Job::find_many(transaction, &ids)?,
         };

@@ -10,7 +10,7 @@ use telha_contracts::Reason;
 use super::job::{Completion, Job};
 use super::queue::Queue;
 use super::writer::{Claim, JobWriter};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Signal};
 use crate::graph::State;
 use crate::graph::codec::{pack, unpack};
 use crate::graph::walker::{Budget, Walker};
@@ -113,6 +113,9 @@ impl Running {
                 }
                 Ok(done) => return writer.complete(transaction, job, done.clone()),
                 Err(_) if interrupted => return writer.release(transaction, job, 0),
+                Err(error) if error.is(Signal::MustWait) => {
+                    return writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS);
+                }
                 Err(error) => error,
             };
             match error.reason() {

@@ -117,13 +117,13 @@ fn an_id_names_its_space_and_is_not_found_from_another() {
 #[test]
 fn tenants_take_turns_however_many_kinds_they_queue() {
     let fixture = Fixture::new();
-    for kind in ["x:1", "x:2", "x:3", "x:1"] {
+    for kind in ["sync:1", "sync:2", "sync:3", "sync:1"] {
         fixture.add_kind(A, kind);
     }
-    fixture.add_kind(B, "x:1");
-    fixture.add_kind(B, "x:1");
+    fixture.add_kind(B, "sync:1");
+    fixture.add_kind(B, "sync:1");
     fixture.add_kind(B, "y:1");
-    let mut subscription = fixture.subscribe("x:", None, 1);
+    let mut subscription = fixture.subscribe("sync:", None, 1);
     let spaces = [(); 6].map(|()| {
         let job = next(&mut subscription);
         fixture.complete(&job).unwrap();
@@ -135,9 +135,9 @@ fn tenants_take_turns_however_many_kinds_they_queue() {
 #[test]
 fn a_taker_gets_no_more_than_its_slots_and_only_its_space() {
     let fixture = Fixture::new();
-    let other = fixture.add_kind(A, "x:1");
-    let ids = [(); 3].map(|()| fixture.add_kind(B, "x:1"));
-    let mut subscription = fixture.subscribe("x:", Some(B), 2);
+    let other = fixture.add_kind(A, "sync:1");
+    let ids = [(); 3].map(|()| fixture.add_kind(B, "sync:1"));
+    let mut subscription = fixture.subscribe("sync:", Some(B), 2);
     let first = next(&mut subscription);
     assert_eq!([first.id, next(&mut subscription).id], ids[..2]);
     assert_eq!(fixture.job(ids[2]).unwrap().generation, 0);
@@ -149,8 +149,8 @@ fn a_taker_gets_no_more_than_its_slots_and_only_its_space() {
 #[test]
 fn an_expired_lease_counts_an_attempt_backs_off_and_fences_its_holder() {
     let fixture = Fixture::new();
-    let id = fixture.add_kind(A, "x:1");
-    let mut subscription = fixture.subscribe("x:", None, 1);
+    let id = fixture.add_kind(A, "sync:1");
+    let mut subscription = fixture.subscribe("sync:", None, 1);
     let mut earlier = Vec::new();
     for (attempts, backoff_seconds) in [(1, 60), (2, 120)] {
         earlier.push(next(&mut subscription));
@@ -177,9 +177,9 @@ fn an_expired_lease_counts_an_attempt_backs_off_and_fences_its_holder() {
 #[test]
 fn a_lane_runs_in_order_past_a_cancelled_job_and_a_retry_joins_its_end() {
     let fixture = Fixture::new();
-    let ids =
-        [(); 3].map(|()| fixture.add(A, NewJob { lane: Some("l".into()), ..NewJob::new("x:1", Vec::new()) }));
-    let mut subscription = fixture.subscribe("x:", None, 5);
+    let ids = [(); 3]
+        .map(|()| fixture.add(A, NewJob { lane: Some("l".into()), ..NewJob::new("sync:1", Vec::new()) }));
+    let mut subscription = fixture.subscribe("sync:", None, 5);
     fixture.change(ids[1], JobWriter::cancel);
     fixture.change(ids[1], JobWriter::retry);
     for expected in [ids[0], ids[2], ids[1]] {
@@ -197,14 +197,14 @@ fn a_lane_runs_in_order_past_a_cancelled_job_and_a_retry_joins_its_end() {
 #[test]
 fn jobs_delays_and_leases_outlive_a_restart_and_a_clock_set_back() {
     let mut fixture = Fixture::new();
-    fixture.add_kind(A, "x:1");
-    let leased = next(&mut fixture.subscribe("x:", None, 1));
+    fixture.add_kind(A, "sync:1");
+    let leased = next(&mut fixture.subscribe("sync:", None, 1));
     let delayed =
-        fixture.add(A, NewJob { delay_micros: 3600 * SECOND_MICROS, ..NewJob::new("x:1", Vec::new()) });
-    let ready = fixture.add_kind(A, "x:1");
+        fixture.add(A, NewJob { delay_micros: 3600 * SECOND_MICROS, ..NewJob::new("sync:1", Vec::new()) });
+    let ready = fixture.add_kind(A, "sync:1");
     fixture.clock.shift(-3600 * SECOND_MICROS);
     fixture.restart();
-    let mut subscription = fixture.subscribe("x:", None, 5);
+    let mut subscription = fixture.subscribe("sync:", None, 5);
     let job = next(&mut subscription);
     assert_eq!(job.id, ready);
     fixture.complete(&job).unwrap();
@@ -217,24 +217,24 @@ fn jobs_delays_and_leases_outlive_a_restart_and_a_clock_set_back() {
 #[test]
 fn a_lease_that_never_reached_its_worker_costs_no_attempt() {
     let fixture = Fixture::new();
-    let id = fixture.add_kind(A, "x:1");
-    let subscription = fixture.subscribe("x:", None, 1);
+    let id = fixture.add_kind(A, "sync:1");
+    let subscription = fixture.subscribe("sync:", None, 1);
     fixture.wait_for(id, |job| job.generation == 1);
     drop(subscription);
-    let job = next(&mut fixture.subscribe("x:", None, 1));
+    let job = next(&mut fixture.subscribe("sync:", None, 1));
     assert_eq!((job.id, job.attempts, job.generation), (id, 0, 2));
 }
 
 #[test]
 fn a_review_rebuilds_hints_and_forgets_old_jobs_but_not_failed_ones() {
     let fixture = Fixture::new();
-    let [done, failed] = [(); 2].map(|()| fixture.add_kind(A, "x:1"));
+    let [done, failed] = [(); 2].map(|()| fixture.add_kind(A, "sync:1"));
     fixture.change(done, |writer, transaction, job| writer.complete(transaction, job, Completion::default()));
     fixture.change(failed, |writer, transaction, job| writer.fail(transaction, job, "no", true));
     let writer = fixture.queue.writer(B);
     let unannounced = fixture
         .store
-        .write(B, move |transaction| writer.enqueue(transaction, NewJob::new("x:1", Vec::new())));
+        .write(B, move |transaction| writer.enqueue(transaction, NewJob::new("sync:1", Vec::new())));
     let waiting = unannounced.wait().unwrap();
 
     let review_after = |days: i64| {

@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tonic::codegen::StdError;
 
-use super::ledger::{Claim, Cut, Fate, Owner};
+use super::ledger::{Cut, Fate, Hold, Holder};
 use super::room::Peer;
 use crate::auth::Caller;
 use crate::error::{Error, Result};
@@ -68,13 +68,13 @@ impl Exchange {
         if self.is_within_allowance(bytes) {
             return Ok(());
         }
-        let (room, owner) = (&self.peer.room, Owner::of(self.caller.as_ref()));
-        room.replies.check_room_for_burst(&owner, bytes, SWEEPS_TO_STALL * room.patience.sweep)
+        let (room, holder) = (&self.peer.room, Holder::of(self.caller.as_ref()));
+        room.replies.check_room_for_burst(&holder, bytes, SWEEPS_TO_STALL * room.patience.sweep)
     }
 
     pub fn receive(&self, frames: Incoming, version: Version, wait: Wait) -> Inflow {
         let (peer, caller) = (self.peer.clone(), self.caller.clone());
-        Inflow { frames: Some(frames), version, wait, peer, caller, claim: None, timer: None }
+        Inflow { frames: Some(frames), version, wait, peer, caller, hold: None, timer: None }
     }
 
     pub fn send<B>(self, frames: B) -> Outflow<B> {
@@ -111,7 +111,7 @@ pub struct Inflow {
     peer: Arc<Peer>,
     caller: Option<Caller>,
     /// With its size.
-    claim: Option<(Claim, usize)>,
+    hold: Option<(Hold, usize)>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -153,19 +153,19 @@ impl Inflow {
             self.timer = None;
         }
         if !matches!(piece, Ok(Some(_))) {
-            self.claim = None;
+            self.hold = None;
         }
         Poll::Ready(piece)
     }
 
     /// Counts at least this many bytes against the caller, until the request has all come.
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
-        let (ledger, owner) = (&self.peer.room.requests, || Owner::of(self.caller.as_ref()));
-        let (claim, claimed_bytes) =
-            self.claim.get_or_insert_with(|| (ledger.open(owner(), self.peer.clone(), None), 0));
+        let (ledger, holder) = (&self.peer.room.requests, || Holder::of(self.caller.as_ref()));
+        let (hold, claimed_bytes) =
+            self.hold.get_or_insert_with(|| (ledger.open(holder(), self.peer.clone(), None), 0));
         if bytes > *claimed_bytes {
-            ledger.check_room(&owner(), bytes - *claimed_bytes)?;
-            claim.resize(bytes);
+            ledger.check_room(&holder(), bytes - *claimed_bytes)?;
+            hold.resize(bytes);
             *claimed_bytes = bytes;
         }
         Ok(())
@@ -177,7 +177,7 @@ impl Inflow {
         {
             return Poll::Ready(error);
         }
-        if self.claim.as_ref().is_some_and(|(claim, _)| claim.fate.poll(context).is_ready()) {
+        if self.hold.as_ref().is_some_and(|(hold, _)| hold.fate.poll(context).is_ready()) {
             return Poll::Ready(self.peer.room.requests.full());
         }
         let limit = self.peer.room.patience.upload_idle;
@@ -207,13 +207,13 @@ impl<B> Outflow<B> {
             peer.unread_bytes.fetch_add(size, Relaxed);
             return Piece { bytes, peer, count: Count::Allowance(size) };
         }
-        let claim =
-            peer.room.replies.open(Owner::of(exchange.caller.as_ref()), peer.clone(), exchange.expires_at);
-        claim.resize(size);
+        let hold =
+            peer.room.replies.open(Holder::of(exchange.caller.as_ref()), peer.clone(), exchange.expires_at);
+        hold.resize(size);
         if exchange.is_stream || size > limits::UNREAD_BYTES_PER_CONNECTION {
-            self.unread = Some(claim.fate.clone());
+            self.unread = Some(hold.fate.clone());
         }
-        Piece { bytes, peer, count: Count::Ledger(claim) }
+        Piece { bytes, peer, count: Count::Ledger(hold) }
     }
 }
 
@@ -256,7 +256,7 @@ pub struct Piece {
 
 enum Count {
     Allowance(usize),
-    Ledger(Claim),
+    Ledger(Hold),
 }
 
 impl Buf for Piece {
@@ -271,8 +271,8 @@ impl Buf for Piece {
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
         self.peer.has_read.store(true, Relaxed);
-        if let Count::Ledger(claim) = &self.count {
-            claim.note_progress();
+        if let Count::Ledger(hold) = &self.count {
+            hold.note_progress();
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Counts the bytes that the server holds while it waits for clients, and takes them back.
 //!
-//! There is one [`Ledger`] for unread replies and one for unfinished requests. Each [`Claim`] counts against its
-//! [`Owner`]'s share. A call that can be refused harmlessly is refused at that share, unless its
-//! client is busy reading. One that cannot, such as
-//! the reply to a write, goes past it; and at the server's total, whoever holds the most is cut off.
+//! There is one [`Ledger`] for unread replies and one for unfinished requests. Each [`Hold`] counts against its
+//! [`Holder`]'s share. A call that can be refused harmlessly is refused at that share, unless its client is busy
+//! reading. One that cannot, such as the reply to a write, goes past it. At the server's total, whoever holds the
+//! most is cut off.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,19 +18,18 @@ use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
 use tokio::time::Instant;
 
-use super::room::Peer;
 use crate::auth::Caller;
 use crate::error::{Error, Result};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Owner {
+pub enum Holder {
     /// All who show no token have one share between them.
     Nobody,
     Tenant(Tenant),
     Service(String),
 }
 
-impl Owner {
+impl Holder {
     pub fn of(caller: Option<&Caller>) -> Self {
         match caller.map(|caller| (caller.tenant(), caller)) {
             Some((Some(tenant), _)) => Self::Tenant(tenant.clone()),
@@ -40,6 +39,13 @@ impl Owner {
             None => Self::Nobody,
         }
     }
+}
+
+/// What a ledger needs of the connection that holds some bytes.
+pub trait Connection: Send + Sync {
+    fn id(&self) -> u64;
+
+    fn close(&self, why: &str);
 }
 
 pub struct Ledger {
@@ -53,15 +59,15 @@ pub struct Ledger {
 struct Book {
     entries: HashMap<u64, Entry>,
     next_id: u64,
-    bytes_by_owner: HashMap<Owner, usize>,
+    bytes_by_holder: HashMap<Holder, usize>,
     total_bytes: usize,
     /// Released or refused, since this was last taken.
     freed_bytes: usize,
 }
 
 struct Entry {
-    owner: Owner,
-    peer: Arc<Peer>,
+    holder: Holder,
+    peer: Arc<dyn Connection>,
     fate: Arc<Fate>,
     bytes: usize,
     opened_at: Instant,
@@ -71,13 +77,13 @@ struct Entry {
 }
 
 /// Bytes in a ledger, until this is dropped.
-pub struct Claim {
+pub struct Hold {
     ledger: Arc<Ledger>,
     id: u64,
     pub fate: Arc<Fate>,
 }
 
-/// What has become of a claim.
+/// What has become of a hold.
 #[derive(Default)]
 pub struct Fate {
     has_moved: AtomicBool,
@@ -93,23 +99,23 @@ impl Ledger {
         Arc::new(Self { what, share_bytes, most_bytes, book: Mutex::default() })
     }
 
-    /// An owner who holds nothing always has room.
-    pub fn check_room(&self, owner: &Owner, more_bytes: usize) -> Result<()> {
+    /// A holder who holds nothing always has room.
+    pub fn check_room(&self, holder: &Holder, more_bytes: usize) -> Result<()> {
         let mut book = self.book.lock();
-        if book.bytes_by_owner.get(owner).is_none_or(|held| held + more_bytes <= self.share_bytes) {
+        if book.bytes_by_holder.get(holder).is_none_or(|held| held + more_bytes <= self.share_bytes) {
             return Ok(());
         }
         book.freed_bytes += more_bytes;
         Err(self.full())
     }
 
-    /// Like [`check_room`](Self::check_room), but an owner whose client is reading may go past its share. Many
+    /// Like [`check_room`](Self::check_room), but a holder whose client is reading may go past its share. Many
     /// replies can be ready at once with no fault of the client's. A quarter of the total stays for the others.
-    pub fn check_room_for_burst(&self, owner: &Owner, more_bytes: usize, stall: Duration) -> Result<()> {
-        let Err(refusal) = self.check_room(owner, more_bytes) else { return Ok(()) };
+    pub fn check_room_for_burst(&self, holder: &Holder, more_bytes: usize, stall: Duration) -> Result<()> {
+        let Err(refusal) = self.check_room(holder, more_bytes) else { return Ok(()) };
         let (book, now) = (self.book.lock(), Instant::now());
         let is_stalled =
-            |entry: &Entry| entry.owner == *owner && entry.bytes > 0 && now - entry.moved_at > stall;
+            |entry: &Entry| entry.holder == *holder && entry.bytes > 0 && now - entry.moved_at > stall;
         let is_full = book.total_bytes + more_bytes > self.most_bytes / 4 * 3;
         if is_full || book.entries.values().any(is_stalled) { Err(refusal) } else { Ok(()) }
     }
@@ -126,12 +132,17 @@ impl Ledger {
             .guidance("Nothing was changed. Retry later, with fewer large calls at once.")
     }
 
-    pub fn open(self: &Arc<Self>, owner: Owner, peer: Arc<Peer>, expires_at: Option<Instant>) -> Claim {
+    pub fn open(
+        self: &Arc<Self>,
+        holder: Holder,
+        peer: Arc<dyn Connection>,
+        expires_at: Option<Instant>,
+    ) -> Hold {
         let (mut book, fate, now) = (self.book.lock(), Arc::<Fate>::default(), Instant::now());
         let id = book.next_id;
         book.next_id += 1;
         let entry = Entry {
-            owner,
+            holder,
             peer,
             fate: fate.clone(),
             bytes: 0,
@@ -141,7 +152,7 @@ impl Ledger {
             cut_at: None,
         };
         book.entries.insert(id, entry);
-        Claim { ledger: self.clone(), id, fate }
+        Hold { ledger: self.clone(), id, fate }
     }
 
     /// Cuts off what is past its deadline, or has not moved for `stall`. `lag` is the server's own delay.
@@ -150,14 +161,14 @@ impl Ledger {
         // Replies that were asked for together share a slow connection, and may wait for each other.
         let mut oldest_moving = HashMap::<u64, Instant>::default();
         for entry in book.entries.values().filter(|entry| entry.fate.has_moved.swap(false, Relaxed)) {
-            let oldest = oldest_moving.entry(entry.peer.id).or_insert(entry.opened_at);
+            let oldest = oldest_moving.entry(entry.peer.id()).or_insert(entry.opened_at);
             *oldest = entry.opened_at.min(*oldest);
         }
         // Time for a client that is reading to take a reset, or to send its own at the deadline.
         let (grace, mut overdue) = (stall / 20, Vec::new());
         for (id, entry) in &mut book.entries {
             entry.moved_at = now.min(entry.moved_at + lag);
-            if oldest_moving.get(&entry.peer.id).is_some_and(|oldest| *oldest <= entry.opened_at + stall) {
+            if oldest_moving.get(&entry.peer.id()).is_some_and(|oldest| *oldest <= entry.opened_at + stall) {
                 entry.moved_at = now;
             }
             if let Some(cut_at) = entry.cut_at {
@@ -181,9 +192,9 @@ impl Book {
         let before = std::mem::replace(&mut entry.bytes, bytes);
         self.freed_bytes += before.saturating_sub(bytes);
         self.total_bytes = self.total_bytes - before + bytes;
-        match self.bytes_by_owner.remove_entry(&entry.owner).unwrap_or_else(|| (entry.owner.clone(), 0)) {
+        match self.bytes_by_holder.remove_entry(&entry.holder).unwrap_or_else(|| (entry.holder.clone(), 0)) {
             (_, held) if held + bytes == before => {}
-            (owner, held) => drop(self.bytes_by_owner.insert(owner, held - before + bytes)),
+            (holder, held) => drop(self.bytes_by_holder.insert(holder, held - before + bytes)),
         }
     }
 
@@ -199,17 +210,17 @@ impl Book {
         }
     }
 
-    /// The claim that has been still for longest, of the owner who holds the most. `newest` comes last.
+    /// The hold that has been still for longest, of the holder who holds the most. `newest` comes last.
     fn stalest_of_greediest(&self, newest: u64) -> Option<u64> {
-        let (greediest, _) = self.bytes_by_owner.iter().max_by_key(|(_, bytes)| **bytes)?;
-        let theirs = self.entries.iter().filter(|(_, entry)| entry.bytes > 0 && entry.owner == *greediest);
+        let (greediest, _) = self.bytes_by_holder.iter().max_by_key(|(_, bytes)| **bytes)?;
+        let theirs = self.entries.iter().filter(|(_, entry)| entry.bytes > 0 && entry.holder == *greediest);
         let stalest = theirs
             .min_by_key(|(id, entry)| (**id == newest, entry.fate.has_moved.load(Relaxed), entry.moved_at));
         stalest.map(|(id, _)| *id)
     }
 }
 
-impl Claim {
+impl Hold {
     pub fn resize(&self, bytes: usize) {
         let (mut book, now) = (self.ledger.book.lock(), Instant::now());
         book.resize(self.id, bytes);
@@ -226,7 +237,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Hold {
     fn drop(&mut self) {
         let mut book = self.ledger.book.lock();
         book.resize(self.id, 0);
@@ -238,7 +249,7 @@ impl Drop for Claim {
 }
 
 impl Fate {
-    /// Ready once the claim is dropped or cut off.
+    /// Ready once the hold is dropped or cut off.
     pub fn poll(&self, context: &Context<'_>) -> Poll<Result<(), Cut>> {
         self.call.register(context.waker());
         if self.is_released.load(SeqCst) {

@@ -21,7 +21,7 @@ use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Patience;
-use super::ledger::{Ledger, Owner};
+use super::ledger::{Connection, Holder, Ledger};
 use crate::auth::Caller;
 use crate::limits;
 
@@ -66,14 +66,14 @@ struct Occupant {
 /// The other end of one connection.
 pub struct Peer {
     pub room: Arc<Room>,
-    pub(super) id: u64,
+    id: u64,
     pub(super) calls: AtomicUsize,
     pub(super) has_called: AtomicBool,
     /// Of the small replies, which are not in the ledger.
     pub(super) unread_bytes: AtomicUsize,
     pub(super) has_read: AtomicBool,
     /// Whose token it first showed.
-    owner: OnceLock<Owner>,
+    holder: OnceLock<Holder>,
     task: OnceLock<(AbortHandle, Handle)>,
     is_closing: AtomicBool,
 }
@@ -129,7 +129,7 @@ impl Room {
             has_called: AtomicBool::new(false),
             unread_bytes: AtomicUsize::new(0),
             has_read: AtomicBool::new(false),
-            owner: OnceLock::new(),
+            holder: OnceLock::new(),
             task: OnceLock::new(),
             is_closing: AtomicBool::new(false),
         });
@@ -207,19 +207,32 @@ impl Seats {
         if strangers().count() >= self.taken.len().div_ceil(8).min(limits::STRANGERS) {
             return None;
         }
-        let mut counts = HashMap::<&Owner, usize>::default();
-        all().filter_map(|occupant| occupant.peer.owner.get()).for_each(|owner| {
-            *counts.entry(owner).or_default() += 1;
+        let mut counts = HashMap::<&Holder, usize>::default();
+        all().filter_map(|occupant| occupant.peer.holder.get()).for_each(|holder| {
+            *counts.entry(holder).or_default() += 1;
         });
         let (greediest, _) = counts.into_iter().max_by_key(|(_, count)| *count)?;
-        let theirs = all().filter(|occupant| occupant.peer.owner.get() == Some(greediest));
+        let theirs = all().filter(|occupant| occupant.peer.holder.get() == Some(greediest));
         theirs.min_by_key(idlest).map(|occupant| &*occupant.peer)
+    }
+}
+
+impl Connection for Peer {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn close(&self, why: &str) {
+        if let Some((task, _)) = self.task.get().filter(|_| !self.is_closing.swap(true, Relaxed)) {
+            tracing::debug!("closing a connection: {why}");
+            task.abort();
+        }
     }
 }
 
 impl Peer {
     pub fn is_stranger(&self) -> bool {
-        self.owner.get().is_none()
+        self.holder.get().is_none()
     }
 
     pub(super) fn set_task(&self, task: AbortHandle, thread: Handle) {
@@ -229,14 +242,7 @@ impl Peer {
     #[inline]
     pub(super) fn recognize(&self, caller: &Caller) {
         if self.is_stranger() {
-            self.stop_counting_as_stranger(Owner::of(Some(caller)));
-        }
-    }
-
-    pub(super) fn close(&self, why: &str) {
-        if let Some((task, _)) = self.task.get().filter(|_| !self.is_closing.swap(true, Relaxed)) {
-            tracing::debug!("closing a connection: {why}");
-            task.abort();
+            self.stop_counting_as_stranger(Holder::of(Some(caller)));
         }
     }
 
@@ -244,8 +250,8 @@ impl Peer {
         self.calls.load(Relaxed) > 0
     }
 
-    fn stop_counting_as_stranger(&self, owner: Owner) {
-        if self.owner.set(owner).is_ok() {
+    fn stop_counting_as_stranger(&self, holder: Holder) {
+        if self.holder.set(holder).is_ok() {
             self.room.strangers.fetch_sub(1, Relaxed);
         }
     }
@@ -255,7 +261,7 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let (peer, mut seats) = (&self.0, self.0.room.seats.lock());
         seats.descriptors -= seats.taken.remove(&peer.id).map_or(0, |occupant| occupant.descriptors);
-        peer.stop_counting_as_stranger(Owner::Nobody);
+        peer.stop_counting_as_stranger(Holder::Nobody);
         peer.room.vacated.notify_waiters();
     }
 }

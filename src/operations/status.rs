@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use telha_contracts::v1::*;
 use tokio::time::timeout;
 
@@ -14,6 +14,7 @@ use crate::cores;
 use crate::error::{Error, Result};
 use crate::paging::Page;
 use crate::runtime::Runtime;
+use crate::runtime::load::MethodCounts;
 use crate::store::Space;
 use crate::tenants::registry::{self, ids_of};
 use crate::tenants::{Call, Tenants, Unary, events};
@@ -47,7 +48,7 @@ pub(super) async fn status(finder: &Arc<ProblemFinder>) -> GetStatusResponse {
     let measured = measured.unwrap_or_else(|_| Err(Error::internal("the store does not answer")));
     let problem = store.health().err().map(Error::from).or_else(|| measured.clone().err());
     let (tenant_count, store_bytes, [jobs_ready, jobs_leased]) = measured.unwrap_or_default();
-    let meters = || runtime.load.meters.values();
+    let counts = runtime.load.counts();
     GetStatusResponse {
         daemon_version: env!("CARGO_PKG_VERSION").into(),
         start_time: to_wire(runtime.started_at_micros).0,
@@ -55,8 +56,8 @@ pub(super) async fn status(finder: &Arc<ProblemFinder>) -> GetStatusResponse {
         problem: problem.map(|problem| problem.to_string()).unwrap_or_default(),
         store_bytes,
         tenant_count,
-        calls_answered: meters().flat_map(|meter| &meter.buckets).map(|count| count.load(Relaxed)).sum(),
-        calls_failed: meters().map(|meter| meter.failures.lock().values().sum::<u64>()).sum(),
+        calls_answered: counts.iter().map(MethodCounts::ended).sum(),
+        calls_failed: counts.iter().map(MethodCounts::failed).sum(),
         calls_in_flight: runtime.load.in_flight.load(Relaxed) as u64,
         calls_waiting: runtime.pool.waiting() as u64,
         open_watches: runtime.streams.open_count(),
@@ -119,17 +120,13 @@ impl Unary for ExportDiagnosticsRequest {
         let events = if status.problem.is_empty() { read.await? } else { Vec::new() };
         let event =
             |event: &Event| json!({"time": format_micros(event.time.cast_signed()), "kind": event.kind});
-        let mut calls = Map::new();
-        for (method, meter) in &load.meters {
-            let count: u64 = meter.buckets.iter().map(|count| count.load(Relaxed)).sum();
-            if let Some(mean_micros) = meter.total_micros.load(Relaxed).checked_div(count) {
-                let failures = Value::from_iter(meter.failures.lock().clone());
-                calls.insert(
-                    (*method).into(),
-                    json!({"count": count, "meanMicros": mean_micros, "failures": failures}),
-                );
-            }
-        }
+        let calls = Map::from_iter(load.counts().into_iter().map(|counts| {
+            let (count, failures) = (counts.ended(), counts.failures);
+            (
+                counts.path.into(),
+                json!({"count": count, "meanMicros": counts.total_micros / count, "failures": failures}),
+            )
+        }));
         let report = json!({
             "version": status.daemon_version,
             "storeFormat": FORMAT_VERSION,

@@ -14,7 +14,7 @@ use super::criteria::Criteria;
 use super::held::{Continuation, HeldCursors};
 use crate::clock::Clock;
 use crate::cores;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Signal};
 use crate::graph::{Body, Reader, Slot, State};
 use crate::interrupt::Interrupt;
 use crate::settings::QuerySettings;
@@ -24,7 +24,7 @@ use crate::time::{SourceTime, Span, TxTime};
 /// Rows between two looks at the interrupt and the scan budget, at most.
 pub const BATCH_ROWS: usize = 256;
 /// About half a millisecond of work, in rows.
-const BRIEF_ROWS: u64 = 2_000;
+const INLINE_ROWS: u64 = 2_000;
 /// Reading this many bytes costs about as much as a row.
 const BYTES_PER_ROW: usize = 1_024;
 
@@ -74,10 +74,10 @@ impl<'s> Context<'s> {
         }
     }
 
-    /// Makes the read give up, with [`Reason::Overloaded`], unless it turns out to be brief.
+    /// For a read on a connection's thread: it gives up with [`Signal::NeedsPool`] unless it turns out to be small.
     #[must_use]
-    pub fn if_brief(self) -> Self {
-        self.allowance.set(Some(BRIEF_ROWS));
+    pub fn inline(self) -> Self {
+        self.allowance.set(Some(INLINE_ROWS));
         self
     }
 
@@ -140,7 +140,7 @@ impl<'s> Context<'s> {
     }
 
     /// Whether the read must not wait for anything.
-    pub fn is_brief(&self) -> bool {
+    pub fn is_inline(&self) -> bool {
         self.allowance.get().is_some()
     }
 
@@ -155,9 +155,7 @@ impl<'s> Context<'s> {
     #[inline]
     pub fn spend(&self, rows: u64) -> Result<()> {
         if let Some(allowance) = self.allowance.get() {
-            let left = allowance
-                .checked_sub(rows)
-                .ok_or_else(|| Error::new(Reason::Overloaded, "the read is not brief"))?;
+            let left = allowance.checked_sub(rows).ok_or(Signal::NeedsPool)?;
             self.allowance.set(Some(left));
         }
         self.interrupt.check()

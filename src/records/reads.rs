@@ -3,11 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
-use telha_contracts::Reason;
 use telha_contracts::v1::*;
 
 use super::Records;
-use crate::error::Result;
+use crate::error::{Result, Signal};
 use crate::interrupt::Interrupt;
 use crate::query::search::{Outcome, Ranker};
 use crate::query::{self, Context};
@@ -100,8 +99,8 @@ impl Records {
             let snapshot = store.snapshot(space)?;
             let context =
                 Context::new(space, &*snapshot, &runtime.settings.query, &UNINTERRUPTED, &runtime.clock);
-            match read(&context.with_held_cursors(&self.cursors).if_brief()) {
-                Err(error) if error.reason() == Reason::Overloaded => {}
+            match read(&context.with_held_cursors(&self.cursors).inline()) {
+                Err(error) if error.is(Signal::NeedsPool) => {}
                 outcome => return outcome,
             }
         }

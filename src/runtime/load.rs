@@ -3,6 +3,7 @@
 //! Every surface takes an [`InFlight`] for each request. That costs two looks at a monotonic clock and a few atomic
 //! additions. Nothing is kept by tenant unless an operator is watching, or the server is crowded.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -29,7 +30,7 @@ const OTHER: &str = "other";
 const MCP: &str = "/mcp";
 
 pub struct Load {
-    pub(crate) meters: HashMap<&'static str, Meter>,
+    meters: HashMap<&'static str, Meter>,
     pub(crate) in_flight: AtomicUsize,
     pub(crate) most_in_flight: AtomicUsize,
     /// Each tenant's calls in progress, among those that came while the server was crowded.
@@ -42,10 +43,30 @@ pub struct Load {
 }
 
 #[derive(Default)]
-pub(crate) struct Meter {
-    pub buckets: [AtomicU64; BUCKETS_MICROS.len() + 1],
-    pub total_micros: AtomicU64,
-    pub failures: Mutex<HashMap<&'static str, u64>>,
+struct Meter {
+    buckets: [AtomicU64; BUCKETS_MICROS.len() + 1],
+    total_micros: AtomicU64,
+    failures: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+/// The calls of one method that have ended.
+#[derive(Debug)]
+pub struct MethodCounts {
+    pub path: &'static str,
+    /// By the slug of their reason.
+    pub failures: BTreeMap<&'static str, u64>,
+    pub buckets: [u64; BUCKETS_MICROS.len() + 1],
+    pub total_micros: u64,
+}
+
+impl MethodCounts {
+    pub fn ended(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.failures.values().sum()
+    }
 }
 
 #[derive(Clone)]
@@ -102,6 +123,20 @@ impl Load {
             is_in_crowd: false,
             failure: Some(Reason::Cancelled),
         }
+    }
+
+    /// For each method that has been called, in the order of their paths.
+    pub fn counts(&self) -> Vec<MethodCounts> {
+        let read = |(path, meter): (&&'static str, &Meter)| MethodCounts {
+            path,
+            // Read first, so that the failures are among the calls counted.
+            failures: meter.failures.lock().clone(),
+            buckets: meter.buckets.each_ref().map(|count| count.load(Relaxed)),
+            total_micros: meter.total_micros.load(Relaxed),
+        };
+        let mut counts = Vec::from_iter(self.meters.iter().map(read).filter(|counts| counts.ended() > 0));
+        counts.sort_unstable_by_key(|counts| counts.path);
+        counts
     }
 
     #[cold]

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use telha_contracts::Reason;
 
 use super::loaded::{Loaded, Progress, Stamp};
 use super::saved;
 use super::subject::Subject;
 use crate::cache::WeightedCache;
-use crate::error::{Error, Result};
+use crate::error::{Result, Signal};
 use crate::graph::vectors::Digest;
 use crate::graph::{Reader, State};
 use crate::query::{BATCH_ROWS, Context};
@@ -54,8 +53,8 @@ impl Entry {
 }
 
 fn wait<T>(context: &Context<'_>, lock: impl Fn(Duration) -> Option<T>) -> Result<T> {
-    if context.is_brief() {
-        return lock(Duration::ZERO).ok_or_else(not_brief);
+    if context.is_inline() {
+        return lock(Duration::ZERO).ok_or_else(|| Signal::NeedsPool.into());
     }
     loop {
         match lock(WAIT_STEP) {
@@ -63,10 +62,6 @@ fn wait<T>(context: &Context<'_>, lock: impl Fn(Duration) -> Option<T>) -> Resul
             None => context.interrupt.check()?,
         }
     }
-}
-
-fn not_brief() -> Error {
-    Error::new(Reason::Overloaded, "the read is not brief")
 }
 
 impl Cache {
@@ -90,8 +85,8 @@ impl Cache {
             if entry.read(context)?.is_at(stamp) {
                 return Ok(Some(entry));
             }
-            if context.is_brief() {
-                return Err(not_brief());
+            if context.is_inline() {
+                return Err(Signal::NeedsPool.into());
             }
             let mut loaded = wait(context, |time| entry.loaded.try_write_for(time))?;
             let mut goes_on = || context.spend(BATCH_ROWS as u64).map(|()| true);

@@ -77,7 +77,7 @@ async fn a_short_query_that_goes_through_a_row_many_times_is_not_brief() {
     let (settings, interrupt) = (Settings::default().query, Interrupt::default());
     let briefly = |query: &Value| {
         let snapshot = telha::store::Store::snapshot(&*probe, space).unwrap();
-        let context = Context::new(space, &*snapshot, &settings, &interrupt, &rig.clock).if_brief();
+        let context = Context::new(space, &*snapshot, &settings, &interrupt, &rig.clock).inline();
         query::query(&context, query.to_string().as_bytes(), &NoSearch)
             .map(drop)
             .map_err(|error| error.reason())

@@ -232,7 +232,7 @@ async fn metrics_diagnostics_and_json_logs_count_calls_and_name_no_tenant() {
         r#"telha_calls_total{method="AppLayerService/Query",status="ok"} 2"#,
         r#"telha_calls_total{method="AppLayerService/Query",status="query_invalid"} 1"#,
         r#"telha_calls_total{method="other",status="unimplemented"} 1"#,
-        r#"telha_call_seconds_bucket{method="AppLayerService/Query",le="+Inf"} 3"#,
+        r#"telha_call_seconds_bucket{le="+Inf",method="AppLayerService/Query"} 3"#,
         "telha_tenants 1",
         "telha_jobs_ready 0",
         "telha_store_healthy 1",

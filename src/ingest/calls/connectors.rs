@@ -13,13 +13,13 @@ use telha_contracts::v1::{
     RunConnectorResponse,
 };
 
-use super::leases::{SYNC_PREFIX, claim, held_job};
+use super::leases::{claim, held_job};
 use super::uploads::{checked_content, empty_upload, later_content, reading, upload};
 use crate::error::{Error, Result};
 use crate::ingest::Ingestion;
 use crate::ingest::source::{Source, SourceName};
 use crate::ingest::submission::SyncResult;
-use crate::jobs::{Claim, Completion, Job, JobStatus, NewJob, lane_jobs};
+use crate::jobs::{Claim, Completion, Job, JobStatus, NewJob, Trade, lane_jobs};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::tenants::{Call, ClientStream, Requests, TenantHandle, Unary};
@@ -34,7 +34,7 @@ impl Unary for RunConnectorRequest {
     async fn serve(self, _: &(), call: Call<'_>) -> Result<RunConnectorResponse> {
         let name =
             canonical_id(&self.name, "connector's name").map_err(|error| Error::input(error.to_string()))?;
-        let kind = [SYNC_PREFIX, &name].concat();
+        let kind = Trade::Sync.kind(&name);
         let check = move |_: &_| match self.payload_json.as_slice() {
             [] => Ok(b"{}".to_vec()),
             json => canonicalize(json, "the payload", limits::SYNC_PAYLOAD_BYTES),

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::{Clarification, Standing};
 use crate::ingest::source::{Source, Version, VersionId, kind};
-use crate::jobs::{Job, JobId, JobStatus, JobWriter, jobs_before, lane_jobs};
+use crate::jobs::{Job, JobId, JobStatus, JobWriter, Trade, jobs_before, lane_jobs};
 use crate::paging::Page;
 use crate::store::{Snapshot, Transaction};
 use crate::tenants::{Call, Unary};
@@ -71,7 +71,7 @@ impl Unary for CancelJobRequest {
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<CancelJobResponse> {
         let job = change_job(call, &self.job_id, |transaction, jobs, job| {
-            if !job.kind.contains(':') {
+            if job.trade().is_none() {
                 return Err(conflict(job, "is the server's own work"));
             }
             jobs.cancel(transaction, job)
@@ -110,7 +110,7 @@ fn conflict(job: &Job, why: &str) -> Error {
 fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
     let space = job.id.space;
     let Some(version) = VersionId::of(job)? else {
-        if !job.kind.contains(':') {
+        if job.trade().is_none() {
             return Err(
                 conflict(job, "is the server's own work").guidance("Repeat the call that started it.")
             );
@@ -131,7 +131,7 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
     if newest > version.version {
         return Err(conflict(job, &format!("has been overtaken by version {newest} of its source")));
     }
-    if job.kind.starts_with(kind::INGEST_PREFIX) {
+    if job.trade() == Some(Trade::Ingest) {
         Version::get(snapshot, version)?.file()?;
     }
     Ok(())
@@ -151,7 +151,7 @@ fn job_state(job: &Job) -> JobState {
 pub fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
     let (state, version) = (job_state(&job), VersionId::of(&job)?);
     let source = version.map(|version| Source::get(snapshot, version.source)).transpose()?;
-    let has_chain = job.kind.starts_with(kind::INGEST_PREFIX) && state != JobState::Queued;
+    let has_chain = job.trade() == Some(Trade::Ingest) && state != JobState::Queued;
     let chain = if has_chain { Chain::of(&job)? } else { None };
     let worker =
         chain.as_ref().and_then(|chain| chain.ending.as_ref()).map_or(&job.worker, |ending| &ending.worker);

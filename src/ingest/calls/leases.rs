@@ -6,19 +6,12 @@
 use telha_contracts::{Audience, Reason};
 
 use crate::error::{Error, Result};
-use crate::ingest::source::kind;
-use crate::jobs::{Claim, Job, JobId};
+use crate::jobs::{Claim, Job, JobId, Trade};
 use crate::tenants::{Call, TenantHandle};
 
-pub const SYNC_PREFIX: &str = "sync:";
-
-/// The start of every kind that an audience may touch.
-pub fn kind_prefix(audience: Audience) -> &'static str {
-    match audience {
-        Audience::Clarify => kind::CLARIFY_PREFIX,
-        Audience::Connector => SYNC_PREFIX,
-        _ => kind::INGEST_PREFIX,
-    }
+pub fn trade_of(call: Call<'_>) -> Result<Trade> {
+    let trade = Trade::of_audience(call.caller()?.audience());
+    trade.ok_or_else(|| Error::new(Reason::ScopeViolation, "the token is not a worker's"))
 }
 
 /// The job's tenant, and the caller's claim to the job. For a connector, another tenant's job is not found.
@@ -37,11 +30,11 @@ pub async fn claim(call: Call<'_>, job_id: &str, generation: Option<u64>) -> Res
 /// The claimed job, if it is of a kind for the caller. Its lease is not looked at.
 pub async fn claimed_job(call: Call<'_>, tenant: &TenantHandle, claim: &Claim) -> Result<Job> {
     let (id, audience) = (claim.job, call.caller()?.audience());
-    let (job, prefix) =
-        (tenant.read_small(move |snapshot| Job::get(snapshot, id)).await?, kind_prefix(audience));
-    if job.kind.starts_with(prefix) {
+    let (job, trade) = (tenant.read_small(move |snapshot| Job::get(snapshot, id)).await?, trade_of(call)?);
+    if job.trade() == Some(trade) {
         return Ok(job);
     }
+    let prefix = trade.prefix();
     let message = format!("the audience `{audience}` works on {prefix} jobs, and job {id} is not one");
     Err(Error::new(Reason::SubmissionInvalid, message))
 }

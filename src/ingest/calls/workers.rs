@@ -8,21 +8,21 @@ use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{json, value::RawValue};
+use telha_contracts::Reason;
 use telha_contracts::token::canonical_id;
 use telha_contracts::v1::{
     FetchContentRequest, FetchContentResponse, HeartbeatRequest, HeartbeatResponse, JobPayload,
     PollJobsRequest,
 };
-use telha_contracts::{Audience, Reason};
 
-use super::leases::{claim, held_job, kind_prefix};
+use super::leases::{claim, held_job, trade_of};
 use super::sources::download;
 use crate::auth::Caller;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::damaged;
 use crate::ingest::clarification::Clarification;
 use crate::ingest::source::{Source, Version, VersionId, kind};
-use crate::jobs::{Claim, Demand, Job, JobId, KindFilter, Queue};
+use crate::jobs::{Claim, Demand, Job, JobId, KindFilter, Queue, Trade};
 use crate::limits;
 use crate::store::{Space, Store};
 use crate::tenants::{Call, Replies, ServerStream, Tenants, Unary};
@@ -56,16 +56,16 @@ impl ServerStream for PollJobsRequest {
         let worker = declared_worker(caller, &self.worker_id)?;
         Error::check_limit("max_in_flight", self.max_in_flight as usize, limits::LEASES_PER_STREAM)?;
         Error::check_limit("the number of formats", self.formats.len(), limits::FORMATS_PER_STREAM)?;
-        let prefix = kind_prefix(caller.audience());
-        let exactly = |name: &str| KindFilter::Exactly([prefix, name].concat());
-        let (kinds, space) = if caller.audience() == Audience::Connector {
+        let trade = trade_of(call)?;
+        let exactly = |name: &str| KindFilter::Exactly(trade.kind(name));
+        let (kinds, space) = if trade == Trade::Sync {
             let is_wanted = self.formats.is_empty()
                 || self.formats.iter().any(|format| format.eq_ignore_ascii_case(&worker));
             // It may start before its tenant's first write, and must hear of the jobs that follow.
             let space = call.tenant_to_write().await?.space();
             (is_wanted.then(|| exactly(&worker)).into_iter().collect(), Some(space))
         } else if self.formats.is_empty() {
-            (vec![KindFilter::StartingWith(prefix.to_owned())], None)
+            (vec![KindFilter::StartingWith(trade.prefix().into())], None)
         } else {
             (self.formats.iter().map(|format| exactly(&format.to_ascii_lowercase())).collect(), None)
         };
@@ -130,13 +130,13 @@ impl Unary for HeartbeatRequest {
                 Err(error) => return Err(error),
             }
         }
-        let prefix = kind_prefix(call.caller()?.audience());
+        let trade = trade_of(call)?;
         let writes = by_space.into_iter().map(|(space, claims)| {
             call.tenants.at(space).change_jobs(move |transaction, jobs| {
                 let mut extended = Vec::new();
                 for (index, claim) in &claims {
                     let is_held =
-                        |job: &Job| job.kind.starts_with(prefix) && claim.holds(job, jobs.now_micros());
+                        |job: &Job| job.trade() == Some(trade) && claim.holds(job, jobs.now_micros());
                     if let Some(mut job) = Job::find(transaction, claim.job)?.filter(is_held) {
                         extended.push((*index, jobs.extend(transaction, &mut job)?));
                     }

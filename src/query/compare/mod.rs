@@ -101,7 +101,7 @@ impl<'s> Comparer<'_, 's> {
             slots.advance_to(start.0.0);
             slots.map(Slot)
         };
-        // A read that will not be brief should find that out before the work, not after.
+        // A read that needs the pool should find that out before the work, not after.
         context.spend(count as u64 * ROWS_PER_DIFFERENCE)?;
         let may_fit = count <= limit && count as u64 <= context.settings.scan_budget;
         if !may_fit || matches!(sides[0].when, When::During(_)) {

@@ -11,7 +11,7 @@ use crate::interrupt::Interrupt;
 use crate::json::{Json, Kind};
 
 const OPERAND_BYTES_PER_PASS: usize = 64;
-/// Keeps the estimate for nested filters from overflowing. No brief read affords this many.
+/// Keeps the estimate for nested filters from overflowing. No inline read affords this many.
 const MOST_PASSES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
