@@ -86,7 +86,7 @@ impl Engine {
         let ingestion = Ingestion::new(store.clone(), clock, queue.clone(), hooks.clone());
         let tenants = Tenants::new(runtime.clone(), spaces, store, queue, hooks, quota);
         let features = Features {
-            records: Records::new(search.clone(), policies.clone(), &runtime.settings.query),
+            records: Records::new(search.clone(), &runtime.settings.query),
             search,
             policies,
             ingestion,

@@ -11,18 +11,16 @@ mod writes;
 use std::sync::Arc;
 
 use crate::query::HeldCursors;
-use crate::schema::Policies;
 use crate::search::Search;
 use crate::settings::QuerySettings;
 
 pub struct Records {
     search: Arc<Search>,
-    policies: Policies,
     cursors: Arc<HeldCursors>,
 }
 
 impl Records {
-    pub fn new(search: Arc<Search>, policies: Policies, settings: &QuerySettings) -> Self {
-        Self { search, policies, cursors: Arc::new(HeldCursors::new(settings.memory_bytes)) }
+    pub fn new(search: Arc<Search>, settings: &QuerySettings) -> Self {
+        Self { search, cursors: Arc::new(HeldCursors::new(settings.memory_bytes)) }
     }
 }

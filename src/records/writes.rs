@@ -8,7 +8,7 @@ use telha_contracts::{Reason, Rpc};
 use super::Records;
 use super::inputs::Inputs;
 use crate::error::Result;
-use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found};
+use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found, passed_policies};
 use crate::query;
 use crate::store::Transaction;
 use crate::tenants::{Call, TenantHandle, Unary};
@@ -102,12 +102,13 @@ async fn write<R: Rpc>(
         check()?
     } else {
         let (space, store) = (tenant.space(), call.tenants.store.clone());
-        let policies =
-            call.tenants.recent.has_policies(call.scope()?.tenant()).then(|| records.policies.clone());
+        let hooks =
+            call.tenants.recent.has_policies(call.scope()?.tenant()).then(|| call.tenants.hooks.clone());
         let check = move |_: &_| {
             let (mut writes, request) = check()?;
-            if let Some(policies) = policies {
-                writes.passed = policies.passed_by(&*store.snapshot(space)?, &writes)?;
+            if let Some(hooks) = hooks {
+                let drafts = writes.records.iter().map(|creation| &creation.draft);
+                writes.passed = passed_policies(&*store.snapshot(space)?, &hooks, drafts);
             }
             Ok((writes, request))
         };

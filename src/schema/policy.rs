@@ -5,14 +5,13 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Validator;
 use super::cache::ValidatorCache;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Key, damaged, pack, unpack};
-use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, Reader, Writes, account, labels_of, tag};
+use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, account, tag};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
@@ -110,29 +109,6 @@ impl Policies {
             return Ok(validator);
         }
         self.validator(&Policy::find(snapshot, label)?.ok_or_else(|| damaged("a label's policy is missing"))?)
-    }
-
-    /// The stamps of the policies that all the new records pass. Checking them here, before the write,
-    /// keeps the store's writer free. One that some record breaks is left for the commit to report.
-    pub fn passed_by(&self, snapshot: &dyn Snapshot, writes: &Writes) -> Result<Vec<PolicyStamp>> {
-        let drafts = || writes.records.iter().map(|creation| &creation.draft);
-        let (names, mut passed) = (labels_of(drafts())?, Vec::new());
-        let labels = Reader::new(snapshot).open(names.iter().copied(), [])?.labels;
-        let mut validators = HashMap::default();
-        for ((_, name), label) in names.iter().zip(labels) {
-            if let Some(stamp) = label.and_then(|label| label.policy) {
-                validators.insert(name.as_bytes(), self.stamped(snapshot, name, stamp)?);
-            }
-        }
-        for draft in drafts() {
-            let body = Body::decode(&draft.body)?;
-            let mut own = body.labels().filter_map(|name| validators.get(name));
-            if own.any(|validator| validator.check(body.json()).is_err()) {
-                return Ok(passed);
-            }
-        }
-        passed.extend(validators.values().map(|validator| validator.stamp));
-        Ok(passed)
     }
 }
 

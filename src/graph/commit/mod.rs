@@ -10,7 +10,7 @@ mod hook;
 mod labels;
 mod operations;
 mod persist;
-mod rules;
+pub(super) mod rules;
 mod surface;
 mod vectors;
 

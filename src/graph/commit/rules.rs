@@ -2,7 +2,8 @@
 
 use super::{Commit, Hooks, Labels, Update};
 use crate::error::Result;
-use crate::graph::{Body, Origin, PolicyStamp, Reader, Usage};
+use crate::graph::{Body, Draft, Kind, Origin, PolicyStamp, Reader, Usage};
+use crate::store::Snapshot;
 use crate::time::ValidTime;
 
 impl Commit<'_> {
@@ -49,6 +50,23 @@ impl Commit<'_> {
         account.usage.subtract(less);
         Ok(())
     }
+}
+
+/// The policies that all of these records pass. Checking them on a snapshot, before the write, takes that work out
+/// of the tenant's lane. If one is broken there are none, and the commit reports it.
+pub fn passed_policies<'a>(
+    snapshot: &dyn Snapshot,
+    hooks: &Hooks,
+    records: impl Iterator<Item = &'a Draft>,
+) -> Vec<PolicyStamp> {
+    let (reader, mut labels) = (Reader::new(snapshot), Labels::default());
+    for record in records {
+        if Body::decode(&record.body).and_then(|body| admit(&reader, &mut labels, hooks, body, &[])).is_err()
+        {
+            return Vec::new();
+        }
+    }
+    labels.iter(Kind::Record).filter_map(|(_, label)| label.policy).collect()
 }
 
 fn admit(
