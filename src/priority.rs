@@ -1,4 +1,5 @@
-//! Long work gives way to the async runtime and the store's writer, which answer small calls.
+//! Long work runs at a lowered priority. It gives way to the threads that answer small calls: the async
+//! runtime, the store's light lanes and its log.
 
 /// Lowers the priority of the calling thread, and of those that it starts. Only on Linux does a
 /// thread have a priority of its own.

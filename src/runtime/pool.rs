@@ -5,7 +5,7 @@
 //! nothing running. All run at a lowered priority: small reads, which stay on the async runtime,
 //! get a core as soon as they need one.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use crate::cores;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::store::{Space, Store};
+use crate::store::{FairQueue, Space, Store};
 use crate::{limits, priority};
 
 pub struct Pool {
@@ -26,17 +26,15 @@ pub struct Pool {
 }
 
 struct Shared {
-    state: Mutex<State>,
+    schedule: Mutex<Schedule>,
     work_arrived: Condvar,
     /// With this many tasks running, only a space that has none running may start one.
     open_threads: usize,
 }
 
 #[derive(Default)]
-struct State {
-    lanes: HashMap<Space, VecDeque<Task>>,
-    /// The spaces in `lanes`, next in turn first.
-    turns: VecDeque<Space>,
+struct Schedule {
+    lanes: FairQueue<VecDeque<Task>>,
     waiting: usize,
     /// What each thread is running.
     running: Vec<Option<(Space, Interrupt)>>,
@@ -65,8 +63,8 @@ impl Pool {
 
     fn new(open_threads: usize) -> Result<Self> {
         let thread_count = 2 * open_threads;
-        let state = Mutex::new(State { running: vec![None; thread_count], ..State::default() });
-        let shared = Arc::new(Shared { state, work_arrived: Condvar::new(), open_threads });
+        let schedule = Mutex::new(Schedule { running: vec![None; thread_count], ..Schedule::default() });
+        let shared = Arc::new(Shared { schedule, work_arrived: Condvar::new(), open_threads });
         let pool = Self { shared, threads: Mutex::default() };
         for slot in 0..thread_count {
             let shared = pool.shared.clone();
@@ -89,7 +87,7 @@ impl Pool {
             let _ = reply.send(result.unwrap_or_else(|panic| Err(Error::panicked(&*panic))));
         });
         let guard = RaiseOnDrop(Interrupt::default());
-        self.shared.state.lock().enqueue(space, Task { interrupt: guard.0.clone(), run })?;
+        self.shared.schedule.lock().enqueue(space, Task { interrupt: guard.0.clone(), run })?;
         self.shared.work_arrived.notify_one();
         match outcome.await {
             // While the caller still waits, only closing the pool interrupts or discards its task.
@@ -101,7 +99,7 @@ impl Pool {
 
     /// How many tasks wait for a thread.
     pub fn waiting(&self) -> usize {
-        self.shared.state.lock().waiting
+        self.shared.schedule.lock().waiting
     }
 
     /// Refuses new work, discards what waits, interrupts what runs, and waits for the threads.
@@ -123,47 +121,44 @@ impl Drop for Pool {
 impl Shared {
     fn serve(&self, slot: usize) {
         priority::lower();
-        let mut state = self.state.lock();
-        while !state.closed {
-            let Some((space, task)) = state.next_task(self.open_threads) else {
-                self.work_arrived.wait(&mut state);
+        let mut schedule = self.schedule.lock();
+        while !schedule.closed {
+            let Some((space, task)) = schedule.next_task(self.open_threads) else {
+                self.work_arrived.wait(&mut schedule);
                 continue;
             };
-            state.running[slot] = Some((space, task.interrupt.clone()));
-            if state.waiting > 0 {
+            schedule.running[slot] = Some((space, task.interrupt.clone()));
+            if schedule.waiting > 0 {
                 // The task that this thread just finished may have held back more than one.
                 self.work_arrived.notify_one();
             }
-            MutexGuard::unlocked(&mut state, move || {
+            MutexGuard::unlocked(&mut schedule, move || {
                 if !task.interrupt.is_raised() {
                     (task.run)(&task.interrupt);
                 }
             });
-            state.running[slot] = None;
+            schedule.running[slot] = None;
         }
     }
 
     fn stop(&self) {
-        let mut state = self.state.lock();
-        state.closed = true;
-        state.running.iter().flatten().for_each(|(_, interrupt)| interrupt.raise());
-        let discarded = std::mem::take(&mut state.lanes);
+        let mut schedule = self.schedule.lock();
+        schedule.closed = true;
+        schedule.running.iter().flatten().for_each(|(_, interrupt)| interrupt.raise());
+        let discarded = std::mem::take(&mut schedule.lanes);
         // What a task owns may use the pool as it is dropped.
-        drop(state);
+        drop(schedule);
         drop(discarded);
         self.work_arrived.notify_all();
     }
 }
 
-impl State {
+impl Schedule {
     fn enqueue(&mut self, space: Space, task: Task) -> Result<()> {
         if self.closed {
             return Err(Error::shutting_down());
         }
-        let lane = self.lanes.entry(space).or_insert_with(|| {
-            self.turns.push_back(space);
-            VecDeque::new()
-        });
+        let lane = self.lanes.join(space);
         // An empty lane always has room, so that others' floods cannot shut a tenant out.
         let is_full = |lane: &VecDeque<Task>, waiting| {
             lane.len() >= limits::WAITING_CALLS_PER_TENANT
@@ -188,14 +183,11 @@ impl State {
     fn next_task(&mut self, open_threads: usize) -> Option<(Space, Task)> {
         let running = || self.running.iter().flatten();
         let is_open = running().count() < open_threads;
-        let turn = self.turns.iter().position(|space| is_open || running().all(|(busy, _)| busy != space))?;
-        let space = self.turns.remove(turn)?;
-        let lane = self.lanes.get_mut(&space)?;
+        let (space, mut lane) =
+            self.lanes.take(|space, _| is_open || running().all(|(busy, _)| *busy != space))?;
         let task = lane.pop_front()?;
-        if lane.is_empty() {
-            self.lanes.remove(&space);
-        } else {
-            self.turns.push_back(space);
+        if !lane.is_empty() {
+            *self.lanes.join(space) = lane;
         }
         self.waiting -= 1;
         Some((space, task))

@@ -19,6 +19,17 @@ pub trait Layer {
     fn range<'a>(&'a self, scan: &Scan) -> impl Iterator<Item = Change<'a>> + use<'a, Self>;
 }
 
+impl Layer for Runs {
+    #[inline]
+    fn find(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        Runs::find(self, key)
+    }
+
+    fn range<'a>(&'a self, scan: &Scan) -> impl Iterator<Item = Change<'a>> + use<'a> {
+        Runs::range(self, scan)
+    }
+}
+
 pub fn get<'a>(layer: &'a impl Layer, base: &'a dyn Snapshot, key: &[u8]) -> StoreResult<Option<Value<'a>>> {
     layer.find(key).map_or_else(|| base.get(key), |value| Ok(value.map(Value::Borrowed)))
 }
@@ -115,6 +126,14 @@ impl<B> Layered<B> {
     /// Others who hold the same runs do not see the new one.
     pub fn push(&mut self, run: Run) {
         Arc::make_mut(self.runs.get_or_insert_default()).push(run);
+    }
+
+    /// The same snapshot with newer runs over it.
+    pub fn under(mut self, newer: &Runs) -> Self {
+        if !newer.is_empty() {
+            Arc::make_mut(self.runs.get_or_insert_default()).append(newer);
+        }
+        self
     }
 }
 

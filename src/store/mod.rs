@@ -3,9 +3,11 @@
 //! Keys are ordered inside a [`Space`]. Reads see a [`Snapshot`]; a write is a function over a
 //! [`Transaction`] that commits atomically within one space. The shape suits a remote back end as
 //! well as a local one: reads come in batches, a write may run again after a conflict, and a commit
-//! can end as unknown.
+//! can end as unknown. On either back end, writes wait for their turn in [`lanes`].
 
 mod change;
+mod fair_queue;
+mod lanes;
 mod layer;
 mod lmdb;
 mod postgres;
@@ -20,6 +22,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::{broadcast, oneshot};
 
+pub use fair_queue::FairQueue;
 pub use lmdb::LmdbStore;
 pub use postgres::PostgresStore;
 pub use transaction::Transaction;
@@ -27,7 +30,7 @@ pub use transaction::Transaction;
 /// How far a subscriber may fall behind before it is told that it lagged.
 const NOTICE_BACKLOG: usize = 1024;
 
-/// Where the layer above names a space's owner. Every snapshot and write reads it, so a remote back end
+/// The key under which the layer above keeps a space's owner. Every snapshot and write reads it, so a remote back end
 /// fetches it along with other keys.
 pub const OWNER_KEY: &[u8] = &[0x09];
 
@@ -48,14 +51,14 @@ pub struct Gap {
     pub end: Vec<u8>,
 }
 
-/// What the copy of a damaged store may lack.
+/// What salvage could not copy from a damaged store.
 #[derive(Clone, Debug, Default)]
 pub struct Holes {
     /// In order. If a commit is lost, any key may lack its last change, and every space is one whole gap.
     pub gaps: Vec<Gap>,
     /// The damaged blocks, and the keys that were written around the time of a lost commit.
     pub near_damage: Vec<Gap>,
-    /// The log ends as a crash may leave it, but so may damage.
+    /// The log's last frame is torn. A crash leaves it so and loses nothing, but damage looks the same.
     pub may_lack_last_commits: bool,
 }
 
@@ -213,7 +216,7 @@ pub trait Write: Send {
     fn finish(self: Box<Self>, outcome: StoreResult<()>);
 }
 
-/// Finishes a write on a writer's thread, which has to outlive a panic in it.
+/// Finishes a write on one of the store's threads, which has to outlive a panic in it.
 fn finish(write: Box<dyn Write>, outcome: StoreResult<()>) {
     let _ = catch_unwind(AssertUnwindSafe(|| write.finish(outcome)));
 }
@@ -223,7 +226,8 @@ pub trait Store: Send + Sync {
     /// remote back end it holds a connection, so do not wait for anything else while keeping it.
     fn snapshot(&self, space: Space) -> StoreResult<Box<dyn Snapshot + '_>>;
 
-    /// Queues a write without blocking. The writes of one space are serializable.
+    /// Queues a write without blocking. The writes of one space run one at a time, in the order queued.
+    /// Those of different spaces have no order.
     fn submit(&self, space: Space, write: Box<dyn Write>);
 
     /// Deletes all of a space, even if it is damaged, and returns once that is durable. It blocks. If it is

@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Scan;
 use super::change::{self, Change, compare_keys};
-use super::layer::Layer;
-use super::{Scan, StoreError, StoreResult};
 
 /// A run is merged with those after it once they weigh this many times as much.
 const MERGE_RATIO: usize = 3;
-/// Bounds how long one merge holds up the writer.
+/// Bounds how long one merge holds up a lane.
 const LARGEST_MERGE_BYTES: usize = 16 << 20;
 const KEYS_PER_FILTER_WORD: usize = 4;
 
@@ -63,11 +62,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Takes encoded changes in the order they were made.
-    pub fn sort(mut changes: Vec<u8>) -> StoreResult<Self> {
-        if u32::try_from(changes.len()).is_err() {
-            return Err(StoreError::Unavailable("one write cannot hold 4 GiB".into()));
-        }
+    /// Takes encoded changes in the order they were made, under 4 GiB in all.
+    pub fn sort(mut changes: Vec<u8>) -> Self {
         changes.shrink_to_fit();
         let mut slots = Vec::with_capacity(8 + changes.len() / 128);
         for (start, (key, _)) in change::all(&changes) {
@@ -79,7 +75,7 @@ impl Run {
             a.head.cmp(&b.head).then_with(|| compare_keys(key(a), key(b)).then(b.start.cmp(&a.start)))
         });
         slots.dedup_by(|a, b| a.hash == b.hash && key(a) == key(b));
-        Ok(Self::new(changes, slots))
+        Self::new(changes, slots)
     }
 
     fn merge(runs: &[Arc<Run>]) -> Self {
@@ -102,11 +98,6 @@ impl Run {
             filter[word] |= bits;
         }
         Self { changes, slots, filter }
-    }
-
-    /// Encoded changes from which [`Run::sort`] makes this run again.
-    pub fn encoded(&self) -> &[u8] {
-        &self.changes
     }
 
     /// The memory that it takes.
@@ -151,9 +142,32 @@ impl Run {
 #[derive(Clone, Default)]
 pub struct Runs(Vec<Arc<Run>>);
 
+/// One run that can stand in for several neighbouring ones.
+pub struct MergedRun {
+    sources: Vec<Arc<Run>>,
+    run: Arc<Run>,
+}
+
 impl Runs {
+    /// Adds the newest run, and merges if that is due.
     pub fn push(&mut self, run: Run) {
         self.0.push(Arc::new(run));
+        if let Some(merged) = self.merge_newest() {
+            self.install(&merged);
+        }
+    }
+
+    /// Adds newer runs as they are.
+    pub fn append(&mut self, newer: &Self) {
+        self.0.extend_from_slice(&newer.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Does the merge that is due, if any. It changes nothing, so it can work on a copy of the list, with no lock.
+    pub fn merge_newest(&self) -> Option<MergedRun> {
         let (mut newer_bytes, mut merge_from) = (0, None);
         for (index, run) in self.0.iter().enumerate().rev() {
             if newer_bytes + run.weight_bytes() > LARGEST_MERGE_BYTES {
@@ -164,27 +178,41 @@ impl Runs {
             }
             newer_bytes += run.weight_bytes();
         }
-        if let Some(index) = merge_from {
-            let merged = Run::merge(&self.0[index..]);
-            self.0.truncate(index);
-            self.0.push(Arc::new(merged));
+        let sources = &self.0[merge_from?..];
+        Some(MergedRun { sources: sources.to_vec(), run: Arc::new(Run::merge(sources)) })
+    }
+
+    /// Puts a merged run in the place of its sources, unless they have left this list.
+    pub fn install(&mut self, MergedRun { sources, run }: &MergedRun) {
+        let is_match = |runs: &[Arc<Run>]| runs.iter().map(Arc::as_ptr).eq(sources.iter().map(Arc::as_ptr));
+        if let Some(start) = self.0.windows(sources.len()).rposition(is_match) {
+            self.0.splice(start..start + sources.len(), [run.clone()]);
         }
+    }
+
+    /// Joined, these are encoded changes from which [`Run::sort`] makes one run with the same effect.
+    pub fn encoded(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(|run| &run.changes[..])
+    }
+
+    pub fn encoded_bytes(&self) -> usize {
+        self.encoded().map(<[u8]>::len).sum()
     }
 
     /// The last change of each key, in key order.
     pub fn changes(&self) -> Merge<'_> {
         Merge::new(self.0.iter().rev().map(|run| (&**run, &run.slots[..])), false)
     }
-}
 
-impl Layer for Runs {
+    /// `None` if no run has the key, and `Some(None)` if it is deleted.
     #[inline]
-    fn find(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+    pub fn find(&self, key: &[u8]) -> Option<Option<&[u8]>> {
         let hash = hash(key);
         self.0.iter().rev().find_map(|run| run.find(key, hash))
     }
 
-    fn range<'a>(&'a self, scan: &Scan) -> impl Iterator<Item = Change<'a>> + use<'a> {
+    /// The last change of each key within the scan's bounds, in its direction.
+    pub fn range(&self, scan: &Scan) -> Merge<'_> {
         let (start, end) = ((head(&scan.start), &scan.start[..]), (head(&scan.end), &scan.end[..]));
         Merge::new(self.0.iter().rev().map(|run| (&**run, run.within(start, end))), scan.reverse)
     }

@@ -14,6 +14,9 @@ use super::run::Run;
 use super::{Entries, Entry, Scan, Snapshot, StoreError, StoreResult, Value, Write};
 use crate::limits::KEY_BYTES;
 
+/// Runs and the log count in 32 bits, and a write may share those with the rest of its group.
+const WRITE_BYTES: usize = 2 << 30;
+
 /// Its reads see its own changes.
 pub struct Transaction<'a> {
     base: &'a dyn Snapshot,
@@ -38,7 +41,10 @@ impl<'a> Transaction<'a> {
         match transaction.refused_key_length {
             Some(length) => Err(StoreError::KeyLength(length)),
             None if transaction.changes.is_empty() => Ok(None),
-            None => Run::sort(transaction.changes).map(Some),
+            None if transaction.changes.len() >= WRITE_BYTES => {
+                Err(StoreError::Unavailable("one write cannot hold 2 GiB".into()))
+            }
+            None => Ok(Some(Run::sort(transaction.changes))),
         }
     }
 

@@ -21,6 +21,13 @@ impl Place for tempfile::TempDir {
     }
 }
 
+#[cfg(target_os = "linux")]
+impl Place for crate::machine::Disk {
+    fn open(&self) -> Arc<dyn Store> {
+        Arc::new(LmdbStore::open(&self.store()).unwrap())
+    }
+}
+
 impl Place for crate::postgres::Schema {
     fn open(&self) -> Arc<dyn Store> {
         Arc::new(PostgresStore::open(&self.url).unwrap())
@@ -50,6 +57,10 @@ conformance!(
     subscribers_hear_of_a_space,
     large_values_and_long_scans_come_back_whole,
     a_discarded_space_is_empty_and_the_others_stay,
+    a_blocked_write_holds_up_its_own_space_and_no_other,
+    more_heavy_lanes_than_threads_hold_up_no_light_one,
+    each_space_runs_its_writes_in_the_order_queued,
+    a_write_that_only_read_waits_until_what_it_read_is_durable,
 );
 
 pub const SPACE: Space = Space(1);
@@ -58,11 +69,28 @@ type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 pub type Rows = Vec<(Vec<u8>, Vec<u8>)>;
 
 pub fn put(store: &dyn Store, key: &[u8], value: &[u8]) -> Pending<(), StoreError> {
+    put_in(store, SPACE, key, value)
+}
+
+pub fn put_in(store: &dyn Store, space: Space, key: &[u8], value: &[u8]) -> Pending<(), StoreError> {
     let (key, value) = (key.to_vec(), value.to_vec());
-    store.write(SPACE, move |transaction| {
+    store.write(space, move |transaction| {
         transaction.put(&key, &value);
         Ok(())
     })
+}
+
+/// Queues a write that changes nothing, and blocks its lane until the sender is dropped.
+pub fn block(store: &dyn Store, space: Space) -> (mpsc::Sender<()>, Pending<(), StoreError>) {
+    let (release, released) = mpsc::channel();
+    (release, store.write(space, move |_| Ok(released.recv().unwrap_or_default())))
+}
+
+/// Fails, where waiting would hang.
+pub fn answered<T: Send + 'static>(write: Pending<T, StoreError>) -> StoreResult<T> {
+    let (answer, outcome) = mpsc::channel();
+    std::thread::spawn(move || answer.send(write.wait()));
+    outcome.recv_timeout(Duration::from_secs(60)).expect("the write is held up")
 }
 
 pub fn get(store: &dyn Store, key: &[u8]) -> Option<Vec<u8>> {
@@ -232,7 +260,11 @@ fn keys_up_to_the_limit_are_kept_and_others_refused(place: &dyn Place) {
 }
 
 pub fn increment(store: &dyn Store) -> Pending<u64, StoreError> {
-    store.write(SPACE, |transaction| {
+    increment_in(store, SPACE)
+}
+
+fn increment_in(store: &dyn Store, space: Space) -> Pending<u64, StoreError> {
+    store.write(space, |transaction| {
         let count =
             transaction.get(b"count")?.map_or(0, |count| u64::from_le_bytes(count[..].try_into().unwrap()));
         transaction.put(b"count", &(count + 1).to_le_bytes());
@@ -281,10 +313,10 @@ fn closing_finishes_queued_writes_and_refuses_later_ones(place: &dyn Place) {
 }
 
 fn a_dropped_write_that_has_not_run_is_cancelled(place: &dyn Place) {
-    let (store, (release, released)) = (place.open(), mpsc::channel::<()>());
-    let blocking = store.write(SPACE, move |_| StoreResult::Ok(released.recv().is_err()));
+    let store = place.open();
+    let (release, blocking) = block(&*store, SPACE);
     drop((increment(&*store), release));
-    assert!(blocking.wait().unwrap());
+    blocking.wait().unwrap();
     assert_eq!(increment(&*store).wait().unwrap(), 1);
 }
 
@@ -332,6 +364,135 @@ fn a_discarded_space_is_empty_and_the_others_stay(place: &dyn Place) {
     let store = place.open();
     let count = |space| telha::store::every_entry(&*store.snapshot(Space(space)).unwrap()).unwrap().count();
     assert_eq!([0, 1, 2].map(count), [1, 1, 1]);
+}
+
+fn a_blocked_write_holds_up_its_own_space_and_no_other(place: &dyn Place) {
+    let store = place.open();
+    let (release, _blocking) = block(&*store, SPACE);
+    let behind = increment(&*store);
+    for count in 1..=20 {
+        assert_eq!(answered(increment_in(&*store, Space(2))).unwrap(), count);
+    }
+    assert_eq!(get(&*store, b"count"), None);
+    drop(release);
+    assert_eq!(answered(behind).unwrap(), 1);
+}
+
+fn more_heavy_lanes_than_threads_hold_up_no_light_one(place: &dyn Place) {
+    let store = place.open();
+    let make_heavy_and_block = |space| {
+        let (start, _starting) = block(&*store, space);
+        let large = store.write(space, |transaction| {
+            transaction.put(b"large", &[0; 100_000]);
+            // Long enough to end the turn.
+            std::thread::sleep(Duration::from_millis(30));
+            StoreResult::Ok(())
+        });
+        let blocked = block(&*store, space);
+        drop(start);
+        answered(large).unwrap();
+        blocked
+    };
+    let more_than_threads = 2 * std::thread::available_parallelism().unwrap().get() as u32 + 8;
+    let blocked: Vec<_> = (2..2 + more_than_threads).map(Space).map(make_heavy_and_block).collect();
+    assert_eq!(answered(increment(&*store)).unwrap(), 1);
+    let (releases, writes): (Vec<_>, Vec<_>) = blocked.into_iter().unzip();
+    drop(releases);
+    writes.into_iter().for_each(|write| answered(write).unwrap());
+}
+
+/// Large writes move a lane between the light and the heavy threads, and are logged in pieces.
+fn each_space_runs_its_writes_in_the_order_queued(place: &dyn Place) {
+    let (store, mut random) = (place.open(), Rng::with_seed(3));
+    let (mut counts, mut fillers, mut last_fillers) = ([(); 5].map(|()| Vec::new()), Vec::new(), [(0, 0); 5]);
+    for number in 0..1_500_u32 {
+        let space = random.usize(..counts.len());
+        counts[space].push(increment_in(&*store, Space(space as u32)));
+        if number % 50 == 0 {
+            let (byte, length) = (random.u8(..), random.choice([10, 100_000, 3 << 20]).unwrap());
+            fillers.push(put_in(&*store, Space(space as u32), b"filler", &vec![byte; length]));
+            last_fillers[space] = (byte, length);
+        }
+    }
+    fillers.into_iter().for_each(|write| write.wait().unwrap());
+    for (space, (writes, (byte, length))) in counts.into_iter().zip(last_fillers).enumerate() {
+        let queued = writes.len() as u64;
+        assert!(writes.into_iter().map(|write| write.wait().unwrap()).eq(1..=queued));
+        let snapshot = store.snapshot(Space(space as u32)).unwrap();
+        assert_eq!(snapshot.get(b"count").unwrap().unwrap(), &queued.to_le_bytes()[..]);
+        assert!(snapshot.get(b"filler").unwrap().unwrap_or_default() == vec![byte; length]);
+    }
+}
+
+fn a_write_that_only_read_waits_until_what_it_read_is_durable(place: &dyn Place) {
+    let store = place.open();
+    for key in [b"k1", b"k2", b"k3"] {
+        let _large = put(&*store, key, &vec![1; 9 << 20]);
+        let saw_it = store.write(SPACE, |transaction| StoreResult::Ok(transaction.get(key)?.is_some()));
+        assert!(saw_it.wait().unwrap() && get(&*store, key).is_some());
+    }
+}
+
+/// The place must refuse a value of 12 MiB.
+fn writes_that_built_on_a_refused_one_fail_with_it(place: &dyn Place) {
+    let store = place.open();
+    assert_eq!(increment(&*store).wait().unwrap(), 1);
+    let (mut stacked_count, mut kept) = (0, 0_u32);
+    // Whether a write runs before the refusal is known is a race, which it nearly always wins.
+    while stacked_count < 6 {
+        let (release, _blocking) = block(&*store, SPACE);
+        let refused = put(&*store, b"large", &vec![1; 12 << 20]);
+        let later = [true, false, true].map(|changes_something| {
+            let (saw, seen) = mpsc::channel();
+            let write = store.write(SPACE, move |transaction| {
+                saw.send(transaction.get(b"large")?.is_some()).unwrap();
+                if changes_something {
+                    transaction.put(&[b"kept", &kept.to_be_bytes()[..]].concat(), b"");
+                }
+                StoreResult::Ok(changes_something)
+            });
+            kept += 1;
+            (write, seen, kept - 1)
+        });
+        drop(release);
+        assert!(refused.wait().is_err());
+        for (write, seen, number) in later {
+            let outcome = write.wait();
+            let was_stacked = seen.try_iter().last().unwrap();
+            assert_eq!(outcome.is_err(), was_stacked);
+            let is_stored = get(&*store, &[b"kept", &number.to_be_bytes()[..]].concat()).is_some();
+            assert_eq!(is_stored, outcome.unwrap_or(false));
+            stacked_count += u32::from(was_stacked);
+        }
+        assert!(kept < 600, "no write ever ran on top of the refused one");
+    }
+    assert_eq!(increment(&*store).wait().unwrap(), 2);
+    let before = rows(&*store.snapshot(SPACE).unwrap(), Scan::prefix(b"kept"));
+    drop(store);
+    let store = place.open();
+    assert_eq!((get(&*store, b"large"), increment(&*store).wait().unwrap()), (None, 3));
+    assert_eq!(rows(&*store.snapshot(SPACE).unwrap(), Scan::prefix(b"kept")), before);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn writes_that_built_on_one_that_the_disk_refused_fail_with_it() {
+    use crate::machine::Disk;
+
+    if Disk::is_possible() {
+        let disk = Disk::new("64M");
+        disk.fill(8 << 20);
+        writes_that_built_on_a_refused_one_fail_with_it(&disk);
+    }
+}
+
+#[test]
+fn writes_that_built_on_one_that_postgresql_refused_fail_with_it() {
+    let Some(schema) = crate::postgres::Schema::fresh() else { return };
+    drop(schema.open());
+    crate::postgres::execute(&schema.url, "ALTER TABLE telha_entries ADD CHECK (length(value) < 1000000)")
+        .unwrap();
+    writes_that_built_on_a_refused_one_fail_with_it(&schema);
 }
 
 /// Keys that are read again and again are found by their first eleven bytes, and by where their blocks

@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use telha::store::{LmdbStore, Pending, Scan, Snapshot, Store, StoreError, StoreResult};
+use futures_util::FutureExt;
+use telha::store::{LmdbStore, Pending, Scan, Snapshot, Space, Store, StoreError, StoreResult};
 use tempfile::tempdir;
 
 use crate::machine::{Disk, preload};
-use crate::store_conformance::{SPACE, get, put, rows};
+use crate::store_conformance::{SPACE, answered, get, put, put_in, rows};
 use crate::store_postgres::wait_until;
 
 /// The key that write `number` deletes, and the entry that it then puts.
@@ -94,8 +96,12 @@ fn spawn_with_fault(library: &Path, directory: &Path, fault: &str) -> Child {
 }
 
 fn child_command(directory: &Path) -> Command {
+    command_for("store_crashes::child", directory)
+}
+
+fn command_for(test: &str, directory: &Path) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "store_crashes::child", "--ignored", "--nocapture", "--quiet"]);
+    command.args(["--exact", test, "--include-ignored", "--nocapture", "--quiet"]);
     command.env("CHILD_DIRECTORY", directory).stdout(Stdio::piped());
     command
 }
@@ -196,4 +202,75 @@ fn a_full_disk_refuses_writes_until_there_is_space() {
     store.close().unwrap();
     drop(store);
     assert_eq!(whole_writes(&disk.store()), last + 1);
+}
+
+/// Runs `test` again in a process of its own, where the first flush of `file` never returns.
+fn with_a_hung_flush(test: &str, file: &str, check: impl FnOnce(&dyn Store)) {
+    if let Some(directory) = std::env::var_os("CHILD_DIRECTORY") {
+        // Closing would wait for that flush.
+        check(Box::leak(Box::new(LmdbStore::open(Path::new(&directory)).unwrap())));
+        return println!("checked");
+    }
+    let (directory, scratch) = (tempdir().unwrap(), tempdir().unwrap());
+    drop(LmdbStore::open(directory.path()).unwrap());
+    let mut command = command_for(&format!("store_crashes::{test}"), directory.path());
+    command
+        .env("LD_PRELOAD", preload("flush_faults", scratch.path()))
+        .env("FLUSH_FAULT", format!("hang {file} 1"));
+    let output = command.output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("checked"), "{output:?}");
+}
+
+#[test]
+fn a_lane_runs_ahead_of_the_flush_but_no_reader_or_caller_learns_of_it() {
+    with_a_hung_flush(
+        "a_lane_runs_ahead_of_the_flush_but_no_reader_or_caller_learns_of_it",
+        "log-",
+        |store| {
+            let (saw, seen) = mpsc::channel();
+            let mut writes = Vec::new();
+            // Each is queued when the last has run, and every other one only reads.
+            for number in 0..40_u8 {
+                let saw = saw.clone();
+                writes.push(store.write(SPACE, move |transaction| {
+                    saw.send(transaction.scan(Scan::prefix([1])).count()).unwrap();
+                    if number % 2 == 0 {
+                        transaction.put(&[1, number], b"");
+                    }
+                    StoreResult::Ok(())
+                }));
+                assert_eq!(seen.recv_timeout(Duration::from_secs(60)), Ok(number.div_ceil(2).into()));
+            }
+            assert_eq!(rows(&*store.snapshot(SPACE).unwrap(), Scan::prefix([1])), []);
+            assert!(writes.into_iter().all(|write| write.now_or_never().is_none()));
+        },
+    );
+}
+
+#[test]
+fn a_checkpoint_that_falls_behind_stalls_a_bulk_writer_and_not_a_quiet_one() {
+    with_a_hung_flush(
+        "a_checkpoint_that_falls_behind_stalls_a_bulk_writer_and_not_a_quiet_one",
+        "data.mdb",
+        |store| {
+            let (answer, answers) = mpsc::channel();
+            let bulk: Vec<_> =
+                (0..150).map(|number| put_in(store, Space(2), &[1, number], &vec![0; 1 << 20])).collect();
+            std::thread::spawn(move || bulk.into_iter().try_for_each(|write| answer.send(write.wait())));
+            let mut written_mebibytes = 0;
+            let mut wait_until_stalled = || {
+                while let Ok(outcome) = answers.recv_timeout(Duration::from_secs(1)) {
+                    outcome.unwrap();
+                    written_mebibytes += 1;
+                }
+            };
+            wait_until_stalled();
+            for number in 1..=100 {
+                answered(put(store, &[1, number], &[0; 1_000])).unwrap();
+            }
+            wait_until_stalled();
+            // A full memtable is frozen, and half of the next is open.
+            assert!((32..=100).contains(&written_mebibytes), "{written_mebibytes}");
+        },
+    );
 }

@@ -3,33 +3,28 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
 
 use telha::store::{LmdbStore, Scan, Space, Store, StoreError, StoreResult};
 use tempfile::{TempDir, tempdir};
 
-use crate::store_conformance::{SPACE, get, put, rows};
+use crate::store_conformance::{SPACE, block, get, put, rows};
 
 pub const COMMITS: u8 = 4;
 
 /// The directory that a crash leaves after some commits, each a frame of the log and none in the tree.
 pub fn crashed() -> TempDir {
+    crashed_after(|store| {
+        (0..COMMITS).for_each(|number| put(store, &[1, number], &[b'a' + number; 100]).wait().unwrap());
+    })
+}
+
+fn crashed_after(write: impl FnOnce(&dyn Store)) -> TempDir {
     let (live, copy) = (tempdir().unwrap(), tempdir().unwrap());
-    let store: &dyn Store = &LmdbStore::open(live.path()).unwrap();
-    let commit = |number: u8| {
-        let (live, copy) = (live.path().to_owned(), copy.path().to_owned());
-        store.write(SPACE, move |transaction| {
-            // Too slow to share a group with the next.
-            std::thread::sleep(Duration::from_millis(25));
-            if number == COMMITS {
-                copy_files(&live, &copy);
-            }
-            transaction.put(&[1, number], &[b'a' + number; 100]);
-            StoreResult::Ok(())
-        })
-    };
-    let queued: Vec<_> = (0..=COMMITS).map(commit).collect();
-    queued.into_iter().for_each(|write| write.wait().unwrap());
+    let store = LmdbStore::open(live.path()).unwrap();
+    // While a write runs, the store is not quiet, and so starts no checkpoint.
+    let (_release, _blocking) = block(&store, Space(99));
+    write(&store);
+    copy_files(live.path(), copy.path());
     copy
 }
 
@@ -79,6 +74,58 @@ fn damage_before_the_last_commit_is_refused_and_left_as_it_is() {
         assert!(matches!(commits_in(damaged.path()), Err(StoreError::Damaged(_))), "damaged at {at}");
         assert!(fs::read(damaged.path().join("log-0")).unwrap() == before);
     }
+}
+
+#[test]
+fn a_write_that_was_logged_in_pieces_is_replayed_whole_or_not_at_all() {
+    let large = |byte| vec![byte; 5 << 20];
+    let crashed = crashed_after(|store| {
+        for (key, value) in [(0, vec![0]), (1, large(1)), (2, large(2)), (3, vec![3])] {
+            put(store, &[1, key], &value).wait().unwrap();
+        }
+    });
+    let log = fs::read(crashed.path().join("log-0")).unwrap();
+    let mut rest = &log[..];
+    let frames = [(); 8].map(|()| {
+        let payload_bytes = u64::from_le_bytes(rest[16..24].try_into().unwrap());
+        rest.split_off(..32 + payload_bytes as usize).unwrap()
+    });
+    // Those frames, numbered anew. `None` leaves a number out.
+    let log_of = |chosen: &[Option<usize>]| {
+        with_log_changed(crashed.path(), |log| {
+            log.clear();
+            for (sequence, frame) in (1_u64..).zip(chosen) {
+                let Some(frame) = frame.map(|frame| frames[frame]) else { continue };
+                let header = [&frame[..8], &sequence.to_le_bytes(), &frame[16..28]].concat();
+                log.extend([&header, &crc32fast::hash(&header).to_le_bytes()[..], &frame[32..]].concat());
+            }
+        })
+    };
+    let keys_in = |directory: &Path| -> Vec<u8> {
+        let rows = rows(&*LmdbStore::open(directory).unwrap().snapshot(SPACE).unwrap(), Scan::prefix([1]));
+        assert!(rows.iter().all(|(key, value)| *value == [key[1]] || *value == large(key[1])));
+        rows.iter().map(|(key, _)| key[1]).collect()
+    };
+    for (chosen, keys) in [
+        (&[0, 1][..], &[0][..]),
+        (&[0, 1, 2], &[0]),
+        (&[0, 1, 2, 3], &[0, 1]),
+        (&[0, 1, 2, 3, 4, 5, 6, 7], &[0, 1, 2, 3]),
+        // The first was given up, as on a full disk.
+        (&[0, 1, 2, 4, 5, 6, 7], &[0, 2, 3]),
+        (&[0, 1, 7], &[0, 3]),
+    ] {
+        let directory = log_of(&Vec::from_iter(chosen.iter().copied().map(Some)));
+        // The second time, they are read from the tree.
+        assert_eq!([(); 2].map(|()| keys_in(directory.path())), [keys; 2], "frames {chosen:?}");
+    }
+
+    // What is left of the two would fit together.
+    let damaged = log_of(&[Some(0), Some(1), None, None, None, Some(5), Some(6), Some(7)]);
+    assert!(matches!(commits_in(damaged.path()), Err(StoreError::Damaged(_))));
+    let salvaged = tempdir().unwrap();
+    assert!(!LmdbStore::salvage(damaged.path(), salvaged.path(), |_| {}).unwrap().gaps.is_empty());
+    assert_eq!(keys_in(salvaged.path()), [0, 3]);
 }
 
 #[test]

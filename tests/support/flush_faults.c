@@ -1,6 +1,7 @@
 // Preloaded into a test's child process to make flushing go wrong, so the store needs no switch for it.
 // FLUSH_FAULT is "ACTION FILE N": at the Nth flush of a file whose path contains FILE, "crash" ends
 // the process just before it, and "fail" fails it. "skip" crashes too, having skipped the earlier ones.
+// "hang" never returns.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <signal.h>
@@ -19,6 +20,7 @@ int fdatasync(int descriptor) {
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
     if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, file)) {
         if (++flushes == at) {
+            while (strcmp(action, "hang") == 0) pause();
             if (strcmp(action, "fail") != 0) kill(getpid(), SIGKILL);
             errno = EIO;
             return -1;

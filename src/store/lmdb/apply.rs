@@ -10,9 +10,9 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::block::{BLOCK_BYTES, Block, family_end, family_start, incomplete, missing};
-use super::keys::Name;
+use super::keys::{Name, Stored};
 use super::pack::Packer;
-use super::tree::{Stored, Tree, Writing};
+use super::tree::{Tree, Writing};
 use crate::store::change::compare_keys;
 use crate::store::run::{Merge, Runs};
 use crate::store::{Space, StoreResult};
@@ -48,15 +48,12 @@ pub fn apply_all(
     applier.writing.commit()
 }
 
-/// Deletes every block of the space, sound or not, in one commit that counts as the frame `sequence`.
-pub fn discard(tree: &Tree, space: Space, sequence: u64) -> StoreResult<()> {
-    tree.guard_free_space(|| {
-        let mut writing = tree.write()?;
-        writing.survey()?;
-        while writing.delete_after(space, &[])? {}
-        (writing.mark.applied_sequence, writing.mark.begun_sequence) = (sequence, sequence);
-        writing.commit()
-    })?;
+/// Deletes every block of the space, sound or not, in one commit.
+pub fn discard(tree: &Tree, space: Space) -> StoreResult<()> {
+    let mut writing = tree.write()?;
+    writing.survey()?;
+    while writing.delete_after(space, &[])? {}
+    writing.commit()?;
     tree.forget_damage(space);
     Ok(())
 }

@@ -1,121 +1,124 @@
-//! The thread that moves logged changes into the tree.
+//! Checkpoints move logged changes into the tree, so that their memory and their log file can be used again.
 //!
-//! A checkpoint takes several LMDB commits, and only the last moves the tree's mark. Until then
-//! readers and recovery lay the same changes over the tree, so a half-applied one does no harm.
+//! One begins by freezing the memtable and switching the log to its other file, which is all that writers wait
+//! for. It then takes several LMDB commits, and only the last moves the tree's mark. Until then readers and
+//! recovery lay the same changes over the tree, so a half-applied checkpoint does no harm.
 
-use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-use super::Shared;
-use super::apply::apply_all;
+use super::apply::{self, apply_all};
 use super::checked::TRUST_TIME;
-use crate::store::{StoreError, StoreResult};
+use super::folder::is_lack_of_room;
+use super::pacer::Chore;
+use super::tree::Tree;
+use super::writer::Writer;
+use crate::store::{Space, StoreError, StoreResult};
 
-const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
-/// LMDB reports a write that a full disk cut short as an I/O error; little free space tells them apart.
-const NEARLY_FULL_BYTES: u64 = 16 << 20;
-
-/// What the writer and the checkpoint thread tell each other.
-#[derive(Default)]
-pub struct Checkpoints {
-    state: Mutex<State>,
-    changed: Condvar,
+pub struct Checkpointer {
+    writer: Arc<Writer>,
+    /// The last frame of the frozen changes, if there are any. Whoever changes the tree holds this, and
+    /// locks the log only after it.
+    frozen_through: Mutex<Option<u64>>,
 }
 
-#[derive(Default)]
-struct State {
-    /// The last frame of the checkpoint under way.
-    through_sequence: Option<u64>,
-    done_share: f64,
-    /// Why it is not getting on.
-    obstacle: Option<StoreError>,
-    stopping: bool,
-}
-
-impl Checkpoints {
-    fn update(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state.lock());
-        self.changed.notify_all();
+impl Checkpointer {
+    pub fn new(writer: Arc<Writer>, frozen_through: Option<u64>) -> Self {
+        Self { writer, frozen_through: Mutex::new(frozen_through) }
     }
 
-    pub fn is_running(&self) -> bool {
-        self.state.lock().through_sequence.is_some()
-    }
-
-    /// Begins to apply the frozen changes, which end with the given frame.
-    pub fn start(&self, sequence: u64) {
-        self.update(|state| (state.through_sequence, state.done_share) = (Some(sequence), 0.0));
-    }
-
-    /// Waits until more than `share` of the running checkpoint is done, or all of it.
-    pub fn wait_for(&self, share: f64) -> StoreResult<()> {
-        let mut state = self.state.lock();
-        while state.through_sequence.is_some() && (share >= 1.0 || state.done_share <= share) {
-            state.obstacle.clone().map_or(Ok(()), Err)?;
-            self.changed.wait(&mut state);
-        }
-        Ok(())
-    }
-
-    /// Waits for the running checkpoint to end. If it met a full disk, it gets one more attempt.
-    pub fn finish(&self) -> StoreResult<()> {
-        self.update(|state| {
-            drop(state.obstacle.take_if(|obstacle| matches!(obstacle, StoreError::DiskFull)))
-        });
-        self.wait_for(1.0)
-    }
-
-    pub fn stop(&self) {
-        self.update(|state| state.stopping = true);
-    }
-}
-
-pub fn run(shared: &Shared) {
-    let Checkpoints { state, changed } = &shared.checkpoints;
-    let (mut state, mut trusted_until) = (state.lock(), Instant::now() + TRUST_TIME);
-    let mut has_failed = false;
-    while !state.stopping {
-        if Instant::now() >= trusted_until {
-            shared.tree.forget_checks();
-            trusted_until = Instant::now() + TRUST_TIME;
-        }
-        // After a failure this thread stays, only to have blocks checked again.
-        let Some(sequence) = state.through_sequence.filter(|_| !has_failed) else {
-            changed.wait_until(&mut state, trusted_until);
-            continue;
-        };
-        // Writers wait for this thread, so it must outlive a panic to tell them.
-        let apply = || catch_unwind(AssertUnwindSafe(|| apply_frozen(shared, sequence)));
-        let applied = MutexGuard::unlocked(&mut state, apply).unwrap_or(Err(StoreError::Panicked));
-        changed.notify_all();
-        match applied {
-            Ok(()) => (state.through_sequence, state.obstacle) = (None, None),
-            // The next attempt writes every page afresh, so it trusts nothing that this one wrote.
-            Err(error) if is_lack_of_room(&error, &shared.directory.0) => {
-                if state.obstacle.replace(StoreError::DiskFull).is_none() {
-                    tracing::warn!("the disk is full; writes go on once there is space");
+    /// The checkpoint thread. After a failure it stays, only to have blocks checked again.
+    pub fn run(&self) {
+        let Writer { durable, pacer, log, .. } = &*self.writer;
+        let mut trusted_until = Instant::now() + TRUST_TIME;
+        loop {
+            match pacer.wait_for_chore(trusted_until) {
+                Some(Chore::Stop) => return,
+                Some(Chore::Checkpoint) => {
+                    let mut frozen_through = self.frozen_through.lock();
+                    *frozen_through = frozen_through.or_else(|| self.writer.freeze(&mut log.lock()));
+                    // The pacer has been told of a failure, and says when to try again.
+                    let _ = self.apply_frozen(&mut frozen_through);
                 }
-                changed.wait_for(&mut state, FULL_DISK_PAUSE);
+                Some(Chore::TrimLog) => {
+                    let mut log = log.lock();
+                    if pacer.begin_trim()
+                        && durable.health().is_ok()
+                        && let Err(error) = log.trim()
+                    {
+                        tracing::warn!(%error, "the log could not be shortened");
+                    }
+                }
+                None => {
+                    durable.tree.forget_checks();
+                    trusted_until = Instant::now() + TRUST_TIME;
+                }
             }
-            Err(error) => (state.obstacle, has_failed) = (Some(shared.fail(&error)), true),
         }
     }
-}
 
-pub fn is_lack_of_room(error: &StoreError, directory: &File) -> bool {
-    let is_nearly_full = || {
-        rustix::fs::fstatvfs(directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < NEARLY_FULL_BYTES)
-    };
-    matches!(error, StoreError::DiskFull) || matches!(error, StoreError::Unavailable(_)) && is_nearly_full()
-}
+    /// Leaves everything in the tree. Writing must have stopped.
+    pub fn finish(&self) -> StoreResult<()> {
+        let (mut frozen_through, mut log) = (self.frozen_through.lock(), self.writer.log.lock());
+        self.catch_up(&mut frozen_through, || self.writer.freeze(&mut log))?;
+        log.trim()
+    }
 
-fn apply_frozen(shared: &Shared, sequence: u64) -> StoreResult<()> {
-    let frozen = shared.unapplied.read().frozen.clone();
-    let progress = |share| shared.checkpoints.update(|state| state.done_share = share);
-    shared.tree.guard_free_space(|| apply_all(&shared.tree, frozen, sequence, progress))?;
-    shared.unapplied.write().frozen = Default::default();
-    Ok(())
+    /// Deletes the space from the tree. Its last write must be durable.
+    pub fn discard(&self, space: Space) -> StoreResult<()> {
+        // With all of its frames in the tree, no replay can bring a part of it back. Other spaces go on writing.
+        let mut frozen_through = self.frozen_through.lock();
+        self.catch_up(&mut frozen_through, || self.writer.freeze(&mut self.writer.log.lock()))?;
+        self.change_tree(|tree| apply::discard(tree, space))?;
+
+        // The deletion gets a frame's number, so that a tree that loses it is noticed as older than its log.
+        // Only here do the others wait, while what they wrote meanwhile is applied.
+        let mut log = self.writer.log.lock();
+        self.catch_up(&mut frozen_through, || self.writer.freeze(&mut log))?;
+        self.change_tree(|tree| apply_all(tree, [], log.last_sequence() + 1, |_| {}))?;
+        log.skip();
+        log.trim()
+    }
+
+    /// Puts into the tree every frame that was logged before this call.
+    fn catch_up(
+        &self,
+        frozen_through: &mut Option<u64>,
+        freeze: impl FnOnce() -> Option<u64>,
+    ) -> StoreResult<()> {
+        self.apply_frozen(frozen_through)?;
+        *frozen_through = freeze();
+        self.apply_frozen(frozen_through)
+    }
+
+    fn apply_frozen(&self, frozen_through: &mut Option<u64>) -> StoreResult<()> {
+        let Writer { durable, pacer, .. } = &*self.writer;
+        let Some(sequence) = *frozen_through else { return durable.health() };
+        let progress = |done_share| pacer.note_progress(done_share);
+        let outcome = self.change_tree(|tree| apply_all(tree, durable.frozen(), sequence, progress));
+        if outcome.is_ok() {
+            durable.drop_frozen();
+            *frozen_through = None;
+        }
+        pacer.end_checkpoint(&outcome);
+        outcome
+    }
+
+    /// A full disk may be tried again, since the next attempt writes every page afresh. Nothing else may.
+    fn change_tree(&self, commits: impl FnOnce(&Tree) -> StoreResult<()>) -> StoreResult<()> {
+        let durable = &self.writer.durable;
+        durable.health()?;
+        // Writers wait for the outcome, so a panic must become one.
+        let guarded = AssertUnwindSafe(|| durable.tree.guard_free_space(|| commits(&durable.tree)));
+        catch_unwind(guarded).unwrap_or(Err(StoreError::Panicked)).map_err(|error| {
+            if is_lack_of_room(&error, &durable.folder.0) {
+                StoreError::DiskFull
+            } else {
+                durable.fail(&error)
+            }
+        })
+    }
 }

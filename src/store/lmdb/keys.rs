@@ -1,4 +1,4 @@
-//! What LMDB's keys say about the blocks under them.
+//! The LMDB keys that blocks are stored under, and the digest that vouches for them.
 //!
 //! A block is kept under `space | the end of its range | its checksum`, and the order ignores the
 //! checksum. So the first LMDB key after a wanted key names the only block that can hold it, and no
@@ -94,5 +94,21 @@ impl Tally {
         if let Some(family) = family_before(name.end).filter(|family| name.end == family_end(*family)) {
             self.families[usize::from(family / 64)] ^= 1 << (family % 64);
         }
+    }
+}
+
+/// A block as LMDB gave it. Its bytes are not read until it is checked.
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub name: Name<'a>,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    /// Keeps an LMDB entry only if it is a block of `space`.
+    #[inline]
+    pub fn of(space: Space, entry: Option<(&'a [u8], &'a [u8])>) -> Option<Self> {
+        let (key, bytes) = entry?;
+        Name::decode(key).filter(|name| name.space == space).map(|name| Self { name, bytes })
     }
 }

@@ -1,4 +1,4 @@
-//! Names the cause when damage to `data.mdb` kills the process.
+//! A signal handler that names the cause when damage to `data.mdb` kills the process.
 //!
 //! LMDB's pages are checked at the start. If one decays later, or the file is cut short, or the disk
 //! cannot read a mapped page, the process gets a signal that it cannot recover from. The handler here

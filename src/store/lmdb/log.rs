@@ -1,8 +1,11 @@
 //! The write-ahead log: two files, used in turn.
 //!
-//! A group of writes is one numbered *frame*, flushed before the next is written, so only the last
-//! can be torn. While the tree takes in one file's frames, new ones go to the other, from its start.
+//! Changes are appended in numbered *frames*. Each is flushed before the next is written, so only the
+//! last can be torn. While the tree takes in one file's frames, new ones go to the other, from its start.
 //! Old frames need no erasing: their numbers say that the tree has them.
+//!
+//! A large group of writes is spread over consecutive frames in *pieces*, so that other spaces' writes can
+//! be flushed in between. It is replayed only if its last piece is there.
 //!
 //! A log at rest keeps the header of the frame that comes next. A tree that has lost its last commits
 //! is then noticed, even after their frames are gone.
@@ -10,12 +13,15 @@
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use rustix::fs::{FallocateFlags, fallocate};
+
 use super::mark::Mark;
 use crate::limits::KEY_BYTES;
-use crate::store::run::Run;
+use crate::store::run::{Run, Runs};
 use crate::store::{Space, StoreError, StoreResult, change};
 
 pub const FILE_NAMES: [&str; 2] = ["log-0", "log-1"];
@@ -24,6 +30,8 @@ const HEADER_BYTES: usize = 32;
 const CHECKED_HEADER_BYTES: usize = 28;
 /// In place of the length, in the header of a frame that has not been begun.
 const AT_REST: u64 = u64::MAX;
+/// In place of a group's length, before a piece of one.
+const PIECE_MARKER: u32 = u32::MAX;
 /// Files grow by zeros ahead of small frames. Flushing those then has no file size to record.
 const GROWTH_BYTES: usize = 256 << 10;
 const IDLE_FILE_BYTES: u64 = 1 << 20;
@@ -42,6 +50,8 @@ pub struct Log {
     salt: [u8; 8],
     last_sequence: u64,
     frame: Vec<u8>,
+    /// What is left of a group whose first piece is in `frame`.
+    following_bytes: usize,
 }
 
 /// How much of a damaged store's log could be read.
@@ -76,7 +86,7 @@ impl Log {
     }
 
     /// Gives `replay` each write that the tree may lack, in order.
-    pub fn recover(directory: &Path, mark: Mark, mut replay: impl FnMut(Space, Run)) -> StoreResult<Self> {
+    pub fn recover(directory: &Path, mark: Mark, replay: impl FnMut(Space, Run)) -> StoreResult<Self> {
         let open = |name: &str| {
             let opened = OpenOptions::new().read(true).write(true).open(directory.join(name));
             let mut file =
@@ -87,13 +97,21 @@ impl Log {
         };
         let ((first, first_bytes), (second, second_bytes)) = (open(FILE_NAMES[0])?, open(FILE_NAMES[1])?);
         let (files, Mark { salt, applied_sequence, begun_sequence, .. }) = ([first, second], mark);
-        let mut log =
-            Self { files, current: 0, end: 0, salt, last_sequence: applied_sequence, frame: Vec::new() };
+        let mut log = Self {
+            files,
+            current: 0,
+            end: 0,
+            salt,
+            last_sequence: applied_sequence,
+            frame: Vec::new(),
+            following_bytes: 0,
+        };
 
         let Frames { whole, highest_sequence, .. } =
             Frames::find([&first_bytes, &second_bytes], salt, applied_sequence);
+        let mut decoder = Decoder { replay, unfinished: None };
         while let Some((_, _, frame)) = whole.get(&(log.last_sequence + 1)) {
-            decode_writes(&frame[HEADER_BYTES..], &mut replay)?;
+            decoder.decode(log.last_sequence + 1, frame)?;
             log.last_sequence += 1;
         }
         // A frame is begun only when the one before is on disk, so that one was acknowledged.
@@ -123,7 +141,7 @@ impl Log {
     }
 
     /// Gives `replay` each readable write that the tree may lack, in order, and changes nothing.
-    pub fn salvage(directory: &Path, mark: Option<Mark>, mut replay: impl FnMut(Space, Run)) -> Readable {
+    pub fn salvage(directory: &Path, mark: Option<Mark>, replay: impl FnMut(Space, Run)) -> Readable {
         let files = FILE_NAMES.map(|name| std::fs::read(directory.join(name)).ok());
         let Some(salt) = mark.map(|mark| mark.salt).or_else(|| Self::salt(directory)) else {
             return Readable::Some;
@@ -141,8 +159,9 @@ impl Log {
         let lost =
             (applied_sequence + 1..=may_be_in_tree).rev().find(|sequence| !whole.contains_key(sequence));
         let whole = whole.split_off(&lost.unwrap_or(0));
+        let mut decoder = Decoder { replay, unfinished: None };
         let decoded =
-            whole.values().filter(|(_, _, frame)| decode_writes(&frame[HEADER_BYTES..], &mut replay).is_ok());
+            whole.iter().filter(|(sequence, (_, _, frame))| decoder.decode(**sequence, frame).is_ok());
         let first = if mark.is_some() { applied_sequence } else { lost.unwrap_or(0) };
         // In layout 1, compacting left the files empty.
         let keeps_header = last > 0 && mark.is_none_or(|mark| mark.layout_version != 1);
@@ -159,19 +178,32 @@ impl Log {
         self.last_sequence
     }
 
-    /// Adds a write to the next frame: `space: u32 | length: u32 | changes`.
-    pub fn add(&mut self, space: Space, run: &Run) {
+    /// Adds to the next frame a range of a group's encoded changes. If that is not all of them, the rest must
+    /// follow in the next frames, and no other group may be in pieces meanwhile.
+    pub fn add(&mut self, space: Space, runs: &Runs, range: Range<usize>) {
+        let [start, length, total] =
+            [range.start, range.len(), runs.encoded_bytes()].map(|bytes| bytes as u32);
+        let numbers: &[u32] =
+            if length == total { &[space.0, length] } else { &[space.0, PIECE_MARKER, start, total, length] };
+        if start == 0 {
+            self.following_bytes += (total - length) as usize;
+        }
         self.frame.resize(self.frame.len().max(HEADER_BYTES), 0);
-        self.frame.extend_from_slice(&space.0.to_le_bytes());
-        self.frame.extend_from_slice(&(run.encoded().len() as u32).to_le_bytes());
-        self.frame.extend_from_slice(run.encoded());
+        self.frame.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+        let mut run_start = 0;
+        for changes in runs.encoded() {
+            let within = |offset: usize| offset.saturating_sub(run_start).min(changes.len());
+            self.frame.extend_from_slice(&changes[within(range.start)..within(range.end)]);
+            run_start += changes.len();
+        }
     }
 
-    /// Puts the added writes on disk, if there are any.
+    /// Puts what was added on disk, as one frame.
     pub fn append(&mut self) -> Result<(), AppendError> {
-        let appended = if self.frame.is_empty() { Ok(()) } else { self.write_frame() };
+        let appended = self.write_frame();
         self.frame.clear();
         self.frame.shrink_to(KEPT_BUFFER_BYTES);
+        self.following_bytes = 0;
         appended
     }
 
@@ -185,13 +217,16 @@ impl Log {
         if frame_end > *length && self.frame.len() < GROWTH_BYTES / 4 {
             self.frame.resize(GROWTH_BYTES, 0);
         }
-        if let Err(error) = file.write_all_at(&self.frame, self.end) {
+        // A group that cannot fit must fail now, and not after its pieces have taken the last of the disk.
+        let group_end = frame_end + self.following_bytes as u64;
+        let reserved = if self.following_bytes > 0 { reserve(file, *length..group_end) } else { Ok(()) };
+        if let Err(error) = reserved.and_then(|()| Ok(file.write_all_at(&self.frame, self.end)?)) {
             // The frame itself may be whole, so its removal has to reach the disk.
             file.set_len(self.end).and_then(|()| file.sync_data()).map_err(AppendError::Broken)?;
             *length = self.end;
-            return Err(AppendError::NotWritten(error.into()));
+            return Err(AppendError::NotWritten(error));
         }
-        *length = (self.end + self.frame.len() as u64).max(*length);
+        *length = (self.end + self.frame.len() as u64).max(group_end).max(*length);
         file.sync_data().map_err(AppendError::Broken)?;
         (self.end, self.last_sequence) = (frame_end, self.last_sequence + 1);
         Ok(())
@@ -238,7 +273,19 @@ impl Log {
     }
 }
 
-/// What the two files hold after some frame.
+/// Fails only if the disk is full. A file system that cannot reserve space says so when it is written.
+fn reserve(file: &File, range: Range<u64>) -> StoreResult<()> {
+    if range.is_empty() {
+        return Ok(());
+    }
+    let reserved = fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start);
+    match reserved.map_err(|error| io::Error::from(error).into()) {
+        Err(StoreError::DiskFull) => Err(StoreError::DiskFull),
+        _ => Ok(()),
+    }
+}
+
+/// The frames that the two files hold after a given one.
 struct Frames<'a> {
     /// By their numbers, each with its file and its place there.
     whole: BTreeMap<u64, (usize, usize, &'a [u8])>,
@@ -303,19 +350,49 @@ impl Header {
     }
 }
 
-fn decode_writes(mut payload: &[u8], replay: &mut impl FnMut(Space, Run)) -> StoreResult<()> {
-    fn take_write<'a>(payload: &mut &'a [u8]) -> Option<(Space, &'a [u8])> {
-        let mut number = || payload.split_off(..4)?.try_into().ok().map(u32::from_le_bytes);
-        let (space, length) = (number()?, number()?);
-        Some((Space(space), payload.split_off(..length as usize)?))
-    }
-    while !payload.is_empty() {
-        let cut_short = || StoreError::Damaged("a write in the log is cut short".into());
-        let (space, changes) = take_write(&mut payload).ok_or_else(cut_short)?;
-        if change::all(changes).any(|(_, (key, _))| !(1..=KEY_BYTES).contains(&key.len())) {
-            return Err(StoreError::Damaged("a write in the log has a key that is empty or too long".into()));
+/// Turns frames back into groups of writes, joining those that were logged in pieces.
+struct Decoder<R> {
+    replay: R,
+    /// The pieces so far, with the number of the frame that has the next.
+    unfinished: Option<(u64, Vec<u8>)>,
+}
+
+impl<R: FnMut(Space, Run)> Decoder<R> {
+    fn decode(&mut self, sequence: u64, frame: &[u8]) -> StoreResult<()> {
+        let mut payload = &frame[HEADER_BYTES..];
+        while !payload.is_empty() {
+            let malformed = || StoreError::Damaged("a write in the log is malformed".into());
+            self.take_group(sequence, &mut payload).ok_or_else(malformed)?;
         }
-        replay(space, Run::sort(changes.to_vec())?);
+        Ok(())
     }
-    Ok(())
+
+    /// A whole group is `space | length | changes`, and a piece is `space | marker | start | total | length | bytes`.
+    fn take_group(&mut self, sequence: u64, payload: &mut &[u8]) -> Option<()> {
+        let mut number = || payload.split_off(..4)?.try_into().ok().map(u32::from_le_bytes);
+        let (space, length) = (Space(number()?), number()?);
+        if length != PIECE_MARKER {
+            return self.replay_group(space, payload.split_off(..length as usize)?.to_vec());
+        }
+        let [start, total, length] = [number()?, number()?, number()?].map(|bytes| bytes as usize);
+        let piece = payload.split_off(..length).filter(|_| start + length <= total)?;
+        let mut changes = match self.unfinished.take() {
+            // A group that was left unfinished was never acknowledged.
+            _ if start == 0 => Vec::new(),
+            Some((next, changes)) if next == sequence && changes.len() == start => changes,
+            // Salvage meets this when the frame before is lost.
+            _ => return Some(()),
+        };
+        changes.extend_from_slice(piece);
+        if changes.len() == total {
+            return self.replay_group(space, changes);
+        }
+        self.unfinished = Some((sequence + 1, changes));
+        Some(())
+    }
+
+    fn replay_group(&mut self, space: Space, changes: Vec<u8>) -> Option<()> {
+        let are_keys_valid = change::all(&changes).all(|(_, (key, _))| (1..=KEY_BYTES).contains(&key.len()));
+        are_keys_valid.then(|| (self.replay)(space, Run::sort(changes)))
+    }
 }

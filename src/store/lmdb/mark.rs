@@ -1,5 +1,5 @@
 //! The tree's first entry, which every LMDB commit writes. It says which log belongs to the tree,
-//! how much of that log the tree holds, and what the rest of the tree must come to.
+//! how much of that log the tree holds, and the digest that the rest of the tree must have.
 
 use crate::store::{StoreError, StoreResult};
 

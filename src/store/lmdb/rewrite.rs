@@ -12,61 +12,49 @@ use std::path::Path;
 use heed::Comparator;
 
 use super::block::{Block, Seed, incomplete, missing};
-use super::checkpoint::is_lack_of_room;
+use super::folder::{is_lack_of_room, lock};
 use super::keys::{KeyOrder, Name};
 use super::layout_1::{self, Piece};
-use super::log::{self, Log};
+use super::log::Log;
 use super::mark::{LAYOUT_VERSION, Mark};
 use super::pack::Loader;
 use super::pages::{DataFile, Extent, FILE_NAME, Step};
 use super::remains::Remains;
 use super::survey::Survey;
 use super::tree::{Tree, damaged_file};
-use super::{LmdbStore, lock};
-use crate::store::{Space, Store, StoreError, StoreResult};
+use crate::store::{Space, StoreError, StoreResult};
 
 const WORK_DIRECTORY: &str = "compacting";
 /// The file as it was, if the upgrade could not take all of it.
 const KEPT_FILE_NAME: &str = "data.mdb.layout-1";
 
-impl LmdbStore {
-    /// The bytes that the store in `directory` takes, or `None` if there is none.
-    pub fn size_bytes(directory: &Path) -> Option<u64> {
-        let sizes = [FILE_NAME].into_iter().chain(log::FILE_NAMES);
-        sizes.map(|name| Some(fs::metadata(directory.join(name)).ok()?.len())).sum()
+/// Packs the tree anew and erases the log, all of which must be in the tree.
+///
+/// LMDB's own compacting copy would not do: it keeps whole pages, with whatever lies in their gaps,
+/// and deleted keys live on as the edges of blocks.
+pub fn compact(directory: &Path, mut progress: impl FnMut(f64)) -> StoreResult<()> {
+    let _locked = lock(directory)?;
+    let file = DataFile::open(directory)?;
+    let (survey, mark, _) = Survey::of_sound(&file).map_err(damaged_file)?;
+    let mut log = Log::recover(directory, mark, |_, _| {})?;
+    if log.last_sequence() > mark.applied_sequence {
+        return Err(StoreError::Unavailable("a server wrote to the store meanwhile".into()));
     }
-
-    /// Leaves in the directory what is stored, and nothing that once was. It needs room for a second copy
-    /// of the data, and changes nothing if any of that is damaged. `progress` gets the share that is done.
-    ///
-    /// LMDB's own compacting copy would not do: it keeps whole pages, with whatever lies in their gaps,
-    /// and deleted keys live on as the edges of blocks.
-    pub fn compact(directory: &Path, mut progress: impl FnMut(f64)) -> StoreResult<()> {
-        // Closing moves all of the log into the tree.
-        Self::open(directory)?.close()?;
-        let _locked = lock(directory)?;
-        let file = DataFile::open(directory)?;
-        let (survey, mark, _) = Survey::of_sound(&file).map_err(damaged_file)?;
-        let mut log = Log::recover(directory, mark, |_, _| {})?;
-        if log.last_sequence() > mark.applied_sequence {
-            return Err(StoreError::Unavailable("a server wrote to the store meanwhile".into()));
-        }
-        replace_tree(directory, mark, |tree| {
-            let (mut loader, mut read_bytes, mut digest) = (Loader::new(tree), 0, 0);
-            file.walk(survey.meta.blocks, KeyOrder::compare, |step| {
-                let Step::Entry { node, .. } = step else { return Ok(()) };
-                let Some(name) = Name::decode(node.key) else { return Ok(()) };
-                (read_bytes, digest) = (read_bytes + node.value.length, name.digest().wrapping_add(digest));
-                progress(read_bytes as f64 / file.length as f64);
-                let is_complete =
-                    copy_block(&file, node.value, name.space, name.checksum, tree.seed, &mut loader)?;
-                if is_complete { Ok(()) } else { Err(incomplete()) }
-            })?;
-            if digest == mark.digest { loader.finish() } else { Err(missing()) }
+    replace_tree(directory, mark, |tree| {
+        let (mut loader, mut read_bytes, mut digest) = (Loader::new(tree), 0, 0);
+        file.walk(survey.meta.blocks, KeyOrder::compare, |step| {
+            let Step::Entry { node, .. } = step else { return Ok(()) };
+            let Some(name) = Name::decode(node.key) else { return Ok(()) };
+            (read_bytes, digest) = (read_bytes + node.value.length, name.digest().wrapping_add(digest));
+            progress(read_bytes as f64 / file.length as f64);
+            let is_complete =
+                copy_block(&file, node.value, name.space, name.checksum, tree.seed, &mut loader)?;
+            if is_complete { Ok(()) } else { Err(incomplete()) }
         })?;
-        unless_absent(fs::remove_file(directory.join(KEPT_FILE_NAME)))?;
-        log.erase()
-    }
+        if digest == mark.digest { loader.finish() } else { Err(missing()) }
+    })?;
+    unless_absent(fs::remove_file(directory.join(KEPT_FILE_NAME)))?;
+    log.erase()
 }
 
 /// Checks a block, and gives its entries to `loader`. `false` if the block is incomplete.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
+use super::LmdbStore;
 use super::apply::apply_all;
 use super::block::{AFTER_EVERY_KEY, Seed};
+use super::durable::Memtable;
+use super::folder::{lock, lock_existing};
 use super::layout_1::{self, Piece};
 use super::log::{Log, Readable};
 use super::mark::Mark;
@@ -15,8 +16,6 @@ use super::pack::Loader;
 use super::pages::{DataFile, FILE_NAME};
 use super::remains::Remains;
 use super::rewrite::{copy_block, layout_mark, replace_tree, sync_parents};
-use super::{LmdbStore, lock, lock_existing};
-use crate::store::run::Runs;
 use crate::store::{Gap, Holes, Space, StoreError, StoreResult};
 
 /// What was copied from the old tree.
@@ -49,7 +48,7 @@ impl LmdbStore {
                 None => copy_remains(&file, from, &mut loader, &mut progress)?,
             };
             loader.finish()?;
-            let mut logged = HashMap::<Space, Arc<Runs>>::default();
+            let mut logged = Memtable::default();
             let readable = Log::salvage(from, copied.mark, |space, run| {
                 Arc::make_mut(logged.entry(space).or_default()).push(run);
             });
@@ -81,7 +80,7 @@ impl LmdbStore {
 
     /// The spaces that have entries, in a store that has not been written since it was salvaged.
     pub fn salvaged_spaces(&self) -> Vec<Space> {
-        self.shared.tree.spaces()
+        self.writer.durable.tree.spaces()
     }
 }
 

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use super::block::{AFTER_EVERY_KEY, Block, touch};
-use super::directory::{self, Batch, Found, LOOKUPS_AT_ONCE};
-use super::keys::Tally;
-use super::tree::{Reading, Stored, Tree};
+use super::directory::{Batch, Found, LOOKUPS_AT_ONCE};
+use super::keys::{Stored, Tally};
+use super::tree::{Reading, Tree};
 use super::walk::Walk;
 use crate::store::change::compare_keys;
 use crate::store::{Entries, Entry, Scan, Snapshot, Space, StoreError, StoreResult, Value};
@@ -54,7 +54,7 @@ impl<'t> TreeSnapshot<'t> {
     fn find_blocks(&self, keys: &[&[u8]]) -> StoreResult<Batch<Option<&[u8]>>> {
         let reading = &self.reading;
         let listed = match self.trusts_checks.get() {
-            true => directory::find(reading, keys),
+            true => reading.find_listed(keys),
             false => Batch::from_elem(Found::Doubtful, keys.len()),
         };
         let (mut blocks, mut previous) = (Batch::new(), None::<(&[u8], Stored)>);
@@ -73,8 +73,8 @@ impl<'t> TreeSnapshot<'t> {
                 let stored = reading.block_of(key)?;
                 self.checked(stored)?;
                 previous = Some((key, stored));
-                if matches!(found, Found::Unlisted) && reading.tree().directory.note_miss() {
-                    directory::learn(reading, key)?;
+                if matches!(found, Found::Unlisted) {
+                    reading.note_unlisted(key)?;
                 }
             }
             blocks.push(previous.map(|(_, stored)| stored.bytes));

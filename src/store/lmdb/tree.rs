@@ -11,14 +11,14 @@ use std::path::Path;
 
 use foldhash::HashMap;
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Database, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
+use heed::{CommitOrAbort, Env, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
 use parking_lot::{Mutex, RwLock};
 use rustix::process::{Resource, getrlimit};
 
 use super::block::{Seed, missing};
 use super::checked::Checked;
-use super::directory::Directory;
-use super::keys::{KeyOrder, Name, Tally, ending_after};
+use super::directory::{Batch, Blocks, Directory, Found, ReadTransaction, of_space};
+use super::keys::{KeyOrder, Name, Stored, Tally, ending_after};
 use super::last_words::{WatchedMap, in_lmdb};
 use super::mark::{MARK_KEY, Mark};
 use super::pages::{DataFile, FILE_NAME, HEADER_BYTES, overflow_count, overflow_header, overflow_pages};
@@ -32,31 +32,14 @@ const MIB: u64 = 1 << 20;
 /// A map that leaves the file less room to grow is not worth having.
 const LEAST_ROOM_BYTES: u64 = 64 * MIB;
 
-type Blocks = Database<'static, Bytes, Bytes, KeyOrder>;
-
-/// A block as LMDB gave it. Its bytes are not read until it is checked.
-#[derive(Clone, Copy)]
-pub struct Stored<'a> {
-    pub name: Name<'a>,
-    pub bytes: &'a [u8],
-}
-
-impl<'a> Stored<'a> {
-    /// Keeps an LMDB entry only if it is a block of `space`.
-    #[inline]
-    fn of(space: Space, entry: Option<(&'a [u8], &'a [u8])>) -> Option<Self> {
-        let (key, bytes) = entry?;
-        Name::decode(key).filter(|name| name.space == space).map(|name| Self { name, bytes })
-    }
-}
-
-/// The tally of each space, for the last two commits.
+/// The tally of each space, in the commits that a read may safely begin in: the latest that was begun, and the
+/// one before it.
 #[derive(Default)]
 struct Ledger {
     commit: usize,
     tallies: HashMap<Space, Tally>,
-    /// What that commit replaced.
-    replaced: HashMap<Space, Tally>,
+    /// What that commit replaced. `None` if reads of the commit before are refused.
+    replaced: Option<HashMap<Space, Tally>>,
 }
 
 impl Ledger {
@@ -64,10 +47,22 @@ impl Ledger {
     fn tally(&self, space: Space, commit: usize) -> Option<Tally> {
         let tally = match self.commit.checked_sub(commit)? {
             0 => self.tallies.get(&space),
-            1 => self.replaced.get(&space).or_else(|| self.tallies.get(&space)),
+            1 => self.replaced.as_ref()?.get(&space).or_else(|| self.tallies.get(&space)),
             _ => return None,
         };
         Some(tally.copied().unwrap_or_default())
+    }
+
+    /// Comes before LMDB's commit, since readers can see that before LMDB says that it is done.
+    fn begin_commit(&mut self, commit: usize, tallies: HashMap<Space, Tally>) {
+        (self.replaced, self.commit) = (Some(self.exchange(tallies)), commit);
+    }
+
+    /// The failed commit may have overwritten the meta page of the commit two before it, so that one stays refused.
+    fn undo_commit(&mut self) {
+        let replaced = self.replaced.take().unwrap_or_default();
+        self.exchange(replaced);
+        self.commit -= 1;
     }
 
     /// Gives the tallies that are replaced.
@@ -94,7 +89,7 @@ pub struct Tree {
     damage: Mutex<BTreeMap<Space, String>>,
     pub seed: Seed,
     pub checked: Checked,
-    pub directory: Directory,
+    directory: Directory,
 }
 
 fn file_bytes(directory: &Path) -> u64 {
@@ -188,6 +183,7 @@ impl Tree {
         let ledger = Ledger { commit: mark.commit as usize, tallies: survey.tallies, ..Ledger::default() };
         Ok(Ok(Self {
             _watched: WatchedMap::new(&map),
+            directory: Directory::new(env.clone(), blocks),
             env,
             blocks,
             map,
@@ -198,7 +194,6 @@ impl Tree {
             damage: Mutex::default(),
             seed: Seed::of(mark.salt),
             checked: Checked::default(),
-            directory: Directory::default(),
         }))
     }
 
@@ -219,16 +214,30 @@ impl Tree {
 
     pub fn read(&self, space: Space) -> StoreResult<Reading<'_>> {
         loop {
-            let transaction = self.env.read_txn()?;
-            // A read that is held up as it begins can get the root of the second commit after its id.
-            // The ledger has moved on before that root is written, and then the read begins again.
-            if let Some(tally) = self.ledger.read().tally(space, transaction.id()) {
-                return Ok(Reading { tree: self, transaction, space, tally });
+            let transaction = self.directory.begin()?;
+            let commit = transaction.commit();
+            if let Some(reading) = self.accept(transaction, space) {
+                return Ok(reading);
             }
-            if self.env.read_txn()?.id() == transaction.id() {
+            if self.directory.begin()?.commit() == commit {
                 return Err(damaged_file("its commits are out of step with LMDB's table of readers"));
             }
         }
+    }
+
+    /// Refuses a transaction that may have one commit's number and another's blocks.
+    ///
+    /// LMDB begins a read in two steps: it registers the latest commit's number, `n`, and then copies the root from
+    /// the meta page `n % 2`. Commit `n + 2` overwrites that page. A thread that is delayed in between would read
+    /// the blocks of `n + 2`, with the tally and the directory of `n`.
+    ///
+    /// But the ledger moves to `n + 2` before that commit writes anything, and never again answers for `n`, even if
+    /// the commit fails. It is asked after the root was copied. So if it answers, the root is that of `n`, and from
+    /// then on LMDB keeps all of that commit's pages for this read.
+    #[inline]
+    fn accept<'t>(&'t self, transaction: ReadTransaction<'t>, space: Space) -> Option<Reading<'t>> {
+        let tally = self.ledger.read().tally(space, transaction.commit())?;
+        Some(Reading { tree: self, transaction, space, tally })
     }
 
     /// Runs `commits`, unless the free space has changed since the last ones. LMDB would put new blocks
@@ -301,7 +310,7 @@ impl Tree {
 /// One space in one commit of one tree.
 pub struct Reading<'t> {
     tree: &'t Tree,
-    transaction: RoTxn<'t, WithoutTls>,
+    transaction: ReadTransaction<'t>,
     space: Space,
     pub tally: Tally,
 }
@@ -317,23 +326,31 @@ impl<'t> Reading<'t> {
         self.space
     }
 
+    /// Looks for each key's block in the [directory](super::directory).
     #[inline]
-    pub fn commit(&self) -> usize {
-        self.transaction.id()
+    pub fn find_listed(&self, keys: &[&[u8]]) -> Batch<Found<'_>> {
+        let Tree { checked, seed, .. } = self.tree;
+        let is_sound = |checksum, bytes: &[u8]| checked.check(self.space, checksum, bytes, *seed).is_ok();
+        self.transaction.find(self.space, keys, is_sound)
+    }
+
+    /// Tells the directory that it lacked the block of `key`, whose family must have blocks.
+    pub fn note_unlisted(&self, key: &[u8]) -> StoreResult<()> {
+        self.transaction.note_miss(self.space, key)
     }
 
     /// The block that covers `key`, whose family must have blocks.
     #[inline]
     pub fn block_of(&self, key: &[u8]) -> StoreResult<Stored<'_>> {
         self.tree
-            .block_from(&self.transaction, self.space, &ending_after(self.space, key))?
+            .block_from(self.transaction.lmdb(), self.space, &ending_after(self.space, key))?
             .ok_or_else(missing)
     }
 
     /// The block that covers the keys just before `end`.
     pub fn block_up_to(&self, end: &[u8]) -> StoreResult<Stored<'_>> {
         let key = Name { space: self.space, end, checksum: 0 }.encode();
-        self.tree.block_from(&self.transaction, self.space, &key)?.ok_or_else(missing)
+        self.tree.block_from(self.transaction.lmdb(), self.space, &key)?.ok_or_else(missing)
     }
 
     /// The space's blocks that end after `key`, in order.
@@ -341,8 +358,7 @@ impl<'t> Reading<'t> {
         &'a self,
         key: &[u8],
     ) -> StoreResult<impl Iterator<Item = StoreResult<Stored<'a>>> + use<'a, 't>> {
-        let range = (Bound::Included(&ending_after(self.space, key)[..]), Bound::Unbounded);
-        Ok(of_space(self.space, self.tree.blocks.range(&self.transaction, &range)?))
+        self.transaction.blocks_after(self.space, key)
     }
 
     /// The space's other blocks, backwards.
@@ -351,19 +367,8 @@ impl<'t> Reading<'t> {
         key: &[u8],
     ) -> StoreResult<impl Iterator<Item = StoreResult<Stored<'a>>> + use<'a, 't>> {
         let range = (Bound::Unbounded, Bound::Excluded(&ending_after(self.space, key)[..]));
-        Ok(of_space(self.space, self.tree.blocks.rev_range(&self.transaction, &range)?))
+        Ok(of_space(self.space, self.tree.blocks.rev_range(self.transaction.lmdb(), &range)?))
     }
-}
-
-/// The first of LMDB's `entries`, for as long as they are blocks of `space`.
-fn of_space<'a>(
-    space: Space,
-    mut entries: impl Iterator<Item = heed::Result<(&'a [u8], &'a [u8])>>,
-) -> impl Iterator<Item = StoreResult<Stored<'a>>> {
-    std::iter::from_fn(move || {
-        let entry = in_lmdb(|| entries.next())?;
-        entry.map(|entry| Stored::of(space, Some(entry))).map_err(Into::into).transpose()
-    })
 }
 
 /// The next commit of the tree.
@@ -452,17 +457,9 @@ impl Writing<'_> {
         }
         in_lmdb(|| tree.blocks.put(&mut transaction, MARK_KEY, &mark.encode()))?;
 
-        // Readers can see the commit before LMDB says that it is done.
-        let mut ledger = tree.ledger.write();
-        let replaced = ledger.exchange(tallies);
-        let replaced_before = std::mem::replace(&mut ledger.replaced, replaced);
-        ledger.commit = commit;
-        drop(ledger);
+        tree.ledger.write().begin_commit(commit, tallies);
         if let Err(error) = in_lmdb(|| transaction.commit()) {
-            let mut ledger = tree.ledger.write();
-            let replaced = std::mem::replace(&mut ledger.replaced, replaced_before);
-            ledger.exchange(replaced);
-            ledger.commit -= 1;
+            tree.ledger.write().undo_commit();
             return Err(error.into());
         }
         *tree.mark.lock() = mark;
@@ -491,5 +488,39 @@ impl From<heed::Error> for StoreError {
             ) => Self::Damaged(format!("{FILE_NAME}: {error}")),
             _ => Self::Unavailable(error.to_string()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::lmdb::pack::Loader;
+
+    #[test]
+    fn a_delayed_read_keeps_its_own_commit_or_is_refused_once_its_meta_page_may_be_overwritten() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::create(folder.path(), Mark::random().unwrap()).unwrap();
+        let fill = |space| {
+            let mut loader = Loader::new(&tree);
+            loader.push(space, b"key", b"value").unwrap();
+            loader.finish().unwrap();
+        };
+        let has_blocks = |reading: Reading<'_>| reading.tally.has_family(b'k');
+        let [first, second, third] = [(); 3].map(|()| tree.directory.begin().unwrap());
+
+        fill(Space(1));
+        assert_eq!(tree.accept(first, Space(1)).map(has_blocks), Some(false));
+        let after_one = tree.directory.begin().unwrap();
+
+        tree.ledger
+            .write()
+            .begin_commit(after_one.commit() + 1, [(Space(1), Tally::default())].into_iter().collect());
+        assert_eq!(tree.accept(second, Space(1)).map(has_blocks), None);
+        tree.ledger.write().undo_commit();
+        assert_eq!(tree.accept(third, Space(1)).map(has_blocks), None);
+
+        fill(Space(2));
+        assert_eq!(tree.accept(after_one, Space(1)).map(has_blocks), Some(true));
+        assert!(has_blocks(tree.read(Space(2)).unwrap()));
     }
 }

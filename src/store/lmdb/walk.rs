@@ -1,4 +1,4 @@
-//! A scan's way through a family's blocks. Only its first and last block are searched.
+//! Iterates over the entries of a scan, block by block. Only its first and last block are searched.
 //!
 //! The first block must cover the place where the scan begins, and each later one must begin where the
 //! one before it ended. So a scan that ends without an error has left nothing out.

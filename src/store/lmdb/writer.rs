@@ -1,199 +1,323 @@
-//! The one thread that writes: it runs whatever is queued as a group, flushes the log once, shows
-//! the group to readers, and only then answers.
+//! The path of a write, from its lane to the disk.
+//!
+//! 1. A lane's thread runs some of a space's writes, and puts their changes in the *backlog* as a *group*.
+//! 2. The log's thread appends groups of all spaces as one frame, and flushes it.
+//! 3. It then shows the changes to readers, and answers the writes.
+//!
+//! A lane does not wait for the flush: its next writes run over the changes that are still in the backlog. So
+//! a group depends on the earlier ones of its space. It is never answered before them, even if it changed
+//! nothing, and if one of them cannot be logged it fails too.
 
-use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::checkpoint::is_lack_of_room;
+use super::durable::Durable;
 use super::log::{AppendError, Log};
-use super::{Shared, View, apply};
-use crate::store::{Space, StoreError, StoreResult, Transaction, Write, finish};
+use super::pacer::Pacer;
+use crate::store::fair_queue::FairQueue;
+use crate::store::lanes::Lane;
+use crate::store::layer::Layered;
+use crate::store::run::Runs;
+use crate::store::{Space, StoreError, StoreResult, Write, finish};
 
-/// Large, so that a page of a random index takes many changes each time it is rewritten. Twice
-/// this is the most that memory holds, and that a restart replays.
-const CHECKPOINT_BYTES: usize = 64 << 20;
-const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
-/// After this long without a write, a checkpoint leaves readers only the tree to look at.
-const QUIET_TIME: Duration = Duration::from_millis(200);
-/// A group stops taking writes when it has run for as long as a flush takes, within these bounds.
-const GROUP_TIME: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
-
-type Queued = (Space, Box<dyn Write>);
-
-pub enum Request {
-    Write(Space, Box<dyn Write>),
-    Discard(Space, Sender<StoreResult<()>>),
-}
+/// A turn takes no more writes after this, so that its first ones can be flushed while the rest run.
+const TURN_TIME: Duration = Duration::from_millis(1);
+/// A group up to this weight always goes into the next frame.
+const SMALL_GROUP_BYTES: usize = 64 << 10;
+/// How much a frame takes of the large group whose turn it is. So a small one never waits for much.
+const PIECE_BYTES: usize = 2 << 20;
+/// Other large groups go along whole, while they fit in this.
+const SPARE_FRAME_BYTES: usize = PIECE_BYTES / 2;
 
 pub struct Writer {
-    shared: Arc<Shared>,
-    log: Log,
-    queue: Receiver<Request>,
-    /// Taken from the queue by a group that it cannot be part of.
-    waiting: Option<Request>,
-    /// The weight of the changes since the last checkpoint began.
-    fresh_bytes: usize,
-    fresh_since: Instant,
-    flush_time: Duration,
+    pub durable: Durable,
+    pub pacer: Pacer,
+    /// Whoever holds it may lock the backlog, and not the other way round.
+    pub log: Mutex<Log>,
+    backlog: Mutex<Backlog>,
+    log_thread_called: Condvar,
+}
+
+/// Writes of one space that have run, and commit together.
+#[derive(Default)]
+struct Group {
+    /// Each with whether it failed by itself.
+    writes: Vec<(Box<dyn Write>, StoreResult<()>)>,
+    runs: Runs,
+    /// As the pacer was charged. It is 0 only if nothing was changed.
+    weight_bytes: usize,
+    /// How much of the encoded runs earlier frames hold.
+    logged_bytes: usize,
+}
+
+/// Groups with their outcomes.
+type Answers = Vec<(Group, StoreResult<()>)>;
+
+/// What one frame holds of a group.
+struct Piece {
+    space: Space,
+    runs: Runs,
+    range: Range<usize>,
+}
+
+/// The groups that are not yet durable. A space has two at most, since new writes join the waiting one.
+#[derive(Default)]
+struct Backlog {
+    /// In the frame that is being written. Between frames, only the one group that has pieces left.
+    flushing: HashMap<Space, Group>,
+    waiting: FairQueue<Group>,
+    /// The spaces whose lanes are running, each with whether the changes beneath that turn have failed.
+    foundations: HashMap<Space, StoreResult<()>>,
+    flusher: Option<Flusher>,
+    is_closed: bool,
+}
+
+/// Who sees to it that the backlog is flushed.
+#[derive(PartialEq)]
+enum Flusher {
+    LogThread,
+    Lane,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, log: Log, queue: Receiver<Request>) -> Self {
-        Self {
-            shared,
-            log,
-            queue,
-            waiting: None,
-            fresh_bytes: 0,
-            fresh_since: Instant::now(),
-            flush_time: Duration::ZERO,
+    pub fn new(durable: Durable, pacer: Pacer, log: Log) -> Self {
+        Self { durable, pacer, log: log.into(), backlog: Mutex::default(), log_thread_called: Condvar::new() }
+    }
+
+    /// One turn of a lane.
+    pub fn serve(&self, mut lane: Lane<'_>) {
+        match self.durable.health().and_then(|()| self.pacer.admit(&lane)) {
+            Ok(true) => {}
+            Ok(false) => return lane.make_heavy(),
+            Err(error) => return refuse_next(&lane, error),
         }
-    }
+        let space = lane.space();
+        self.merge_runs(space);
+        let unflushed = self.backlog.lock().begin_turn(space);
+        let group = self.run_writes(&mut lane, &unflushed);
+        self.pacer.charge(&lane, group.weight_bytes);
+        let settled = self.backlog.lock().end_turn(space, group);
+        let is_thread_free = lane.leave();
+        self.answer(Vec::from_iter(settled));
 
-    /// Runs until the queue is closed and empty, and leaves everything in the tree.
-    pub fn run(mut self) -> StoreResult<()> {
-        let mut patience = QUIET_TIME;
-        loop {
-            match self.waiting.take().map_or_else(|| self.queue.recv_timeout(patience), Ok) {
-                Ok(Request::Discard(space, reply)) => _ = reply.send(self.discard(space)),
-                Ok(Request::Write(space, write)) => {
-                    self.commit_group((space, write));
-                    patience = QUIET_TIME;
-                    if self.fresh_bytes >= CHECKPOINT_BYTES || self.fresh_since.elapsed() >= CHECKPOINT_AGE {
-                        self.start_checkpoint();
-                    }
-                }
-                Err(RecvTimeoutError::Timeout) => patience = self.tidy(),
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-        }
-        self.empty_log()?;
-        self.log.trim()
-    }
-
-    /// Waits until the tree holds every frame.
-    fn empty_log(&mut self) -> StoreResult<()> {
-        self.shared.checkpoints.finish()?;
-        self.start_checkpoint();
-        self.shared.checkpoints.finish()?;
-        self.shared.health()
-    }
-
-    /// With the log empty, no replay can bring back a part of the space. Other writes wait meanwhile.
-    fn discard(&mut self, space: Space) -> StoreResult<()> {
-        self.empty_log()?;
-        apply::discard(&self.shared.tree, space, self.log.last_sequence() + 1).map_err(|error| {
-            match is_lack_of_room(&error, &self.shared.directory.0) {
-                true => StoreError::DiskFull,
-                false => self.shared.fail(&error),
-            }
-        })?;
-        self.log.skip();
-        self.log.trim()
-    }
-
-    /// Takes the next step towards rest, and says how long to wait before another.
-    fn tidy(&mut self) -> Duration {
-        if self.fresh_bytes > 0 || self.shared.checkpoints.is_running() {
-            self.start_checkpoint();
-            return QUIET_TIME;
-        }
-        if let Err(error) = self.log.trim() {
-            tracing::warn!(%error, "the log could not be shortened");
-        }
-        Duration::MAX
-    }
-
-    fn start_checkpoint(&mut self) {
-        if self.fresh_bytes == 0 || self.shared.checkpoints.is_running() {
+        let mut backlog = self.backlog.lock();
+        if backlog.flusher.is_some() || backlog.is_empty() {
             return;
         }
-        self.shared.unapplied.write().freeze();
-        self.log.switch();
-        self.fresh_bytes = 0;
-        self.shared.checkpoints.start(self.log.last_sequence());
+        if !is_thread_free {
+            return self.pass_on_flushing(backlog);
+        }
+        // Waking the log's thread would only make a lone writer wait for one more hand-off.
+        backlog.flusher = Some(Flusher::Lane);
+        drop(backlog);
+        self.flush_and_answer();
     }
 
-    /// Back-pressure. The second half of the room for fresh changes opens in step with the running
-    /// checkpoint, so writers meet many short waits and not one long one.
-    fn wait_for_room(&mut self) -> StoreResult<()> {
-        self.shared.health()?;
-        if self.fresh_bytes > CHECKPOINT_BYTES / 2 {
-            self.shared
-                .checkpoints
-                .wait_for(2.0 * self.fresh_bytes as f64 / CHECKPOINT_BYTES as f64 - 1.0)?;
+    /// The log's thread. It ends once it is [stopped](Self::stop) and the backlog is empty.
+    pub fn run_log_thread(&self) {
+        let mut backlog = self.backlog.lock();
+        loop {
+            if backlog.flusher == Some(Flusher::LogThread) {
+                MutexGuard::unlocked(&mut backlog, || self.flush_and_answer());
+            } else if backlog.is_closed {
+                return;
+            } else {
+                self.log_thread_called.wait(&mut backlog);
+            }
         }
-        Ok(())
     }
 
-    fn commit_group(&mut self, first: Queued) {
-        if let Err(error) = self.wait_for_room() {
-            return finish(first.1, Err(error));
-        }
-        let shared = Arc::clone(&self.shared);
-        let mut views: HashMap<Space, View<'_>> = HashMap::default();
-        let (mut writes, mut group_bytes) = (Vec::new(), 0);
-        let started = Instant::now();
-        let deadline = started + self.flush_time.clamp(GROUP_TIME.0, GROUP_TIME.1);
-        let more = std::iter::from_fn(|| {
-            match (Instant::now() < deadline).then(|| self.queue.try_recv().ok())?? {
-                Request::Write(space, write) => Some((space, write)),
-                other => {
-                    self.waiting = Some(other);
-                    None
-                }
-            }
-        });
-        for (space, mut write) in std::iter::once(first).chain(more) {
-            let mut run_write = || {
-                let view = match views.entry(space) {
-                    Entry::Occupied(entry) => entry.into_mut(),
-                    Entry::Vacant(entry) => entry.insert(shared.view(space)?),
-                };
-                if let Some(run) = Transaction::attempt(view, &mut *write)? {
-                    self.log.add(space, &run);
-                    group_bytes += run.weight_bytes();
-                    view.push(run);
-                }
-                Ok(())
-            };
-            match run_write() {
-                Ok(()) => writes.push(write),
-                Err(error) => finish(write, Err(error)),
-            }
-        }
-        let changed: Vec<_> =
-            views.into_iter().filter_map(|(space, view)| Some((space, view.runs?))).collect();
-
-        let outcome = self.flush();
-        if outcome.is_ok() {
-            let mut unapplied = shared.unapplied.write();
-            let replaced: Vec<_> =
-                changed.into_iter().map(|(space, runs)| unapplied.fresh.insert(space, runs)).collect();
-            // Freeing large runs should not hold up readers.
-            drop((unapplied, replaced));
-            if self.fresh_bytes == 0 {
-                self.fresh_since = started;
-            }
-            self.fresh_bytes += group_bytes;
-        }
-        writes.into_iter().for_each(|write| finish(write, outcome.clone()));
+    /// The lanes must have stopped.
+    pub fn stop(&self) {
+        self.backlog.lock().is_closed = true;
+        self.log_thread_called.notify_one();
     }
 
-    fn flush(&mut self) -> StoreResult<()> {
-        let started = Instant::now();
-        let appended = self.log.append();
-        self.flush_time = started.elapsed();
-        appended.map_err(|error| match error {
-            AppendError::NotWritten(error) => error,
-            AppendError::Broken(error) => {
-                self.shared.fail(&error.into());
-                StoreError::OutcomeUnknown
-            }
+    /// Freezes all that is logged for a checkpoint, and gives its last frame. `None` if there is nothing.
+    pub fn freeze(&self, log: &mut Log) -> Option<u64> {
+        // The checkpoint would let a group's first pieces be overwritten, without having applied them.
+        while !self.backlog.lock().flushing.is_empty() {
+            self.answer(self.flush(log));
+        }
+        self.pacer.begin_checkpoint().then(|| {
+            self.durable.freeze();
+            log.switch();
+            log.last_sequence()
         })
+    }
+
+    /// Each space pays for merging its own runs, in its own turn, so the log never waits for a merge.
+    fn merge_runs(&self, space: Space) {
+        self.durable.merge_fresh(space);
+        let waiting = self.backlog.lock().waiting.get_mut(space).map(|group| group.runs.clone());
+        if let Some(merged) = waiting.and_then(|runs| runs.merge_newest())
+            && let Some(group) = self.backlog.lock().waiting.get_mut(space)
+        {
+            group.runs.install(&merged);
+        }
+    }
+
+    fn run_writes(&self, lane: &mut Lane<'_>, unflushed: &Runs) -> Group {
+        let mut group = Group::default();
+        // Some of `unflushed` may be in this view by now. Laying the same changes over it again does no harm.
+        let mut view = match self.durable.view(lane.space()) {
+            Ok(durable) => Layered { runs: None, base: durable.under(unflushed) },
+            Err(error) => {
+                refuse_next(lane, error);
+                return group;
+            }
+        };
+        let deadline = Instant::now() + TURN_TIME;
+        while let Some(mut write) = lane.pop() {
+            let outcome = lane.attempt(&mut view, &mut *write).map(|bytes| group.weight_bytes += bytes);
+            group.writes.push((write, outcome));
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        Group { runs: view.runs.map(Arc::unwrap_or_clone).unwrap_or_default(), ..group }
+    }
+
+    fn pass_on_flushing(&self, mut backlog: MutexGuard<'_, Backlog>) {
+        backlog.flusher = (!backlog.is_empty()).then_some(Flusher::LogThread);
+        if backlog.flusher.is_some() {
+            drop(backlog);
+            self.log_thread_called.notify_one();
+        }
+    }
+
+    fn flush_and_answer(&self) {
+        let answers = self.flush(&mut self.log.lock());
+        // First, so that a caller who writes again at once finds the log free.
+        self.pass_on_flushing(self.backlog.lock());
+        self.answer(answers);
+    }
+
+    /// Writes one frame, and shows readers the groups that it completes.
+    fn flush(&self, log: &mut Log) -> Answers {
+        let pieces = self.backlog.lock().next_frame();
+        if pieces.is_empty() {
+            return Answers::new();
+        }
+        if let Err(error) = self.durable.health() {
+            return self.backlog.lock().fail_frame(&error, &error);
+        }
+        pieces.iter().for_each(|piece| log.add(piece.space, &piece.runs, piece.range.clone()));
+        match log.append() {
+            Ok(()) => {}
+            Err(AppendError::NotWritten(error)) => return self.backlog.lock().fail_frame(&error, &error),
+            Err(AppendError::Broken(cause)) => {
+                let refusal = self.durable.fail(&cause.into());
+                return self.backlog.lock().fail_frame(&StoreError::OutcomeUnknown, &refusal);
+            }
+        }
+        // Before they leave the backlog, so that a lane finds them in one place or the other.
+        let last_pieces = pieces.iter().filter(|piece| piece.range.end == piece.runs.encoded_bytes());
+        self.durable.publish(last_pieces.map(|piece| (piece.space, &piece.runs)));
+        let answers = self.backlog.lock().complete_frame();
+        self.pacer.note_frame(answers.iter().map(|(group, _)| group.weight_bytes).sum());
+        answers
+    }
+
+    fn answer(&self, mut answers: Answers) {
+        // Freeing a large write takes a while.
+        answers.sort_unstable_by_key(|(group, _)| group.weight_bytes);
+        for (group, outcome) in answers {
+            if outcome.is_err() {
+                self.pacer.refund(group.weight_bytes);
+            }
+            for (write, own_outcome) in group.writes {
+                finish(write, own_outcome.and(outcome.clone()));
+            }
+        }
+    }
+}
+
+fn refuse_next(lane: &Lane<'_>, error: StoreError) {
+    if let Some(write) = lane.pop() {
+        finish(write, Err(error));
+    }
+}
+
+impl Group {
+    fn next_piece(&self) -> Range<usize> {
+        self.logged_bytes..self.runs.encoded_bytes().min(self.logged_bytes + PIECE_BYTES)
+    }
+}
+
+impl Backlog {
+    fn is_empty(&self) -> bool {
+        self.flushing.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Gives the space's changes that are not yet durable, oldest first.
+    fn begin_turn(&mut self, space: Space) -> Runs {
+        self.foundations.insert(space, Ok(()));
+        let mut unflushed = Runs::default();
+        for group in self.flushing.get(&space).into_iter().chain(self.waiting.get_mut(space).as_deref()) {
+            unflushed.append(&group.runs);
+        }
+        unflushed
+    }
+
+    /// Gives the group back if it has nothing to wait for.
+    fn end_turn(&mut self, space: Space, group: Group) -> Option<(Group, StoreResult<()>)> {
+        if let Some(Err(error)) = self.foundations.remove(&space) {
+            return Some((group, Err(error)));
+        }
+        let latest = match group.weight_bytes {
+            0 => self.waiting.get_mut(space).or_else(|| self.flushing.get_mut(&space)),
+            _ => Some(self.waiting.join(space)),
+        };
+        let Some(latest) = latest else { return Some((group, Ok(()))) };
+        latest.runs.append(&group.runs);
+        latest.writes.extend(group.writes);
+        latest.weight_bytes += group.weight_bytes;
+        None
+    }
+
+    /// Chooses a piece of one large group, every small group, and what else fits.
+    fn next_frame(&mut self) -> Vec<Piece> {
+        if self.flushing.is_empty() {
+            self.flushing.extend(self.waiting.take(|_, group| group.weight_bytes > SMALL_GROUP_BYTES));
+        }
+        let (large, mut room_bytes) = (self.flushing.keys().next().copied(), SPARE_FRAME_BYTES);
+        while let Some((space, group)) = self.waiting.take(|space, group| {
+            Some(space) != large && group.weight_bytes <= room_bytes.max(SMALL_GROUP_BYTES)
+        }) {
+            room_bytes = room_bytes.saturating_sub(group.weight_bytes);
+            self.flushing.insert(space, group);
+        }
+        let piece = |(space, group): (&Space, &Group)| Piece {
+            space: *space,
+            runs: group.runs.clone(),
+            range: group.next_piece(),
+        };
+        self.flushing.iter().map(piece).collect()
+    }
+
+    fn complete_frame(&mut self) -> Answers {
+        let complete = self.flushing.extract_if(|_, group| {
+            group.logged_bytes = group.next_piece().end;
+            group.next_piece().is_empty()
+        });
+        complete.map(|(_, group)| (group, Ok(()))).collect()
+    }
+
+    /// Fails the frame's groups with `error`, and with `refusal` all that was or is being built on them.
+    fn fail_frame(&mut self, error: &StoreError, refusal: &StoreError) -> Answers {
+        let mut answers = Answers::new();
+        while let Some((_, stacked)) = self.waiting.take(|space, _| self.flushing.contains_key(&space)) {
+            answers.push((stacked, Err(refusal.clone())));
+        }
+        for (space, group) in self.flushing.drain() {
+            self.foundations.entry(space).and_modify(|foundation| *foundation = Err(refusal.clone()));
+            answers.push((group, Err(error.clone())));
+        }
+        answers
     }
 }

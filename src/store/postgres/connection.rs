@@ -15,13 +15,13 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::runtime::Handle;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSql, ToSql};
 use tokio_postgres::{AsyncMessage, Client, Row, Socket, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
 use super::sql::{self, Sql};
-use crate::store::StoreError;
+use crate::store::{StoreError, StoreResult};
 
 /// Longer than a frozen server can keep a space locked.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -69,6 +69,10 @@ impl From<tokio_postgres::Error> for Failure {
             [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_COLUMN, SqlState::SYNTAX_ERROR].contains(code);
         Self { error, refused: true, passing, misfit }
     }
+}
+
+pub fn column<'r, T: FromSql<'r>>(row: &'r Row, index: usize) -> StoreResult<T> {
+    row.try_get(index).map_err(|error| StoreError::Damaged(format!("the table telha_entries: {error}")))
 }
 
 fn silence() -> Failure {

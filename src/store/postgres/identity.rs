@@ -4,8 +4,7 @@
 //! server has seen, and what it keeps in memory is wrong. So a store stays with the database that it opened,
 //! and fails as `Replaced` once it meets another.
 
-use super::connection::{Call, Connection, Failure};
-use super::session::column;
+use super::connection::{Call, Connection, Failure, column};
 use super::sql::Sql;
 use crate::store::StoreError;
 

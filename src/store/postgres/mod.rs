@@ -1,7 +1,7 @@
 //! The shared back end: one PostgreSQL table, used by any number of servers.
 //!
 //! The database keeps bytes and nothing else, so the engine above is the same as on LMDB. What a
-//! call costs here is its round trips: a [`session`] batches them, and [`writers`] group commits.
+//! call costs here is its round trips: a [`session`] batches them, and the [`writer`] commits in groups.
 
 mod address;
 mod connection;
@@ -10,7 +10,7 @@ mod monitor;
 mod pool;
 mod session;
 mod sql;
-mod writers;
+mod writer;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -23,18 +23,18 @@ use self::address::Address;
 use self::monitor::Monitor;
 use self::pool::Pool;
 use self::session::{Purpose, Session};
+use super::lanes::Lanes;
 use super::{Snapshot, Space, Store, StoreError, StoreResult, Write};
 
 pub struct PostgresStore {
     shared: Arc<Shared>,
-    writers: Mutex<Vec<JoinHandle<()>>>,
+    lanes: Lanes,
     monitor: Mutex<Option<JoinHandle<()>>>,
     _runtime: Reactor,
 }
 
 struct Shared {
     pool: Pool,
-    queue: writers::Queue,
     monitor: Monitor,
 }
 
@@ -68,16 +68,12 @@ impl PostgresStore {
         let pool = Pool::open(address, handle, set_up).map_err(|failure| failure.error)?;
         let listening = Monitor::connect(&pool).map_err(|failure| failure.error)?;
 
-        let shared = Arc::new(Shared { pool, queue: writers::Queue::default(), monitor: Monitor::new() });
-        let store = Self { shared, writers: Mutex::default(), monitor: Mutex::default(), _runtime: runtime };
-        let named = |name: &str| (thread::Builder::new().name(name.into()), store.shared.clone());
-        for _ in 0..writers::THREADS {
-            let (thread, shared) = named("writer");
-            store.writers.lock().push(thread.spawn(move || shared.queue.serve(&shared.pool))?);
-        }
-        let (thread, shared) = named("monitor");
-        *store.monitor.lock() = Some(thread.spawn(move || shared.monitor.run(&shared.pool, listening))?);
-        Ok(store)
+        let shared = Arc::new(Shared { pool, monitor: Monitor::new() });
+        let (for_lanes, for_monitor) = (shared.clone(), shared.clone());
+        let lanes = Lanes::start(writer::THREADS, move |lane| writer::commit_group(&for_lanes.pool, lane))?;
+        let monitor = thread::Builder::new().name("monitor".into());
+        let monitor = monitor.spawn(move || for_monitor.monitor.run(&for_monitor.pool, listening))?;
+        Ok(Self { shared, lanes, monitor: Mutex::new(Some(monitor)), _runtime: runtime })
     }
 }
 
@@ -87,7 +83,7 @@ impl Store for PostgresStore {
     }
 
     fn submit(&self, space: Space, write: Box<dyn Write>) {
-        self.shared.queue.push(space, write);
+        self.lanes.submit(space, write);
     }
 
     fn is_local(&self) -> bool {
@@ -115,12 +111,11 @@ impl Store for PostgresStore {
     }
 
     fn close(&self) -> StoreResult<()> {
-        self.shared.queue.close();
-        let mut ended: Vec<_> = self.writers.lock().drain(..).map(JoinHandle::join).collect();
+        let written = self.lanes.close();
         self.shared.monitor.stop();
-        ended.extend(self.monitor.lock().take().map(JoinHandle::join));
+        let monitored = self.monitor.lock().take().map_or(Ok(()), JoinHandle::join);
         self.shared.pool.drop_idle();
-        ended.into_iter().try_for_each(|ended| ended.map_err(|_| StoreError::Panicked))
+        written.and(monitored.map_err(|_| StoreError::Panicked))
     }
 }
 

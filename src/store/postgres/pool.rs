@@ -1,4 +1,5 @@
-//! Connections, opened when first needed and kept for the next caller.
+//! The connection pool. Connections are opened when first needed, and kept for the next caller. Each new one
+//! must reach the same database as the first.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -30,7 +31,7 @@ pub struct Pool {
 }
 
 /// The right to hold a connection for reading.
-pub struct ReaderTurn<'a>(&'a Pool);
+pub struct ReaderPermit<'a>(&'a Pool);
 
 impl Pool {
     pub fn open(address: Address, runtime: Handle, set_up: &str) -> Result<Self, Failure> {
@@ -78,7 +79,7 @@ impl Pool {
         std::mem::replace(&mut self.outage.lock(), outage)
     }
 
-    pub fn reader_turn(&self) -> StoreResult<ReaderTurn<'_>> {
+    pub fn reader_permit(&self) -> StoreResult<ReaderPermit<'_>> {
         let (mut readers, deadline) = (self.readers.lock(), Instant::now() + READER_PATIENCE);
         if self
             .reader_left
@@ -90,7 +91,7 @@ impl Pool {
             )));
         }
         *readers += 1;
-        Ok(ReaderTurn(self))
+        Ok(ReaderPermit(self))
     }
 
     pub fn take(&self) -> Result<Connection, Failure> {
@@ -109,7 +110,7 @@ impl Pool {
     }
 }
 
-impl Drop for ReaderTurn<'_> {
+impl Drop for ReaderPermit<'_> {
     fn drop(&mut self) {
         *self.0.readers.lock() -= 1;
         self.0.reader_left.notify_one();

@@ -8,8 +8,8 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use tokio_postgres::Row;
 
-use super::connection::{Call, Connection, Failure};
-use super::pool::{Pool, ReaderTurn};
+use super::connection::{Call, Connection, Failure, column};
+use super::pool::{Pool, ReaderPermit};
 use super::sql::Sql;
 use crate::store::run::Runs;
 use crate::store::{Entries, Entry, OWNER_KEY, Scan, Snapshot, Space, StoreError, StoreResult, Value};
@@ -30,16 +30,16 @@ pub struct Session<'a> {
     /// As the table has it.
     space: i32,
     purpose: Purpose,
-    state: RefCell<State<'a>>,
+    phase: RefCell<Phase<'a>>,
     /// The owner, and the few keys that the writes of a group all tend to ask for.
     remembered: RefCell<HashMap<Vec<u8>, Option<Value<'static>>>>,
 }
 
-enum State<'a> {
+enum Phase<'a> {
     Unbegun,
     Open {
         connection: Box<Connection>,
-        _turn: Option<ReaderTurn<'a>>,
+        _permit: Option<ReaderPermit<'a>>,
     },
     /// The connection is dropped, which rolls the transaction back.
     Failed(Failure),
@@ -47,37 +47,37 @@ enum State<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(pool: &'a Pool, space: Space, purpose: Purpose) -> Self {
-        let (state, remembered) = (RefCell::new(State::Unbegun), RefCell::default());
-        Self { pool, space: space.0.cast_signed(), purpose, state, remembered }
+        let (phase, remembered) = (RefCell::new(Phase::Unbegun), RefCell::default());
+        Self { pool, space: space.0.cast_signed(), purpose, phase, remembered }
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        if let State::Failed(failure) = &*self.state.borrow() { Some(failure.clone()) } else { None }
+        if let Phase::Failed(failure) = &*self.phase.borrow() { Some(failure.clone()) } else { None }
     }
 
     /// One round trip.
     fn call(&self, calls: &[Call<'_>]) -> Result<Vec<Vec<Row>>, Failure> {
-        let mut state = self.state.borrow_mut();
-        let answers = match &mut *state {
-            State::Failed(failure) => Err(failure.clone()),
-            State::Open { connection, .. } => {
+        let mut phase = self.phase.borrow_mut();
+        let answers = match &mut *phase {
+            Phase::Failed(failure) => Err(failure.clone()),
+            Phase::Open { connection, .. } => {
                 connection.call(calls.iter().copied()).map_err(|(_, failure)| failure)
             }
             // Nothing has been read yet, so a connection that died while idle can be replaced.
-            State::Unbegun => self.begin(calls, &mut state).or_else(|failure| {
+            Phase::Unbegun => self.begin(calls, &mut phase).or_else(|failure| {
                 if !failure.passing {
                     return Err(failure);
                 }
                 self.pool.drop_idle();
-                self.begin(calls, &mut state)
+                self.begin(calls, &mut phase)
             }),
         };
-        answers.inspect_err(|failure| *state = State::Failed(failure.clone()))
+        answers.inspect_err(|failure| *phase = Phase::Failed(failure.clone()))
     }
 
-    fn begin(&self, calls: &[Call<'_>], state: &mut State<'a>) -> Result<Vec<Vec<Row>>, Failure> {
-        let (opening, turn): (&[Call<'_>], _) = match self.purpose {
-            Purpose::Read => (&[(Sql::BeginRead, &[])], Some(self.pool.reader_turn()?)),
+    fn begin(&self, calls: &[Call<'_>], phase: &mut Phase<'a>) -> Result<Vec<Vec<Row>>, Failure> {
+        let (opening, permit): (&[Call<'_>], _) = match self.purpose {
+            Purpose::Read => (&[(Sql::BeginRead, &[])], Some(self.pool.reader_permit()?)),
             Purpose::Write => {
                 (&[(Sql::BeginWrite, &[]), (Sql::LimitIdleTime, &[]), (Sql::LockSpace, &[&self.space])], None)
             }
@@ -85,7 +85,7 @@ impl<'a> Session<'a> {
         let mut connection = Box::new(self.pool.take()?);
         let mut answers =
             connection.call(opening.iter().chain(calls).copied()).map_err(|(_, failure)| failure)?;
-        *state = State::Open { connection, _turn: turn };
+        *phase = Phase::Open { connection, _permit: permit };
         Ok(answers.split_off(opening.len()))
     }
 
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         }
         // Beginning apart from the commit keeps a dead idle connection from leaving it in doubt.
         self.call(&[])?;
-        let State::Open { mut connection, .. } = self.state.replace(State::Unbegun) else {
+        let Phase::Open { mut connection, .. } = self.phase.replace(Phase::Unbegun) else {
             return Err(StoreError::Closed.into());
         };
         let (put, delete): (Call<'_>, Call<'_>) =
@@ -131,15 +131,11 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        if let State::Open { mut connection, _turn } = self.state.replace(State::Unbegun) {
+        if let Phase::Open { mut connection, _permit } = self.phase.replace(Phase::Unbegun) {
             connection.send(Sql::Rollback);
             self.pool.give_back(*connection);
         }
     }
-}
-
-pub fn column<'r, T: tokio_postgres::types::FromSql<'r>>(row: &'r Row, index: usize) -> StoreResult<T> {
-    row.try_get(index).map_err(|error| StoreError::Damaged(format!("the table telha_entries: {error}")))
 }
 
 fn entry(row: &Row) -> StoreResult<Entry<'static>> {
