@@ -60,6 +60,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
     ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),
+    ("busy_neighbor", "growth", |bench| Box::pin(growth::busy_neighbor(bench))),
     ("tenants", "growth", |bench| Box::pin(growth::tenants(bench))),
     ("large_csv", "growth", |bench| Box::pin(growth::large_csv(bench))),
 ];

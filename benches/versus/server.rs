@@ -94,16 +94,19 @@ impl Server {
         Ok(identity.sign(&self.home.key, Clock::system().now_seconds()))
     }
 
-    /// A client on a connection of its own.
-    pub async fn connect(&self, tenant: &str) -> Result<Client> {
-        let options = Options {
+    pub fn options(&self, tenant: &str) -> Options {
+        Options {
             address: Some(self.address()),
             key: Some(self.home.key.clone()),
             tenant_id: tenant.into(),
             worker_id: WORKER_ID.into(),
             ..Options::default()
-        };
-        Ok(Client::connect(options).await?)
+        }
+    }
+
+    /// A client on a connection of its own.
+    pub async fn connect(&self, tenant: &str) -> Result<Client> {
+        Ok(Client::connect(self.options(tenant)).await?)
     }
 
     pub async fn connect_many(&self, tenant: &str, count: usize) -> Result<Vec<Client>> {

@@ -2,6 +2,7 @@
 
 mod crowds;
 mod files;
+mod neighbors;
 mod operations;
 mod policy;
 mod rest;
@@ -13,6 +14,7 @@ use telha::client::Client;
 
 pub use crowds::{flood, tenants};
 pub use files::{ingest, large_csv};
+pub use neighbors::busy_neighbor;
 pub use operations::{backup, stalled_watchers};
 pub use policy::policy;
 pub use rest::rest_point_read;

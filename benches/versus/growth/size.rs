@@ -75,26 +75,22 @@ pub async fn start_up(bench: &Bench) -> Result<Vec<Figure>> {
     ])
 }
 
-const VERSIONS: i64 = 100_000;
+pub const VERSIONS: i64 = 100_000;
 const VERSIONS_PER_COMMIT: i64 = 100;
 const VERSION_MICROS: i64 = 3_600_000_000;
 
-/// A record with a version for each of 100,000 hours, against the seeded ones with a single version.
-pub async fn versions(bench: &Bench) -> Result<Vec<Figure>> {
-    let (server, data) = (bench.empty_server().await?, bench.history.data);
-    let client = server.connect(TENANT).await?;
-    load::declare_indexes(&client).await?;
-    let (long, short) = (data::id(0), data::id(1));
-    let first_version = |id: uuid::Uuid| RecordInput {
+fn first_version(data: Data, id: uuid::Uuid) -> RecordInput {
+    RecordInput {
         id: Some(id.to_string()),
         valid_time: interval(BEGINNING_MICROS, FOREVER),
         ..record_input(data, 0)
-    };
-    let ids = (0..=FRESH_RECORDS).map(data::id).collect::<Vec<_>>();
-    for ids in ids.chunks(5_000) {
-        let records = ids.iter().copied().map(first_version).collect();
-        client.call(BatchWriteRequest { records, ..Default::default() }).await?;
     }
+}
+
+/// Gives the first record a version for each of 100,000 hours, and returns the times of those commits.
+pub async fn write_long_history(client: &Client, data: Data) -> Result<Vec<i64>> {
+    let long = data::id(0);
+    client.call(BatchWriteRequest { records: vec![first_version(data, long)], ..Default::default() }).await?;
     let mut commits = Vec::new();
     for commit in 0..VERSIONS / VERSIONS_PER_COMMIT {
         let version = |hour: i64| UpdateRecordRequest {
@@ -106,6 +102,21 @@ pub async fn versions(bench: &Bench) -> Result<Vec<Figure>> {
         let updates = (0..VERSIONS_PER_COMMIT).map(|n| version(commit * VERSIONS_PER_COMMIT + n)).collect();
         commits.push(client.call(BatchWriteRequest { updates, ..Default::default() }).await?.tx_time as i64);
     }
+    Ok(commits)
+}
+
+/// A record with a version for each of 100,000 hours, against the seeded ones with a single version.
+pub async fn versions(bench: &Bench) -> Result<Vec<Figure>> {
+    let (server, data) = (bench.empty_server().await?, bench.history.data);
+    let client = server.connect(TENANT).await?;
+    load::declare_indexes(&client).await?;
+    let (long, short) = (data::id(0), data::id(1));
+    let ids = (1..=FRESH_RECORDS).map(data::id).collect::<Vec<_>>();
+    for ids in ids.chunks(5_000) {
+        let records = ids.iter().map(|id| first_version(data, *id)).collect();
+        client.call(BatchWriteRequest { records, ..Default::default() }).await?;
+    }
+    let commits = write_long_history(&client, data).await?;
     process::settle(&bench.pids(&server)?).await;
 
     let reads = |id, commits: &[i64]| {
