@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 
 const CHUNK_BYTES: usize = 256 * 1024;
 
-/// The encoding is UTF-16 after its byte-order mark, or else `stated`. With neither it is UTF-8, which is passed through, so
-/// that a damaged byte is reported rather than replaced.
+/// Reads UTF-16 if its byte-order mark is there, or else `stated`. With neither the bytes are UTF-8, and are passed
+/// through, so that a damaged one is reported rather than replaced.
 pub fn decoded(bytes: impl Read, stated: Option<&'static Encoding>) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .encoding(stated.filter(|encoding| *encoding != encoding_rs::UTF_8))
