@@ -156,7 +156,7 @@ fn start_background_work(tenants: &Arc<Tenants>, features: &Features) -> Result<
     ingest::register_builtin_worker(runner, ingestion, &tenants.runtime)?;
     schema::register_index_work(runner);
     schema::register_migration_work(runner, tenants, policies);
-    crate::erasure::register(runner, tenants, ingestion);
+    crate::erasure::register(runner, tenants);
     operations::register_tenant_deletion(runner, tenants);
     operations::register_clock_repair(runner, tenants);
     let spaces = tenants.spaces.clone();

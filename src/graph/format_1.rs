@@ -50,10 +50,15 @@ enum Pass {
 }
 
 /// Marks some versions after `cursor`, which is empty at first. Gives the next cursor, unless all are done.
-pub fn mark_versions(transaction: &mut Transaction<'_>, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
+/// `written` is told the slots in which it finds each source's versions.
+pub fn mark_versions(
+    transaction: &mut Transaction<'_>,
+    cursor: &[u8],
+    written: &mut dyn FnMut(u64, Slot),
+) -> Result<Option<Vec<u8>>> {
     let mut cursor: Cursor = if cursor.is_empty() { Cursor::default() } else { unpack(cursor)? };
     let base = transaction.base();
-    let mut step = Step { transaction, reader: Reader::new(base), budget: Budget::STEP };
+    let mut step = Step { transaction, reader: Reader::new(base), budget: Budget::STEP, written };
     let scans =
         [tag::RECORD_HEAD, tag::RELATIONSHIP_HEAD].map(|tag| Scan::prefix([tag]).after(&cursor.after_head));
     for entry in scans.into_iter().filter(|scan| scan.start < scan.end).flat_map(|scan| base.scan(scan)) {
@@ -72,6 +77,7 @@ struct Step<'t, 's> {
     transaction: &'t mut Transaction<'s>,
     reader: Reader<'s>,
     budget: Budget,
+    written: &'t mut dyn FnMut(u64, Slot),
 }
 
 impl Step<'_, '_> {
@@ -81,7 +87,7 @@ impl Step<'_, '_> {
             if !self.pass_over_archive(head, history)? {
                 return Ok(false);
             }
-            self.survey(head.tail(), history)?;
+            self.survey(head.slot, head.tail(), history)?;
             if !history.has_source {
                 return Ok(true);
             }
@@ -136,7 +142,7 @@ impl Step<'_, '_> {
                 versions.varint()?;
             }
             if history.pass == Pass::Survey {
-                self.survey(versions.0, history)?;
+                self.survey(head.slot, versions.0, history)?;
             } else if let marked = self.marked(head, versions.0, history)?
                 && marked != versions.0
             {
@@ -149,7 +155,7 @@ impl Step<'_, '_> {
     }
 
     /// Takes note of the next versions of a history. They are `encoded` newest first.
-    fn survey(&mut self, encoded: &[u8], history: &mut History) -> Result<()> {
+    fn survey(&mut self, slot: Slot, encoded: &[u8], history: &mut History) -> Result<()> {
         let versions: Vec<_> = self.reader.versions(encoded, u64::MAX).collect::<Result<_>>()?;
         self.budget.spend(versions.len(), 0);
         for Version { tx, origin, .. } in versions.into_iter().rev() {
@@ -161,7 +167,10 @@ impl Step<'_, '_> {
                 history.migrations.push(tx);
             }
             history.first_tx.get_or_insert(tx);
-            history.has_source |= source.is_some();
+            if let Some(source) = source {
+                history.has_source = true;
+                (self.written)(source.get(), slot);
+            }
         }
         Ok(())
     }

@@ -40,8 +40,8 @@ pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use commit::rules::passed_policies;
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Update,
-    VERSION_OVERHEAD_BYTES, Written, not_found,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,
+    Update, VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
 pub use feed::Logged;

@@ -60,7 +60,7 @@ pub const CLARIFICATION: u8 = 0x47;
 pub const CLARIFICATION_CHANGE: u8 = 0x48;
 pub const CLARIFICATION_LAST_POSITION: u8 = 0x49;
 pub const SOURCE_SLOTS: u8 = 0x50;
-pub const SOURCE_UNTRACED: u8 = 0x51;
+pub const LEAD: u8 = 0x51;
 
 // Vectors and search: 0x70 to 0x7F
 pub const VECTOR: u8 = 0x70;

@@ -15,13 +15,13 @@ use super::chain::{Accepted, Chain, Ending};
 use super::finish::Finish;
 use super::identity::{Namer, Occurrences};
 use super::letters::Letter;
-use super::publication::{Batch, Target};
-use super::rows::Doubts;
+use super::rows::{Batch, Doubts};
 use super::scratch::Owner;
-use super::source::{Source, Version, kind};
+use super::source::{Source, Target, Version, kind};
 use super::spool::{Spooled, id_hash};
 use super::submission::Submission;
-use super::{Ingestion, apply, mentions, rows};
+use super::traces::mentions;
+use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
 use crate::graph::{Draft, Id};
@@ -43,15 +43,15 @@ pub struct Receipt {
     pub is_publishing: bool,
 }
 
-pub struct Prepared(Claim, Step);
+pub struct Prepared(Claim, Action);
 
 impl Prepared {
     pub fn into_replay(self) -> Option<Receipt> {
-        if let Step::Replay(receipt) = self.1 { Some(receipt) } else { None }
+        if let Action::Replay(receipt) = self.1 { Some(receipt) } else { None }
     }
 }
 
-enum Step {
+enum Action {
     Replay(Receipt),
     /// The chain with this spool is no longer known to be one worker's.
     DropChain(Blob),
@@ -126,9 +126,9 @@ impl Ingestion {
         let replayed =
             repeated.and_then(|chain| chain.last.as_ref()).filter(|last| Some(last.digest) == digest);
         let replay =
-            |last: &Accepted, receipt| Step::Replay(Receipt { node_ids: last.node_ids.clone(), ..receipt });
+            |last: &Accepted, receipt| Action::Replay(Receipt { node_ids: last.node_ids.clone(), ..receipt });
 
-        let step = if let Some(ending) = chain.as_ref().and_then(|chain| chain.ending.as_ref()) {
+        let action = if let Some(ending) = chain.as_ref().and_then(|chain| chain.ending.as_ref()) {
             let last = replayed.filter(|_| claim.matches(&ending.worker, ending.generation));
             let is_publishing = job.is_internal() && !job.state.is_finished();
             replay(last.ok_or_else(|| claim.conflict())?, Receipt { is_publishing, ..Receipt::default() })
@@ -137,11 +137,11 @@ impl Ingestion {
         } else if let Some(last) = replayed {
             replay(last, Receipt { lease_deadline_micros: job.lease_deadline_micros(), ..Receipt::default() })
         } else if let Some(chain) = repeated {
-            Step::DropChain(chain.spool.blob)
+            Action::DropChain(chain.spool.blob)
         } else {
             self.prepare_next(job, chain, submission, digest, interrupt)?
         };
-        Ok(Prepared(claim, step))
+        Ok(Prepared(claim, action))
     }
 
     fn prepare_next(
@@ -151,7 +151,7 @@ impl Ingestion {
         submission: &Submission,
         digest: Option<[u8; 32]>,
         interrupt: &Interrupt,
-    ) -> Result<Step> {
+    ) -> Result<Action> {
         let target = Target::of(job)?;
         let mut after = before.clone().unwrap_or_else(Chain::begin);
         if submission.seq != after.next_seq {
@@ -190,19 +190,19 @@ impl Ingestion {
         let is_whole = before.is_none() && !submission.partial && after.questions.is_empty();
         let mut part = Part { before, after, chunks, node_ids, occurrences };
         if is_whole && is_small(submission, &batch) {
-            return Ok(Step::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
+            return Ok(Action::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
         }
         part.spool_rows(&batch, &letters, &doubts)?;
-        Ok(Step::Spool(Box::new(part)))
+        Ok(Action::Spool(Box::new(part)))
     }
 
     /// A conflict here can mean that a twin of this submission got in first: preparing it again tells.
-    pub async fn commit(&self, Prepared(claim, step): Prepared) -> Result<Receipt> {
-        match step {
-            Step::Replay(receipt) => Ok(receipt),
-            Step::DropChain(spool) => self.drop_chain(claim, spool).await,
-            Step::Spool(part) => self.spool(claim, *part).await,
-            Step::Publish(whole) => {
+    pub async fn commit(&self, Prepared(claim, action): Prepared) -> Result<Receipt> {
+        match action {
+            Action::Replay(receipt) => Ok(receipt),
+            Action::DropChain(spool) => self.drop_chain(claim, spool).await,
+            Action::Spool(part) => self.spool(claim, *part).await,
+            Action::Publish(whole) => {
                 let Whole { target, batch, letters, mut part } = *whole;
                 let jobs = self.queue.writer(target.space);
                 let finish = Finish::whole(

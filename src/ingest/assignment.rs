@@ -9,8 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::Ingestion;
 use super::blob::Reader;
-use super::publication::Target;
-use super::source::{File, Source, SourceName, Version};
+use super::source::{File, Source, SourceName, Target, Version};
 use super::submission::Submission;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;

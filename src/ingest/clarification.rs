@@ -8,7 +8,6 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
-use super::scrub::ERASED_TEXT;
 use super::source::{VersionId, kind};
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
@@ -189,27 +188,8 @@ impl Clarification {
         option.map(|option| clarification.answer(transaction, jobs, option, &person)).transpose()
     }
 
-    /// Takes away a question's wording, which may quote what was erased. One about no more than
-    /// `erased_nodes` has nothing left to ask, and goes with its options.
-    pub(super) fn redact(
-        transaction: &mut Transaction<'_>,
-        jobs: &JobWriter,
-        number: u64,
-        erased_nodes: u64,
-    ) -> Result<()> {
-        let mut clarification = Self::get(transaction, JobId { space: jobs.space(), number })?;
-        let question = &mut clarification.question;
-        question.text = ERASED_TEXT.to_owned();
-        let is_moot = question.node_count <= erased_nodes;
-        if is_moot {
-            question.options.fill(ERASED_TEXT.to_owned());
-            question.key = None;
-        }
-        transaction.put(&key(number), &pack(&clarification)?);
-        if is_moot { Self::withdraw(transaction, jobs, number) } else { Ok(()) }
-    }
-
-    pub(super) fn withdraw(transaction: &mut Transaction<'_>, jobs: &JobWriter, number: u64) -> Result<()> {
+    /// Closes the question, if it is open.
+    pub fn withdraw(transaction: &mut Transaction<'_>, jobs: &JobWriter, number: u64) -> Result<()> {
         let mut clarification = Self::get(transaction, JobId { space: jobs.space(), number })?;
         match clarification.standing {
             Standing::Open => clarification.close(transaction, jobs, Standing::Withdrawn),
@@ -235,6 +215,11 @@ impl Clarification {
         let position = (Self::last_position(transaction)? + 1).max(now_micros.cast_unsigned());
         transaction.put(&[tag::CLARIFICATION_LAST_POSITION], &position.to_be_bytes());
         transaction.put(&change_key(position), &pack(&(self.id, &self.standing))?);
+        self.save_unlogged(transaction)
+    }
+
+    /// For a change of its wording alone, of which watchers are not told.
+    pub fn save_unlogged(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         transaction.put(&key(self.id.number), &pack(self)?);
         Ok(())
     }

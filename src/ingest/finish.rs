@@ -8,35 +8,50 @@ use super::blob::{Blob, Chunk, Pager, put_chunks};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::letters::{Letter, LetterSet};
-use super::publication::{Outcome, Target};
-use super::scrub::Scrub;
-use super::source::{Published, Questions, Source, Version, VersionId};
+use super::scratch;
+use super::source::{Published, Questions, Source, Target, Version, VersionId};
 use super::submission::Stats;
-use super::{scratch, untraced};
+use super::traces::Rejected;
 use crate::error::{Error, Result};
 use crate::graph::codec::{damaged, pack_by_position};
 use crate::graph::{Hooks, account};
 use crate::jobs::{Claim, Completion, Job, JobWriter};
 use crate::store::Transaction;
+use crate::time::TxTime;
+
+/// What publishing came to.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// Of the commit, or of the tenant's last one if there was nothing to write.
+    pub tx_time: TxTime,
+    pub added: u64,
+    pub changed: u64,
+    pub unchanged: u64,
+    pub withdrawn: u64,
+    /// The rows refused inside the publishing transaction.
+    pub set_aside: Vec<Letter>,
+    /// What was in all the rows that the graph refused, in any transaction.
+    pub rejected: Rejected,
+}
 
 /// A version's dead letters, as they are gathered.
 pub struct Letters {
     blob: Blob,
     pager: Pager,
     count: u64,
-    has_erased: bool,
+    rejected: Rejected,
 }
 
 impl Letters {
     pub fn new() -> Self {
         let blob = Blob::generate();
-        Self { blob, pager: Pager::new(blob.stream(0), 0), count: 0, has_erased: false }
+        Self { blob, pager: Pager::new(blob.stream(0), 0), count: 0, rejected: Rejected::default() }
     }
 
     pub fn push(&mut self, letter: &Letter) -> Result<()> {
         self.pager.push(&pack_by_position(letter)?);
         self.count += 1;
-        self.has_erased |= letter.is_for_erased();
+        self.rejected.note(letter, None);
         Ok(())
     }
 
@@ -59,7 +74,7 @@ pub struct Finish {
     letter_blob: Blob,
     letter_page_count: u64,
     letter_count: u64,
-    has_erased_rows: bool,
+    rejected: Rejected,
 }
 
 impl Finish {
@@ -71,10 +86,8 @@ impl Finish {
         inherited: Vec<Inherited>,
         letters: Letters,
     ) -> Self {
-        let (
-            Letters { blob: letter_blob, pager, count: letter_count, has_erased: has_erased_rows },
-            mut chunks,
-        ) = (letters, Vec::new());
+        let (Letters { blob: letter_blob, pager, count: letter_count, rejected }, mut chunks) =
+            (letters, Vec::new());
         let letter_page_count = pager.finish(&mut chunks);
         Self {
             jobs,
@@ -86,7 +99,7 @@ impl Finish {
             letter_blob,
             letter_page_count,
             letter_count,
-            has_erased_rows,
+            rejected,
         }
     }
 
@@ -158,10 +171,9 @@ impl Finish {
         stats.extend(counts.map(|(name, count)| (name.to_owned(), Value::from(count))));
         let stats_json = serde_json::to_vec(&stats).map_err(Error::internal)?;
         jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })?;
-        if self.has_erased_rows || outcome.set_aside.iter().any(Letter::is_for_erased) {
-            Scrub { source: target.source, id: None, until: job.id }.enqueue(transaction, jobs)?;
-        }
-        Ok(())
+        let mut rejected = outcome.rejected;
+        rejected.absorb(&self.rejected);
+        rejected.file(transaction, jobs, target.source, job.id)
     }
 
     /// Returns how many there are in all.
@@ -171,7 +183,6 @@ impl Finish {
         let mut set = LetterSet { version, page_count, count, ..LetterSet::new(job, self.letter_blob) };
         if count > 0 || !more.is_empty() {
             set.save_with(transaction, more)?;
-            untraced::add(transaction, [self.target.source]);
         }
         Ok(set.count)
     }

@@ -5,9 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blob::{Blob, Pager, put_chunks};
+use super::blob::{Blob, Pager, Stream, put_chunks};
 use super::scratch;
 use super::source::VersionId;
+use super::traces::leads::{self, Holder, Ids};
 use crate::error::Result;
 use crate::graph::codec::{Key, pack, pack_by_position, unpack};
 use crate::graph::{Body, Draft, Id, Provenance, tag};
@@ -65,7 +66,7 @@ impl Letter {
     }
 }
 
-/// The letters of one job: stream 0 of a blob.
+/// The letters of one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LetterSet {
     pub job: JobId,
@@ -84,6 +85,10 @@ fn key(job_number: u64) -> Key {
 impl LetterSet {
     pub(super) fn new(job: &Job, blob: Blob) -> Self {
         Self { job: job.id, job_kind: job.kind.clone(), version: None, blob, page_count: 0, count: 0 }
+    }
+
+    pub fn pages(&self) -> Stream {
+        self.blob.stream(0)
     }
 
     pub fn find(snapshot: &dyn Snapshot, job: JobId) -> Result<Option<Self>> {
@@ -106,13 +111,24 @@ impl LetterSet {
         let mut set = Self::find(transaction, job.id)?.unwrap_or_else(|| Self::new(job, Blob::generate()));
         if !letters.is_empty() {
             set.save_with(transaction, letters)?;
+            let mut ids = Ids::default();
+            ids.extend(letters.iter().flat_map(|letter| letter.ids.iter().copied()));
+            leads::add(transaction, Holder::Letters(job.id.number), &ids)?;
         }
         Ok(set.count)
     }
 
+    /// For when it is not known which ids the letters name. Those of a source are found through that source.
+    pub fn lead_from_every_id(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        match self.version {
+            Some(_) => Ok(()),
+            None => leads::add(transaction, Holder::Letters(self.job.number), &Ids::every()),
+        }
+    }
+
     /// Stores more letters, and the set.
     pub(super) fn save_with(&mut self, transaction: &mut Transaction<'_>, more: &[Letter]) -> Result<()> {
-        let (mut pager, mut chunks) = (Pager::new(self.blob.stream(0), self.page_count), Vec::new());
+        let (mut pager, mut chunks) = (Pager::new(self.pages(), self.page_count), Vec::new());
         for letter in more {
             pager.push(&pack_by_position(letter)?);
         }
@@ -126,6 +142,9 @@ impl LetterSet {
         let Some(set) = Self::find(transaction, job)? else { return Ok(0) };
         transaction.delete(&key(job.number));
         scratch::discard(transaction, set.blob)?;
+        if set.version.is_none() {
+            leads::remove(transaction, Holder::Letters(job.number))?;
+        }
         Ok(set.count)
     }
 }

@@ -12,21 +12,19 @@ mod builtin;
 mod calls;
 pub mod chain;
 pub mod clarification;
-mod erase_source;
 mod finish;
+pub mod footprint;
 pub mod formats;
 mod identity;
 pub mod letters;
 mod mend;
-mod mentions;
-pub mod publication;
+mod publication;
 mod rows;
 pub mod scratch;
-pub mod scrub;
 pub mod source;
 pub mod spool;
 pub mod submission;
-mod untraced;
+pub mod traces;
 pub mod upload;
 
 use std::sync::Arc;
@@ -34,6 +32,7 @@ use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::graph::Hooks;
+use crate::graph::walker::Walker;
 use crate::jobs::{Queue, Reach, RunnerBuilder, Staging};
 use crate::store::Store;
 pub use builtin::register_builtin_worker;
@@ -72,14 +71,12 @@ impl Ingestion {
         let ingestion = self.clone();
         runner
             .handle(kind::MOVE_SPANS, PUBLICATIONS_PER_TENANT, move |running| ingestion.move_spans(running));
-        let ingestion = self.clone();
-        runner.handle(kind::SCRUB, 1, move |running| ingestion.scrub(running));
         for (seconds, reach) in [(5, Reach::BusyTenants), (3600, Reach::EveryTenant)] {
             let ingestion = self.clone();
             runner.upkeep("collect scratch", Duration::from_secs(seconds), reach, move |space, interrupt| {
                 ingestion.occurrences.forget_idle();
                 ingestion.staging().undo_abandoned(space, interrupt)?;
-                ingestion.collect_scratch(space, interrupt)
+                scratch::collect(Walker { store: &*ingestion.store, space, interrupt }, &ingestion.clock)
             });
         }
     }

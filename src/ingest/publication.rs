@@ -8,62 +8,20 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
+use super::Ingestion;
 use super::blob::{Page, put_chunks};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
-use super::finish::{Finish, Letters, finish_answer};
+use super::finish::{Finish, Letters, Outcome, finish_answer};
 use super::letters::Letter;
 use super::scratch::{self, Owner};
-use super::source::{Questions, Source, Version, VersionId};
+use super::source::{Questions, Source, Target, Version, VersionId};
 use super::spool::{Spool, Spooled, decode_row, id_hash};
-use super::{Ingestion, apply};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, damaged, unpack};
 use crate::graph::{Draft, Id};
-use crate::jobs::{Completion, Job, JobId, Running};
-use crate::store::{Snapshot, Space, Transaction};
-use crate::time::TxTime;
-
-/// The source version in hand.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub space: Space,
-    pub source: u64,
-    pub version: u64,
-}
-
-impl Target {
-    pub(super) fn of(job: &Job) -> Result<Self> {
-        let VersionId { source, version } = VersionId::decode(&mut Decoder(&job.payload))?;
-        Ok(Self { space: job.id.space, source, version })
-    }
-
-    pub(super) fn version_id(self) -> VersionId {
-        VersionId { source: self.source, version: self.version }
-    }
-}
-
-/// Rows in the order submitted. An id may come more than once.
-#[derive(Debug, Default)]
-pub struct Batch {
-    pub nodes: Vec<Draft>,
-    pub edges: Vec<Draft>,
-    /// The ids of the rows that the worker set aside. They keep what they had.
-    pub kept: Vec<Id>,
-}
-
-/// What publishing came to.
-#[derive(Debug, Default)]
-pub struct Outcome {
-    /// Of the commit, or of the tenant's last one if there was nothing to write.
-    pub tx_time: TxTime,
-    pub added: u64,
-    pub changed: u64,
-    pub unchanged: u64,
-    pub withdrawn: u64,
-    /// The rows refused inside the publishing transaction.
-    pub set_aside: Vec<Letter>,
-}
+use crate::jobs::{JobId, Running};
+use crate::store::{Snapshot, Transaction};
 
 /// To be run inside the publishing transaction, which must be given up if this fails.
 pub type Finisher = Box<dyn Fn(&mut Transaction<'_>, Outcome) -> Result<()> + Send + Sync>;
@@ -116,7 +74,7 @@ impl<'a> Publication<'a> {
         Ok(repeated)
     }
 
-    /// See [`Batch::kept`].
+    /// The ids of the rows that the worker set aside. They keep what they had.
     pub fn kept(&self) -> impl Iterator<Item = Result<Vec<Id>>> + use<'a> {
         let pages = self.pages(Spooled::Letters).map(|page| page?.decode::<Letter>(unpack));
         pages.map(|letters| Ok(letters?.into_iter().flat_map(|letter| letter.ids).collect()))
@@ -170,42 +128,40 @@ fn live_questions(
     Ok(Some((live, questions, clarifications)))
 }
 
-impl Ingestion {
-    /// Runs a job that a worker has handed over, or a deletion.
-    pub(super) fn publish(&self, running: &Running) -> Result<Completion> {
+impl<'a> Publication<'a> {
+    /// For a job that a worker has handed over, or a deletion.
+    pub fn of_version(ingestion: &'a Ingestion, running: &'a Running) -> Result<Self> {
         let (target, chain) =
             (Target::of(&running.job)?, Chain::of(&running.job)?.unwrap_or_else(Chain::begin));
-        let earlier = live_questions(&*self.store.snapshot(target.space)?, target)?
+        let earlier = live_questions(&*ingestion.store.snapshot(target.space)?, target)?
             .map(|live| live.2)
             .unwrap_or_default();
         let inherited: Vec<Inherited> =
             chain.questions.iter().map(|question| question.inherit(&earlier)).collect();
         let (spool, choices) = (chain.spool, inherited.iter().map(|inherited| inherited.choice).collect());
         let purpose = Purpose::Version { chain: chain.into(), inherited, letters: Letters::new() };
-        let mut publication = Publication { ingestion: self, running, target, spool, choices, purpose };
+        let mut publication = Self { ingestion, running, target, spool, choices, purpose };
         for page in publication.pages(Spooled::Letters) {
             page?.decode(unpack)?.iter().try_for_each(|letter| publication.set_aside(letter))?;
         }
-        apply::publish(publication)?;
-        self.store.notify(target.space);
-        Ok(Completion::default())
+        Ok(publication)
     }
 
-    /// Carries out an answer, unless a later version has been published since it was given.
-    pub(super) fn move_spans(&self, running: &Running) -> Result<Completion> {
+    /// For the job that carries out an answer. `None` if a later version has been published since it was given.
+    pub fn of_answer(ingestion: &'a Ingestion, running: &'a Running) -> Result<Option<Self>> {
         let (target, mut payload) = (Target::of(&running.job)?, Decoder(&running.job.payload));
         let (version, number) = (VersionId::decode(&mut payload)?, payload.u64()?);
-        let live = live_questions(&*self.store.snapshot(target.space)?, target)?;
+        let live = live_questions(&*ingestion.store.snapshot(target.space)?, target)?;
         let Some((_, Questions { numbers, spool, .. }, clarifications)) =
             live.filter(|live| live.0 == version)
         else {
-            return Ok(Completion { stats_json: br#"{"overtaken":true}"#.to_vec(), tx_time: None });
+            return Ok(None);
         };
         let question = numbers.iter().position(|other| *other == number);
         let question = question.ok_or_else(|| damaged("an answer has no question"))?;
         let choices = clarifications.iter().map(Clarification::choice).collect();
         let purpose = Purpose::Answer(Arc::default());
-        let mut publication = Publication { ingestion: self, running, target, spool, choices, purpose };
+        let mut publication = Self { ingestion, running, target, spool, choices, purpose };
 
         let mut ids = RoaringBitmap::new();
         for page in publication.pages(Spooled::Nodes).chain(publication.pages(Spooled::Edges)) {
@@ -215,6 +171,6 @@ impl Ingestion {
             );
         }
         publication.purpose = Purpose::Answer(Arc::new(ids));
-        apply::publish(publication).map(|()| Completion::default())
+        Ok(Some(publication))
     }
 }

@@ -7,7 +7,7 @@ use super::blob::Bytes;
 use super::clarification::Question;
 use super::identity::Namer;
 use super::letters::{Letter, Row};
-use super::publication::{Batch, Target};
+use super::source::Target;
 use super::spool::put_doubt;
 use super::submission::{End, Submission, Times};
 use crate::error::{Error, Result};
@@ -15,6 +15,15 @@ use crate::graph::codec::pack_by_position;
 use crate::graph::{Draft, Id, Provenance, Validity};
 use crate::limits;
 use crate::store::Snapshot;
+
+/// Rows in the order submitted. An id may come more than once.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub nodes: Vec<Draft>,
+    pub edges: Vec<Draft>,
+    /// The ids of the rows that the worker set aside. They keep what they had.
+    pub kept: Vec<Id>,
+}
 
 pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(Reason::SubmissionInvalid, message)

@@ -6,20 +6,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Ingestion;
 use super::blob::Blob;
-use crate::error::{Error, Result};
+use crate::clock::Clock;
+use crate::error::Result;
 use crate::graph::codec::{Decoder, Key, pack, unpack};
 use crate::graph::tag;
-use crate::interrupt::Interrupt;
+use crate::graph::walker::{self, Budget, Walker};
 use crate::jobs::{Job, JobId};
 use crate::limits;
-use crate::store::{Scan, Snapshot, Space, Transaction};
+use crate::store::{Scan, Snapshot, Transaction};
 
 /// An upload that has not been heard of for this long died with its server.
 const UPLOAD_LIFE_MICROS: i64 = 600_000_000;
 const CHUNKS_PER_WRITE: usize = 64;
-const BLOBS_PER_READ: usize = 256;
+const BLOBS_PER_WRITE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Owner {
@@ -76,36 +76,32 @@ pub fn discard(transaction: &mut Transaction<'_>, blob: Blob) -> Result<()> {
     list(transaction, blob, Owner::Nobody)
 }
 
-impl Ingestion {
-    /// Deletes the blobs whose owners are gone.
-    pub fn collect_scratch(&self, space: Space, interrupt: &Interrupt) -> Result<()> {
-        let mut scan = Scan::prefix([tag::SCRATCH]).limit(BLOBS_PER_READ);
-        loop {
-            let snapshot = self.store.snapshot(space)?;
-            let entries = snapshot.scan(scan.clone()).collect::<Result<Vec<_>, _>>()?;
-            let Some((last, _)) = entries.last() else { return Ok(()) };
-            scan = scan.after(last);
-            let mut orphans = Vec::new();
-            for (key, owner) in entries {
-                if unpack::<Owner>(&owner)?.is_gone(&*snapshot, self.clock.now_micros())? {
-                    orphans.push(Blob(uuid::Uuid::from_bytes(Decoder::key(&key).array()?)));
-                }
-            }
-            drop(snapshot);
-            while !orphans.is_empty() {
-                interrupt.check()?;
-                let (blobs, now_micros) = (orphans.clone(), self.clock.now_micros());
-                let write =
-                    self.store.write(space, move |transaction| delete_some(transaction, &blobs, now_micros));
-                orphans.drain(..write.wait()?);
+/// Deletes the blobs whose owners are gone.
+pub fn collect(walker: Walker<'_>, clock: &Clock) -> Result<()> {
+    let step = |after: &mut Vec<u8>| {
+        let (snapshot, mut budget) = (walker.store.snapshot(walker.space)?, Budget::STEP);
+        let mut orphans = Vec::new();
+        for (key, owner) in walker::entries(&*snapshot, Scan::prefix([tag::SCRATCH]), after, &mut budget)? {
+            if unpack::<Owner>(&owner)?.is_gone(&*snapshot, clock.now_micros())? {
+                orphans.push(Blob(uuid::Uuid::from_bytes(Decoder::key(&key).array()?)));
             }
         }
-    }
+        drop(snapshot);
+        if !orphans.is_empty() {
+            let clock = clock.clone();
+            walker.write(0, move |transaction, done, _| {
+                *done += delete_some(transaction, &orphans[*done..], clock.now_micros())?;
+                Ok(*done == orphans.len())
+            })?;
+        }
+        Ok(!budget.is_spent())
+    };
+    walker.repeat(Vec::new(), step).map(drop)
 }
 
 /// Returns how many of `blobs`, from the first, need no more work.
-fn delete_some(transaction: &mut Transaction<'_>, blobs: &[Blob], now_micros: i64) -> Result<usize, Error> {
-    let mut room = CHUNKS_PER_WRITE;
+fn delete_some(transaction: &mut Transaction<'_>, blobs: &[Blob], now_micros: i64) -> Result<usize> {
+    let (blobs, mut room) = (&blobs[..blobs.len().min(BLOBS_PER_WRITE)], CHUNKS_PER_WRITE);
     for (done, blob) in blobs.iter().enumerate() {
         match owner(transaction, *blob)? {
             Some(owner) if owner.is_gone(transaction, now_micros)? => {}

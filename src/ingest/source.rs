@@ -29,8 +29,6 @@ pub mod kind {
     pub const MOVE_SPANS: &str = "move-spans";
     /// Those that commit a source's rows.
     pub const PUBLICATIONS: [&str; 3] = [PUBLISH, WITHDRAW, MOVE_SPANS];
-    pub const ERASE_RECORD: &str = "erase-record";
-    pub const ERASE_SOURCE: &str = "erase-source";
     /// Erases records from versions that were ingested during or after their erasure.
     pub const SCRUB: &str = "scrub";
 }
@@ -75,6 +73,25 @@ pub struct Source {
 pub struct VersionId {
     pub source: u64,
     pub version: u64,
+}
+
+/// The source version that a job works on.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub space: Space,
+    pub source: u64,
+    pub version: u64,
+}
+
+impl Target {
+    pub(super) fn of(job: &Job) -> Result<Self> {
+        let VersionId { source, version } = VersionId::decode(&mut Decoder(&job.payload))?;
+        Ok(Self { space: job.id.space, source, version })
+    }
+
+    pub(super) fn version_id(self) -> VersionId {
+        VersionId { source: self.source, version: self.version }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -204,7 +221,7 @@ fn lane(source: u64) -> String {
 }
 
 /// The numbers of the sources that have unfinished jobs.
-pub(super) fn busy(snapshot: &dyn Snapshot) -> Result<Vec<u64>> {
+pub fn busy(snapshot: &dyn Snapshot) -> Result<Vec<u64>> {
     lanes(snapshot, LANE_PREFIX)?.iter().map(|number| number.parse().map_err(damaged)).collect()
 }
 
@@ -309,6 +326,11 @@ impl Source {
         snapshot.get(&name.key())?.map(|number| Self::get(snapshot, Decoder(&number).u64()?)).transpose()
     }
 
+    /// Only its erasure takes a source's name away.
+    pub fn is_erased(&self) -> bool {
+        self.name.name.is_empty()
+    }
+
     pub fn version_id(&self, version: u64) -> VersionId {
         VersionId { source: self.number, version }
     }
@@ -348,11 +370,11 @@ impl Source {
         self.add_version(transaction, jobs, kind::WITHDRAW, None)
     }
 
-    pub(super) fn unfinished_jobs(&self, snapshot: &dyn Snapshot, space: Space) -> Result<Vec<JobId>> {
+    pub fn unfinished_jobs(&self, snapshot: &dyn Snapshot, space: Space) -> Result<Vec<JobId>> {
         lane_jobs(snapshot, space, &lane(self.number))
     }
 
-    pub(super) fn cancel_uploads(&self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<()> {
+    pub fn cancel_uploads(&self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<()> {
         for id in self.unfinished_jobs(transaction, jobs.space())?.into_iter().rev() {
             let mut job = Job::get(transaction, id)?;
             if !job.is_internal() {

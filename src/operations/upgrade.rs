@@ -4,6 +4,9 @@
 //! records how far it has come in the same transaction as the work, so a crash at any point loses nothing.
 //! The server's space records the steps that every tenant has had, so a later start reads one key.
 
+use std::collections::BTreeMap;
+
+use roaring::RoaringTreemap;
 use serde::Deserialize;
 use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
@@ -11,8 +14,12 @@ use telha_contracts::token::Tenant;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, damaged, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::{Id, account, format_1, tag};
+use crate::graph::walker::{self, Budget};
+use crate::graph::{Id, Slot, account, format_1, tag};
+use crate::ingest::footprint;
+use crate::ingest::letters::LetterSet;
 use crate::ingest::source::Source;
+use crate::ingest::traces::leads;
 use crate::store::{Scan, Snapshot, Space, Store, StoreResult, Transaction};
 use crate::tenants::owner::{Owner, Stamp, UPGRADE_STEP_COUNT, UpgradeProgress};
 use crate::tenants::registry::{self, RestoreMark};
@@ -31,6 +38,8 @@ const STEPS: [Step; UPGRADE_STEP_COUNT] = [
     store_source_ids,
     |transaction, _, _| account::log_last_commit(transaction).map(|()| None),
     mark_versions,
+    |transaction, _, after| walk(after, |after, budget| leads::upgrade(transaction, after, budget)),
+    lead_to_letters,
 ];
 
 const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
@@ -177,10 +186,36 @@ fn store_source_ids(
     })
 }
 
-/// Only ingestion reads the marks of old versions, so a tenant with no source is spared the walk.
+/// Takes a step of the walker's kind, whose place is a key.
+fn walk(
+    after: &[u8],
+    step: impl FnOnce(&mut Vec<u8>, &mut Budget) -> Result<bool>,
+) -> Result<Option<Vec<u8>>> {
+    let mut after = after.to_vec();
+    Ok((!step(&mut after, &mut { Budget::STEP })?).then_some(after))
+}
+
+/// Also lists all that each source has written, where format 1 listed only the slots of its live version. Only
+/// ingestion reads the marks of old versions, so a tenant with no source is spared the walk.
 fn mark_versions(transaction: &mut Transaction<'_>, _: Space, after: &[u8]) -> Result<Option<Vec<u8>>> {
-    let has_sources = transaction.scan(Scan::prefix([tag::SOURCE]).limit(1)).next().transpose()?.is_some();
-    if has_sources { format_1::mark_versions(transaction, after) } else { Ok(None) }
+    if transaction.scan(Scan::prefix([tag::SOURCE]).limit(1)).next().transpose()?.is_none() {
+        return Ok(None);
+    }
+    let mut written = BTreeMap::<u64, RoaringTreemap>::new();
+    let note = &mut |source, slot: Slot| _ = written.entry(source).or_default().insert(slot.0);
+    let next = format_1::mark_versions(transaction, after, note)?;
+    written.into_iter().try_for_each(|(source, slots)| footprint::add_former(transaction, source, slots))?;
+    Ok(next)
+}
+
+/// Format 1 kept no leads to the dead letters of migrations, and read them all.
+fn lead_to_letters(transaction: &mut Transaction<'_>, _: Space, after: &[u8]) -> Result<Option<Vec<u8>>> {
+    walk(after, |after, budget| {
+        for (_, set) in walker::entries(transaction.base(), Scan::prefix([tag::LETTER_SET]), after, budget)? {
+            unpack::<LetterSet>(&set)?.lead_from_every_id(transaction)?;
+        }
+        Ok(!budget.is_spent())
+    })
 }
 
 /// Format 1 had one mark for all the spaces of a restore that was cut off.

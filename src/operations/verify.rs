@@ -8,6 +8,7 @@ use telha_contracts::token::Tenant;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Audit, Findings, State, tag};
+use crate::ingest::footprint::FootprintAuditor;
 use crate::ingest::source;
 use crate::interrupt::Interrupt;
 use crate::jobs;
@@ -86,8 +87,9 @@ fn audit(
     if !is_registered {
         audit.fault("the tenant's name does not lead to its data");
     }
-    let graph = IndexAuditor::new(&mut audit)
-        .and_then(|mut indexes| audit.graph(&mut [&mut indexes], &Interrupt::default(), progress));
+    let graph = IndexAuditor::new(&mut audit).and_then(|mut indexes| {
+        audit.graph(&mut [&mut indexes, &mut FootprintAuditor::default()], &Interrupt::default(), progress)
+    });
     audit.survive("the graph", graph)?;
     let sources = source::stored_bytes(snapshot).map(|bytes| audit.stored_bytes += bytes);
     audit.survive("the sources", sources)?;

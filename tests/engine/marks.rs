@@ -1,11 +1,13 @@
 //! Versions of format 1 are given the marks that it worked out from their times.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use telha::clock::Clock;
 use telha::graph::{
-    Addition, Audit, Commit, Draft, Hooks, Id, Known, Marks, Origin, Position, Reader, Version, format_1,
+    Addition, Audit, Commit, Draft, Hooks, Id, Known, Marks, Origin, Position, Reader, Slot, Version,
+    format_1,
 };
 use telha::interrupt::Interrupt;
 use telha::store::{LmdbStore, Space, Store};
@@ -68,18 +70,24 @@ fn the_upgrade_marks_a_long_history_in_short_steps_that_can_be_taken_twice() {
     commit(&*store, &relationship, vec![(SOURCE, from(linked)), (SOURCE, from(created))]);
     let before = [long, plain, link].map(|id| history(&*store, id));
 
-    let (mut next, mut steps) = (Some(Vec::new()), 0);
+    let (mut next, mut steps, mut written) = (Some(Vec::new()), 0, BTreeSet::new());
     while let Some(cursor) = next.take() {
         for _ in 0..2 {
             let cursor = cursor.clone();
             store.take_counts();
-            let step = (&*store as &dyn Store)
-                .write(SPACE, move |transaction| format_1::mark_versions(transaction, &cursor));
-            next = step.wait().unwrap();
+            let step = (&*store as &dyn Store).write(SPACE, move |transaction| {
+                let mut written = Vec::new();
+                let note = &mut |source, slot: Slot| written.push((source, slot.counter()));
+                format_1::mark_versions(transaction, &cursor, note).map(|next| (next, written))
+            });
+            let found;
+            (next, found) = step.wait().unwrap();
+            written.extend(found);
             assert!(store.take_counts().rows < LONG as u64 / 2);
         }
         steps += 1;
     }
+    assert_eq!(written, [(1, 0), (1, 2)].into(), "the source wrote the first id and the third");
     assert!(steps > 10, "{steps}");
 
     let [mut expected_long, expected_plain, mut expected_link] = before;

@@ -15,7 +15,7 @@ use crate::changes::backlog;
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::Server;
 use crate::searching::{during, near, vector, with};
-use crate::working::{FORMAT, Worker, doubtful, note, parsed, reason};
+use crate::working::{FORMAT, Worker, doubtful, next, note, parsed, reason};
 
 const MARKER: &str = "Zq7xMarkerK3w";
 
@@ -420,6 +420,112 @@ async fn a_row_is_found_in_a_source_that_the_record_does_not_lead_to() {
     tenant.erase_source(&gone).await;
     assert_eq!(tenant.erase("Person/ana").await["sources"], 3);
     assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn the_change_feed_gives_nothing_erased_from_any_position_and_tells_a_live_watcher() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let app = &tenant.app.0;
+    tenant.create("Person/bo", json!({"name": "Bo"})).await.unwrap();
+    let link = RelationshipInput {
+        r#type: "KNOWS".into(),
+        target_id: "Person/bo".into(),
+        properties_json: bytes(json!({"as": MARKER})),
+        ..Default::default()
+    };
+    let ana = RecordInput { relationships: vec![link], ..input("Person/ana", json!({"name": MARKER})) };
+    tenant.write(vec![ana]).await.unwrap();
+    // So large that the feed sends its commit in parts, each with a position.
+    let rows: String = (0..3_000).map(|number| format!("p{number},{MARKER}\n")).collect();
+    let source_id =
+        tenant.load("people", &format!("key,name\n{rows}bo,{MARKER}\n"), json!({})).await.source_id;
+    tenant.patch("Person/bo", json!({"seen": true})).await.unwrap();
+    let before = backlog(app, WatchChangesRequest::default()).await;
+    let is_marked = |change: &WatchChangesResponse| has_marker(&change.encode_to_vec());
+    assert!(before.iter().any(|change| change.more && is_marked(change)));
+    let after = |change: &WatchChangesResponse, labels: &[&str]| WatchChangesRequest {
+        after_position: Some(change.position.clone()),
+        labels: labels.iter().map(|label| label.to_string()).collect(),
+        ..Default::default()
+    };
+    let mut live = app.stream(after(before.last().unwrap(), &[])).await.unwrap();
+
+    tenant.erase("Person/ana").await;
+    tenant.erase_source(&source_id).await;
+    let last_tx = tenant.create("Person/last", json!({})).await.unwrap();
+    let (mut erased_count, mut sent) = (0, Vec::new());
+    while let change = next(&mut live).await
+        && change.tx_time < last_tx
+    {
+        erased_count += change.erased_ids.len();
+        sent.extend(change.records.iter().map(|record| parsed(&record.properties_json)));
+    }
+    // Ana, her relationship, the source's own rows, and Bo, whose first version is sent again.
+    assert_eq!((erased_count, sent), (3_003, vec![json!({"name": "Bo"})]));
+    for change in &before {
+        for labels in [&[][..], &["Person", "KNOWS"]] {
+            assert!(!backlog(app, after(change, labels)).await.iter().any(is_marked), "{}", change.position);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_row_is_found_among_more_set_aside_rows_than_are_listed_one_by_one() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.set_policy("Person", json!({"properties": {"name": {"maxLength": 1}}})).await.unwrap();
+    let rows: String = (0..1_500).map(|number| format!("p{number},long\n")).collect();
+    tenant.load("many", &format!("key,name\n{rows}ana,{MARKER}\n"), json!({})).await;
+    // This one sets her row aside only in a version that is no longer live.
+    tenant.load("earlier", &format!("key,name\nana,{MARKER}\n"), json!({})).await;
+    tenant.load("earlier", "key,name\nbo,B\n", json!({})).await;
+    assert_eq!(tenant.erase("Person/ana").await["sources"], 2);
+    assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_source_is_scrubbed_of_a_relationship_that_only_a_later_transaction_sweeps() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.write(vec![input("Person/hub", json!({})), input("Person/other", json!({}))]).await.unwrap();
+    let link = RelationshipStandalone {
+        r#type: "KNOWS".into(),
+        from_id: "Person/hub".into(),
+        to_id: "Person/other".into(),
+        ..Default::default()
+    };
+    let relationships = vec![link; 6_000];
+    tenant.app.0.call(BatchWriteRequest { relationships, ..Default::default() }).await.unwrap();
+    let links = json!({"relationship": {"type": "KNOWS", "from": "Person:from", "to": "Person:to"}});
+    let text = format!("from,to,as\nother,hub,{MARKER}\n");
+    tenant.stats(&tenant.app.upload("links", "csv", links, text.as_bytes()).await.unwrap().job_id).await;
+
+    assert_eq!(tenant.erase("Person/hub").await["sources"], 1);
+    assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_large_source_goes_with_the_rows_that_it_withdrew_long_ago() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let file = |keys: std::ops::Range<u32>| {
+        format!("key,name,boss\n{}", String::from_iter(keys.map(|key| format!("p{key},{MARKER},p3000\n"))))
+    };
+    let options = json!({"links": ["REPORTS_TO=Person:boss"]});
+    for keys in [0..3_001, 2_000..3_500] {
+        assert_eq!(tenant.load("people", &file(keys), options.clone()).await.state(), JobState::Succeeded);
+    }
+    let source_id = tenant.load("people", &file(3_000..3_001), options).await.source_id;
+    assert_eq!(tenant.usage().await.0, 7_000);
+    server.kill();
+    server.offline(&["verify"]).success();
+    server.restart();
+
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.erase_source(&source_id).await;
+    assert_eq!(tenant.usage().await, (0, 0));
+    assert_no_trace(&mut server).await;
 }
 
 #[tokio::test]

@@ -315,7 +315,8 @@ fn entries_of_format_1() -> Entries {
 fn assert_upgraded(before: &Entries, after: &Entries) {
     let keys = BTreeSet::from_iter(before.keys().chain(after.keys()));
     let changed = keys.into_iter().filter(|key| before.get(key) != after.get(key)).map(|(_, key)| key[0]);
-    let expected = [tag::FORMAT_VERSION, tag::OWNER, tag::UPGRADE_STEPS, tag::SOURCE];
+    let expected =
+        [tag::FORMAT_VERSION, tag::OWNER, tag::UPGRADE_STEPS, tag::SOURCE, tag::SOURCE_SLOTS, tag::LEAD];
     assert_eq!(BTreeSet::from_iter(changed), expected.into());
 }
 

@@ -34,7 +34,7 @@ const SPACES: [Space; 3] = [Space::SERVER, Space(1), Space(2)];
 const DERIVED: &str = "FORMAT_VERSION UPGRADE_STEPS TENANT TENANT_NAME NEXT_SPACE EVENT_EXTENT OWNER ID SEGMENT \
     ADJACENCY MEMBER LOG BOUNDARY STAGE STAGE_CHUNK STAGE_OVERTAKEN INDEX_ENTRY UNSWEPT JOB_LAST_NUMBER JOB_READY \
     JOB_LEASED JOB_FAILED JOB_LANE JOB_HINT STAGE_OWNER SOURCE_NAME SOURCE_LAST_NUMBER SCRATCH \
-    CLARIFICATION_LAST_POSITION SOURCE_SLOTS SOURCE_UNTRACED VECTOR_NAME VECTOR_HOLDER EMBEDDED EMBED_JOB SAVED_INDEX \
+    CLARIFICATION_LAST_POSITION SOURCE_SLOTS LEAD VECTOR_NAME VECTOR_HOLDER EMBEDDED EMBED_JOB SAVED_INDEX \
     SAVED_INDEX_PART SEARCH_ERASURES";
 const PRIMARY: &str = "EVENT RESTORING STATE LABEL RECORD_HEAD RELATIONSHIP_HEAD BODY ARCHIVE IDEMPOTENCY ERASED \
     POLICY MIGRATION_FAILURE CLOCK_REPAIR JOB SOURCE SOURCE_VERSION BLOB LETTER_SET CLARIFICATION CLARIFICATION_CHANGE VECTOR";
@@ -647,4 +647,37 @@ async fn the_command_keeps_the_key_and_refuses_what_it_cannot_do() {
 
     server.set("TELHA_STORE_POSTGRES_URL", "postgres:///telha");
     refusal(&server, &["salvage", "new"], "PostgreSQL");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn erasure_still_finds_withdrawn_and_set_aside_rows_when_its_lists_were_lost() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.set_policy("Person", json!({"properties": {"age": {"minimum": 0}}})).await.unwrap();
+    tenant.load("people", "key,age\nana,30\n", json!({})).await;
+    let source_id = tenant.load("people", "key,age\nbo,40\ncy,-1\n", json!({})).await.source_id;
+    server.kill();
+    let copy = Server::stopped_on_lmdb();
+    fs::rename(server.copy_of_store().unwrap().keep(), copy.data_dir()).unwrap();
+    // Here the list of withdrawn rows goes with no word of a gap, so that verify has to notice.
+    tokio::task::block_in_place(|| {
+        let store: &dyn Store = &LmdbStore::open(&copy.data_dir()).unwrap();
+        let former = keys(store, Space(1), tag::SOURCE_SLOTS).pop().unwrap();
+        let delete = store.write(Space(1), move |transaction| {
+            transaction.delete(&former);
+            Ok::<_, StoreError>(())
+        });
+        delete.wait().unwrap();
+    });
+    let verdict = copy.offline(&["verify"]);
+    assert!(verdict.code != 0 && format!("{verdict:?}").contains("what source 1 wrote"), "{verdict:?}");
+
+    assert_eq!(knock_out(&server, all_of([tag::SOURCE_SLOTS, tag::LEAD])), [Value::Null; 0]);
+    server.offline(&["verify"]).success();
+    server.restart();
+    let tenant = Tenant::of(&server, "default").await;
+    assert_eq!(tenant.erase("Person/cy").await["sources"], 1);
+    assert_eq!(tenant.erase_source(&source_id).await["erased"], 2);
+    assert_eq!(tenant.usage().await, (0, 0));
 }

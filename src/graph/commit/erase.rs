@@ -1,8 +1,9 @@
-//! The one way that versions leave the graph.
+//! The one way that versions leave the graph. The `erasure` module decides what goes, and does the rest.
 //!
-//! Removing a head hides its id, and a record's relationships, from every query at once. The rest
+//! Removing a head hides its id, and a record's relationships, from every query at once. What remains
 //! (earlier bodies, the archive, the relationships themselves) is *swept*: in the same transaction if
 //! there is room, and otherwise in later ones, from a list of the slots that still have remains.
+//! The layers above drop what they derived from those versions in [`Hook::erase`](super::Hook::erase).
 
 mod survivors;
 
@@ -18,25 +19,24 @@ use crate::error::Result;
 use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::{Decoder, Key};
 use crate::graph::log::Journal;
+use crate::graph::walker::Budget;
 use crate::graph::{
-    Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, keys, tag,
+    Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, Version, keys,
+    tag,
 };
 use crate::store::{Scan, Snapshot, Transaction};
 use crate::time::TxTime;
 
-/// What one transaction sweeps. An entry counts as at least [`ENTRY_BYTES`].
-const SWEPT_BYTES: usize = 4 << 20;
-const ENTRY_BYTES: usize = 1024;
+/// Removing an entry usually removes another that repeats it or was derived from it.
+const ENTRIES_PER_SWEPT: usize = 2;
 const SLOTS_RESUMED_AT_ONCE: usize = 256;
 
-/// What an [`Eraser`] did.
-pub struct Erasure {
-    /// Of its commit, or of the tenant's last one if it took no id's versions.
-    pub tx: TxTime,
-    /// The sources that had written any of the ids that are gone.
-    pub sources: BTreeSet<u64>,
-    /// It left nothing for a later transaction to sweep.
-    pub is_swept: bool,
+/// An id that is gone, and one of the sources that had written it.
+pub struct Removed {
+    pub source: u64,
+    pub id: Id,
+    /// A relationship's `from` and `to`.
+    pub ends: Option<[Id; 2]>,
 }
 
 /// One transaction's share of an erasure. It is a commit of its own.
@@ -49,7 +49,7 @@ pub struct Eraser<'a> {
     /// Slots with no head, each with whether it may have had more than one version.
     unswept: Vec<(Slot, bool)>,
     erased: Vec<Erased<'a>>,
-    sources: BTreeSet<u64>,
+    removed: Vec<Removed>,
 }
 
 impl<'a> Eraser<'a> {
@@ -62,17 +62,16 @@ impl<'a> Eraser<'a> {
             ids: HashMap::default(),
             unswept: Vec::new(),
             erased: Vec::new(),
-            sources: BTreeSet::new(),
+            removed: Vec::new(),
         })
     }
 
-    /// Removes whatever has this id, and remembers that it must not come back by accident. False if
-    /// nothing had it.
-    pub fn erase(&mut self, transaction: &mut Transaction<'_>, id: Id) -> Result<bool> {
+    /// Removes whatever has this id, and remembers that it must not come back by accident.
+    pub fn erase_id(&mut self, transaction: &mut Transaction<'_>, id: Id) -> Result<()> {
         let head = self.reader.head_of(id)?;
         head.iter().try_for_each(|head| self.remove(transaction, head))?;
         transaction.put(&keys::id(id), &[]);
-        Ok(head.is_some())
+        Ok(())
     }
 
     fn remove(&mut self, transaction: &mut Transaction<'_>, head: &Head<'a>) -> Result<()> {
@@ -80,10 +79,13 @@ impl<'a> Eraser<'a> {
         if self.ids.insert(slot, head.id()).is_some() {
             return Ok(());
         }
+        let mut sources = BTreeSet::new();
         self.reader.each_version_until(head, TxTime::MAX, |version| {
-            self.sources.extend(version.origin.source().map(u64::from));
+            sources.extend(version.origin.source().map(u64::from));
             true
         })?;
+        let (id, ends) = (head.id(), head.ends().map(|ends| ends.map(|end| end.id)));
+        self.removed.extend(sources.into_iter().map(|source| Removed { source, id, ends }));
         transaction.delete(&keys::head(slot.kind(), slot));
         transaction.delete(&keys::id(head.id()));
         head.ends().into_iter().for_each(|ends| adjacency::write(transaction, slot, ends, 0, &[]));
@@ -93,28 +95,45 @@ impl<'a> Eraser<'a> {
         Ok(())
     }
 
-    /// Takes the versions that `is_doomed` picks out of an id's history, as if they had never been
-    /// written. An id that is left with no content is removed.
-    pub fn erase_versions(
+    /// Takes a source's versions out of an id's history, as if they had never been written. So go those that cite
+    /// it as `source_id`, since a patch carries on the fields of the row beneath it. An id that is left with no
+    /// content is removed. False if the source has no version here.
+    pub fn erase_source(
         &mut self,
         transaction: &mut Transaction<'_>,
         head: &Head<'a>,
-        is_doomed: impl Fn(&Written<'_>) -> Result<bool>,
-        erased_source: u64,
-    ) -> Result<()> {
+        source: u64,
+        source_id: Id,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        let is_own = |version: &Version| version.origin.source().map(u64::from) == Some(source);
+        let (mut has_own, mut is_shared) = (false, false);
+        self.reader.each_version_until(head, TxTime::MAX, |version| {
+            has_own |= is_own(&version);
+            is_shared |= !is_own(&version) && !version.deleted;
+            !(has_own && is_shared)
+        })?;
+        budget.spend_versions(head.count as usize, 0);
+        if !(has_own && is_shared) {
+            // No body is read, and a long history is swept in as many transactions as it needs.
+            return if has_own { self.remove(transaction, head).map(|()| true) } else { Ok(false) };
+        }
+
         let versions = self.reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
         let stored = self.reader.bodies(versions.iter().map(|version| (head, version.number)))?;
+        budget.spend(0, stored.iter().map(|body| body.len()).sum());
         let (mut doomed, mut survivors) = (HashSet::default(), Survivors::default());
         for (version, body) in versions.into_iter().zip(&stored) {
             let stage = self.state.open_stage.filter(|_| !version.is_published());
             let written = Written::new(version, body.clone(), stage);
-            let is_doomed = is_doomed(&written)?;
+            let is_doomed = is_own(&version)
+                || written.content()?.provenance()?.iter().any(|span| span.source_id == source_id);
             if is_doomed {
                 doomed.insert(&body[..]);
             }
             match version.origin {
-                Origin::Withdrawal(source) if source.get() != erased_source && doomed.contains(&body[..]) => {
-                    survivors.withdraw_again(source, written)?;
+                Origin::Withdrawal(other) if other.get() != source && doomed.contains(&body[..]) => {
+                    survivors.withdraw_again(other, written)?;
                 }
                 _ if is_doomed => {}
                 _ => survivors.keep(written)?,
@@ -123,7 +142,7 @@ impl<'a> Eraser<'a> {
         let survivors = survivors.versions;
         if survivors.iter().all(|survivor| survivor.version.deleted) {
             self.remove(transaction, head)?;
-        } else if !doomed.is_empty() {
+        } else {
             if let Some(stage) = survivors.last().and_then(|last| last.stage) {
                 transaction.put(&keys::stage_overtaken(stage).u64(head.slot.0), &[]);
             }
@@ -132,7 +151,7 @@ impl<'a> Eraser<'a> {
             self.ids.insert(head.slot, head.id());
             self.erased.push(Erased { slot: head.slot, bodies: stored, survivors });
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Takes up some of what earlier transactions had no room for. False if nothing was left.
@@ -145,10 +164,15 @@ impl<'a> Eraser<'a> {
         Ok(!self.unswept.is_empty())
     }
 
-    pub fn finish(mut self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<Erasure> {
-        let mut room_bytes = SWEPT_BYTES;
+    /// Gives the time of its commit, or of the tenant's last one if it took no id's versions.
+    pub fn finish(
+        mut self,
+        transaction: &mut Transaction<'_>,
+        hooks: &Hooks,
+    ) -> Result<(TxTime, Vec<Removed>)> {
+        let mut budget = Budget::STEP;
         while !self.unswept.is_empty() {
-            self.sweep(transaction, &mut room_bytes)?;
+            self.sweep(transaction, &mut budget)?;
         }
         self.settle_accounts(transaction)?;
         if !self.erased.is_empty() {
@@ -164,11 +188,11 @@ impl<'a> Eraser<'a> {
             self.state.last_tx = self.tx;
         }
         self.state.write(transaction);
-        Ok(Erasure { tx: self.state.last_tx, sources: self.sources, is_swept: room_bytes > 0 })
+        Ok((self.state.last_tx, self.removed))
     }
 
     /// Sweeps the slots in hand. The relationships that it finds are removed, and so come in hand.
-    fn sweep(&mut self, transaction: &mut Transaction<'_>, room_bytes: &mut usize) -> Result<()> {
+    fn sweep(&mut self, transaction: &mut Transaction<'_>, budget: &mut Budget) -> Result<()> {
         let mut scans = Vec::new();
         for (slot, has_history) in self.unswept.drain(..) {
             let links = (slot.kind() == Kind::Record).then(|| prefix(tag::ADJACENCY, slot));
@@ -177,11 +201,11 @@ impl<'a> Eraser<'a> {
         }
         let (mut relationships, mut stopped_at) = (Vec::new(), scans.len());
         self.reader.each_entry(scans.iter().map(|(_, scan)| scan.clone()), |index, entry| {
-            if *room_bytes == 0 {
+            if budget.is_spent() {
                 stopped_at = index;
                 return Ok(false);
             }
-            *room_bytes = room_bytes.saturating_sub(entry.1.len().max(ENTRY_BYTES));
+            budget.spend(ENTRIES_PER_SWEPT, entry.1.len());
             transaction.delete(&entry.0);
             match entry.0[0] {
                 tag::ADJACENCY => relationships.push(Link::decode(&entry)?.relationship),

@@ -21,8 +21,8 @@ use foldhash::{HashMap, HashSet};
 use telha_contracts::Reason;
 
 pub use entity::{Entity, Written};
-pub use erase::Eraser;
 pub(super) use erase::replace_history;
+pub use erase::{Eraser, Removed};
 pub use hook::{Erased, Hook, Hooks};
 pub use labels::Labels;
 pub use operations::{Deletion, Listing, Update, not_found};

@@ -12,15 +12,16 @@ use std::sync::Arc;
 
 use telha_contracts::Reason;
 
-pub use self::step::restore_ledger;
 use self::step::{Before, Step, Tally};
 use super::Ingestion;
-use super::finish::Finish;
-use super::publication::{Batch, Outcome, Publication, Target};
+use super::finish::{Finish, Outcome};
+use super::publication::Publication;
+use super::rows::Batch;
+use super::source::Target;
 use super::spool::Spooled;
 use crate::error::{Error, Result};
 use crate::graph::{Commit, Draft, Slot, StageId, stage};
-use crate::jobs::Staging;
+use crate::jobs::{Completion, Running, Staging};
 use crate::store::Pending;
 
 const SLOTS_PER_STEP: usize = 1_000;
@@ -40,7 +41,7 @@ pub async fn publish_small(
     let publish = ingestion.store.write(target.space, move |transaction| {
         let base = transaction.base();
         let mut before = Before::read(base, target.source)?;
-        if before.said.len() > SLOTS_PER_STEP as u64 {
+        if before.footprint.said.len() > SLOTS_PER_STEP as u64 {
             return Ok(false);
         }
         before.keep(base, &batch.kept)?;
@@ -57,12 +58,29 @@ pub async fn publish_small(
     publish.await.or_else(|error| if error.reason() == Reason::ClockWrong { Ok(false) } else { Err(error) })
 }
 
+impl Ingestion {
+    /// Runs a job that a worker has handed over, or a deletion.
+    pub(super) fn publish(&self, running: &Running) -> Result<Completion> {
+        publish(Publication::of_version(self, running)?)?;
+        self.store.notify(running.space());
+        Ok(Completion::default())
+    }
+
+    /// Carries out an answer, unless a later version has been published since it was given.
+    pub(super) fn move_spans(&self, running: &Running) -> Result<Completion> {
+        match Publication::of_answer(self, running)? {
+            Some(publication) => publish(publication).map(|()| Completion::default()),
+            None => Ok(Completion { stats_json: br#"{"overtaken":true}"#.to_vec(), tx_time: None }),
+        }
+    }
+}
+
 /// After a crash this is called again from the start.
-pub fn publish(publication: Publication<'_>) -> Result<()> {
+fn publish(publication: Publication<'_>) -> Result<()> {
     let (staging, target) = (publication.ingestion.staging(), publication.target);
     let mut before = Before::read(&*staging.store.snapshot(target.space)?, target.source)?;
     if publication.is_answer() {
-        before.only_restate();
+        before.expect_answer();
     } else {
         for ids in publication.kept() {
             let ids = ids?;
@@ -154,8 +172,7 @@ impl Stager<'_> {
                 }
                 let tx_time = step.commit.publish(transaction, &hooks)?;
                 before.succeed(transaction, tally)?;
-                finish(transaction, Outcome { tx_time, set_aside: Vec::new(), ..tally.outcome })
-                    .map(|()| true)
+                finish(transaction, Outcome { tx_time, ..tally.outcome.clone() }).map(|()| true)
             });
             if publish.wait()? {
                 break;

@@ -8,13 +8,14 @@ use telha_contracts::Reason;
 use super::claim::{Claim, Statement};
 use super::grouping::too_long_a_history;
 use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::graph::codec::{Key, damaged};
+use crate::error::Result;
+use crate::graph::codec::damaged;
 use crate::graph::{
-    Addition, Commit, Draft, Handle, Hooks, Id, Origin, Reader, Slot, StageId, Version, labels_of, tag,
+    Addition, Commit, Draft, Handle, Hooks, Id, Origin, Reader, Slot, StageId, Version, labels_of,
 };
+use crate::ingest::finish::Outcome;
+use crate::ingest::footprint::Footprint;
 use crate::ingest::letters::Letter;
-use crate::ingest::publication::Outcome;
 use crate::store::{Snapshot, Transaction};
 use crate::time::Span;
 
@@ -24,13 +25,10 @@ const LONG_HISTORY_ROWS: usize = 32;
 /// What a publication knows before it writes.
 pub struct Before {
     source: NonZeroU64,
-    /// The slots that the source's live version speaks of.
-    pub said: RoaringTreemap,
-    /// Those of them that it left as an earlier version had them.
-    held: RoaringTreemap,
-    /// Those of them that have a row set aside now, and so stay as they are.
+    pub footprint: Footprint,
+    /// The slots of the footprint that have a row set aside now, and so stay as they are.
     kept: RoaringTreemap,
-    is_restating: bool,
+    is_answer: bool,
 }
 
 /// What steps came to.
@@ -46,53 +44,33 @@ pub struct Tally {
 impl Before {
     pub fn read(snapshot: &dyn Snapshot, source: u64) -> Result<Self> {
         let source = NonZeroU64::new(source).ok_or_else(|| damaged("a source has no number"))?;
-        let [mut said, mut held] = Default::default();
-        if let Some(mut stored) = snapshot.get(&ledger_key(source))?.as_deref() {
-            said = RoaringTreemap::deserialize_from(&mut stored).map_err(damaged)?;
-            held = RoaringTreemap::deserialize_from(stored).map_err(damaged)?;
-        }
-        Ok(Self { source, said, held, kept: RoaringTreemap::new(), is_restating: false })
+        let footprint = Footprint::read(snapshot, source.get())?;
+        Ok(Self { source, footprint, kept: RoaringTreemap::new(), is_answer: false })
     }
 
-    /// For rows of the live version itself: they change only ids that it wrote, and withdraw none.
-    pub fn only_restate(&mut self) {
-        self.is_restating = true;
+    /// An answer's rows are those of the live version itself. They change only ids that it wrote, and withdraw none.
+    pub fn expect_answer(&mut self) {
+        self.is_answer = true;
     }
 
     pub fn keep(&mut self, snapshot: &dyn Snapshot, ids: &[Id]) -> Result<()> {
         let slots = Reader::new(snapshot).slots(ids.iter().copied())?;
-        self.kept
-            .extend(slots.into_iter().flatten().map(|slot| slot.0).filter(|slot| self.said.contains(*slot)));
+        self.kept.extend(
+            slots.into_iter().flatten().map(|slot| slot.0).filter(|slot| self.footprint.said.contains(*slot)),
+        );
         Ok(())
     }
 
     /// The slots that the source spoke of, and speaks of no more.
     pub fn unsaid(&self, tally: &Tally) -> RoaringTreemap {
-        if self.is_restating { RoaringTreemap::new() } else { &self.said - &self.kept - &tally.said }
+        if self.is_answer { RoaringTreemap::new() } else { &self.footprint.said - &self.kept - &tally.said }
     }
 
     /// Stores what the new version speaks of, for the next one to read.
     pub fn succeed(&self, transaction: &mut Transaction<'_>, tally: &Tally) -> Result<()> {
-        let (said, held) = (&tally.said | &self.kept, &tally.held | &self.kept);
-        if !self.is_restating && (said != self.said || held != self.held) {
-            let mut stored = Vec::new();
-            for mut slots in [said, held] {
-                slots.optimize();
-                slots.serialize_into(&mut stored).map_err(Error::internal)?;
-            }
-            transaction.put(&ledger_key(self.source), &stored);
-        }
-        Ok(())
+        let next = Footprint { said: &tally.said | &self.kept, held: &tally.held | &self.kept };
+        if self.is_answer { Ok(()) } else { next.save(transaction, self.source.get(), &self.footprint) }
     }
-}
-
-/// For a source whose list of the slots that it speaks of was lost.
-pub fn restore_ledger(transaction: &mut Transaction<'_>, source: u64, said: RoaringTreemap) -> Result<()> {
-    Before::read(transaction.base(), source)?.succeed(transaction, &Tally { said, ..Tally::default() })
-}
-
-fn ledger_key(source: NonZeroU64) -> Key {
-    Key::new(tag::SOURCE_SLOTS).u64(source.get())
 }
 
 impl Tally {
@@ -103,6 +81,7 @@ impl Tally {
         total.unchanged += part.unchanged;
         total.withdrawn += part.withdrawn;
         total.set_aside.extend(part.set_aside);
+        total.rejected.absorb(&part.rejected);
         self.said |= other.said;
         self.held |= other.held;
         self.long_histories.extend(other.long_histories);
@@ -150,6 +129,11 @@ impl<'b, 'a> Step<'b, 'a> {
         Ok((span, self.commit.place(row)?))
     }
 
+    fn set_aside(&mut self, row: &Draft, letter: Letter) {
+        self.tally.outcome.rejected.note(&letter, row.ends);
+        self.tally.outcome.set_aside.push(letter);
+    }
+
     fn state(&mut self, hooks: &Hooks, rows: &[&'a Draft]) -> Result<()> {
         let mut statements = smallvec::SmallVec::<[Statement<'a>; 1]>::new();
         let mut placed = None;
@@ -168,22 +152,22 @@ impl<'b, 'a> Step<'b, 'a> {
                             | Reason::PolicyViolation
                     ) =>
                 {
-                    self.tally.outcome.set_aside.push(Letter::of(row, error.to_string())?);
+                    self.set_aside(row, Letter::of(row, error.to_string())?);
                 }
                 Err(error) if error.reason() == Reason::Erased => {
-                    self.tally.outcome.set_aside.push(Letter::for_erased(row)?)
+                    self.set_aside(row, Letter::for_erased(row)?)
                 }
                 Err(error) => return Err(error),
             }
         }
         let Some(handle) = placed.or_else(|| self.commit.find(rows[0].id)) else { return Ok(()) };
         let slot = self.commit.entity(handle).slot;
-        let was_said = self.before.said.contains(slot.0);
+        let was_said = self.before.footprint.said.contains(slot.0);
         if was_said || placed.is_some() {
             self.tally.said.insert(slot.0);
         }
-        let stays = match self.before.is_restating {
-            true => !was_said || self.before.held.contains(slot.0),
+        let stays = match self.before.is_answer {
+            true => !was_said || self.before.footprint.held.contains(slot.0),
             false => was_said && (statements.len() < rows.len() || self.before.kept.contains(slot.0)),
         };
         if stays {

@@ -23,7 +23,7 @@ use crate::store::Transaction;
 pub fn mend_sources(mending: &Mending<'_>, graph: &Outcome) -> Result<()> {
     sources::restore_lost(mending)?;
     sources::mend_each(mending, graph)?;
-    sources::restore_ledgers(mending)?;
+    sources::restore_footprints(mending)?;
     questions::restore_position(mending)?;
     let mut used = HashSet::default();
     versions::mend_each(mending, graph, &mut used)?;

@@ -1,14 +1,14 @@
 //! Mending clarifications. One that is lost, or can no longer be carried out, is left as withdrawn.
 
-use super::versions::find_real;
+use super::sources::find_real;
 use crate::error::Result;
 use crate::graph::codec::unpack;
 use crate::graph::mend::{Loss, Mending, last_number};
 use crate::graph::tag;
 use crate::ingest::clarification::{Clarification, Question, Standing};
-use crate::ingest::scrub::ERASED_TEXT;
 use crate::ingest::source::{Questions, VersionId};
 use crate::ingest::spool::Spooled;
+use crate::ingest::traces::REDACTED;
 use crate::jobs::JobId;
 use crate::store::Transaction;
 
@@ -96,7 +96,7 @@ pub fn mend_each(mending: &Mending<'_>) -> Result<()> {
     mending.each([tag::CLARIFICATION], |transaction, _, stored| {
         let found: Clarification = unpack(stored)?;
         let is_blank =
-            [ERASED_TEXT, LOST_TEXT].contains(&&*found.question.text) && found.standing != Standing::Open;
+            [REDACTED, LOST_TEXT].contains(&&*found.question.text) && found.standing != Standing::Open;
         // Erasure finds a question through its version, and the wording may quote a record.
         if !is_blank && find_real(transaction.base(), found.version)?.is_none() {
             return leave_stand_in(mending, transaction, found.id, found.version);

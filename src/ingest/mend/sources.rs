@@ -1,26 +1,47 @@
-//! Mending the entries that a source has once: its record, its name, and the list of the ids that it speaks of.
+//! Mending the entries that a source has once: its record, its name and its footprint.
 
 use std::collections::BTreeMap;
 
 use roaring::RoaringTreemap;
 
-use super::versions::stand_in;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::mend::{Loss, Mending, Outcome, last_number};
 use crate::graph::numbered::Numbered;
 use crate::graph::{Body, Id, Kind, Piece, Position, tag};
-use crate::ingest::apply::restore_ledger;
+use crate::ingest::blob::Bytes;
 use crate::ingest::clarification::Clarification;
-use crate::ingest::source::{Source, SourceName, Version, VersionId};
-use crate::ingest::untraced;
-use crate::jobs::Job;
-use crate::store::Snapshot;
+use crate::ingest::footprint::{self, Footprint};
+use crate::ingest::source::{Damage, File, Reading, Source, SourceName, Version, VersionId};
+use crate::ingest::traces::leads::{self, Holder, Ids};
+use crate::jobs::{Job, JobId};
+use crate::store::{Snapshot, Space};
 use crate::time::TxTime;
+
+/// No real version has a job of this number.
+pub const NO_JOB: u64 = 0;
+
+fn stand_in(space: Space, id: VersionId) -> Version {
+    let reading =
+        Reading { format: String::new(), options_json: b"{}".into(), may_clarify: false, has_url: false };
+    Version {
+        id,
+        job: JobId { space, number: NO_JOB },
+        file: Some(File { reading, content: Bytes::empty(), sha256: [0; 32], is_erased: false }),
+        published: None,
+        created_apart_micros: None,
+        damage: Damage { lacks_file: true, ..Damage::default() },
+    }
+}
+
+/// `None` for a stand-in too.
+pub fn find_real(snapshot: &dyn Snapshot, id: VersionId) -> Result<Option<Version>> {
+    Ok(Version::find(snapshot, id)?.filter(|version| version.job.number != NO_JOB))
+}
 
 /// What other entries say of a source whose record is lost.
 #[derive(Default)]
-struct Traces {
+struct Remains {
     name: Option<SourceName>,
     id: Option<Id>,
     latest_version: u64,
@@ -29,33 +50,33 @@ struct Traces {
 
 struct Search<'m, 'a> {
     mending: &'m Mending<'a>,
-    lost: BTreeMap<u64, Traces>,
+    lost: BTreeMap<u64, Remains>,
 }
 
 impl Search<'_, '_> {
-    /// Gives the traces of the version's source, unless that has its record.
+    /// Gives the remains of the version's source, unless that has its record.
     fn note(
         &mut self,
         snapshot: &dyn Snapshot,
         id: VersionId,
         is_published: bool,
-    ) -> Result<Option<&mut Traces>> {
+    ) -> Result<Option<&mut Remains>> {
         if !self.mending.lacks(snapshot, &Key::new(tag::SOURCE).u64(id.source))? {
             return Ok(None);
         }
-        let traces = self.lost.entry(id.source).or_default();
-        traces.latest_version = traces.latest_version.max(id.version);
-        traces.live_version = traces.live_version.max(if is_published { id.version } else { 0 });
-        Ok(Some(traces))
+        let remains = self.lost.entry(id.source).or_default();
+        remains.latest_version = remains.latest_version.max(id.version);
+        remains.live_version = remains.live_version.max(if is_published { id.version } else { 0 });
+        Ok(Some(remains))
     }
 
     fn run(&mut self) -> Result<()> {
         let (mending, any_version) = (self.mending, |source| VersionId { source, version: 0 });
         mending.each([tag::SOURCE_NAME], |transaction, key, number| {
-            if let Some(traces) = self.note(transaction, any_version(Decoder(number).u64()?), false)? {
+            if let Some(remains) = self.note(transaction, any_version(Decoder(number).u64()?), false)? {
                 let both = String::from_utf8_lossy(&key[1..]);
                 let (name, connector) = both.split_once('\0').unwrap_or_default();
-                traces.name = Some(SourceName::new(name.into(), connector)?);
+                remains.name = Some(SourceName::new(name.into(), connector)?);
             }
             Ok(())
         })?;
@@ -82,7 +103,7 @@ impl Search<'_, '_> {
                         let cited = VersionId { source, version: span.source_version };
                         self.note(reader.snapshot, cited, true)?
                             .into_iter()
-                            .for_each(|traces| traces.id = Some(span.source_id));
+                            .for_each(|remains| remains.id = Some(span.source_id));
                     }
                 }
                 Ok(())
@@ -106,7 +127,7 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
         ))?;
     }
     mending.edit(|transaction| {
-        for (number, Traces { name, id, latest_version, live_version }) in search.lost {
+        for (number, Remains { name, id, latest_version, live_version }) in search.lost {
             let new_id = Id(Numbered::Source.uuid(getrandom::u32().map_err(Error::internal)?, number));
             let (name, detail) = match name {
                 Some(name) => (name, id.is_none().then_some("its id is lost, and this is its new one")),
@@ -114,7 +135,7 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
                     SourceName::new(format!("salvaged-{}", id.unwrap_or(new_id)), "")?,
                     Some("its name is lost, and this is its new one"),
                 ),
-                // Only its erasure takes a source's name away.
+                // It has no name because it was erased.
                 None => (SourceName { name: String::new(), connector: String::new() }, None),
             };
             let mut source = Source { number, name, latest_version, live_version, id: id.unwrap_or(new_id) };
@@ -137,11 +158,14 @@ pub fn loss(source: &Source, detail: impl Into<String>) -> Loss {
 /// Gives each source its name's entry, and a version for each number that it has used.
 pub fn mend_each(mending: &Mending<'_>, graph: &Outcome) -> Result<()> {
     // The graph no longer leads back to every source that speaks of an id.
-    let is_untraced = graph.has_lost || graph.has_swept || mending.has_gap([tag::SOURCE_UNTRACED]);
-    mending.clear(is_untraced.then_some(tag::SOURCE_UNTRACED))?;
+    let has_lost_leads = mending.has_gap([tag::LEAD]);
+    let may_mention_any = graph.has_lost || graph.has_swept || has_lost_leads;
+    mending.clear(has_lost_leads.then_some(tag::LEAD))?;
     mending.each([tag::SOURCE], |transaction, _, source| {
         let source: Source = unpack(source)?;
-        untraced::add(transaction, is_untraced.then_some(source.number));
+        if may_mention_any {
+            leads::add(transaction, Holder::Source(source.number), &Ids::every())?;
+        }
         if source.is_erased() {
             return Ok(());
         }
@@ -158,28 +182,39 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome) -> Result<()> {
     })
 }
 
-/// A source speaks of the ids in which something that it wrote still stands.
-pub fn restore_ledgers(mending: &Mending<'_>) -> Result<()> {
-    if !mending.has_gap([tag::SOURCE_SLOTS]) {
-        return Ok(());
-    }
-    let mut ledgers = BTreeMap::<u64, RoaringTreemap>::new();
+/// Makes each source's footprint agree with the graph. One that is lost is taken to have held the ids in which
+/// something that the source wrote still stands.
+pub fn restore_footprints(mending: &Mending<'_>) -> Result<()> {
+    // By source: the slots that it has written, and those of them that it still speaks of.
+    let mut found = BTreeMap::<u64, [RoaringTreemap; 2]>::new();
     for kind in [Kind::Record, Kind::Relationship] {
         mending.each_head(kind, |_, reader, head| {
             let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
+            for source in history.iter().filter_map(|version| version.origin.source()) {
+                found.entry(source.get()).or_default()[0].insert(head.slot.0);
+            }
             for Piece { span, version } in Piece::all_standing(history.iter().rev()) {
                 // Withdrawing a row with no date leaves its past standing.
                 let has_ended = version.marks.is_undated && span.end != version.span.end;
-                if let Some(source) = version.origin.source().filter(|_| !has_ended)
-                    && mending.lacks(reader.snapshot, &Key::new(tag::SOURCE_SLOTS).u64(source.get()))?
-                {
-                    ledgers.entry(source.get()).or_default().insert(head.slot.0);
+                if let Some(source) = version.origin.source().filter(|_| !has_ended) {
+                    found.entry(source.get()).or_default()[1].insert(head.slot.0);
                 }
             }
             Ok(())
         })?;
     }
     mending.edit(|transaction| {
-        ledgers.into_iter().try_for_each(|(source, said)| restore_ledger(transaction, source, said))
+        for (source, [written, said]) in found {
+            if mending.lacks(transaction, &footprint::key(source))? {
+                Footprint { said, ..Footprint::default() }.save(
+                    transaction,
+                    source,
+                    &Footprint::default(),
+                )?;
+            }
+            let missing = written - footprint::ever_written(transaction, source)?;
+            footprint::add_former(transaction, source, missing)?;
+        }
+        Ok(())
     })
 }

@@ -3,38 +3,17 @@
 use foldhash::HashSet;
 
 use super::questions;
-use super::sources::loss;
+use super::sources::{NO_JOB, find_real, loss};
 use crate::error::Result;
 use crate::graph::codec::unpack;
 use crate::graph::mend::{Loss, Mending, Outcome};
 use crate::graph::tag;
 use crate::ingest::blob::{Blob, Bytes, WRITE_BYTES, put_chunks};
 use crate::ingest::letters::LetterSet;
-use crate::ingest::mentions;
-use crate::ingest::source::{Damage, File, Reading, Source, Version, VersionId};
-use crate::jobs::{Job, JobId};
-use crate::store::{Snapshot, Space, Transaction};
-
-/// No real version has a job of this number.
-const NO_JOB: u64 = 0;
-
-pub fn stand_in(space: Space, id: VersionId) -> Version {
-    let reading =
-        Reading { format: String::new(), options_json: b"{}".into(), may_clarify: false, has_url: false };
-    Version {
-        id,
-        job: JobId { space, number: NO_JOB },
-        file: Some(File { reading, content: Bytes::empty(), sha256: [0; 32], is_erased: false }),
-        published: None,
-        created_apart_micros: None,
-        damage: Damage { lacks_file: true, ..Damage::default() },
-    }
-}
-
-/// `None` for a stand-in too.
-pub fn find_real(snapshot: &dyn Snapshot, id: VersionId) -> Result<Option<Version>> {
-    Ok(Version::find(snapshot, id)?.filter(|version| version.job.number != NO_JOB))
-}
+use crate::ingest::source::{Source, Version};
+use crate::ingest::traces::mentions;
+use crate::jobs::Job;
+use crate::store::{Snapshot, Transaction};
 
 /// Adds the blobs that the versions still need to `used`.
 pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob>) -> Result<()> {
@@ -131,10 +110,13 @@ pub fn mend_letters(mending: &Mending<'_>, used: &mut HashSet<Blob>) -> Result<(
             return lose(set.count);
         }
         used.insert(set.blob);
+        if mending.has_gap([tag::LEAD]) {
+            set.lead_from_every_id(transaction)?;
+        }
         if !mending.has_gap(set.blob.prefix()) {
             return Ok(());
         }
-        let (stream, mut count) = (set.blob.stream(0), 0);
+        let (stream, mut count) = (set.pages(), 0);
         for number in 0..set.page_count {
             match stream.page(base, number)? {
                 Some(page) => count += page.records().count() as u64,

@@ -12,8 +12,8 @@ use crate::graph::tag;
 use crate::ingest::clarification::{Clarification, Standing};
 use crate::ingest::letters::LetterSet;
 use crate::ingest::scratch::Owner;
-use crate::ingest::scrub::Scrub;
 use crate::ingest::source::{Version, kind};
+use crate::ingest::traces::Scrub;
 use crate::jobs::{Job, JobId};
 use crate::store::Space;
 
