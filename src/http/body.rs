@@ -91,8 +91,9 @@ impl Body {
     pub async fn whole(mut self) -> Result<Bytes> {
         let bytes = self.at_least(usize::MAX).await?;
         self.media.check_json(&bytes)?;
-        let mark_bytes = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        Ok(Bytes::from(bytes).slice(mark_bytes..))
+        let mark =
+            encoding_rs::Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding == encoding_rs::UTF_8);
+        Ok(Bytes::from(bytes).slice(mark.map_or(0, |(_, length)| length)..))
     }
 
     /// The content of an upload. The stream fails, and does not end, if that is cut short.

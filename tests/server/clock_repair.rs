@@ -495,7 +495,7 @@ async fn one_servers_wrong_clock_is_seen_and_repaired_through_others_that_share_
     let search =
         |word: &str| json!({"find": "Pet", "text": {"query": word}, "atValidTime": now_plus(MINUTE)});
     assert_eq!(tenant.properties(search("old")).await.len(), 1);
-    assert_eq!(problems(&watching), ["default clock_wrong"]);
+    until("the first to notice", async || problems(&watching) == ["default clock_wrong"]).await;
 
     repair(&repairing, "default");
     assert!(problems(&watching).is_empty());

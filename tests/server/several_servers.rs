@@ -191,9 +191,18 @@ impl Load {
 }
 
 async fn wait_for_health(server: &Server, wanted: ServingStatus) {
-    let mut health = HealthClient::new(wire::connect(&server.addresses()[0]).await);
-    let mut statuses = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
-    let reached = async { while statuses.next().await.unwrap().unwrap().status() != wanted {} };
+    // A server that finds its database restarted ends its streams, and a client watches again.
+    let watch = async || -> Result<(), tonic::Status> {
+        let mut health = HealthClient::new(wire::connect(&server.addresses()[0]).await);
+        let mut statuses = health.watch(HealthCheckRequest::default()).await?.into_inner();
+        while statuses.next().await.unwrap()?.status() != wanted {}
+        Ok(())
+    };
+    let reached = async {
+        while watch().await.is_err() {
+            pause().await;
+        }
+    };
     tokio::time::timeout(Duration::from_secs(60), reached).await.expect("health follows the database");
 }
 

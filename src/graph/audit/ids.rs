@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 
 use super::{Audit, Auditor, LOOKUPS_AT_ONCE, Nothing};
-use crate::error::{Error, Result};
-use crate::graph::codec::{Decoder, Key};
+use crate::error::Result;
+use crate::graph::codec::{Decoder, Key, damaged};
 use crate::graph::log::Axis;
 use crate::graph::slot::decode_slots;
 use crate::graph::{
@@ -90,7 +90,7 @@ impl<'s> Audit<'s> {
         if !versions.iter().map(|version| version.number).eq(0..head.count)
             || head.archive.count >= head.count
         {
-            return Err(Error::internal(format_args!("{id} has lost some of its versions")));
+            return Err(damaged(format_args!("{id} has lost some of its versions")));
         }
         self.count(tag::BODY, head.count - 1);
         let mut check = |holds: bool, fault: &str| {
@@ -137,13 +137,11 @@ impl<'s> Audit<'s> {
                         .members()
                         .all(|(key, value)| body.member(key).is_some_and(|found| found.0 == value.0))
                 {
-                    return Err(Error::internal(format_args!("{id} has properties that cannot be read")));
+                    return Err(damaged(format_args!("{id} has properties that cannot be read")));
                 }
                 for name in body.label_names() {
                     let label = catalog.labels[slot.kind() as usize].get(name);
-                    labels.push(
-                        label.ok_or_else(|| Error::internal(format_args!("{id} has an unlisted label")))?.id,
-                    );
+                    labels.push(label.ok_or_else(|| damaged(format_args!("{id} has an unlisted label")))?.id);
                 }
                 auditors.iter_mut().try_for_each(|auditor| auditor.version(head, version, body))?;
             }

@@ -41,11 +41,17 @@ impl<'a> Decoded<'a> {
     }
 }
 
-/// The legacy encoding that the start of the file is plainly in. A file that leaves doubt is read as UTF-8, and so
+/// The legacy encoding that the file is plainly in. A file that leaves doubt is read as UTF-8, and so
 /// fails at its first byte that is not.
 pub fn legacy_encoding(open: Open<'_>) -> Result<Option<&'static Encoding>> {
-    let (mut sample, mut detector) = (Vec::new(), EncodingDetector::new(Iso2022JpDetection::Deny));
-    DecodeReaderBytes::new(open()?).take(SAMPLE_BYTES as u64).read_to_end(&mut sample).map_err(unreadable)?;
+    let (mut bytes, mut sample) = (DecodeReaderBytes::new(open()?), Vec::new());
+    // ASCII tells nothing, so the sample is the first part that holds anything else.
+    while bytes.by_ref().take(SAMPLE_BYTES as u64).read_to_end(&mut sample).map_err(unreadable)? > 0
+        && sample.is_ascii()
+    {
+        sample.clear();
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&sample, sample.len() < SAMPLE_BYTES);
     // Lone bytes among ASCII fit many encodings: one and the same is `£` or `Ł`. Another alphabet has whole words.
     let has_words = || sample.split(u8::is_ascii).any(|word| word.len() >= 4);

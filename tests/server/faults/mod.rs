@@ -215,7 +215,7 @@ async fn after_a_failed_flush_nothing_is_acknowledged_and_reads_go_on_until_a_re
     workload.run(&tenant, workload.wait_for(20, |fate| fate == Fate::Unknown)).await;
     assert_all_failed_as(&workload, Reason::StoreUnavailable);
     let refusal = tenant.create("Late/late", json!({})).await.unwrap_err();
-    assert!(refusal.to_string().contains("check the disk and restart the server"), "{refusal}");
+    assert!(refusal.to_string().contains("writing to the disk failed"), "{refusal}");
     assert_eq!(reason(tenant.app.upload("late", FORMAT, json!({}), b"late").await), Reason::StoreUnavailable);
     assert_eq!(server.cli(&["status"]).code, 7);
     workload.check(&server).await.unwrap();

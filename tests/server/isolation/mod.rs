@@ -55,7 +55,7 @@ const NEED_NOT_SUCCEED: [&str; 1] = ["ImportConfiguration"];
 
 /// The id of a job, a source or a question.
 static NUMBERED_ID: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("0000[0-9a-f]{4}-0000-800[12]-8[0-9a-f]{3}-[0-9a-f]{12}").unwrap());
+    LazyLock::new(|| Regex::new("[0-9a-f]{8}-0000-800[12]-8[0-9a-f]{3}-[0-9a-f]{12}").unwrap());
 
 struct Run {
     surfaces: Surfaces,

@@ -196,6 +196,9 @@ fn a_legacy_encoding_is_found_where_the_file_shows_it() {
         assert_eq!(chain.column("name"), json!([cell]));
         assert!(chain.notes.contains(&format!("read as {}", encoding.name())), "{}", chain.notes);
     }
+    let late = format!("id,name\n{}2,São Paulo\n", format!("1,{}\n", "a".repeat(1_000)).repeat(600));
+    let chain = try_read(Format::Csv, &encoding_rs::WINDOWS_1252.encode(&late).0, &json!({})).unwrap();
+    assert_eq!(chain.column("name")[600], "São Paulo");
 }
 
 #[test]
