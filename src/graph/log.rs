@@ -42,7 +42,8 @@ impl Journal {
         self.boundaries.extend(version.source_time.map(|time| (Axis::Source, time.0, slot)));
     }
 
-    pub fn note_erased(&mut self, slot: Slot) {
+    /// For a slot that has changed without gaining a version.
+    pub fn note_slot(&mut self, slot: Slot) {
         self.slots.push(slot);
     }
 

@@ -201,7 +201,7 @@ impl<'s> Reader<'s> {
 
 /// Deletes the vectors of these records, those made by an embedding index too, unless one of the
 /// `surviving` versions names them.
-pub fn erase(
+pub fn delete_unused(
     transaction: &mut Transaction<'_>,
     slots: &[Slot],
     surviving: &[(Slot, Body<'_>)],

@@ -1,5 +1,7 @@
-//! A worker inside the server. It takes the same leases and makes the same submissions as any other,
-//! but they never become JSON.
+//! The interface between the job queue and a parser that runs inside the server.
+//!
+//! Such a parser holds a lease and makes submissions just as an outside worker does, but passes them as Rust values
+//! and not as JSON.
 
 use std::io::Read;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
-//! The state of a job's submissions so far. It is the job's checkpoint, so it shares the lease's fate.
+//! How far a worker has come with a file.
+//!
+//! A large file arrives as a *chain* of numbered submissions. Their running totals are stored as the job's progress,
+//! which is cleared when a lease ends early. So the next worker starts a clean chain, and never adds to another's.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

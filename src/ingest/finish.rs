@@ -1,5 +1,7 @@
-//! The rest of a publishing transaction. With it, a job's completion, its text, its dead letters, its
-//! questions and its data are one commit.
+//! The bookkeeping in the transaction that publishes a source version.
+//!
+//! It makes the version live, files its text, dead letters and questions, and completes its job. All that commits
+//! together with the rows, so a crash leaves either all of it or none.
 
 use serde_json::Value;
 use telha_contracts::Reason;
@@ -19,7 +21,7 @@ use crate::jobs::{Claim, Completion, Job, JobWriter};
 use crate::store::Transaction;
 use crate::time::TxTime;
 
-/// What publishing came to.
+/// The result of publishing.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     /// Of the commit, or of the tenant's last one if there was nothing to write.

@@ -1,7 +1,7 @@
-//! The rows of a source version that could not be stored.
+//! Dead letters: the rows that could not be stored, each with the reason.
 //!
-//! They are written to a blob while the version is prepared, and appear when the publishing
-//! transaction files a [`LetterSet`] for it. The next version's rows take their place.
+//! A job writes its letters to a blob as it goes. They become visible when it stores a [`LetterSet`] that points to
+//! the blob, which for a source happens as the version is published. The next version's letters replace them.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,16 @@
-//! Sources, and their way from bytes to records.
+//! Ingestion: turning uploaded files into records.
 //!
-//! An [`upload`] becomes a version of a [`source`], with a job. A worker parses it and hands in
-//! [`submission`]s, which are checked and spooled ([`accept`]). After the last, the version is compared
-//! with the one before and made visible in one commit ([`publication`]).
+//! A file takes these steps:
+//!
+//! 1. [`upload`] stores its bytes as the next version of a [`source`], and queues a job.
+//! 2. A worker leases the job, parses the file and sends its rows as a *chain* of [`submission`]s. The built-in
+//!    [`formats`] do the same from inside the server.
+//! 3. [`accept`] checks each submission and appends it to a [`spool`], where no reader looks.
+//! 4. After the last, `apply` compares the rows with what the source said before and writes the difference. All of it
+//!    becomes visible in one commit, which is called *publishing* the version.
+//!
+//! A row that cannot be stored becomes a dead letter ([`letters`]), and one with an ambiguous date raises a
+//! [`clarification`].
 
 pub mod accept;
 mod apply;
@@ -61,7 +69,7 @@ impl Ingestion {
         Staging { store: self.store.clone(), clock: self.clock.clone(), hooks: self.hooks.clone() }
     }
 
-    /// Gives the runner the server's share of the work.
+    /// Registers the jobs that the server runs itself, and its upkeep.
     pub fn register(self: &Arc<Self>, runner: &mut RunnerBuilder) {
         runner.wait_for_clock(&kind::PUBLICATIONS);
         for kind in [kind::PUBLISH, kind::WITHDRAW] {

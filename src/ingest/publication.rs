@@ -1,8 +1,8 @@
-//! Where ingestion meets the graph.
+//! The input of a staged publication, which is too large for one transaction.
 //!
-//! [`apply`](super::apply) compares a finished source version with the one before and writes the
-//! difference. From here it gets the version's rows, and something to run inside the transaction that
-//! makes them visible. An answer to a question goes the same way, with only the rows that it concerns.
+//! A [`Publication`] reads the rows back from the spool for `apply`, collects the rows that the graph refuses, and
+//! supplies the bookkeeping for the last transaction. An answer to a question is published in the same way, with
+//! only the rows that it concerns.
 
 use std::sync::Arc;
 

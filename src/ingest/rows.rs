@@ -1,4 +1,7 @@
-//! Checking a submission against the text so far, and turning its rows into drafts with final ids.
+//! Turns the rows of a submission into drafts for the graph.
+//!
+//! Each row gets its final id and its provenance, which is a span of the source's text. Those spans are checked
+//! against the text so far, and the worker's doubts about dates are gathered into questions.
 
 use foldhash::HashMap;
 use telha_contracts::Reason;

@@ -1,8 +1,8 @@
-//! Making sure that unfinished work leaves nothing behind.
+//! Garbage collection of blobs, so that unfinished work leaves nothing behind.
 //!
-//! A blob that takes several transactions to write is listed here, with its owner, by the first of
-//! them. The transaction that puts it to use takes it off the list. Whatever is still listed when
-//! its owner is gone, through a crash or otherwise, is deleted in the background.
+//! A blob that takes several transactions to write is listed here, with its owner, by the first of them. The
+//! transaction that puts it to use takes it off the list. Whatever is still listed when its owner is gone, through
+//! a crash or otherwise, is deleted in the background. Listing a blob with no owner is also the way to delete it.
 
 use serde::{Deserialize, Serialize};
 

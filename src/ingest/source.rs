@@ -271,7 +271,7 @@ impl Version {
         Ok(())
     }
 
-    /// A version's share of a repair of the clock.
+    /// Moves its times back, in a repair of the clock.
     pub fn bring_back(mut self, transaction: &mut Transaction<'_>, plan: &Plan) -> Result<()> {
         let is_created_ahead = self.job.created_micros(self.created_apart_micros) > plan.present.0;
         if is_created_ahead {
@@ -285,7 +285,7 @@ impl Version {
         self.save(transaction)
     }
 
-    /// Whether the source says, or is about to say, all that this version does.
+    /// Whether all of its rows are stored or still on their way, so that uploading it again would add nothing.
     fn stands(&self, snapshot: &dyn Snapshot) -> Result<bool> {
         Ok(match &self.published {
             _ if self.damage != Damage::default() => false,
@@ -295,7 +295,7 @@ impl Version {
     }
 }
 
-/// The version that an upload or a deletion came to.
+/// The version that an upload or a deletion made, or found.
 #[derive(Clone, Copy, Debug)]
 pub struct Added {
     pub id: VersionId,
@@ -360,7 +360,7 @@ impl Source {
         source.add_version(transaction, jobs, &kind, Some(file.clone()))
     }
 
-    /// Queues the version that says nothing. Workers' jobs ahead of it would be wasted, and one that
+    /// Queues an empty version, which withdraws every row. Workers' jobs ahead of it would be wasted, and one that
     /// has no worker would hold it up for ever, so they are cancelled.
     pub fn add_deletion(&mut self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<Added> {
         if let Some(added) = self.standing_latest(transaction, |latest| latest.is_none())? {

@@ -1,7 +1,7 @@
-//! Where a chain's rows wait to be published.
+//! Temporary storage for the rows of a file, from their submission until they are published.
 //!
-//! A row that a question is about carries its span under each option. So an answer needs no other
-//! record: it is carried out by reading the same rows again with that option's spans put in.
+//! A row whose dates are in question is stored with its valid time under each possible answer. The spool is then kept
+//! after publishing, and an answer is carried out by reading those rows again with the chosen times.
 
 use serde::{Deserialize, Serialize};
 

@@ -8,6 +8,7 @@
 
 mod cache;
 mod embed;
+mod erase_hook;
 mod erasures;
 mod keeper;
 mod ledger;
@@ -22,6 +23,7 @@ mod vector;
 use std::sync::Arc;
 
 pub use embed::{Embedder, clear_embeddings, mend_search};
+pub use erase_hook::SearchHook;
 pub use ranker::QueryRanker;
 pub use saved::forget_index;
 pub use subject::{built_in_index, definitions};
@@ -29,10 +31,9 @@ pub use text::check_language;
 
 use self::cache::Cache;
 use crate::error::Result;
-use crate::graph::{Erased, Hook, Kind, vectors};
 use crate::jobs::{Queue, RunnerBuilder};
 use crate::settings::Settings;
-use crate::store::{Store, Transaction};
+use crate::store::Store;
 
 pub struct Search {
     store: Arc<dyn Store>,
@@ -64,26 +65,5 @@ impl Search {
 
     pub fn require_embedder(&self) -> Result<&Arc<Embedder>> {
         self.embedder().ok_or_else(embed::no_endpoint)
-    }
-}
-
-/// Search follows the commit log, so only erasure concerns it inside a transaction.
-pub struct SearchHook;
-
-impl Hook for SearchHook {
-    fn erase(&self, transaction: &mut Transaction<'_>, erased: &[Erased<'_>]) -> Result<()> {
-        let mut slots: Vec<_> =
-            erased.iter().map(|erased| erased.slot).filter(|slot| slot.kind() == Kind::Record).collect();
-        slots.sort_unstable();
-        slots.dedup();
-        if slots.is_empty() {
-            return Ok(());
-        }
-        let surviving = erased.iter().flat_map(|Erased { slot, survivors, .. }| {
-            survivors.iter().map(|survivor| Ok((*slot, survivor.content()?)))
-        });
-        vectors::erase(transaction, &slots, &surviving.collect::<Result<Vec<_>>>()?)?;
-        erasures::note(transaction, &slots)?;
-        saved::forget_all(transaction)
     }
 }

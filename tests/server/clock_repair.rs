@@ -16,6 +16,7 @@ use crate::churn::year;
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::Server;
 use crate::long::rounds;
+use crate::migrations::rename_age;
 use crate::postgres::Schema;
 use crate::searching::until;
 use crate::several_servers::start_servers;
@@ -735,5 +736,26 @@ async fn a_repaired_tenant_answers_like_a_twin_that_did_the_same_under_a_right_c
         assert_eq!((repaired.0, repaired.1.len()), (twin.0, twin.1.len()), "seed {seed}");
         repaired.1.iter().zip(&twin.1).for_each(|(repaired, twin)| assert_eq!(repaired, twin, "seed {seed}"));
     }
+    verify(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_repair_keeps_a_migrated_row_undated_and_a_restatement() {
+    let mut server = start();
+    let tenant = at(&mut server, AHEAD, "default").await;
+    tenant.load("people", "key,age\nana,30\nbo,40\n", json!({})).await;
+    tenant.set_policy("Person", json!({})).await.unwrap();
+    tenant.stats(&tenant.admin.call(rename_age()).await.unwrap().job_id).await;
+    tenant.admin.call(DeletePolicyRequest { label: "Person".into() }).await.unwrap();
+    server.skew_clock(0);
+    repair(&server, "default");
+
+    let loaded = tenant.history("Person/bo").await.unwrap()[0].tx_time;
+    let stats = parsed(&tenant.load("people", "key,age\nana,30\n", json!({})).await.stats_json);
+    assert_eq!([&stats["unchanged"], &stats["withdrawn"]], [1, 1]);
+    let years =
+        async |time: Value| tenant.properties(json!({"atValidTime": time, "select": ["years"]})).await;
+    assert_eq!(years(Value::Null).await, [json!({"years": 30})]);
+    assert_eq!(years(loaded.into()).await, [json!({"years": 30}), json!({"years": 40})]);
     verify(&mut server).await;
 }

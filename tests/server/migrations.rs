@@ -15,7 +15,7 @@ use crate::harness::Server;
 use crate::searching::vector;
 use crate::working::{parsed, reason};
 
-fn rename_age() -> MigrateSchemaRequest {
+pub fn rename_age() -> MigrateSchemaRequest {
     MigrateSchemaRequest {
         label: "Person".into(),
         json_schema: bytes(json!({"required": ["years"], "properties": {"age": false}})),

@@ -24,6 +24,7 @@ use crate::changes::backlog;
 use crate::governing::{Tenant, bytes};
 use crate::harness::Server;
 use crate::long::{is_long, rounds};
+use crate::migrations::rename_age;
 use crate::old_stores::{self, STORE_FORMAT, kinds_of_key, rows_file};
 use crate::searching::{self, item, with};
 use crate::working::{parsed, reason};
@@ -680,4 +681,27 @@ async fn erasure_still_finds_withdrawn_and_set_aside_rows_when_its_lists_were_lo
     assert_eq!(tenant.erase("Person/cy").await["sources"], 1);
     assert_eq!(tenant.erase_source(&source_id).await["erased"], 2);
     assert_eq!(tenant.usage().await, (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_migrated_row_stays_a_restatement_unless_what_it_restated_is_lost() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.load("people", "key,age\nana,30\nbo,40\n", json!({})).await;
+    tenant.load("people", "key,age\nana,31\nbo,40\n", json!({})).await;
+    tenant.set_policy("Person", json!({})).await.unwrap();
+    tenant.stats(&tenant.admin.call(rename_age()).await.unwrap().job_id).await;
+    tenant.admin.call(DeletePolicyRequest { label: "Person".into() }).await.unwrap();
+    server.kill();
+    // Her second version. The migrated one must not now be taken to restate her first.
+    knock_out(&server, |store| vec![gap(Space(1), tag::BODY, &keys(store, Space(1), tag::BODY), 1..2)]);
+    server.restart();
+
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.load("people", "key,age\nana,30\nbo,40\n", json!({})).await;
+    assert_eq!(
+        tenant.properties(json!({})).await,
+        [json!({"key": "ana", "age": 30}), json!({"key": "bo", "years": 40})]
+    );
 }

@@ -180,7 +180,7 @@ impl<'a> Eraser<'a> {
         }
         if !self.ids.is_empty() {
             let mut journal = Journal::default();
-            self.ids.keys().for_each(|slot| journal.note_erased(*slot));
+            self.ids.keys().for_each(|slot| journal.note_slot(*slot));
             journal.write_commit(transaction, self.state.take_serial(), self.tx, None);
             let mut ids: Vec<_> = self.ids.values().map(|id| *id.as_bytes()).collect();
             ids.sort_unstable();

@@ -94,7 +94,7 @@ impl<'a> Commit<'a> {
         }
         // An embedding index may have been quicker than the undoing of a stage.
         let gone = self.entities.iter().filter(|entity| entity.next_number() == 0 && entity.ends.is_none());
-        vectors::erase(transaction, &Vec::from_iter(gone.map(|entity| entity.slot)), &[])
+        vectors::delete_unused(transaction, &Vec::from_iter(gone.map(|entity| entity.slot)), &[])
     }
 }
 

@@ -209,7 +209,7 @@ impl Graph<'_, '_> {
         let has_vectors = |body: &[u8]| Body::decode(body).is_ok_and(|body| body.vectors().next().is_some());
         if history.is_lossy() || unpublished.iter().any(|body| has_vectors(body)) {
             let kept = versions.iter().map(|written| Ok((slot, written.content()?)));
-            vectors::erase(transaction, &[slot], &kept.collect::<Result<Vec<_>>>()?)?;
+            vectors::delete_unused(transaction, &[slot], &kept.collect::<Result<Vec<_>>>()?)?;
         }
         commit::replace_history(transaction, reader, id, slot, ends, history.versions).map(drop)
     }

@@ -1,7 +1,8 @@
-//! What a source says of one id, and how that becomes what it says next.
+//! Compares a source's new rows for one id with what it said before, and writes only the difference.
 //!
-//! Nothing is kept for this beside the id's own history: each version names the source that wrote it,
-//! so a source's *claim* is the read rule applied to its versions alone.
+//! What a source says of an id is its *claim*. No table holds it: each version names the source that wrote it, so the
+//! claim is the read rule applied to that source's versions alone. Rows are compared with the claim and not with what
+//! a query shows, so an unchanged row never overwrites another writer's correction.
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
@@ -138,7 +139,7 @@ impl<'c, 'a> Claim<'c, 'a> {
                 .says_the_same(&Body::decode(&self.commit.body(self.handle, version.number)?)?))
     }
 
-    /// Where a read finds this source's word, and no other writer's.
+    /// The valid times at which a read shows this source's version, and not another writer's.
     fn on_top(&self) -> Result<Region> {
         let mut region = Region::default();
         let pieces = self.commit.timeline(self.handle, Span::ALL)?.into_iter();

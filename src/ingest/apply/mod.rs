@@ -1,6 +1,7 @@
-//! Applies a finished source version to the graph, in place of the one before.
+//! Writes the difference between a source's new version and its previous one to the graph.
 //!
-//! A small version is one commit. A large one is staged in steps of the same kind, then published.
+//! New and changed rows are written, unchanged ones are skipped, and rows that have left the file are *withdrawn*.
+//! A small version takes one transaction. A large one is staged in many, and the last makes them all visible.
 
 mod claim;
 mod grouping;

@@ -1,4 +1,4 @@
-//! A set of valid times.
+//! A set of valid times, kept as sorted spans that merge when they touch.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};

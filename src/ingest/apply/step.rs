@@ -1,4 +1,7 @@
-//! One transaction's share of a publication.
+//! Applies one batch of rows, and of withdrawals, inside one transaction.
+//!
+//! Each id's rows go to its [`Claim`], which works out what to write. A row that the graph refuses becomes a dead
+//! letter, and the id then keeps what it had. The counts of all steps are added up in a [`Tally`].
 
 use std::num::NonZeroU64;
 
@@ -22,7 +25,7 @@ use crate::time::Span;
 /// Past this many staged versions, an id's head is tidied after publishing.
 const LONG_HISTORY_ROWS: usize = 32;
 
-/// What a publication knows before it writes.
+/// What the source said before this publication.
 pub struct Before {
     source: NonZeroU64,
     pub footprint: Footprint,
@@ -31,7 +34,7 @@ pub struct Before {
     is_answer: bool,
 }
 
-/// What steps came to.
+/// The counts and slots of one step, or the sum of several.
 #[derive(Default)]
 pub struct Tally {
     pub outcome: Outcome,

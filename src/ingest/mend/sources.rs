@@ -1,4 +1,6 @@
-//! Mending the entries that a source has once: its record, its name and its footprint.
+//! Mends the entries that each source has: its record, its name, its footprint and its leads.
+//!
+//! A lost record is rebuilt from the entries that refer to it, and a lost version is replaced by an empty stand-in.
 
 use std::collections::BTreeMap;
 
