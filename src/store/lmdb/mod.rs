@@ -82,7 +82,7 @@ impl LmdbStore {
         let checkpointer = Arc::new(Checkpointer::new(writer.clone(), frozen_through));
 
         // More than the cores, so that a few long writes leave threads for the rest.
-        let count = thread::available_parallelism().map_or(1, usize::from) + 2;
+        let count = crate::cores::count() + 2;
         let (for_lanes, for_log, for_checkpoints) = (writer.clone(), writer.clone(), checkpointer.clone());
         let lanes = Lanes::start(Threads { light: count, heavy: count }, move |lane| for_lanes.serve(lane))?;
         let notices = broadcast::Sender::new(NOTICE_BACKLOG);
