@@ -1,7 +1,7 @@
 //! How far a worker has come with a file.
 //!
 //! A large file arrives as a *chain* of numbered submissions. Their running totals are stored as the job's progress,
-//! which is cleared when a lease ends early. So the next worker starts a clean chain, and never adds to another's.
+//! which is cleared when the job is leased again. So each worker starts a clean chain, and never adds to another's.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

@@ -187,6 +187,13 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome) -> Result<()> {
 /// Makes each source's footprint agree with the graph. One that is lost is taken to have held the ids in which
 /// something that the source wrote still stands.
 pub fn restore_footprints(mending: &Mending<'_>) -> Result<()> {
+    // Footprints of format 1 have just been completed from the damaged graph, so holes there count too.
+    if ![tag::SOURCE_SLOTS, tag::SOURCE, tag::RECORD_HEAD, tag::ARCHIVE]
+        .iter()
+        .any(|tag| mending.has_gap([*tag]))
+    {
+        return Ok(());
+    }
     // By source: the slots that it has written, and those of them that it still speaks of.
     let mut found = BTreeMap::<u64, [RoaringTreemap; 2]>::new();
     for kind in [Kind::Record, Kind::Relationship] {
