@@ -58,7 +58,6 @@ pub const LABELS_PER_RECORD: usize = 16;
 pub const NAME_BYTES: usize = 255;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
-pub const RELATIONSHIPS_ENDED_PER_CALL: usize = 500_000;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
 
 // Queries

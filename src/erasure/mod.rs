@@ -30,7 +30,7 @@ use telha_contracts::Audience;
 use crate::error::Result;
 use crate::ingest::scratch;
 use crate::ingest::source::kind::SCRUB;
-use crate::jobs::{Completion, RunnerBuilder, Running, Staging};
+use crate::jobs::{Completion, RunnerBuilder, Running};
 use crate::tenants::Tenants;
 
 /// Until the jobs of these kinds have succeeded, erased data may still be stored.
@@ -55,10 +55,7 @@ fn run(tenants: &Tenants, running: &Running) -> Result<Completion> {
         }
         source::KIND => {
             announce("source_erased")?;
-            source::run(
-                running,
-                &Staging { store: store.clone(), clock: runtime.clock.clone(), hooks: hooks.clone() },
-            )?
+            source::run(running, &tenants.staging())?
         }
         _ => scrub::run(running)?,
     };

@@ -10,13 +10,14 @@ use super::scrub::redact_question;
 use super::sweep::{Subject, Sweeper};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, unpack};
+use crate::graph::stage::Staging;
 use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{Eraser, Id, Reader, Slot, account};
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::{Source, Version, VersionId, kind};
 use crate::ingest::traces::leads::{self, Holder};
 use crate::ingest::{footprint, scratch};
-use crate::jobs::{Completion, Job, JobId, JobWriter, Running, Staging};
+use crate::jobs::{Completion, Job, JobId, JobWriter, Running};
 use crate::store::Transaction;
 use crate::time::TxTime;
 
@@ -64,7 +65,7 @@ impl Progress {
 pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
     let (space, source) = (running.space(), VersionId::decode(&mut Decoder(&running.job.payload))?.source);
     // A publication that failed may have left staged versions, which are in no footprint.
-    staging.undo_abandoned(space, &running.interrupt)?;
+    staging.undo_abandoned(running.walker())?;
     let snapshot = staging.store.snapshot(space)?;
     let (id, slots) = (Source::get(&*snapshot, source)?.id, footprint::ever_written(&*snapshot, source)?);
     drop(snapshot);

@@ -29,6 +29,15 @@ pub fn scan(record: Slot, direction: Direction, slots: Range<Slot>) -> Scan {
     )
 }
 
+/// All the entries of `record`.
+pub fn scan_all(record: Slot) -> Scan {
+    let all = Kind::Relationship.slots();
+    Scan::range(
+        keys::adjacency(record, Direction::Out, all.start),
+        keys::adjacency(record, Direction::In, all.end),
+    )
+}
+
 /// The slots of the relationships of these types, or of any for `None`, in order.
 pub fn type_ranges(types: Option<&[LabelId]>) -> Vec<Range<Slot>> {
     let mut ranges: Vec<_> =

@@ -1,4 +1,4 @@
-//! Long histories.
+//! Where the older versions of a long history lie, so that a head stays small.
 //!
 //! When a head's tail grows, its oldest versions leave in chunks keyed by transaction time, so a read
 //! at an old time seeks past the newer ones. The same versions are also painted into *segments*, keyed

@@ -187,7 +187,8 @@ impl Step<'_, '_> {
                     && history.first_tx.is_some_and(|first| first <= start)
                     && self.reader.last_version(head, start)?.is_some_and(|found| found.tx == start);
             let is_restatement = version.marks.is_restatement || history.migrations.contains(&version.tx);
-            Version { marks: Marks { is_undated, is_restatement }, ..version }.encode(&mut marked, stage);
+            Version { marks: Marks { is_undated, is_restatement, ..version.marks }, ..version }
+                .encode(&mut marked, stage);
             self.budget.spend_versions(1, 0);
         }
         Ok(marked)

@@ -1,4 +1,7 @@
-//! The read rule as geometry: offered newest first, each version takes what is left of its span.
+//! A set of valid times that shrinks as spans are taken out of it.
+//!
+//! This is how a timeline is worked out. Versions are offered newest first, and each is the answer in whatever part of its
+//! span no newer one has taken.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +28,11 @@ impl Gaps {
 
     pub fn is_empty(&self) -> bool {
         self.starts.is_empty()
+    }
+
+    /// Whether nothing has been taken of `span`.
+    pub fn contain(&self, span: Span) -> bool {
+        self.starts.range(span.end..).next().is_some_and(|(_, start)| *start <= span.start)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Span> {

@@ -2,7 +2,7 @@
 
 use super::codec::Key;
 use super::slot::Direction;
-use super::{Id, Kind, LabelId, Slot, StageId, tag};
+use super::{Id, Kind, LabelId, Slot, tag};
 use crate::time::{TxTime, ValidTime};
 
 pub fn state() -> Key {
@@ -69,18 +69,6 @@ pub fn unswept(slot: Slot) -> Key {
 
 pub fn boundary(axis: u8, micros: i64, serial: u64) -> Key {
     Key::new(tag::BOUNDARY).u8(axis).i64(micros).u64(serial)
-}
-
-pub fn stage(stage: StageId) -> Key {
-    Key::new(tag::STAGE).u64(stage.0)
-}
-
-pub fn stage_chunks(stage: StageId) -> Key {
-    Key::new(tag::STAGE_CHUNK).u64(stage.0)
-}
-
-pub fn stage_overtaken(stage: StageId) -> Key {
-    Key::new(tag::STAGE_OVERTAKEN).u64(stage.0)
 }
 
 pub fn vectors(slot: Slot) -> Key {

@@ -1,4 +1,4 @@
-//! What changed when.
+//! Indexes from times to the ids that changed then.
 //!
 //! The commit log lists the slots that each commit wrote. Boundary entries do the same for the other
 //! two times: the slots with a version that starts, ends, or was recorded at its source at some time.
@@ -58,6 +58,7 @@ impl Journal {
     ) {
         self.write_boundaries(transaction, serial);
         if let Some(stage) = stage {
+            stage.set_time(transaction, tx);
             transaction.put(&keys::boundary(Axis::Publication as u8, tx.0, stage.0), &[]);
         }
         let mut out = Vec::with_capacity(8 + self.slots.len());
@@ -77,7 +78,7 @@ impl Journal {
                 put_i64(&mut out, micros);
             }
             self.finish_with_slots(&mut out);
-            transaction.put(&keys::stage_chunks(stage).u64(serial), &out);
+            transaction.put(&stage.chunks().u64(serial), &out);
         }
     }
 
@@ -101,24 +102,24 @@ impl Journal {
     }
 }
 
-/// Removes a stage's chunk with its boundary entries, and gives its slots.
-pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value: &[u8]) -> Result<Vec<Slot>> {
+/// Removes a stage's chunk with its boundary entries.
+pub(super) fn remove_chunk(transaction: &mut Transaction<'_>, key: &[u8], value: &[u8]) -> Result<()> {
     let serial = Decoder::last_word(key).u64()?;
     let mut decoder = Decoder(value);
     for _ in 0..decoder.varint()? {
         transaction.delete(&keys::boundary(decoder.u8()?, decoder.i64()?, serial));
     }
     transaction.delete(key);
+    Ok(())
+}
+
+pub(super) fn chunk_slots(chunk: &[u8]) -> Result<Vec<Slot>> {
+    let mut decoder = Decoder(chunk);
+    let times = decoder.varint()? as usize;
+    decoder.bytes(times.saturating_mul(9))?;
     let mut slots = Vec::new();
     decode_slots(decoder, |slot| slots.push(slot))?;
     Ok(slots)
-}
-
-/// Gives every version of the stage its transaction time.
-pub(super) fn set_time(transaction: &mut Transaction<'_>, stage: StageId, tx: TxTime) {
-    let mut value = Vec::new();
-    put_i64(&mut value, tx.0);
-    transaction.put(&keys::stage(stage), &value);
 }
 
 /// Files commits under new times, none later than its old one. Each comes as its old time, its new one and its
@@ -137,7 +138,7 @@ pub(super) fn move_commits(
         erased.iter().for_each(|ids| refile(&keys::erased, ids));
         if let stage @ 1.. = Decoder(logged).varint()? {
             refile(&|tx| keys::boundary(Axis::Publication as u8, tx.0, stage), &[]);
-            set_time(transaction, StageId(stage), *new);
+            StageId(stage).set_time(transaction, *new);
         }
     }
     Ok(())
@@ -156,12 +157,8 @@ impl Reader<'_> {
             let stage = decoder.varint()?;
             pour(decoder, &mut slots, sink)?;
             if stage != 0 {
-                for chunk in self.snapshot.scan(Scan::prefix(keys::stage_chunks(StageId(stage)))) {
-                    let (_, value) = chunk?;
-                    let mut decoder = Decoder(&value);
-                    let times = decoder.varint()? as usize;
-                    decoder.bytes(times.saturating_mul(9))?;
-                    pour(decoder, &mut slots, sink)?;
+                for chunk in self.snapshot.scan(Scan::prefix(StageId(stage).chunks())) {
+                    sink(&chunk_slots(&chunk?.1)?)?;
                 }
             }
         }

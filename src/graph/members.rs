@@ -55,27 +55,6 @@ impl<'s> Reader<'s> {
         }
     }
 
-    /// Gives a label's records from `from` on that came before the one with `first_new_counter`, for as long
-    /// as `each` returns true.
-    pub fn each_older_member(
-        &self,
-        label: LabelId,
-        from: Slot,
-        first_new_counter: u64,
-        mut each: impl FnMut(Head<'s>) -> Result<bool>,
-    ) -> Result<()> {
-        let members_from = |slot| self.members(Kind::Record, Some(&[label]), slot..Kind::Record.slots().end);
-        let mut members = members_from(from);
-        while let Some(head) = members.next_head()? {
-            if head.slot.counter() >= first_new_counter {
-                members = members_from(head.slot.home().slots().end);
-            } else if !each(head)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// Those of `heads` that have had the record label.
     pub fn members_among<'h>(&self, label: LabelId, heads: &[Head<'h>]) -> Result<Vec<Head<'h>>> {
         let entries =

@@ -1,4 +1,7 @@
-//! Fetches heads, versions and bodies from a snapshot, in batches.
+//! Fetches heads, versions and bodies from a snapshot.
+//!
+//! On a remote store each fetch is a round trip, so nearly every method takes many keys at once. Other files add the read
+//! rule, histories and scans to the same [`Reader`].
 
 use std::cell::{Cell, RefCell};
 
@@ -175,13 +178,7 @@ impl<'s> Reader<'s> {
 
     fn look_up_stage(&self, stage: StageId) -> Result<TxTime> {
         let known = self.stages.borrow().get(&stage).copied();
-        let tx = match known {
-            Some(tx) => tx,
-            None => match self.snapshot.get(&keys::stage(stage))? {
-                Some(stored) => TxTime(Decoder(&stored).i64()?),
-                None => TxTime::MAX,
-            },
-        };
+        let tx = known.map_or_else(|| stage.time(self.snapshot), Ok)?;
         self.stages.borrow_mut().insert(stage, tx);
         self.last_stage.set(Some((stage, tx)));
         Ok(tx)

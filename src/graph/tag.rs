@@ -28,7 +28,7 @@ pub const LOG: u8 = 0x1A;
 pub const BOUNDARY: u8 = 0x1B;
 pub const STAGE: u8 = 0x1C;
 pub const STAGE_CHUNK: u8 = 0x1D;
-pub const STAGE_OVERTAKEN: u8 = 0x1E;
+// Format 1 used 0x1E.
 pub const IDEMPOTENCY: u8 = 0x1F;
 pub const INDEX_ENTRY: u8 = 0x20;
 pub const ERASED: u8 = 0x21;

@@ -1,4 +1,7 @@
 //! The read rule over a span of valid time.
+//!
+//! An id's *timeline* is the list of [`Piece`]s, each a span in which one version is the answer. It is worked out by
+//! *painting*: versions are taken newest first, and each fills the parts of its span that are still empty.
 
 use std::num::NonZeroU64;
 

@@ -1,8 +1,9 @@
-//! A version's times and standing. Its content is a [`Body`](super::Body), kept apart so that
-//! finding the visible version touches few bytes.
+//! A version's times, who wrote it, and whether it is a deletion. Its content is a [`Body`](super::Body), kept apart
+//! so that finding the visible version touches few bytes.
 
 use std::num::NonZeroU64;
 
+use super::StageId;
 use super::codec::{Decoder, put_i64, put_varint};
 use crate::error::Result;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -30,27 +31,19 @@ pub struct Marks {
     /// It is no new statement. It repeats what its writer last said of its span, perhaps in a new shape, as the
     /// versions of a migration do.
     pub is_restatement: bool,
+    /// For a restatement, the commit that first wrote what it repeats. Those of format 1 do not know it.
+    pub first_tx: Option<TxTime>,
 }
 
 impl Marks {
     /// For a new statement, with the start that its writer gave.
     pub fn stated(start: Option<ValidTime>) -> Self {
-        Self { is_undated: start.is_none(), is_restatement: false }
-    }
-
-    /// For a version that repeats the one with these marks.
-    #[must_use]
-    pub fn restated(self) -> Self {
-        Self { is_restatement: true, ..self }
+        Self { is_undated: start.is_none(), ..Self::default() }
     }
 }
 
-/// Stands in for the transaction time of a commit that is [staged](super::stage).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct StageId(pub u64);
-
 /// Who wrote a version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     Direct,
     /// The source with this number says so.
@@ -92,7 +85,7 @@ impl Known {
 
     #[inline]
     pub fn includes(self, version: &Version) -> bool {
-        version.tx <= self.tx && version.source_time.unwrap_or(SourceTime(version.tx.0)) <= self.source
+        version.tx <= self.tx && version.recorded_at() <= self.source
     }
 }
 
@@ -115,10 +108,24 @@ const HAS_MARKS: u8 = 1 << 7;
 
 const UNDATED: u8 = 1;
 const RESTATEMENT: u8 = 1 << 1;
+/// That time follows the marks.
+const HAS_FIRST_TX: u8 = 1 << 2;
 
 impl Version {
     pub fn is_published(&self) -> bool {
         self.tx != TxTime::MAX
+    }
+
+    /// The earliest source time at which a read can find it.
+    #[inline]
+    pub fn recorded_at(&self) -> SourceTime {
+        self.source_time.unwrap_or(SourceTime(self.first_tx().0))
+    }
+
+    /// The commit that first wrote it, or wrote what it restates.
+    #[inline]
+    pub fn first_tx(&self) -> TxTime {
+        self.marks.first_tx.unwrap_or(self.tx)
     }
 
     /// Whether it holds "from the commit on". In a stage that start moves to the publishing time.
@@ -138,7 +145,8 @@ impl Version {
         let end = self.span.closed_end().map(|end| end.0);
         let source_time = self.source_time.map(|time| time.0);
         let marks = flag(UNDATED, self.marks.is_undated && start.is_some())
-            | flag(RESTATEMENT, self.marks.is_restatement);
+            | flag(RESTATEMENT, self.marks.is_restatement)
+            | flag(HAS_FIRST_TX, self.marks.first_tx.is_some());
         out.push(
             origin
                 | flag(HAS_MARKS, marks != 0)
@@ -155,6 +163,7 @@ impl Version {
         [start, end, source_time].into_iter().flatten().for_each(|micros| put_i64(out, micros));
         source.into_iter().for_each(|source| put_varint(out, source.get()));
         out.extend((marks != 0).then_some(marks));
+        self.marks.first_tx.into_iter().for_each(|tx| put_i64(out, tx.0));
     }
 
     #[inline(always)]
@@ -176,6 +185,7 @@ impl Version {
         let marks = Marks {
             is_undated: has(STARTS_AT_COMMIT) || marks & UNDATED != 0,
             is_restatement: marks & RESTATEMENT != 0,
+            first_tx: if marks & HAS_FIRST_TX != 0 { Some(TxTime(decoder.i64()?)) } else { None },
         };
         Ok(Self { number, tx, span: Span { start, end }, source_time, deleted: has(DELETED), origin, marks })
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Head, Position, Reader, Slot, Version};
+use super::{Head, Kind, Label, LabelId, Position, Reader, Slot, State, Version};
 use crate::error::Result;
 use crate::interrupt::Interrupt;
 use crate::store::{Entry, Scan, Snapshot, Space, Store, Transaction, Value};
@@ -84,6 +84,10 @@ pub struct Walker<'a> {
 }
 
 impl Walker<'_> {
+    pub fn state(self) -> Result<State> {
+        State::read(&*self.store.snapshot(self.space)?)
+    }
+
     /// For steps that take their own snapshots or make their own writes.
     pub fn repeat<P>(self, mut place: P, mut step: impl FnMut(&mut P) -> Result<bool>) -> Result<P> {
         loop {
@@ -223,6 +227,7 @@ pub fn ids<'s>(
 }
 
 /// Visits every version of each id with its body, oldest first and staged ones too. Otherwise as [`ids`].
+/// The reading is charged to the budget, and `visit` charges what it writes.
 pub fn versions<'s>(
     reader: &Reader<'s>,
     heads: impl IntoIterator<Item = Result<Head<'s>>>,
@@ -234,8 +239,8 @@ pub fn versions<'s>(
     let (mut histories, mut reached) = (Vec::new(), *place);
     let is_all = ids(heads, &mut reached, &mut budget.clone(), |head, number, room| {
         let from = Position { number, ..Position::FIRST };
-        let versions = reader.history(&head, from, TxTime::MAX, room.versions_left())?;
-        room.spend_versions(versions.len(), 0);
+        let versions = reader.history(&head, from, TxTime::MAX, room.entries)?;
+        room.spend(versions.len(), 0);
         let next = versions.last().map(|last| last.number + 1).filter(|next| *next < head.count);
         histories.push((head, versions));
         Ok(next)
@@ -248,9 +253,64 @@ pub fn versions<'s>(
             return Ok(false);
         }
         let body = bodies.next().transpose()?.unwrap_or_default();
-        budget.spend_versions(1, body.len());
+        budget.spend(1, body.len());
         visit(head, version, body, budget)?;
     }
     *place = reached;
     Ok(is_all)
+}
+
+/// A walk over the records that a label had when the walk began.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LabelWalk {
+    /// With `version`, its [`Place`].
+    next: Slot,
+    #[serde(default)]
+    version: u64,
+    /// Records with this counter or a higher one came later.
+    first_new_counter: u64,
+}
+
+impl LabelWalk {
+    pub fn new(state: &State) -> Self {
+        Self { next: Slot(0), version: 0, first_new_counter: state.next_slot }
+    }
+
+    pub fn place(self) -> Place {
+        Place { slot: self.next, version: self.version }
+    }
+
+    pub fn move_to(&mut self, place: Place) {
+        (self.next, self.version) = (place.slot, place.version);
+    }
+
+    /// The records that are still to come.
+    pub fn heads<'s>(self, reader: &Reader<'s>, label: LabelId) -> impl Iterator<Item = Result<Head<'s>>> {
+        let members_from =
+            move |slot| reader.members(Kind::Record, Some(&[label]), slot..Kind::Record.slots().end);
+        let mut members = members_from(self.next);
+        std::iter::from_fn(move || {
+            loop {
+                match members.next_head().transpose()? {
+                    Ok(head) if head.slot.counter() >= self.first_new_counter => {
+                        members = members_from(head.slot.home().slots().end);
+                    }
+                    head => return Some(head),
+                }
+            }
+        })
+    }
+
+    /// Takes a step of [`ids`].
+    pub fn ids<'s>(
+        &mut self,
+        reader: &Reader<'s>,
+        label: &str,
+        budget: &mut Budget,
+        visit: impl FnMut(Head<'s>, u64, &mut Budget) -> Result<Option<u64>>,
+    ) -> Result<bool> {
+        let Some(label) = Label::read(reader.snapshot, Kind::Record, label)? else { return Ok(true) };
+        let mut place = self.place();
+        ids(self.heads(reader, label.id), &mut place, budget, visit).inspect(|_| self.move_to(place))
+    }
 }

@@ -1,11 +1,17 @@
 //! One call's writes, applied as one commit.
+//!
+//! They are checked and encoded before they reach the store. Here they meet what is stored: the idempotency key is looked
+//! up, then creates, updates and deletes are applied in order, and the outcome is kept for a retry.
 
+use super::commit::Ended;
 use super::{
-    Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, Update,
+    Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, StageId,
+    Update,
 };
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::store::Transaction;
+use crate::store::{Snapshot, Transaction};
+use crate::time::{TxTime, ValidTime};
 
 /// A record or relationship to write.
 #[derive(Debug)]
@@ -30,27 +36,52 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub fn commit(&self, transaction: &mut Transaction<'_>, clock: &Clock, hooks: &Hooks) -> Result<Outcome> {
+    /// `None`, with nothing written, if they end so many relationships that they should be
+    /// [staged](super::stage::Staging::commit).
+    pub fn commit(
+        &self,
+        transaction: &mut Transaction<'_>,
+        clock: &Clock,
+        hooks: &Hooks,
+    ) -> Result<Option<Outcome>> {
+        let mut commit = self.begin(transaction.base(), clock, None)?;
+        if let Some(earlier) = self.recall(&commit, clock)? {
+            return Ok(Some(earlier));
+        }
+        let (ended, updated_at) = self.apply(&mut commit, hooks)?;
+        if !ended.is_empty() && !commit.load_relationships(&ended)? {
+            return Ok(None);
+        }
+        commit.end_relationships(&ended)?;
+        let tx = commit.finish(transaction, hooks)?;
+        self.conclude(transaction, tx, updated_at).map(Some)
+    }
+
+    pub(super) fn begin<'a>(
+        &self,
+        snapshot: &'a dyn Snapshot,
+        clock: &Clock,
+        stage: Option<StageId>,
+    ) -> Result<Commit<'a>> {
         let labels =
             labels_of(self.records.iter().chain(&self.relationships).map(|creation| &creation.draft))?;
-        let mut commit = Commit::begin(
-            transaction.base(),
-            clock,
-            None,
-            labels.iter().copied(),
-            self.named_ids.iter().copied(),
-        )?;
-        if let Some(idempotency) = &self.idempotency
-            && let Some(earlier) = idempotency.recall(&commit.reader, commit.tx())?
-        {
-            // The answer would vouch for a write of which nothing is left.
-            self.named_ids.iter().try_for_each(|id| commit.check_not_erased(*id))?;
-            let made =
-                Commit::begin(transaction.base(), clock, None, [], earlier.record_ids.iter().copied())?;
-            earlier.record_ids.iter().try_for_each(|id| made.check_not_erased(*id))?;
-            return Ok(earlier);
-        }
+        Commit::begin(snapshot, clock, stage, labels.iter().copied(), self.named_ids.iter().copied())
+    }
 
+    /// The outcome of an earlier call with the same idempotency key.
+    pub(super) fn recall(&self, commit: &Commit<'_>, clock: &Clock) -> Result<Option<Outcome>> {
+        let Some(idempotency) = &self.idempotency else { return Ok(None) };
+        let Some(earlier) = idempotency.recall(&commit.reader, commit.tx())? else { return Ok(None) };
+        // The answer would vouch for a write of which nothing is left.
+        self.named_ids.iter().try_for_each(|id| commit.check_not_erased(*id))?;
+        let made =
+            Commit::begin(commit.reader.snapshot, clock, None, [], earlier.record_ids.iter().copied())?;
+        earlier.record_ids.iter().try_for_each(|id| made.check_not_erased(*id))?;
+        Ok(Some(earlier))
+    }
+
+    /// Gives the records whose relationships are still to be ended, and a valid time at which the last update shows.
+    pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, ValidTime)> {
         let mut updated_at = commit.now();
         for Creation { draft, upsert, listing } in &self.records {
             let admitted = commit.admit(hooks, &draft.body, &self.passed);
@@ -62,10 +93,16 @@ impl Writes {
         for Creation { draft, upsert, listing } in &self.relationships {
             commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;
         }
-        commit.delete_all(&self.deletions)?;
+        Ok((commit.delete_all(&self.deletions)?, updated_at))
+    }
 
+    pub(super) fn conclude(
+        &self,
+        transaction: &mut Transaction<'_>,
+        tx: TxTime,
+        updated_at: ValidTime,
+    ) -> Result<Outcome> {
         let ids = |creations: &[Creation]| creations.iter().map(|creation| creation.draft.id).collect();
-        let tx = commit.finish(transaction, hooks)?;
         let outcome = Outcome {
             tx,
             record_ids: ids(&self.records),

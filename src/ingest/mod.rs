@@ -40,8 +40,9 @@ use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::graph::Hooks;
+use crate::graph::stage::Staging;
 use crate::graph::walker::Walker;
-use crate::jobs::{Queue, Reach, RunnerBuilder, Staging};
+use crate::jobs::{self, Queue, Reach, RunnerBuilder};
 use crate::store::Store;
 pub use builtin::register_builtin_worker;
 pub use calls::job_message;
@@ -66,7 +67,7 @@ impl Ingestion {
     }
 
     fn staging(&self) -> Staging {
-        Staging { store: self.store.clone(), clock: self.clock.clone(), hooks: self.hooks.clone() }
+        jobs::staging(self.store.clone(), self.clock.clone(), self.hooks.clone())
     }
 
     /// Registers the jobs that the server runs itself, and its upkeep.
@@ -83,8 +84,9 @@ impl Ingestion {
             let ingestion = self.clone();
             runner.upkeep("collect scratch", Duration::from_secs(seconds), reach, move |space, interrupt| {
                 ingestion.occurrences.forget_idle();
-                ingestion.staging().undo_abandoned(space, interrupt)?;
-                scratch::collect(Walker { store: &*ingestion.store, space, interrupt }, &ingestion.clock)
+                let walker = Walker { store: &*ingestion.store, space, interrupt };
+                ingestion.staging().undo_abandoned(walker)?;
+                scratch::collect(walker, &ingestion.clock)
             });
         }
     }

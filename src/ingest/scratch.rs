@@ -18,8 +18,6 @@ use crate::store::{Scan, Snapshot, Transaction};
 
 /// An upload that has not been heard of for this long died with its server.
 const UPLOAD_LIFE_MICROS: i64 = 600_000_000;
-const CHUNKS_PER_WRITE: usize = 64;
-const BLOBS_PER_WRITE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Owner {
@@ -89,8 +87,12 @@ pub fn collect(walker: Walker<'_>, clock: &Clock) -> Result<()> {
         drop(snapshot);
         if !orphans.is_empty() {
             let clock = clock.clone();
-            walker.write(0, move |transaction, done, _| {
-                *done += delete_some(transaction, &orphans[*done..], clock.now_micros())?;
+            walker.write(0, move |transaction, done, budget| {
+                while let Some(blob) = orphans.get(*done)
+                    && delete_some(transaction, *blob, clock.now_micros(), budget)?
+                {
+                    *done += 1;
+                }
                 Ok(*done == orphans.len())
             })?;
         }
@@ -99,24 +101,23 @@ pub fn collect(walker: Walker<'_>, clock: &Clock) -> Result<()> {
     walker.repeat(Vec::new(), step).map(drop)
 }
 
-/// Returns how many of `blobs`, from the first, need no more work.
-fn delete_some(transaction: &mut Transaction<'_>, blobs: &[Blob], now_micros: i64) -> Result<usize> {
-    let (blobs, mut room) = (&blobs[..blobs.len().min(BLOBS_PER_WRITE)], CHUNKS_PER_WRITE);
-    for (done, blob) in blobs.iter().enumerate() {
-        match owner(transaction, *blob)? {
-            Some(owner) if owner.is_gone(transaction, now_micros)? => {}
-            _ => continue,
-        }
-        for entry in transaction.base().scan(Scan::prefix(blob.prefix()).limit(room)) {
-            transaction.delete(&entry?.0);
-            room -= 1;
-        }
-        if room == 0 {
-            // An upload that wakes up must find that it has lost its chunks.
-            discard(transaction, *blob)?;
-            return Ok(done);
-        }
-        transaction.delete(&key(*blob));
+/// True if the blob needs no more work.
+fn delete_some(
+    transaction: &mut Transaction<'_>,
+    blob: Blob,
+    now_micros: i64,
+    budget: &mut Budget,
+) -> Result<bool> {
+    // On a remote store each blob takes several round trips.
+    budget.spend_versions(10, 0);
+    match owner(transaction.base(), blob)? {
+        Some(owner) if owner.is_gone(transaction.base(), now_micros)? => {}
+        _ => return Ok(true),
     }
-    Ok(blobs.len())
+    if !walker::delete(transaction, Scan::prefix(blob.prefix()), &mut Vec::new(), budget)? {
+        // An upload that wakes up must find that it has lost its chunks.
+        return discard(transaction, blob).map(|()| false);
+    }
+    transaction.delete(&key(blob));
+    Ok(true)
 }

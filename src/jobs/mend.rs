@@ -33,7 +33,6 @@ pub fn mend_jobs(mending: &Mending<'_>) -> Result<()> {
             "the records of some jobs may be lost: ask again for any erasure that you did not see end";
         mending.lose(Loss::new("job", detail))?;
     }
-    mending.clear([tag::STAGE_OWNER])?;
     for tag in [tag::JOB_READY, tag::JOB_LEASED, tag::JOB_FAILED] {
         mending.retain([tag], |snapshot, key| {
             let id = JobId { space, number: Decoder::last_word(key).u64()? };

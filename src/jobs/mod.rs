@@ -34,5 +34,5 @@ pub use mend::mend_jobs;
 pub use queue::{Queue, is_runner, leave_hint, remove_hint};
 pub use runner::{Reach, Runner, RunnerBuilder};
 pub use running::Running;
-pub use staging::Staging;
+pub use staging::staging;
 pub use writer::{Claim, JobWriter};

@@ -102,31 +102,27 @@ fn repair(running: &Running, store: &dyn Store, hooks: &Hooks) -> Result<Vec<u8>
     let Some(progress) = Progress::read(&*store.snapshot(running.space())?)? else {
         return Ok(running.job.stats_json.clone());
     };
-    let plan = Arc::new(match progress.needs_plan() {
+    let plan = match progress.needs_plan() {
         true => Plan::read(store, running.space(), progress.present, &running.interrupt)?,
         false => Plan::default(),
-    });
-    loop {
-        let (plan, hooks, jobs) = (plan.clone(), hooks.clone(), running.writer());
-        let finished = running.write(move |transaction, own| {
-            let move_job: EntryMover<'_> = &|transaction, (_, stored)| match unpack::<Job>(stored)? {
-                job if job.id == own.id => Ok(()),
-                job => jobs.bring_back(transaction, job, &plan),
-            };
-            let move_source_version: EntryMover<'_> =
-                &|transaction, (_, stored)| unpack::<Version>(stored)?.bring_back(transaction, &plan);
-            let others = [(tag::JOB, move_job), (tag::SOURCE_VERSION, move_source_version)];
-            let (progress, doubtful) = clock_repair::step(transaction, &hooks, &plan, &others)?;
-            let letter = |id| Letter { reason: DOUBT.into(), ids: vec![id], row: Row::Properties(String::new()) };
-            let to_check = LetterSet::append(transaction, own, &Vec::from_iter(doubtful.into_iter().map(letter)))?;
-            let (examined, commits) = (progress.ids_moved, progress.commits_moved);
-            let stats =
-                json!({"examined": examined, "total": plan.slots.len().max(examined), "commits": commits, "toCheck": to_check});
-            own.stats_json = stats.to_string().into_bytes();
-            Ok(progress.is_finished().then(|| own.stats_json.clone()))
-        })?;
-        if let Some(stats_json) = finished {
-            return Ok(stats_json);
-        }
-    }
+    };
+    let (hooks, jobs) = (hooks.clone(), running.writer());
+    running.walk(Vec::new(), move |transaction, own, stats_json, budget| {
+        let move_job: EntryMover<'_> = &|transaction, (_, stored)| match unpack::<Job>(stored)? {
+            job if job.id == own.id => Ok(()),
+            job => jobs.bring_back(transaction, job, &plan),
+        };
+        let move_source_version: EntryMover<'_> =
+            &|transaction, (_, stored)| unpack::<Version>(stored)?.bring_back(transaction, &plan);
+        let others = [(tag::JOB, move_job), (tag::SOURCE_VERSION, move_source_version)];
+        let (progress, doubtful) = clock_repair::step(transaction, &hooks, &plan, &others, budget)?;
+        let letter = |id| Letter { reason: DOUBT.into(), ids: vec![id], row: Row::Properties(String::new()) };
+        let to_check = LetterSet::append(transaction, own, &Vec::from_iter(doubtful.into_iter().map(letter)))?;
+        let (examined, commits) = (progress.ids_moved, progress.commits_moved);
+        let stats =
+            json!({"examined": examined, "total": plan.slots.len().max(examined), "commits": commits, "toCheck": to_check});
+        own.stats_json = stats.to_string().into_bytes();
+        stats_json.clone_from(&own.stats_json);
+        Ok(progress.is_finished())
+    })
 }

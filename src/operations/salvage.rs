@@ -10,7 +10,7 @@ use telha_contracts::token::Tenant;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::graph::codec::unpack;
-use crate::graph::mend::{Gaps, Loss, Mending, mend_graph};
+use crate::graph::mend::{Loss, LostRanges, Mending, mend_graph};
 use crate::graph::{Id, State, account, tag};
 use crate::ingest::mend_sources;
 use crate::jobs::{self, Job, jobs_before, mend_jobs};
@@ -45,10 +45,11 @@ pub fn mend(
     report: LossSink<'_>,
     progress: &mut dyn FnMut(&Tenant, f64),
 ) -> Result<Salvaged> {
-    let (mut ranges, mut near_damage) = (Gaps::by_space(holes.gaps), Gaps::by_space(holes.near_damage));
+    let (mut ranges, mut near_damage) =
+        (LostRanges::by_space(holes.gaps), LostRanges::by_space(holes.near_damage));
     let server_gaps = ranges.remove(&Space::SERVER).unwrap_or_default();
     // With such a gap, the file may not even say which spaces it had.
-    let everything = Some(server_gaps.clone()).filter(Gaps::cover_every_key);
+    let everything = Some(server_gaps.clone()).filter(LostRanges::cover_every_key);
     let tenants = mend_server(store, clock, spaces, server_gaps, report)?;
     if let Some(everything) = &everything {
         for space in tenants.keys().filter(|space| !spaces.contains(space)) {
@@ -119,7 +120,7 @@ fn mend_server(
     store: &dyn Store,
     clock: &Clock,
     spaces: &[Space],
-    gaps: Gaps,
+    gaps: LostRanges,
     report: LossSink<'_>,
 ) -> Result<BTreeMap<Space, Tenant>> {
     let mut tenants = registry::all_traces(&*store.snapshot(Space::SERVER)?)?;

@@ -21,7 +21,6 @@ use crate::store::Snapshot;
 use crate::tenants::{Call, Tenants, Unary};
 
 pub(super) const DELETE_TENANT: &str = "delete-tenant";
-const JOBS_PER_STEP: usize = 1_000;
 /// The owner; the counters, so that no old number comes to name something new; and the deletion's own job.
 const KEPT_TAGS: [u8; 9] = [
     tag::OWNER,
@@ -41,7 +40,9 @@ pub fn register_tenant_deletion(runner: &mut RunnerBuilder, tenants: &Arc<Tenant
         let actor: String = unpack(&running.job.payload)?;
         tenants.events.record_job(running, "tenant_deleted", &actor, "")?;
         // A crash may have come between the last step and the job's completion.
-        while running.job.progress.is_empty() && !step(running, tenants.runtime.clock.clone())? {}
+        if running.job.progress.is_empty() {
+            empty(running, tenants.runtime.clock.clone())?;
+        }
         tenants.store.notify(running.space());
         Ok(Completion::default())
     });
@@ -88,14 +89,14 @@ impl Unary for GetAdminJobRequest {
     }
 }
 
-/// True once the space is empty and open again.
-fn step(running: &Running, clock: Clock) -> Result<bool> {
+/// Empties the space, and opens it again.
+fn empty(running: &Running, clock: Clock) -> Result<()> {
     let jobs = running.writer();
-    running.write(move |transaction, own| {
+    running.walk((), move |transaction, own, (), budget| {
         // Jobs go first, since whoever holds one can write nothing once it is gone.
         let others = jobs_before(transaction.base(), None)
             .filter(|job| !job.as_ref().is_ok_and(|job| job.id == own.id));
-        let others: Vec<Job> = others.take(JOBS_PER_STEP).collect::<Result<_>>()?;
+        let others: Vec<Job> = others.take(budget.versions_left()).collect::<Result<_>>()?;
         for job in &others {
             jobs.discard(transaction, job);
             job.lane

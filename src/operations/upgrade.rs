@@ -40,11 +40,14 @@ const STEPS: [Step; UPGRADE_STEP_COUNT] = [
     mark_versions,
     |transaction, _, after| walk(after, |after, budget| leads::upgrade(transaction, after, budget)),
     lead_to_letters,
+    // The marks on ids that were written beneath staged versions. The commit log tells the same.
+    |transaction, _, after| {
+        walk(after, |after, budget| walker::delete(transaction, Scan::prefix([0x1E]), after, budget))
+    },
 ];
 
 const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];
 const TENANTS_AT_ONCE: usize = 256;
-const ENTRIES_PER_WRITE: usize = 1_000;
 
 /// Whether data that has had so many steps of that format comes from a later release.
 pub fn is_from_the_future(format_version: u32, steps_done: u32) -> bool {
@@ -155,19 +158,14 @@ pub(super) fn rewrite(
     after: &[u8],
     change: impl Fn(&[u8]) -> Result<Vec<u8>>,
 ) -> Result<Option<Vec<u8>>> {
-    const BYTES_PER_WRITE: usize = 8 << 20;
-    let (mut changed, mut bytes) = (Vec::new(), 0);
-    for entry in transaction.scan(Scan::prefix([tag]).after(after).limit(ENTRIES_PER_WRITE)) {
-        let (key, value) = entry?;
-        changed.push((key.to_vec(), change(&value)?));
-        bytes += value.len();
-        if bytes >= BYTES_PER_WRITE {
-            break;
+    walk(after, |after, budget| {
+        let mut changed = Vec::new();
+        for (key, value) in walker::entries(transaction, Scan::prefix([tag]), after, budget)? {
+            changed.push((key.into_owned(), change(&value)?));
         }
-    }
-    changed.iter().for_each(|(key, value)| transaction.put(key, value));
-    let is_full = changed.len() == ENTRIES_PER_WRITE || bytes >= BYTES_PER_WRITE;
-    Ok(changed.pop().filter(|_| is_full).map(|(key, _)| key))
+        changed.iter().for_each(|(key, value)| transaction.put(key, value));
+        Ok(!budget.is_spent())
+    })
 }
 
 /// Format 1 worked a source's id out from the number of its space.

@@ -129,7 +129,11 @@ async fn write<R: Rpc>(
     let mut attempts_left = if writes.idempotency.is_some() { KEYED_ATTEMPTS } else { 1 };
     loop {
         attempts_left -= 1;
-        match tenant.write(commit()).await {
+        let committed = match tenant.write(commit()).await.transpose() {
+            Some(committed) => committed,
+            None => Box::pin(call.tenants.staging().commit(tenant.space(), &writes)).await,
+        };
+        match committed {
             Err(error) if error.reason() == Reason::StoreUnavailable && attempts_left > 0 => {}
             Err(error) => return Err(name_ids(error)),
             Ok(outcome) => {

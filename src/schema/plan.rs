@@ -1,7 +1,12 @@
 //! What some steps and a policy mean for each record of a label.
 //!
-//! The steps apply to every effective span, so that a query about any valid time finds the new shape.
-//! The policy judges only the spans that have not ended, since the past cannot be expected to know it.
+//! Versions are never changed, so a record is given a new shape by *restating* them: each is written again, edited,
+//! with the span, source time, origin and provenance that it had. That is done for hidden versions too, since a read
+//! at a source time can find any of them, and so can a withdrawal. They are restated oldest first, which keeps their
+//! order and lets the work stop after any of them. A version that the steps leave as it is gets restated only if an
+//! earlier one would otherwise come to hide it.
+//!
+//! The policy judges only the versions that show from now on, since the past cannot be expected to know it.
 
 use std::sync::Arc;
 
@@ -12,17 +17,15 @@ use telha_contracts::Reason;
 
 use super::{Policies, Policy, Steps, Validator};
 use crate::error::{Error, Result};
-use crate::graph::{Body, Head, Kind, Known, Label, Origin, Piece, Position, Reader, Slot, State};
+use crate::graph::walker::{self, Budget, LabelWalk, Walker};
+use crate::graph::{Body, Gaps, Head, Hooks, Known, Origin, Position, Reader, State, Usage, Version};
 use crate::jobs::{Completion, Running};
 use crate::limits;
-use crate::store::Store;
-use crate::time::{Span, ValidTime};
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
-const BODIES_AT_ONCE: usize = 64;
-/// A step of a migration holds up the tenant's other writes, so it is kept to a few milliseconds.
-pub(super) const VERSIONS_PER_STEP: u64 = 1_000;
-const BYTES_PER_STEP: usize = 1 << 20;
 const STEPS_PER_REPORT: u64 = 32;
+/// Of a longer history, this many of the last judged versions are tried before any is restated.
+const TRIED_FIRST: usize = 16;
 
 pub struct Plan {
     pub policy: Policy,
@@ -30,12 +33,6 @@ pub struct Plan {
     steps: Steps,
     policies: Policies,
 }
-
-/// The spans of a record that change, each with its new body; or why the record is left as it is.
-pub(super) type Verdict = std::result::Result<Vec<(Piece, Vec<u8>)>, Error>;
-
-/// The policies of the records' other labels, as one snapshot has them.
-pub(super) type Others = HashMap<String, Option<Arc<Validator>>>;
 
 /// How far a job has come, in records.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -52,46 +49,6 @@ impl Tally {
     }
 }
 
-/// A walk over the records that a label had when the walk began.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Walk {
-    pub next: Option<Slot>,
-    first_new_counter: u64,
-}
-
-impl Walk {
-    pub fn new(state: &State) -> Self {
-        Self { next: Some(Slot(0)), first_new_counter: state.next_slot }
-    }
-
-    /// The next step's worth.
-    pub fn take<'s>(&mut self, reader: &Reader<'s>, label: &str) -> Result<Vec<Head<'s>>> {
-        let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
-        let label = Label::read(reader.snapshot, Kind::Record, label)?;
-        let (Some(from), Some(label)) = (self.next.take(), label) else { return Ok(heads) };
-        reader.each_older_member(label.id, from, self.first_new_counter, |head| {
-            if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
-                self.next = Some(head.slot);
-                return Ok(false);
-            }
-            (versions, bytes) = (versions + head.count, bytes + head.size_bytes());
-            heads.push(head);
-            Ok(true)
-        })?;
-        Ok(heads)
-    }
-
-    /// How many records it has before it.
-    pub fn count(mut self, store: &dyn Store, running: &Running, label: &str) -> Result<u64> {
-        let mut count = 0;
-        while self.next.is_some() {
-            running.interrupt.check()?;
-            count += self.take(&Reader::new(&*store.snapshot(running.space())?), label)?.len() as u64;
-        }
-        Ok(count)
-    }
-}
-
 impl Plan {
     pub fn new(policy: Policy, steps_json: &[u8], policies: Policies) -> Result<Self> {
         Ok(Self {
@@ -102,128 +59,231 @@ impl Plan {
         })
     }
 
-    /// Looks at the published versions only, so a record can be examined any number of times.
-    pub(super) fn examine<'s>(
-        &self,
-        reader: &Reader<'s>,
-        head: &Head<'s>,
-        now: ValidTime,
-        others: &mut Others,
-    ) -> Result<Verdict> {
-        let visible = reader.timeline(head, Span::ALL, Known::LATEST)?;
-        let mut judged = Vec::from_iter(
-            visible.iter().filter(|piece| piece.span.end > now).map(|piece| piece.version.number),
-        );
-        judged.sort_unstable();
-        let layers = layers(reader, head, &visible)?;
-        let (mut restated, mut has_changed) = (Vec::new(), false);
-        for pieces in layers.as_ref().unwrap_or(&visible).chunks(BODIES_AT_ONCE) {
-            let bodies = reader.bodies(pieces.iter().map(|piece| (head, piece.version.number)))?;
-            for (piece, old) in pieces.iter().zip(&bodies) {
-                let (body, is_judged) =
-                    (Body::decode(old)?, judged.binary_search(&piece.version.number).is_ok());
-                let is_concerned = !piece.version.deleted && body.has_label(&self.policy.label);
-                let new = match is_concerned.then(|| self.restate(reader, body, is_judged, others)) {
-                    Some(Ok(new)) => new,
-                    Some(Err(error))
-                        if !matches!(error.reason(), Reason::PolicyViolation | Reason::LimitExceeded) =>
-                    {
-                        return Err(error);
-                    }
-                    Some(Err(fault)) if is_judged => return Ok(Err(fault)),
-                    Some(Err(_)) | None => None,
-                };
-                has_changed |= new.is_some();
-                // Layers keep their order only if all are written again.
-                let body = new.or_else(|| layers.is_some().then(|| old.to_vec()));
-                restated.extend(body.map(|body| (*piece, body)));
-            }
-        }
-        Ok(Ok(if has_changed { restated } else { Vec::new() }))
+    /// A tally with the number of records that a walk has before it.
+    pub(super) fn count(&self, walker: Walker<'_>, walk: LabelWalk) -> Result<Tally> {
+        let mut tally = Tally::default();
+        walker.read(walk, |snapshot, walk, budget| {
+            walk.ids(&Reader::new(snapshot), &self.policy.label, budget, |_, _, _| {
+                tally.total += 1;
+                Ok(None)
+            })
+        })?;
+        Ok(tally)
     }
 
-    fn restate(
-        &self,
-        reader: &Reader<'_>,
-        body: Body<'_>,
-        is_judged: bool,
-        others: &mut Others,
-    ) -> Result<Option<Vec<u8>>> {
-        let Some(new) = self.steps.apply(&body.properties())? else {
-            return if is_judged { self.validator.check(body.json()).map(|()| None) } else { Ok(None) };
-        };
-        for name in body.label_names().filter(|_| is_judged) {
-            if name == self.policy.label {
-                self.validator.check(new.json())?;
-                continue;
-            }
-            if !others.contains_key(name) {
-                let policy = Policy::find(reader.snapshot, name)?;
-                others.insert(
-                    name.to_owned(),
-                    policy.map(|policy| self.policies.validator(&policy)).transpose()?,
-                );
-            }
-            others[name].iter().try_for_each(|validator| validator.check(new.json()))?;
-        }
-        body.with_properties(&new).map(Some)
-    }
-
-    /// Reports what a migration would do, and writes no record.
-    pub fn survey(&self, store: &dyn Store, running: &Running, now: ValidTime) -> Result<Completion> {
-        let mut walk = Walk::new(&State::read(&*store.snapshot(running.space())?)?);
-        let mut tally = Tally { total: walk.count(store, running, &self.policy.label)?, ..Tally::default() };
-        let (mut examples, mut steps) = (Vec::new(), 0..);
-        while walk.next.is_some() {
-            running.interrupt.check()?;
+    /// Reports what a migration would do, and writes no record. It fails if the quota would stop the migration.
+    pub fn survey(&self, running: &Running, hooks: &Hooks, now: ValidTime) -> Result<Completion> {
+        let walker = running.walker();
+        let walk = LabelWalk::new(&walker.state()?);
+        let mut survey = Survey { tally: self.count(walker, walk)?, ..Survey::default() };
+        let mut steps = 0..;
+        walker.repeat(walk, |walk| {
             if steps.next().is_some_and(|step| step % STEPS_PER_REPORT == 1) {
+                let tally = survey.tally;
                 running.write(move |_, job| {
                     job.stats_json = tally.to_json().to_string().into_bytes();
                     Ok(())
                 })?;
             }
-            let snapshot = store.snapshot(running.space())?;
+            let snapshot = walker.store.snapshot(walker.space)?;
             State::read(&*snapshot)?.check_clock(now.0)?;
-            let (reader, mut others) = (Reader::new(&*snapshot), Others::default());
-            for head in walk.take(&reader, &self.policy.label)? {
-                tally.examined += 1;
-                match self.examine(&reader, &head, now, &mut others)? {
-                    Ok(changes) => tally.changed += u64::from(!changes.is_empty()),
-                    Err(fault) => {
-                        tally.failing += 1;
-                        if examples.len() < limits::EXAMPLES_PER_REPORT {
-                            let (id, pointer) = (head.id().text(), &fault.details().pointer);
-                            examples.push(json!({"id": id, "pointer": pointer, "reason": fault.to_string()}));
-                        }
-                    }
-                }
-            }
-        }
-        let mut stats = tally.to_json();
-        stats["examples"] = examples.into();
+            let reader = Reader::new(&*snapshot);
+            let mut examiner = Examiner::new(self, &reader, now);
+            walk.ids(&reader, &self.policy.label, &mut { Budget::STEP }, |head, first, budget| {
+                survey.visit(&mut examiner, History::read(&reader, head)?, first, budget)
+            })
+        })?;
+        walker.state()?.account.admit(hooks, Usage { records: 0, bytes: survey.added_bytes })?;
+        let mut stats = survey.tally.to_json();
+        stats["examples"] = survey.examples.into();
         Ok(Completion { stats_json: stats.to_string().into_bytes(), tx_time: None })
     }
 }
 
-/// For a record with several writers: what each says, from the bottom up. A hidden layer matters, since a source's
-/// next version is compared with what it said, and a withdrawal shows what lay beneath.
-///
-/// `None` also if a hidden one has a source time: written again, it would hide later versions at that time.
-fn layers(reader: &Reader<'_>, head: &Head<'_>, visible: &[Piece]) -> Result<Option<Vec<Piece>>> {
-    if head.count == 1 {
-        return Ok(None);
+/// What a dry run has found so far.
+#[derive(Default)]
+struct Survey {
+    tally: Tally,
+    examples: Vec<Value>,
+    added_bytes: u64,
+    /// What a migration would have staged of the record in hand, and its size.
+    restated: Vec<Version>,
+    restated_bytes: u64,
+}
+
+impl Survey {
+    fn visit<'s>(
+        &mut self,
+        examiner: &mut Examiner<'_, 's>,
+        mut history: History<'s>,
+        first: u64,
+        budget: &mut Budget,
+    ) -> Result<Option<u64>> {
+        history.restated = std::mem::take(&mut self.restated);
+        if first == 0 {
+            (history.restated, self.restated_bytes) = Default::default();
+        }
+        match examiner.examine(&history, first, budget)? {
+            Ok((restated, next)) => {
+                self.restated_bytes += restated.iter().map(|(_, body)| Usage::of_version(body)).sum::<u64>();
+                self.restated = history.restated;
+                self.restated.extend(restated.into_iter().map(|(version, _)| version));
+                if next.is_some() {
+                    return Ok(next);
+                }
+                self.tally.changed += u64::from(!self.restated.is_empty());
+                self.added_bytes += self.restated_bytes;
+            }
+            Err(fault) => {
+                self.tally.failing += 1;
+                if self.examples.len() < limits::EXAMPLES_PER_REPORT {
+                    let (id, pointer) = (history.head.id().text(), &fault.details().pointer);
+                    self.examples.push(json!({"id": id, "pointer": pointer, "reason": fault.to_string()}));
+                }
+            }
+        }
+        self.tally.examined += 1;
+        Ok(None)
     }
-    let history = reader.history(head, Position::FIRST, Known::LATEST.tx, usize::MAX)?;
-    if history.windows(2).all(|pair| pair[0].origin.source() == pair[1].origin.source()) {
-        return Ok(None);
+}
+
+/// The times of one record's versions, oldest first.
+pub(super) struct History<'s> {
+    pub head: Head<'s>,
+    published: Vec<Version>,
+    /// What this migration has restated so far.
+    pub restated: Vec<Version>,
+}
+
+/// Equal for a version and its restatements.
+fn statement(version: &Version) -> (TxTime, Span, Option<SourceTime>, Origin) {
+    (version.first_tx(), version.span, version.source_time, version.origin)
+}
+
+impl<'s> History<'s> {
+    pub fn read(reader: &Reader<'_>, head: Head<'s>) -> Result<Self> {
+        let mut published = reader.history(&head, Position::FIRST, TxTime::MAX, usize::MAX)?;
+        let restated = published.split_off(published.partition_point(Version::is_published));
+        Ok(Self { head, published, restated })
     }
-    let mut layers = Piece::all_standing(history.iter().rev());
-    let is_hidden =
-        |layer: &Piece| Piece::within(visible, layer.span).any(|top| top.version != layer.version);
-    if layers.iter().any(|layer| layer.version.source_time.is_some() && is_hidden(layer)) {
-        return Ok(None);
+
+    /// The number of the first version that came after `seen`, and after the last one that was restated.
+    pub fn first_unexamined(&self, seen: TxTime) -> u64 {
+        let last = self.restated.last().map(statement);
+        let is_examined = |version: &Version| version.tx <= seen || Some(statement(version)) == last;
+        self.published.iter().rposition(is_examined).map_or(0, |last| last as u64 + 1)
     }
-    layers.extend(visible.iter().filter(|top| matches!(top.version.origin, Origin::Withdrawal(_))));
-    layers.sort_by_key(|layer| layer.version.number);
-    Ok(Some(layers))
+
+    /// The versions from number `first` on, but for those that an earlier migration has restated. No read can find
+    /// these any more, and with them each migration would double the history.
+    fn standing(&self, first: u64) -> impl Iterator<Item = &Version> + Clone {
+        let later = self.published.get(first as usize..).unwrap_or_default();
+        let copies = later.iter().filter(|version| version.marks.first_tx.is_some());
+        let last_copies = Arc::new(HashMap::from_iter(copies.map(|copy| (statement(copy), copy.number))));
+        later
+            .iter()
+            .filter(move |one| last_copies.get(&statement(one)).is_none_or(|last| *last == one.number))
+    }
+}
+
+/// Some of a record's versions, each with the body to restate it with, and the number of the next to examine unless
+/// they were the last. Or else why the record is left as it is.
+type Verdict = std::result::Result<(Vec<(Version, Vec<u8>)>, Option<u64>), Error>;
+
+/// Applies a plan to the records of one snapshot. A dry run and a migration both ask it, so they agree.
+pub(super) struct Examiner<'p, 's> {
+    plan: &'p Plan,
+    reader: &'p Reader<'s>,
+    now: ValidTime,
+    /// The policies of the records' other labels.
+    others: HashMap<String, Option<Arc<Validator>>>,
+}
+
+impl<'p, 's> Examiner<'p, 's> {
+    pub fn new(plan: &'p Plan, reader: &'p Reader<'s>, now: ValidTime) -> Self {
+        Self { plan, reader, now, others: HashMap::default() }
+    }
+
+    /// Examines at least one version from number `first` on, and more while the budget lasts.
+    pub fn examine(&mut self, history: &History<'s>, first: u64, budget: &mut Budget) -> Result<Verdict> {
+        let (reader, head) = (self.reader, &history.head);
+        let shown = reader.timeline(head, Span::starting(self.now), Known::LATEST)?;
+        let mut judged = Vec::from_iter(shown.iter().map(|piece| piece.version.number));
+        judged.sort_unstable();
+        let is_judged = |version: &Version| judged.binary_search(&version.number).is_ok();
+        if first == 0 && history.published.len() > TRIED_FIRST {
+            let last = history.published.iter().rev().filter(|version| is_judged(version)).take(TRIED_FIRST);
+            for (version, old) in last.clone().zip(walker::bodies(reader, last.map(|one| (head, one.number))))
+            {
+                if let Err(fault) = self.edit(version, &old?, true)? {
+                    return Ok(Err(fault));
+                }
+            }
+        }
+
+        let has_steps = !self.plan.steps.is_empty();
+        let versions = history.standing(first).filter(|version| has_steps || is_judged(version));
+        let mut bodies = walker::bodies(reader, versions.clone().map(|version| (head, version.number)));
+        let (mut restated, mut uncovered, mut laid_count) =
+            (Vec::<(Version, _)>::new(), Gaps::new(Span::ALL), 0);
+        for (index, version) in versions.enumerate() {
+            if index > 0 && budget.is_spent() {
+                return Ok(Ok((restated, Some(version.number))));
+            }
+            let old = bodies.next().transpose()?.unwrap_or_default();
+            budget.spend_versions(1, old.len());
+            let new = match self.edit(version, &old, is_judged(version))? {
+                Err(fault) => return Ok(Err(fault)),
+                Ok(Some(new)) => new,
+                Ok(None) => {
+                    // Most versions of most records change, so what is covered is worked out only when it is asked.
+                    let laid = history.restated.iter().chain(restated.iter().map(|(version, _)| version));
+                    laid.skip(laid_count).for_each(|laid| uncovered.take(laid.span, drop));
+                    laid_count = history.restated.len() + restated.len();
+                    if uncovered.contain(version.span) {
+                        continue;
+                    }
+                    old.into_owned()
+                }
+            };
+            budget.spend_versions(1, new.len());
+            restated.push((*version, new));
+        }
+        Ok(Ok((restated, None)))
+    }
+
+    /// A version's new body, if it changes. A fault counts only in a version that is judged.
+    fn edit(&mut self, version: &Version, old: &[u8], is_judged: bool) -> Result<Result<Option<Vec<u8>>>> {
+        let body = Body::decode(old)?;
+        if version.deleted || !body.has_label(&self.plan.policy.label) {
+            return Ok(Ok(None));
+        }
+        match self.apply_steps(body, is_judged) {
+            Err(error) if !matches!(error.reason(), Reason::PolicyViolation | Reason::LimitExceeded) => {
+                Err(error)
+            }
+            Err(_) if !is_judged => Ok(Ok(None)),
+            edited => Ok(edited),
+        }
+    }
+
+    fn apply_steps(&mut self, body: Body<'_>, is_judged: bool) -> Result<Option<Vec<u8>>> {
+        let Plan { policy, validator, steps, policies } = self.plan;
+        let Some(new) = steps.apply(&body.properties())? else {
+            return if is_judged { validator.check(body.json()).map(|()| None) } else { Ok(None) };
+        };
+        for name in body.label_names().filter(|_| is_judged) {
+            if name == policy.label {
+                validator.check(new.json())?;
+                continue;
+            }
+            if !self.others.contains_key(name) {
+                let other = Policy::find(self.reader.snapshot, name)?;
+                self.others
+                    .insert(name.to_owned(), other.map(|other| policies.validator(&other)).transpose()?);
+            }
+            self.others[name].iter().try_for_each(|validator| validator.check(new.json()))?;
+        }
+        body.with_properties(&new).map(Some)
+    }
 }

@@ -11,7 +11,7 @@ use super::Validator;
 use super::cache::ValidatorCache;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Key, damaged, pack, unpack};
-use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, account, tag};
+use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, account, stage, tag};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction};
@@ -69,7 +69,7 @@ impl Policy {
         account::change(transaction, |state| {
             state.account.has_policies = true;
             // What is staged has not been held to this policy, so its job must start again.
-            state.account.is_stage_outdated = state.open_stage.is_some();
+            stage::outdate(state);
             Ok(())
         })
     }

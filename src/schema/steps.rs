@@ -100,9 +100,13 @@ impl Steps {
         steps.collect::<Result<_>>().map(Self)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `None` if the steps leave the properties as they are.
     pub fn apply(&self, properties: &Properties) -> Result<Option<Properties>> {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return Ok(None);
         }
         let mut root: Object = serde_json::from_slice(properties.json().0).map_err(Error::internal)?;

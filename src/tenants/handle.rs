@@ -19,9 +19,10 @@ use super::quota::{DefaultQuota, RecentCallers};
 use super::spaces::{EMPTY_SPACE, Spaces};
 use crate::auth::TenantScope;
 use crate::error::{Error, Result};
+use crate::graph::stage::Staging;
 use crate::graph::{Account, Hooks, State};
 use crate::interrupt::Interrupt;
-use crate::jobs::{Job, JobId, JobWriter, Queue};
+use crate::jobs::{self, Job, JobId, JobWriter, Queue};
 use crate::runtime::Runtime;
 use crate::store::{Pending, Snapshot, Space, Store, StoreError, Transaction};
 
@@ -65,6 +66,10 @@ impl Tenants {
             hooks,
             default_quota,
         })
+    }
+
+    pub fn staging(&self) -> Staging {
+        jobs::staging(self.store.clone(), self.runtime.clock.clone(), self.hooks.clone())
     }
 
     /// A tenant that has never written gets [`EMPTY_SPACE`].

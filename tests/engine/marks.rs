@@ -93,7 +93,7 @@ fn the_upgrade_marks_a_long_history_in_short_steps_that_can_be_taken_twice() {
     let [mut expected_long, expected_plain, mut expected_link] = before;
     for version in &mut expected_long {
         let (is_undated, is_restatement) = (version.span.start.0 == first.0, version.tx == migration);
-        version.marks = Marks { is_undated, is_restatement };
+        version.marks = Marks { is_undated, is_restatement, ..version.marks };
     }
     expected_link[1].marks.is_undated = true;
     for (id, expected) in [(long, expected_long), (plain, expected_plain), (link, expected_link)] {

@@ -1,4 +1,4 @@
-//! A large source version, stepped through its publication one transaction at a time.
+//! Staged commits, one transaction at a time: a large source version, a migration, and the deletion of a hub.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,6 +30,13 @@ struct Scene {
     engine: Arc<Engine>,
     app: Caller,
     _directory: tempfile::TempDir,
+}
+
+/// A job that waits at the gate would keep a failed test from ending.
+impl Drop for Scene {
+    fn drop(&mut self) {
+        self.open();
+    }
 }
 
 async fn until(mut is_so: impl AsyncFnMut() -> bool) {
@@ -142,14 +149,19 @@ impl Scene {
         let indexed = [1, 2, 7]
             .map(|n| json!({"find": "Row", "where": {"n": n}, "atValidTime": "2005-06-01", "select": []}));
         let all = ["records", "relationships"].map(|of| json!({"of": of, "duringValidTime": {}}));
-        for (number, mut query) in indexed.into_iter().chain(all).enumerate() {
+        let mut queries = Vec::from_iter(indexed.into_iter().chain(all).enumerate());
+        while let Some((number, mut query)) = queries.pop() {
             query["limit"] = 10_000.into();
             let page = self
                 .engine
                 .call(&self.app, QueryRequest { query_json: query.to_string().into() })
                 .await
                 .unwrap();
-            assert_eq!((page.next_cursor, page.stats.unwrap().plan.contains("index ")), (None, number < 3));
+            assert_eq!(page.stats.unwrap().plan.contains("index "), number < 3);
+            if let Some(cursor) = page.next_cursor {
+                query["cursor"] = cursor.into();
+                queries.push((number, query));
+            }
             let records =
                 page.records.into_iter().map(|record| (record.id, record.valid_time, record.properties_json));
             let relationships =
@@ -278,4 +290,123 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     let job = scene.engine.call(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
     let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
     assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767 + 383, 767 + 15]);
+}
+
+fn week(number: u64) -> Option<Interval> {
+    let start = 30 * YEAR_MICROS + number * 7 * 86_400_000_000;
+    Some(Interval { start, end: Some(start + 7 * 86_400_000_000), ..Default::default() })
+}
+
+impl Scene {
+    async fn upsert(&self, id: &str, versions: impl IntoIterator<Item = (Option<Interval>, Value)>) {
+        let record = |(valid_time, properties): (_, Value)| RecordInput {
+            id: Some(id.into()),
+            labels: vec!["Row".into()],
+            properties_json: properties.to_string().into(),
+            valid_time,
+            upsert: true,
+            ..Default::default()
+        };
+        let records = versions.into_iter().map(record).collect();
+        self.engine.call(&self.app, CreateRecordsRequest { records, ..Default::default() }).await.unwrap();
+    }
+
+    /// Steps until the stage has been opened and closed, and gives the number of steps in between.
+    async fn step_through(&self, mut between: impl AsyncFnMut(u64)) -> u64 {
+        for steps in 0.. {
+            self.step().await;
+            if !self.has_open_stage() {
+                self.open();
+                return steps;
+            }
+            between(steps).await;
+        }
+        unreachable!()
+    }
+}
+
+/// Two histories take several steps each. Both are written to between all steps, one comes to break the policy after
+/// it has been staged, and the other breaks it for a while.
+#[tokio::test]
+async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was_written_meanwhile() {
+    let (scene, twin, admin) =
+        (Scene::new().await, Scene::new().await, caller("acme", "eu", Audience::Admin));
+    let migrate = async |scene: &Scene| {
+        let policy = SetPolicyRequest { label: "Row".into(), json_schema: b"{}".into(), max_bytes: None };
+        scene.engine.call(&admin, policy).await.unwrap();
+        let request = MigrateSchemaRequest {
+            label: "Row".into(),
+            json_schema: json!({"properties": {"bad": false}}).to_string().into(),
+            steps_json: json!([{"rename": {"from": "row", "to": "number"}}]).to_string().into(),
+            ..Default::default()
+        };
+        scene.engine.call(&admin, request).await.unwrap().job_id
+    };
+    for scene in [&scene, &twin] {
+        for id in ["Row/spoilt", "Row/mended"] {
+            scene
+                .upsert(id, (0..2_700).map(|row| (week(row % 300), json!({"row": row, "n": row % 3}))))
+                .await;
+        }
+    }
+    scene.shut();
+    let job_id = migrate(&scene).await;
+    let between = async |step: u64| {
+        for scene in [&scene, &twin] {
+            scene.interfere(step).await;
+            for (id, is_bad) in [("Row/spoilt", step >= 8), ("Row/mended", (7..10).contains(&step))] {
+                let future = json!({if is_bad { "bad" } else { "row" }: step});
+                let past = json!({if step % 2 == 0 { "row" } else { "other" }: step, "n": 2});
+                scene.upsert(id, [(week(283 - step % 3), past), (week(9_000), future)]).await;
+            }
+        }
+        if step % 6 == 5 {
+            assert_same(scene.view().await, twin.view().await);
+        }
+    };
+    let steps = scene.step_through(between).await;
+    assert!(steps > 10, "only {steps} steps");
+    let mut figures = Vec::new();
+    for (scene, job_id) in [(&scene, job_id), (&twin, migrate(&twin).await)] {
+        until(async || scene.has_succeeded(&job_id).await).await;
+        let job = scene.engine.call(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
+        let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
+        figures.push([stats["changed"].clone(), stats["failing"].clone()]);
+    }
+    assert_eq!((&figures[0], &figures[0][1]), (&figures[1], &json!(1)));
+    assert_same(scene.view().await, twin.view().await);
+}
+
+#[tokio::test]
+async fn a_hub_that_is_written_while_it_is_being_deleted_is_checked_last_and_left_without_trace() {
+    let scene = Scene::new().await;
+    let link = RelationshipStandalone {
+        r#type: "TO".into(),
+        from_id: "Row/1".into(),
+        to_id: "Row/3".into(),
+        valid_time: week(0),
+        ..Default::default()
+    };
+    let mut expected_tx_time = None;
+    for _ in 0..2 {
+        let batch = BatchWriteRequest { relationships: vec![link.clone(); 5_100], ..Default::default() };
+        expected_tx_time = Some(scene.engine.call(&scene.app, batch).await.unwrap().tx_time);
+    }
+    let deletion = DeleteRecordRequest {
+        id: "Row/1".into(),
+        valid_time: week(0),
+        expected_tx_time,
+        ..Default::default()
+    };
+    scene.shut();
+    let mut stored = BTreeSet::new();
+    let between = async |step| {
+        if step == 0 {
+            scene.upsert("Row/1", [(week(1), json!({}))]).await;
+            stored = scene.stored();
+        }
+    };
+    let (refusal, steps) = tokio::join!(scene.engine.call(&scene.app, deletion), scene.step_through(between));
+    assert_eq!((refusal.unwrap_err().reason(), steps > 8), (telha::contracts::Reason::VersionConflict, true));
+    assert_same(scene.stored(), stored);
 }

@@ -112,7 +112,7 @@ impl Store for ProbeStore {
     }
 
     fn submit(&self, space: Space, inner: Box<dyn Write>) {
-        if std::thread::current().name() == Some("job")
+        if matches!(std::thread::current().name(), Some("job" | "deletion"))
             && let Some(held) = &mut *self.held.lock()
         {
             return held.push((space, inner));

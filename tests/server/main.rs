@@ -45,6 +45,7 @@ mod formats;
 mod ingest_cli;
 mod reingestion;
 
+mod bulk;
 mod erasure;
 mod governing;
 mod migrations;

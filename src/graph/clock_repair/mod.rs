@@ -15,7 +15,7 @@ use self::plan::commit_landing;
 use super::codec::{Decoder, pack, unpack};
 use super::state::Repair;
 use super::walker::{self, Budget};
-use super::{Hooks, Id, Slot, State, idempotency, keys, log, tag};
+use super::{Hooks, Id, Slot, State, idempotency, keys, log, stage, tag};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::store::{Entry, Scan, Snapshot, Transaction};
@@ -66,7 +66,7 @@ pub fn begin(transaction: &mut Transaction<'_>, clock: &Clock) -> Result<Option<
     state.account.is_being_repaired = true;
     state.account.repairs.push(Repair { after: present, until: state.last_tx });
     // What is staged was worked out from the old times, so its job must start again.
-    state.account.is_stage_outdated = true;
+    stage::outdate(&mut state);
     state.write(transaction);
     let progress = Progress { present, ids_moved: 0, commits_moved: 0, next: Next::Ids { from: Slot(0) } };
     transaction.put(PROGRESS_KEY, &pack(&progress)?);
@@ -86,8 +86,8 @@ pub fn step(
     hooks: &Hooks,
     plan: &Plan,
     others: &[(u8, EntryMover<'_>)],
+    budget: &mut Budget,
 ) -> Result<(Progress, Vec<Id>)> {
-    let budget = &mut { Budget::STEP };
     let (base, mut doubtful) = (transaction.base(), Vec::new());
     let mut state = State::read_account(base)?;
     let mut progress = Progress::read(base)?.ok_or_else(|| Error::internal("no repair is under way"))?;

@@ -110,7 +110,7 @@ fn is_doubtful(
     let starts_earlier = |index: &usize| new[*index].span.start < old[*index].span.start;
     // Its start came from an earlier commit's. The writer may have given a date in between, which was not kept.
     let has_lost_date = |index: usize| {
-        old[index].span.start.0 != old[index].tx.0
+        old[index].span.start.0 != old[index].first_tx().0
             && (!continues(old, index)
                 || new[index].span.start.0 != plan.moved(TxTime(old[index].span.start.0)).0)
     };
@@ -140,7 +140,12 @@ fn continues(versions: &[Version], index: usize) -> bool {
     let version = &versions[index];
     versions[..index]
         .last()
-        .is_some_and(|before| before.tx == version.tx && before.span.end == version.span.start)
+        .is_some_and(|before| is_same_write(before, version) && before.span.end == version.span.start)
+}
+
+/// A migration's one commit restates many writes.
+fn is_same_write(left: &Version, right: &Version) -> bool {
+    (left.tx, left.first_tx()) == (right.tx, right.first_tx())
 }
 
 /// One id's versions, oldest first, with their new times.
@@ -159,12 +164,13 @@ fn moved_versions(plan: &Plan, old: &[Version]) -> Vec<Version> {
             given.insert(bound);
             bound
         };
+        version.marks.first_tx = version.marks.first_tx.map(|first| plan.moved(first));
         (version.tx, version.span) = (plan.moved(tx), Span { start: moved(start), end: moved(end) });
     }
     // No piece of a write starts before the date that its writer gave, which is the start of the first.
     let mut write_start = ValidTime::MIN;
     for (index, Version { span, .. }) in new.iter_mut().enumerate() {
-        if continues(old, index) && old[index].span.start.0 != old[index].tx.0 {
+        if continues(old, index) && old[index].span.start.0 != old[index].first_tx().0 {
             span.start = span.start.max(write_start);
         } else {
             write_start = span.start;
@@ -182,7 +188,7 @@ fn may_end_at_staged_now(Version { tx, span, origin, .. }: &Version) -> bool {
         && span.end.0 % 1_000_000 != 0
 }
 
-/// A patch or a migration writes one version for each span of a timeline. Suppose they are [2020, 2028) and
+/// A patch writes one version for each span of a timeline. Suppose they are [2020, 2028) and
 /// [2028, F), and F moves back to 2027. Whatever began at F now holds from 2027, and these two must not hide it.
 /// So the first is cut to [2020, 2027), and the second to an empty span.
 fn cut_overtaken(old: &[Version], new: &mut [Version]) {
@@ -190,7 +196,7 @@ fn cut_overtaken(old: &[Version], new: &mut [Version]) {
     for (old, Version { span, .. }) in old.iter().zip(new).rev() {
         match overtaken {
             _ if span.end != old.span.end && span.end < span.start => overtaken = Some((old, span.end)),
-            Some((later, end)) if later.tx == old.tx && old.span.end <= later.span.start => {
+            Some((later, end)) if is_same_write(later, old) && old.span.end <= later.span.start => {
                 span.end = span.end.min(end);
             }
             _ => continue,

@@ -1,9 +1,10 @@
-//! One record or relationship while a commit works on it.
+//! One record or relationship while a commit works on it: its head as it was stored, and the versions that the commit
+//! adds or takes away.
 
 use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::graph::{Body, Ends, Head, Id, Reader, Slot, StageId, Version};
+use crate::graph::{Body, Ends, Head, Id, Reader, Slot, StageId, State, Version};
 use crate::store::Value;
 
 /// A version with its encoded body.
@@ -19,6 +20,11 @@ pub struct Written<'a> {
 impl<'a> Written<'a> {
     pub fn new(version: Version, body: Value<'a>, stage: Option<StageId>) -> Self {
         Self { version, body, stage, is_upsert: false }
+    }
+
+    /// For a version that was read from a tenant with this state.
+    pub fn stored(version: Version, body: Value<'a>, state: &State) -> Self {
+        Self::new(version, body, state.open_stage.filter(|_| !version.is_published()))
     }
 
     pub fn content(&self) -> Result<Body<'_>> {
@@ -42,9 +48,8 @@ pub struct Entity<'a> {
     pub(super) vector_values: Vec<Value<'a>>,
     pub(super) published_count: u64,
     pub(super) last_published: Option<Version>,
-    /// Whether the staged versions have been taken out of `head`, to be dropped or added again.
-    lifted: bool,
-    pub(super) must_settle: bool,
+    /// How many staged versions stay where `head` has them. Those above were lifted, to be dropped or added again.
+    pub(super) staged_count: u64,
 }
 
 impl<'a> Entity<'a> {
@@ -60,8 +65,7 @@ impl<'a> Entity<'a> {
             vector_values: Vec::new(),
             published_count: 0,
             last_published: None,
-            lifted: false,
-            must_settle: false,
+            staged_count: 0,
         }
     }
 
@@ -73,7 +77,13 @@ impl<'a> Entity<'a> {
             .transpose()?;
         let published_count = last_published.map_or(0, |version| version.number + 1);
         let new = Self::new(head.id(), head.slot, head.ends());
-        Ok(Self { head: Some(head), published_count, last_published, ..new })
+        Ok(Self {
+            staged_count: head.count - published_count,
+            head: Some(head),
+            published_count,
+            last_published,
+            ..new
+        })
     }
 
     pub(super) fn next_number(&self) -> u64 {
@@ -85,29 +95,30 @@ impl<'a> Entity<'a> {
     }
 
     pub(super) fn has_staged(&self) -> bool {
-        !self.lifted && self.head.as_ref().is_some_and(|head| head.count > self.published_count)
+        self.staged_count > 0
     }
 
     pub(super) fn is_changed(&self) -> bool {
-        !self.added.is_empty() || !self.discarded.is_empty() || self.must_settle
+        !self.added.is_empty() || !self.discarded.is_empty()
     }
 
     pub(super) fn added_newest_first(&self) -> impl Iterator<Item = Result<Version>> {
         self.added.iter().rev().map(|added| Ok(added.version))
     }
 
-    /// Takes out the versions of the open stage, oldest first.
+    /// Takes out the last `most` versions of the open stage, and gives them oldest first.
     pub(super) fn lift_staged(
         &mut self,
         reader: &Reader<'a>,
         stage: Option<StageId>,
+        most: u64,
     ) -> Result<Vec<Written<'a>>> {
         let Some(head) = self.head.as_ref().filter(|_| self.has_staged()) else { return Ok(Vec::new()) };
-        let staged = reader.tail(head).take((head.count - self.published_count) as usize);
-        let mut versions = staged.collect::<Result<Vec<_>>>()?;
+        let staged = reader.tail(head).skip((head.count - self.published_count - self.staged_count) as usize);
+        let mut versions = staged.take(self.staged_count.min(most) as usize).collect::<Result<Vec<_>>>()?;
         versions.reverse();
         let bodies = reader.bodies(versions.iter().map(|version| (head, version.number)))?;
-        self.lifted = true;
+        self.staged_count -= versions.len() as u64;
         Ok(versions
             .into_iter()
             .zip(bodies)

@@ -124,8 +124,7 @@ impl<'a> Eraser<'a> {
         budget.spend(0, stored.iter().map(|body| body.len()).sum());
         let (mut doomed, mut survivors) = (HashSet::default(), Survivors::default());
         for (version, body) in versions.into_iter().zip(&stored) {
-            let stage = self.state.open_stage.filter(|_| !version.is_published());
-            let written = Written::new(version, body.clone(), stage);
+            let written = Written::stored(version, body.clone(), &self.state);
             let is_doomed = is_own(&version)
                 || written.content()?.provenance()?.iter().any(|span| span.source_id == source_id);
             if is_doomed {
@@ -143,9 +142,6 @@ impl<'a> Eraser<'a> {
         if survivors.iter().all(|survivor| survivor.version.deleted) {
             self.remove(transaction, head)?;
         } else {
-            if let Some(stage) = survivors.last().and_then(|last| last.stage) {
-                transaction.put(&keys::stage_overtaken(stage).u64(head.slot.0), &[]);
-            }
             let survivors =
                 replace_history(transaction, &self.reader, head.id(), head.slot, head.ends(), survivors)?;
             self.ids.insert(head.slot, head.id());

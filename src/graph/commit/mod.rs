@@ -11,6 +11,7 @@ mod labels;
 mod operations;
 mod persist;
 pub(super) mod rules;
+mod staged;
 mod surface;
 mod vectors;
 
@@ -25,6 +26,7 @@ pub(super) use erase::replace_history;
 pub use erase::{Eraser, Removed};
 pub use hook::{Erased, Hook, Hooks};
 pub use labels::Labels;
+pub(super) use operations::Ended;
 pub use operations::{Deletion, Listing, Update, not_found};
 
 use self::surface::Surface;
@@ -38,7 +40,7 @@ use super::{
 use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
-use crate::store::{Snapshot, Transaction, Value};
+use crate::store::{Snapshot, Value};
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
 /// An entity of one commit.
@@ -145,15 +147,19 @@ impl<'a> Commit<'a> {
 
     /// The marks of a deletion or a withdrawal over `span`. One that starts at this commit's "now" is undated.
     pub fn marks_of_removal(&self, span: Span) -> Marks {
-        Marks { is_undated: span.start == self.now(), is_restatement: false }
+        Marks { is_undated: span.start == self.now(), ..Marks::default() }
     }
 
     pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {
-        let load = |commit: &mut Self, head: Head<'a>| match commit.by_id.get(&head.id()) {
+        self.reader.heads(slots)?.into_iter().map(|head| self.load(head)).collect()
+    }
+
+    /// The head must come from the commit's own snapshot.
+    pub fn load(&mut self, head: Head<'a>) -> Result<Handle> {
+        match self.by_id.get(&head.id()) {
             Some(handle) => Ok(*handle),
-            None => Entity::stored(&commit.reader, head).map(|entity| commit.insert(entity)),
-        };
-        self.reader.heads(slots)?.into_iter().map(|head| load(self, head)).collect()
+            None => Entity::stored(&self.reader, head).map(|entity| self.insert(entity)),
+        }
     }
 
     fn insert(&mut self, entity: Entity<'a>) -> Handle {
@@ -249,7 +255,11 @@ impl<'a> Commit<'a> {
 
     /// Adds a version exactly as it is given. Its vectors must be stored already.
     pub fn push(&mut self, handle: Handle, addition: Addition<'a>) -> Result<()> {
-        self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
+        // What a stage repeats of stored versions is nobody's input, so it is no reason to refuse anything.
+        let is_repeated = addition.marks.is_restatement || matches!(addition.origin, Origin::Withdrawal(_));
+        if self.stage.is_none() || !is_repeated {
+            self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
+        }
         let Addition { span, source_time, deleted, origin, marks, body } = addition;
         let entity = &mut self.entities[handle.0];
         let version =
@@ -258,24 +268,11 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// Takes an entity's staged versions away, and gives them.
-    pub fn unstage(&mut self, handle: Handle) -> Result<Vec<Written<'a>>> {
-        let entity = &mut self.entities[handle.0];
-        entity.discarded = entity.lift_staged(&self.reader, self.state.open_stage)?;
-        Ok(entity.discarded.clone())
-    }
-
-    /// Writes some heads again with no new version, which archives the long tails that a stage left.
-    pub fn settle(
-        transaction: &mut Transaction<'_>,
-        clock: &Clock,
-        hooks: &Hooks,
-        slots: &[Slot],
-    ) -> Result<()> {
-        let mut commit = Commit::begin(transaction.base(), clock, None, [], [])?;
-        commit.load_slots(slots)?;
-        commit.entities.iter_mut().for_each(|entity| entity.must_settle = true);
-        commit.finish(transaction, hooks).map(drop)
+    /// Writes a version again with another body, to be found at the same valid and source times.
+    pub fn restate(&mut self, handle: Handle, version: Version, body: Vec<u8>) -> Result<()> {
+        let Version { span, source_time, deleted, origin, .. } = version;
+        let marks = Marks { is_restatement: true, first_tx: Some(version.first_tx()), ..version.marks };
+        self.push(handle, Addition { span, source_time, deleted, origin, marks, body: body.into() })
     }
 
     /// The answers within `window` as this commit has left them so far, deletions included.

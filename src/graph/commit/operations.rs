@@ -7,7 +7,7 @@ use telha_contracts::Reason;
 
 use super::{Addition, BODIES_AT_ONCE, Commit, Handle};
 use crate::error::{Error, Result};
-use crate::graph::adjacency::{self, Direction};
+use crate::graph::adjacency;
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
 use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity};
@@ -15,6 +15,12 @@ use crate::json::Properties;
 use crate::limits;
 use crate::store::Value;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+/// Their deletions fit within [`limits::COMMIT_BYTES`].
+const MOST_ENDED_AT_ONCE: usize = 500_000;
+
+/// The records that a commit deletes, each with the spans.
+pub type Ended = HashMap<Slot, Vec<Span>>;
 
 #[derive(Clone, Debug)]
 pub struct Update {
@@ -176,9 +182,9 @@ impl<'a> Commit<'a> {
         Ok(live.iter().map(|piece| piece.span).collect())
     }
 
-    /// Deletes ids, and over the same spans the relationships of those that are records.
-    pub fn delete_all(&mut self, deletions: &[(Deletion, Listing)]) -> Result<()> {
-        let mut ended = HashMap::<Slot, Vec<Span>>::default();
+    /// Deletes ids. The relationships of the records among them are still to be ended.
+    pub(in crate::graph) fn delete_all(&mut self, deletions: &[(Deletion, Listing)]) -> Result<Ended> {
+        let mut ended = Ended::default();
         for (deletion, listing) in deletions {
             let mut delete = || {
                 let span = self.span(deletion.validity)?;
@@ -189,10 +195,14 @@ impl<'a> Commit<'a> {
             delete().map_err(|error| listing.blame(error))?;
         }
         ended.retain(|slot, _| slot.kind() == Kind::Record);
+        Ok(ended)
+    }
+
+    /// Deletes the loaded relationships over the spans in which one of their records has ended.
+    pub(in crate::graph) fn end_relationships(&mut self, ended: &Ended) -> Result<()> {
         if ended.is_empty() {
             return Ok(());
         }
-        self.load_relationships(&ended)?;
         for handle in (0..self.entities.len()).map(Handle) {
             let ends = self.entity(handle).ends.into_iter().flatten();
             let spans = ends.filter_map(|end| ended.get(&end.slot)).flatten().copied();
@@ -215,26 +225,25 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// Loads the relationships that may be live in the spans over which their records end.
-    fn load_relationships(&mut self, ended: &HashMap<Slot, Vec<Span>>) -> Result<()> {
-        let ended: Vec<_> =
-            ended.iter().flat_map(|record| [(record, Direction::Out), (record, Direction::In)]).collect();
-        let scans = ended.iter().map(|((record, _), direction)| {
-            adjacency::scan(**record, *direction, Kind::Relationship.slots())
-        });
-        let mut slots = Vec::new();
-        self.reader.each_entry(scans, |scan, entry| {
-            let ((_, spans), _) = ended[scan];
-            slots.extend(self.reader.link_within(&entry, spans)?.map(|link| link.relationship));
-            Error::check_limit(
-                "the number of relationships that one call ends",
-                slots.len(),
-                limits::RELATIONSHIPS_ENDED_PER_CALL,
-            )
-            .map_err(|error| error.guidance("Delete some of the relationships first."))?;
-            Ok(true)
-        })?;
-        self.load_slots(&slots).map(drop)
+    /// Loads the relationships that may be live in the spans over which their records end. False, with none loaded,
+    /// if they are so many that the commit should be staged.
+    pub(in crate::graph) fn load_relationships(&mut self, ended: &Ended) -> Result<bool> {
+        // Rather than wait for the tenant's stage, which may take hours, a deletion holds up its writes for seconds.
+        let most = if self.state.open_stage.is_some() { MOST_ENDED_AT_ONCE } else { limits::WRITES_PER_CALL };
+        let (records, mut slots, mut count) = (Vec::from_iter(ended), Vec::new(), 0);
+        self.reader.each_entry(
+            records.iter().map(|(record, _)| adjacency::scan_all(**record)),
+            |index, entry| {
+                slots
+                    .extend(self.reader.link_within(&entry, records[index].1)?.map(|link| link.relationship));
+                count += 1;
+                Ok(count <= most)
+            },
+        )?;
+        if count > most {
+            return Ok(false);
+        }
+        self.load_slots(&slots).map(|_| true)
     }
 
     /// A deletion keeps the labels, so that history and the change feed can say what went.

@@ -1,4 +1,5 @@
-//! Turns a commit's entities into keys.
+//! Writes a commit to the store: each changed id's head and bodies, the entries that lead to it, whatever the hooks
+//! derive, the commit log, and last the tenant's state.
 
 use smallvec::SmallVec;
 use telha_contracts::Reason;
@@ -7,7 +8,7 @@ use super::{Commit, Entity, Hooks, Labels, Written};
 use crate::error::{Error, Result};
 use crate::graph::archive::{self, CHUNK_VERSIONS};
 use crate::graph::head::Archived;
-use crate::graph::log::{self, Journal};
+use crate::graph::log::Journal;
 use crate::graph::{Head, Kind, Reader, StageId, Version, adjacency, keys};
 use crate::store::Transaction;
 use crate::time::TxTime;
@@ -20,7 +21,11 @@ impl Commit<'_> {
     }
 
     /// Writes the last part of a stage, and makes all of it visible at the time returned.
-    pub fn publish(self, transaction: &mut Transaction<'_>, hooks: &Hooks) -> Result<TxTime> {
+    pub(in crate::graph) fn publish(
+        self,
+        transaction: &mut Transaction<'_>,
+        hooks: &Hooks,
+    ) -> Result<TxTime> {
         if self.state.account.is_stage_outdated {
             let message = "a policy was set, or the clock repaired, while the commit was staged";
             return Err(Error::new(Reason::LeaseConflict, message));
@@ -41,7 +46,7 @@ impl Commit<'_> {
         for entity in &self.entities {
             entity.added.iter().for_each(|added| journal.note(entity.slot, added));
         }
-        self.restack(transaction)?;
+        self.restack()?;
         self.fetch_previous()?;
 
         let mut buffers = Buffers::default();
@@ -64,30 +69,10 @@ impl Commit<'_> {
         } else {
             journal.write_commit(transaction, serial, self.tx, self.stage);
             self.state.last_tx = self.tx;
-            if let Some(stage) = self.stage {
-                log::set_time(transaction, stage, self.tx);
-                self.state.open_stage = None;
-            }
+            self.state.open_stage.take_if(|_| self.stage.is_some());
         }
         self.state.write(transaction);
         Ok(self.tx)
-    }
-
-    /// Keeps versions in order of transaction time: staged ones go after those of a plain commit.
-    fn restack(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
-        for entity in &mut self.entities {
-            let staged = entity.lift_staged(&self.reader, self.state.open_stage)?;
-            let mut place = 0;
-            if let (None, Some(overtaken), false) = (self.stage, self.state.open_stage, staged.is_empty()) {
-                transaction.put(&keys::stage_overtaken(overtaken).u64(entity.slot.0), &[]);
-                place = entity.added.len();
-            }
-            entity.added.insert_many(place, staged);
-            for (number, added) in (entity.published_count..).zip(&mut entity.added) {
-                added.version.number = number;
-            }
-        }
-        Ok(())
     }
 
     fn fetch_previous(&mut self) -> Result<()> {
@@ -118,7 +103,7 @@ pub(super) fn write_entity(
 ) -> Result<()> {
     let Entity { id, slot, ends, .. } = *entity;
     let Buffers { tail, value } = buffers;
-    let count = entity.next_number();
+    let count = entity.next_number() + entity.staged_count;
 
     // The last body lies in the head, and every other under its own key.
     let stored_count = entity.head.as_ref().map_or(0, |head| head.count);
@@ -156,11 +141,13 @@ fn encode_tail(
     tail: &mut Vec<u8>,
 ) -> Result<Archived> {
     let mut published = SmallVec::<[Version; 4]>::new();
-    let mut archive = Archived::default();
+    let (mut archive, mut staying_staged) = (Archived::default(), Vec::new());
     if let Some(head) = &entity.head {
         archive = head.archive;
-        published =
-            reader.tail(head).skip((head.count - entity.published_count) as usize).collect::<Result<_>>()?;
+        let mut stored =
+            reader.tail(head).skip((head.count - entity.published_count - entity.staged_count) as usize);
+        staying_staged = stored.by_ref().take(entity.staged_count as usize).collect::<Result<_>>()?;
+        published = stored.collect::<Result<_>>()?;
         published.reverse();
     }
     let (committed, staged) =
@@ -174,6 +161,7 @@ fn encode_tail(
         archive = Archived { count: last.number + 1, last_tx: last.tx };
     }
     staged.iter().rev().for_each(|added| added.version.encode(tail, added.stage));
+    staying_staged.iter().for_each(|version| version.encode(tail, staged[0].stage));
     staying.iter().rev().for_each(|version| version.encode(tail, None));
     Ok(archive)
 }
@@ -182,9 +170,10 @@ fn write_members(transaction: &mut Transaction<'_>, labels: &Labels, entity: &En
     if entity.slot.kind() == Kind::Relationship {
         return Ok(());
     }
-    let is_gone = entity.next_number() == 0;
     let previous = entity.previous.as_ref().map(Written::content).transpose()?;
-    for written in if is_gone { &entity.discarded[..] } else { &entity.added[..] } {
+    // With no published version, no entry is needed once the staged ones are gone.
+    let gone = entity.discarded.iter().filter(|_| previous.is_none()).map(|gone| (gone, true));
+    for (written, is_gone) in gone.chain(entity.added.iter().map(|added| (added, false))) {
         let new_names = written
             .content()?
             .label_names()

@@ -1,5 +1,7 @@
-//! Which of the versions that a commit has added to one id lie on top, so that each further write
-//! to it need not go through them all.
+//! The timeline of the versions that one commit has added to one id.
+//!
+//! A call may write one id thousands of times, and each write must see those before it. Keeping their timeline up to date
+//! spares each a pass over all of them.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};

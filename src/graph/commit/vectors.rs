@@ -114,7 +114,8 @@ fn delete_discarded(
     entity: &Entity<'_>,
 ) -> Result<()> {
     let mut unused = HashSet::default();
-    for discarded in &entity.discarded {
+    // A restatement has those of the version that it repeats.
+    for discarded in entity.discarded.iter().filter(|gone| !gone.version.marks.is_restatement) {
         unused.extend(discarded.content()?.vectors().map(|(_, digest)| digest));
     }
     let Some(head) = entity.head.as_ref().filter(|_| !unused.is_empty()) else { return Ok(()) };

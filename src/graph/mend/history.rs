@@ -11,7 +11,7 @@ use crate::graph::codec::{Decoder, put_sized};
 use crate::graph::{Body, Head, Marks, Origin, Reader, Slot, StageId, Version, Written, keys, vectors};
 use crate::json::Properties;
 use crate::store::{Scan, Value};
-use crate::time::{SourceTime, Span, TxTime, ValidTime};
+use crate::time::{Span, TxTime, ValidTime};
 
 #[derive(Default)]
 pub struct History<'s> {
@@ -116,9 +116,12 @@ fn deletion(version: Version) -> Version {
 
 /// A version written with `later`, which every read sees that could see either.
 fn hull(earlier: Version, later: Version) -> Version {
-    let recorded = |version: Version| version.source_time.unwrap_or(SourceTime(version.tx.0));
     let (start, end) = (earlier.span.start.min(later.span.start), earlier.span.end.max(later.span.end));
-    Version { span: Span { start, end }, source_time: Some(recorded(earlier).min(recorded(later))), ..later }
+    Version {
+        span: Span { start, end },
+        source_time: Some(earlier.recorded_at().min(later.recorded_at())),
+        ..later
+    }
 }
 
 /// By number. The segments repeat the times of many archived versions, and so stand in for a lost archive.
@@ -152,7 +155,7 @@ fn read_times(
         }
         let mut may_be_published = false;
         let version = Version::decode(&mut tail, number as u64, |stage| {
-            may_be_published = Some(stage) != open_stage && mending.is_in_gap(&keys::stage(stage));
+            may_be_published = Some(stage) != open_stage && mending.is_in_gap(&stage.time_key());
             reader.published_at(stage)
         })?;
         *times = match (version.is_published(), may_be_published) {

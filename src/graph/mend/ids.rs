@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::graph::codec::Decoder;
 use crate::graph::{
     Body, End, Eraser, Head, Hooks, Id, Kind, Reader, Slot, StageId, State, Usage, adjacency, archive,
-    commit, keys, log, tag, vectors,
+    commit, keys, stage, tag, vectors,
 };
 use crate::store::{Scan, Snapshot, Transaction, Value};
 use crate::time::TxTime;
@@ -49,19 +49,8 @@ pub fn mend_graph(mending: &Mending<'_>, progress: &mut dyn FnMut(f64)) -> Resul
     times::read_log(mending, &mut state)?;
     let mut names = mending.edit(|transaction| Names::read(transaction, &mut state))?;
     let head_count = survey(mending, &mut state, &mut names)?;
-    let open_stage = state.open_stage.take();
-    if let Some(stage) = open_stage {
-        mending.each(keys::stage_chunks(stage), |transaction, key, value| {
-            log::remove_chunk(transaction, key, value).map(drop)
-        })?;
-    }
-    mending.clear([
-        tag::CLOCK_REPAIR,
-        tag::STAGE_OVERTAKEN,
-        tag::ADJACENCY,
-        tag::MEMBER,
-        tag::VECTOR_HOLDER,
-    ])?;
+    let open_stage = stage::discard_entries(mending, &mut state)?;
+    mending.clear([tag::CLOCK_REPAIR, tag::ADJACENCY, tag::MEMBER, tag::VECTOR_HOLDER])?;
     let account = &mut state.account;
     (account.usage, account.is_being_deleted, account.is_being_repaired) = (Usage::default(), false, false);
 

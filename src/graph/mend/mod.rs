@@ -19,13 +19,11 @@ use serde::{Deserialize, Serialize};
 pub use ids::{Outcome, mend_graph};
 
 use super::codec::Decoder;
+use super::walker::{self, Budget};
 use super::{Head, Kind, Reader, Slot, keys};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::store::{Gap, Scan, Snapshot, Space, Store, Transaction};
-
-const ENTRIES_PER_STEP: usize = 8_192;
-const BYTES_PER_STEP: usize = 4 << 20;
 
 /// Something that is gone, or may be.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,9 +56,9 @@ impl Loss {
 
 /// Ranges of keys, ascending and apart.
 #[derive(Clone, Default)]
-pub struct Gaps(Vec<Range<Vec<u8>>>);
+pub struct LostRanges(Vec<Range<Vec<u8>>>);
 
-impl Gaps {
+impl LostRanges {
     pub fn by_space(mut gaps: Vec<Gap>) -> BTreeMap<Space, Self> {
         gaps.sort_unstable_by(|left, right| left.start.cmp(&right.start));
         let mut spaces = BTreeMap::<Space, Self>::new();
@@ -93,9 +91,9 @@ pub struct Mending<'a> {
     store: &'a dyn Store,
     pub space: Space,
     pub clock: &'a Clock,
-    gaps: Gaps,
+    gaps: LostRanges,
     /// See [`Holes`](crate::store::Holes).
-    near_damage: Gaps,
+    near_damage: LostRanges,
     report: RefCell<&'a mut dyn FnMut(Loss) -> Result<()>>,
     loss_count: Cell<u64>,
 }
@@ -105,7 +103,7 @@ impl<'a> Mending<'a> {
         store: &'a dyn Store,
         space: Space,
         clock: &'a Clock,
-        (gaps, near_damage): (Gaps, Gaps),
+        (gaps, near_damage): (LostRanges, LostRanges),
         report: &'a mut dyn FnMut(Loss) -> Result<()>,
     ) -> Self {
         Self {
@@ -187,19 +185,22 @@ impl<'a> Mending<'a> {
         prefix: impl AsRef<[u8]>,
         mut each: impl FnMut(&mut Transaction<'_>, &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut rest = Some(Scan::prefix(prefix));
-        while let Some(scan) = rest {
-            rest = self.edit(|transaction| {
-                for (seen, entry) in transaction.base().scan(scan.clone()).enumerate() {
-                    let (key, value) = entry?;
-                    each(transaction, &key, &value)?;
-                    if seen >= ENTRIES_PER_STEP || transaction.size_bytes() >= BYTES_PER_STEP {
-                        return Ok(Some(scan.after(&key)));
-                    }
+        let (scan, mut after) = (Scan::prefix(prefix), Vec::new());
+        let mut step = |transaction: &mut Transaction<'_>| {
+            // What an entry leads to can be far larger than the entry, so what is written has a budget too.
+            let [mut reading, mut writing] = [Budget::STEP; 2];
+            for (key, value) in walker::entries(transaction.base(), scan.clone(), &mut after, &mut reading)? {
+                let earlier_bytes = transaction.size_bytes();
+                each(transaction, &key, &value)?;
+                writing.spend(0, transaction.size_bytes() - earlier_bytes);
+                if writing.is_spent() {
+                    after = key.into_owned();
+                    return Ok(false);
                 }
-                Ok(None)
-            })?;
-        }
+            }
+            Ok(!reading.is_spent())
+        };
+        while !self.edit(&mut step)? {}
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use roaring::RoaringTreemap;
 use super::Mending;
 use crate::error::Result;
 use crate::graph::codec::{Decoder, put_varint};
-use crate::graph::log::{self, Axis, Journal};
+use crate::graph::log::{Axis, Journal};
 use crate::graph::slot::{decode_slots, encode_slots};
 use crate::graph::{Slot, StageId, State, Written, keys, tag};
 use crate::store::{Snapshot, Transaction};
@@ -19,7 +19,7 @@ pub fn read_log(mending: &Mending<'_>, state: &mut State) -> Result<()> {
         let mut key = Decoder::key(key);
         if key.u8()? == Axis::Publication as u8 {
             let tx = TxTime(key.i64()?);
-            log::set_time(transaction, StageId(key.u64()?), tx);
+            StageId(key.u64()?).set_time(transaction, tx);
         }
         decode_slots(Decoder(slots), |slot| state.count_in(slot))
     })?;
@@ -28,7 +28,7 @@ pub fn read_log(mending: &Mending<'_>, state: &mut State) -> Result<()> {
         state.last_tx = state.last_tx.max(TxTime(micros));
         match value.varint()? {
             0 => {}
-            number => log::set_time(transaction, StageId(number), TxTime(micros)),
+            number => StageId(number).set_time(transaction, TxTime(micros)),
         }
         decode_slots(value, |slot| state.count_in(slot))
     })

@@ -13,8 +13,9 @@ use foldhash::quality::FixedState;
 
 use super::region::Region;
 use crate::error::Result;
+use crate::graph::walker::Budget;
 use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Marks, Origin, Piece, Version};
-use crate::time::{SourceTime, Span};
+use crate::time::{SourceTime, Span, ValidTime};
 
 const BODIES_AT_ONCE: usize = 256;
 
@@ -69,15 +70,7 @@ impl<'c, 'a> Claim<'c, 'a> {
         }
 
         let mut withdrawn = Region::default();
-        for Piece { span, version } in claimed {
-            // A row with no date was true for as long as the source said so.
-            let revocable = if version.marks.is_undated {
-                span.intersect(Span::starting(self.commit.now()))
-            } else {
-                Some(span)
-            };
-            revocable.into_iter().for_each(|span| unsaid.take(span, |part| withdrawn.add(part)));
-        }
+        self.revocable(&claimed).for_each(|span| unsaid.take(span, |part| withdrawn.add(part)));
         // In a stage "now" moves on to the publishing, so a withdrawal that ends now goes on beneath
         // what starts then.
         let now = self.commit.now();
@@ -93,6 +86,37 @@ impl<'c, 'a> Claim<'c, 'a> {
             change.spans().try_for_each(|span| self.state(draft, span))?;
         }
         Ok(!self.commit.entity(self.handle).added.is_empty())
+    }
+
+    /// Withdraws the claim from the valid time `from` on. Gives the time to go on from if the budget ends first.
+    pub fn withdraw_all(mut self, from: ValidTime, budget: &mut Budget) -> Result<Option<ValidTime>> {
+        let mut withdrawn = Region::default();
+        self.revocable(&self.pieces()).for_each(|span| withdrawn.add(span));
+        let mut added_count = 0;
+        for Span { mut start, end } in withdrawn.within(Span::starting(from)) {
+            while start < end {
+                if added_count > 0 && budget.is_spent() {
+                    return Ok(Some(start));
+                }
+                let beneath =
+                    self.beneath.get_or_insert_with(|| Piece::all_without(self.source, &self.history));
+                let part_end =
+                    Piece::within(beneath, Span { start, end }).next().map_or(end, |first| first.span.end);
+                self.withdraw(Span { start, end: part_end })?;
+                let added = &self.commit.entity(self.handle).added;
+                added[added_count..].iter().for_each(|added| budget.spend_versions(1, added.body.len()));
+                (start, added_count) = (part_end, added.len());
+            }
+        }
+        Ok(None)
+    }
+
+    /// The parts of a claim that the source can take back. A row with no date was true for as long as it said so.
+    fn revocable<'p>(&self, claimed: &'p [Piece]) -> impl Iterator<Item = Span> + use<'p> {
+        let from_now = Span::starting(self.commit.now());
+        claimed.iter().filter_map(move |Piece { span, version }| {
+            if version.marks.is_undated { span.intersect(from_now) } else { Some(*span) }
+        })
     }
 
     /// The spans that the source has spoken of and not withdrawn, earliest first.

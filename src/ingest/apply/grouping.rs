@@ -8,14 +8,15 @@ use roaring::RoaringBitmap;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::graph::walker::Budget;
 use crate::graph::{Body, Draft, Id, VERSION_OVERHEAD_BYTES};
 use crate::ingest::spool::id_hash;
 use crate::limits;
 
 const GATHERED_BYTES: usize = 64 << 20;
-/// A step holds up the tenant's other writes, so it is kept to a few milliseconds.
-const ROWS_PER_STEP: usize = 2_000;
-const BYTES_PER_STEP: usize = 2 << 20;
+/// A row's id is looked up, and its bytes are compared with the stored ones, before it is written as a version.
+const ENTRIES_PER_ROW: usize = 5;
+const SMALL_HISTORY_BYTES: usize = 2 << 20;
 const HISTORIES_COUNTED: usize = 100_000;
 
 /// Gives `step` all rows, in batches that each hold every row of their ids, together. `repeated`
@@ -25,11 +26,11 @@ pub fn each_step(
     repeated: &RoaringBitmap,
     mut step: impl FnMut(Vec<Draft>) -> Result<()>,
 ) -> Result<()> {
-    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+    let (mut batch, mut budget) = (Vec::new(), Budget::STEP);
     let mut add = |rows: &mut dyn Iterator<Item = Draft>, is_last: bool| -> Result<()> {
-        batch.extend(rows.inspect(|row| batch_bytes += size_bytes(row)));
-        if batch.len() >= ROWS_PER_STEP || batch_bytes >= BYTES_PER_STEP || is_last && !batch.is_empty() {
-            batch_bytes = 0;
+        batch.extend(rows.inspect(|row| budget.spend(ENTRIES_PER_ROW, 2 * size_bytes(row))));
+        if budget.is_spent() || is_last && !batch.is_empty() {
+            budget = Budget::STEP;
             step(std::mem::take(&mut batch))?;
         }
         Ok(())
@@ -71,7 +72,7 @@ struct Histories(HashMap<Id, usize>);
 impl Histories {
     fn count(&mut self, row: &Draft) -> Result<()> {
         if self.0.len() >= HISTORIES_COUNTED {
-            self.0.retain(|_, bytes| *bytes > BYTES_PER_STEP);
+            self.0.retain(|_, bytes| *bytes > SMALL_HISTORY_BYTES);
         }
         let bytes = self.0.entry(row.id).or_default();
         *bytes += row.body.len() + VERSION_OVERHEAD_BYTES;

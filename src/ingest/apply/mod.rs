@@ -21,17 +21,19 @@ use super::rows::Batch;
 use super::source::Target;
 use super::spool::Spooled;
 use crate::error::{Error, Result};
-use crate::graph::{Commit, Draft, Slot, StageId, stage};
-use crate::jobs::{Completion, Running, Staging};
+use crate::graph::stage::{CatchUp, Stage};
+use crate::graph::walker::{Budget, Place};
+use crate::graph::{Draft, Reader, Slot};
+use crate::jobs::{Completion, Running};
 use crate::store::Pending;
 
-const SLOTS_PER_STEP: usize = 1_000;
-const LONG_HISTORIES_PER_STEP: usize = 32;
+/// A version that speaks of more ids is followed by a staged one.
+const SMALL_VERSION_IDS: u64 = 1_000;
 /// The store commits one step while the next is read from the spool.
 const STEPS_IN_FLIGHT: usize = 2;
 
 /// Publishes in one transaction. `false`, with nothing written, if the version before is too large, or
-/// if the rows must wait until the tenant's "now" is no longer in doubt.
+/// uncovers too much, or if the rows must wait until the tenant's "now" is no longer in doubt.
 pub async fn publish_small(
     ingestion: &Ingestion,
     target: Target,
@@ -42,7 +44,7 @@ pub async fn publish_small(
     let publish = ingestion.store.write(target.space, move |transaction| {
         let base = transaction.base();
         let mut before = Before::read(base, target.source)?;
-        if before.footprint.said.len() > SLOTS_PER_STEP as u64 {
+        if before.footprint.said.len() > SMALL_VERSION_IDS {
             return Ok(false);
         }
         before.keep(base, &batch.kept)?;
@@ -51,12 +53,20 @@ pub async fn publish_small(
         [nodes, edges].into_iter().for_each(grouping::gather);
 
         let mut step = Step::begin(base, &clock, &hooks, None, &before, &rows)?;
-        step.withdraw(&before.unsaid(&step.tally).iter().map(Slot).collect::<Vec<_>>())?;
+        if !step.withdraw(&before.unsaid(&step.tally), &mut Place::default(), &mut { Budget::STEP })? {
+            return Ok(false);
+        }
         let tx_time = step.commit.finish(transaction, &hooks)?;
         before.succeed(transaction, &step.tally)?;
         finish.run(transaction, &hooks, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
     });
-    publish.await.or_else(|error| if error.reason() == Reason::ClockWrong { Ok(false) } else { Err(error) })
+    publish.await.or_else(|error| {
+        if matches!(error.reason(), Reason::ClockWrong | Reason::LimitExceeded) {
+            Ok(false)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 impl Ingestion {
@@ -88,15 +98,14 @@ fn publish(publication: Publication<'_>) -> Result<()> {
             before.keep(&*staging.store.snapshot(target.space)?, &ids)?;
         }
     }
-    staging.with_stage(publication.running, |stage| {
+    publication.running.with_stage(&staging, |stage| {
         let (before, tally, in_flight) = (Arc::new(before), Tally::default(), VecDeque::new());
-        Stager { staging: &staging, stage, publication, before, tally, in_flight }.run()
+        Stager { stage, publication, before, tally, in_flight }.run()
     })
 }
 
 struct Stager<'a> {
-    staging: &'a Staging,
-    stage: StageId,
+    stage: &'a Stage,
     publication: Publication<'a>,
     before: Arc<Before>,
     tally: Tally,
@@ -105,38 +114,58 @@ struct Stager<'a> {
 
 impl Stager<'_> {
     fn run(mut self) -> Result<()> {
-        let repeated = self.publication.repeated_ids()?;
+        let walker = self.publication.running.walker();
+        let (catch_up, repeated) = (CatchUp::since(&walker.state()?), self.publication.repeated_ids()?);
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
-            grouping::each_step(pages, &repeated, |rows| self.submit(rows, Vec::new()))?;
+            grouping::each_step(pages, &repeated, |rows| self.submit(rows))?;
         }
         self.wait_until(0)?;
-        let mut unsaid = self.before.unsaid(&self.tally).into_iter().map(Slot).peekable();
-        while unsaid.peek().is_some() {
-            self.submit(Vec::new(), unsaid.by_ref().take(SLOTS_PER_STEP).collect())?;
-        }
-        self.wait_until(0)?;
-        self.publish()
+        self.withdraw_unsaid()?;
+
+        let Self { stage, publication, before, tally, .. } = self;
+        let (stage, finish) = (stage.clone(), publication.finish());
+        let published = walker.write(catch_up, move |transaction, catch_up, budget| {
+            let base = transaction.base();
+            let mut step = Step::staged(base, &stage, &before, &[])?;
+            let is_own = |slot: Slot| tally.said.contains(slot.0) || before.footprint.said.contains(slot.0);
+            let is_last = catch_up.step(&Reader::new(base), budget, is_own, |overtaken, budget| {
+                step.redo(overtaken.head, budget).map(|()| None)
+            })?;
+            let Some(tx_time) = stage.write(transaction, step.commit, is_last)? else { return Ok(false) };
+            before.succeed(transaction, &tally)?;
+            finish(transaction, Outcome { tx_time, ..tally.outcome.clone() }).map(|()| true)
+        });
+        published.map(drop)
     }
 
-    fn submit(&mut self, rows: Vec<Draft>, unsaid: Vec<Slot>) -> Result<()> {
-        self.publication.running.interrupt.check()?;
-        let (Staging { clock, hooks, .. }, stage, before) =
-            (self.staging.clone(), self.stage, self.before.clone());
-        self.in_flight.push_back(self.staging.store.write(
-            self.publication.target.space,
-            move |transaction| {
-                let mut step = Step::begin(
-                    transaction.base(),
-                    &clock,
-                    &hooks,
-                    Some(stage),
-                    &before,
-                    &rows.iter().collect::<Vec<_>>(),
-                )?;
-                step.withdraw(&unsaid)?;
-                step.commit.finish(transaction, &hooks).map(|_| step.tally)
-            },
-        ));
+    fn withdraw_unsaid(&mut self) -> Result<()> {
+        let (stage, before, unsaid) =
+            (self.stage.clone(), self.before.clone(), self.before.unsaid(&self.tally));
+        if unsaid.is_empty() {
+            return Ok(());
+        }
+        let walker = self.publication.running.walker();
+        let (_, count) =
+            walker.write((Place::default(), 0), move |transaction, (place, count), budget| {
+                let mut step = Step::staged(transaction.base(), &stage, &before, &[])?;
+                let is_all = step.withdraw(&unsaid, place, budget)?;
+                *count += step.tally.outcome.withdrawn;
+                stage.write(transaction, step.commit, false).map(|_| is_all)
+            })?;
+        self.tally.outcome.withdrawn += count;
+        Ok(())
+    }
+
+    /// These steps are not a walker's, since each is sent before the last has been committed.
+    fn submit(&mut self, rows: Vec<Draft>) -> Result<()> {
+        let (walker, stage, before) =
+            (self.publication.running.walker(), self.stage.clone(), self.before.clone());
+        walker.interrupt.check()?;
+        self.in_flight.push_back(walker.store.write(walker.space, move |transaction| {
+            let rows = Vec::from_iter(&rows);
+            let step = Step::staged(transaction.base(), &stage, &before, &rows)?;
+            stage.write(transaction, step.commit, false).map(|_| step.tally)
+        }));
         self.wait_until(STEPS_IN_FLIGHT - 1)
     }
 
@@ -150,44 +179,6 @@ impl Stager<'_> {
                 .set_aside
                 .drain(..)
                 .try_for_each(|letter| self.publication.set_aside(&letter))?;
-        }
-        Ok(())
-    }
-
-    fn publish(self) -> Result<()> {
-        let Self { staging, stage, before, mut tally, .. } = self;
-        let long_histories = std::mem::take(&mut tally.long_histories);
-        let (space, interrupt) = (self.publication.target.space, &self.publication.running.interrupt);
-        let last = Arc::new((before, tally, self.publication.finish()));
-        // Each round looks again at more ids than the last, so that no stream of writes can keep ahead.
-        for round in 1.. {
-            interrupt.check()?;
-            let (Staging { clock, hooks, .. }, last) = (staging.clone(), last.clone());
-            let publish = staging.store.write(space, move |transaction| -> Result<bool> {
-                let (before, tally, finish) = &*last;
-                let overtaken = stage::take_overtaken(transaction, stage, round * SLOTS_PER_STEP)?;
-                let mut step = Step::begin(transaction.base(), &clock, &hooks, Some(stage), before, &[])?;
-                step.redo(&overtaken)?;
-                if overtaken.len() == round * SLOTS_PER_STEP {
-                    return step.commit.finish(transaction, &hooks).map(|_| false);
-                }
-                let tx_time = step.commit.publish(transaction, &hooks)?;
-                before.succeed(transaction, tally)?;
-                finish(transaction, Outcome { tx_time, ..tally.outcome.clone() }).map(|()| true)
-            });
-            if publish.wait()? {
-                break;
-            }
-        }
-        for slots in long_histories.chunks(LONG_HISTORIES_PER_STEP) {
-            let (Staging { clock, hooks, .. }, slots) = (staging.clone(), slots.to_vec());
-            let settle = staging
-                .store
-                .write(space, move |transaction| Commit::settle(transaction, &clock, &hooks, &slots));
-            // The next write of each id would do the same, so a failure here loses nothing.
-            if interrupt.check().and_then(|()| settle.wait()).is_err() {
-                break;
-            }
         }
         Ok(())
     }

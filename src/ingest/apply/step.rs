@@ -13,17 +13,16 @@ use super::grouping::too_long_a_history;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::graph::codec::damaged;
+use crate::graph::stage::Stage;
+use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{
-    Addition, Commit, Draft, Handle, Hooks, Id, Origin, Reader, Slot, StageId, Version, labels_of,
+    Addition, Commit, Draft, Handle, Head, Hooks, Id, Origin, Reader, Slot, StageId, Version, labels_of,
 };
 use crate::ingest::finish::Outcome;
 use crate::ingest::footprint::Footprint;
 use crate::ingest::letters::Letter;
 use crate::store::{Snapshot, Transaction};
-use crate::time::Span;
-
-/// Past this many staged versions, an id's head is tidied after publishing.
-const LONG_HISTORY_ROWS: usize = 32;
+use crate::time::{Span, ValidTime};
 
 /// What the source said before this publication.
 pub struct Before {
@@ -38,10 +37,9 @@ pub struct Before {
 #[derive(Default)]
 pub struct Tally {
     pub outcome: Outcome,
-    said: RoaringTreemap,
+    pub said: RoaringTreemap,
     /// Those of `said` that stay as they were, since a row of theirs was refused.
     held: RoaringTreemap,
-    pub long_histories: Vec<Slot>,
 }
 
 impl Before {
@@ -87,7 +85,6 @@ impl Tally {
         total.rejected.absorb(&part.rejected);
         self.said |= other.said;
         self.held |= other.held;
-        self.long_histories.extend(other.long_histories);
     }
 }
 
@@ -119,6 +116,15 @@ impl<'b, 'a> Step<'b, 'a> {
         rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind()))
             .try_for_each(|rows| step.state(hooks, rows))?;
         Ok(step)
+    }
+
+    pub fn staged(
+        snapshot: &'a dyn Snapshot,
+        stage: &Stage,
+        before: &'b Before,
+        rows: &[&'a Draft],
+    ) -> Result<Self> {
+        Self::begin(snapshot, &stage.clock, &stage.hooks, Some(stage.id), before, rows)
     }
 
     /// A row's span, and the entity that it writes to.
@@ -179,9 +185,6 @@ impl<'b, 'a> Step<'b, 'a> {
         if stays || placed.is_none() {
             return Ok(());
         }
-        if statements.len() > LONG_HISTORY_ROWS {
-            self.tally.long_histories.push(slot);
-        }
 
         statements.sort_by_key(|(row, _)| (row.source_time.is_none(), row.source_time));
         let outcome = &mut self.tally.outcome;
@@ -197,23 +200,37 @@ impl<'b, 'a> Step<'b, 'a> {
         Ok(())
     }
 
-    pub fn withdraw(&mut self, slots: &[Slot]) -> Result<()> {
-        for handle in self.commit.load_slots(slots)? {
-            Claim::read(&mut self.commit, handle, self.before.source)?.replace(&[])?;
-            self.tally.outcome.withdrawn += 1;
-        }
-        Ok(())
+    /// Withdraws some of `slots`, as a step of [`walker::ids`]. Inside an id, the place is a valid time.
+    pub fn withdraw(
+        &mut self,
+        slots: &RoaringTreemap,
+        place: &mut Place,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        let (reader, mut later) = (Reader::new(self.commit.reader.snapshot), slots.iter());
+        later.advance_to(place.slot.0);
+        walker::ids(walker::heads(&reader, later.map(Slot)), place, budget, |head, passed, budget| {
+            let version_count = head.count as usize;
+            let (handle, from) = (self.commit.load(head)?, ValidTime(i64::MIN.wrapping_add_unsigned(passed)));
+            let next =
+                Claim::read(&mut self.commit, handle, self.before.source)?.withdraw_all(from, budget)?;
+            self.tally.outcome.withdrawn += u64::from(next.is_none());
+            budget.spend(version_count, 0);
+            Ok(next.map(|next| next.0.abs_diff(i64::MIN)))
+        })
     }
 
-    /// Stages again ids that others wrote meanwhile. The source's news is the same, but what it may
+    /// Stages again an id that others wrote meanwhile. The source's news is the same, but what it may
     /// repeat and what its withdrawals uncover may not be.
-    pub fn redo(&mut self, slots: &[Slot]) -> Result<()> {
-        self.commit.load_slots(slots)?.into_iter().try_for_each(|handle| self.redo_one(handle))
-    }
-
-    fn redo_one(&mut self, handle: Handle) -> Result<()> {
+    pub fn redo(&mut self, head: Head<'a>, budget: &mut Budget) -> Result<()> {
+        let handle = self.commit.load(head)?;
         let (source, now) = (self.before.source, self.commit.now());
-        let staged = self.commit.unstage(handle)?.into_iter().filter_map(|staged| {
+        let staged = self.commit.unstage(handle)?;
+        if staged.is_empty() {
+            return Ok(());
+        }
+        staged.iter().for_each(|staged| budget.spend_versions(2, 2 * staged.body.len()));
+        let staged = staged.into_iter().filter_map(|staged| {
             let start = if staged.version.starts_at_commit() { now } else { staged.version.span.start };
             Span::new(start, staged.version.span.end).ok().map(|span| (span, staged))
         });

@@ -1,22 +1,19 @@
 //! Makes and removes indexes, in short steps that can be taken up again after a crash.
 //!
 //! From the moment that an index is defined, commits keep it. The build covers the records that are
-//! older, writing each one's entries afresh from its whole history.
+//! older, writing each one's entries afresh from its whole history, which may take several steps.
 
 use telha_contracts::Reason;
 
 use super::hook::index_histories;
-use super::{Definition, Index, IndexKind, Progress, key_prefix};
+use super::{Definition, Index, IndexKind, key_prefix};
 use crate::error::{Error, Result, quoted};
+use crate::graph::walker::{self, Budget, LabelWalk};
 use crate::graph::{Kind, Label, Reader, State, take_serial};
 use crate::interrupt::Interrupt;
 use crate::limits;
 use crate::query::path::Path;
 use crate::store::{Scan, Transaction};
-
-const VERSIONS_PER_STEP: u64 = 4_000;
-const BYTES_PER_STEP: usize = 4 << 20;
-const ENTRIES_CLEARED_PER_STEP: usize = 10_000;
 
 /// Checks what a user gave, and gives the index's name.
 pub fn check(label: &str, name: &str, fields: &[String], kind: &IndexKind) -> Result<String> {
@@ -78,8 +75,8 @@ pub fn create(
         )?,
     }
     let id = take_serial(transaction)?;
-    let progress = Progress::start(&State::read(transaction)?);
-    let building = (!kind.is_text()).then_some(progress);
+    let walk = LabelWalk::new(&State::read(transaction)?);
+    let building = (!kind.is_text()).then_some(walk);
     definitions.push(Definition {
         id,
         name: name.to_owned(),
@@ -88,17 +85,22 @@ pub fn create(
         building,
     });
     let position = definitions.len() - 1;
-    advance(transaction, label_name, label, definitions, position)
+    advance(transaction, label_name, label, definitions, position, &mut { Budget::STEP })
 }
 
 /// Indexes some more records. True once the index is ready, or has been dropped.
-pub fn step(transaction: &mut Transaction<'_>, label_name: &str, id: u64) -> Result<bool> {
+pub fn step(
+    transaction: &mut Transaction<'_>,
+    label_name: &str,
+    id: u64,
+    budget: &mut Budget,
+) -> Result<bool> {
     let Some(label) = Label::read(transaction, Kind::Record, label_name)? else { return Ok(true) };
     let definitions = Definition::all_of(&label)?;
     let Some(position) = definitions.iter().position(|definition| definition.id == id) else {
         return Ok(true);
     };
-    Ok(advance(transaction, label_name, label, definitions, position)?.building.is_none())
+    Ok(advance(transaction, label_name, label, definitions, position, budget)?.building.is_none())
 }
 
 fn advance(
@@ -107,24 +109,18 @@ fn advance(
     mut label: Label,
     mut definitions: Vec<Definition>,
     position: usize,
+    budget: &mut Budget,
 ) -> Result<Definition> {
     let definition = &mut definitions[position];
-    if let Some(progress) = definition.building {
+    if let Some(mut walk) = definition.building {
         // It waits while the graph is closed.
         State::read(transaction)?;
-        let reader = Reader::new(transaction.base());
-        let (mut heads, mut versions, mut bytes) = (Vec::new(), 0, 0);
-        definition.building = None;
-        reader.each_older_member(label.id, progress.next, progress.first_new_counter, |head| {
-            if versions >= VERSIONS_PER_STEP || bytes >= BYTES_PER_STEP {
-                definition.building = Some(Progress { next: head.slot, ..progress });
-                return Ok(false);
-            }
-            (versions, bytes) = (versions + head.count, bytes + head.size_bytes());
-            heads.push(head);
-            Ok(true)
-        })?;
-        index_histories(transaction, &reader, label_name, &Index::new(definition.clone())?, &heads)?;
+        let (reader, index) = (Reader::new(transaction.base()), Index::new(definition.clone())?);
+        let (heads, mut place) = (walk.heads(&reader, label.id), walk.place());
+        let is_ready =
+            index_histories(transaction, &reader, (label_name, &index), heads, &mut place, budget)?;
+        walk.move_to(place);
+        definition.building = (!is_ready).then_some(walk);
     }
     Definition::store_all(&definitions, &mut label)?;
     label.write(transaction, Kind::Record, label_name);
@@ -145,11 +141,9 @@ pub fn pending(
             pending += 1;
         }
     }
-    if let Some(progress) = definition.building {
-        reader.each_older_member(label.id, progress.next, progress.first_new_counter, |_| {
-            pending += 1;
-            interrupt.check().map(|()| true)
-        })?;
+    for head in definition.building.into_iter().flat_map(|walk| walk.heads(reader, label.id)) {
+        interrupt.check().and(head)?;
+        pending += 1;
     }
     Ok(pending)
 }
@@ -188,10 +182,12 @@ fn labels(reader: &Reader<'_>, name: &str) -> Result<Vec<(String, Label)>> {
         .collect())
 }
 
-/// Deletes some entries of a removed index, from `after` on. Gives where to go on, unless it is done.
-pub fn clear_step(transaction: &mut Transaction<'_>, id: u64, after: &[u8]) -> Result<Option<Vec<u8>>> {
-    let scan = Scan::prefix(key_prefix(id)).after(after).limit(ENTRIES_CLEARED_PER_STEP);
-    let entries = transaction.base().scan(scan).collect::<Result<Vec<_>, _>>()?;
-    entries.iter().for_each(|(key, _)| transaction.delete(key));
-    Ok(entries.get(ENTRIES_CLEARED_PER_STEP - 1).map(|(key, _)| key.to_vec()))
+/// Deletes some entries of a removed index. True once none is left.
+pub fn clear_step(
+    transaction: &mut Transaction<'_>,
+    id: u64,
+    after: &mut Vec<u8>,
+    budget: &mut Budget,
+) -> Result<bool> {
+    walker::delete(transaction, Scan::prefix(key_prefix(id)), after, budget)
 }

@@ -6,14 +6,11 @@ use super::hull::{Effect, Hull};
 use super::{Definition, Index, Keys};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
-use crate::graph::{
-    Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Position, Reader, Slot, State, Written,
-};
+use crate::graph::walker::{self, Budget, Place};
+use crate::graph::{Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Reader, Slot, State, Written};
 use crate::limits;
 use crate::store::Transaction;
-use crate::time::{Span, TxTime};
-
-const BODIES_AT_ONCE: usize = 256;
+use crate::time::Span;
 
 pub struct IndexHook;
 
@@ -24,7 +21,7 @@ impl Hook for IndexHook {
         labels: &Labels,
         changed: &[Entity<'_>],
     ) -> Result<()> {
-        let mut updates = Updates::default();
+        let (mut updates, mut entry_count) = (Updates::default(), 0);
         for (name, label) in labels.iter(Kind::Record) {
             for definition in Definition::all_of(label)? {
                 let index = Index::new(definition)?;
@@ -36,10 +33,15 @@ impl Hook for IndexHook {
                         .try_for_each(|discarded| follower.undo(discarded, &mut updates))?;
                     entity.previous.iter().try_for_each(|previous| follower.start_after(previous))?;
                     for added in &entity.added {
+                        let earlier_count = updates.0.len();
                         follower.follow(added, &mut updates)?;
+                        // A migration's versions come in steps, and no caller could make them fewer.
+                        if !added.version.marks.is_restatement {
+                            entry_count += updates.0.len() - earlier_count;
+                        }
                         Error::check_limit(
                             "the number of index entries that one call writes",
-                            updates.0.len(),
+                            entry_count,
                             limits::INDEX_ENTRIES_PER_CALL,
                         )?;
                     }
@@ -59,8 +61,16 @@ impl Hook for IndexHook {
             let (name, label) = label?;
             // Only a value index is asked about times.
             for definition in Definition::all_of(&label)?.into_iter().filter(|index| index.kind.is_value()) {
-                let members = reader.members_among(label.id, heads)?;
-                index_histories(transaction, reader, &name, &Index::new(definition)?, &members)?;
+                let (members, index) =
+                    (reader.members_among(label.id, heads)?.into_iter().map(Ok), Index::new(definition)?);
+                index_histories(
+                    transaction,
+                    reader,
+                    (&name, &index),
+                    members,
+                    &mut Place::default(),
+                    &mut { Budget::UNLIMITED },
+                )?;
             }
         }
         Ok(())
@@ -96,33 +106,32 @@ impl Hook for IndexHook {
     }
 }
 
-/// Writes the entries of these records afresh, from their whole histories.
-pub(super) fn index_histories(
+/// Writes the entries of these records afresh from their histories, as a step of [`walker::versions`].
+pub(super) fn index_histories<'s>(
     transaction: &mut Transaction<'_>,
-    reader: &Reader<'_>,
-    label: &str,
-    index: &Index,
-    heads: &[Head<'_>],
-) -> Result<()> {
-    let open_stage = State::peek(reader.snapshot)?.open_stage;
-    let mut versions = Vec::new();
-    for head in heads {
-        let history = reader.history(head, Position::FIRST, TxTime::MAX, usize::MAX)?;
-        versions.extend(history.into_iter().map(|version| (head, version)));
-    }
+    reader: &Reader<'s>,
+    (label, index): (&str, &Index),
+    heads: impl Iterator<Item = Result<Head<'s>>>,
+    place: &mut Place,
+    budget: &mut Budget,
+) -> Result<bool> {
+    let state = State::peek(reader.snapshot)?;
+    // Inside a history it goes back one version, to learn which entries the next one ends.
+    let from = *place;
+    place.version = from.version.saturating_sub(1);
     let (mut updates, mut current) = (Updates::default(), None::<Follower<'_>>);
-    for versions in versions.chunks(BODIES_AT_ONCE) {
-        let bodies = reader.bodies(versions.iter().map(|(head, version)| (*head, version.number)))?;
-        for ((head, version), body) in versions.iter().zip(bodies) {
-            current.take_if(|follower| follower.slot != head.slot);
-            let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, false));
-            follower.follow(
-                &Written::new(*version, body, open_stage.filter(|_| !version.is_published())),
-                &mut updates,
-            )?;
+    let is_all = walker::versions(reader, heads, place, budget, |head, version, body, budget| {
+        let first_new = from.first_version_of(head.slot);
+        current.take_if(|follower| follower.slot != head.slot);
+        let follower = current.get_or_insert_with(|| Follower::new(index, label, head.slot, first_new > 0));
+        let earlier_count = updates.0.len();
+        follower.follow(&Written::stored(version, body, &state), &mut updates)?;
+        if version.number >= first_new {
+            budget.spend(updates.0.len() - earlier_count, 0);
         }
-    }
-    updates.write(transaction)
+        Ok(())
+    })?;
+    updates.write(transaction).map(|()| is_all)
 }
 
 /// Follows one record's versions, oldest first, for one index.

@@ -52,7 +52,8 @@ impl Effect {
                 ..hull
             }),
             (Self::Covered(span, tx), Some(hull)) if span.start < hull.end && hull.end <= span.end => {
-                Some(Hull { end: span.start, end_known_since: tx, ..hull })
+                // A build may come to an old version after a commit has narrowed the entry.
+                Some(Hull { end: span.start, end_known_since: tx.max(hull.end_known_since), ..hull })
             }
             (Self::Undone(stage), Some(hull)) if hull.stage == stage => None,
             _ => hull,

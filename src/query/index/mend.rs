@@ -1,8 +1,9 @@
 //! Builds every index of a damaged tenant afresh.
 
-use super::{Definition, Progress, build};
+use super::{Definition, build};
 use crate::error::Result;
 use crate::graph::mend::Mending;
+use crate::graph::walker::{Budget, LabelWalk};
 use crate::graph::{Kind, Label, State, tag};
 
 pub fn mend_indexes(mending: &Mending<'_>) -> Result<()> {
@@ -12,7 +13,7 @@ pub fn mend_indexes(mending: &Mending<'_>) -> Result<()> {
     for (name, mut label) in labels.into_iter().filter(|(_, label)| !label.indexes.is_empty()) {
         let mut definitions = Definition::all_of(&label)?;
         mending.edit(|transaction| {
-            let start = Progress::start(&State::read(transaction)?);
+            let start = LabelWalk::new(&State::read(transaction)?);
             definitions
                 .iter_mut()
                 .for_each(|index| index.building = (!index.kind.is_text()).then_some(start));
@@ -21,7 +22,10 @@ pub fn mend_indexes(mending: &Mending<'_>) -> Result<()> {
             Ok(())
         })?;
         for definition in definitions {
-            while !mending.edit(|transaction| build::step(transaction, &name, definition.id))? {}
+            while !mending
+                .edit(|transaction| build::step(transaction, &name, definition.id, &mut { Budget::STEP }))?
+            {
+            }
         }
     }
     Ok(())

@@ -24,7 +24,8 @@ use super::path::{Path, Subject};
 use crate::error::Result;
 use crate::graph::codec::{Key, pack, put_varint, unpack};
 use crate::graph::vectors::digest;
-use crate::graph::{Body, Label, Slot, State, tag};
+use crate::graph::walker::LabelWalk;
+use crate::graph::{Body, Label, Slot, tag};
 use crate::json::{Json, Kind, rank, write_sort_key};
 use crate::store::Scan;
 
@@ -38,7 +39,7 @@ pub struct Definition {
     pub kind: IndexKind,
     /// `None` once it is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub building: Option<Progress>,
+    pub building: Option<LabelWalk>,
 }
 
 /// Only a value index is read here; `search` serves the others.
@@ -63,20 +64,6 @@ impl IndexKind {
 
     pub fn is_embedding(&self) -> bool {
         matches!(self, Self::Embedding { .. })
-    }
-}
-
-/// How far the build of an index has come.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Progress {
-    next: Slot,
-    /// Records with this counter or a higher one came after the index.
-    first_new_counter: u64,
-}
-
-impl Progress {
-    fn start(state: &State) -> Self {
-        Self { next: Slot(0), first_new_counter: state.next_slot }
     }
 }
 

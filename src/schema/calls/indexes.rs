@@ -145,21 +145,16 @@ fn remove_definition(
 
 /// The definition holds the progress, so a build goes on from where any earlier one stopped.
 fn build_index(running: &Running) -> Result<Completion> {
-    loop {
-        let (label, id): (String, u64) = unpack(&running.job.payload)?;
-        if running.write(move |transaction, _| build::step(transaction, &label, id))? {
-            return Ok(Completion::default());
-        }
-        running.interrupt.check()?;
-    }
+    let (label, id): (String, u64) = unpack(&running.job.payload)?;
+    running.walk((), move |transaction, _, (), budget| build::step(transaction, &label, id, budget))?;
+    Ok(Completion::default())
 }
 
 fn clear_index(running: &Running) -> Result<Completion> {
-    let (id, mut next): (u64, _) = (unpack(&running.job.payload)?, Some(Vec::new()));
-    while let Some(after) = next {
-        running.interrupt.check()?;
-        next = running.write(move |transaction, _| build::clear_step(transaction, id, &after))?;
-    }
-    while !running.write(move |transaction, _| search::clear_embeddings(transaction, id))? {}
+    let id: u64 = unpack(&running.job.payload)?;
+    running.resume(Vec::new(), move |transaction, _, after, budget| {
+        build::clear_step(transaction, id, after, budget)
+    })?;
+    running.walk((), move |transaction, _, (), budget| search::clear_embeddings(transaction, id, budget))?;
     Ok(Completion::default())
 }

@@ -8,8 +8,9 @@ use telha_contracts::v1::*;
 
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
+use crate::graph::stage::Staging;
 use crate::ingest::letters::{Letter, LetterSet, Row};
-use crate::jobs::{Completion, JobId, NewJob, Reach, RunnerBuilder, Running, Staging, lane_jobs};
+use crate::jobs::{Completion, JobId, NewJob, Reach, RunnerBuilder, Running, lane_jobs};
 use crate::limits;
 use crate::schema::{Migration, Plan, Policies, Policy, Steps, Tally, take_failures};
 use crate::store::{Snapshot, Space};
@@ -62,12 +63,10 @@ pub(super) fn no_policy(label: &str, reason: Reason) -> Error {
 }
 
 pub fn register_migration_work(runner: &mut RunnerBuilder, tenants: &Tenants, policies: &Policies) {
-    let (store, clock, hooks) = (tenants.store.clone(), tenants.runtime.clock.clone(), tenants.hooks.clone());
-    let staging = Staging { store, clock, hooks };
     runner.wait_for_clock(&[CHECK, REMEDIATE, MIGRATE]);
     for kind in [CHECK, REMEDIATE, MIGRATE] {
-        let (staging, policies) = (staging.clone(), policies.clone());
-        runner.handle(kind, JOBS_PER_TENANT, move |running| run(running, staging.clone(), policies.clone()));
+        let (staging, policies) = (tenants.staging(), policies.clone());
+        runner.handle(kind, JOBS_PER_TENANT, move |running| run(running, &staging, policies.clone()));
     }
     let policies = policies.clone();
     runner.upkeep("drop unused policies", limits::COMPILED_POLICY_IDLE, Reach::Server, move |_, _| {
@@ -155,25 +154,21 @@ async fn queue(call: Call<'_>, order: Order) -> Result<(JobId, u64)> {
     queue.await
 }
 
-fn run(running: &Running, staging: Staging, policies: Policies) -> Result<Completion> {
+fn run(running: &Running, staging: &Staging, policies: Policies) -> Result<Completion> {
     let Payload { policy, steps_json } = unpack(&running.job.payload)?;
     let plan = Arc::new(Plan::new(policy, &steps_json, policies)?);
     if running.job.kind == CHECK {
-        return plan.survey(&*staging.store, running, ValidTime(staging.clock.now_micros()));
+        return plan.survey(running, &staging.hooks, ValidTime(staging.clock.now_micros()));
     }
-    let migration = Migration { plan, staging, sets_policy: running.job.kind == MIGRATE };
-    let (tally, tx) = migration.run(running)?;
-    loop {
-        let label = migration.plan.policy.label.clone();
-        let filed = running.write(move |transaction, job| {
-            // The record itself can be read, so its letter need not hold a copy that erasure must find.
-            let letter = |(id, reason)| Letter { reason, ids: vec![id], row: Row::Properties(String::new()) };
-            let letters: Vec<_> = take_failures(transaction, &label)?.into_iter().map(letter).collect();
-            Ok((LetterSet::append(transaction, job, &letters)?, letters.is_empty()))
-        });
-        if let (failing, true) = filed? {
-            let stats_json = Tally { failing, ..tally }.to_json().to_string().into_bytes();
-            return Ok(Completion { stats_json, tx_time: Some(tx) });
-        }
-    }
+    let label = plan.policy.label.clone();
+    let (tally, tx_time) =
+        Migration { plan, sets_policy: running.job.kind == MIGRATE }.run(running, staging)?;
+    let failing = running.walk(0, move |transaction, job, failing, budget| {
+        // The record itself can be read, so its letter need not hold a copy that erasure must find.
+        let letter = |(id, reason)| Letter { reason, ids: vec![id], row: Row::Properties(String::new()) };
+        let letters = Vec::from_iter(take_failures(transaction, &label, budget)?.into_iter().map(letter));
+        *failing = LetterSet::append(transaction, job, &letters)?;
+        Ok(!budget.is_spent())
+    })?;
+    Ok(Completion { stats_json: Tally { failing, ..tally }.to_json().to_string().into_bytes(), tx_time })
 }

@@ -15,6 +15,7 @@ use super::endpoint::TEXTS_PER_CALL;
 use super::log::{self, Last};
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
+use crate::graph::walker::Budget;
 use crate::graph::{Body, Kind, Label, Reader, Slot, tag, vectors};
 use crate::jobs::{Completion, Job, JobId, JobStatus, JobWriter, NewJob, Reach, RunnerBuilder, Running};
 use crate::query::index::{Definition, Fingerprint, build, fingerprint};
@@ -140,16 +141,18 @@ fn run(embedder: &Arc<Embedder>, running: &Running) -> Result<Completion> {
         };
         let subject = Arc::new(subjects.swap_remove(position));
         let Subject::Fields { label, index, .. } = &*subject else { continue };
-        let (definition, mut entries) = (&index.definition, index.definition.entries().limit(TEXTS_PER_CALL));
+        let definition = &index.definition;
         if definition.building.is_some() {
             let (label, id) = (label.clone(), definition.id);
-            running.write(move |transaction, _| build::step(transaction, &label, id))?;
+            running
+                .walk((), move |transaction, _, (), budget| build::step(transaction, &label, id, budget))?;
             continue;
         }
-        loop {
+        // A step is one call to the endpoint.
+        running.walker().repeat(definition.entries().limit(TEXTS_PER_CALL), |entries| {
             let (wanted, texts) = read(&Reader::new(&*snapshot()?), &subject, definition, entries.clone())?;
-            let Some(last) = wanted.last() else { break };
-            entries = entries.after(&last.key);
+            let Some(last) = wanted.last() else { return Ok(true) };
+            *entries = entries.clone().after(&last.key);
             let (fingerprints, texts): (Vec<_>, Vec<_>) = texts.into_iter().unzip();
             let made = embedder.embed_for_job(texts, &running.interrupt)?;
             refused += made.iter().filter(|vector| vector.is_none()).count();
@@ -160,8 +163,10 @@ fn run(embedder: &Arc<Embedder>, running: &Running) -> Result<Completion> {
                 .collect();
             embedded += made.len();
             let (subject, id) = (subject.clone(), definition.id);
-            running.write(move |transaction, _| write(transaction, &subject, id, &wanted, &made))?;
-        }
+            running
+                .write(move |transaction, _| write(transaction, &subject, id, &wanted, &made))
+                .map(|()| false)
+        })?;
     }
 }
 
@@ -254,8 +259,12 @@ fn write(
 }
 
 /// Deletes some of the vectors of a dropped index. True once none is left.
-pub fn clear_embeddings(transaction: &mut Transaction<'_>, index_id: u64) -> Result<bool> {
-    let slots = log::take_some(transaction, index_id)?;
+pub fn clear_embeddings(
+    transaction: &mut Transaction<'_>,
+    index_id: u64,
+    budget: &mut Budget,
+) -> Result<bool> {
+    let slots = log::take_some(transaction, index_id, budget)?;
     let bound = |slot: Slot, text| vectors::key(slot, &text_digest(index_id, text));
     let scans = slots.iter().map(|slot| Scan::range(bound(*slot, [0; 8]), bound(*slot, [u8::MAX; 8]).u8(0)));
     Reader::new(transaction.base()).each_entry(scans, |_, (key, _)| {

@@ -3,10 +3,9 @@
 
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key};
+use crate::graph::walker::Budget;
 use crate::graph::{Slot, tag};
 use crate::store::{Scan, Snapshot, Transaction};
-
-const ENTRIES_CLEARED_PER_STEP: usize = 32;
 
 pub struct Last {
     /// Counting from 1.
@@ -48,12 +47,20 @@ pub fn each_after(
 }
 
 /// Removes some entries, and gives their records. None when none is left.
-pub(super) fn take_some(transaction: &mut Transaction<'_>, index_id: u64) -> Result<Vec<Slot>> {
+pub(super) fn take_some(
+    transaction: &mut Transaction<'_>,
+    index_id: u64,
+    budget: &mut Budget,
+) -> Result<Vec<Slot>> {
     let mut taken = Vec::new();
-    for entry in transaction.base().scan(Scan::prefix(prefix(index_id)).limit(ENTRIES_CLEARED_PER_STEP)) {
+    for entry in transaction.base().scan(Scan::prefix(prefix(index_id))) {
         let (key, value) = entry?;
         taken.extend(slots(&value));
         transaction.delete(&key);
+        budget.spend_versions(slots(&value).count(), 0);
+        if budget.is_spent() {
+            break;
+        }
     }
     Ok(taken)
 }

@@ -7,6 +7,7 @@ use super::log::{self, Last};
 use crate::error::Result;
 use crate::graph::codec::Decoder;
 use crate::graph::mend::Mending;
+use crate::graph::walker::Budget;
 use crate::graph::{Kind, Label, Slot, tag, vectors};
 use crate::search::subject::Subject;
 
@@ -28,7 +29,7 @@ pub fn mend_search(mending: &Mending<'_>) -> Result<()> {
         Ok(!defined.contains(&id))
     })?;
     for id in undefined {
-        while !mending.edit(|transaction| clear_embeddings(transaction, id))? {}
+        while !mending.edit(|transaction| clear_embeddings(transaction, id, &mut { Budget::STEP }))? {}
     }
     defined.into_iter().try_for_each(|id| list_embeddings(mending, id))
 }

@@ -48,7 +48,7 @@ impl Timelines {
         let last = self.lasts.get(&slot).map(|last| self.marks[*last as usize]);
         let Some(record) = last.map(|last| last.record).or(holding) else { return };
         let Version { span, tx, .. } = *version;
-        let (source, holding) = (version.source_time.unwrap_or(SourceTime(tx.0)), holding.unwrap_or(NOTHING));
+        let (source, holding) = (version.recorded_at(), holding.unwrap_or(NOTHING));
         let repeats = |last: Mark| {
             last.holding == holding
                 && last.start <= span.start

@@ -204,25 +204,5 @@ async fn of_what_one_call_comes_to_write() {
         trial.create(vec![record("Tagged", json!({"tags": Vec::from_iter(0..999)})); entries / 1_000]).await
     };
     trial.sides("index entries", INDEX_ENTRIES_PER_CALL, INDEX_ENTRIES_PER_CALL, &[4_000_000], tagged).await;
-
-    let hubs = trial.create(vec![record("Hub", ""); 2]).await.unwrap().ids;
-    let link = |from_id: &String| RelationshipStandalone {
-        r#type: "TO".into(),
-        from_id: from_id.clone(),
-        to_id: hubs[1].clone(),
-        ..Default::default()
-    };
-    let links = async |relationships| {
-        call(&trial.app, BatchWriteRequest { relationships, ..Default::default() }).await.unwrap()
-    };
-    for _ in 0..RELATIONSHIPS_ENDED_PER_CALL / WRITES_PER_CALL {
-        links(vec![link(&hubs[0]); WRITES_PER_CALL]).await;
-    }
-    links(vec![link(&hubs[1])]).await;
-    let delete = async |hub: usize| {
-        call(&trial.app, DeleteRecordRequest { id: hubs[hub].clone(), ..Default::default() }).await
-    };
-    assert!(names_the_limit(&delete(1).await.unwrap_err(), RELATIONSHIPS_ENDED_PER_CALL));
-    trial.sides("relationships ended", RELATIONSHIPS_ENDED_PER_CALL, 0, &[], delete).await;
     trial.finish();
 }
