@@ -53,6 +53,17 @@ time_type!(
     SourceTime
 );
 
+impl SourceTime {
+    /// A date far ahead is a slip, and would lie above all that is written until then. A day allows for time zones.
+    pub fn check_not_ahead(self, now_micros: i64) -> Result<()> {
+        if self.0 <= now_micros.saturating_add(DAY_MICROS) {
+            return Ok(());
+        }
+        Err(Error::input(format!("the source time {self} is more than a day ahead"))
+            .guidance("A source time says when something became known. When it holds is its valid time."))
+    }
+}
+
 /// The half-open span `[start, end)`. An open end is [`ValidTime::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {

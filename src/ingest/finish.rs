@@ -156,8 +156,15 @@ impl Finish {
         }
         let mut version = Version::get(transaction, target.version_id())?;
         let changes = outcome.added + outcome.changed + outcome.withdrawn;
-        version.published =
-            Some(Published { tx_time: outcome.tx_time, text: chain.text, set_aside, changes, questions });
+        let rows = outcome.added + outcome.changed + outcome.unchanged;
+        version.published = Some(Published {
+            tx_time: outcome.tx_time,
+            text: chain.text,
+            set_aside,
+            changes,
+            questions,
+            rows,
+        });
         version.save(transaction)?;
 
         let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));

@@ -27,6 +27,7 @@ mod identity;
 pub mod letters;
 mod mend;
 mod publication;
+pub mod release;
 mod rows;
 pub mod scratch;
 pub mod source;

@@ -1,12 +1,14 @@
 //! Sources and their versions.
 //!
 //! A source is a name. Each upload under it is a version with a job, and so is its deletion. The jobs
-//! of one source share a lane, so its versions are published in order, and the last of those is *live*.
+//! of one source share a lane, so its versions are published in order. Of those, the [release](super::release) with
+//! the latest date is *live*.
 
 use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
 use super::blob::Bytes;
+use super::release::{Placing, Release, Releases, Terms};
 use super::spool::Spool;
 use crate::error::{Error, Result, quoted};
 use crate::graph::clock_repair::Plan;
@@ -17,7 +19,7 @@ use crate::jobs::{Job, JobId, JobWriter, NewJob, Trade, lane_jobs, lanes};
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::{Scan, Snapshot, Space, Transaction};
-use crate::time::TxTime;
+use crate::time::{SourceTime, TxTime};
 
 /// The kinds of job that concern a source.
 pub mod kind {
@@ -66,6 +68,9 @@ pub struct Source {
     /// failover from naming a later source of the same number. The upgrade from format 1 fills it in.
     #[serde(default)]
     pub id: Id,
+    /// The last file to be published, if that was a backfill.
+    #[serde(default)]
+    pub backfilled_version: Option<u64>,
 }
 
 /// One version of one source. It is the start of the payload of every job that concerns a source.
@@ -106,6 +111,9 @@ pub struct Version {
     pub created_apart_micros: Option<i64>,
     #[serde(default)]
     pub damage: Damage,
+    /// For a deletion of one release, that release's version.
+    #[serde(default)]
+    pub removes: Option<u64>,
 }
 
 /// What a salvage found a version to have lost. With any of it, the same file can be uploaded again.
@@ -149,6 +157,9 @@ pub struct Published {
     /// How many ids it added, changed or withdrew.
     pub changes: u64,
     pub questions: Option<Questions>,
+    /// How many ids it spoke of. Format 1 did not count them.
+    #[serde(default)]
+    pub rows: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,6 +184,10 @@ impl Reading {
         let may_clarify = options.get("clarify").is_some_and(|clarify| clarify == true);
         let has_url = options.get("url").is_some_and(|url| !url.is_null());
         Ok(Self { format, options_json, may_clarify, has_url })
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms::read(&self.format, &self.options_json)
     }
 }
 
@@ -271,6 +286,12 @@ impl Version {
         Ok(())
     }
 
+    /// `None` unless it is a published file.
+    pub fn release(&self) -> Option<Release> {
+        let (tx, terms) = (self.published.as_ref()?.tx_time, self.file.as_ref()?.reading.terms());
+        Some(Release { version: self.id.version, terms, tx, ended: None })
+    }
+
     /// Moves its times back, in a repair of the clock.
     pub fn bring_back(mut self, transaction: &mut Transaction<'_>, plan: &Plan) -> Result<()> {
         let is_created_ahead = self.job.created_micros(self.created_apart_micros) > plan.present.0;
@@ -335,6 +356,25 @@ impl Source {
         VersionId { source: self.number, version }
     }
 
+    /// The version whose dead letters and questions are open. 0 before any is published.
+    pub fn last_loaded_version(&self) -> u64 {
+        self.backfilled_version.unwrap_or(self.live_version)
+    }
+
+    /// Where a release goes that is published at `now`. One that follows the live release costs a single read.
+    pub fn place(&self, snapshot: &dyn Snapshot, terms: Terms, now: TxTime) -> Result<Placing> {
+        if self.live_version == 0 {
+            return Ok(Placing::first(terms));
+        }
+        let date = terms.date.unwrap_or(SourceTime(now.0));
+        match Version::get(snapshot, self.version_id(self.live_version))?.release() {
+            Some(live) if live.date() < date => {
+                Ok(Placing { preceding: Some(live), ..Placing::first(terms) })
+            }
+            _ => Ok(releases(snapshot, self.number)?.place(terms, date)),
+        }
+    }
+
     pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         transaction.put(&source_key(self.number), &pack_by_position(self)?);
         Ok(())
@@ -347,27 +387,47 @@ impl Source {
         name: &SourceName,
         file: &File,
     ) -> Result<Added> {
+        Terms::check(&file.reading.format, &file.reading.options_json, jobs.now_micros())?;
         let mut source = match Self::named(transaction, name)? {
             Some(source) => source,
             None => Self::create(transaction, name)?,
         };
         let is_same =
             |old: &File| old.sha256 == file.sha256 && old.reading == file.reading && !old.reading.has_url;
-        if let Some(added) = source.standing_latest(transaction, |latest| latest.is_some_and(is_same))? {
+        if let Some(added) =
+            source.standing_latest(transaction, |latest| latest.file.as_ref().is_some_and(is_same))?
+        {
             return Ok(added);
         }
         let kind = Trade::Ingest.kind(&file.reading.format);
-        source.add_version(transaction, jobs, &kind, Some(file.clone()))
+        source.add_version(transaction, jobs, &kind, Some(file.clone()), None)
     }
 
     /// Queues an empty version, which withdraws every row. Workers' jobs ahead of it would be wasted, and one that
     /// has no worker would hold it up for ever, so they are cancelled.
     pub fn add_deletion(&mut self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<Added> {
-        if let Some(added) = self.standing_latest(transaction, |latest| latest.is_none())? {
+        if let Some(added) =
+            self.standing_latest(transaction, |latest| latest.file.is_none() && latest.removes.is_none())?
+        {
             return Ok(added);
         }
         self.cancel_uploads(transaction, jobs)?;
-        self.add_version(transaction, jobs, kind::WITHDRAW, None)
+        self.add_version(transaction, jobs, kind::WITHDRAW, None, None)
+    }
+
+    /// Queues the removal of one release, after which reads are as if it had never been loaded.
+    pub fn add_removal(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        jobs: &JobWriter,
+        version: u64,
+    ) -> Result<Added> {
+        if let Some(added) = self.standing_latest(transaction, |latest| latest.removes == Some(version))? {
+            return Ok(added);
+        }
+        Version::get(transaction, self.version_id(version))?;
+        releases(transaction, self.number)?.get_standing(version)?;
+        self.add_version(transaction, jobs, kind::WITHDRAW, None, Some(version))
     }
 
     pub fn unfinished_jobs(&self, snapshot: &dyn Snapshot, space: Space) -> Result<Vec<JobId>> {
@@ -387,13 +447,13 @@ impl Source {
     fn standing_latest(
         &self,
         snapshot: &dyn Snapshot,
-        is_same: impl Fn(Option<&File>) -> bool,
+        is_same: impl Fn(&Version) -> bool,
     ) -> Result<Option<Added>> {
         if self.latest_version == 0 {
             return Ok(None);
         }
         let latest = Version::get(snapshot, self.version_id(self.latest_version))?;
-        let stands = is_same(latest.file.as_ref()) && latest.stands(snapshot)?;
+        let stands = is_same(&latest) && latest.stands(snapshot)?;
         Ok(stands.then_some(Added { id: latest.id, source_id: self.id, job: latest.job, unchanged: true }))
     }
 
@@ -403,7 +463,14 @@ impl Source {
         transaction.put(LAST, &number.to_be_bytes());
         transaction.put(&name.key(), &number.to_be_bytes());
         let id = Id(Numbered::Source.uuid(getrandom::u32().map_err(Error::internal)?, number));
-        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0, id })
+        Ok(Self {
+            number,
+            name: name.clone(),
+            latest_version: 0,
+            live_version: 0,
+            id,
+            backfilled_version: None,
+        })
     }
 
     fn add_version(
@@ -412,19 +479,35 @@ impl Source {
         jobs: &JobWriter,
         kind: &str,
         file: Option<File>,
+        removes: Option<u64>,
     ) -> Result<Added> {
         self.latest_version += 1;
         self.save(transaction)?;
         let id = self.version_id(self.latest_version);
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
         let (created_apart_micros, damage) = (jobs.created_apart_micros(job), Damage::default());
-        Version { id, job, file, published: None, created_apart_micros, damage }.save(transaction)?;
+        Version { id, job, file, published: None, created_apart_micros, damage, removes }
+            .save(transaction)?;
         Ok(Added { id, source_id: self.id, job, unchanged: false })
     }
 }
 
 fn source_key(number: u64) -> Key {
     Key::new(tag::SOURCE).u64(number)
+}
+
+/// Reads all of a source's versions.
+pub fn releases(snapshot: &dyn Snapshot, source: u64) -> Result<Releases> {
+    let mut releases = Releases::default();
+    for entry in snapshot.scan(Version::all_of(source)) {
+        let version: Version = unpack(&entry?.1)?;
+        match (version.release(), &version.published) {
+            (Some(release), _) => releases.add(release),
+            (None, Some(deletion)) => releases.end(version.removes, deletion.tx_time, version.id.version),
+            (None, None) => {}
+        }
+    }
+    Ok(releases)
 }
 
 /// What the sources add to a tenant's usage.

@@ -33,6 +33,7 @@ fn stand_in(space: Space, id: VersionId) -> Version {
         published: None,
         created_apart_micros: None,
         damage: Damage { lacks_file: true, ..Damage::default() },
+        removes: None,
     }
 }
 
@@ -140,7 +141,14 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
                 // It has no name because it was erased.
                 None => (SourceName { name: String::new(), connector: String::new() }, None),
             };
-            let mut source = Source { number, name, latest_version, live_version, id: id.unwrap_or(new_id) };
+            let mut source = Source {
+                number,
+                name,
+                latest_version,
+                live_version,
+                id: id.unwrap_or(new_id),
+                backfilled_version: None,
+            };
             source.latest_version += u64::from(source.is_erased());
             source.save(transaction)?;
             detail.map_or(Ok(()), |detail| mending.lose(loss(&source, detail)))?;
