@@ -10,13 +10,15 @@ use telha_contracts::Audience;
 use telha_contracts::v1::CompareRequest;
 
 use super::input::{self, Object};
-use super::output::{escaped, from_server, note, print_json_lines, print_lines, shortened};
+use super::output::{escaped, from_server, note, print_json, print_json_lines, print_lines, shortened};
 use super::query::rows_wanted;
 use super::version::{Version, span_text};
 use super::{Flags, times};
 use crate::client::Client;
 use crate::error::Result;
+use crate::time::Span;
 
+const KINDS: [&str; 3] = ["added", "removed", "modified"];
 const SUMMARY_CHARACTERS: usize = 100;
 
 /// Show what was added, removed and changed between two times
@@ -36,12 +38,18 @@ pub struct Compare {
     /// The baseline: what Telha said then
     #[arg(long, visible_alias = "since", value_name = "TIME", value_parser = times::parse)]
     from_tx_time: Option<i64>,
+    /// The baseline: what the sources had published by then
+    #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
+    from_source_time: Option<i64>,
     /// The other side: what was true then
     #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
     to_valid_time: Option<i64>,
     /// The other side: what Telha said then
     #[arg(long, value_name = "TIME", value_parser = times::parse)]
     to_tx_time: Option<i64>,
+    /// The other side: what the sources had published by then
+    #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
+    to_source_time: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -87,18 +95,19 @@ impl Compare {
 
     fn question(&self) -> Result<Object> {
         let sides = [
-            ("baseline", self.from_valid_time, self.from_tx_time),
-            ("comparison", self.to_valid_time, self.to_tx_time),
+            ("baseline", self.from_valid_time, self.from_tx_time, self.from_source_time),
+            ("comparison", self.to_valid_time, self.to_tx_time, self.to_source_time),
         ];
-        let has_time = sides.iter().any(|(_, valid, tx)| valid.or(*tx).is_some());
+        let has_time = sides.iter().any(|(_, valid, tx, source)| valid.or(*tx).or(*source).is_some());
         let mut question =
             input::object(self.comparison.as_deref().or(has_time.then_some("{}")), "the comparison")?;
-        for (name, valid, tx) in sides {
+        for (name, valid, tx, source) in sides {
             // With no baseline the server's refusal is more use than a diff of now with now.
             let is_implied = has_time || name == "comparison";
             if is_implied && let Value::Object(side) = question.entry(name).or_insert(json!({})) {
                 times::set(side, "atValidTime", valid);
                 times::set(side, "atTxTime", tx);
+                times::set(side, "atSourceTime", source);
             }
         }
         Ok(question)
@@ -121,8 +130,8 @@ pub async fn print_differences(
     {
         let Delta { added, removed, modified, next_cursor } = from_server(&page.delta_json)?;
         has_more = next_cursor.is_some() || added.len() + removed.len() + modified.len() > room;
-        let kinds = [("added", added), ("removed", removed), ("modified", modified)];
-        for ((kind, mut entries), count) in kinds.into_iter().zip(&mut counts) {
+        for ((kind, mut entries), count) in KINDS.into_iter().zip([added, removed, modified]).zip(&mut counts)
+        {
             entries.truncate(room);
             room -= entries.len();
             *count += entries.len();
@@ -140,9 +149,25 @@ pub async fn print_differences(
     Ok((counts, has_more))
 }
 
+/// Prints differences between files, each an object with one of [`KINDS`]. Gives how many there were of each.
+pub fn print_entries(entries: impl Iterator<Item = Result<Value>>, flags: &Flags) -> Result<[usize; 3]> {
+    let mut counts = [0; 3];
+    for entry in entries {
+        let (entry, mut lines) = (entry?, Vec::new());
+        for (kind, count) in KINDS.into_iter().zip(&mut counts).filter(|(kind, _)| entry.get(kind).is_some())
+        {
+            *count += 1;
+            describe(kind, entry[kind].to_string().as_bytes(), true, &mut lines)?;
+        }
+        if flags.json { print_json(entry) } else { print_lines(&lines) }?;
+    }
+    Ok(counts)
+}
+
 fn describe(kind: &str, entry: &[u8], shows_spans: bool, lines: &mut Vec<String>) -> Result<()> {
     let title = |version: &Version| {
-        let span = if shows_spans { format!(", {}", span_text(version.valid_time)) } else { String::new() };
+        let has_span = shows_spans && version.valid_time != Span::ALL;
+        let span = if has_span { format!(", {}", span_text(version.valid_time)) } else { String::new() };
         // An id alone would not tell a person which record this is.
         let summary = shortened(json!(version.properties).to_string(), SUMMARY_CHARACTERS);
         format!("{}{span}  {summary}", version.title())

@@ -50,6 +50,9 @@ pub struct Delete {
     id: String,
     #[command(flatten)]
     span: SpanFlags,
+    /// When the source recorded the deletion
+    #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
+    source_time: Option<i64>,
     #[command(flatten)]
     guard: Guard,
 }
@@ -109,7 +112,10 @@ impl Patch {
 
 impl Delete {
     pub async fn run(self, flags: &Flags) -> Result<()> {
+        let (source_record_time, source_record_time_before_epoch) = times::optional_to_wire(self.source_time);
         let request = DeleteRecordRequest {
+            source_record_time,
+            source_record_time_before_epoch,
             id: self.id.clone(),
             valid_time: self.span.interval()?,
             expected_tx_time: self.guard.on_wire(),

@@ -23,6 +23,8 @@ pub struct Version {
     pub properties: Object,
     #[serde(deserialize_with = "span")]
     pub valid_time: Span,
+    /// Empty for a row of a file.
+    #[serde(default)]
     pub tx_time: String,
     last_tx_time: Option<String>,
     source_time: Option<String>,
@@ -68,6 +70,7 @@ impl Version {
 /// `from 2020-01-01 until 2021-01-01`
 pub fn span_text(span: Span) -> String {
     match span.closed_end() {
+        Some(end) if span.start == ValidTime::MIN => format!("until {}", moment(end.0)),
         Some(end) => format!("from {} until {}", moment(span.start.0), moment(end.0)),
         None => format!("from {} on", moment(span.start.0)),
     }
@@ -81,10 +84,10 @@ pub fn span_cells(span: Span) -> [String; 2] {
 fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
     #[derive(Deserialize)]
     struct Bounds {
-        start: String,
+        start: Option<String>,
         end: Option<String>,
     }
     let Bounds { start, end } = Bounds::deserialize(deserializer)?;
     let read = |text: String| time::parse_text(&text).map(ValidTime).map_err(serde::de::Error::custom);
-    Ok(Span { start: read(start)?, end: end.map_or(Ok(ValidTime::MAX), read)? })
+    Ok(Span { start: start.map_or(Ok(ValidTime::MIN), read)?, end: end.map_or(Ok(ValidTime::MAX), read)? })
 }

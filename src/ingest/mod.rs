@@ -25,6 +25,7 @@ pub mod footprint;
 pub mod formats;
 mod identity;
 pub mod letters;
+mod memory;
 mod mend;
 mod publication;
 pub mod release;

@@ -5,6 +5,7 @@
 //! the latest date is *live*.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use telha_contracts::Reason;
 
 use super::blob::Bytes;
@@ -50,6 +51,37 @@ impl SourceName {
         }
         Error::check_limit("the length in bytes of a source's name", name.len(), limits::NAME_BYTES)?;
         Ok(Self { name, connector: connector.to_owned() })
+    }
+
+    /// The names that mean this one, in the order to try them. `./a.csv` is `a.csv`, though 0.1.0 kept the two apart.
+    pub fn spellings(&self) -> Vec<Self> {
+        let plain = self.plain();
+        let dotted = Self { name: format!("./{}", plain.name), ..plain.clone() };
+        let mut spellings = vec![self.clone()];
+        spellings
+            .extend([plain, dotted].into_iter().filter(|other| other != self && self.connector.is_empty()));
+        spellings
+    }
+
+    fn plain(&self) -> Self {
+        let mut name = self.name.as_str();
+        while let Some(rest) = name.strip_prefix("./").map(|rest| rest.trim_start_matches('/'))
+            && !rest.is_empty()
+            && self.connector.is_empty()
+        {
+            name = rest;
+        }
+        Self { name: name.to_owned(), connector: self.connector.clone() }
+    }
+
+    /// The source that it means, and the name that this has or would be given.
+    pub fn find(&self, snapshot: &dyn Snapshot) -> Result<(Self, Option<Source>)> {
+        for spelling in self.spellings() {
+            if let Some(source) = Source::named(snapshot, &spelling)? {
+                return Ok((spelling, Some(source)));
+            }
+        }
+        Ok((self.plain(), None))
     }
 
     pub fn key(&self) -> Key {
@@ -137,7 +169,7 @@ pub struct File {
 }
 
 /// How a file is to be read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub format: String,
     /// A canonical JSON object.
@@ -147,6 +179,12 @@ pub struct Reading {
     pub may_clarify: bool,
     /// The worker fetches the content, so equal bytes here say nothing.
     pub has_url: bool,
+    /// Of the file's name, in lower case.
+    #[serde(default)]
+    pub extension: Option<String>,
+    /// It is to be loaded even if it looks like an accident.
+    #[serde(default)]
+    pub is_confirmed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,18 +210,20 @@ pub struct Questions {
 }
 
 impl Reading {
-    pub fn new(format: &str, options_json: &[u8]) -> Result<Self> {
-        let format = format_name(format)?;
-        if options_json.is_empty() {
-            return Ok(Self { format, options_json: b"{}".to_vec(), may_clarify: false, has_url: false });
-        }
-        let options_json = canonicalize(options_json, "the options", limits::OPTIONS_BYTES)?;
-        let Ok(serde_json::Value::Object(options)) = serde_json::from_slice(&options_json) else {
-            return Err(Error::input("the options must be a JSON object").at_root());
-        };
-        let may_clarify = options.get("clarify").is_some_and(|clarify| clarify == true);
-        let has_url = options.get("url").is_some_and(|url| !url.is_null());
-        Ok(Self { format, options_json, may_clarify, has_url })
+    pub fn new(format: &str, options: &serde_json::Map<String, Value>) -> Result<Self> {
+        let options_json = serde_json::to_vec(options).map_err(Error::internal)?;
+        Ok(Self {
+            format: format_name(format)?,
+            options_json: canonicalize(&options_json, "the options", limits::OPTIONS_BYTES)?,
+            may_clarify: options.get("clarify").is_some_and(|clarify| clarify == true),
+            has_url: options.contains_key("url"),
+            ..Self::default()
+        })
+    }
+
+    /// Whether the same bytes are sure to give the same rows.
+    fn reads_like(&self, other: &Self) -> bool {
+        (&self.format, &self.options_json) == (&other.format, &other.options_json) && !self.has_url
     }
 
     pub fn terms(&self) -> Terms {
@@ -387,13 +427,18 @@ impl Source {
         name: &SourceName,
         file: &File,
     ) -> Result<Added> {
-        Terms::check(&file.reading.format, &file.reading.options_json, jobs.now_micros())?;
         let mut source = match Self::named(transaction, name)? {
             Some(source) => source,
             None => Self::create(transaction, name)?,
         };
-        let is_same =
-            |old: &File| old.sha256 == file.sha256 && old.reading == file.reading && !old.reading.has_url;
+        // An upload that is still on its way unconfirmed may yet be refused.
+        let needs_own_job =
+            file.reading.is_confirmed && !source.unfinished_jobs(transaction, jobs.space())?.is_empty();
+        let is_same = |old: &File| {
+            old.sha256 == file.sha256
+                && old.reading.reads_like(&file.reading)
+                && (old.reading.is_confirmed || !needs_own_job)
+        };
         if let Some(added) =
             source.standing_latest(transaction, |latest| latest.file.as_ref().is_some_and(is_same))?
         {

@@ -140,6 +140,9 @@ pub struct Job {
     /// When it was created, if a clock that was ahead has left its number far from that.
     #[serde(default)]
     pub created_apart_micros: Option<i64>,
+    /// It failed with `confirmation_required`.
+    #[serde(default)]
+    pub needs_confirmation: bool,
 }
 
 impl Job {

@@ -118,6 +118,7 @@ impl Running {
                 }
                 Err(error) => error,
             };
+            job.needs_confirmation = error.reason() == Reason::ConfirmationRequired;
             match error.reason() {
                 Reason::StoreUnavailable
                 | Reason::ShuttingDown

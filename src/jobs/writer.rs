@@ -120,6 +120,7 @@ impl JobWriter {
             finished_micros: None,
             filed_micros: now,
             created_apart_micros: self.created_apart_micros(id),
+            needs_confirmation: false,
         };
         let not_before = (new.delay_micros > 0).then(|| now.saturating_add(new.delay_micros));
         self.line_up(transaction, &mut job, not_before)?;
@@ -200,6 +201,7 @@ impl JobWriter {
         }
         job.attempts = 0;
         job.handed_to = None;
+        job.needs_confirmation = false;
         job.finished_micros = None;
         job.failure_reason.clear();
         self.line_up(transaction, job, None)

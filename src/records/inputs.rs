@@ -163,6 +163,7 @@ fn deletion(input: &DeleteRecordRequest) -> Result<Deletion> {
     Ok(Deletion {
         id: Id::parse(&input.id)?,
         validity: validity(&input.valid_time)?.unwrap_or_default(),
+        source_time: source_time(input.source_record_time, input.source_record_time_before_epoch)?,
         expected_tx: expected_tx(input.expected_tx_time)?,
     })
 }

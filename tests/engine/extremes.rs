@@ -194,7 +194,7 @@ async fn rows_that_lose_their_dates_in_a_staged_version_leave_no_sliver_of_the_o
         options.as_object_mut().unwrap().extend(valid_from.as_object().unwrap().clone());
         let (source_name, format, options_json) = ("rows".into(), "csv".into(), options.to_string().into());
         let file =
-            IngestRequest { source_name, format, options_json, content: rows.into(), size_bytes: None };
+            IngestRequest { source_name, format, options_json, content: rows.into(), ..Default::default() };
         let job_id =
             rig.engine.upload(&rig.app, futures_util::stream::iter([Ok(file)]).boxed()).await.unwrap().job_id;
         loop {

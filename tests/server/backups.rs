@@ -140,7 +140,10 @@ async fn after_a_restore_no_time_is_used_twice_and_unfinished_work_goes_on() {
     worker.submit(&job, &json!({"nodes": [note("kept")]})).await.unwrap();
     app.succeeded(&waiting.job_id).await;
     app.ingest("new.txt", "text").await;
-    assert_eq!(reason(app.0.call(DeleteSourceRequest { source_id, confirm: true }).await), Reason::NotFound);
+    assert_eq!(
+        reason(app.0.call(DeleteSourceRequest { source_id, confirm: true, version: 0 }).await),
+        Reason::NotFound
+    );
     assert!(restored.cli(&["events"]).success().contains("backup_restored"));
 }
 

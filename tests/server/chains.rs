@@ -144,7 +144,7 @@ async fn a_new_lease_starts_a_clean_chain_and_a_cancelled_one_shows_nothing() {
     worker.submit(&second, &part(0, "cancelled")).await.unwrap();
     app.0.call(CancelJobRequest { job_id: second.job_id.clone() }).await.unwrap();
     assert_eq!(reason(worker.submit(&second, &json!({"seq": 1})).await), Reason::LeaseConflict);
-    app.0.call(RetryJobRequest { job_id: second.job_id }).await.unwrap();
+    app.0.call(RetryJobRequest { job_id: second.job_id, confirm: false }).await.unwrap();
     let third = worker.lease().await;
     worker.submit(&third, &part(0, "kept")).await.unwrap();
     worker.submit(&third, &json!({"seq": 1})).await.unwrap();

@@ -196,7 +196,7 @@ async fn only_calls_that_depend_on_now_are_refused_and_jobs_wait_without_losing_
         let compare_json = bytes(json!({"baseline": baseline, "comparison": {"atValidTime": "2022-01-01"}}));
         client.call(CompareRequest { compare_json })
     };
-    let deletion = DeleteSourceRequest { source_id: held.source_id.clone(), confirm: true };
+    let deletion = DeleteSourceRequest { source_id: held.source_id.clone(), confirm: true, version: 0 };
     let refusals = [
         reason(query(&tenant, json!({"atSourceTime": "2022-01-01"})).await),
         reason(client.call(DescribeLabelsRequest::default()).await),

@@ -75,10 +75,14 @@ async fn a_file_over_the_quota_leaves_no_record_and_a_source_can_be_withdrawn_at
     assert_eq!(tenant.usage().await, (0, csv.len() as u64));
 
     tenant.set_quota([None; 3]).await;
-    tenant.app.0.call(RetryJobRequest { job_id: job.id.clone() }).await.unwrap();
+    tenant.app.0.call(RetryJobRequest { job_id: job.id.clone(), confirm: false }).await.unwrap();
     assert_eq!(tenant.stats(&job.id).await["added"], 3_000);
     tenant.set_quota([Some(0), Some(0), None]).await;
-    let deletion = tenant.app.0.call(DeleteSourceRequest { source_id: job.source_id.clone(), confirm: true });
+    let deletion = tenant.app.0.call(DeleteSourceRequest {
+        source_id: job.source_id.clone(),
+        confirm: true,
+        version: 0,
+    });
     assert_eq!(tenant.stats(&deletion.await.unwrap().job_id).await["withdrawn"], 3_000);
     tenant.erase_source(&job.source_id).await;
     assert_eq!(tenant.usage().await, (0, 0));

@@ -52,7 +52,7 @@ async fn versions_run_in_order_and_an_overtaken_one_cannot_be_retried() {
     worker.submit(&first, &json!({"text": "one", "nodes": [note("old")]})).await.unwrap();
     worker.fail(&next(&mut stream).await, "no", true).await.unwrap();
     assert_eq!(
-        reason(app.0.call(RetryJobRequest { job_id: uploads[1].job_id.clone() }).await),
+        reason(app.0.call(RetryJobRequest { job_id: uploads[1].job_id.clone(), confirm: false }).await),
         Reason::StateConflict
     );
     worker.submit(&next(&mut stream).await, &json!({"text": "três", "nodes": [note("new")]})).await.unwrap();
@@ -88,7 +88,7 @@ async fn deleting_a_source_withdraws_it_and_waits_for_no_worker() {
     worker.submit(&job, &json!({"nodes": [note("a")]})).await.unwrap();
     let waiting = app.ingest("a", "2").await.job_id;
 
-    let delete = |confirm| DeleteSourceRequest { source_id: source_id.clone(), confirm };
+    let delete = |confirm| DeleteSourceRequest { source_id: source_id.clone(), confirm, version: 0 };
     assert_eq!(reason(app.0.call(delete(false)).await), Reason::ConfirmationRequired);
     let job_id = app.0.call(delete(true)).await.unwrap().job_id;
     assert_eq!(parsed(&app.succeeded(&job_id).await.stats_json)["withdrawn"], 1);
@@ -115,7 +115,7 @@ async fn another_tenants_ids_are_not_found() {
         let (job_id, source_id) = (|| job_id.clone(), || source_id.clone());
         let reasons = [
             reason(client.call(GetJobRequest { job_id: job_id() }).await),
-            reason(client.call(RetryJobRequest { job_id: job_id() }).await),
+            reason(client.call(RetryJobRequest { job_id: job_id(), confirm: false }).await),
             reason(client.call(CancelJobRequest { job_id: job_id() }).await),
             reason(client.call(RespondToClarificationRequest { id: job_id(), ..Default::default() }).await),
             reason(client.call(CountDeadLettersRequest { job_id: job_id(), ..Default::default() }).await),
@@ -124,7 +124,9 @@ async fn another_tenants_ids_are_not_found() {
             reason(
                 client.stream(GetSourceContentRequest { source_id: source_id(), source_version: 1 }).await,
             ),
-            reason(client.call(DeleteSourceRequest { source_id: source_id(), confirm: true }).await),
+            reason(
+                client.call(DeleteSourceRequest { source_id: source_id(), confirm: true, version: 0 }).await,
+            ),
             reason(connector.client.call(IngestionResult { job_id: job_id(), ..Default::default() }).await),
         ];
         assert_eq!(reasons, [Reason::NotFound; 10]);
@@ -217,7 +219,10 @@ async fn a_connector_has_one_chain_which_each_window_continues_or_ends() {
     assert_eq!(app.job(&paused).await.state(), JobState::Queued);
     app.0.call(CancelJobRequest { job_id: paused.clone() }).await.unwrap();
     assert!(!run().await.already_running);
-    assert_eq!(reason(app.0.call(RetryJobRequest { job_id: paused }).await), Reason::StateConflict);
+    assert_eq!(
+        reason(app.0.call(RetryJobRequest { job_id: paused, confirm: false }).await),
+        Reason::StateConflict
+    );
     connector.submit(&next(&mut stream).await, &json!({"v": 1, "sync": true})).await.unwrap();
     let jobs = app.0.call(ListJobsRequest::default()).await.unwrap().jobs;
     let states: Vec<_> = jobs.iter().map(Job::state).collect();

@@ -33,7 +33,8 @@ async fn every_audience_kind_and_report_meets_the_fence() {
     let server = Server::start();
     let app = App::of(&server, "default").await;
     let source_id = app.ingest("gone", "").await.source_id;
-    let internal = app.0.call(DeleteSourceRequest { source_id, confirm: true }).await.unwrap().job_id;
+    let internal =
+        app.0.call(DeleteSourceRequest { source_id, confirm: true, version: 0 }).await.unwrap().job_id;
 
     for audience in [Ingest, Clarify, Connector] {
         let caller = Worker::named(&server, audience, "default", "box").await;
@@ -275,12 +276,16 @@ async fn failures_are_retried_then_kept_as_dead_letters_until_retried_or_cleared
     };
     assert_eq!((&**why, &**source_name), ("try 2", "a"));
 
-    let retried = app.0.call(RetryJobRequest { job_id: job_id.clone() }).await.unwrap().job.unwrap();
+    let retried =
+        app.0.call(RetryJobRequest { job_id: job_id.clone(), confirm: false }).await.unwrap().job.unwrap();
     assert_eq!(
         (retried.state(), retried.attempts, app.dead_letters().await),
         (JobState::Queued, 0, Vec::new())
     );
-    assert_eq!(reason(app.0.call(RetryJobRequest { job_id: job_id.clone() }).await), Reason::StateConflict);
+    assert_eq!(
+        reason(app.0.call(RetryJobRequest { job_id: job_id.clone(), confirm: false }).await),
+        Reason::StateConflict
+    );
     worker.fail(&worker.lease().await, "hopeless", true).await.unwrap();
     let counts = app.0.call(CountDeadLettersRequest::default()).await.unwrap();
     assert_eq!(counts, CountDeadLettersResponse { count: 1, failed_jobs: 1 });

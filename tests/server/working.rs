@@ -54,8 +54,8 @@ impl App {
             source_name: name.into(),
             format: format.into(),
             options_json,
-            content: Vec::new(),
             size_bytes: Some(content.len() as u64),
+            ..Default::default()
         };
         let rest = content
             .chunks(700_001)

@@ -72,6 +72,9 @@ pub struct Job {
     /// The worker is done, and the server is making the result visible. It can no longer be cancelled.
     #[prost(bool, tag = 15)]
     pub publishing: bool,
+    /// It failed only because its release looks like an accident. RetryJob with `confirm` loads it.
+    #[prost(bool, tag = 16)]
+    pub needs_confirmation: bool,
 }
 
 /// A job to read.
@@ -140,6 +143,9 @@ pub struct RetryJobRequest {
     /// Its id.
     #[prost(string, tag = 1)]
     pub job_id: String,
+    /// Load its release even if that looks like an accident.
+    #[prost(bool, tag = 2)]
+    pub confirm: bool,
 }
 
 /// The job.

@@ -7,13 +7,18 @@ use crate::Proto;
 /// One message of an upload.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct IngestRequest {
-    /// The same name again is the source's next version. First message only.
+    /// The same name again is the source's next version. `./a.csv` is `a.csv`. First message only.
     #[prost(string, tag = 1)]
     pub source_name: String,
-    /// Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. First message only.
+    /// Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. Empty: the last version's if the
+    /// file has the same extension, and else what its extension stands for. First message only.
     #[prost(string, tag = 2)]
     pub format: String,
-    /// A JSON object for the format's worker, or nothing. First message only.
+    /// A JSON object, or nothing. It dates the release (`asOf`, `validFrom`, `validTo`, `validFor`, `sourceTime`,
+    /// `partial`, `corrects`) and says how the format's worker reads it. Options that are left out are those of
+    /// the last version, except for constant dates, `partial` and `corrects`; null drops one, and `"fresh": true`
+    /// all. `"confirm": true` allows a release that looks like an accident, and `"dryRun": true` only reports what
+    /// would change. First message only.
     #[prost(bytes, tag = 3)]
     pub options_json: Vec<u8>,
     /// The next bytes of the source. Any message.
@@ -23,6 +28,9 @@ pub struct IngestRequest {
     /// some clients end a cancelled stream as if it were whole. First message only.
     #[prost(uint64, optional, tag = 5)]
     pub size_bytes: Option<u64>,
+    /// The file's own name, if the source has another. It then gives the default format and label. First message only.
+    #[prost(string, tag = 6)]
+    pub file_name: String,
 }
 
 /// The upload is stored.
@@ -41,6 +49,13 @@ pub struct IngestResponse {
     /// The version, counted from 1.
     #[prost(uint64, tag = 4)]
     pub source_version: u64,
+    /// A JSON object of the options that were taken over from the last version. Empty if none were.
+    #[prost(bytes, tag = 5)]
+    pub remembered_json: Vec<u8>,
+    /// Only after a dry run, which stores nothing and so has no job or version. A JSON object with the counts that
+    /// a job's `stats_json` would hold, the first `differences`, and a `refusal` if the load would need `confirm`.
+    #[prost(bytes, tag = 6)]
+    pub preview_json: Vec<u8>,
 }
 
 /// A named file and its versions.
@@ -58,7 +73,7 @@ pub struct Source {
     /// The last version, whether or not it has been published.
     #[prost(uint64, tag = 4)]
     pub latest_version: u64,
-    /// The version whose records are visible now. 0 before any is published.
+    /// The release with the latest date, or the source's deletion. 0 before any is published.
     #[prost(uint64, tag = 5)]
     pub live_version: u64,
     /// The live version is a deletion.
@@ -105,6 +120,23 @@ pub struct SourceVersion {
     /// How many records and relationships it added, changed or withdrew.
     #[prost(uint64, tag = 11)]
     pub changes: u64,
+    /// The date that orders it among the source's releases, in microseconds since 1970. Absent if it was given
+    /// none, and then its `tx_time` is its date.
+    #[prost(uint64, optional, tag = 12)]
+    pub release_time: Option<u64>,
+    /// How far before 1970 `release_time` is.
+    #[prost(uint64, tag = 13)]
+    pub release_time_before_epoch: u64,
+    /// The options that it is read with, remembered ones included. Only when a name or id is asked for.
+    #[prost(bytes, tag = 14)]
+    pub options_json: Vec<u8>,
+    /// The later version that took it out of the history, by having the same date or by deleting it. 0 if none did.
+    /// Only when a name or id is asked for.
+    #[prost(uint64, tag = 15)]
+    pub ended_by: u64,
+    /// If it is the removal of one release, that release's version.
+    #[prost(uint64, tag = 16)]
+    pub removes: u64,
 }
 
 /// Which sources to list.
@@ -200,6 +232,9 @@ pub struct DeleteSourceRequest {
     /// Without it the call is FAILED_PRECONDITION and says what would go.
     #[prost(bool, tag = 2)]
     pub confirm: bool,
+    /// Remove only this release, at every source time. 0: withdraw the whole source.
+    #[prost(uint64, tag = 3)]
+    pub version: u64,
 }
 
 /// The withdrawal is queued.

@@ -176,7 +176,7 @@ pub struct PushSourceRequest {
     /// Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. First message only.
     #[prost(string, tag = 4)]
     pub format: String,
-    /// A JSON object for the format's worker, or nothing. First message only.
+    /// As in IngestRequest, except that there is no dry run. First message only.
     #[prost(bytes, tag = 5)]
     pub options_json: Vec<u8>,
     /// The next bytes of the source. Any message.

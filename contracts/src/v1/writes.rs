@@ -184,6 +184,12 @@ pub struct DeleteRecordRequest {
     /// the batch's key.
     #[prost(string, tag = 4)]
     pub idempotency_key: String,
+    /// When the source recorded this, for imported history. Absent: the transaction time stands in.
+    #[prost(uint64, optional, tag = 5)]
+    pub source_record_time: Option<u64>,
+    /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
+    #[prost(uint64, tag = 6)]
+    pub source_record_time_before_epoch: u64,
 }
 
 /// What was written.

@@ -39,7 +39,7 @@ export interface NewRelationship extends Timed {
   upsert?: boolean;
 }
 
-export interface Deletion {
+export interface Deletion extends Timed {
   /** When it is no longer true. From the commit on, unless given. */
   validTime?: Partial<Span<Time>>;
   /** Fail with `version_conflict` if the id was written after this. Take it from `lastTxTime`. */
@@ -137,9 +137,17 @@ export function updateInput(update: Update) {
   };
 }
 
-export function deleteInput({ id, validTime, expectedTxTime, ...unknown }: Deletion & { id: string }) {
+export function deleteInput(deletion: Deletion & { id: string }) {
+  const { id, validTime, sourceTime, expectedTxTime, ...unknown } = deletion;
   refuseUnknown(unknown);
-  return { id, validTime: interval(validTime), expectedTxTime: txMicros(expectedTxTime) };
+  const [sourceRecordTime, sourceRecordTimeBeforeEpoch] = toWire(sourceTime);
+  return {
+    id,
+    validTime: interval(validTime),
+    expectedTxTime: txMicros(expectedTxTime),
+    sourceRecordTime,
+    sourceRecordTimeBeforeEpoch,
+  };
 }
 
 export function batchInput({ records, updates, relationships, deletes, ...unknown }: Batch) {

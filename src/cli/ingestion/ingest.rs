@@ -5,15 +5,17 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use telha_contracts::v1::{IngestRequest, IngestResponse, JobState, StreamDeadLettersRequest};
 use telha_contracts::{Audience, Reason};
 use tokio::sync::{mpsc, oneshot};
 
 use super::jobs;
-use super::reading::{Mapping, Reading, as_url};
+use super::reading::{Dates, Mapping, Reading, as_flags, as_url};
+use crate::cli::compare::print_entries;
 use crate::cli::output::{
-    counted, describe, escaped, note, optional_json, place, print_json, print_line, progress_bar, shortened,
+    counted, describe, escaped, from_server, note, optional_json, place, plain, print_json, print_line,
+    progress_bar, shortened,
 };
 use crate::cli::{Flags, input};
 use crate::client::Client;
@@ -24,7 +26,9 @@ use crate::text::unreadable;
 const PIECE_BYTES: u64 = 512 * 1024;
 const ROWS_SHOWN: usize = 5;
 
-/// Load CSV, JSON, text and other files; a file loaded again replaces what it said before
+/// Load CSV, JSON, text and other files; a file loaded again is its source's next release
+///
+/// A source remembers its flags, apart from constant dates, --partial, --corrects and --confirm.
 ///
 /// Example: telha ingest staff.csv --key id --valid-from hired --link REPORTS_TO=staff:manager
 #[derive(clap::Args)]
@@ -38,6 +42,17 @@ pub struct Ingest {
     /// Return once the files are uploaded
     #[arg(long)]
     no_wait: bool,
+    /// Print the counts and the first differences, and write nothing
+    #[arg(long, conflicts_with = "no_wait")]
+    dry_run: bool,
+    /// Load a file that looks like an accident, such as one that has lost most of its rows
+    #[arg(long)]
+    confirm: bool,
+    /// Forget the flags of the source's earlier loads
+    #[arg(long)]
+    fresh: bool,
+    #[command(flatten)]
+    dates: Dates,
     #[command(flatten)]
     mapping: Mapping,
     #[command(flatten)]
@@ -55,10 +70,7 @@ impl Ingest {
             match self.ingest(&client, file, flags).await {
                 Ok(()) => {}
                 // Only a fault of the file itself leaves hope for the next.
-                Err(error)
-                    if self.files.len() == 1
-                        || error.reason().exit_code() != Reason::InputInvalid.exit_code() =>
-                {
+                Err(error) if self.files.len() == 1 || !is_fault_of_file(error.reason()) => {
                     return Err(error);
                 }
                 Err(error) => {
@@ -81,14 +93,19 @@ impl Ingest {
             None if is_standard_input => return Err(Error::input("standard input needs a --name")),
             None => file.to_str().ok_or_else(|| Error::input("a path that is not Unicode needs a --name"))?,
         };
-        let format = self.reading.format(file, name)?;
-        // The server takes a table's label from the source's name, which may not be the file's.
-        let is_renamed_table =
-            self.name.is_some() && !is_standard_input && ["csv", "json"].contains(&&*format);
-        let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_renamed_table);
-        let options_json = input::encoded(self.reading.options(&self.mapping, file, stem));
-        let first =
-            IngestRequest { source_name: name.to_owned(), format, options_json, ..Default::default() };
+        let mut options = self.reading.options(&self.dates, &self.mapping, file);
+        let switches = [("dryRun", self.dry_run), ("confirm", self.confirm), ("fresh", self.fresh)];
+        options.extend(
+            switches.into_iter().filter(|(_, is_on)| *is_on).map(|(key, _)| (key.into(), json!(true))),
+        );
+        let file_name = file.file_name().filter(|_| self.name.is_some() && !is_standard_input);
+        let first = IngestRequest {
+            source_name: name.to_owned(),
+            file_name: file_name.unwrap_or_default().to_string_lossy().into(),
+            format: self.reading.format(file).to_owned(),
+            options_json: input::encoded(options),
+            ..Default::default()
+        };
 
         let loaded = async {
             let (content, size_bytes): (Box<dyn Read + Send>, _) = match as_url(file) {
@@ -97,6 +114,13 @@ impl Ingest {
                 None => open(file).map(|(file, size_bytes)| (Box::new(file) as _, size_bytes))?,
             };
             let receipt = upload(client, IngestRequest { size_bytes, ..first }, content).await?;
+            if !receipt.remembered_json.is_empty() && !flags.json {
+                let remembered = shortened(as_flags(&from_server(&receipt.remembered_json)?), 300);
+                note(format_args!("note: with {remembered} as before; --fresh forgets that"));
+            }
+            if self.dry_run {
+                return report_dry_run(name, &receipt, flags);
+            }
             self.report(client, name, &receipt, size_bytes, flags).await
         };
         loaded.await.map_err(|error| error.within(name))
@@ -125,6 +149,7 @@ impl Ingest {
                 "sourceId": receipt.source_id,
                 "version": version,
                 "unchanged": receipt.unchanged,
+                "remembered": optional_json(&receipt.remembered_json),
                 "job": job.as_ref().map_or_else(|| json!({"id": receipt.job_id}), jobs::as_json),
             }))?;
         }
@@ -139,7 +164,9 @@ impl Ingest {
                 Some(job) => format!("{name}, version {version}: {}", jobs::summary(job)),
                 None => format!("{name}, version {version}: queued as job {}", receipt.job_id),
             }))?;
-            job.iter().filter(|_| !receipt.unchanged).for_each(jobs::print_remarks);
+            if !receipt.unchanged {
+                jobs::print_remarks(&stats);
+            }
         }
         if set_aside == 0 {
             return Ok(());
@@ -149,6 +176,35 @@ impl Ingest {
         }
         Err(Error::input(format!("set {} aside and loaded the rest", counted(set_aside, "row")))
             .guidance(format!("`telha schema dead-letters --job {}` lists them.", receipt.job_id)))
+    }
+}
+
+fn is_fault_of_file(reason: Reason) -> bool {
+    reason == Reason::ConfirmationRequired || reason.exit_code() == Reason::InputInvalid.exit_code()
+}
+
+/// Fails if the load would, with the same exit code.
+fn report_dry_run(name: &str, receipt: &IngestResponse, flags: &Flags) -> Result<()> {
+    let preview: Value = from_server(&receipt.preview_json)?;
+    let list = |key: &str| preview[key].as_array().into_iter().flatten();
+    if flags.json {
+        let remembered = optional_json(&receipt.remembered_json);
+        print_json(json!({"name": name, "dryRun": true, "remembered": remembered, "preview": preview}))?;
+    } else {
+        print_line(escaped(&format!("{name}, dry run: {}", jobs::counts(&preview))))?;
+        print_entries(list("differences").cloned().map(Ok), flags)?;
+        if preview["hasMoreDifferences"] == true {
+            note("Those are only the first differences.");
+        }
+        jobs::print_remarks(&preview);
+        list("setAsideRows")
+            .for_each(|row| note(format_args!("line {}: {}", row["line"], plain(&row["reason"]))));
+        note("Nothing was written.");
+    }
+    match (preview["refusal"].as_str(), preview["setAside"].as_u64().unwrap_or(0)) {
+        (Some(refusal), _) => Err(Error::new(Reason::ConfirmationRequired, refusal)),
+        (None, 0) => Ok(()),
+        (None, rows) => Err(Error::input(format!("it would set {} aside", counted(rows as usize, "row")))),
     }
 }
 

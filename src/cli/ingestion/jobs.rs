@@ -55,7 +55,12 @@ enum Action {
     /// Wait for a job to end; fails unless it succeeds
     Wait { id: String },
     /// Queue a failed or cancelled job again
-    Retry { id: String },
+    Retry {
+        id: String,
+        /// Load its file even though that looks like an accident
+        #[arg(long)]
+        confirm: bool,
+    },
     /// Stop a job
     Cancel { id: String },
 }
@@ -67,7 +72,7 @@ impl Jobs {
             Action::List(filter) => return list(&client, filter, flags).await,
             Action::Wait { id } => return finish(&client, &id, flags).await,
             Action::Show { id } => client.call(GetJobRequest { job_id: id }).await?.job,
-            Action::Retry { id } => client.call(RetryJobRequest { job_id: id }).await?.job,
+            Action::Retry { id, confirm } => client.call(RetryJobRequest { job_id: id, confirm }).await?.job,
             Action::Cancel { id } => client.call(CancelJobRequest { job_id: id }).await?.job,
         };
         show(&job.unwrap_or_default(), flags)
@@ -127,7 +132,7 @@ fn show(job: &Job, flags: &Flags) -> Result<()> {
         fact.filter(|fact| !fact.is_empty())
             .map_or(Ok(()), |fact| print_line(escaped(&format!("  {name}: {fact}"))))?;
     }
-    print_remarks(job);
+    print_remarks(&optional_json(&job.stats_json));
     Ok(())
 }
 
@@ -178,6 +183,11 @@ pub fn require_success(job: &Job) -> Result<()> {
     match job.state() {
         JobState::Succeeded => Ok(()),
         JobState::Cancelled => Err(Error::new(Reason::Cancelled, "the job was cancelled")),
+        _ if job.needs_confirmation => Err(Error::new(
+            Reason::ConfirmationRequired,
+            job.failure_reason.clone(),
+        )
+        .guidance(format!("`telha jobs retry {} --confirm` loads it without another upload.", job.id))),
         _ => Err(Error::input(job.failure_reason.clone())),
     }
 }
@@ -185,12 +195,16 @@ pub fn require_success(job: &Job) -> Result<()> {
 /// What a job did, or why it failed.
 pub fn summary(job: &Job) -> String {
     let stats = optional_json(&job.stats_json);
-    let count = |key: &str| stats[key].as_u64().unwrap_or(0);
-    if stats.is_null() {
-        return job.failure_reason.clone();
-    } else if stats.get("added").is_none() {
-        return stats.to_string();
+    match stats.get("added") {
+        Some(_) => counts(&stats),
+        None if stats.is_null() => job.failure_reason.clone(),
+        None => stats.to_string(),
     }
+}
+
+/// What a load changed, from its stats.
+pub fn counts(stats: &Value) -> String {
+    let count = |key: &str| stats[key].as_u64().unwrap_or(0);
     let mut parts = ["added", "changed", "withdrawn"].map(|key| format!("{} {key}", count(key))).to_vec();
     for (key, words) in [("unchanged", "unchanged"), ("setAside", "set aside")] {
         parts.extend((count(key) > 0).then(|| format!("{} {words}", count(key))));
@@ -199,8 +213,7 @@ pub fn summary(job: &Job) -> String {
 }
 
 /// The choices that the worker made for the user, and the ones that it left to them.
-pub fn print_remarks(job: &Job) {
-    let stats = optional_json(&job.stats_json);
+pub fn print_remarks(stats: &Value) {
     stats["notes"]
         .as_array()
         .into_iter()
@@ -227,6 +240,7 @@ pub fn as_json(job: &Job) -> Value {
         "state": state_name(job),
         "attempts": job.attempts,
         "failureReason": text(&job.failure_reason),
+        "needsConfirmation": job.needs_confirmation,
         "stats": optional_json(&job.stats_json),
         "txTime": time(job.tx_time),
         "sourceId": text(&job.source_id),

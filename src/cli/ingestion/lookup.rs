@@ -1,6 +1,6 @@
 //! Finds the source that a person names, for the commands that take either its name or its id.
 
-use telha_contracts::v1::{ListSourcesRequest, Source};
+use telha_contracts::v1::{ListSourcesRequest, Source, SourceVersion};
 use telha_contracts::{Audience, Reason};
 
 use crate::cli::Flags;
@@ -37,4 +37,23 @@ pub async fn find_source(client: &Client, name: &str) -> Result<Source> {
         _ => Err(Error::new(Reason::NotFound, format!("there is no source named {}", quoted(name)))
             .guidance("`telha sources` lists them. A name is the path as it was given to `telha ingest`.")),
     }
+}
+
+/// A listing gives only the newest versions. This adds the rest.
+pub async fn with_all_versions(client: &Client, mut source: Source) -> Result<Source> {
+    while let Some(before_version @ 2..) = source.versions.last().map(|oldest| oldest.version) {
+        let request =
+            ListSourcesRequest { source_id: source.id.clone(), before_version, ..Default::default() };
+        let older = client.call(request).await?.sources.pop().unwrap_or_default().versions;
+        if older.is_empty() {
+            break;
+        }
+        source.versions.extend(older);
+    }
+    Ok(source)
+}
+
+/// The date that a version was given, in microseconds.
+pub fn release_time(version: &SourceVersion) -> Option<i64> {
+    version.release_time.map(|since| since.wrapping_sub(version.release_time_before_epoch).cast_signed())
 }

@@ -3,6 +3,7 @@
 mod clarifications;
 mod connector;
 mod dead_letters;
+mod diff;
 mod ingest;
 mod jobs;
 pub mod lookup;

@@ -5,7 +5,34 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::cli::input::{Object, pair};
-use crate::error::{Error, Result, quoted};
+use crate::cli::output::plain;
+use crate::ingest::formats::format_of_extension;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "When the file is true")]
+pub struct Dates {
+    /// The date of this release; or for an extract, the column that says when each row last changed [default: now]
+    #[arg(long, value_name = "DATE|COLUMN|now")]
+    as_of: Option<String>,
+    /// When each row starts to be true: a column, or one date for all [default: --as-of]
+    #[arg(long, value_name = "COLUMN|DATE")]
+    valid_from: Option<String>,
+    /// When each row stops being true; an empty cell or infinity means never
+    #[arg(long, visible_alias = "valid-until", value_name = "COLUMN|DATE")]
+    valid_to: Option<String>,
+    /// How long each row holds from its start, such as 1y, 3mo or 1d
+    #[arg(long, value_name = "PERIOD", conflicts_with = "valid_to")]
+    valid_for: Option<String>,
+    /// When the source recorded each row
+    #[arg(long, value_name = "COLUMN|DATE")]
+    source_time: Option<String>,
+    /// The file has only some of the rows, so those that it lacks stay
+    #[arg(long)]
+    partial: bool,
+    /// The dates that were loaded before were wrong
+    #[arg(long)]
+    corrects: bool,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What the rows become")]
@@ -16,15 +43,6 @@ pub struct Mapping {
     /// The columns that identify a row, whose id is then Label/value
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     key: Vec<String>,
-    /// When each row starts to be true: a column, or one date for all [default: now]
-    #[arg(long, value_name = "COLUMN|DATE")]
-    valid_from: Option<String>,
-    /// When each row stops being true; an empty cell means never
-    #[arg(long, visible_alias = "valid-until", value_name = "COLUMN|DATE")]
-    valid_to: Option<String>,
-    /// When the source recorded each row
-    #[arg(long, value_name = "COLUMN|DATE")]
-    source_time: Option<String>,
     /// Add a property to every record
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
@@ -95,45 +113,32 @@ fn values(pairs: &[(String, String)]) -> Object {
     pairs.iter().map(|(name, text)| (name.clone(), value(text))).collect()
 }
 
-fn format_of_extension(extension: &str) -> Option<&'static str> {
-    Some(match extension.to_ascii_lowercase().as_str() {
-        "csv" | "tsv" | "tab" | "psv" | "dat" => "csv",
-        "json" | "jsonl" | "ndjson" => "json",
-        "txt" | "text" | "md" | "markdown" => "text",
-        "pdf" => "pdf",
-        "html" | "htm" => "web",
-        _ => return None,
-    })
-}
-
 pub fn as_url(file: &Path) -> Option<&str> {
     file.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
 }
 
 impl Reading {
-    /// `name` is the source's, which serves where the file has no telling extension.
-    pub fn format(&self, file: &Path, name: &str) -> Result<String> {
-        if let Some(format) = &self.format {
-            return Ok(format_of_extension(format).unwrap_or(format).to_owned());
+    /// Empty where the server is to find it.
+    pub fn format(&self, file: &Path) -> &str {
+        match &self.format {
+            Some(format) => format_of_extension(format).unwrap_or(format),
+            None => as_url(file).map_or("", |_| "web"),
         }
-        let by_extension = |path: &Path| format_of_extension(path.extension()?.to_str()?);
-        let format = as_url(file).map(|_| "web").or(by_extension(file)).or(by_extension(Path::new(name)));
-        format.map(str::to_owned).ok_or_else(|| {
-            Error::input(format!("the name {} does not tell its format", quoted(name)))
-                .guidance("Give --format csv, json or text. A spreadsheet must be saved as CSV first.")
-        })
     }
 
-    /// `stem` is the label to use if none is given.
-    pub fn options(&self, mapping: &Mapping, file: &Path, stem: Option<&str>) -> Object {
+    pub fn options(&self, dates: &Dates, mapping: &Mapping, file: &Path) -> Object {
         let relationship = mapping.relationship_type.as_ref();
         let mut options = values(&self.option);
         let known = [
-            ("label", json!(mapping.label.as_deref().or(stem.filter(|_| relationship.is_none())))),
+            ("label", json!(mapping.label)),
             ("key", json!(mapping.key)),
-            ("validFrom", json!(mapping.valid_from)),
-            ("validTo", json!(mapping.valid_to)),
-            ("sourceTime", json!(mapping.source_time)),
+            ("asOf", json!(dates.as_of)),
+            ("validFrom", json!(dates.valid_from)),
+            ("validTo", json!(dates.valid_to)),
+            ("validFor", json!(dates.valid_for)),
+            ("sourceTime", json!(dates.source_time)),
+            ("partial", json!(dates.partial.then_some(true))),
+            ("corrects", json!(dates.corrects.then_some(true))),
             ("properties", json!(values(&mapping.set))),
             ("links", json!(mapping.link)),
             (
@@ -159,4 +164,33 @@ impl Reading {
         );
         options
     }
+}
+
+/// Options as the flags that would give them, to be read by a person.
+pub fn as_flags(options: &Object) -> String {
+    let word = |text: String| if text.is_empty() || text.contains(' ') { format!("'{text}'") } else { text };
+    let flags = |(key, value): (&String, &Value)| {
+        let kebab = |letter: char| {
+            letter.is_ascii_uppercase().then_some('-').into_iter().chain([letter.to_ascii_lowercase()])
+        };
+        let flag = match key.as_str() {
+            "properties" => "set".to_owned(),
+            "links" => "link".to_owned(),
+            _ => key.chars().flat_map(kebab).collect(),
+        };
+        let with = |text: String| format!("--{flag} {}", word(text));
+        match (key.as_str(), value) {
+            ("relationship", _) => {
+                ["type", "from", "to"].map(|part| format!("--{part} {}", word(plain(&value[part])))).to_vec()
+            }
+            ("links" | "null", Value::Array(items)) => items.iter().map(plain).map(with).collect(),
+            (_, Value::Array(items)) => vec![with(Vec::from_iter(items.iter().map(plain)).join(","))],
+            (_, Value::Object(pairs)) => {
+                pairs.iter().map(|(name, value)| with(format!("{name}={}", plain(value)))).collect()
+            }
+            (_, Value::Bool(is_set)) => Vec::from_iter(is_set.then(|| format!("--{flag}"))),
+            _ => vec![with(plain(value))],
+        }
+    };
+    Vec::from_iter(options.iter().flat_map(flags)).join(" ")
 }

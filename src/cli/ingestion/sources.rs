@@ -3,23 +3,25 @@
 use std::io::{self, IsTerminal, Write};
 
 use serde_json::{Value, json};
+use telha_contracts::Audience;
 use telha_contracts::v1::{
     DeleteSourceRequest, GetSourceContentRequest, GetSourceTextRequest, ListSourcesRequest, Source,
     SourceVersion,
 };
-use telha_contracts::{Audience, Reason};
 
-use super::lookup::find_source;
+use super::diff::Diff;
+use super::lookup::{find_source, release_time, with_all_versions};
+use super::reading::as_flags;
 use super::{jobs, provenance};
 use crate::cli::Flags;
-use crate::cli::compare::print_differences;
-use crate::cli::input::Object;
 use crate::cli::output::{
-    Table, escaped, note, output_failed, print_json, print_json_lines, tx_time, with_confirm_flag,
+    Table, escaped, moment, note, optional_json, output_failed, print_json, print_json_lines, tx_time,
+    with_confirm_flag,
 };
 use crate::cli::times::CoordinateFlags;
 use crate::client::Client;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, Result};
+use crate::time::format_micros;
 
 /// List the files that were ingested; read, compare or withdraw one
 #[derive(clap::Args)]
@@ -61,12 +63,15 @@ enum Action {
     },
     /// Write the bytes as they were uploaded, to a file or a pipe
     Content(VersionFlags),
-    /// Show what a version added, withdrew and changed, over all valid time
-    Diff(VersionFlags),
-    /// Withdraw all that a source says; its history stays readable
+    /// Show what a version changed, or what differs between two
+    Diff(Diff),
+    /// Withdraw all that a source says, or remove one release; earlier transaction times stay readable
     Delete {
         /// Its name or id
         source: String,
+        /// Remove only this release, as if it had never been loaded
+        #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..))]
+        version: Option<u64>,
         /// Without this, only says what would go
         #[arg(long)]
         confirm: bool,
@@ -101,10 +106,10 @@ impl Sources {
                 .await
             }
             Action::Content(version) => write_content(client, version).await,
-            Action::Diff(version) => diff(client, version, flags).await,
-            Action::Delete { source, confirm } => {
-                let request =
-                    DeleteSourceRequest { source_id: find_source(client, &source).await?.id, confirm };
+            Action::Diff(diff) => diff.run(client, flags).await,
+            Action::Delete { source, version, confirm } => {
+                let source_id = find_source(client, &source).await?.id;
+                let request = DeleteSourceRequest { source_id, confirm, version: version.unwrap_or(0) };
                 jobs::finish(client, &client.call(request).await.map_err(with_confirm_flag)?.job_id, flags)
                     .await
             }
@@ -139,21 +144,8 @@ async fn list(client: &Client, include_deleted: bool, flags: &Flags) -> Result<(
     Ok(())
 }
 
-/// The versions below `before_version`, newest first, as many as one page holds.
-async fn older_versions(client: &Client, source: &Source, before_version: u64) -> Result<Vec<SourceVersion>> {
-    let request = ListSourcesRequest { source_id: source.id.clone(), before_version, ..Default::default() };
-    Ok(client.call(request).await?.sources.pop().unwrap_or_default().versions)
-}
-
-async fn show(client: &Client, mut source: Source, flags: &Flags) -> Result<()> {
-    while let Some(oldest) = source.versions.last().map(|oldest| oldest.version).filter(|oldest| *oldest > 1)
-    {
-        let older = older_versions(client, &source, oldest).await?;
-        if older.is_empty() {
-            break;
-        }
-        source.versions.extend(older);
-    }
+async fn show(client: &Client, source: Source, flags: &Flags) -> Result<()> {
+    let source = with_all_versions(client, source).await?;
     if flags.json {
         return print_json(as_json(&source));
     }
@@ -162,23 +154,35 @@ async fn show(client: &Client, mut source: Source, flags: &Flags) -> Result<()> 
         table.add(version_cells(&source, version).into_iter().chain([version.job_id.clone()]));
     }
     note(format_args!("{}, with the id {}", source.name, source.id));
+    let live = source.versions.iter().find(|version| version.version == source.live_version);
+    if let Some(Value::Object(options)) = live.map(|live| optional_json(&live.options_json))
+        && !options.is_empty()
+    {
+        note(format_args!("Version {} was loaded with {}", source.live_version, as_flags(&options)));
+    }
     table.print()
 }
 
-const VERSION_HEADER: [&str; 6] = ["version", "state", "format", "size", "set aside", "visible from"];
+const VERSION_HEADER: [&str; 7] =
+    ["version", "state", "as of", "format", "size", "set aside", "visible from"];
 
-fn version_cells(source: &Source, version: &SourceVersion) -> [String; 6] {
-    let behind_live = format!("not published; {} is live", source.live_version);
-    let state = match version.tx_time {
-        None if (1..version.version).contains(&source.live_version) && !source.deleted => &behind_live,
-        None => "not published",
-        Some(_) if version.deleted => "deleted",
-        Some(_) if version.version == source.live_version => "live",
-        Some(_) => "replaced",
+fn version_cells(source: &Source, version: &SourceVersion) -> [String; 7] {
+    let is_behind_live = (1..version.version).contains(&source.live_version) && !source.deleted;
+    let ended_by = source.versions.iter().find(|other| other.version == version.ended_by);
+    let state = match (version.tx_time, ended_by) {
+        (None, _) if is_behind_live => format!("not published; {} is live", source.live_version),
+        (None, _) => "not published".into(),
+        _ if version.removes > 0 => format!("removes {}", version.removes),
+        _ if version.deleted => "deleted".into(),
+        (_, Some(by)) if by.deleted || by.removes > 0 => format!("removed by {}", by.version),
+        (_, Some(by)) => format!("replaced by {}", by.version),
+        _ if version.version == source.live_version => "live".into(),
+        _ => "earlier".into(),
     };
     [
         version.version.to_string(),
-        state.to_owned(),
+        state,
+        release_time(version).map(moment).unwrap_or_default(),
         version.format.clone(),
         indicatif::DecimalBytes(version.size_bytes).to_string(),
         version.set_aside.to_string(),
@@ -196,6 +200,10 @@ fn as_json(source: &Source) -> Value {
             "jobId": version.job_id,
             "createdTime": tx_time(version.created_time),
             "txTime": version.tx_time.map(tx_time),
+            "releaseTime": release_time(version).map(format_micros),
+            "removes": (version.removes > 0).then_some(version.removes),
+            "endedBy": (version.ended_by > 0).then_some(version.ended_by),
+            "options": optional_json(&version.options_json),
             "deleted": version.deleted,
             "textBytes": version.text_bytes,
             "setAside": version.set_aside,
@@ -245,33 +253,4 @@ async fn write_content(client: &Client, VersionFlags { source, version }: Versio
 fn write_bytes(bytes: &[u8]) -> Result<()> {
     let mut output = io::stdout();
     output.write_all(bytes).and_then(|()| output.flush()).map_err(output_failed)
-}
-
-async fn diff(client: &Client, VersionFlags { source, version }: VersionFlags, flags: &Flags) -> Result<()> {
-    let source = find_source(client, &source).await?;
-    let number = version.unwrap_or(source.live_version.max(1));
-    let versions = older_versions(client, &source, number.saturating_add(1)).await?;
-    let found = versions.first().filter(|found| found.version == number);
-    let Some((found, published)) = found.and_then(|found| Some((found, found.tx_time?))) else {
-        let message = format!("{} has no published version {number}", quoted(&source.name));
-        return Err(Error::new(Reason::NotFound, message));
-    };
-    let mut totals = [0; 3];
-    // A version is one commit, so the microsecond before it leaves out what others wrote meanwhile. One that
-    // changed nothing made no commit.
-    for of in ["records", "relationships"].into_iter().filter(|_| found.changes > 0) {
-        let comparison = Object::from_iter([
-            ("baseline".into(), json!({"atTxTime": published - 1})),
-            ("comparison".into(), json!({"atTxTime": published})),
-            ("duringValidTime".into(), json!({})),
-            ("of".into(), json!(of)),
-        ]);
-        let (counts, _) = print_differences(client, comparison, flags).await?;
-        totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
-    }
-    if !flags.json {
-        let [added, removed, modified] = totals;
-        note(format_args!("Version {number}: {added} added, {removed} removed, {modified} modified."));
-    }
-    Ok(())
 }

@@ -40,6 +40,7 @@ pub struct Update {
 pub struct Deletion {
     pub id: Id,
     pub validity: Validity,
+    pub source_time: Option<SourceTime>,
     pub expected_tx: Option<TxTime>,
 }
 

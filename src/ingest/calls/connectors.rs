@@ -14,9 +14,10 @@ use telha_contracts::v1::{
 };
 
 use super::leases::{claim, held_job};
-use super::uploads::{checked_content, empty_upload, later_content, reading, upload};
+use super::uploads::{checked_content, empty_upload, later_content, load, upload};
 use crate::error::{Error, Result};
 use crate::ingest::Ingestion;
+use crate::ingest::memory::{Asked, Load};
 use crate::ingest::source::{Source, SourceName};
 use crate::ingest::submission::SyncResult;
 use crate::jobs::{Claim, Completion, Job, JobStatus, NewJob, Trade, lane_jobs};
@@ -92,7 +93,12 @@ impl ClientStream for PushSourceRequest {
         let (tenant, claim) = claim(call, &first.job_id, first.lease_generation).await?;
         held_job(call, &tenant, &claim).await?;
         let name = SourceName::new(first.source_name, &claim.worker)?;
-        let reading = reading(call, &first.format, &first.options_json)?;
+        let asked =
+            Asked { name, file_name: String::new(), format: first.format, options_json: first.options_json };
+        let Load { name, reading, is_dry_run, .. } = load(ingestion, call, &tenant, asked).await?;
+        if is_dry_run {
+            return Err(Error::input("a connector cannot make a dry run").under("dryRun"));
+        }
         let rest = requests.map(|request| {
             let mut request = request?;
             later_content(std::mem::take(&mut request.content), &Self { lease_generation: None, ..request })

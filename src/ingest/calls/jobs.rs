@@ -56,9 +56,12 @@ impl Unary for RetryJobRequest {
     type Feature = ();
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<RetryJobResponse> {
-        let job = change_job(call, &self.job_id, |transaction, jobs, job| {
+        let job = change_job(call, &self.job_id, move |transaction, jobs, job| {
             if matches!(job.state, JobStatus::Failed | JobStatus::Cancelled) {
                 check_not_overtaken(transaction, job)?;
+            }
+            if self.confirm {
+                confirm(transaction, job)?;
             }
             jobs.retry(transaction, job)
         });
@@ -89,7 +92,7 @@ async fn read_job(call: Call<'_>, job_id: &str) -> Result<v1::Job> {
 async fn change_job(
     call: Call<'_>,
     job_id: &str,
-    change: fn(&mut Transaction<'_>, &JobWriter, &mut Job) -> Result<()>,
+    change: impl Fn(&mut Transaction<'_>, &JobWriter, &mut Job) -> Result<()> + Send + 'static,
 ) -> Result<v1::Job> {
     let tenant = call.tenant().await?;
     let id = JobId::parse_within(job_id, tenant.space())?;
@@ -100,6 +103,15 @@ async fn change_job(
         job_message(transaction, job)
     });
     write.await
+}
+
+/// Marks the job's upload as if it had come with `confirm`.
+fn confirm(transaction: &mut Transaction<'_>, job: &Job) -> Result<()> {
+    let id = VersionId::of(job)?.filter(|_| job.trade() == Some(Trade::Ingest));
+    let mut version =
+        Version::get(transaction, id.ok_or_else(|| conflict(job, "loads no file to confirm"))?)?;
+    version.file.iter_mut().for_each(|file| file.reading.is_confirmed = true);
+    version.save(transaction)
 }
 
 fn conflict(job: &Job, why: &str) -> Error {
@@ -168,6 +180,7 @@ pub fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
         worker_id: if crate::jobs::is_runner(worker) { String::new() } else { worker.clone() },
         text_bytes: chain.as_ref().map_or(0, |chain| chain.text.length),
         publishing: job.handed_to.is_some() && !job.state.is_finished(),
+        needs_confirmation: job.needs_confirmation,
         kind: job.kind,
         failure_reason: job.failure_reason,
         stats_json: job.stats_json,

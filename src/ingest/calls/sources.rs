@@ -1,5 +1,6 @@
 //! Listing, reading and deleting sources.
 
+use foldhash::HashMap;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use telha_contracts::Reason;
 use telha_contracts::v1::{self, *};
@@ -8,14 +9,17 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::{State, tag};
 use crate::ingest::blob::Bytes;
-use crate::ingest::source::{Source, SourceName, Version};
+use crate::ingest::source::{Source, SourceName, Version, releases};
 use crate::limits;
 use crate::paging::Page;
 use crate::store::{Scan, Snapshot};
 use crate::tenants::{Call, Replies, ServerStream, TenantHandle, Unary};
+use crate::time;
 
 const DOWNLOAD_PIECE_BYTES: u64 = 512 * 1024;
 const VERSIONS_PER_SOURCE: usize = 100;
+/// Versions with long options are listed fewer at a time, so that a source fits in a page.
+const OPTIONS_PER_SOURCE_BYTES: usize = 1 << 20;
 
 impl Unary for ListSourcesRequest {
     type Feature = ();
@@ -30,7 +34,7 @@ impl Unary for ListSourcesRequest {
             let mut scan = match self.name.as_str() {
                 _ if has_id => Scan::prefix(Source::with_id(snapshot, &self.source_id)?.name.key()).limit(1),
                 "" => Scan::prefix(Key::new(tag::SOURCE_NAME)),
-                name => Scan::prefix(SourceName::new(name.to_owned(), "")?.key()),
+                name => Scan::prefix(stored_spelling(snapshot, SourceName::new(name.to_owned(), "")?)?.key()),
             };
             // A number and not a name, which may be long or private.
             if let Some(number) = after {
@@ -38,11 +42,12 @@ impl Unary for ListSourcesRequest {
                     || Error::new(Reason::CursorInvalid, "the source that the cursor stands at is gone");
                 scan = scan.after(&Source::find(snapshot, number)?.ok_or_else(gone)?.name.key());
             }
-            let with_deleted = self.include_deleted || has_id || !self.name.is_empty();
+            let is_chosen = has_id || !self.name.is_empty();
+            let with_deleted = self.include_deleted || is_chosen;
             for entry in snapshot.scan(scan) {
                 interrupt.check()?;
                 let source = Source::get(snapshot, Decoder(&entry?.1).u64()?)?;
-                let message = source_message(snapshot, &source, self.before_version)?;
+                let message = source_message(snapshot, &source, self.before_version, is_chosen)?;
                 let is_gone = message.deleted && message.live_version == message.latest_version;
                 if !page.offer((with_deleted || !is_gone).then_some(message), source.number)? {
                     break;
@@ -115,17 +120,27 @@ impl Unary for DeleteSourceRequest {
     type Feature = ();
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<DeleteSourceResponse> {
-        let (tenant, Self { source_id, confirm }) = (call.tenant().await?, self);
-        let source = tenant.read_small(move |snapshot| Source::with_id(snapshot, &source_id)).await?;
+        let (tenant, Self { source_id, confirm, version }) = (call.tenant().await?, self);
+        let find = move |snapshot: &dyn Snapshot| {
+            let source = Source::with_id(snapshot, &source_id)?;
+            (version > 0).then(|| Version::get(snapshot, source.version_id(version))).transpose()?;
+            Ok(source)
+        };
+        let source = tenant.read_small(find).await?;
         if !confirm {
             let name = quoted(&source.name.name);
-            return Err(Error::unconfirmed(format!(
-                "this would withdraw every record and relationship of {name}"
-            )));
+            return Err(Error::unconfirmed(match version {
+                0 => format!("this would withdraw every record and relationship of {name}"),
+                _ => format!("this would remove version {version} of {name}, at every valid and source time"),
+            }));
         }
         let write = tenant.enqueue(move |transaction, jobs| {
             jobs.check_clock(transaction)?;
-            Source::get(transaction, source.number)?.add_deletion(transaction, jobs)
+            let mut source = Source::get(transaction, source.number)?;
+            match version {
+                0 => source.add_deletion(transaction, jobs),
+                _ => source.add_removal(transaction, jobs, version),
+            }
         });
         Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
     }
@@ -141,12 +156,36 @@ fn chosen_version(snapshot: &dyn Snapshot, source_id: &str, version: u64) -> Res
     Version::get(snapshot, source.version_id(version))
 }
 
-fn source_message(snapshot: &dyn Snapshot, source: &Source, before: u64) -> Result<v1::Source> {
+/// The first spelling of a name under which the application or any connector has a source.
+fn stored_spelling(snapshot: &dyn Snapshot, name: SourceName) -> Result<SourceName> {
+    for spelling in name.spellings() {
+        if snapshot.scan(Scan::prefix(spelling.key()).limit(1)).next().transpose()?.is_some() {
+            return Ok(spelling);
+        }
+    }
+    Ok(name)
+}
+
+fn source_message(
+    snapshot: &dyn Snapshot,
+    source: &Source,
+    before: u64,
+    in_full: bool,
+) -> Result<v1::Source> {
     let before = source.version_id(if before == 0 { u64::MAX } else { before });
-    let versions = snapshot
-        .scan(Version::before(before, VERSIONS_PER_SOURCE))
-        .map(|entry| Ok(version_message(unpack(&entry?.1)?)));
-    let versions: Vec<SourceVersion> = versions.collect::<Result<_>>()?;
+    let releases = if in_full { releases(snapshot, source.number)?.all } else { Vec::new() };
+    let ended_by = HashMap::from_iter(releases.iter().filter_map(|one| Some((one.version, one.ended?.1))));
+    let (mut versions, mut options_bytes) = (Vec::new(), 0);
+    for entry in snapshot.scan(Version::before(before, VERSIONS_PER_SOURCE)) {
+        let mut version = version_message(unpack(&entry?.1)?);
+        version.options_json.retain(|_| in_full);
+        version.ended_by = ended_by.get(&version.version).copied().unwrap_or(0);
+        options_bytes += version.options_json.len();
+        versions.push(version);
+        if options_bytes > OPTIONS_PER_SOURCE_BYTES {
+            break;
+        }
+    }
     let deleted = match versions.iter().find(|version| version.version == source.live_version) {
         Some(live) => live.deleted,
         None => {
@@ -165,7 +204,9 @@ fn source_message(snapshot: &dyn Snapshot, source: &Source, before: u64) -> Resu
     })
 }
 
-fn version_message(Version { id, job, file, published, created_apart_micros, .. }: Version) -> SourceVersion {
+fn version_message(version: Version) -> SourceVersion {
+    let Version { id, job, file, published, created_apart_micros, removes, .. } = version;
+    let date = file.as_ref().and_then(|file| file.reading.terms().date).map(|date| time::to_wire(date.0));
     SourceVersion {
         version: id.version,
         size_bytes: file.as_ref().map_or(0, |file| file.content.length),
@@ -173,10 +214,15 @@ fn version_message(Version { id, job, file, published, created_apart_micros, .. 
         job_id: job.to_string(),
         created_time: job.created_micros(created_apart_micros).cast_unsigned(),
         tx_time: published.as_ref().map(|published| published.tx_time.0.cast_unsigned()),
-        deleted: file.is_none(),
+        deleted: file.is_none() && removes.is_none(),
         text_bytes: published.as_ref().map_or(0, |published| published.text.length),
         changes: published.as_ref().map_or(0, |published| published.changes),
         set_aside: published.map_or(0, |published| published.set_aside),
+        options_json: file.as_ref().map(|file| file.reading.options_json.clone()).unwrap_or_default(),
+        release_time: date.map(|(since_epoch, _)| since_epoch),
+        release_time_before_epoch: date.map_or(0, |(_, before_epoch)| before_epoch),
+        ended_by: 0,
+        removes: removes.unwrap_or(0),
         format: file.map(|file| file.reading.format).unwrap_or_default(),
     }
 }

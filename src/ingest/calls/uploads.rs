@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use serde_json::Value;
 use telha_contracts::v1::{IngestRequest, IngestResponse};
 
 use crate::error::{Error, Result};
 use crate::ingest::blob::WRITE_BYTES;
 use crate::ingest::builtin::builtin_format;
+use crate::ingest::memory::{Asked, Load};
+use crate::ingest::release::Terms;
 use crate::ingest::source::{Added, Reading, SourceName};
 use crate::ingest::upload::{Packer, Upload};
 use crate::ingest::{Ingestion, formats};
@@ -31,8 +34,17 @@ impl ClientStream for IngestRequest {
         call: Call<'_>,
     ) -> Result<IngestResponse> {
         let first = requests.try_next().await?.ok_or_else(empty_upload)?;
-        let name = SourceName::new(first.source_name, "")?;
-        let reading = reading(call, &first.format, &first.options_json)?;
+        let IngestRequest { source_name, file_name, format, options_json, .. } = first;
+        let asked = Asked { name: SourceName::new(source_name, "")?, file_name, format, options_json };
+        let Load { name, reading, remembered, is_dry_run } =
+            load(ingestion, call, &call.tenant().await?, asked).await?;
+        let remembered_json =
+            (!remembered.is_empty()).then(|| Value::from(remembered).to_string().into_bytes());
+        let reply =
+            IngestResponse { remembered_json: remembered_json.unwrap_or_default(), ..Default::default() };
+        if is_dry_run {
+            return Err(Error::new(telha_contracts::Reason::Unimplemented, "a dry run"));
+        }
         let rest = requests.map(|request| {
             let mut request = request?;
             later_content(std::mem::take(&mut request.content), &request)
@@ -53,16 +65,23 @@ impl ClientStream for IngestRequest {
             source_id: added.source_id.text(),
             unchanged: added.unchanged,
             source_version: added.id.version,
+            ..reply
         })
     }
 }
 
-/// Checks how an upload asks to be read, before any of it is stored.
-pub(super) fn reading(call: Call<'_>, format: &str, options_json: &[u8]) -> Result<Reading> {
-    let reading = Reading::new(format, options_json)?;
-    let builtin = builtin_format(&call.runtime().settings, format);
-    builtin.map(|format| formats::Options::parse(format, options_json)).transpose()?;
-    Ok(reading)
+/// Works out how an upload is to be read, and checks that, before any of it is stored.
+pub(super) async fn load(
+    ingestion: &Ingestion,
+    call: Call<'_>,
+    tenant: &TenantHandle,
+    asked: Asked,
+) -> Result<Load> {
+    let load = tenant.read_small(|snapshot| asked.complete(snapshot)).await?;
+    Terms::check(&load.reading.format, &load.reading.options_json, ingestion.clock.now_micros())?;
+    let builtin = builtin_format(&call.runtime().settings, &load.reading.format);
+    builtin.map(|format| formats::Options::parse(format, &load.reading.options_json)).transpose()?;
+    Ok(load)
 }
 
 pub(super) async fn upload(

@@ -186,7 +186,7 @@ impl Tally {
         let second = if is_settled { first } else { DateStyle::Found(Order::MonthDayYear).read(text) };
         self.local_times +=
             u64::from(first.or(second).is_some_and(|moment| moment.precision == Precision::Local));
-        if !self.dates.add(&[first, second], text, line) {
+        if !self.dates.add(&[first, second], text, line) && dates::infinity(text).is_none() {
             self.others.add(text, line);
         }
         self.filled += 1;

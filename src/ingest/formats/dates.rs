@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use jiff::civil::{self, Date, DateTime, Time};
 
 use super::numbers::{self, Mark, split_digits};
+use crate::error::{Error, Result, quoted};
 use crate::time::{EARLIEST_MICROS, LATEST_MICROS};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
@@ -111,6 +112,44 @@ impl DateStyle {
             Self::UnixMilliseconds => Moment::since_epoch((count()? * 1e3).round() as i64, Precision::Utc),
         }
     }
+}
+
+/// How long a row holds, by the calendar: `1y`, `3mo`, `2w`, `1d`, `12h`.
+#[derive(Clone, Copy, Debug)]
+pub struct Period(jiff::Span);
+
+impl Period {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (lower, refuse) = (text.trim().to_ascii_lowercase(), |why| {
+            Error::input(format!("{} {why}", quoted(text)))
+                .guidance("Write it as 1y, 3mo, 2w, 1d, 12h or 15min.")
+        });
+        if lower.strip_suffix('m').is_some_and(|count| count.trim().parse::<u32>().is_ok()) {
+            return Err(refuse("could be months or minutes"));
+        }
+        let period = lower.parse().map(Self).ok();
+        period
+            .filter(|period| period.end(0).is_some_and(|end| end > 0))
+            .ok_or_else(|| refuse("is not a period"))
+    }
+
+    /// `None` if that is after the year 9999. Whole months from the last day of one end on the last day of another, so
+    /// that a series dated at each month's end has no gaps.
+    pub fn end(self, start_micros: i64) -> Option<i64> {
+        let start = Moment::since_epoch(start_micros, Precision::Utc)?.civil;
+        let mut civil = start.checked_add(self.0).ok()?;
+        let months = jiff::Span::new().years(self.0.get_years()).months(self.0.get_months());
+        if start == start.last_of_month() && self.0 == months.fieldwise() {
+            civil = civil.last_of_month();
+        }
+        Some(Moment { civil, precision: Precision::Utc }.micros())
+    }
+}
+
+/// PostgreSQL's word for an end that never comes, or with a minus sign for a start that always was. Gives that sign.
+pub fn infinity(text: &str) -> Option<i8> {
+    let (sign, word) = text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |word| (-1, word));
+    word.eq_ignore_ascii_case("infinity").then_some(sign)
 }
 
 /// Whether a date spelled like this reads the same in every order.

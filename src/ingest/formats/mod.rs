@@ -8,6 +8,7 @@
 mod columns;
 mod csv;
 mod dates;
+mod diff;
 mod json;
 mod layout;
 mod ledger;
@@ -22,7 +23,9 @@ mod survey;
 mod tests;
 mod text;
 
-pub use options::{Format, Options};
+pub use dates::Period;
+pub use diff::{Edition, differences};
+pub use options::{Format, Options, constant_time, format_of_extension};
 pub use source::Source;
 
 use super::submission::Submission;

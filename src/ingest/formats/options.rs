@@ -6,15 +6,30 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 
-use super::dates::{DateStyle, Order};
+use super::dates::{DateStyle, Moment, Order, Period};
 use super::numbers::Mark;
 use crate::error::{Error, Result, quoted};
 use crate::json::fields::{self, Fields, Raw};
 use crate::json::{Bytes, Properties};
 use crate::limits;
 
-const ANY_FORMAT: [&str; 9] =
-    ["label", "properties", "validFrom", "validTo", "sourceTime", "dateOrder", "encoding", "clarify", "ask"];
+const ANY_FORMAT: [&str; 13] = [
+    "label",
+    "properties",
+    "asOf",
+    "validFrom",
+    "validTo",
+    "validFor",
+    "sourceTime",
+    "partial",
+    "corrects",
+    "dateOrder",
+    "encoding",
+    "clarify",
+    "ask",
+];
+const ORDERS: [(&str, Order); 3] =
+    [("dmy", Order::DayMonthYear), ("mdy", Order::MonthDayYear), ("ymd", Order::YearMonthDay)];
 const ROWS_ONLY: [&str; 4] = ["key", "links", "relationship", "types"];
 const CSV_ONLY: [&str; 6] = ["columns", "headerLine", "shortRows", "null", "delimiter", "decimal"];
 
@@ -39,6 +54,22 @@ impl Format {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|format| format.name() == name)
     }
+
+    pub fn is_table(self) -> bool {
+        self != Self::Text
+    }
+}
+
+/// The format, built in or a worker's, that a file's extension stands for.
+pub fn format_of_extension(extension: &str) -> Option<&'static str> {
+    Some(match extension.to_ascii_lowercase().as_str() {
+        "csv" | "tsv" | "tab" | "psv" | "dat" => "csv",
+        "json" | "jsonl" | "ndjson" => "json",
+        "txt" | "text" | "md" | "markdown" => "text",
+        "pdf" => "pdf",
+        "html" | "htm" => "web",
+        _ => return None,
+    })
 }
 
 #[derive(Debug)]
@@ -51,6 +82,9 @@ pub struct Options {
     pub(super) key: Vec<usize>,
     /// Valid from, valid to, and source time.
     pub(super) times: [TimeSource; 3],
+    /// How long a row holds from its start.
+    pub(super) period: Option<Period>,
+    pub(super) is_partial: bool,
     pub(super) links: Vec<(Arc<str>, Target)>,
     pub(super) relationship: Option<(Arc<str>, [Target; 2])>,
     pub(super) types: Vec<(String, Declared)>,
@@ -112,8 +146,6 @@ impl Options {
             Format::Text => [&ROWS_ONLY[..], &CSV_ONLY].concat(),
         };
         fields.forbid(&foreign, &format!("does not apply to the format {}", format.name()))?;
-        let orders =
-            [("dmy", Order::DayMonthYear), ("mdy", Order::MonthDayYear), ("ymd", Order::YearMonthDay)];
         let marks = [("point", Mark::Point), ("comma", Mark::Comma), (".", Mark::Point), (",", Mark::Comma)];
         let constants =
             fields.optional("properties", |value| Properties::parse(value.get().as_bytes(), Bytes::Plain))?;
@@ -124,6 +156,8 @@ impl Options {
             named: Vec::new(),
             key: Vec::new(),
             times: [TimeSource::None; 3],
+            period: fields.optional("validFor", |value| Period::parse(&fields::text(value)?))?,
+            is_partial: fields.optional("partial", fields::flag)?.unwrap_or(false),
             links: Vec::new(),
             relationship: None,
             types: fields.optional("types", types)?.unwrap_or_default(),
@@ -133,7 +167,7 @@ impl Options {
             nulls: fields.optional("null", texts)?.unwrap_or_default(),
             delimiter: fields.optional("delimiter", delimiter)?,
             decimal: fields.optional("decimal", |value| one_of(&fields::text(value)?, &marks))?,
-            date_order: fields.optional("dateOrder", |value| one_of(&fields::text(value)?, &orders))?,
+            date_order: fields.optional("dateOrder", |value| one_of(&fields::text(value)?, &ORDERS))?,
             encoding: fields.optional("encoding", encoding)?,
             clarify: fields.optional("clarify", fields::flag)?.unwrap_or(false),
             ask: fields.list("ask", limits::PEOPLE_PER_QUESTION, fields::name)?,
@@ -147,6 +181,13 @@ impl Options {
         for (role, (key, flag)) in times.into_iter().enumerate() {
             options.times[role] =
                 fields.optional(key, |value| options.time(value, flag))?.unwrap_or(TimeSource::None);
+        }
+        let is_now = |value: Raw<'_>| Ok(fields::text(value).is_ok_and(|text| text == "now"));
+        if fields.optional("asOf", is_now)? == Some(false)
+            && let Some(column @ TimeSource::Column(_)) =
+                fields.optional("asOf", |value| options.time(value, "--as-of"))?
+        {
+            options.times[0] = column;
         }
         options.links =
             fields.list("links", limits::IDS_PER_ROW - 1, |value| options.link(&fields::text(value)?))?;
@@ -179,18 +220,12 @@ impl Options {
     fn time(&mut self, value: Raw<'_>, flag: &'static str) -> Result<TimeSource> {
         let text = fields::text(value)
             .or_else(|error| value.get().parse::<i64>().map(|micros| micros.to_string()).or(Err(error)))?;
-        let readings = match self.date_order {
-            Some(order) => [DateStyle::Stated(order); 2],
-            None => [Order::DayMonthYear, Order::MonthDayYear].map(DateStyle::Found),
-        };
-        match readings.map(|style| style.read(text.trim())) {
-            [Some(one), Some(other)] if one != other => {
-                Err(Error::input(format!("{} could be day first or month first", quoted(&text)))
-                    .guidance("Write it as year-month-day, or set --date-order."))
+        match read_constant(&text, self.date_order)? {
+            Some(micros) => Ok(TimeSource::Constant(micros)),
+            None if self.format == Format::Text => {
+                Err(Error::input(format!("{} is not a date", quoted(&text))))
             }
-            [Some(moment), _] | [_, Some(moment)] => Ok(TimeSource::Constant(moment.micros())),
-            _ if self.format == Format::Text => Err(Error::input(format!("{} is not a date", quoted(&text)))),
-            _ => Ok(TimeSource::Column(self.name_column(&text, flag, true))),
+            None => Ok(TimeSource::Column(self.name_column(&text, flag, true))),
         }
     }
 
@@ -209,6 +244,25 @@ impl Options {
     fn target(&mut self, text: &str, flag: &'static str) -> Result<Target> {
         let (label, column) = split_name(text, ':', "Label:COLUMN")?;
         Ok(Target { label: label.to_owned(), column: self.name_column(column, flag, false) })
+    }
+}
+
+/// The time that an option's text spells, given the option `dateOrder`. `None` if it can only be a column's name.
+pub fn constant_time(text: &str, date_order: Option<&str>) -> Result<Option<i64>> {
+    read_constant(text, date_order.and_then(|order| one_of(order, &ORDERS).ok()))
+}
+
+fn read_constant(text: &str, order: Option<Order>) -> Result<Option<i64>> {
+    let readings = match order {
+        Some(order) => [DateStyle::Stated(order); 2],
+        None => [Order::DayMonthYear, Order::MonthDayYear].map(DateStyle::Found),
+    };
+    match readings.map(|style| style.read(text.trim())) {
+        [Some(one), Some(other)] if one != other => {
+            Err(Error::input(format!("{} could be day first or month first", quoted(text)))
+                .guidance("Write it as year-month-day, or set --date-order."))
+        }
+        [one, other] => Ok(one.or(other).map(Moment::micros)),
     }
 }
 

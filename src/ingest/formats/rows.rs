@@ -7,23 +7,21 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 use smallvec::{SmallVec, smallvec};
 
 use super::columns::{ColumnType, Judge, Tally, TimeStyle};
-use super::dates::{DateStyle, Order};
+use super::dates::{DateStyle, Order, infinity};
 use super::ledger::{Occurrences, Spans, Versions};
 use super::options::{Declared, Options, Target, TimeSource};
 use super::output::Output;
 use super::source::Source;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Locator, Node, Times};
+use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Node, Times};
 use crate::json::Properties;
-use crate::time::{LATEST_MICROS, SourceTime, Span, ValidTime};
+use crate::time::{EARLIEST_MICROS, LATEST_MICROS, SourceTime, Span, ValidTime};
 
-const KEYS_WATCHED: usize = 20_000;
 /// Stands for the commit, which is where a span with no start begins.
 const UNDATED: ValidTime = ValidTime(LATEST_MICROS + 1);
 
@@ -90,8 +88,6 @@ pub struct Mapper<'a> {
     versions: Option<Versions<'a>>,
     /// The first date that could be read in two ways.
     doubtful_date: Option<String>,
-    /// The last span of each of the first keys, until a row is found to hide an earlier one.
-    last_spans: Option<HashMap<Id, Span>>,
     name: String,
 }
 
@@ -118,7 +114,6 @@ pub fn submit<'a>(
         occurrences: Occurrences::new(dating.counted_rows, source.scratch_directory),
         versions: has_versioned_links.then(|| Versions::new(source.scratch_directory)),
         doubtful_date: None,
-        last_spans: None,
         name: String::new(),
     };
     if has_versioned_links || matches!(mapper.occurrences, Occurrences::Rehearsed(_)) {
@@ -126,8 +121,6 @@ pub fn submit<'a>(
         mapper.occurrences.settle()?;
         mapper.versions.as_mut().map(Versions::settle).transpose()?;
     }
-    mapper.last_spans =
-        (!options.key.is_empty() && options.times[2] == TimeSource::None).then(HashMap::default);
     pass(&mut mapper, output)
 }
 
@@ -148,7 +141,8 @@ impl Mapper<'_> {
             properties.and_then(|properties| key.clone().and_then(|_| self.check(properties, &named)));
         let key = key.ok().flatten();
         let Usable { properties, times, other_times, ends } = match usable {
-            Ok(usable) => usable,
+            Ok(Some(usable)) => usable,
+            Ok(None) => return Ok(()),
             Err(why) => {
                 let links = key.into_iter().flat_map(|id| self.links(id, &named)).map(|(id, ..)| id);
                 output.set_aside(span, &why, links.chain(key).collect());
@@ -185,7 +179,6 @@ impl Mapper<'_> {
             }
         };
 
-        self.watch_order(id, times, span, output);
         let spans = smallvec![span];
         if let (Some((relationship_type, _)), Some(ends)) = (&self.options.relationship, ends) {
             let (relationship_type, [from, to]) = (relationship_type.clone(), ends.map(End::Id));
@@ -225,24 +218,6 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    /// The later row wins, which is seldom meant by a history that is listed newest first.
-    fn watch_order(&mut self, id: Id, times: Times, row: u32, output: &mut Output<'_>) {
-        let (Some(last_spans), Some(span)) = (&mut self.last_spans, times.span()) else { return };
-        let last = if last_spans.len() < KEYS_WATCHED {
-            last_spans.insert(id, span)
-        } else {
-            last_spans.get(&id).copied()
-        };
-        if last.is_some_and(|last| span.start < last.start && span.covers(last)) {
-            self.last_spans = None;
-            let Locator::Line(line) = output.batch.spans[row as usize].locator else { return };
-            output.note(format!(
-                "line {line} overrides a row above it that has the same key and starts later; to let later dates \
-                 win, give the column of --valid-from as --source-time too"
-            ));
-        }
-    }
-
     fn key(&mut self, named: &NamedCells<'_>) -> Result<Option<Id>> {
         if let Some(empty) = self.options.key.iter().find(|column| named[**column].is_empty()) {
             return Err(self.empty(*empty, "key"));
@@ -255,7 +230,8 @@ impl Mapper<'_> {
         Error::input(format!("the {role} column {} is empty", quoted(&self.options.named[column].name)))
     }
 
-    fn check(&mut self, properties: Properties, named: &NamedCells<'_>) -> Result<Usable> {
+    /// `None` for a row that ends as it starts. Exports have those where a record changed twice in one day.
+    fn check(&mut self, properties: Properties, named: &NamedCells<'_>) -> Result<Option<Usable>> {
         let ends = match &self.options.relationship {
             Some((_, [from, to])) => Some([
                 target_id(&mut self.name, from, named).ok_or_else(|| self.empty(from.column, "from"))?,
@@ -267,12 +243,12 @@ impl Mapper<'_> {
         let is_asked = self.styles.contains(&TimeStyle::Asked);
         let month_first = if is_asked { self.times(named, Order::MonthDayYear) } else { day_first.clone() };
         // A reading under which the row would end before it starts is no reading, and an answer needs a start.
-        let times = day_first.or(month_first.clone())?;
-        let other_times = month_first.ok().filter(|times| times.start.is_some()).unwrap_or(times);
-        Ok(Usable { properties, times, other_times, ends })
+        let Some(times) = day_first.or(month_first.clone())? else { return Ok(None) };
+        let other_times = month_first.ok().flatten().filter(|times| times.start.is_some()).unwrap_or(times);
+        Ok(Some(Usable { properties, times, other_times, ends }))
     }
 
-    fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Times> {
+    fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Option<Times>> {
         let read = |role: usize| match self.options.times[role] {
             TimeSource::Constant(micros) => Ok(Some(micros)),
             TimeSource::Column(column) if !named[column].is_empty() => {
@@ -282,11 +258,25 @@ impl Mapper<'_> {
                 };
                 let misfit =
                     || ColumnType::Date(style).misfit(&self.options.named[column].name, &named[column]);
-                style.read(&named[column]).map(|moment| Some(moment.micros())).ok_or_else(misfit)
+                match (role, infinity(&named[column])) {
+                    (0, Some(-1)) => Ok(Some(EARLIEST_MICROS)),
+                    (1, Some(1)) => Ok(None),
+                    _ => style.read(&named[column]).map(|moment| Some(moment.micros())).ok_or_else(misfit),
+                }
             }
             _ => Ok(None),
         };
-        Times::new(read(0)?.map(ValidTime), read(1)?.map(ValidTime), read(2)?.map(SourceTime))
+        let (start, source) = (read(0)?, read(2)?.map(SourceTime));
+        let end = match (self.options.period, self.options.times[0]) {
+            (Some(period), TimeSource::Column(column)) => {
+                period.end(start.ok_or_else(|| self.empty(column, "start"))?)
+            }
+            _ => read(1)?,
+        };
+        if start.is_some() && start == end {
+            return Ok(None);
+        }
+        Times::new(start.map(ValidTime), end.map(ValidTime), source).map(Some)
     }
 
     /// The id, type and far end of each link that the row has a value for.

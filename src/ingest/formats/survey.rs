@@ -12,6 +12,7 @@ use super::splitter::{self, Row, trim};
 use crate::error::{Error, Result, quoted};
 use crate::text::Window;
 
+const TIME_FLAGS: [&str; 4] = ["--as-of", "--valid-from", "--valid-to", "--source-time"];
 const TOTAL_WORDS: [&str; 9] =
     ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totale", "totaal", "soma"];
 
@@ -95,6 +96,11 @@ pub fn find_column(names: &[String], wanted: &str, flag: &str) -> Result<usize> 
         alike.next(),
     ) {
         (Some(column), ..) | (None, Some(column), None) => return Ok(column),
+        (None, None, _)
+            if wanted.starts_with(|first: char| first.is_ascii_digit()) && TIME_FLAGS.contains(&flag) =>
+        {
+            "is neither a column nor a whole date, such as 2024-01-31"
+        }
         (None, None, _) => "is no column",
         (None, Some(_), Some(_)) => "could be more than one column",
     };

@@ -24,8 +24,7 @@ use crate::time::TxTime;
 pub const NO_JOB: u64 = 0;
 
 fn stand_in(space: Space, id: VersionId) -> Version {
-    let reading =
-        Reading { format: String::new(), options_json: b"{}".into(), may_clarify: false, has_url: false };
+    let reading = Reading { options_json: b"{}".into(), ..Reading::default() };
     Version {
         id,
         job: JobId { space, number: NO_JOB },

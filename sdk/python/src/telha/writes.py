@@ -7,7 +7,9 @@ from telha import v1
 from telha.errors import invalid_input
 from telha.values import Id, Properties, Time, Vectors, properties_json, to_interval, to_micros, to_numbers
 
-_Sourced = TypeVar("_Sourced", v1.RecordInput, v1.UpdateRecordRequest, v1.RelationshipStandalone)
+_Sourced = TypeVar(
+    "_Sourced", v1.RecordInput, v1.UpdateRecordRequest, v1.RelationshipStandalone, v1.DeleteRecordRequest
+)
 
 
 def record(
@@ -141,16 +143,15 @@ def delete(
     *,
     valid_from: Time | None = None,
     valid_to: Time | None = None,
+    source_time: Time | None = None,
     expected_tx_time: Time | None = None,
     idempotency_key: str | None = None,
 ) -> v1.DeleteRecordRequest:
     """Ends a record and its relationships, or one relationship, from the commit on or over a span."""
-    return v1.DeleteRecordRequest(
-        id=str(id),
-        valid_time=to_interval(valid_from, valid_to),
-        expected_tx_time=_tx_micros(expected_tx_time),
-        idempotency_key=idempotency_key or "",
+    message = v1.DeleteRecordRequest(
+        id=str(id), expected_tx_time=_tx_micros(expected_tx_time), idempotency_key=idempotency_key or ""
     )
+    return _dated(message, valid_from, valid_to, source_time)
 
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:

@@ -32,13 +32,6 @@ fn dated_rows_are_versions_and_a_bad_date_keeps_its_ids() {
 }
 
 #[test]
-fn a_history_listed_newest_first_is_remarked_on() {
-    let text = "id,day\n1,2022-01-01\n2,2021-01-01\n1,2020-01-01\n";
-    assert!(csv(text, json!({"key": "id", "validFrom": "day"})).notes.contains("line 4 overrides"));
-    assert_eq!(csv(text, json!({"key": "id", "validFrom": "day", "sourceTime": "day"})).notes, "");
-}
-
-#[test]
 fn a_constant_date_does_not_make_a_repeat_a_version() {
     let chain = csv("id\n1\n1\n", json!({"key": "id", "validFrom": "1969-12-31"}));
     assert_eq!((days(chain.nodes[0].times), chain.set_aside.len()), ("1969-12-31..".to_owned(), 1));

@@ -609,6 +609,8 @@ class DeleteRecordRequest(_message.Message):
     VALID_TIME_FIELD_NUMBER: _builtins.int
     EXPECTED_TX_TIME_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    SOURCE_RECORD_TIME_FIELD_NUMBER: _builtins.int
+    SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record or relationship."""
     expected_tx_time: _builtins.int
@@ -618,6 +620,10 @@ class DeleteRecordRequest(_message.Message):
     nothing; the same key with another request is INVALID_ARGUMENT. Empty for none. Inside a batch, use
     the batch's key.
     """
+    source_record_time: _builtins.int
+    """When the source recorded this, for imported history. Absent: the transaction time stands in."""
+    source_record_time_before_epoch: _builtins.int
+    """For a source time before 1970: how many microseconds before. `source_record_time` is then 0."""
     @_builtins.property
     def valid_time(self) -> Global___Interval:
         """When it is no longer true. Absent: from the commit on."""
@@ -629,17 +635,23 @@ class DeleteRecordRequest(_message.Message):
         valid_time: Global___Interval | None = ...,
         expected_tx_time: _builtins.int | None = ...,
         idempotency_key: _builtins.str = ...,
+        source_record_time: _builtins.int | None = ...,
+        source_record_time_before_epoch: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "valid_time", b"valid_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
     _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
+    _WhichOneofReturnType__source_record_time: _TypeAlias = _typing.Literal["source_record_time"]  # noqa: Y015
+    _WhichOneofArgType__source_record_time: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time"]  # noqa: Y015
     _WhichOneofReturnType__valid_time: _TypeAlias = _typing.Literal["valid_time"]  # noqa: Y015
     _WhichOneofArgType__valid_time: _TypeAlias = _typing.Literal["_valid_time", b"_valid_time"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_tx_time) -> _WhichOneofReturnType__expected_tx_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source_record_time) -> _WhichOneofReturnType__source_record_time | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__valid_time) -> _WhichOneofReturnType__valid_time | None: ...
 
@@ -1256,18 +1268,28 @@ class IngestRequest(_message.Message):
     OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    FILE_NAME_FIELD_NUMBER: _builtins.int
     source_name: _builtins.str
-    """The same name again is the source's next version. First message only."""
+    """The same name again is the source's next version. `./a.csv` is `a.csv`. First message only."""
     format: _builtins.str
-    """Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. First message only."""
+    """Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. Empty: the last version's if the
+    file has the same extension, and else what its extension stands for. First message only.
+    """
     options_json: _builtins.bytes
-    """A JSON object for the format's worker, or nothing. First message only."""
+    """A JSON object, or nothing. It dates the release (`asOf`, `validFrom`, `validTo`, `validFor`, `sourceTime`,
+    `partial`, `corrects`) and says how the format's worker reads it. Options that are left out are those of
+    the last version, except for constant dates, `partial` and `corrects`; null drops one, and `"fresh": true`
+    all. `"confirm": true` allows a release that looks like an accident, and `"dryRun": true` only reports what
+    would change. First message only.
+    """
     content: _builtins.bytes
     """The next bytes of the source. Any message."""
     size_bytes: _builtins.int
     """The length of all of the content. An upload of any other length is refused. Set it whenever you know it:
     some clients end a cancelled stream as if it were whole. First message only.
     """
+    file_name: _builtins.str
+    """The file's own name, if the source has another. It then gives the default format and label. First message only."""
     def __init__(
         self,
         *,
@@ -1276,10 +1298,11 @@ class IngestRequest(_message.Message):
         options_json: _builtins.bytes = ...,
         content: _builtins.bytes = ...,
         size_bytes: _builtins.int | None = ...,
+        file_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "size_bytes", b"size_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "content", b"content", "format", b"format", "options_json", b"options_json", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "content", b"content", "file_name", b"file_name", "format", b"format", "options_json", b"options_json", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__size_bytes: _TypeAlias = _typing.Literal["size_bytes"]  # noqa: Y015
     _WhichOneofArgType__size_bytes: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes"]  # noqa: Y015
@@ -1297,6 +1320,8 @@ class IngestResponse(_message.Message):
     SOURCE_ID_FIELD_NUMBER: _builtins.int
     UNCHANGED_FIELD_NUMBER: _builtins.int
     SOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    REMEMBERED_JSON_FIELD_NUMBER: _builtins.int
+    PREVIEW_JSON_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """The job that ingests it. When `unchanged`, that of the existing version, which may be past keeping."""
     source_id: _builtins.str
@@ -1307,6 +1332,12 @@ class IngestResponse(_message.Message):
     """
     source_version: _builtins.int
     """The version, counted from 1."""
+    remembered_json: _builtins.bytes
+    """A JSON object of the options that were taken over from the last version. Empty if none were."""
+    preview_json: _builtins.bytes
+    """Only after a dry run, which stores nothing and so has no job or version. A JSON object with the counts that
+    a job's `stats_json` would hold, the first `differences`, and a `refusal` if the load would need `confirm`.
+    """
     def __init__(
         self,
         *,
@@ -1314,10 +1345,12 @@ class IngestResponse(_message.Message):
         source_id: _builtins.str = ...,
         unchanged: _builtins.bool = ...,
         source_version: _builtins.int = ...,
+        remembered_json: _builtins.bytes = ...,
+        preview_json: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "source_id", b"source_id", "source_version", b"source_version", "unchanged", b"unchanged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "preview_json", b"preview_json", "remembered_json", b"remembered_json", "source_id", b"source_id", "source_version", b"source_version", "unchanged", b"unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1390,6 +1423,7 @@ class Job(_message.Message):
     WORKER_ID_FIELD_NUMBER: _builtins.int
     TEXT_BYTES_FIELD_NUMBER: _builtins.int
     PUBLISHING_FIELD_NUMBER: _builtins.int
+    NEEDS_CONFIRMATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID."""
     kind: _builtins.str
@@ -1423,6 +1457,8 @@ class Job(_message.Message):
     """How much of the source's text its worker has handed in so far."""
     publishing: _builtins.bool
     """The worker is done, and the server is making the result visible. It can no longer be cancelled."""
+    needs_confirmation: _builtins.bool
+    """It failed only because its release looks like an accident. RetryJob with `confirm` loads it."""
     def __init__(
         self,
         *,
@@ -1441,10 +1477,11 @@ class Job(_message.Message):
         worker_id: _builtins.str = ...,
         text_bytes: _builtins.int = ...,
         publishing: _builtins.bool = ...,
+        needs_confirmation: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "created_time", b"created_time", "failure_reason", b"failure_reason", "finished_time", b"finished_time", "id", b"id", "kind", b"kind", "publishing", b"publishing", "source_id", b"source_id", "source_name", b"source_name", "source_version", b"source_version", "state", b"state", "stats_json", b"stats_json", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "created_time", b"created_time", "failure_reason", b"failure_reason", "finished_time", b"finished_time", "id", b"id", "kind", b"kind", "needs_confirmation", b"needs_confirmation", "publishing", b"publishing", "source_id", b"source_id", "source_name", b"source_name", "source_version", b"source_version", "state", b"state", "stats_json", b"stats_json", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1523,16 +1560,20 @@ class RetryJobRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_ID_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """Its id."""
+    confirm: _builtins.bool
+    """Load its release even if that looks like an accident."""
     def __init__(
         self,
         *,
         job_id: _builtins.str = ...,
+        confirm: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "job_id", b"job_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1704,7 +1745,7 @@ class Source(_message.Message):
     latest_version: _builtins.int
     """The last version, whether or not it has been published."""
     live_version: _builtins.int
-    """The version whose records are visible now. 0 before any is published."""
+    """The release with the latest date, or the source's deletion. 0 before any is published."""
     deleted: _builtins.bool
     """The live version is a deletion."""
     @_builtins.property
@@ -1747,6 +1788,11 @@ class SourceVersion(_message.Message):
     TEXT_BYTES_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    RELEASE_TIME_FIELD_NUMBER: _builtins.int
+    RELEASE_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    OPTIONS_JSON_FIELD_NUMBER: _builtins.int
+    ENDED_BY_FIELD_NUMBER: _builtins.int
+    REMOVES_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Counted from 1."""
     format: _builtins.str
@@ -1769,6 +1815,20 @@ class SourceVersion(_message.Message):
     """How many of its rows went to dead letters."""
     changes: _builtins.int
     """How many records and relationships it added, changed or withdrew."""
+    release_time: _builtins.int
+    """The date that orders it among the source's releases, in microseconds since 1970. Absent if it was given
+    none, and then its `tx_time` is its date.
+    """
+    release_time_before_epoch: _builtins.int
+    """How far before 1970 `release_time` is."""
+    options_json: _builtins.bytes
+    """The options that it is read with, remembered ones included. Only when a name or id is asked for."""
+    ended_by: _builtins.int
+    """The later version that took it out of the history, by having the same date or by deleting it. 0 if none did.
+    Only when a name or id is asked for.
+    """
+    removes: _builtins.int
+    """If it is the removal of one release, that release's version."""
     def __init__(
         self,
         *,
@@ -1783,13 +1843,23 @@ class SourceVersion(_message.Message):
         text_bytes: _builtins.int = ...,
         set_aside: _builtins.int = ...,
         changes: _builtins.int = ...,
+        release_time: _builtins.int | None = ...,
+        release_time_before_epoch: _builtins.int = ...,
+        options_json: _builtins.bytes = ...,
+        ended_by: _builtins.int = ...,
+        removes: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "tx_time", b"tx_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "release_time", b"release_time", "tx_time", b"tx_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "format", b"format", "job_id", b"job_id", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "ended_by", b"ended_by", "format", b"format", "job_id", b"job_id", "options_json", b"options_json", "release_time", b"release_time", "release_time_before_epoch", b"release_time_before_epoch", "removes", b"removes", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__release_time: _TypeAlias = _typing.Literal["release_time"]  # noqa: Y015
+    _WhichOneofArgType__release_time: _TypeAlias = _typing.Literal["_release_time", b"_release_time"]  # noqa: Y015
     _WhichOneofReturnType__tx_time: _TypeAlias = _typing.Literal["tx_time"]  # noqa: Y015
     _WhichOneofArgType__tx_time: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__release_time) -> _WhichOneofReturnType__release_time | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tx_time) -> _WhichOneofReturnType__tx_time | None: ...
 
 Global___SourceVersion: _TypeAlias = SourceVersion  # noqa: Y015
@@ -1916,19 +1986,23 @@ class DeleteSourceRequest(_message.Message):
 
     SOURCE_ID_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     source_id: _builtins.str
     """Its id."""
     confirm: _builtins.bool
     """Without it the call is FAILED_PRECONDITION and says what would go."""
+    version: _builtins.int
+    """Remove only this release, at every source time. 0: withdraw the whole source."""
     def __init__(
         self,
         *,
         source_id: _builtins.str = ...,
         confirm: _builtins.bool = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "source_id", b"source_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "source_id", b"source_id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2723,7 +2797,7 @@ class PushSourceRequest(_message.Message):
     format: _builtins.str
     """Up to 64 of `a-z0-9._-`, such as `csv`. The job's kind is `ingest:<format>`. First message only."""
     options_json: _builtins.bytes
-    """A JSON object for the format's worker, or nothing. First message only."""
+    """As in IngestRequest, except that there is no dry run. First message only."""
     content: _builtins.bytes
     """The next bytes of the source. Any message."""
     size_bytes: _builtins.int

@@ -1,0 +1,195 @@
+//! Compares two editions of a file, row by row.
+//!
+//! Rows are matched by the ids that a load gives them, so their order, the delimiter and the spelling of numbers make
+//! no difference. Each file is read twice: once for a digest of each id's rows, and once more to collect the rows of
+//! the ids whose digests differ. Only those rows are held in memory.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use encoding_rs::UTF_8;
+use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
+use serde_json::{Map, Value, json};
+
+use super::options::{Format, Options, TimeSource};
+use super::source::Source;
+use crate::error::{Error, Result};
+use crate::graph::Id;
+use crate::ingest::submission::{End, Times};
+use crate::json::Properties;
+use crate::time::format_micros;
+
+pub struct Edition<'a> {
+    pub source: Source<'a>,
+    pub options: Options,
+}
+
+impl<'a> Edition<'a> {
+    /// For a version's stored text, which is UTF-8 whatever its file was.
+    pub fn of_text(source: Source<'a>, format: &str, options_json: &[u8]) -> Result<Self> {
+        let format = Format::named(format).ok_or_else(|| Error::input("the format is a worker's"))?;
+        Ok(Self {
+            source,
+            options: Options { encoding: Some(UTF_8), ..Options::parse(format, options_json)? },
+        })
+    }
+}
+
+/// A record or a relationship, with only those times that come from its own cells.
+struct Row {
+    id: Id,
+    /// Its label, or its type.
+    kind: String,
+    ends: Option<[Id; 2]>,
+    properties: Properties,
+    times: Times,
+}
+
+/// The differences of at most `most_ids` ids, in the order of the new file and then of the old. Each is in the form
+/// that `telha compare --json` prints: an object with `added`, `removed` or `modified`. A `partial` edition removes no id.
+pub fn differences<'a>(
+    old: Option<&Edition<'a>>,
+    new: &Edition<'a>,
+    most_ids: usize,
+) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
+    // The digests of an id's old rows less those of its new ones, so zero if they are the same in any order.
+    let mut balances = HashMap::<Id, u64>::default();
+    let mut set_aside = HashSet::default();
+    for (edition, sign) in old.map(|old| (old, 1)).into_iter().chain([(new, u64::MAX)]) {
+        set_aside = each_row(edition, |row| {
+            let balance = balances.entry(row.id).or_default();
+            *balance = balance.wrapping_add(row.digest().wrapping_mul(sign));
+        })?;
+    }
+    balances.retain(|id, balance| *balance != 0 && !set_aside.contains(id));
+
+    let (mut places, mut pairs) = (HashMap::<Id, usize>::default(), Vec::<[Vec<Row>; 2]>::new());
+    for (edition, side) in [(new, 1)].into_iter().chain(old.map(|old| (old, 0))) {
+        each_row(edition, |row| {
+            let has_room = pairs.len() < most_ids && !(new.options.is_partial && side == 0);
+            if has_room && balances.remove(&row.id).is_some() {
+                places.insert(row.id, pairs.len());
+                pairs.push(Default::default());
+            }
+            places.get(&row.id).into_iter().zip([row]).for_each(|(place, row)| pairs[*place][side].push(row));
+        })?;
+    }
+    Ok(pairs
+        .into_iter()
+        .flat_map(|[old, new]| match_rows(old, new))
+        .filter_map(|pair| entry(pair).transpose()))
+}
+
+/// Returns the ids of the rows that were set aside, of which the file says nothing either way.
+fn each_row(edition: &Edition<'_>, mut visit: impl FnMut(Row)) -> Result<HashSet<Id>> {
+    let [has_start, has_end, has_source] =
+        edition.options.times.map(|time| matches!(time, TimeSource::Column(_)));
+    let own = |Times { start, end, source }| Times {
+        start: start.filter(|_| has_start),
+        end: end.filter(|_| has_start || has_end),
+        source: source.filter(|_| has_source),
+    };
+    let mut set_aside = HashSet::default();
+    super::read(&edition.source, &edition.options, &mut |batch| {
+        let named = |id: Option<Id>| id.ok_or_else(|| Error::internal("a reader gave a row no id"));
+        let node_ids = batch.nodes.iter().map(|node| named(node.id)).collect::<Result<Vec<_>>>()?;
+        for (node, id) in batch.nodes.into_iter().zip(node_ids.iter().copied()) {
+            let (kind, properties) = (node.labels.concat(), node.properties);
+            visit(Row { id, kind, ends: None, properties, times: own(node.times) });
+        }
+        for edge in batch.edges {
+            let ends = Some([edge.from, edge.to].map(|end| match end {
+                End::Node(node) => node_ids[node as usize],
+                End::Id(id) => id,
+            }));
+            let (kind, properties) = (edge.relationship_type.to_string(), edge.properties);
+            visit(Row { id: named(edge.id)?, kind, ends, properties, times: own(edge.times) });
+        }
+        set_aside.extend(batch.set_aside.into_iter().flat_map(|row| row.ids));
+        Ok(())
+    })?;
+    Ok(set_aside)
+}
+
+/// Pairs the old and new rows of one id that start at the same time. A lone row on each side is a pair in any case.
+fn match_rows(mut old: Vec<Row>, mut new: Vec<Row>) -> Vec<[Option<Row>; 2]> {
+    if old.len() == 1 && new.len() == 1 {
+        return vec![[old.pop(), new.pop()]];
+    }
+    let when = |row: &Row| (row.times.start, row.times.source);
+    [&mut old, &mut new].into_iter().for_each(|rows| rows.sort_by_key(when));
+    let (mut old, mut pairs) = (old.into_iter().peekable(), Vec::new());
+    for row in new {
+        pairs.extend(
+            std::iter::from_fn(|| old.next_if(|old| when(old) < when(&row))).map(|old| [Some(old), None]),
+        );
+        pairs.push([old.next_if(|old| when(old) == when(&row)), Some(row)]);
+    }
+    pairs.extend(old.map(|old| [Some(old), None]));
+    pairs
+}
+
+fn entry(pair: [Option<Row>; 2]) -> Result<Option<Value>> {
+    Ok(match pair {
+        [Some(old), None] => Some(json!({"removed": old.to_json()?})),
+        [None, Some(new)] => Some(json!({"added": new.to_json()?})),
+        [Some(old), Some(new)] if old.digest() != new.digest() => {
+            let changes = changes(&old.fields()?, &new.fields()?);
+            let (before, after) = (old.to_json()?, new.to_json()?);
+            Some(json!({"modified": {"id": new.id, "before": before, "after": after, "changes": changes}}))
+        }
+        _ => None,
+    })
+}
+
+fn changes(old: &Map<String, Value>, new: &Map<String, Value>) -> Vec<Map<String, Value>> {
+    let change = |name: &String| {
+        let sides = [("before", old), ("after", new)];
+        let values =
+            sides.into_iter().filter_map(|(side, fields)| Some((side.into(), fields.get(name)?.clone())));
+        values.chain([("path".into(), json!(name))]).collect()
+    };
+    let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    names.into_iter().filter(|name| old.get(*name) != new.get(*name)).map(change).collect()
+}
+
+impl Row {
+    fn digest(&self) -> u64 {
+        let Times { start, end, source } = self.times;
+        FixedState::default().hash_one((&self.kind, self.ends, self.properties.json().0, start, end, source))
+    }
+
+    fn properties(&self) -> Result<Map<String, Value>> {
+        serde_json::from_slice(self.properties.json().0).map_err(Error::internal)
+    }
+
+    fn times(&self) -> [Option<String>; 3] {
+        let Times { start, end, source } = self.times;
+        [start.map(|time| time.0), end.map(|time| time.0), source.map(|time| time.0)]
+            .map(|micros| micros.map(format_micros))
+    }
+
+    /// All that can change under one id: its properties, and the rest under names that start with `$`.
+    fn fields(&self) -> Result<Map<String, Value>> {
+        let times = ["$validFrom", "$validTo", "$sourceTime"].into_iter().zip(self.times());
+        let mut fields = self.properties()?;
+        fields.extend(times.filter_map(|(name, time)| Some((name.into(), time?.into()))));
+        fields.extend(match self.ends {
+            Some(ends) => [("$type".into(), json!(self.kind)), ("$ends".into(), json!(ends))].to_vec(),
+            None => [("$labels".into(), json!([self.kind]))].to_vec(),
+        });
+        Ok(fields)
+    }
+
+    fn to_json(&self) -> Result<Value> {
+        let [start, end, source_time] = self.times();
+        let mut row = match self.ends {
+            Some([from, to]) => json!({"type": self.kind, "fromId": from, "toId": to}),
+            None => json!({"labels": [self.kind]}),
+        };
+        (row["id"], row["properties"]) = (json!(self.id), self.properties()?.into());
+        (row["validTime"], row["sourceTime"]) = (json!({"start": start, "end": end}), source_time.into());
+        Ok(row)
+    }
+}
