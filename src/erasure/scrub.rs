@@ -3,10 +3,14 @@
 //! Each version's list of mentions says which rows speak of the ids. Those rows are blanked in its text, so that
 //! every other offset stays right, and dropped from its letters and from the spool that open questions keep.
 //! The uploaded files cannot be edited, so they are dropped whole, with any wording that may quote them.
+//!
+//! Later versions are stored as differences from earlier ones. So the files are first marked as erased, after which
+//! nothing new is based on those versions. Then whatever needs the bytes that are to go is stored on its own, and only
+//! then do they go.
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -14,19 +18,21 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::walker::{self, Budget};
 use crate::graph::{Draft, account};
-use crate::ingest::blob::Stream;
+use crate::ingest::blob::{Blob, Reference, Stream};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::Clarification;
 use crate::ingest::letters::{Letter, LetterSet, Row};
 use crate::ingest::scratch;
-use crate::ingest::source::{Published, Version};
+use crate::ingest::source::{Published, Source, Version};
 use crate::ingest::spool::Spooled;
 use crate::ingest::submission::Stats;
 use crate::ingest::traces::leads::Fingerprint;
-use crate::ingest::traces::mentions::{self, Mention};
+use crate::ingest::traces::mentions;
 use crate::ingest::traces::{REDACTED, Scrub};
-use crate::jobs::{Completion, Job, JobId, JobWriter, Running};
+use crate::jobs::{Completion, Job, JobId, JobWriter, Running, Trade};
 use crate::store::{Scan, Transaction};
+
+const FILES_PER_WRITE: usize = 1_000;
 
 /// Runs the job that a [`Scrub`] asked for.
 pub fn run(running: &Running) -> Result<Completion> {
@@ -43,7 +49,7 @@ pub fn run(running: &Running) -> Result<Completion> {
 
 /// Scrubs one source. True if some version of it speaks of a wanted id.
 pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) -> Result<bool> {
-    let mut is_mentioned = false;
+    let mut mentioning = Vec::new();
     each_stored(running, Version::all_of(scrub.source), |version: Version| {
         let Some(published) = version.published.as_ref().filter(|_| version.job <= scrub.until) else {
             return Ok(());
@@ -52,16 +58,57 @@ pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) ->
             true => Rows::all(published, wanted),
             false => Rows::mentioning(running, published, wanted)?,
         };
-        if rows.ids.is_empty() {
-            return Ok(());
+        if !rows.ids.is_empty() {
+            mentioning.push((version.job, published.clone(), Arc::new(rows)));
         }
-        is_mentioned = true;
-        scrub_version(running, version.job, published, Arc::new(rows))
+        Ok(())
     })?;
-    if is_mentioned {
-        drop_files(running, scrub)?;
+    if mentioning.is_empty() {
+        return Ok(false);
     }
-    Ok(is_mentioned)
+    let files = mark_files(running, scrub)?;
+    let mut doomed: HashMap<Blob, Arc<Rows>> =
+        mentioning.iter().map(|(_, published, rows)| (published.text.blob, rows.clone())).collect();
+    let whole = Arc::new(Rows { spans: vec![(0, u64::MAX)], ..Rows::default() });
+    doomed.extend(files.iter().map(|file| (*file, whole.clone())));
+    unshare(running, scrub.source, Arc::new(doomed))?;
+
+    for (job, published, rows) in mentioning {
+        scrub_version(running, job, &published, rows)?;
+    }
+    for files in files.chunks(FILES_PER_WRITE).map(Vec::from) {
+        running.write(move |transaction, _| {
+            files.iter().try_for_each(|file| scratch::discard(transaction, *file))
+        })?;
+    }
+    Ok(true)
+}
+
+/// Stores on its own each piece of the source's files and texts that needs any of the `doomed` bytes.
+fn unshare(running: &Running, source: u64, doomed: Arc<HashMap<Blob, Arc<Rows>>>) -> Result<()> {
+    // Texts that are still arriving come first, so that one that is published meanwhile is not missed.
+    let (snapshot, mut streams) = (running.walker().store.snapshot(running.space())?, Vec::new());
+    for id in Source::get(&*snapshot, source)?.unfinished_jobs(&*snapshot, running.space())? {
+        let job = Job::get(&*snapshot, id)?;
+        if job.trade() == Some(Trade::Ingest) {
+            streams.extend(Chain::of(&job)?.map(|chain| chain.text));
+        }
+    }
+    drop(snapshot);
+    each_stored(running, Version::all_of(source), |version: Version| {
+        streams.extend(version.file().ok().map(|file| file.content));
+        streams.extend(version.published.map(|published| published.text));
+        Ok(())
+    })?;
+    for bytes in streams.into_iter().filter(|bytes| bytes.generation > 0) {
+        let doomed = doomed.clone();
+        running.walk(Vec::new(), move |transaction, _, after, budget| {
+            bytes.unshare(transaction, after, budget, |Reference { blob, start, end }| {
+                doomed.get(&blob).is_some_and(|rows| rows.overlap(start, end))
+            })
+        })?;
+    }
+    Ok(())
 }
 
 /// Gives the value of each entry, with no snapshot held meanwhile.
@@ -104,24 +151,12 @@ impl Rows {
 
     fn mentioning(running: &Running, published: &Published, wanted: &HashSet<Fingerprint>) -> Result<Self> {
         let mut rows = Self::default();
-        running.walker().read(0, |snapshot, after, budget| {
-            while !budget.is_spent() {
-                let Some((number, page)) = mentions::stream(published.text).page_after(snapshot, *after)?
-                else {
-                    return Ok(true);
-                };
-                for record in page.records() {
-                    let mention = Mention::decode(record?)?;
-                    if mention.ids().any(|id| wanted.contains(&id)) {
-                        rows.ids.extend(mention.ids().next());
-                        rows.questions.extend(mention.question);
-                        rows.spans.extend(mention.spans()?);
-                    }
-                    budget.spend(1, 0);
-                }
-                *after = number;
+        mentions::each(running.walker(), published, |mention| {
+            if mention.ids().any(|id| wanted.contains(&id)) {
+                rows.ids.extend(mention.ids().next());
+                rows.questions.extend(mention.question);
+                rows.spans.extend(&mention.spans);
             }
-            Ok(false)
         })?;
         rows.spans.sort_unstable();
         rows.spans.dedup_by(|next, last| {
@@ -132,15 +167,14 @@ impl Rows {
         Ok(rows)
     }
 
+    fn overlap(&self, start: u64, end: u64) -> bool {
+        self.spans.get(self.spans.partition_point(|span| span.1 <= start)).is_some_and(|span| span.0 < end)
+    }
+
     /// A letter that only says that its row was erased quotes nothing, and stays.
     fn has_letter(&self, letter: &Letter) -> bool {
-        let is_blanked = |start, end| {
-            self.spans
-                .get(self.spans.partition_point(|span| span.1 <= start))
-                .is_some_and(|span| span.0 < end)
-        };
         !letter.is_for_erased()
-            && (matches!(letter.row, Row::Span { start, end, .. } if is_blanked(start, end))
+            && (matches!(letter.row, Row::Span { start, end, .. } if self.overlap(start, end))
                 || letter.ids.iter().any(|id| self.ids.contains(&(*id).into())))
     }
 }
@@ -211,9 +245,9 @@ fn drop_records(
     running.walker().repeat(0..page_count, step).map(drop)
 }
 
-/// Drops the versions' uploaded bytes, and the words of their jobs, which may quote them. A version that is still
-/// being ingested is left for a later scrub.
-fn drop_files(running: &Running, scrub: Scrub) -> Result<()> {
+/// Marks the versions' uploaded bytes as erased, and drops the words of their jobs, which may quote them. A version that
+/// is still being ingested is left for a later scrub. Gives the blobs of all that are marked, now or before.
+fn mark_files(running: &Running, scrub: Scrub) -> Result<Vec<Blob>> {
     const ENTRIES_PER_FILE: usize = 32;
     let jobs = running.writer();
     let walk = running.walk(Vec::new(), move |transaction, _, after, budget| {
@@ -239,13 +273,17 @@ fn drop_files(running: &Running, scrub: Scrub) -> Result<()> {
                 jobs.save(transaction, &job)?;
             }
             file.is_erased = true;
-            scratch::discard(transaction, file.content.blob)?;
             account::refund(transaction, file.content.length)?;
             version.save(transaction)?;
         }
         Ok(true)
     });
-    walk.map(drop)
+    let mut marked = walk.map(|_| Vec::new())?;
+    each_stored(running, Version::all_of(scrub.source), |version: Version| {
+        marked.extend(version.file.filter(|file| file.is_erased).map(|file| file.content.blob));
+        Ok(())
+    })?;
+    Ok(marked)
 }
 
 fn redact_job(job: &mut Job) -> Result<()> {

@@ -159,6 +159,10 @@ fn remove_versions(
         if let Some(job) = Job::find(transaction, version.job)? {
             jobs.discard(transaction, &job);
         }
+        // A scrub that was cut off may have marked the file and not yet dropped it.
+        if let Some(file) = version.file.as_ref().filter(|file| file.is_erased) {
+            scratch::discard(transaction, file.content.blob)?;
+        }
         let content = version.file.filter(|file| !file.is_erased).map(|file| file.content);
         for bytes in content.into_iter().chain(version.published.as_ref().map(|published| published.text)) {
             scratch::discard(transaction, bytes.blob)?;

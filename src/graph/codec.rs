@@ -110,6 +110,13 @@ pub fn put_varint(out: &mut Vec<u8>, value: u64) {
     prost::encoding::encode_varint(value, out);
 }
 
+/// The difference of two numbers, in few bytes if it is small either way.
+#[inline]
+pub fn put_difference(out: &mut Vec<u8>, value: u64, from: u64) {
+    let difference = value.wrapping_sub(from).cast_signed();
+    put_varint(out, ((difference << 1) ^ (difference >> 63)).cast_unsigned());
+}
+
 /// Bytes behind their length.
 pub fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len() as u64);
@@ -206,6 +213,13 @@ impl<'a> Decoder<'a> {
                 Ok(value)
             }
         }
+    }
+
+    /// The inverse of [`put_difference`].
+    #[inline]
+    pub fn difference(&mut self, from: u64) -> Result<u64> {
+        let zigzag = self.varint()?;
+        Ok(from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use telha_contracts::Reason;
 use uuid::Uuid;
 
-use super::blob::{Blob, Chunk, WRITE_BYTES, put_chunks};
+use super::blob::{Blob, Chunk, WRITE_BYTES};
 use super::chain::{Accepted, Chain, Ending};
 use super::finish::Finish;
 use super::identity::{Namer, Occurrences};
@@ -177,9 +177,9 @@ impl Ingestion {
         let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
         after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
 
-        let mut chunks = after.text.append(submission.text.as_bytes());
         let doubts = rows::ask(&mut after.questions, submission)?;
-        mentions::list(after.text, submission, &batch, &doubts, &mut chunks);
+        let parts = [submission.text.as_bytes(), &mentions::list(submission, &batch, &doubts)];
+        let mut chunks = after.append(&*self.store.snapshot(target.space)?, target.source, parts)?;
         let occurrences =
             submission.partial.then(|| namer.spool(&mut after.spool, &mut chunks)).transpose()?;
         if !submission.partial {
@@ -250,10 +250,10 @@ impl Ingestion {
                     return Err(sequence_conflict("another submission for this job came at the same time"));
                 }
                 if is_first {
-                    before.text.trim(transaction)?;
+                    before.trim(transaction)?;
                     after.list_blobs(transaction, Owner::lease(&job))?;
                 }
-                put_chunks(transaction, &some);
+                after.put_chunks(transaction, &some)?;
                 job.progress = if is_last { after.encode()? } else { before.encode()? };
                 if is_last && is_final {
                     return jobs.hand_over(transaction, &mut job, kind::PUBLISH).map(|()| None);

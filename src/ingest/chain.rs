@@ -6,15 +6,17 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::blob::{Blob, Bytes};
+use super::blob::{Blob, Bytes, Chunk, put_chunks};
 use super::clarification::Question;
 use super::scratch::{self, Owner};
+use super::sharing::{self, Base};
+use super::source::Version;
 use super::spool::Spool;
 use crate::error::Result;
 use crate::graph::Id;
 use crate::graph::codec::{pack_by_position, unpack};
 use crate::jobs::Job;
-use crate::store::Transaction;
+use crate::store::{Snapshot, Transaction};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
@@ -27,6 +29,12 @@ pub struct Chain {
     pub last: Option<Accepted>,
     /// Set by the final submission.
     pub ending: Option<Ending>,
+    /// The length of its list of mentions.
+    #[serde(default)]
+    pub mention_bytes: u64,
+    /// What its text and its mentions are stored as differences from.
+    #[serde(default)]
+    bases: Option<[Base; 2]>,
 }
 
 /// What a replay is checked against and answered with.
@@ -56,12 +64,56 @@ impl Chain {
             questions: Vec::new(),
             last: None,
             ending: None,
+            mention_bytes: 0,
+            bases: None,
         }
     }
 
     /// A new chain's text and spool as they were before its first submission.
     pub fn rewound(&self) -> Self {
         Self { text: Bytes { length: 0, ..self.text }, spool: Spool::new(self.spool.blob), ..Self::begin() }
+    }
+
+    /// Adds a submission's text and mentions. Gives the chunks that must be [stored](Self::put_chunks) for `self` to hold.
+    pub fn append(&mut self, snapshot: &dyn Snapshot, source: u64, parts: [&[u8]; 2]) -> Result<Vec<Chunk>> {
+        let text_of = |version: &Version| version.published.as_ref().map(|published| published.text);
+        if self.text.length == 0
+            && self.mention_bytes == 0
+            && let Some((Version { id, published: Some(base), .. }, generation)) =
+                sharing::choose(snapshot, source, text_of)?
+        {
+            self.bases = Some([base.text, base.mentions()].map(|bytes| Base::new(id, bytes)));
+            self.text.generation = generation;
+        } else if !self.bases_stand(snapshot)? {
+            self.bases = None;
+        }
+        let (mut streams, mut chunks) = ([self.text, self.text.mentions(self.mention_bytes)], Vec::new());
+        for (index, (stream, bytes)) in streams.iter_mut().zip(parts).enumerate() {
+            chunks.extend(match &mut self.bases {
+                Some(bases) => bases[index].append(snapshot, stream, bytes)?,
+                None => stream.append(bytes),
+            });
+        }
+        (self.text, self.mention_bytes) = (streams[0], streams[1].length);
+        Ok(chunks)
+    }
+
+    pub fn put_chunks(&self, transaction: &mut Transaction<'_>, chunks: &[Chunk]) -> Result<()> {
+        match self.bases_stand(transaction.base())? {
+            true => put_chunks(transaction, chunks),
+            false => put_chunks(transaction, &Vec::from_iter(chunks.iter().map(Chunk::unshared))),
+        }
+        Ok(())
+    }
+
+    fn bases_stand(&self, snapshot: &dyn Snapshot) -> Result<bool> {
+        self.bases.map_or(Ok(true), |[base, _]| base.stands(snapshot))
+    }
+
+    /// Removes what a submission that was broken off left past the end.
+    pub fn trim(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        self.text.trim(transaction)?;
+        self.text.mentions(self.mention_bytes).trim(transaction)
     }
 
     /// For an `ingest:` job.

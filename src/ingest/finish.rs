@@ -6,7 +6,7 @@
 use serde_json::Value;
 use telha_contracts::Reason;
 
-use super::blob::{Blob, Chunk, Pager, put_chunks};
+use super::blob::{Blob, Chunk, Pager};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::letters::{Letter, LetterSet};
@@ -137,7 +137,7 @@ impl Finish {
             ));
         }
         account::charge(transaction, hooks, chain.text.length)?;
-        put_chunks(transaction, &self.chunks);
+        chain.put_chunks(transaction, &self.chunks)?;
 
         let mut source = Source::get(transaction, target.source)?;
         if source.live_version > 0 {
@@ -164,6 +164,7 @@ impl Finish {
             changes,
             questions,
             rows,
+            mention_bytes: chain.mention_bytes,
         });
         version.save(transaction)?;
 

@@ -31,6 +31,7 @@ mod publication;
 pub mod release;
 mod rows;
 pub mod scratch;
+pub mod sharing;
 pub mod source;
 pub mod spool;
 pub mod submission;

@@ -198,6 +198,14 @@ pub struct Published {
     /// How many ids it spoke of. Format 1 did not count them.
     #[serde(default)]
     pub rows: u64,
+    #[serde(default)]
+    pub mention_bytes: u64,
+}
+
+impl Published {
+    pub fn mentions(&self) -> Bytes {
+        self.text.mentions(self.mention_bytes)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -319,6 +327,13 @@ impl Version {
             }
             file => Ok(file),
         }
+    }
+
+    /// All the streams of bytes that it keeps.
+    pub fn streams(&self) -> impl Iterator<Item = Bytes> + use<> {
+        let content = self.file().ok().map(|file| file.content);
+        let published = self.published.as_ref().map(|published| [published.text, published.mentions()]);
+        content.into_iter().chain(published.into_iter().flatten())
     }
 
     pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {

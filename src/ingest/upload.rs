@@ -1,7 +1,8 @@
 //! Taking in a source's bytes as they arrive.
 //!
 //! A small file is stored by the one transaction that queues its job. A large one is stored as it
-//! comes, as scratch, and that last transaction only makes it count.
+//! comes, as scratch, and that last transaction only makes it count. A source's later files are stored as
+//! differences from its earlier ones: see [`sharing`].
 
 use std::sync::Arc;
 
@@ -11,31 +12,55 @@ use telha_contracts::Reason;
 use super::Ingestion;
 use super::blob::{Blob, Bytes, Chunk, put_chunks};
 use super::scratch::{self, Owner};
-use super::source::{Added, File, Reading, Source, SourceName};
+use super::sharing::{self, Base};
+use super::source::{Added, File, Reading, Source, SourceName, Version};
 use crate::error::{Error, Result};
 use crate::graph::{State, Usage, account};
 use crate::jobs::{Claim, write_detached};
-use crate::store::{Pending, Snapshot, Space};
+use crate::store::{Pending, Snapshot, Space, Store};
 
 /// The part of an upload that takes processor time, so that it can be lent to another thread.
 pub struct Packer {
+    store: Arc<dyn Store>,
+    space: Space,
+    name: SourceName,
     content: Bytes,
+    base: Option<Base>,
     hasher: Sha256,
     chunks: Vec<Chunk>,
 }
 
-impl Default for Packer {
-    fn default() -> Self {
-        Self { content: Bytes::empty(), hasher: Sha256::new(), chunks: Vec::new() }
-    }
-}
-
 impl Packer {
-    #[must_use]
-    pub fn pack(mut self, bytes: &[u8]) -> Self {
+    /// Whether packing these bytes takes little time, and does not read the store.
+    pub fn is_quick(&self, bytes: &[u8]) -> bool {
+        self.base.is_none() && bytes.len() < sharing::LEAST_BASE_BYTES
+    }
+
+    pub fn pack(mut self, bytes: &[u8]) -> Result<Self> {
         self.hasher.update(bytes);
-        self.chunks.extend(self.content.append(bytes));
-        self
+        if self.content.length == 0 && !self.is_quick(bytes) {
+            self.choose_base()?;
+        }
+        self.chunks.extend(match &mut self.base {
+            Some(base) => {
+                let snapshot = self.store.snapshot(self.space)?;
+                check_base(&*snapshot, base)?;
+                base.append(&*snapshot, &mut self.content, bytes)?
+            }
+            None => self.content.append(bytes),
+        });
+        Ok(self)
+    }
+
+    fn choose_base(&mut self) -> Result<()> {
+        let snapshot = self.store.snapshot(self.space)?;
+        let Some(source) = Source::named(&*snapshot, &self.name)? else { return Ok(()) };
+        let content = |version: &Version| version.file.as_ref().map(|file| file.content);
+        if let Some((version, generation)) = sharing::choose(&*snapshot, source.number, content)? {
+            self.base = Some(Base::new(version.id, version.file()?.content));
+            self.content.generation = generation;
+        }
+        Ok(())
     }
 }
 
@@ -51,6 +76,11 @@ pub struct Upload {
 impl Upload {
     pub fn new(ingestion: Arc<Ingestion>, space: Space) -> Self {
         Self { ingestion, space, scratch: None, writing: None }
+    }
+
+    pub fn packer(&self, name: SourceName) -> Packer {
+        let (store, space, content) = (self.ingestion.store.clone(), self.space, Bytes::empty());
+        Packer { store, space, name, content, base: None, hasher: Sha256::new(), chunks: Vec::new() }
     }
 
     /// Stores what has been packed so far, and shows that the upload is alive.
@@ -75,16 +105,10 @@ impl Upload {
     }
 
     /// Makes the bytes a version. A connector does so under the lease in `claim`.
-    pub async fn finish(
-        mut self,
-        packer: Packer,
-        name: SourceName,
-        reading: Reading,
-        claim: Option<Claim>,
-    ) -> Result<Added> {
+    pub async fn finish(mut self, packer: Packer, reading: Reading, claim: Option<Claim>) -> Result<Added> {
         self.settle().await?;
         let jobs = self.ingestion.queue.announce(self.space).await?;
-        let Packer { content, hasher, chunks } = packer;
+        let Packer { name, content, base, hasher, chunks, .. } = packer;
         let (file, listed) =
             (File { reading, content, sha256: hasher.finalize().into(), is_erased: false }, self.scratch);
         let hooks = self.ingestion.hooks.clone();
@@ -96,6 +120,11 @@ impl Upload {
             }
             let added = Source::add_file(transaction, &jobs, &name, &file)?;
             if !added.unchanged {
+                if let Some(base) = &base {
+                    check_base(transaction, base)?;
+                    // A source that is being erased keeps its versions for a while, but has lost its name.
+                    (base.source() == added.id.source).then_some(()).ok_or_else(overtaken_by_erasure)?;
+                }
                 account::charge(transaction, &hooks, content.length)?;
                 put_chunks(transaction, &chunks);
                 if let Some(blob) = listed {
@@ -124,6 +153,16 @@ impl Drop for Upload {
             scratch::owner(transaction, blob)?.map_or(Ok(()), |_| scratch::discard(transaction, blob))
         });
     }
+}
+
+/// Erasure cannot find an upload that is under way, to store it without its base.
+fn check_base(snapshot: &dyn Snapshot, base: &Base) -> Result<()> {
+    base.stands(snapshot)?.then_some(()).ok_or_else(overtaken_by_erasure)
+}
+
+fn overtaken_by_erasure() -> Error {
+    Error::new(Reason::StateConflict, "an erasure dropped this source's earlier files during the upload")
+        .guidance("Nothing was stored. Upload it again.")
 }
 
 fn check_alive(snapshot: &dyn Snapshot, blob: Blob) -> Result<()> {

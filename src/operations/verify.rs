@@ -9,7 +9,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Audit, Findings, State, tag};
 use crate::ingest::footprint::FootprintAuditor;
-use crate::ingest::source;
+use crate::ingest::{sharing, source};
 use crate::interrupt::Interrupt;
 use crate::jobs;
 use crate::operations::upgrade::upgrade_store;
@@ -92,6 +92,7 @@ fn audit(
     });
     audit.survive("the graph", graph)?;
     let sources = source::stored_bytes(snapshot).map(|bytes| audit.stored_bytes += bytes);
+    let sources = sources.and_then(|()| sharing::audit(&mut audit));
     audit.survive("the sources", sources)?;
     if !State::peek(snapshot).is_ok_and(|state| state.is_being_deleted()) {
         jobs::audit(&mut audit, space)?;

@@ -93,7 +93,8 @@ pub(super) async fn upload(
     pieces: impl Stream<Item = Result<Vec<u8>>>,
 ) -> Result<Added> {
     let mut pieces = pin!(pieces);
-    let (mut upload, mut packer) = (Upload::new(ingestion.clone(), tenant.space()), Packer::default());
+    let mut upload = Upload::new(ingestion.clone(), tenant.space());
+    let mut packer = upload.packer(name);
     let (mut buffer, mut stored_at) = (Vec::new(), Instant::now());
     while let Some(piece) = pieces.try_next().await? {
         let mut piece = piece.as_slice();
@@ -109,14 +110,14 @@ pub(super) async fn upload(
             stored_at = Instant::now();
         }
     }
-    upload.finish(pack(tenant, packer, buffer).await?, name, reading, claim).await
+    upload.finish(pack(tenant, packer, buffer).await?, reading, claim).await
 }
 
 async fn pack(tenant: &TenantHandle, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {
-    if bytes.len() <= INLINE_BYTES {
-        return Ok(packer.pack(&bytes));
+    if packer.is_quick(&bytes) {
+        return packer.pack(&bytes);
     }
-    tenant.run(move |_| Ok(packer.pack(&bytes))).await
+    tenant.run(move |_| packer.pack(&bytes)).await
 }
 
 pub(super) fn empty_upload() -> Error {

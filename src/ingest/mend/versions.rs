@@ -1,4 +1,6 @@
 //! Mending what each version of a source keeps in blobs: its file, its text, and its dead letters.
+//!
+//! A version that is stored as differences from a damaged one loses only the pieces that needed the lost bytes.
 
 use foldhash::HashSet;
 
@@ -8,7 +10,8 @@ use crate::error::Result;
 use crate::graph::codec::unpack;
 use crate::graph::mend::{Loss, Mending, Outcome};
 use crate::graph::tag;
-use crate::ingest::blob::{Blob, Bytes, WRITE_BYTES, put_chunks};
+use crate::graph::walker::Budget;
+use crate::ingest::blob::{Blob, Bytes, Reference, WRITE_BYTES, put_chunks};
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::{Source, Version};
 use crate::ingest::traces::mentions;
@@ -17,6 +20,7 @@ use crate::store::{Snapshot, Transaction};
 
 /// Adds the blobs that the versions still need to `used`.
 pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob>) -> Result<()> {
+    unshare_damaged(mending)?;
     mending.each([tag::SOURCE_VERSION], |transaction, _, version| {
         let (mut version, base) = (unpack::<Version>(version)?, transaction.base());
         let (id, source) = (version.id, Source::get(base, version.id.source)?);
@@ -43,7 +47,10 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob
             lose(&format!("has lost bytes {start} to {end} of its text, which now read as spaces"))?;
         }
         // A version that was published long before a lost commit had all its pages by then.
-        let may_lack_mentions = mending.is_near_damage(mentions::stream(published.text).prefix())
+        let may_lack_mentions = [mentions::format_1_pages(published.text), published.mentions().chunks()]
+            .iter()
+            .any(|stream| mending.is_near_damage(stream.prefix()))
+            || !holes(mending, base, published.mentions())?.is_empty()
             || (mending.may_lack_commits() && mending.is_near_damage(id.key()));
         if version.file.is_some() && may_lack_mentions {
             version.damage.lacks_mentions = true;
@@ -57,8 +64,33 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob
     })
 }
 
+/// Leaves only deltas whose bases are whole, since the others are about to be filled in or dropped. A base always
+/// belongs to an earlier version.
+fn unshare_damaged(mending: &Mending<'_>) -> Result<()> {
+    let (mut streams, mut whole) = (Vec::new(), HashSet::default());
+    mending.each([tag::SOURCE_VERSION], |_, _, version| {
+        streams.extend(unpack::<Version>(version)?.streams());
+        Ok(())
+    })?;
+    for bytes in streams {
+        if bytes.generation > 0 {
+            mending.edit(|transaction| bytes.drop_unreadable(transaction))?;
+            let is_at_risk = |reference: Reference| !whole.contains(&(reference.blob, bytes.stream));
+            let mut after = Vec::new();
+            while !mending.edit(|transaction| {
+                bytes.unshare(transaction, &mut after, &mut { Budget::STEP }, is_at_risk)
+            })? {}
+        }
+        if mending.edit(|transaction| holes(mending, transaction.base(), bytes))?.is_empty() {
+            whole.insert((bytes.blob, bytes.stream));
+        }
+    }
+    Ok(())
+}
+
 fn holes(mending: &Mending<'_>, snapshot: &dyn Snapshot, bytes: Bytes) -> Result<Vec<(u64, u64)>> {
-    if mending.has_gap(bytes.blob.prefix()) { bytes.holes(snapshot) } else { Ok(Vec::new()) }
+    let may_have_any = bytes.generation > 0 || mending.has_gap(bytes.blob.prefix());
+    if may_have_any { bytes.holes(snapshot) } else { Ok(Vec::new()) }
 }
 
 /// Fills a text's holes with spaces, as erasure would, so that the spans in the rest stay right. Gives the holes,
