@@ -12,7 +12,7 @@ use telha_contracts::Reason;
 use super::scrub;
 use super::sweep::{Subject, Sweeper};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Signal};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::codec::{pack_by_position, unpack};
 use crate::graph::{Eraser, Hooks, Id, Kind, Reader, tag};
@@ -154,7 +154,7 @@ pub fn run(running: &Running, clock: &Clock, hooks: &Hooks) -> Result<Completion
 /// A lane that is full now will have room later.
 fn wait_for_room(error: Error) -> Error {
     match error.reason() {
-        Reason::LimitExceeded => Error::new(Reason::Overloaded, error.to_string()),
+        Reason::LimitExceeded => Signal::MustWait.into(),
         _ => error,
     }
 }

@@ -4,6 +4,8 @@
 //! rows that have left the file. Those still have the source's versions in their history, so their slots move
 //! to further entries under the same prefix, which only the source's erasure reads.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
@@ -96,11 +98,12 @@ impl Auditor for FootprintAuditor {
     fn finish_id(&mut self, audit: &mut Audit<'_>, versions: &[Version]) -> Result<()> {
         let published = versions.iter().filter(|version| version.is_published());
         for source in published.filter_map(|version| version.origin.source()).map(u64::from) {
-            if !self.written.contains_key(&source) {
-                self.written.insert(source, ever_written(audit.reader.snapshot, source)?);
-            }
+            let written = match self.written.entry(source) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(ever_written(audit.reader.snapshot, source)?),
+            };
             // Inserted, so that the fault is reported once.
-            if self.written.entry(source).or_default().insert(self.slot) {
+            if written.insert(self.slot) {
                 audit.fault(format_args!("slot {:x} is missing from what source {source} wrote", self.slot));
             }
         }

@@ -121,7 +121,6 @@ impl Running {
             match error.reason() {
                 Reason::StoreUnavailable
                 | Reason::ShuttingDown
-                | Reason::Overloaded
                 | Reason::LeaseConflict
                 | Reason::ClockWrong
                 | Reason::DiskFull => writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS),

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use telha_contracts::Reason;
-
 use super::{Claim, Job, JobId, Running};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::{Result, Signal};
 use crate::graph::Hooks;
 use crate::graph::stage::{Stage, StageId, StageOwner, Staging};
 use crate::store::{Snapshot, Space, Store};
@@ -30,7 +28,7 @@ impl Running {
     pub fn with_stage<T>(&self, staging: &Staging, work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
         let Claim { job, worker, generation } = self.claim();
         let owner = StageOwner { job: job.number, worker, generation, call: None };
-        staging.run(self.walker(), owner, None, work)?.ok_or_else(busy)
+        staging.run(self.walker(), owner, None, work)?.ok_or_else(|| Signal::MustWait.into())
     }
 
     /// For work that saves its place, and verifies its lease in every step. `resumed` is the stage of that place.
@@ -41,10 +39,6 @@ impl Running {
         work: impl FnOnce(&Stage) -> Result<T>,
     ) -> Result<T> {
         let owner = StageOwner { job: self.job.id.number, ..StageOwner::default() };
-        staging.run(self.walker(), owner, resumed, work)?.ok_or_else(busy)
+        staging.run(self.walker(), owner, resumed, work)?.ok_or_else(|| Signal::MustWait.into())
     }
-}
-
-fn busy() -> Error {
-    Error::new(Reason::Overloaded, "another large commit is under way")
 }

@@ -13,6 +13,8 @@ use crate::query::{self, Context};
 use crate::search::QueryRanker;
 use crate::tenants::{Call, TenantHandle, Tenants, Unary};
 
+type Answer = fn(&Context<'_>, &[u8], &dyn Ranker) -> Result<Outcome<QueryResponse>>;
+
 /// A read on the caller's thread ends before anyone could interrupt it.
 static UNINTERRUPTED: LazyLock<Interrupt> = LazyLock::new(Interrupt::default);
 
@@ -62,12 +64,7 @@ impl Unary for DescribeLabelsRequest {
 impl Records {
     /// A query that searches by the meaning of a text is run twice: once to check it, and once with the
     /// text's vector.
-    async fn find(
-        &self,
-        call: Call<'_>,
-        mut text: Vec<u8>,
-        answer: fn(&Context<'_>, &[u8], &dyn Ranker) -> Result<Outcome<QueryResponse>>,
-    ) -> Result<QueryResponse> {
+    async fn find(&self, call: Call<'_>, mut text: Vec<u8>, answer: Answer) -> Result<QueryResponse> {
         let (tenant, mut embedded) = (call.tenant().await?, None::<Vec<f32>>);
         loop {
             let search = self.search.clone();
