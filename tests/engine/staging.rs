@@ -356,7 +356,7 @@ async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was
             scene.interfere(step).await;
             for (id, is_bad) in [("Row/spoilt", step >= 8), ("Row/mended", (7..10).contains(&step))] {
                 let future = json!({if is_bad { "bad" } else { "row" }: step});
-                let past = json!({if step % 2 == 0 { "row" } else { "other" }: step, "n": 2});
+                let past = json!({if step.is_multiple_of(2) { "row" } else { "other" }: step, "n": 2});
                 scene.upsert(id, [(week(283 - step % 3), past), (week(9_000), future)]).await;
             }
         }

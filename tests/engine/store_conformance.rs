@@ -83,7 +83,7 @@ pub fn put_in(store: &dyn Store, space: Space, key: &[u8], value: &[u8]) -> Pend
 /// Queues a write that changes nothing, and blocks its lane until the sender is dropped.
 pub fn block(store: &dyn Store, space: Space) -> (mpsc::Sender<()>, Pending<(), StoreError>) {
     let (release, released) = mpsc::channel();
-    (release, store.write(space, move |_| Ok(released.recv().unwrap_or_default())))
+    (release, store.write(space, move |_| released.recv().or(Ok(()))))
 }
 
 /// Fails, where waiting would hang.
