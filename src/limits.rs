@@ -169,3 +169,5 @@ pub const PEOPLE_PER_QUESTION: usize = 64;
 
 // Storage
 pub const KEY_BYTES: usize = 500;
+/// The versions of one id that a source's erasure must renumber. One write holds less than 2 GiB.
+pub const HISTORY_MOVED_BYTES: usize = 2000 * MIB;

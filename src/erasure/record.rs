@@ -151,7 +151,7 @@ pub fn run(running: &Running, clock: &Clock, hooks: &Hooks) -> Result<Completion
     Ok(Completion { stats_json, tx_time: Some(tx) })
 }
 
-/// A lane that is full now will have room later.
+/// The source's queue of jobs may be full. That passes, so the erasure must be retried and not failed.
 fn wait_for_room(error: Error) -> Error {
     match error.reason() {
         Reason::LimitExceeded => Signal::MustWait.into(),

@@ -102,8 +102,8 @@ struct Written {
 }
 
 impl Written {
-    /// True once none of it is left. A step takes records or relationships but not both, and only once the step
-    /// before is swept, so that it never rewrites a relationship that is about to go with its end.
+    /// True once none of it is left. A relationship must not be rewritten while it waits to be swept with its end.
+    /// So a step takes either records or relationships, and only starts once the step before has been swept.
     fn erase_some(
         &self,
         transaction: &mut Transaction<'_>,

@@ -44,7 +44,7 @@ impl Sweeper {
             let ids = ends.into_iter().flatten().chain([id]);
             match self.subject {
                 Subject::Source(erased) if erased == source => {}
-                // Its row is about to be blanked, and will then mention nothing.
+                // This job will blank the row, so its other ids need no lead.
                 Subject::Id(erased) if ids.clone().any(|id| id == erased) => {
                     mentioned.entry(source).or_default().extend([erased]);
                 }

@@ -72,7 +72,7 @@ pub fn add_former(transaction: &mut Transaction<'_>, source: u64, mut slots: Roa
     Ok(())
 }
 
-/// At least the slots in which the source has a published version.
+/// Every slot in which the source has a published version, and perhaps others.
 pub fn ever_written(snapshot: &dyn Snapshot, source: u64) -> Result<RoaringTreemap> {
     let mut slots = RoaringTreemap::new();
     for entry in snapshot.scan(entries(source)) {

@@ -1,5 +1,6 @@
 //! Which erasures and deletions are still under way. Compacting before they end would keep what they remove.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::tenant_deletion::DELETE_TENANT;
@@ -16,9 +17,15 @@ pub fn unfinished_removals(store: Arc<dyn Store>) -> Result<Vec<String>> {
     let kinds = [&erasure::JOB_KINDS[..], &[DELETE_TENANT, CLEAR_INDEX]].concat();
     let mut unfinished = Vec::new();
     for (space, tenant) in Spaces::new(store.clone(), Clock::system()).list(Space::SERVER, usize::MAX)? {
+        // Newest first, since a job that has succeeded makes up for earlier tries at the same work.
+        let mut done = BTreeSet::new();
         for job in jobs_before(&*store.snapshot(space)?, None) {
             let job = job?;
-            if kinds.contains(&job.kind.as_str()) && job.state != JobStatus::Succeeded {
+            let Some(kind) = kinds.iter().find(|kind| **kind == job.kind) else { continue };
+            let work = (kind, job.payload);
+            if job.state == JobStatus::Succeeded {
+                done.insert(work);
+            } else if !done.contains(&work) {
                 unfinished.push(format!("{} job {} of {tenant}", job.kind, job.id));
             }
         }

@@ -24,6 +24,7 @@ mod outages;
 mod paging;
 mod rig;
 mod scratch;
+mod shared_histories;
 mod staging;
 
 mod store_conformance;

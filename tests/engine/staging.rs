@@ -14,6 +14,7 @@ use telha::contracts::v1::*;
 use telha::engine::Engine;
 use telha::graph::{State, tag};
 use telha::jobs::{JobId, Queue};
+use telha::operations::unfinished_removals;
 use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Space, Store, StoreError};
 use tokio::time::{Instant, sleep};
@@ -137,6 +138,27 @@ impl Scene {
         })
         .await;
         self.open();
+    }
+
+    async fn fail(&self, id: JobId) {
+        let queue = Queue::start(self.store(), Clock::system(), Settings::default().jobs).unwrap();
+        let jobs = queue.writer(id.space);
+        let fail = self.store().write(id.space, move |transaction| {
+            let mut job = telha::jobs::Job::get(transaction, id)?;
+            jobs.fail(transaction, &mut job, "on purpose", true)
+        });
+        fail.await.unwrap();
+        queue.close();
+    }
+
+    async fn source_id(&self) -> String {
+        self.engine.call(&self.app, ListSourcesRequest::default()).await.unwrap().sources.remove(0).id
+    }
+
+    /// Gives the id of the job.
+    async fn erase_source(&self, source_id: &str) -> String {
+        let erase = EraseSourceRequest { source_id: source_id.into(), confirm: true };
+        self.engine.call(&caller("acme", "eu", Audience::Admin), erase).await.unwrap().job_id
     }
 
     fn reopen(&mut self) {
@@ -268,15 +290,7 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     let job_id = scene.submit(2).await;
     cut_off_after_staging(&scene).await;
 
-    let queue = Queue::start(scene.store(), Clock::system(), Settings::default().jobs).unwrap();
-    let id = JobId::parse(&job_id).unwrap();
-    let jobs = queue.writer(id.space);
-    let fail = scene.store().write(id.space, move |transaction| {
-        let mut job = telha::jobs::Job::get(transaction, id)?;
-        jobs.fail(transaction, &mut job, "on purpose", true)
-    });
-    fail.await.unwrap();
-    queue.close();
+    scene.fail(JobId::parse(&job_id).unwrap()).await;
     scene.reopen();
     until(async || !scene.has_open_stage()).await;
     assert_same(scene.view().await, view);
@@ -290,6 +304,44 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     let job = scene.engine.call(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
     let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
     assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767 + 383, 767 + 15]);
+}
+
+/// The publication's thread is kept waiting, so that it cannot undo its own stage.
+#[tokio::test]
+async fn erasing_a_source_takes_the_rows_that_its_failed_publication_left_staged() {
+    let scene = Scene::new().await;
+    let head_count = || scene.gate.snapshot(Space(1)).unwrap().scan(Scan::prefix([tag::RECORD_HEAD])).count();
+    scene.shut();
+    let id = JobId::parse(&scene.submit(2).await).unwrap();
+    while head_count() == ROWS as usize {
+        scene.step().await;
+    }
+    until(async || scene.gate.held.lock().as_ref().is_some_and(|held| !held.is_empty())).await;
+    let waiting = scene.gate.held.lock().take().unwrap();
+    scene.fail(id).await;
+
+    let job_id = scene.erase_source(&scene.source_id().await).await;
+    until(async || scene.has_succeeded(&job_id).await).await;
+    let snapshot = scene.gate.snapshot(Space(1)).unwrap();
+    for tag in [tag::RECORD_HEAD, tag::RELATIONSHIP_HEAD, tag::BODY, tag::INDEX_ENTRY] {
+        assert_eq!(snapshot.scan(Scan::prefix([tag])).count(), 0, "{tag:x}");
+    }
+    assert!(!scene.has_open_stage());
+    waiting.into_iter().for_each(|(_, write)| write.finish(Err(StoreError::Closed)));
+}
+
+#[tokio::test]
+async fn a_failed_erasure_of_a_source_is_unfinished_only_until_it_is_repeated() {
+    let scene = Scene::new().await;
+    let source_id = scene.source_id().await;
+    scene.shut();
+    scene.fail(JobId::parse(&scene.erase_source(&source_id).await).unwrap()).await;
+    scene.open();
+    let unfinished = || std::thread::scope(|scope| scope.spawn(|| unfinished_removals(scene.store())).join());
+    assert_eq!(unfinished().unwrap().unwrap().len(), 1);
+    let job_id = scene.erase_source(&source_id).await;
+    until(async || scene.has_succeeded(&job_id).await).await;
+    assert_eq!(unfinished().unwrap().unwrap(), [""; 0]);
 }
 
 fn week(number: u64) -> Option<Interval> {

@@ -15,7 +15,7 @@ use self::survivors::Survivors;
 use super::persist::{Buffers, write_entity};
 use super::{Entity, Erased, Hooks, Written};
 use crate::clock::Clock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::adjacency::{self, Link};
 use crate::graph::codec::{Decoder, Key};
 use crate::graph::log::Journal;
@@ -24,7 +24,8 @@ use crate::graph::{
     Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, Version, keys,
     tag,
 };
-use crate::store::{Scan, Snapshot, Transaction};
+use crate::limits;
+use crate::store::{Scan, Snapshot, Transaction, Value};
 use crate::time::TxTime;
 
 /// Removing an entry usually removes another that repeats it or was derived from it.
@@ -142,10 +143,12 @@ impl<'a> Eraser<'a> {
         if survivors.iter().all(|survivor| survivor.version.deleted) {
             self.remove(transaction, head)?;
         } else {
+            let (id, slot, unmoved) = (head.id(), head.slot, count_unmoved(&stored, &survivors));
+            check_room(id, source_id, &survivors[unmoved..])?;
             let survivors =
-                replace_history(transaction, &self.reader, head.id(), head.slot, head.ends(), survivors)?;
-            self.ids.insert(head.slot, head.id());
-            self.erased.push(Erased { slot: head.slot, bodies: stored, survivors });
+                replace_history(transaction, &self.reader, id, slot, head.ends(), survivors, unmoved as u64)?;
+            self.ids.insert(slot, id);
+            self.erased.push(Erased { slot, bodies: stored, survivors });
         }
         Ok(true)
     }
@@ -187,12 +190,12 @@ impl<'a> Eraser<'a> {
         Ok((self.state.last_tx, self.removed))
     }
 
-    /// Sweeps the slots in hand. The relationships that it finds are removed, and so come in hand.
+    /// Sweeps the slots in `unswept`. The relationships that it finds are removed, which adds them to `unswept`.
     fn sweep(&mut self, transaction: &mut Transaction<'_>, budget: &mut Budget) -> Result<()> {
         let mut scans = Vec::new();
         for (slot, has_history) in self.unswept.drain(..) {
             let links = (slot.kind() == Kind::Record).then(|| prefix(tag::ADJACENCY, slot));
-            let history = has_history.then(|| history_scans(slot)).into_iter().flatten();
+            let history = has_history.then(|| history_scans(slot, 0)).into_iter().flatten();
             scans.extend(links.into_iter().chain(history).map(|scan| (slot, scan)));
         }
         let (mut relationships, mut stopped_at) = (Vec::new(), scans.len());
@@ -251,7 +254,28 @@ impl<'a> Eraser<'a> {
     }
 }
 
+/// How many of a history's first bodies stay under the keys that they have. A last body lies in the head.
+fn count_unmoved(stored: &[Value<'_>], survivors: &[Written<'_>]) -> usize {
+    let with_keys = stored.len().min(survivors.len()).saturating_sub(1);
+    stored
+        .iter()
+        .zip(survivors)
+        .take(with_keys)
+        .take_while(|(body, survivor)| survivor.body == **body)
+        .count()
+}
+
+/// A body's key holds its version's number, and numbers have no gaps. So all that follow an erased version must
+/// move in one transaction. The store would refuse too large a one as an outage, and the job would retry for ever.
+fn check_room(id: Id, source_id: Id, moved: &[Written<'_>]) -> Result<()> {
+    let what = format!("the size in bytes of what others wrote to {id} after the source");
+    let moved_bytes = moved.iter().map(|written| written.body.len()).sum();
+    Error::check_limit(&what, moved_bytes, limits::HISTORY_MOVED_BYTES)
+        .map_err(|error| error.guidance(format!("Erase that id, then the source {source_id} again.")))
+}
+
 /// Stores `versions` in place of all that an id has, and gives them back. With none, the id is gone.
+/// The bodies of the first `unmoved` are left where they lie.
 pub fn replace_history<'a>(
     transaction: &mut Transaction<'_>,
     reader: &Reader<'_>,
@@ -259,14 +283,15 @@ pub fn replace_history<'a>(
     slot: Slot,
     ends: Option<Ends>,
     versions: Vec<Written<'a>>,
+    unmoved: u64,
 ) -> Result<Vec<Written<'a>>> {
-    reader.each_entry(history_scans(slot), |_, (key, _)| {
+    reader.each_entry(history_scans(slot, unmoved), |_, (key, _)| {
         transaction.delete(&key);
         Ok(true)
     })?;
     let mut entity = Entity::new(id, slot, ends);
     entity.added = versions.into();
-    write_entity(transaction, reader, &entity, &mut Buffers::default())?;
+    write_entity(transaction, reader, &entity, unmoved, &mut Buffers::default())?;
     Ok(entity.added.into_vec())
 }
 
@@ -274,6 +299,7 @@ fn prefix(tag: u8, slot: Slot) -> Scan {
     Scan::prefix(Key::new(tag).u64(slot.0))
 }
 
-fn history_scans(slot: Slot) -> [Scan; 3] {
-    [tag::BODY, tag::ARCHIVE, tag::SEGMENT].map(|tag| prefix(tag, slot))
+fn history_scans(slot: Slot, first_body: u64) -> [Scan; 3] {
+    let bodies = Scan { start: keys::body(slot, first_body).to_vec(), ..prefix(tag::BODY, slot) };
+    [bodies, prefix(tag::ARCHIVE, slot), prefix(tag::SEGMENT, slot)]
 }

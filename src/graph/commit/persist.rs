@@ -57,7 +57,7 @@ impl Commit<'_> {
                 }
             }
             write_members(transaction, &self.labels, entity)?;
-            write_entity(transaction, &self.reader, entity, &mut buffers)?;
+            write_entity(transaction, &self.reader, entity, 0, &mut buffers)?;
         }
         self.labels.write_made(transaction);
         self.write_vectors(transaction)?;
@@ -95,10 +95,12 @@ pub(super) struct Buffers {
     value: Vec<u8>,
 }
 
+/// The bodies of its first `unmoved` versions already lie under their keys.
 pub(super) fn write_entity(
     transaction: &mut Transaction<'_>,
     reader: &Reader<'_>,
     entity: &Entity<'_>,
+    unmoved: u64,
     buffers: &mut Buffers,
 ) -> Result<()> {
     let Entity { id, slot, ends, .. } = *entity;
@@ -112,7 +114,9 @@ pub(super) fn write_entity(
     }
     let mut written = entity.previous.iter().chain(&entity.added);
     let last = written.next_back();
-    written.for_each(|earlier| transaction.put(&keys::body(slot, earlier.version.number), &earlier.body));
+    written
+        .filter(|earlier| earlier.version.number >= unmoved)
+        .for_each(|earlier| transaction.put(&keys::body(slot, earlier.version.number), &earlier.body));
 
     tail.clear();
     if let Some(last) = last {

@@ -200,7 +200,7 @@ impl Graph<'_, '_> {
             let kept = versions.iter().map(|written| Ok((slot, written.content()?)));
             vectors::delete_unused(transaction, &[slot], &kept.collect::<Result<Vec<_>>>()?)?;
         }
-        commit::replace_history(transaction, reader, id, slot, ends, history.versions).map(drop)
+        commit::replace_history(transaction, reader, id, slot, ends, history.versions, 0).map(drop)
     }
 
     /// For an id that has lost none of its versions.

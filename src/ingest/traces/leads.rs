@@ -22,7 +22,7 @@ const FORMAT_1: u8 = 0;
 const BY_ID: u8 = 1;
 const BY_HOLDER: u8 = 2;
 
-/// Half the size of an id. It is on disk.
+/// A 64-bit hash of an id. It is stored, so the hash must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub(super) u64);
 
@@ -115,14 +115,14 @@ pub fn remove(transaction: &mut Transaction<'_>, holder: Holder) -> Result<()> {
     Ok(())
 }
 
-/// At least those that mention `id` without having written it.
+/// Every holder that mentions `id` without having written it, and perhaps others.
 pub fn holders(snapshot: &dyn Snapshot, id: Id) -> Result<BTreeSet<Holder>> {
     let prefix_bytes = by_id(EVERY_ID).len();
     let found = snapshot.scan_many([id.into(), EVERY_ID].map(|id| Scan::prefix(by_id(id))).into())?;
     found.iter().flatten().map(|(key, _)| Holder::decode(Decoder(&key[prefix_bytes..]))).collect()
 }
 
-/// Moves on some of the sources that format 1 listed, which may mention any id. True once none is left.
+/// Format 1 listed such sources without their ids, so each gets a lead from every id. True once none is left.
 pub fn upgrade(transaction: &mut Transaction<'_>, after: &mut Vec<u8>, budget: &mut Budget) -> Result<bool> {
     for (key, _) in walker::entries(transaction.base(), Scan::prefix([tag::LEAD, FORMAT_1]), after, budget)? {
         transaction.delete(&key);
