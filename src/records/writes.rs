@@ -97,10 +97,10 @@ async fn write<R: Rpc>(
         writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
         Ok((writes, request))
     };
-    let mut tenant = call.tenant().await?;
     let (writes, request) = if is_small {
         check()?
     } else {
+        let tenant = call.tenant().await?;
         let (space, store) = (tenant.space(), call.tenants.store.clone());
         let hooks =
             call.tenants.recent.has_policies(call.scope()?.tenant()).then(|| call.tenants.hooks.clone());
@@ -121,6 +121,7 @@ async fn write<R: Rpc>(
         move |transaction: &mut Transaction<'_>| writes.commit(transaction, &clock, &hooks)
     };
     let name_ids = |error| parts(&request).0.name_ids(error);
+    let mut tenant = call.tenant().await?;
     if tenant.is_new() {
         Box::pin(tenant.rehearse(commit())).await.map_err(name_ids)?;
         tenant = Box::pin(call.tenant_to_write()).await?;

@@ -57,6 +57,8 @@ async fn a_restore_that_is_cut_off_never_hands_its_space_to_the_next_tenant() {
                 assert_eq!(error.reason(), Reason::StateConflict);
                 let write = Tenant::of(&server, "alice").await.create("Secret/two", json!({})).await;
                 assert_eq!(reason(write), Reason::StateConflict);
+                let malformed = Tenant::of(&server, "alice").await.create("Secret/two", json!([])).await;
+                assert_eq!(reason(malformed), Reason::InputInvalid);
                 let status = server.cli(&["status"]);
                 assert!(status.code == 5 && status.stdout.contains("alice/default"), "{status:?}");
                 server.kill();
