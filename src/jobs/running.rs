@@ -128,6 +128,7 @@ impl Running {
                     writer.fail(transaction, job, "an internal error; the server's log has the cause", false)
                 }
                 Reason::CapabilityUnavailable
+                | Reason::Overloaded
                 | Reason::DeadlineExceeded
                 | Reason::VersionConflict
                 | Reason::SequenceConflict => writer.fail(transaction, job, &describe(error), false),

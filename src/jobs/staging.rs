@@ -1,4 +1,6 @@
 //! Makes a job the owner of a [staged commit](crate::graph::stage), so that one left by a dead job is undone.
+//!
+//! A tenant has one stage. A job that finds it taken goes back in line.
 
 use std::sync::Arc;
 

@@ -276,6 +276,23 @@ fn the_runner_resumes_from_a_checkpoint_after_a_stop() {
 }
 
 #[test]
+fn a_job_that_finds_the_stage_taken_waits_without_using_an_attempt() {
+    let fixture = Fixture::new();
+    let id = fixture.add_kind(A, "stage");
+    let staging = staging(fixture.store.clone(), fixture.clock.clone(), Arc::new([]));
+    let mut builder = RunnerBuilder::new(&fixture.queue);
+    builder.handle("stage", 1, move |running| {
+        if running.job.generation > 1 {
+            return Ok(Completion::default());
+        }
+        running.with_stage(&staging, |_| running.with_stage(&staging, |_| unreachable!()))
+    });
+    let _runner = builder.start(|| Ok(vec![A])).unwrap();
+    let job = fixture.wait_for(id, |job| job.state.is_finished());
+    assert_eq!((job.state, job.generation, job.attempts), (JobStatus::Succeeded, 2, 0));
+}
+
+#[test]
 fn a_crashed_runners_job_is_ready_again_at_once() {
     let mut fixture = Fixture::new();
     let id = fixture.add_kind(A, "count");

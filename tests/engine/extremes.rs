@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
+use telha::error::Signal;
 use telha::interrupt::Interrupt;
 use telha::query::search::{Outcome, Ranker, Ranking, Search};
 use telha::query::{self, Context, Scanner};
@@ -75,14 +76,14 @@ async fn a_short_query_that_goes_through_a_row_many_times_is_not_brief() {
     rig.load("T", [json!({"a": vec![1; 50_000]})]).await;
     let space = rig.space().await;
     let (settings, interrupt) = (Settings::default().query, Interrupt::default());
-    let briefly = |query: &Value| {
+    let inline = |query: &Value| {
         let snapshot = telha::store::Store::snapshot(&*probe, space).unwrap();
         let context = Context::new(space, &*snapshot, &settings, &interrupt, &rig.clock).inline();
         query::query(&context, query.to_string().as_bytes(), &NoSearch)
             .map(drop)
-            .map_err(|error| error.reason())
+            .map_err(|error| error.details().signal)
     };
-    assert_eq!(briefly(&json!({"where": {"a": 2}})), Ok(()));
+    assert_eq!(inline(&json!({"where": {"a": 2}})), Ok(()));
     let metrics: Value = (0..40).map(|number| (format!("m{number}"), json!({"$sum": "b"}))).collect();
     for query in [
         json!({"where": {"a": {"$all": vec![1; 100]}}}),
@@ -90,7 +91,7 @@ async fn a_short_query_that_goes_through_a_row_many_times_is_not_brief() {
         json!({"orderBy": vec![json!({"field": "b"}); 40]}),
         json!({"aggregate": {"metrics": metrics}}),
     ] {
-        assert_eq!(briefly(&query), Err(Reason::Overloaded), "{query}");
+        assert_eq!(inline(&query), Err(Some(Signal::NeedsPool)), "{query}");
         rig.page(&query).await.unwrap();
     }
 }
