@@ -2,7 +2,7 @@
 //!
 //! It implements [`Unary`], [`ServerStream`] or [`ClientStream`] for the method's request, and that is all. The
 //! contract generates the dispatch to it, so a method with no implementation does not compile. No implementation
-//! checks who may call it: it can only be run with a [`Call`], and making one checks that against the contract.
+//! checks who may call it: it needs a [`Call`], and the engine makes one only for a caller whom the contract names.
 
 use std::sync::Arc;
 
@@ -77,7 +77,8 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The second gate. The first, in `net`, only lets a token reach a service.
+    /// Checks the caller's audience against the contract. `net::gate` has done so for gRPC and REST, but cannot know
+    /// which calls an MCP message will make.
     pub fn authorize(tenants: &'a Arc<Tenants>, method: &Method, envelope: Envelope<'a>) -> Result<Self> {
         let call = Self { tenants, envelope };
         if !method.is_public() {

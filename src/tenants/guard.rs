@@ -106,7 +106,7 @@ impl Write for CheckedWrite {
     }
 }
 
-/// A remote snapshot. For the same reason it is checked after its first lookup, and before that is given out.
+/// A remote snapshot. Its owner comes with its first lookup, so it is checked after that, before the result is given out.
 struct CheckedLate<'a> {
     snapshot: Box<dyn Snapshot + 'a>,
     spaces: &'a Spaces,
