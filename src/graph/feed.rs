@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::store::Scan;
 use crate::time::TxTime;
 
+/// The whole of the key that every commit rewrites.
+pub const COMMIT_SIGNAL: u8 = tag::STATE;
+
 /// One commit.
 pub struct Logged {
     pub tx: TxTime,

@@ -44,7 +44,7 @@ pub use commit::{
     Update, VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
-pub use feed::Logged;
+pub use feed::{COMMIT_SIGNAL, Logged};
 pub use gaps::Gaps;
 pub use head::{End, Ends, Head};
 pub use history::Position;

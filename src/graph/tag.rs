@@ -71,3 +71,10 @@ pub const EMBED_JOB: u8 = 0x74;
 pub const SAVED_INDEX: u8 = 0x75;
 pub const SAVED_INDEX_PART: u8 = 0x76;
 pub const SEARCH_ERASURES: u8 = 0x77;
+
+// Sets that span features. A new kind of key may belong in one.
+
+/// What a deleted tenant keeps: its owner, and its counters, so that no old number comes to name something new.
+pub const OUTLIVE_DELETION: [u8; 4] = [OWNER, STATE, SOURCE_LAST_NUMBER, JOB_LAST_NUMBER];
+/// A space with any of these has a tenant's data in it.
+pub const SIGNS_OF_USE: [u8; 3] = [LABEL, RECORD_HEAD, SOURCE];

@@ -27,6 +27,7 @@ mod identity;
 pub mod letters;
 mod mend;
 mod publication;
+mod renumber;
 mod rows;
 pub mod scratch;
 pub mod source;
@@ -48,6 +49,7 @@ pub use builtin::register_builtin_worker;
 pub use calls::job_message;
 use identity::OccurrenceCache;
 pub use mend::mend_sources;
+pub use renumber::RENUMBERINGS;
 use source::kind;
 
 /// A tenant has one staged commit at a time.

@@ -14,7 +14,7 @@ use crate::graph::{self, tag};
 use crate::store::{Scan, Snapshot, Space, Value, prefix_end};
 use crate::time::TxTime;
 
-/// Wherever one is stored, a restore into another space has to change it: see `restore::renumber`.
+/// Wherever one is stored, a restore into another space has to change it: see `ingest::renumber`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub space: Space,
@@ -143,6 +143,9 @@ pub struct Job {
 }
 
 impl Job {
+    /// The first bytes of the keys of jobs' records, and of the indexes that find them.
+    pub const TAGS: [u8; 5] = [tag::JOB, tag::JOB_READY, tag::JOB_LEASED, tag::JOB_FAILED, tag::JOB_LANE];
+
     pub fn find(snapshot: &dyn Snapshot, id: JobId) -> Result<Option<Self>> {
         snapshot.get(&id.key())?.map(|bytes| Self::decode(id, &bytes)).transpose()
     }

@@ -23,6 +23,16 @@ impl Job {
     }
 }
 
+/// For use before [`mend_jobs`].
+pub fn cancel_unfinished(mending: &Mending<'_>, kind: &str) -> Result<()> {
+    mending.each([tag::JOB], |transaction, _, stored| match unpack::<Job>(stored)? {
+        mut job if job.kind == kind && !job.state.is_finished() => {
+            job.force_state(transaction, JobStatus::Cancelled, mending.clock.now_micros())
+        }
+        _ => Ok(()),
+    })
+}
+
 pub fn mend_jobs(mending: &Mending<'_>) -> Result<()> {
     let (space, now_micros) = (mending.space, mending.clock.now_micros());
     let lose = |id: JobId| {

@@ -30,7 +30,7 @@ pub use census::audit;
 pub use job::{Completion, Job, JobId, JobStatus, NewJob, failed_jobs, jobs_before, lane_jobs, lanes};
 pub use kind::Trade;
 pub use leasing::{Subscription, write_detached};
-pub use mend::mend_jobs;
+pub use mend::{cancel_unfinished, mend_jobs};
 pub use queue::{Queue, is_runner, leave_hint, remove_hint};
 pub use runner::{Reach, Runner, RunnerBuilder};
 pub use running::Running;

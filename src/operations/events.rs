@@ -31,7 +31,7 @@ impl Unary for ListEventsRequest {
                 let events = events::newest(snapshot, page.limit, is_wanted)?;
                 return Ok(ListEventsResponse { events, next_cursor: None, position });
             }
-            for event in events::since(snapshot, after.unwrap_or(0)) {
+            for event in events::since(snapshot, after.unwrap_or(0), usize::MAX) {
                 let event = event?;
                 let position = event.position;
                 if !page.offer(Some(event).filter(&is_wanted), position)? {
@@ -66,7 +66,7 @@ impl Feed for EventsAfter {
                 .guidance("List the events again, and watch from that listing's position."));
         }
         let mut messages = Vec::new();
-        for event in events::since(snapshot, self.0).take(EVENTS_PER_READ) {
+        for event in events::since(snapshot, self.0, EVENTS_PER_READ) {
             let event = event?;
             self.0 = event.position;
             messages.push(WatchEventsResponse { position: self.0, event: Some(event) });

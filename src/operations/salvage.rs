@@ -9,11 +9,10 @@ use telha_contracts::token::Tenant;
 
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::graph::codec::unpack;
 use crate::graph::mend::{Loss, LostRanges, Mending, mend_graph};
 use crate::graph::{Id, State, account, tag};
 use crate::ingest::mend_sources;
-use crate::jobs::{self, Job, jobs_before, mend_jobs};
+use crate::jobs::{self, cancel_unfinished, jobs_before, mend_jobs};
 use crate::operations::clock_repair::REPAIR_CLOCK;
 use crate::operations::tenant_deletion::DELETE_TENANT;
 use crate::operations::upgrade::{is_upgraded, upgrade_server_space, upgrade_store};
@@ -139,22 +138,8 @@ fn mend_server(
     }
     let mut report = |loss| report(None, loss);
     let mending = Mending::new(store, Space::SERVER, clock, (gaps.clone(), gaps), &mut report);
-    if mending.has_gap([tag::EVENT]) {
-        mending.lose(Loss::new("events", "some may be lost"))?;
-    }
-    if mending.has_gap([tag::RESTORING]) {
-        mending.lose(Loss::new(
-            "restore",
-            "if a restore was cut off, its tenant may now pass for whole: run it again",
-        ))?;
-    }
-    mending.clear(registry::TAGS)?;
-    mending.edit(|server| {
-        tenants
-            .iter()
-            .try_for_each(|(space, tenant)| registry::enter(server, tenant, Some(*space)).map(drop))?;
-        events::recount(server)
-    })?;
+    events::mend(&mending)?;
+    registry::mend(&mending, &tenants)?;
     Ok(tenants)
 }
 
@@ -184,28 +169,18 @@ fn is_being_deleted(store: &dyn Store, space: Space) -> Result<bool> {
 
 fn mend_tenant(mending: &Mending<'_>, is_being_deleted: bool, progress: &mut dyn FnMut(f64)) -> Result<()> {
     if is_being_deleted {
-        let kept = [tag::OWNER, tag::STATE, tag::SOURCE_LAST_NUMBER, tag::JOB_LAST_NUMBER];
-        mending.clear((0..u8::MAX).filter(|tag| !kept.contains(tag)))?;
+        mending.clear((0..u8::MAX).filter(|tag| !tag::OUTLIVE_DELETION.contains(tag)))?;
     }
     let graph = mend_graph(mending, progress)?;
     mend_indexes(mending)?;
     mend_search(mending)?;
     mend_sources(mending, &graph)?;
-    cancel_clock_repair(mending)?;
+    // Mending has dropped its progress, so it would succeed with its work undone.
+    cancel_unfinished(mending, REPAIR_CLOCK)?;
     mend_jobs(mending)?;
     mend_policies(mending, LANE_PREFIX)?;
     if is_being_deleted {
         mending.edit(|transaction| account::end_deletion(transaction, mending.clock))?;
     }
     Ok(())
-}
-
-/// Mending has dropped its progress, so it would succeed with its work undone.
-fn cancel_clock_repair(mending: &Mending<'_>) -> Result<()> {
-    mending.each([tag::JOB], |transaction, _, stored| match unpack::<Job>(stored)? {
-        mut job if job.kind == REPAIR_CLOCK && !job.state.is_finished() => {
-            job.force_state(transaction, jobs::JobStatus::Cancelled, mending.clock.now_micros())
-        }
-        _ => Ok(()),
-    })
 }

@@ -21,18 +21,6 @@ use crate::store::Snapshot;
 use crate::tenants::{Call, Tenants, Unary};
 
 pub(super) const DELETE_TENANT: &str = "delete-tenant";
-/// The owner; the counters, so that no old number comes to name something new; and the deletion's own job.
-const KEPT_TAGS: [u8; 9] = [
-    tag::OWNER,
-    tag::STATE,
-    tag::SOURCE_LAST_NUMBER,
-    tag::JOB_LAST_NUMBER,
-    tag::JOB,
-    tag::JOB_READY,
-    tag::JOB_LEASED,
-    tag::JOB_FAILED,
-    tag::JOB_LANE,
-];
 
 pub fn register_tenant_deletion(runner: &mut RunnerBuilder, tenants: &Arc<Tenants>) {
     let tenants = tenants.clone();
@@ -91,7 +79,8 @@ impl Unary for GetAdminJobRequest {
 
 /// Empties the space, and opens it again.
 fn empty(running: &Running, clock: Clock) -> Result<()> {
-    let jobs = running.writer();
+    // Of the queue, only the deletion's own job will be left.
+    let (jobs, kept) = (running.writer(), [&tag::OUTLIVE_DELETION[..], &Job::TAGS].concat());
     running.walk((), move |transaction, own, (), budget| {
         // Jobs go first, since whoever holds one can write nothing once it is gone.
         let others = jobs_before(transaction.base(), None)
@@ -104,7 +93,7 @@ fn empty(running: &Running, clock: Clock) -> Result<()> {
                 .filter(|lane| *lane != DELETE_TENANT)
                 .for_each(|lane| jobs.close_lane(transaction, lane));
         }
-        if !others.is_empty() || transaction.delete_some(&KEPT_TAGS)? {
+        if !others.is_empty() || transaction.delete_some(&kept)? {
             return Ok(false);
         }
         own.progress = pack(&account::end_deletion(transaction, &clock)?)?;

@@ -54,6 +54,11 @@ pub fn is_from_the_future(format_version: u32, steps_done: u32) -> bool {
     format_version > FORMAT_VERSION || steps_done > UpgradeProgress::COMPLETE.steps_done
 }
 
+/// Whether a server has ever opened the store.
+pub(super) fn has_format(server: &dyn Snapshot) -> Result<bool> {
+    Ok(server.get(&[tag::FORMAT_VERSION])?.is_some())
+}
+
 /// Whether every tenant is known to have had every step.
 pub fn is_upgraded(server: &dyn Snapshot) -> Result<bool> {
     Ok(server.get(STEPS_KEY)?.as_deref() == Some(&UpgradeProgress::COMPLETE.steps_done.to_be_bytes()))

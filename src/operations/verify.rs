@@ -7,12 +7,12 @@ use telha_contracts::token::Tenant;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::graph::{Audit, Findings, State, tag};
+use crate::graph::{Audit, Findings, State};
 use crate::ingest::footprint::FootprintAuditor;
 use crate::ingest::source;
 use crate::interrupt::Interrupt;
 use crate::jobs;
-use crate::operations::upgrade::upgrade_store;
+use crate::operations::upgrade::{has_format, upgrade_store};
 use crate::query::index::IndexAuditor;
 use crate::store::{Snapshot, Space, Store, every_entry};
 use crate::tenants::{Spaces, registry};
@@ -32,7 +32,7 @@ pub fn verify(
     progress: &mut dyn FnMut(&Tenant, f64),
 ) -> Result<Report> {
     // Upgrading it would make an empty store, and find that sound.
-    if store.snapshot(Space::SERVER)?.get(&[tag::FORMAT_VERSION])?.is_none() {
+    if !has_format(&*store.snapshot(Space::SERVER)?)? {
         return Err(Error::new(Reason::NotFound, "there is no store here")
             .guidance("Give the server's own settings."));
     }

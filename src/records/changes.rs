@@ -3,7 +3,7 @@
 use telha_contracts::v1::{WatchChangesRequest, WatchChangesResponse};
 
 use crate::error::Result;
-use crate::graph::{Reader, tag};
+use crate::graph::{COMMIT_SIGNAL, Reader};
 use crate::interrupt::Interrupt;
 use crate::query::Changes;
 use crate::store::Snapshot;
@@ -22,7 +22,7 @@ impl ServerStream for WatchChangesRequest {
 impl Feed for Changes {
     type Message = WatchChangesResponse;
 
-    const SIGNAL: u8 = tag::STATE;
+    const SIGNAL: u8 = COMMIT_SIGNAL;
 
     fn read(&mut self, snapshot: &dyn Snapshot, interrupt: &Interrupt) -> Result<(Vec<Self::Message>, bool)> {
         self.take(&Reader::new(snapshot), interrupt)

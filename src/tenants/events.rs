@@ -13,6 +13,7 @@ use super::spaces::Spaces;
 use crate::clock::Clock;
 use crate::error::{Error, Result, shortened};
 use crate::graph::codec::{Decoder, Key, damaged, pack, unpack};
+use crate::graph::mend::{Loss, Mending};
 use crate::graph::tag;
 use crate::jobs::Running;
 use crate::limits;
@@ -59,9 +60,9 @@ fn after(position: u64) -> Scan {
     Scan::prefix([tag::EVENT]).after(&key(position))
 }
 
-/// The events after a position, oldest first.
-pub fn since(snapshot: &dyn Snapshot, position: u64) -> impl Iterator<Item = Result<Event>> {
-    events(snapshot, after(position))
+/// Up to `limit` events after a position, oldest first.
+pub fn since(snapshot: &dyn Snapshot, position: u64, limit: usize) -> impl Iterator<Item = Result<Event>> {
+    events(snapshot, after(position).limit(limit))
 }
 
 pub fn last_position(snapshot: &dyn Snapshot) -> Result<u64> {
@@ -115,8 +116,15 @@ pub fn merge<'e>(
     Ok(())
 }
 
-/// Works the extent out again, from the events that a damaged store has left.
-pub fn recount(transaction: &mut Transaction<'_>) -> Result<()> {
+/// Their part of `telha salvage`: reports a gap among the events, and counts those that are left.
+pub fn mend(mending: &Mending<'_>) -> Result<()> {
+    if mending.has_gap([tag::EVENT]) {
+        mending.lose(Loss::new("events", "some may be lost"))?;
+    }
+    mending.edit(recount)
+}
+
+fn recount(transaction: &mut Transaction<'_>) -> Result<()> {
     let mut extent = Extent { count: 0, ..Extent::read(transaction)? };
     for entry in transaction.base().scan(after(0)) {
         (extent.count, extent.last) = (extent.count + 1, extent.last.max(Decoder::key(&entry?.0).u64()?));
@@ -199,7 +207,7 @@ mod tests {
 
         let snapshot = store.snapshot(Space::SERVER).unwrap();
         assert_eq!(events(&*snapshot, after(0)).count(), limits::EVENTS_KEPT);
-        let first = |position| since(&*snapshot, position).next().unwrap().unwrap().position;
+        let first = |position| since(&*snapshot, position, 1).next().unwrap().unwrap().position;
         assert_eq!([0, 2, 3].map(first), [3, 3, 4]);
         let can_resume = |position| can_resume_from(&*snapshot, position).unwrap();
         assert_eq!([0, 1, 2, 3].map(can_resume), [true, false, true, true]);

@@ -8,6 +8,7 @@ use telha_contracts::token::Tenant;
 use super::owner::{Owner, Stamp};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, pack, unpack};
+use crate::graph::mend::{Loss, Mending};
 use crate::graph::tag;
 use crate::store::{Scan, Snapshot, Space, Store, StoreError, StoreResult, Transaction};
 use crate::time::TxTime;
@@ -57,9 +58,6 @@ pub fn count(server: &dyn Snapshot) -> StoreResult<u64> {
     server.scan(Scan::prefix([tag::TENANT_NAME])).try_fold(0, |count, entry| entry.map(|_| count + 1))
 }
 
-/// The first bytes of the list's keys.
-pub const TAGS: [u8; 2] = [tag::TENANT, tag::TENANT_NAME];
-
 /// Every tenant that either side of a damaged list still names.
 pub fn all_traces(server: &dyn Snapshot) -> StoreResult<BTreeMap<Space, Tenant>> {
     let by_name = server.scan(Scan::prefix([tag::TENANT])).map(|entry| {
@@ -67,6 +65,18 @@ pub fn all_traces(server: &dyn Snapshot) -> StoreResult<BTreeMap<Space, Tenant>>
         Ok((decode_space(&space)?, decode_name(&key[1..])?))
     });
     list(server, Space::SERVER).chain(by_name).collect()
+}
+
+/// Its part of `telha salvage`: writes the list afresh, and reports a gap among the marks of restores.
+pub fn mend(mending: &Mending<'_>, tenants: &BTreeMap<Space, Tenant>) -> Result<()> {
+    if mending.has_gap([tag::RESTORING]) {
+        let detail = "if a restore was cut off, its tenant may now pass for whole: run it again";
+        mending.lose(Loss::new("restore", detail))?;
+    }
+    mending.clear([tag::TENANT, tag::TENANT_NAME])?;
+    mending.edit(|server| {
+        tenants.iter().try_for_each(|(space, tenant)| enter(server, tenant, Some(*space)).map(drop))
+    })
 }
 
 /// Gives a tenant that has no space the `wanted` one if that is free, and otherwise the next.

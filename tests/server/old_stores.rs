@@ -47,10 +47,12 @@ pub fn unpack(format: u32) -> Server {
 }
 
 pub fn kinds_of_key() -> impl Iterator<Item = (&'static str, u8)> {
-    include_str!("../../src/graph/tag.rs").lines().filter_map(|line| {
-        let (name, number) = line.strip_prefix("pub const ")?.split_once(": u8 = 0x").unwrap();
-        Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
-    })
+    include_str!("../../src/graph/tag.rs").lines().filter(|line| !line.contains(": [u8; ")).filter_map(
+        |line| {
+            let (name, number) = line.strip_prefix("pub const ")?.split_once(": u8 = 0x").unwrap();
+            Some((name, u8::from_str_radix(&number[..2], 16).unwrap()))
+        },
+    )
 }
 
 /// The kinds of key in `tag.rs` of which the stopped server has no entry.

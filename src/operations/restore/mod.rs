@@ -4,7 +4,6 @@
 //! numbers of their spaces are only a preference. From before the first byte is copied until one last write,
 //! each is a [`Target`] that nobody else can read or write.
 
-mod renumber;
 mod target;
 
 use std::collections::HashMap;
@@ -19,6 +18,7 @@ use crate::backup::{Contents, Item, Reader, check_backup};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::account;
+use crate::ingest::RENUMBERINGS;
 use crate::operations::upgrade::{self, upgrade_store};
 use crate::store::{OWNER_KEY, Pending, Space, Store};
 use crate::tenants::events::{self, SERVER_ACTOR};
@@ -225,7 +225,7 @@ fn adapt(store: &dyn Store, target: &Target, old_space: Space, steps_done: u32) 
         reached = step.wait()?;
     }
     let space = target.space;
-    for (tag, renumber) in renumber::RENUMBERINGS.into_iter().filter(|_| space != old_space) {
+    for (tag, renumber) in RENUMBERINGS.into_iter().filter(|_| space != old_space) {
         let mut next = Some(Vec::new());
         while let Some(after) = next {
             let step = target.write(store, move |transaction| {

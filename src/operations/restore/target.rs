@@ -14,9 +14,6 @@ use crate::tenants::owner::{Owner, Stamp};
 use crate::tenants::registry::{self, RestoreMark};
 use crate::time::TxTime;
 
-/// A space with any of these has a tenant's data in it.
-const SIGNS_OF_USE: [u8; 3] = [tag::LABEL, tag::RECORD_HEAD, tag::SOURCE];
-
 /// What a restore found of a tenant, before it changed anything.
 #[derive(Clone)]
 pub struct Survey {
@@ -56,7 +53,7 @@ impl Survey {
     }
 
     fn refuse_data(&self, snapshot: &dyn Snapshot) -> Result<()> {
-        let signs = SIGNS_OF_USE.map(|tag| Scan::prefix([tag]).limit(1));
+        let signs = tag::SIGNS_OF_USE.map(|tag| Scan::prefix([tag]).limit(1));
         let is_free = self.may_overwrite() || snapshot.scan_many(signs.into())?.iter().all(Vec::is_empty);
         if is_free { Ok(()) } else { Err(occupied(&self.tenant)) }
     }

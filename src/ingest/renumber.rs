@@ -1,19 +1,19 @@
-//! Moving a tenant's jobs to another space than the one they were backed up from.
+//! Changes the stored ids of jobs, when a tenant is restored into another space than it was backed up from.
 //!
-//! A job's id holds the number of its space, and is the only stored thing that does. This is every place
-//! where one is stored.
+//! A job's id holds the number of its space, and is the only stored thing that does. Apart from the job's own
+//! record, only ingestion stores one. This lists every place.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::clarification::{Clarification, Standing};
+use super::letters::LetterSet;
+use super::scratch::Owner;
+use super::source::{Version, kind};
+use super::traces::Scrub;
 use crate::error::Result;
 use crate::graph::codec::{pack, pack_by_position, unpack};
 use crate::graph::tag;
-use crate::ingest::clarification::{Clarification, Standing};
-use crate::ingest::letters::LetterSet;
-use crate::ingest::scratch::Owner;
-use crate::ingest::source::{Version, kind};
-use crate::ingest::traces::Scrub;
 use crate::jobs::{Job, JobId};
 use crate::store::Space;
 
