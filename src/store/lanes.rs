@@ -4,7 +4,7 @@
 //! its writes, and sends it to the back of the line if it has more.
 //!
 //! Taking turns is not enough, since a write cannot be interrupted and a few long ones would fill every
-//! thread. So a lane whose last turn was large or slow counts as *heavy*. Heavy lanes have their own line and
+//! thread. So a lane that has just been large or slow counts as *heavy*. Heavy lanes have their own line and
 //! their own threads, at a lowered priority, and a light lane waits for neither.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::fair_queue::FairQueue;
@@ -20,9 +20,10 @@ use super::layer::Layered;
 use super::{Snapshot, Space, StoreError, StoreResult, Transaction, Write};
 use crate::priority;
 
-/// One write of this size, or one turn of this length, makes a lane heavy.
+/// One write of this size makes a lane heavy.
 const HEAVY_WRITE_BYTES: usize = 64 << 10;
-const HEAVY_TURN: Duration = Duration::from_millis(50);
+/// So do two such turns in a row. A single one may only have lost its core, or waited for the disk.
+const SLOW_TURN: Duration = Duration::from_millis(50);
 /// A heavy lane is light again after a light turn, or after this long without writes.
 const HEAVY_MEMORY: Duration = Duration::from_secs(1);
 
@@ -53,6 +54,8 @@ struct Schedule {
     running: HashMap<Space, Writes>,
     /// Of the empty lanes whose last turn was heavy.
     heavy_until: HashMap<Space, Instant>,
+    /// The spaces whose last turn was slow.
+    slow: HashSet<Space>,
     is_closed: bool,
 }
 
@@ -188,6 +191,11 @@ impl Lane<'_> {
         self.next_class = Class::Heavy;
     }
 
+    /// Keeps the time so far, which was spent waiting, from making the turn slow.
+    pub fn restart_clock(&mut self) {
+        self.started = Instant::now();
+    }
+
     /// The next write, even if it came during this turn.
     pub fn pop(&self) -> Option<Box<dyn Write>> {
         self.schedule.lock().running.get_mut(&self.space)?.pop_front()
@@ -218,9 +226,11 @@ impl Lane<'_> {
 
 impl Drop for Lane<'_> {
     fn drop(&mut self) {
-        let now = Instant::now();
-        let class = if now - self.started >= HEAVY_TURN { Class::Heavy } else { self.next_class };
-        let mut schedule = self.schedule.lock();
+        let (now, mut schedule) = (Instant::now(), self.schedule.lock());
+        let was_slow = schedule.slow.remove(&self.space);
+        let is_slow = now - self.started >= SLOW_TURN;
+        schedule.slow.extend(is_slow.then_some(self.space));
+        let class = if is_slow && was_slow { Class::Heavy } else { self.next_class };
         let writes = schedule.running.remove(&self.space).unwrap_or_default();
         if !writes.is_empty() {
             *schedule.line(class).lanes.join(self.space) = writes;

@@ -109,13 +109,14 @@ impl Pacer {
 
     /// Waits until there is room for a turn, which must then be [charged](Self::charge). False, at once, if
     /// the lane is light and would have to wait.
-    pub fn admit(&self, lane: &Lane<'_>) -> StoreResult<bool> {
+    pub fn admit(&self, lane: &mut Lane<'_>) -> StoreResult<bool> {
         let mut load = self.load.lock();
         while lane.is_heavy() && !load.has_room() {
             if let Some((obstacle, _)) = &load.obstacle {
                 return Err(obstacle.clone());
             }
             self.changed.wait(&mut load);
+            lane.restart_clock();
         }
         let is_admitted = load.has_room() || load.may_overdraw(lane.space());
         load.running_turns += usize::from(is_admitted);

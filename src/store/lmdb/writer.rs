@@ -90,7 +90,7 @@ impl Writer {
 
     /// One turn of a lane.
     pub fn serve(&self, mut lane: Lane<'_>) {
-        match self.durable.health().and_then(|()| self.pacer.admit(&lane)) {
+        match self.durable.health().and_then(|()| self.pacer.admit(&mut lane)) {
             Ok(true) => {}
             Ok(false) => return lane.make_heavy(),
             Err(error) => return refuse_next(&lane, error),
