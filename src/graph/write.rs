@@ -6,12 +6,16 @@
 use super::commit::Ended;
 use super::{
     Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, StageId,
-    Update,
+    Update, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;
+use crate::limits;
 use crate::store::{Snapshot, Transaction};
 use crate::time::{TxTime, ValidTime};
+
+/// Their deletions fit within [`limits::COMMIT_BYTES`].
+const MOST_ENDED_AT_ONCE: usize = 500_000;
 
 /// A record or relationship to write.
 #[derive(Debug)]
@@ -49,8 +53,12 @@ impl Writes {
             return Ok(Some(earlier));
         }
         let (ended, updated_at) = self.apply(&mut commit, hooks)?;
-        if !ended.is_empty() && !commit.load_relationships(&ended)? {
-            return Ok(None);
+        if !ended.is_empty() && !commit.load_relationships(&ended, limits::WRITES_PER_CALL)? {
+            // A job may keep the stage for hours. It is better to hold up the tenant's writes for seconds.
+            let is_kept = stage::is_owned_by_job(transaction.base())?;
+            if !(is_kept && commit.load_relationships(&ended, MOST_ENDED_AT_ONCE)?) {
+                return Ok(None);
+            }
         }
         commit.end_relationships(&ended)?;
         let tx = commit.finish(transaction, hooks)?;

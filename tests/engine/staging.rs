@@ -363,6 +363,19 @@ impl Scene {
         self.engine.call(&self.app, CreateRecordsRequest { records, ..Default::default() }).await.unwrap();
     }
 
+    /// Gives `Row/1` more relationships than one step ends, and gives the call that deletes it if it stays unchanged.
+    async fn make_hub(&self) -> DeleteRecordRequest {
+        let (from_id, to_id, valid_time) = ("Row/1".into(), "Row/3".into(), week(5));
+        let link =
+            RelationshipStandalone { r#type: "TO".into(), from_id, to_id, valid_time, ..Default::default() };
+        let mut expected_tx_time = None;
+        for _ in 0..2 {
+            let batch = BatchWriteRequest { relationships: vec![link.clone(); 5_100], ..Default::default() };
+            expected_tx_time = Some(self.engine.call(&self.app, batch).await.unwrap().tx_time);
+        }
+        DeleteRecordRequest { id: "Row/1".into(), valid_time, expected_tx_time, ..Default::default() }
+    }
+
     /// Steps until the stage has been opened and closed, and gives the number of steps in between.
     async fn step_through(&self, mut between: impl AsyncFnMut(u64)) -> u64 {
         for steps in 0.. {
@@ -432,24 +445,7 @@ async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was
 #[tokio::test]
 async fn a_hub_that_is_written_while_it_is_being_deleted_is_checked_last_and_left_without_trace() {
     let scene = Scene::new().await;
-    let link = RelationshipStandalone {
-        r#type: "TO".into(),
-        from_id: "Row/1".into(),
-        to_id: "Row/3".into(),
-        valid_time: week(0),
-        ..Default::default()
-    };
-    let mut expected_tx_time = None;
-    for _ in 0..2 {
-        let batch = BatchWriteRequest { relationships: vec![link.clone(); 5_100], ..Default::default() };
-        expected_tx_time = Some(scene.engine.call(&scene.app, batch).await.unwrap().tx_time);
-    }
-    let deletion = DeleteRecordRequest {
-        id: "Row/1".into(),
-        valid_time: week(0),
-        expected_tx_time,
-        ..Default::default()
-    };
+    let deletion = scene.make_hub().await;
     scene.shut();
     let mut stored = BTreeSet::new();
     let between = async |step| {
@@ -461,4 +457,19 @@ async fn a_hub_that_is_written_while_it_is_being_deleted_is_checked_last_and_lef
     let (refusal, steps) = tokio::join!(scene.engine.call(&scene.app, deletion), scene.step_through(between));
     assert_eq!((refusal.unwrap_err().reason(), steps > 8), (telha::contracts::Reason::VersionConflict, true));
     assert_same(scene.stored(), stored);
+}
+
+#[tokio::test]
+async fn a_hub_does_not_wait_for_the_stage_that_a_job_has() {
+    let scene = Scene::new().await;
+    let deletion = scene.make_hub().await;
+    scene.shut();
+    scene.submit(2).await;
+    scene.step().await;
+    let relationship_spans = async || scene.view().await.iter().filter(|line| line.starts_with("4 ")).count();
+    let before = relationship_spans().await;
+    scene.engine.call(&scene.app, deletion).await.unwrap();
+    assert!(scene.has_open_stage());
+    // The hub's one other relationship is cut in two.
+    assert_eq!(relationship_spans().await, before - 10_200 + 1);
 }

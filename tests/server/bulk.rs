@@ -3,17 +3,29 @@
 //! The quick sizes take several steps each. Those under `TELHA_TEST_LONG` are past what one commit may write.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use telha::client::{Client, Options};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
 
 use crate::governing::{Tenant, bytes, input};
 use crate::harness::Server;
 use crate::long::rounds;
-use crate::working::{parsed, reason};
+use crate::working::{App, parsed, reason};
 
 const DAY_MICROS: u64 = 86_400_000_000;
+
+/// An unoptimized server needs more than the usual deadline just to count a long test's relationships.
+fn start() -> Server {
+    Server::start_with(&[("TELHA_GRPC_MAX_DEADLINE", "10m")])
+}
+
+async fn tenant_of(server: &Server) -> Tenant {
+    let options = Options { deadline: Duration::from_mins(10), ..server.options() };
+    Tenant { app: App(Client::connect(options).await.unwrap()), ..Tenant::of(server, "default").await }
+}
 
 /// Days are counted from 2000-01-01.
 fn midnight(day: u64) -> u64 {
@@ -60,7 +72,7 @@ async fn ended(tenant: &Tenant, job_id: &str) -> Job {
     loop {
         match tenant.app.job(job_id).await {
             job if job.finished_time > 0 => return job,
-            _ => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+            _ => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
 }
@@ -85,8 +97,8 @@ fn verify(mut server: Server) {
 #[tokio::test]
 async fn a_long_history_is_indexed_and_remediated_as_its_dry_run_said() {
     for (days, pad_bytes) in [(rounds(50, 1_400), 200_000), (rounds(6_000, 100_000), 0)] {
-        let server = Server::start();
-        let tenant = Tenant::of(&server, "default").await;
+        let server = start();
+        let tenant = tenant_of(&server).await;
         write_history(&tenant, days, pad_bytes).await;
         tenant.create("Meter/2", json!({"kwh": -1})).await.unwrap();
         tenant.set_policy("Meter", json!({})).await.unwrap();
@@ -117,8 +129,8 @@ async fn a_long_history_is_indexed_and_remediated_as_its_dry_run_said() {
 
 #[tokio::test]
 async fn a_dry_run_fails_if_the_quota_would_stop_a_long_history_and_the_real_run_leaves_nothing() {
-    let server = Server::start();
-    let tenant = Tenant::of(&server, "default").await;
+    let server = start();
+    let tenant = tenant_of(&server).await;
     write_history(&tenant, rounds(60, 3_000), 200_000).await;
     tenant.set_policy("Meter", json!({})).await.unwrap();
     let usage = tenant.usage().await;
@@ -139,8 +151,8 @@ async fn a_dry_run_fails_if_the_quota_would_stop_a_long_history_and_the_real_run
 
 #[tokio::test]
 async fn a_withdrawal_uncovers_a_long_history() {
-    let server = Server::start();
-    let (tenant, days) = (Tenant::of(&server, "default").await, rounds(50, 1_400));
+    let server = start();
+    let (tenant, days) = (tenant_of(&server).await, rounds(50, 1_400));
     write_history(&tenant, days, 200_000).await;
     let options = json!({"label": "Meter", "key": ["key"], "validFrom": "since"});
     for (key, spans) in [(1, 0), (2, days)] {
@@ -155,8 +167,8 @@ async fn a_withdrawal_uncovers_a_long_history() {
 
 #[tokio::test]
 async fn after_a_rename_every_source_time_finds_what_it_found_before_in_the_new_shape() {
-    let server = Server::start();
-    let tenant = Tenant::of(&server, "default").await;
+    let server = start();
+    let tenant = tenant_of(&server).await;
     let (mut random, mut times) = (fastrand::Rng::with_seed(5), Vec::from_iter((0..6).map(midnight)));
     for n in 0..40 {
         let (id, first) = (format!("Person/{}", random.u8(..5)), random.u64(..4));
@@ -242,15 +254,15 @@ fn delete(id: &str) -> DeleteRecordRequest {
 
 #[tokio::test]
 async fn a_hub_is_deleted_in_one_commit_while_others_read_and_link_to_it() {
-    let server = Server::start();
-    let (tenant, size) = (Tenant::of(&server, "default").await, rounds(12_000, 510_000));
+    let server = start();
+    let (tenant, size) = (tenant_of(&server).await, rounds(12_000, 510_000));
     write_hub(&tenant, size).await;
     let (is_done, added) = (Cell::new(false), Cell::new(Vec::new()));
     let request = DeleteRecordRequest { idempotency_key: "once".into(), ..delete("Hub/1") };
     let deleting = async {
-        let reply = tenant.app.0.call(request.clone()).await;
+        let reply = tenant.app.0.call(request.clone()).await.unwrap();
         is_done.set(true);
-        reply.unwrap().tx_time
+        reply.tx_time
     };
     let linking = async {
         let mut times = Vec::new();
@@ -281,36 +293,44 @@ async fn a_hub_is_deleted_in_one_commit_while_others_read_and_link_to_it() {
 
 #[tokio::test]
 async fn a_batch_that_deletes_hubs_is_all_or_nothing_through_a_crash() {
-    let mut server = Server::start();
-    let (tenant, size) = (Tenant::of(&server, "default").await, rounds(30_000, 510_000));
+    let mut server = start();
+    let (tenant, size) = (tenant_of(&server).await, rounds(30_000, 510_000));
     write_hub(&tenant, size).await;
     let usage = tenant.usage().await;
     let batch = BatchWriteRequest {
         records: vec![input("Note/1", json!({}))],
         relationships: vec![link("Note/1", "Hub/1"), link("Note/1", "Spoke/1")],
         deletes: vec![delete("Hub/1"), delete("Hub/2")],
+        idempotency_key: "once".into(),
         ..Default::default()
     };
-    let is_begun = async { while tenant.usage().await == usage {} };
-    tokio::select! {
-        reply = tenant.app.0.call(batch.clone()) => panic!("it ended before the crash: {reply:?}"),
-        () = is_begun => server.restart(),
-    }
-    let tenant = Tenant::of(&server, "default").await;
+    let begin_and_hang_up = async |tenant: &Tenant| {
+        tokio::select! {
+            reply = tenant.app.0.call(batch.clone()) => panic!("it ended too soon: {reply:?}"),
+            () = async { while tenant.usage().await == usage {} } => {}
+        }
+    };
+    begin_and_hang_up(&tenant).await;
+    server.restart();
+    let tenant = tenant_of(&server).await;
     assert_eq!((links(&tenant).await, reason(tenant.history("Note/1").await)), (size + 1, Reason::NotFound));
-    // On a shared database another server might still be at work, so the undoing is left for later.
-    while server.is_on_lmdb() && tenant.usage().await != usage {}
+    // On a shared database another server might still be at work, so the undoing is left to the next who needs it.
+    if server.is_on_lmdb() {
+        while tenant.usage().await != usage {}
+        begin_and_hang_up(&tenant).await;
+        while tenant.history("Note/1").await.is_err() {}
+    }
+    tenant.app.0.call(batch).await.unwrap();
 
     // Only the one between the note and the spoke is left.
-    tenant.app.0.call(batch).await.unwrap();
     assert_eq!(links_once_revived(&tenant).await, 1);
     verify(server);
 }
 
 #[tokio::test]
 async fn a_source_withdraws_a_hub_with_its_relationships() {
-    let server = Server::start();
-    let (tenant, size) = (Tenant::of(&server, "default").await, rounds(5_000, 510_000));
+    let server = start();
+    let (tenant, size) = (tenant_of(&server).await, rounds(5_000, 510_000));
     tenant.create("Hub/1", json!({})).await.unwrap();
     let options = json!({"label": "Spoke", "key": ["key"], "links": ["TO=Hub:hub"]});
     for rows in [size, 1] {

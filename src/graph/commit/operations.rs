@@ -12,12 +12,8 @@ use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
 use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity};
 use crate::json::Properties;
-use crate::limits;
 use crate::store::Value;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
-
-/// Their deletions fit within [`limits::COMMIT_BYTES`].
-const MOST_ENDED_AT_ONCE: usize = 500_000;
 
 /// The records that a commit deletes, each with the spans.
 pub type Ended = HashMap<Slot, Vec<Span>>;
@@ -226,10 +222,8 @@ impl<'a> Commit<'a> {
     }
 
     /// Loads the relationships that may be live in the spans over which their records end. False, with none loaded,
-    /// if they are so many that the commit should be staged.
-    pub(in crate::graph) fn load_relationships(&mut self, ended: &Ended) -> Result<bool> {
-        // Rather than wait for the tenant's stage, which may take hours, a deletion holds up its writes for seconds.
-        let most = if self.state.open_stage.is_some() { MOST_ENDED_AT_ONCE } else { limits::WRITES_PER_CALL };
+    /// if the records have more than `most`.
+    pub(in crate::graph) fn load_relationships(&mut self, ended: &Ended, most: usize) -> Result<bool> {
         let (records, mut slots, mut count) = (Vec::from_iter(ended), Vec::new(), 0);
         self.reader.each_entry(
             records.iter().map(|(record, _)| adjacency::scan_all(**record)),

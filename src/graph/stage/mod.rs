@@ -26,6 +26,6 @@ mod protocol;
 pub(super) mod stored;
 
 pub use catch_up::{CatchUp, Overtaken};
-pub(super) use protocol::discard_entries;
 pub use protocol::{Stage, StageOwner, Staging, outdate};
+pub(super) use protocol::{discard_entries, is_owned_by_job};
 pub use stored::StageId;

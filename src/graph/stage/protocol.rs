@@ -20,7 +20,7 @@ use crate::store::{Scan, Snapshot, Space, Store, Transaction};
 use crate::time::TxTime;
 
 /// A call whose last step is further off than this has lost its stage.
-const CALL_SILENCE_MICROS: u64 = 30_000_000;
+const CALL_SILENCE_MICROS: u64 = 10_000_000;
 
 static THIS_PROCESS: LazyLock<u64> = LazyLock::new(|| getrandom::u64().unwrap_or_default());
 
@@ -40,6 +40,10 @@ pub struct StageOwner {
 impl StageOwner {
     pub(super) fn call(clock: &Clock) -> Self {
         Self { call: Some((*THIS_PROCESS, clock.now_micros())), ..Self::default() }
+    }
+
+    fn read(snapshot: &dyn Snapshot) -> Result<Option<Self>> {
+        snapshot.get(OWNER_KEY)?.map(|stored| unpack(&stored)).transpose()
     }
 
     pub(super) fn write(&self, transaction: &mut Transaction<'_>) -> Result<()> {
@@ -141,9 +145,7 @@ impl Staging {
         let snapshot = self.store.snapshot(walker.space)?;
         let state = State::peek(&*snapshot)?;
         let Some(stage) = state.open_stage.filter(|_| state.check_open().is_ok()) else { return Ok(None) };
-        if let Some(owner) =
-            snapshot.get(OWNER_KEY)?.map(|stored| unpack::<StageOwner>(&stored)).transpose()?
-        {
+        if let Some(owner) = StageOwner::read(&*snapshot)? {
             let is_alive = match owner.call {
                 // Only one process can have a local store open.
                 Some((process, _)) if self.store.is_local() && process != *THIS_PROCESS => false,
@@ -175,6 +177,11 @@ fn open(transaction: &mut Transaction<'_>, owner: &StageOwner) -> Result<Option<
     (state.open_stage, state.account.is_stage_outdated) = (Some(StageId(state.take_serial())), false);
     state.write(transaction);
     owner.write(transaction).map(|()| state.open_stage)
+}
+
+pub fn is_owned_by_job(snapshot: &dyn Snapshot) -> Result<bool> {
+    let is_open = State::read(snapshot)?.open_stage.is_some();
+    Ok(is_open && StageOwner::read(snapshot)?.is_some_and(|owner| owner.call.is_none()))
 }
 
 /// Makes sure that the open stage, if there is one, is never published. Its owner starts again.
