@@ -29,6 +29,7 @@ mod memory;
 mod mend;
 mod publication;
 pub mod release;
+mod renumber;
 mod rows;
 pub mod scratch;
 pub mod sharing;
@@ -51,6 +52,7 @@ pub use builtin::register_builtin_worker;
 pub use calls::job_message;
 use identity::OccurrenceCache;
 pub use mend::mend_sources;
+pub use renumber::RENUMBERINGS;
 use source::kind;
 
 /// A tenant has one staged commit at a time.

@@ -122,7 +122,6 @@ impl Running {
             match error.reason() {
                 Reason::StoreUnavailable
                 | Reason::ShuttingDown
-                | Reason::Overloaded
                 | Reason::LeaseConflict
                 | Reason::ClockWrong
                 | Reason::DiskFull => writer.release(transaction, job, PAUSE_AFTER_OUTAGE_MICROS),
@@ -130,6 +129,7 @@ impl Running {
                     writer.fail(transaction, job, "an internal error; the server's log has the cause", false)
                 }
                 Reason::CapabilityUnavailable
+                | Reason::Overloaded
                 | Reason::DeadlineExceeded
                 | Reason::VersionConflict
                 | Reason::SequenceConflict => writer.fail(transaction, job, &describe(error), false),

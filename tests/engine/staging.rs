@@ -14,6 +14,7 @@ use telha::contracts::v1::*;
 use telha::engine::Engine;
 use telha::graph::{State, tag};
 use telha::jobs::{JobId, Queue};
+use telha::operations::unfinished_removals;
 use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Space, Store, StoreError};
 use tokio::time::{Instant, sleep};
@@ -137,6 +138,27 @@ impl Scene {
         })
         .await;
         self.open();
+    }
+
+    async fn fail(&self, id: JobId) {
+        let queue = Queue::start(self.store(), Clock::system(), Settings::default().jobs).unwrap();
+        let jobs = queue.writer(id.space);
+        let fail = self.store().write(id.space, move |transaction| {
+            let mut job = telha::jobs::Job::get(transaction, id)?;
+            jobs.fail(transaction, &mut job, "on purpose", true)
+        });
+        fail.await.unwrap();
+        queue.close();
+    }
+
+    async fn source_id(&self) -> String {
+        self.engine.call(&self.app, ListSourcesRequest::default()).await.unwrap().sources.remove(0).id
+    }
+
+    /// Gives the id of the job.
+    async fn erase_source(&self, source_id: &str) -> String {
+        let erase = EraseSourceRequest { source_id: source_id.into(), confirm: true };
+        self.engine.call(&caller("acme", "eu", Audience::Admin), erase).await.unwrap().job_id
     }
 
     fn reopen(&mut self) {
@@ -268,15 +290,7 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     let job_id = scene.submit(2).await;
     cut_off_after_staging(&scene).await;
 
-    let queue = Queue::start(scene.store(), Clock::system(), Settings::default().jobs).unwrap();
-    let id = JobId::parse(&job_id).unwrap();
-    let jobs = queue.writer(id.space);
-    let fail = scene.store().write(id.space, move |transaction| {
-        let mut job = telha::jobs::Job::get(transaction, id)?;
-        jobs.fail(transaction, &mut job, "on purpose", true)
-    });
-    fail.await.unwrap();
-    queue.close();
+    scene.fail(JobId::parse(&job_id).unwrap()).await;
     scene.reopen();
     until(async || !scene.has_open_stage()).await;
     assert_same(scene.view().await, view);
@@ -290,6 +304,44 @@ async fn a_publication_that_is_cut_off_is_undone_without_trace_or_finished() {
     let job = scene.engine.call(&scene.app, GetJobRequest { job_id }).await.unwrap().job.unwrap();
     let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
     assert_eq!([&stats["added"], &stats["changed"], &stats["withdrawn"]], [800 + 16, 767 + 383, 767 + 15]);
+}
+
+/// The publication's thread is kept waiting, so that it cannot undo its own stage.
+#[tokio::test]
+async fn erasing_a_source_takes_the_rows_that_its_failed_publication_left_staged() {
+    let scene = Scene::new().await;
+    let head_count = || scene.gate.snapshot(Space(1)).unwrap().scan(Scan::prefix([tag::RECORD_HEAD])).count();
+    scene.shut();
+    let id = JobId::parse(&scene.submit(2).await).unwrap();
+    while head_count() == ROWS as usize {
+        scene.step().await;
+    }
+    until(async || scene.gate.held.lock().as_ref().is_some_and(|held| !held.is_empty())).await;
+    let waiting = scene.gate.held.lock().take().unwrap();
+    scene.fail(id).await;
+
+    let job_id = scene.erase_source(&scene.source_id().await).await;
+    until(async || scene.has_succeeded(&job_id).await).await;
+    let snapshot = scene.gate.snapshot(Space(1)).unwrap();
+    for tag in [tag::RECORD_HEAD, tag::RELATIONSHIP_HEAD, tag::BODY, tag::INDEX_ENTRY] {
+        assert_eq!(snapshot.scan(Scan::prefix([tag])).count(), 0, "{tag:x}");
+    }
+    assert!(!scene.has_open_stage());
+    waiting.into_iter().for_each(|(_, write)| write.finish(Err(StoreError::Closed)));
+}
+
+#[tokio::test]
+async fn a_failed_erasure_of_a_source_is_unfinished_only_until_it_is_repeated() {
+    let scene = Scene::new().await;
+    let source_id = scene.source_id().await;
+    scene.shut();
+    scene.fail(JobId::parse(&scene.erase_source(&source_id).await).unwrap()).await;
+    scene.open();
+    let unfinished = || std::thread::scope(|scope| scope.spawn(|| unfinished_removals(scene.store())).join());
+    assert_eq!(unfinished().unwrap().unwrap().len(), 1);
+    let job_id = scene.erase_source(&source_id).await;
+    until(async || scene.has_succeeded(&job_id).await).await;
+    assert_eq!(unfinished().unwrap().unwrap(), [""; 0]);
 }
 
 fn week(number: u64) -> Option<Interval> {
@@ -309,6 +361,19 @@ impl Scene {
         };
         let records = versions.into_iter().map(record).collect();
         self.engine.call(&self.app, CreateRecordsRequest { records, ..Default::default() }).await.unwrap();
+    }
+
+    /// Gives `Row/1` more relationships than one step ends, and gives the call that deletes it if it stays unchanged.
+    async fn make_hub(&self) -> DeleteRecordRequest {
+        let (from_id, to_id, valid_time) = ("Row/1".into(), "Row/3".into(), week(5));
+        let link =
+            RelationshipStandalone { r#type: "TO".into(), from_id, to_id, valid_time, ..Default::default() };
+        let mut expected_tx_time = None;
+        for _ in 0..2 {
+            let batch = BatchWriteRequest { relationships: vec![link.clone(); 5_100], ..Default::default() };
+            expected_tx_time = Some(self.engine.call(&self.app, batch).await.unwrap().tx_time);
+        }
+        DeleteRecordRequest { id: "Row/1".into(), valid_time, expected_tx_time, ..Default::default() }
     }
 
     /// Steps until the stage has been opened and closed, and gives the number of steps in between.
@@ -356,7 +421,7 @@ async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was
             scene.interfere(step).await;
             for (id, is_bad) in [("Row/spoilt", step >= 8), ("Row/mended", (7..10).contains(&step))] {
                 let future = json!({if is_bad { "bad" } else { "row" }: step});
-                let past = json!({if step % 2 == 0 { "row" } else { "other" }: step, "n": 2});
+                let past = json!({if step.is_multiple_of(2) { "row" } else { "other" }: step, "n": 2});
                 scene.upsert(id, [(week(283 - step % 3), past), (week(9_000), future)]).await;
             }
         }
@@ -380,24 +445,7 @@ async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was
 #[tokio::test]
 async fn a_hub_that_is_written_while_it_is_being_deleted_is_checked_last_and_left_without_trace() {
     let scene = Scene::new().await;
-    let link = RelationshipStandalone {
-        r#type: "TO".into(),
-        from_id: "Row/1".into(),
-        to_id: "Row/3".into(),
-        valid_time: week(0),
-        ..Default::default()
-    };
-    let mut expected_tx_time = None;
-    for _ in 0..2 {
-        let batch = BatchWriteRequest { relationships: vec![link.clone(); 5_100], ..Default::default() };
-        expected_tx_time = Some(scene.engine.call(&scene.app, batch).await.unwrap().tx_time);
-    }
-    let deletion = DeleteRecordRequest {
-        id: "Row/1".into(),
-        valid_time: week(0),
-        expected_tx_time,
-        ..Default::default()
-    };
+    let deletion = scene.make_hub().await;
     scene.shut();
     let mut stored = BTreeSet::new();
     let between = async |step| {
@@ -409,4 +457,19 @@ async fn a_hub_that_is_written_while_it_is_being_deleted_is_checked_last_and_lef
     let (refusal, steps) = tokio::join!(scene.engine.call(&scene.app, deletion), scene.step_through(between));
     assert_eq!((refusal.unwrap_err().reason(), steps > 8), (telha::contracts::Reason::VersionConflict, true));
     assert_same(scene.stored(), stored);
+}
+
+#[tokio::test]
+async fn a_hub_does_not_wait_for_the_stage_that_a_job_has() {
+    let scene = Scene::new().await;
+    let deletion = scene.make_hub().await;
+    scene.shut();
+    scene.submit(2).await;
+    scene.step().await;
+    let relationship_spans = async || scene.view().await.iter().filter(|line| line.starts_with("4 ")).count();
+    let before = relationship_spans().await;
+    scene.engine.call(&scene.app, deletion).await.unwrap();
+    assert!(scene.has_open_stage());
+    // The hub's one other relationship is cut in two.
+    assert_eq!(relationship_spans().await, before - 10_200 + 1);
 }
