@@ -71,11 +71,10 @@ fn has_letter(snapshot: &dyn Snapshot, space: Space, id: Id, interrupt: &Interru
     for holder in leads::holders(snapshot, id)? {
         let job = match holder {
             Holder::Letters(number) => Some(JobId { space, number }),
-            // Only its live version has letters.
+            // Only the version that was loaded last has letters.
             Holder::Source(number) => match Source::find(snapshot, number)? {
-                Some(source) => {
-                    Version::find(snapshot, source.version_id(source.live_version))?.map(|live| live.job)
-                }
+                Some(source) => Version::find(snapshot, source.version_id(source.last_loaded_version()))?
+                    .map(|live| live.job),
                 None => None,
             },
         };

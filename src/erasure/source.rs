@@ -86,7 +86,8 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
     let jobs = running.writer();
     running.walk(Vec::new(), move |transaction, _, after, budget| {
         leads::remove(transaction, Holder::Source(source))?;
-        Source { live_version: 0, ..Source::get(transaction, source)? }.save(transaction)?;
+        Source { live_version: 0, last_loaded: None, ..Source::get(transaction, source)? }
+            .save(transaction)?;
         Ok(walker::delete(transaction, footprint::entries(source), after, budget)?
             && remove_versions(transaction, &jobs, source, budget)?)
     })?;

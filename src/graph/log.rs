@@ -39,7 +39,11 @@ impl Journal {
             _ => (Axis::Valid, version.span.start.0, slot),
         });
         self.boundaries.extend(version.span.closed_end().map(|end| (Axis::Valid, end.0, slot)));
-        self.boundaries.extend(version.source_time.map(|time| (Axis::Source, time.0, slot)));
+        // Any other date is the time of a commit, and the log lists the slot under that.
+        if version.source_time.is_some() || version.marks.first_tx.is_some() && !version.marks.is_restatement
+        {
+            self.boundaries.push((Axis::Source, version.recorded_at().0, slot));
+        }
     }
 
     /// For a slot that has changed without gaining a version.

@@ -8,6 +8,7 @@ pub mod adjacency;
 mod archive;
 mod audit;
 mod body;
+mod canvas;
 pub mod clock_repair;
 pub mod codec;
 mod commit;
@@ -26,6 +27,7 @@ pub mod mend;
 pub mod numbered;
 mod reader;
 mod slot;
+pub mod stack;
 pub mod stage;
 mod state;
 pub mod tag;
@@ -38,6 +40,7 @@ mod write;
 
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
+pub use canvas::Canvas;
 pub use commit::rules::passed_policies;
 pub use commit::{
     Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,

@@ -80,7 +80,7 @@ impl State {
     }
 
     /// The time of the next commit, which rises whatever the clock does.
-    pub(super) fn next_tx(&self, clock: &Clock) -> TxTime {
+    pub fn next_tx(&self, clock: &Clock) -> TxTime {
         self.next_tx_at(clock.now_micros_for_commit())
     }
 

@@ -3,47 +3,13 @@
 //! An id's *timeline* is the list of [`Piece`]s, each a span in which one version is the answer. It is worked out by
 //! *painting*: versions are taken newest first, and each fills the parts of its span that are still empty.
 
-use std::num::NonZeroU64;
-
-use foldhash::HashMap;
-
 use super::archive::{self, segments_serve};
 use super::visible::Search;
-use super::{Coordinate, Gaps, Head, Known, Origin, Piece, Reader, Row, Version};
+use super::{Coordinate, Gaps, Head, Known, Piece, Reader, Row, Version};
 use crate::error::Result;
 use crate::time::{Span, TxTime};
 
 const SEGMENTS_AT_ONCE: usize = 256;
-
-impl Piece {
-    /// What each writer says, be that hidden by another or not: the parts of its versions that it has neither
-    /// written over nor withdrawn. All direct writes count as one writer. Newest first, as `history` must be.
-    pub fn all_standing<'v>(history: impl IntoIterator<Item = &'v Version>) -> Vec<Piece> {
-        let (mut unsaid, mut pieces) = (HashMap::<Option<NonZeroU64>, Gaps>::default(), Vec::new());
-        for &version in history {
-            let gaps = unsaid.entry(version.origin.source()).or_insert_with(|| Gaps::new(Span::ALL));
-            match version.origin {
-                Origin::Withdrawal(_) => gaps.take(version.span, drop),
-                _ => gaps.take(version.span, |span| pieces.push(Piece { span, version })),
-            }
-        }
-        pieces
-    }
-
-    /// The timeline of all writers but one source, earliest first. `history` comes newest first.
-    pub fn all_without<'v>(absent: NonZeroU64, history: impl IntoIterator<Item = &'v Version>) -> Vec<Piece> {
-        let others = history.into_iter().filter(|version| version.origin.source() != Some(absent));
-        let mut painting = Painting::new(Span::ALL, Known::LATEST);
-        Self::all_standing(others).into_iter().for_each(|piece| painting.offer(piece));
-        painting.finish()
-    }
-
-    /// The parts of a timeline's pieces that lie in `window`.
-    pub fn within(pieces: &[Piece], window: Span) -> impl Iterator<Item = Piece> {
-        let later = &pieces[pieces.partition_point(|piece| piece.span.end <= window.start)..];
-        later.iter().map_while(move |piece| piece.span.intersect(window).map(|span| Piece { span, ..*piece }))
-    }
-}
 
 /// The rule at work on a window of one id. It is offered versions, newest first, until no gap is left.
 pub(super) struct Painting {

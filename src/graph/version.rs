@@ -26,12 +26,17 @@ pub struct Version {
 /// equal a transaction time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
-    /// Its writer gave no start, so it holds from the commit that first wrote it.
+    /// Its writer gave no start, so it holds from the commit that first wrote it, or from its release's date.
     pub is_undated: bool,
     /// It is no new statement. It repeats what its writer last said of its span, perhaps in a new shape, as the
-    /// versions of a migration do.
+    /// versions of a migration do, and those that a backfill has gone beneath.
     pub is_restatement: bool,
-    /// For a restatement, the commit that first wrote what it repeats. Those of format 1 do not know it.
+    /// It is a deletion that takes back what its source had said of its span at its date.
+    pub is_retraction: bool,
+    /// It says nothing. It joins equal versions beneath it, so that reads give their whole span.
+    pub is_echo: bool,
+    /// For a restatement, the commit that first wrote what it repeats. Those of format 1 do not know it. For a version
+    /// that is added to a release later, the release's commit.
     pub first_tx: Option<TxTime>,
 }
 
@@ -110,6 +115,8 @@ const UNDATED: u8 = 1;
 const RESTATEMENT: u8 = 1 << 1;
 /// That time follows the marks.
 const HAS_FIRST_TX: u8 = 1 << 2;
+const RETRACTION: u8 = 1 << 3;
+const ECHO: u8 = 1 << 4;
 
 impl Version {
     pub fn is_published(&self) -> bool {
@@ -126,6 +133,15 @@ impl Version {
     #[inline]
     pub fn first_tx(&self) -> TxTime {
         self.marks.first_tx.unwrap_or(self.tx)
+    }
+
+    /// Whether it is a direct write with no source time.
+    pub fn is_correction(&self) -> bool {
+        self.origin == Origin::Direct && self.source_time.is_none()
+    }
+
+    pub fn marks_of_restatement(&self) -> Marks {
+        Marks { is_restatement: true, first_tx: Some(self.first_tx()), ..self.marks }
     }
 
     /// Whether it holds "from the commit on". In a stage that start moves to the publishing time.
@@ -146,6 +162,8 @@ impl Version {
         let source_time = self.source_time.map(|time| time.0);
         let marks = flag(UNDATED, self.marks.is_undated && start.is_some())
             | flag(RESTATEMENT, self.marks.is_restatement)
+            | flag(RETRACTION, self.marks.is_retraction)
+            | flag(ECHO, self.marks.is_echo)
             | flag(HAS_FIRST_TX, self.marks.first_tx.is_some());
         out.push(
             origin
@@ -185,6 +203,8 @@ impl Version {
         let marks = Marks {
             is_undated: has(STARTS_AT_COMMIT) || marks & UNDATED != 0,
             is_restatement: marks & RESTATEMENT != 0,
+            is_retraction: marks & RETRACTION != 0,
+            is_echo: marks & ECHO != 0,
             first_tx: if marks & HAS_FIRST_TX != 0 { Some(TxTime(decoder.i64()?)) } else { None },
         };
         Ok(Self { number, tx, span: Span { start, end }, source_time, deleted: has(DELETED), origin, marks })

@@ -10,6 +10,7 @@ use super::blob::{Blob, Chunk, Pager};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::letters::{Letter, LetterSet};
+use super::release::{Intent, Placing};
 use super::scratch;
 use super::source::{Published, Questions, Source, Target, Version, VersionId};
 use super::submission::Stats;
@@ -21,19 +22,52 @@ use crate::jobs::{Claim, Completion, Job, JobWriter};
 use crate::store::Transaction;
 use crate::time::TxTime;
 
+/// How an id's values compare with the release that this one follows or replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Added,
+    Changed,
+    Unchanged,
+    Withdrawn,
+}
+
 /// The result of publishing.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
-    /// Of the commit, or of the tenant's last one if there was nothing to write.
     pub tx_time: TxTime,
+    pub placing: Placing,
     pub added: u64,
     pub changed: u64,
     pub unchanged: u64,
     pub withdrawn: u64,
+    /// The ids in which it has covered a direct write.
+    pub overridden: u64,
     /// The rows refused inside the publishing transaction.
     pub set_aside: Vec<Letter>,
     /// What was in all the rows that the graph refused, in any transaction.
     pub rejected: Rejected,
+}
+
+impl Outcome {
+    pub fn count(&mut self, change: Change) {
+        *match change {
+            Change::Added => &mut self.added,
+            Change::Changed => &mut self.changed,
+            Change::Unchanged => &mut self.unchanged,
+            Change::Withdrawn => &mut self.withdrawn,
+        } += 1;
+    }
+
+    /// Adds the counts of a later step.
+    pub fn absorb(&mut self, part: Self) {
+        self.added += part.added;
+        self.changed += part.changed;
+        self.unchanged += part.unchanged;
+        self.withdrawn += part.withdrawn;
+        self.overridden += part.overridden;
+        self.set_aside.extend(part.set_aside);
+        self.rejected.absorb(&part.rejected);
+    }
 }
 
 /// A version's dead letters, as they are gathered.
@@ -139,12 +173,7 @@ impl Finish {
         account::charge(transaction, hooks, chain.text.length)?;
         chain.put_chunks(transaction, &self.chunks)?;
 
-        let mut source = Source::get(transaction, target.source)?;
-        if source.live_version > 0 {
-            retire(transaction, jobs, source.version_id(source.live_version))?;
-        }
-        source.live_version = target.version;
-        source.save(transaction)?;
+        self.update_source(transaction, &outcome.placing)?;
 
         let set_aside = self.file_letters(transaction, &job, &outcome.set_aside)?;
         let questions = self.raise_questions(transaction)?;
@@ -156,14 +185,13 @@ impl Finish {
         }
         let mut version = Version::get(transaction, target.version_id())?;
         let changes = outcome.added + outcome.changed + outcome.withdrawn;
-        let rows = outcome.added + outcome.changed + outcome.unchanged;
         version.published = Some(Published {
             tx_time: outcome.tx_time,
             text: chain.text,
             set_aside,
             changes,
             questions,
-            rows,
+
             mention_bytes: chain.mention_bytes,
         });
         version.save(transaction)?;
@@ -179,11 +207,32 @@ impl Finish {
             ("questions", question_count),
         ];
         stats.extend(counts.map(|(name, count)| (name.to_owned(), Value::from(count))));
+        let is_load = outcome.placing.intent == Intent::Load;
+        let notable = [
+            ("overridden", (outcome.overridden > 0).then(|| outcome.overridden.into())),
+            ("replaced", outcome.placing.replaced.filter(|_| is_load).map(|release| release.version.into())),
+            ("backfill", (is_load && !outcome.placing.is_newest()).then_some(Value::Bool(true))),
+        ];
+        stats.extend(notable.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
         let stats_json = serde_json::to_vec(&stats).map_err(Error::internal)?;
         jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })?;
         let mut rejected = outcome.rejected;
         rejected.absorb(&self.rejected);
         rejected.file(transaction, jobs, target.source, job.id)
+    }
+
+    /// Notes which version is live now, and retires the one that was loaded last.
+    fn update_source(&self, transaction: &mut Transaction<'_>, placing: &Placing) -> Result<()> {
+        let (mut source, version) = (Source::get(transaction, self.target.source)?, self.target.version);
+        let (last_loaded, is_removal) = (source.last_loaded_version(), placing.intent == Intent::Removal);
+        let retires = !is_removal || placing.replaced.is_some_and(|removed| removed.version == last_loaded);
+        if retires && last_loaded > 0 {
+            retire(transaction, &self.jobs, source.version_id(last_loaded))?;
+        }
+        let newest = placing.later.last().copied().or(placing.preceding.filter(|_| is_removal));
+        source.live_version = newest.map_or(version, |release| release.version);
+        source.last_loaded = Some(if retires { version } else { last_loaded });
+        source.save(transaction)
     }
 
     /// Returns how many there are in all.
@@ -237,7 +286,7 @@ pub fn finish_answer(
     jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })
 }
 
-/// Ends the dead letters and the questions of a version that is no longer live.
+/// Ends the dead letters and the questions of a version.
 fn retire(transaction: &mut Transaction<'_>, jobs: &JobWriter, id: VersionId) -> Result<()> {
     let version = Version::get(transaction, id)?;
     let Some(published) = version.published else { return Ok(()) };

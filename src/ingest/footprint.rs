@@ -2,7 +2,10 @@
 //!
 //! One entry holds the slots that the live version speaks of. The next version is compared with it, to find the
 //! rows that have left the file. Those still have the source's versions in their history, so their slots move
-//! to further entries under the same prefix, which only the source's erasure reads.
+//! to further entries under the same prefix, which a backfill and the source's erasure read.
+//!
+//! A release speaks of every id, if only by leaving it out. Its *exceptions* are the ids that it held as they were. A
+//! partial release speaks of none but its exceptions. They are kept so that a backfill can tell which it was.
 
 use std::collections::hash_map::Entry;
 
@@ -10,15 +13,15 @@ use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
-use crate::graph::codec::{Key, damaged};
+use crate::graph::codec::{Decoder, Key, damaged};
 use crate::graph::{Audit, Auditor, Body, Head, Version, tag};
 use crate::store::{Scan, Snapshot, Transaction};
 
-/// What a source's live version speaks of.
+/// At least the slots that a source's live version speaks of.
 #[derive(Default, PartialEq)]
 pub struct Footprint {
     pub said: RoaringTreemap,
-    /// Those of them that it left as an earlier version had them.
+    /// Those of them that the last load left as an earlier version had them.
     pub held: RoaringTreemap,
 }
 
@@ -70,6 +73,33 @@ pub fn add_former(transaction: &mut Transaction<'_>, source: u64, mut slots: Roa
     }
     transaction.put(&key, &encode([slots])?);
     Ok(())
+}
+
+/// The keys go on with a version, and so are longer than those of former slots.
+fn exceptions_of(source: u64) -> Key {
+    key(source).u64(0)
+}
+
+pub fn save_exceptions(
+    transaction: &mut Transaction<'_>,
+    source: u64,
+    version: u64,
+    slots: RoaringTreemap,
+) -> Result<()> {
+    if !slots.is_empty() {
+        transaction.put(&exceptions_of(source).u64(version), &encode([slots])?);
+    }
+    Ok(())
+}
+
+/// By version.
+pub fn exceptions(snapshot: &dyn Snapshot, source: u64) -> Result<HashMap<u64, RoaringTreemap>> {
+    let entries = snapshot.scan(Scan::prefix(exceptions_of(source)).after(&exceptions_of(source)));
+    let exceptions = entries.map(|entry| {
+        let (key, slots) = entry?;
+        Ok((Decoder::last_word(&key).u64()?, decode(&mut &slots[..])?))
+    });
+    exceptions.collect()
 }
 
 /// Every slot in which the source has a published version, and perhaps others.

@@ -48,7 +48,7 @@ enum Purpose {
 }
 
 impl<'a> Publication<'a> {
-    /// Whether it restates some ids of the live version, and leaves the rest alone.
+    /// Whether it restates some ids of a release, and leaves the rest alone.
     pub(super) fn is_answer(&self) -> bool {
         matches!(self.purpose, Purpose::Answer(_))
     }
@@ -114,13 +114,13 @@ impl<'a> Publication<'a> {
     }
 }
 
-/// The questions of a source's live version, and where each stands.
+/// The questions of the version that a source loaded last, and where each stands.
 fn live_questions(
     snapshot: &dyn Snapshot,
     target: Target,
 ) -> Result<Option<(VersionId, Questions, Vec<Clarification>)>> {
     let source = Source::get(snapshot, target.source)?;
-    let live = source.version_id(source.live_version);
+    let live = source.version_id(source.last_loaded_version());
     let version = (live.version > 0).then(|| Version::get(snapshot, live)).transpose()?;
     let Some(questions) = version.and_then(|version| version.published?.questions) else { return Ok(None) };
     let ids = questions.numbers.iter().map(|number| JobId { space: target.space, number: *number });

@@ -194,7 +194,6 @@ impl Releases {
         dated_by_then.iter().filter(stood).rfind(|one| one.floor() <= valid).map(|one| one.version)
     }
 
-    /// A release that can be removed.
     pub fn get_standing(&self, version: u64) -> Result<Release> {
         let refuse = |why: String| Err(Error::new(Reason::StateConflict, format!("version {version} {why}")));
         match self.all.iter().find(|release| release.version == version) {
@@ -206,9 +205,16 @@ impl Releases {
         }
     }
 
+    /// For an answer or a removal, which takes the place of a release.
+    pub(super) fn place_over(&self, version: u64, intent: Intent) -> Result<Placing> {
+        let release = self.get_standing(version)?;
+        Ok(Placing { intent, replaced: Some(release), ..self.place(release.terms, release.date()) })
+    }
+
     /// Where a release dated `date` goes.
     pub(super) fn place(&self, terms: Terms, date: SourceTime) -> Placing {
         Placing {
+            intent: Intent::Load,
             terms,
             preceding: self.preceding(date).copied(),
             replaced: self.standing().find(|release| release.date() == date).copied(),
@@ -218,9 +224,23 @@ impl Releases {
     }
 }
 
-/// Where a new release goes among those that stand.
+/// What a publication does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Intent {
+    #[default]
+    Load,
+    /// Replaces some rows of a release, as the answer to a question says.
+    Answer,
+    /// Replaces a release with nothing.
+    Removal,
+    /// Withdraws all that the source says.
+    Deletion,
+}
+
+/// Where a publication goes among the releases that stand.
 #[derive(Clone, Debug, Default)]
 pub struct Placing {
+    pub intent: Intent,
     pub terms: Terms,
     pub preceding: Option<Release>,
     /// It has the same date.
@@ -249,10 +269,17 @@ impl Placing {
     /// Whether it simply follows the newest release, and speaks of no earlier time than that one did.
     pub fn is_plain(&self) -> bool {
         let floor = self.terms.floor(self.terms.date.unwrap_or(SourceTime::MAX));
+        // An extract or a partial file leaves claims behind in the time that it spoke of.
+        let follows = |before: Release| {
+            before.floor() <= floor
+                && (before.terms.kind != Kind::Extract || self.terms.kind == Kind::Extract)
+                && (!before.terms.is_partial || self.terms.is_partial)
+        };
         self.is_newest()
             && self.replaced.is_none()
             && self.deleted_at.is_none()
             && !self.terms.corrects
-            && self.preceding.is_none_or(|preceding| preceding.floor() <= floor)
+            && self.intent == Intent::Load
+            && self.preceding.is_none_or(follows)
     }
 }

@@ -100,9 +100,9 @@ pub struct Source {
     /// failover from naming a later source of the same number. The upgrade from format 1 fills it in.
     #[serde(default)]
     pub id: Id,
-    /// The last file to be published, if that was a backfill.
+    /// The last version to be published, but for removals. In format 1 that is the live one.
     #[serde(default)]
-    pub backfilled_version: Option<u64>,
+    pub last_loaded: Option<u64>,
 }
 
 /// One version of one source. It is the start of the payload of every job that concerns a source.
@@ -195,9 +195,6 @@ pub struct Published {
     /// How many ids it added, changed or withdrew.
     pub changes: u64,
     pub questions: Option<Questions>,
-    /// How many ids it spoke of. Format 1 did not count them.
-    #[serde(default)]
-    pub rows: u64,
     #[serde(default)]
     pub mention_bytes: u64,
 }
@@ -413,7 +410,7 @@ impl Source {
 
     /// The version whose dead letters and questions are open. 0 before any is published.
     pub fn last_loaded_version(&self) -> u64 {
-        self.backfilled_version.unwrap_or(self.live_version)
+        self.last_loaded.unwrap_or(self.live_version)
     }
 
     /// Where a release goes that is published at `now`. One that follows the live release costs a single read.
@@ -523,14 +520,7 @@ impl Source {
         transaction.put(LAST, &number.to_be_bytes());
         transaction.put(&name.key(), &number.to_be_bytes());
         let id = Id(Numbered::Source.uuid(getrandom::u32().map_err(Error::internal)?, number));
-        Ok(Self {
-            number,
-            name: name.clone(),
-            latest_version: 0,
-            live_version: 0,
-            id,
-            backfilled_version: None,
-        })
+        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0, id, last_loaded: None })
     }
 
     fn add_version(

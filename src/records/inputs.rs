@@ -188,7 +188,7 @@ fn validity(interval: &Option<Interval>) -> Result<Option<Validity>> {
     interval.as_ref().map(read).transpose().map_err(|error| error.within("valid_time"))
 }
 
-fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {
+pub(super) fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {
     let micros = time::optional_from_wire(since_epoch, before_epoch)
         .map_err(|error| error.within("source_record_time"))?;
     Ok(micros.map(SourceTime))

@@ -6,13 +6,13 @@ use telha_contracts::v1::*;
 use telha_contracts::{Reason, Rpc};
 
 use super::Records;
-use super::inputs::Inputs;
+use super::inputs::{Inputs, source_time};
 use crate::error::Result;
 use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found, passed_policies};
 use crate::query;
 use crate::store::Transaction;
 use crate::tenants::{Call, TenantHandle, Unary};
-use crate::time::to_wire;
+use crate::time::{SourceTime, to_wire};
 
 /// Checking a smaller request costs less than changing threads for it.
 const CHECKED_IN_PLACE_BYTES: usize = 16 << 10;
@@ -39,14 +39,16 @@ impl Unary for UpdateRecordRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<UpdateRecordResponse> {
-        let id = Id::parse(&self.id);
+        let (id, date) =
+            (Id::parse(&self.id), source_time(self.source_record_time, self.source_record_time_before_epoch));
         let (tenant, outcome) = write(records, call, self, |request| {
             let updates = std::slice::from_ref(request);
             (Inputs { updates, is_single: true, ..Inputs::default() }, &request.idempotency_key)
         })
         .await?;
         // Read back, since the outcome that a retry gets holds no content.
-        let (id, at) = (id?, Coordinate { valid: outcome.updated_at, known: Known::at(outcome.tx) });
+        let known = Known { tx: outcome.tx, source: date?.unwrap_or(SourceTime::MAX) };
+        let (id, at) = (id?, Coordinate { valid: outcome.updated_at, known });
         let record = records.read(&tenant, true, move |context| query::record_at(context, id, at)).await?;
         Ok(UpdateRecordResponse { record: Some(record.ok_or_else(|| not_found(id))?) })
     }

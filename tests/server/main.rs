@@ -44,6 +44,7 @@ mod vectors;
 mod formats;
 mod ingest_cli;
 mod reingestion;
+mod releases;
 
 mod bulk;
 mod erasure;

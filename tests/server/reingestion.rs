@@ -90,7 +90,9 @@ impl World<'_> {
 
     fn says(&self, source: usize) -> BTreeMap<Moment, Shown> {
         let (mut said, mut seen) = (BTreeMap::new(), BTreeMap::new());
-        for row in &self.files[source] {
+        let mut rows = self.files[source].clone();
+        rows.sort_by_key(|row| row.from);
+        for row in &rows {
             let occurrence = seen.entry(self.line(*row)).and_modify(|count| *count += 1).or_insert(0);
             let name = match self.is_keyed {
                 true => row.key.to_string(),
@@ -112,7 +114,9 @@ impl World<'_> {
         fs::write(self.server.path(SOURCES[source]), format!("{header}{text}")).unwrap();
         let mut arguments = vec!["ingest", SOURCES[source], "--label", "Row"];
         arguments.extend(["--key", "key"].into_iter().filter(|_| self.is_keyed));
-        arguments.extend(["--valid-from", "from", "--valid-to", "to"].into_iter().filter(|_| self.is_dated));
+        arguments.extend(
+            ["--valid-from", "from", "--valid-to", "to", "--corrects"].into_iter().filter(|_| self.is_dated),
+        );
         if self.cli(&arguments)[0]["unchanged"] == true {
             return 0;
         }

@@ -68,7 +68,9 @@ fn move_id(
     let old = reader.history(head, Position { number: first, ..Position::FIRST }, TxTime::MAX, usize::MAX)?;
     let new = moved_versions(plan, &old);
     // The old boundary entries stay, as they do after an erasure. They only propose candidates.
-    for (_, version) in old.iter().zip(&new).filter(|(old, new)| old.span != new.span) {
+    for (_, version) in
+        old.iter().zip(&new).filter(|(old, new)| (old.span, old.marks) != (new.span, new.marks))
+    {
         journal.note(head.slot, &Written::new(*version, Vec::new().into(), None));
     }
 

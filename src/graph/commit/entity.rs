@@ -50,6 +50,10 @@ pub struct Entity<'a> {
     pub(super) last_published: Option<Version>,
     /// How many staged versions stay where `head` has them. Those above were lifted, to be dropped or added again.
     pub(super) staged_count: u64,
+    /// A direct write has been added above a version that is dated later.
+    pub(super) is_out_of_order: bool,
+    /// How many of the added versions have been put in order of date already.
+    pub(super) placed_count: usize,
 }
 
 impl<'a> Entity<'a> {
@@ -66,6 +70,8 @@ impl<'a> Entity<'a> {
             published_count: 0,
             last_published: None,
             staged_count: 0,
+            is_out_of_order: false,
+            placed_count: 0,
         }
     }
 

@@ -26,7 +26,7 @@ use crate::graph::{
 };
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction, Value};
-use crate::time::TxTime;
+use crate::time::{SourceTime, TxTime};
 
 /// Removing an entry usually removes another that repeats it or was derived from it.
 const ENTRIES_PER_SWEPT: usize = 2;
@@ -124,6 +124,9 @@ impl<'a> Eraser<'a> {
         let stored = self.reader.bodies(versions.iter().map(|version| (head, version.number)))?;
         budget.spend(0, stored.iter().map(|body| body.len()).sum());
         let (mut doomed, mut survivors) = (HashSet::default(), Survivors::default());
+        // What a backfill went beneath comes before it in the history too, and is restated after it.
+        let restating =
+            HashSet::from_iter(versions.iter().filter(|one| one.marks.is_restatement).map(|one| one.tx));
         for (version, body) in versions.into_iter().zip(&stored) {
             let written = Written::stored(version, body.clone(), &self.state);
             let is_doomed = is_own(&version)
@@ -132,8 +135,12 @@ impl<'a> Eraser<'a> {
                 doomed.insert(&body[..]);
             }
             match version.origin {
-                Origin::Withdrawal(other) if other.get() != source && doomed.contains(&body[..]) => {
-                    survivors.withdraw_again(other, written)?;
+                Origin::Withdrawal(other)
+                    if other.get() != source && !version.deleted && doomed.contains(&body[..]) =>
+                {
+                    let known =
+                        if restating.contains(&version.tx) { version.recorded_at() } else { SourceTime::MAX };
+                    survivors.withdraw_again(other, written, known)?;
                 }
                 _ if is_doomed => {}
                 _ => survivors.keep(written)?,

@@ -10,6 +10,7 @@ mod hook;
 mod labels;
 mod operations;
 mod persist;
+mod placing;
 pub(super) mod rules;
 mod staged;
 mod surface;
@@ -145,11 +146,6 @@ impl<'a> Commit<'a> {
         validity.at_commit(self.tx)
     }
 
-    /// The marks of a deletion or a withdrawal over `span`. One that starts at this commit's "now" is undated.
-    pub fn marks_of_removal(&self, span: Span) -> Marks {
-        Marks { is_undated: span.start == self.now(), ..Marks::default() }
-    }
-
     pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {
         self.reader.heads(slots)?.into_iter().map(|head| self.load(head)).collect()
     }
@@ -258,7 +254,7 @@ impl<'a> Commit<'a> {
         // What a stage repeats of stored versions is nobody's input, so it is no reason to refuse anything.
         let is_repeated = addition.marks.is_restatement || matches!(addition.origin, Origin::Withdrawal(_));
         if self.stage.is_none() || !is_repeated {
-            self.charge(addition.body.len() + VERSION_OVERHEAD_BYTES)?;
+            self.charge(cost_bytes(&addition.body))?;
         }
         let Addition { span, source_time, deleted, origin, marks, body } = addition;
         let entity = &mut self.entities[handle.0];
@@ -271,7 +267,7 @@ impl<'a> Commit<'a> {
     /// Writes a version again with another body, to be found at the same valid and source times.
     pub fn restate(&mut self, handle: Handle, version: Version, body: Vec<u8>) -> Result<()> {
         let Version { span, source_time, deleted, origin, .. } = version;
-        let marks = Marks { is_restatement: true, first_tx: Some(version.first_tx()), ..version.marks };
+        let marks = version.marks_of_restatement();
         self.push(handle, Addition { span, source_time, deleted, origin, marks, body: body.into() })
     }
 
@@ -331,6 +327,10 @@ impl<'a> Commit<'a> {
             .collect::<Option<_>>()
             .ok_or_else(|| Error::internal("a version has no body"))
     }
+}
+
+fn cost_bytes(body: &[u8]) -> usize {
+    body.len() + VERSION_OVERHEAD_BYTES
 }
 
 #[cold]

@@ -7,16 +7,31 @@ use telha_contracts::Reason;
 
 use super::{Addition, BODIES_AT_ONCE, Commit, Handle};
 use crate::error::{Error, Result};
-use crate::graph::adjacency;
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
-use crate::graph::{Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity};
+use crate::graph::{
+    Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity, adjacency, stack,
+};
 use crate::json::Properties;
 use crate::store::Value;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
-/// The records that a commit deletes, each with the spans.
-pub type Ended = HashMap<Slot, Vec<Span>>;
+/// The records that a commit deletes.
+pub type Ended = HashMap<Slot, Endings>;
+
+/// The spans over which a record is deleted, and the source time of each.
+#[derive(Default)]
+pub struct Endings {
+    pub spans: Vec<Span>,
+    source_times: Vec<Option<SourceTime>>,
+}
+
+impl Endings {
+    pub fn push(&mut self, span: Span, source_time: Option<SourceTime>) {
+        self.spans.push(span);
+        self.source_times.push(source_time);
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Update {
@@ -32,7 +47,7 @@ pub struct Update {
     pub revive: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Deletion {
     pub id: Id,
     pub validity: Validity,
@@ -75,7 +90,7 @@ impl<'a> Commit<'a> {
         let handle = self.place(draft)?;
         let first = self.entity(handle).added.len();
         let marks = Marks::stated(draft.validity.start);
-        self.append(handle, direct(span, draft.source_time, marks, Cow::Borrowed(&draft.body)))?;
+        self.append_direct(handle, direct(span, draft.source_time, marks, Cow::Borrowed(&draft.body)))?;
         self.entities[handle.0].added[first..].iter_mut().for_each(|added| added.is_upsert = upsert);
         Ok(())
     }
@@ -90,6 +105,7 @@ impl<'a> Commit<'a> {
             ))
             .guidance("Write the relationship again with its id and upsert."));
         }
+        self.place_by_date(handle)?;
         let written =
             if update.patch { self.patch(handle, update)? } else { vec![self.replace(handle, update)?] };
         let now = self.now();
@@ -110,7 +126,11 @@ impl<'a> Commit<'a> {
             }
         };
         let pieces = self.timeline(handle, span)?;
-        if let Some(deletion) = pieces.iter().find(|piece| piece.version.deleted).filter(|_| !update.revive) {
+        // It goes beneath a deletion that is dated later, and so revives nothing.
+        let is_revived = |piece: &&Piece| {
+            piece.version.deleted && update.source_time.is_none_or(|date| piece.version.recorded_at() <= date)
+        };
+        if let Some(deletion) = pieces.iter().find(is_revived).filter(|_| !update.revive) {
             return Err(deleted(update.id, deletion)
                 .guidance("Give a valid time that avoids the deletion, or one with revive to undo it."));
         }
@@ -138,11 +158,23 @@ impl<'a> Commit<'a> {
         // With no valid time a patch holds from now on, and a replacement takes the span that it finds.
         let validity = update.validity.or(update.patch.then(Validity::default));
         let marks = validity.map_or_else(Marks::default, |validity| Marks::stated(validity.start));
-        self.append(handle, direct(span, update.source_time, marks, body.into()))
+        self.append_direct(handle, direct(span, update.source_time, marks, body.into()))
     }
 
     fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
         let window = self.span(update.validity.unwrap_or_default())?;
+        if let Some(date) = update.source_time
+            && let Some(later) = self.dated_after(handle, window, date)?
+        {
+            let message = format!(
+                "{} has a version dated {}, after the patch's {date}",
+                update.id,
+                later.recorded_at()
+            );
+            return Err(Error::new(Reason::StateConflict, message).guidance(
+                "That version would hide the patch. Write the record whole with this source time, or patch it with none.",
+            ));
+        }
         let (deletions, live): (Vec<_>, Vec<_>) =
             self.timeline(handle, window)?.into_iter().partition(|piece| piece.version.deleted);
         if live.is_empty() {
@@ -181,13 +213,14 @@ impl<'a> Commit<'a> {
 
     /// Deletes ids. The relationships of the records among them are still to be ended.
     pub(in crate::graph) fn delete_all(&mut self, deletions: &[(Deletion, Listing)]) -> Result<Ended> {
+        self.place_all_by_date()?;
         let mut ended = Ended::default();
         for (deletion, listing) in deletions {
             let mut delete = || {
                 let span = self.span(deletion.validity)?;
                 let handle = self.existing(deletion.id, deletion.expected_tx)?;
-                ended.entry(self.entity(handle).slot).or_default().push(span);
-                self.append_deletion(handle, span, Origin::Direct)
+                ended.entry(self.entity(handle).slot).or_default().push(span, deletion.source_time);
+                self.append_deletion(handle, span, deletion.source_time)
             };
             delete().map_err(|error| listing.blame(error))?;
         }
@@ -202,7 +235,8 @@ impl<'a> Commit<'a> {
         }
         for handle in (0..self.entities.len()).map(Handle) {
             let ends = self.entity(handle).ends.into_iter().flatten();
-            let spans = ends.filter_map(|end| ended.get(&end.slot)).flatten().copied();
+            let endings = ends.filter_map(|end| ended.get(&end.slot));
+            let spans = endings.clone().flat_map(|endings| &endings.spans).copied();
             let around = |left: Span, right: Span| Span {
                 start: left.start.min(right.start),
                 end: left.end.max(right.end),
@@ -211,11 +245,11 @@ impl<'a> Commit<'a> {
             let pieces = self.timeline(handle, window)?.into_iter();
             let mut live: Gaps =
                 pieces.filter(|piece| !piece.version.deleted).map(|piece| piece.span).collect();
-            for span in spans {
+            for (span, source_time) in spans.zip(endings.flat_map(|endings| &endings.source_times)) {
                 let mut was_live = false;
                 live.take(span, |_| was_live = true);
                 if was_live {
-                    self.append_deletion(handle, span, Origin::Direct)?;
+                    self.append_deletion(handle, span, *source_time)?;
                 }
             }
         }
@@ -229,8 +263,9 @@ impl<'a> Commit<'a> {
         self.reader.each_entry(
             records.iter().map(|(record, _)| adjacency::scan_all(**record)),
             |index, entry| {
-                slots
-                    .extend(self.reader.link_within(&entry, records[index].1)?.map(|link| link.relationship));
+                slots.extend(
+                    self.reader.link_within(&entry, &records[index].1.spans)?.map(|link| link.relationship),
+                );
                 count += 1;
                 Ok(count <= most)
             },
@@ -242,7 +277,7 @@ impl<'a> Commit<'a> {
     }
 
     /// A deletion keeps the labels, so that history and the change feed can say what went.
-    pub fn append_deletion(&mut self, handle: Handle, span: Span, origin: Origin) -> Result<()> {
+    fn append_deletion(&mut self, handle: Handle, span: Span, source_time: Option<SourceTime>) -> Result<()> {
         let entity = self.entity(handle);
         let last = entity.last_written().ok_or_else(|| not_found(entity.id))?;
         let body = Body::encode(
@@ -250,8 +285,11 @@ impl<'a> Commit<'a> {
             &Properties::default(),
             &[],
         );
-        let (marks, body) = (self.marks_of_removal(span), body.into());
-        self.append(handle, Addition { span, source_time: None, deleted: true, origin, marks, body })
+        let marks = Marks { is_undated: span.start == self.now(), ..Marks::default() };
+        self.append_direct(
+            handle,
+            Addition { deleted: true, ..direct(span, source_time, marks, body.into()) },
+        )
     }
 
     fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
@@ -298,12 +336,10 @@ impl<'a> Commit<'a> {
             let unchanged = if version.deleted {
                 before.is_empty()
             } else {
-                let reached = before
-                    .iter()
-                    .try_fold(span.start, |at, piece| (piece.span.start == at).then_some(piece.span.end));
-                reached == Some(span.end)
+                let numbers = Vec::from_iter(before.iter().map(|piece| piece.version.number));
+                stack::fill(span, before.iter().map(|piece| piece.span))
                     && before.iter().all(|piece| piece.version.source_time == version.source_time)
-                    && self.all_say_the_same(handle, version.number, &before)?
+                    && self.all_say_the_same(handle, &self.body(handle, version.number)?, &numbers)?
             };
             if !unchanged {
                 return Ok(false);
@@ -312,11 +348,10 @@ impl<'a> Commit<'a> {
         Ok(true)
     }
 
-    fn all_say_the_same(&self, handle: Handle, number: u64, others: &[Piece]) -> Result<bool> {
-        let body = self.body(handle, number)?;
-        let body = Body::decode(&body)?;
-        for pieces in others.chunks(BODIES_AT_ONCE) {
-            for other in self.bodies(handle, pieces.iter().map(|piece| piece.version.number))? {
+    pub(super) fn all_say_the_same(&self, handle: Handle, body: &[u8], numbers: &[u64]) -> Result<bool> {
+        let body = Body::decode(body)?;
+        for numbers in numbers.chunks(BODIES_AT_ONCE) {
+            for other in self.bodies(handle, numbers.iter().copied())? {
                 if !body.says_the_same(&Body::decode(&other)?) {
                     return Ok(false);
                 }

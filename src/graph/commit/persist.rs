@@ -39,6 +39,7 @@ impl Commit<'_> {
         hooks: &Hooks,
         stays_staged: Option<StageId>,
     ) -> Result<TxTime> {
+        self.place_all_by_date()?;
         self.drop_idle_upserts()?;
         self.entities.retain(Entity::is_changed);
         self.count_usage(hooks)?;

@@ -21,6 +21,7 @@ impl Commit<'_> {
         let Some(handle) = self.find(update.id).filter(|_| self.state.account.has_policies) else {
             return self.update(update);
         };
+        self.place_by_date(handle)?;
         let earlier = self.entity(handle).added.len();
         let shows_at = self.update(update)?;
         for added in &self.entities[handle.0].added[earlier..] {

@@ -3,13 +3,25 @@
 
 use super::{Commit, Handle, Written};
 use crate::error::Result;
-use crate::graph::Slot;
 use crate::graph::archive::CHUNK_VERSIONS;
 use crate::graph::walker::Budget;
+use crate::graph::{Position, Slot, Version};
+use crate::time::TxTime;
 
 const LIFTED_AT_ONCE: u64 = 16;
 
 impl<'a> Commit<'a> {
+    /// The versions that this commit and its stage have added to an entity.
+    pub fn unpublished(&self, handle: Handle) -> Result<Vec<Version>> {
+        let (entity, mut versions) = (self.entity(handle), Vec::new());
+        if let Some(head) = entity.head.as_ref().filter(|_| self.stage.is_some() && entity.has_staged()) {
+            let first = Position { number: entity.published_count, ..Position::FIRST };
+            versions = self.reader.history(head, first, TxTime::MAX, entity.staged_count as usize)?;
+        }
+        versions.extend(entity.added.iter().map(|added| added.version));
+        Ok(versions)
+    }
+
     /// Takes an entity's staged versions away, and gives them, oldest first.
     pub fn unstage(&mut self, handle: Handle) -> Result<Vec<Written<'a>>> {
         self.discard(handle, u64::MAX).map(<[_]>::to_vec)

@@ -3,15 +3,13 @@
 //! A call may write one id thousands of times, and each write must see those before it. Keeping their timeline up to date
 //! spares each a pass over all of them.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
-
-use crate::time::{Span, ValidTime};
+use crate::graph::Canvas;
+use crate::time::Span;
 
 #[derive(Default)]
 pub struct Surface {
-    /// Under each piece's end: its start, and its version's position among those added.
-    pieces: BTreeMap<ValidTime, (ValidTime, usize)>,
+    /// Each version's position among those added.
+    positions: Canvas<usize>,
     count: usize,
 }
 
@@ -23,34 +21,18 @@ impl Surface {
 
     /// Lays the next version over the others.
     pub fn cover(&mut self, span: Span) {
+        self.positions.paint(span, self.count);
         self.count += 1;
-        if span.start >= span.end {
-            return;
-        }
-        while let Some((&end, &(start, position))) =
-            self.pieces.range((Excluded(span.start), Unbounded)).next()
-            && start < span.end
-        {
-            if span.end < end {
-                self.pieces.insert(end, (span.end, position));
-            } else {
-                self.pieces.remove(&end);
-            }
-            if start < span.start {
-                self.pieces.insert(span.start, (start, position));
-            }
-        }
-        self.pieces.insert(span.end, (span.start, self.count - 1));
     }
 
     /// The positions, ascending, of the versions that show in `window` or next to it. Those next to it
     /// bound the effective spans of the rest.
     pub fn near(&self, window: Span) -> Vec<usize> {
         let mut positions =
-            Vec::from_iter(self.pieces.range(..=window.start).next_back().map(|(_, piece)| piece.1));
-        for (_, &(start, position)) in self.pieces.range((Excluded(window.start), Unbounded)) {
+            Vec::from_iter(self.positions.last_by(window.start).map(|(_, position)| position));
+        for (span, position) in self.positions.after(window.start) {
             positions.push(position);
-            if start >= window.end {
+            if span.start >= window.end {
                 break;
             }
         }
@@ -63,6 +45,7 @@ impl Surface {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::time::ValidTime;
 
     #[test]
     fn it_gives_what_shows_in_a_window_and_its_two_neighbours() {

@@ -14,7 +14,7 @@ use super::protocol::{Stage, StageOwner, Staging};
 use crate::error::{Error, Result};
 use crate::graph::commit::Ended;
 use crate::graph::walker::{self, Budget, Walker};
-use crate::graph::{Commit, Kind, Outcome, Reader, Slot, State, Validity, Writes, adjacency};
+use crate::graph::{Commit, Deletion, Kind, Outcome, Reader, Slot, State, Writes, adjacency};
 use crate::interrupt::Interrupt;
 use crate::store::{Snapshot, Space, Transaction};
 
@@ -46,7 +46,7 @@ struct LargeDeletion {
     stage: Stage,
     writes: Arc<Writes>,
     /// In order of slot.
-    records: Vec<(Slot, Validity)>,
+    records: Vec<(Slot, Deletion)>,
 }
 
 /// `None` if one of the ids has come to name another record meanwhile.
@@ -64,10 +64,10 @@ fn delete(walker: Walker<'_>, stage: &Stage, writes: Arc<Writes>) -> Result<Opti
     Ok(outcome)
 }
 
-fn deleted_records(snapshot: &dyn Snapshot, writes: &Writes) -> Result<Vec<(Slot, Validity)>> {
+fn deleted_records(snapshot: &dyn Snapshot, writes: &Writes) -> Result<Vec<(Slot, Deletion)>> {
     let deletions = || writes.deletions.iter().map(|(deletion, _)| deletion);
     let slots = Reader::new(snapshot).slots(deletions().map(|deletion| deletion.id))?;
-    let stored = slots.into_iter().zip(deletions()).filter_map(|(slot, one)| Some((slot?, one.validity)));
+    let stored = slots.into_iter().zip(deletions()).filter_map(|(slot, one)| Some((slot?, *one)));
     let mut records = Vec::from_iter(stored.filter(|(slot, _)| slot.kind() == Kind::Record));
     records.sort_by_key(|(slot, _)| *slot);
     Ok(records)
@@ -77,8 +77,8 @@ impl LargeDeletion {
     /// Each step also shows that the call is alive.
     fn begin<'a, 't: 'a>(&self, transaction: &mut Transaction<'t>) -> Result<(Commit<'a>, Ended)> {
         let (commit, mut ended) = (self.stage.begin(transaction.base())?, Ended::default());
-        for (slot, validity) in &self.records {
-            ended.entry(*slot).or_default().push(commit.span(*validity)?);
+        for (slot, deletion) in &self.records {
+            ended.entry(*slot).or_default().push(commit.span(deletion.validity)?, deletion.source_time);
         }
         StageOwner::call(&self.stage.clock).write(transaction).map(|()| (commit, ended))
     }
@@ -96,7 +96,7 @@ impl LargeDeletion {
         let scans = Vec::from_iter(scans.filter(|(_, scan)| scan.start < scan.end));
         let (mut links, mut room) = (Vec::new(), *budget);
         reader.each_entry(scans.iter().map(|(_, scan)| scan.clone()), |index, entry| {
-            let link = reader.link_within(&entry, &ended[&scans[index].0])?;
+            let link = reader.link_within(&entry, &ended[&scans[index].0].spans)?;
             room.spend_versions(1, 0);
             links.push((entry.0, link.map(|link| link.relationship)));
             Ok(!room.is_spent())

@@ -1,274 +1,455 @@
-//! Compares a source's new rows for one id with what it said before, and writes only the difference.
+//! What one release means for one id.
 //!
 //! What a source says of an id is its *claim*. No table holds it: each version names the source that wrote it, so the
-//! claim is the read rule applied to that source's versions alone. Rows are compared with the claim and not with what
-//! a query shows, so an unchanged row never overwrites another writer's correction.
+//! claim is what that source's statements in the id's [stack](crate::graph::stack) add up to. A release's rows are
+//! compared with the claim as it stood before the release's date, and the difference becomes the release's layer. They
+//! are not compared with what a query shows, so an unchanged row never overwrites another writer's value.
+//!
+//! A backfill changes what the later releases were compared with. What each of those said is the old claim at its
+//! date, so their layers are worked out again from that, and no file is read a second time.
 
-use std::borrow::Cow;
-use std::hash::BuildHasher;
-use std::num::NonZeroU64;
+use std::cell::RefCell;
 
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
 
-use super::region::Region;
-use crate::error::Result;
-use crate::graph::walker::Budget;
-use crate::graph::{Addition, Body, Commit, Draft, Gaps, Handle, Known, Marks, Origin, Piece, Version};
-use crate::time::{SourceTime, Span, ValidTime};
+use super::before::{Before, Scope, Stamp};
+use super::grouping::key_of;
+use crate::error::{Error, Result};
+use crate::graph::stack::{self, Rewrite, Statement};
+use crate::graph::{Body, Canvas, Commit, Draft, Gaps, Handle, Marks, Origin, Version};
+use crate::ingest::finish::Change;
+use crate::ingest::release::Kind;
+use crate::store::Value;
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
-const BODIES_AT_ONCE: usize = 256;
+/// The bodies of a claim with more statements are fetched this many at a time.
+const BODIES_AT_ONCE: u64 = 32;
 
-/// A row, and the span that it has in this commit.
-pub type Statement<'a> = (&'a Draft, Span);
-
-/// One source at work on one id.
-pub struct Claim<'c, 'a> {
-    commit: &'c mut Commit<'a>,
-    handle: Handle,
-    source: NonZeroU64,
-    /// The id's published versions, newest first.
-    history: Vec<Version>,
-    /// The id's timeline without this source, once a withdrawal has needed it.
-    beneath: Option<Vec<Piece>>,
+/// What a release has to say of an id.
+pub enum Saying<'r, 'b> {
+    /// These rows, of which the later win. With none, the id has left the file. An extract's relationship changes
+    /// when the record that it starts from does, and that time is given.
+    Rows(&'r [Statement<'b>], Option<ValidTime>),
+    Nothing,
 }
 
-impl<'c, 'a> Claim<'c, 'a> {
-    pub fn read(commit: &'c mut Commit<'a>, handle: Handle, source: NonZeroU64) -> Result<Self> {
-        let mut history = Vec::new();
-        if let Some(head) = &commit.entity(handle).head {
-            commit.reader.each_version_until(head, Known::LATEST.tx, |version| {
-                history.push(version);
-                true
-            })?;
-        }
-        Ok(Self { commit, handle, source, history, beneath: None })
+/// The statement that holds in each span of a source's claim.
+#[derive(Clone, Default)]
+struct Claimed<'b>(Canvas<Statement<'b>>);
+
+impl<'b> Claimed<'b> {
+    fn of(statements: &[Statement<'b>]) -> Self {
+        let mut claimed = Self::default();
+        claimed.add(statements);
+        claimed
     }
 
-    /// Makes the claim that of `statements`, of which the later win. True if that wrote anything.
-    pub fn replace(mut self, statements: &[Statement<'a>]) -> Result<bool> {
-        let claimed = self.pieces();
-        if claimed.is_empty() {
-            statements.iter().try_for_each(|(draft, span)| self.state(draft, *span))?;
-            return Ok(!statements.is_empty());
-        }
-
-        let (mut unsaid, mut changes) = (Gaps::new(Span::ALL), vec![Region::default(); statements.len()]);
-        let mut tops = changes.clone();
-        for (index, (draft, span)) in statements.iter().enumerate().rev() {
-            unsaid.take(*span, |part| tops[index].add(part));
-            for top in tops[index].spans() {
-                self.differing(draft.source_time, &draft.body, top, &claimed)?
-                    .iter()
-                    .for_each(|part| changes[index].add(part));
+    fn add(&mut self, statements: &[Statement<'b>]) {
+        for statement in statements {
+            match statement.is_withdrawal() {
+                true => self.0.erase(statement.span()),
+                false => self.0.paint(statement.span(), *statement),
             }
         }
-        if statements.iter().all(|(draft, _)| draft.source_time.is_none()) {
-            self.widen(&tops, &mut changes)?;
-        } else if statements.len() > 1 {
-            self.add_hidden_news(statements, &mut changes)?;
-        }
-
-        let mut withdrawn = Region::default();
-        self.revocable(&claimed).for_each(|span| unsaid.take(span, |part| withdrawn.add(part)));
-        // In a stage "now" moves on to the publishing, so a withdrawal that ends now goes on beneath
-        // what starts then.
-        let now = self.commit.now();
-        if withdrawn.spans().any(|span| span.end == now) {
-            changes
-                .iter()
-                .flat_map(Region::spans)
-                .filter(|span| span.start == now)
-                .for_each(|span| withdrawn.add(span));
-        }
-        withdrawn.spans().try_for_each(|span| self.withdraw(span))?;
-        for ((draft, _), change) in statements.iter().zip(&changes) {
-            change.spans().try_for_each(|span| self.state(draft, span))?;
-        }
-        Ok(!self.commit.entity(self.handle).added.is_empty())
     }
 
-    /// Withdraws the claim from the valid time `from` on. Gives the time to go on from if the budget ends first.
-    pub fn withdraw_all(mut self, from: ValidTime, budget: &mut Budget) -> Result<Option<ValidTime>> {
-        let mut withdrawn = Region::default();
-        self.revocable(&self.pieces()).for_each(|span| withdrawn.add(span));
-        let mut added_count = 0;
-        for Span { mut start, end } in withdrawn.within(Span::starting(from)) {
-            while start < end {
-                if added_count > 0 && budget.is_spent() {
-                    return Ok(Some(start));
-                }
-                let beneath =
-                    self.beneath.get_or_insert_with(|| Piece::all_without(self.source, &self.history));
-                let part_end =
-                    Piece::within(beneath, Span { start, end }).next().map_or(end, |first| first.span.end);
-                self.withdraw(Span { start, end: part_end })?;
-                let added = &self.commit.entity(self.handle).added;
-                added[added_count..].iter().for_each(|added| budget.spend_versions(1, added.body.len()));
-                (start, added_count) = (part_end, added.len());
-            }
-        }
-        Ok(None)
+    /// The parts that a release with this scope speaks of, earliest first.
+    fn within(&self, scope: Scope) -> impl Iterator<Item = Statement<'b>> {
+        let parts = self.0.within(Span::starting(scope.from));
+        parts.filter_map(move |(span, part)| Some(part.over(span.intersect(scope.over(&part.version))?)))
     }
 
-    /// The parts of a claim that the source can take back. A row with no date was true for as long as it said so.
-    fn revocable<'p>(&self, claimed: &'p [Piece]) -> impl Iterator<Item = Span> + use<'p> {
-        let from_now = Span::starting(self.commit.now());
-        claimed.iter().filter_map(move |Piece { span, version }| {
-            if version.marks.is_undated { span.intersect(from_now) } else { Some(*span) }
+    fn last(&self) -> Option<Span> {
+        self.0.last_by(ValidTime::MAX).map(|(span, _)| span)
+    }
+}
+
+/// One source at work on one id.
+pub struct Claim<'c, 'a, 'b> {
+    commit: &'c Commit<'a>,
+    handle: Handle,
+    before: &'c Before,
+    /// The id's published versions, newest first.
+    history: Vec<Version>,
+    stack: Vec<Statement<'b>>,
+    /// The source's part of the stack.
+    own: Vec<Statement<'b>>,
+    edits: Vec<Statement<'b>>,
+    fetched: RefCell<HashMap<u64, Value<'a>>>,
+}
+
+impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
+    pub fn read(commit: &'c Commit<'a>, handle: Handle, before: &'c Before) -> Result<Self> {
+        let history = commit.published(handle)?;
+        let stack = stack::standing(&history);
+        let own =
+            stack.iter().filter(|one| one.version.origin.source() == Some(before.source)).copied().collect();
+        Ok(Self {
+            commit,
+            handle,
+            before,
+            history,
+            stack,
+            own,
+            edits: Vec::new(),
+            fetched: RefCell::default(),
         })
     }
 
-    /// The spans that the source has spoken of and not withdrawn, earliest first.
-    fn pieces(&self) -> Vec<Piece> {
-        let own = self.history.iter().filter(|version| version.origin.source() == Some(self.source));
-        let mut pieces = Piece::all_standing(own);
-        pieces.sort_unstable_by_key(|piece| piece.span);
-        pieces
+    /// Refuses a full history whose first row looks like the latest row of an extract. Taken for a correction, it
+    /// would wipe out the time before it.
+    pub fn check_first_start(&self, rows: &[Statement<'b>], draft: &Draft) -> Result<()> {
+        let first_row = Claimed::of(rows).0.after(ValidTime::MIN).next();
+        let first_claimed = Claimed::of(&self.own).0.after(ValidTime::MIN).next();
+        let (Some((new, row)), Some((old, claimed))) = (first_row, first_claimed) else { return Ok(()) };
+        let is_plain = |one: &Statement<'_>| !one.version.marks.is_undated;
+        if old.start >= new.start
+            || !is_plain(&claimed)
+            || !rows.iter().all(|row| is_plain(row) && row.version.source_time.is_none())
+            || self.says(&claimed, &row)?
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} began at {} before, and now begins at {} with other values",
+            key_of(draft),
+            old.start,
+            new.start
+        );
+        Err(Error::input(message).guidance(
+            "If the file holds only each record's latest state, give its date column as --as-of in place of \
+             --valid-from, and the past stays. If the old dates were wrong, add --corrects.",
+        ))
     }
 
-    /// The parts of `span` in which the claim is not what a row says.
-    fn differing(
+    /// Works out what to write, and how the id's values differ from the release before.
+    pub fn revise(mut self, saying: Saying<'_, 'b>) -> Result<(Option<Change>, Rewrite<'b>)> {
+        let (before, stamp) = (self.before, self.before.stamp(self.commit.tx()));
+        if let Saying::Rows([row], None) = saying
+            && self.plainly_repeats(row, stamp)?
+        {
+            return Ok((Some(Change::Unchanged), Rewrite::default()));
+        }
+        self.retract(|version| before.is_deleted(version));
+        let old = if before.is_newest() { Vec::new() } else { self.own.clone() };
+        self.retract(|version| before.is_removed(version));
+        let (is_earlier, is_newest) =
+            (|one: &Statement<'_>| one.version.recorded_at() < stamp.date(), before.is_newest());
+        // Only format 1 and source times ahead of the clock put anything of the source's above its newest release.
+        let is_beneath = |one: &Statement<'_>| is_earlier(one) || is_newest && !stamp.is_on(one);
+        let layer = Vec::from_iter(self.own.iter().filter(|one| stamp.is_on(one)).copied());
+        let mut claimed =
+            Claimed::of(&Vec::from_iter(self.own.iter().filter(|one| is_beneath(one)).copied()));
+
+        let (mut change, mut wanted) = (None, Vec::new());
+        if let Saying::Rows(rows, changed_at) = saying {
+            let is_missing = rows.is_empty();
+            let (scope, rows) = match before.placing.terms.kind {
+                Kind::Extract if !before.placing.terms.corrects => self.extract(&claimed, rows, changed_at),
+                _ => (before.scope(stamp), rows.to_vec()),
+            };
+            let tops =
+                Vec::from_iter(Claimed::of(&rows).0.within(Span::ALL).map(|(span, row)| row.over(span)));
+            let (mut baseline, mut is_baseline) = (claimed.clone(), layer.is_empty());
+            baseline.add(&layer);
+            if self.state_own_dates(&rows, stamp)? {
+                let mut beneath = Vec::from_iter(self.own.iter().filter(|one| is_beneath(one)).copied());
+                beneath.extend(self.edits.iter().filter(|edit| !edit.version.marks.is_retraction));
+                beneath.sort_by_key(|one| one.rank);
+                (claimed, is_baseline) = (Claimed::of(&beneath), false);
+            }
+            wanted = self.difference(&claimed, &tops, scope, stamp)?;
+            let differs = match is_baseline {
+                true => !wanted.is_empty(),
+                false => !self.difference(&baseline, &tops, scope, stamp)?.is_empty(),
+            };
+            change = match (differs, is_missing) {
+                (false, true) => None,
+                (false, false) => Some(Change::Unchanged),
+                (true, true) => Some(Change::Withdrawn),
+                (true, false) if baseline.within(scope).next().is_none() => Some(Change::Added),
+                (true, false) => Some(Change::Changed),
+            };
+            self.replace_layer(&layer, &wanted, &tops, stamp)?;
+        } else {
+            self.replace_layer(&layer, &[], &[], stamp)?;
+        }
+
+        if !self.edits.is_empty() && !is_newest {
+            claimed.add(&wanted);
+            self.restore_later_releases(&old, &mut claimed, stamp)?;
+        }
+        if change.is_none() && !self.edits.is_empty() && matches!(saying, Saying::Nothing) {
+            change = Some(if claimed.0.is_empty() { Change::Withdrawn } else { Change::Changed });
+        }
+        let edits = std::mem::take(&mut self.edits);
+        Ok((change, self.plan(edits)))
+    }
+
+    /// Puts edits in their places. The newest release goes above all of its source's, and overrides corrections.
+    pub fn plan(&self, mut edits: Vec<Statement<'b>>) -> Rewrite<'b> {
+        if edits.is_empty() {
+            return Rewrite::default();
+        }
+        let stamp = self.before.stamp(self.commit.tx());
+        let highest = self.own.iter().rfind(|one| !self.before.is_deleted(&one.version)).map(|one| one.rank);
+        for edit in edits.iter_mut().filter(|_| self.before.is_newest()) {
+            edit.rank = highest.filter(|_| stamp.is_on(edit)).map_or(edit.rank, |rank| rank.max(edit.rank));
+            edit.overrides = (!edit.is_withdrawal() && !edit.version.marks.is_echo).then_some(TxTime::MAX);
+        }
+        // A later release's row that is no news any more has still overridden what it did.
+        for edit in edits.iter_mut().filter(|edit| edit.version.marks.is_retraction) {
+            let is_void = self.before.is_deleted(&edit.version) || self.before.is_removed(&edit.version);
+            edit.overrides = (edit.version.recorded_at() > stamp.date() && !is_void).then_some(TxTime::MAX);
+        }
+        Rewrite::plan(&self.stack, &edits)
+    }
+
+    /// Most rows of most releases say what the source's last statement does, of all the time that is in question.
+    fn plainly_repeats(&self, row: &Statement<'b>, stamp: Stamp) -> Result<bool> {
+        let Some(last) = self.own.last().filter(|last| !last.is_withdrawal()) else { return Ok(false) };
+        let is_all = row.span() == Span::starting(self.before.scope(stamp).from)
+            || self.own.len() == 1 && row.span() == last.span();
+        let is_plain = self.before.placing.is_plain() && stamp.is_on(row);
+        Ok(is_plain && is_all && last.span().covers(row.span()) && self.says(&last.over(row.span()), row)?)
+    }
+
+    fn retract(&mut self, is_void: impl Fn(&Version) -> bool) {
+        self.edits.extend(self.own.extract_if(.., |one| is_void(&one.version)).map(Statement::retraction));
+    }
+
+    /// From when an extract speaks of this id, and its rows from then on. The past stays, so a row holds from its own
+    /// date only if that follows the last change.
+    fn extract(
         &self,
-        source_time: Option<SourceTime>,
-        body: &[u8],
-        span: Span,
-        claimed: &[Piece],
-    ) -> Result<Gaps> {
-        let mut differing = Gaps::new(span);
-        for piece in Piece::within(claimed, span) {
-            for version in
-                std::iter::successors(Some(piece.version), |version| self.restated_by(version, piece.span))
-            {
-                if self.says(&version, source_time, body)? {
-                    differing.take(piece.span, drop);
-                    break;
+        claimed: &Claimed<'b>,
+        rows: &[Statement<'b>],
+        changed_at: Option<ValidTime>,
+    ) -> (Scope, Vec<Statement<'b>>) {
+        let load = ValidTime(self.before.stamp(self.commit.tx()).date().0);
+        let from = match (claimed.last(), rows.last()) {
+            (None, _) if changed_at != Some(load) => ValidTime::MIN,
+            (Some(last), Some(latest)) if changed_at.is_none() => {
+                let has_left = self
+                    .own
+                    .iter()
+                    .any(|one| one.is_withdrawal() && one.version.recorded_at().0 == last.end.0);
+                let mut later = rows.iter().map(|row| row.span().start).filter(|start| *start > last.start);
+                later.next().filter(|_| !has_left).unwrap_or(load.min(latest.span().end))
+            }
+            _ => changed_at.unwrap_or(load),
+        };
+        let from_then = |row: &Statement<'b>| {
+            let mut row = row.over(row.span().intersect(Span::starting(from))?);
+            row.version.marks.is_undated |= row.span().start == load;
+            Some(row)
+        };
+        (Scope::starting(from), rows.iter().filter_map(from_then).collect())
+    }
+
+    /// A row with a source time of its own is a statement of that date, unless it has been made before. True if any is.
+    fn state_own_dates(&mut self, rows: &[Statement<'b>], stamp: Stamp) -> Result<bool> {
+        let dated = Vec::from_iter(rows.iter().filter(|row| !stamp.is_on(row)).copied());
+        if dated.is_empty() {
+            return Ok(false);
+        }
+        let (mut by_date, edit_count) = (self.own.clone(), self.edits.len());
+        by_date.sort_by_key(|one| one.version.recorded_at());
+        for rows in dated.chunk_by(|left, right| left.version.recorded_at() == right.version.recorded_at()) {
+            let layer = Claimed::of(layer_at(&by_date, rows[0].version.recorded_at()));
+            for (span, row) in Claimed::of(rows).0.within(Span::ALL) {
+                if !self.differing(&layer, &row.over(span))?.is_empty() {
+                    self.edits.push(row.over(span));
                 }
+            }
+        }
+        Ok(self.edits.len() > edit_count)
+    }
+
+    /// The layer that turns a claim into `rows` within `scope`. The rows must not overlap, and come earliest first.
+    fn difference(
+        &self,
+        claimed: &Claimed<'b>,
+        rows: &[Statement<'b>],
+        scope: Scope,
+        stamp: Stamp,
+    ) -> Result<Vec<Statement<'b>>> {
+        let (source, mut unsaid, mut changed) = (self.before.source, Gaps::new(Span::ALL), Vec::new());
+        for row in rows {
+            unsaid.take(row.span(), drop);
+            let stated = stamp.on(*row, Origin::Source(source));
+            changed.extend(self.differing(claimed, row)?.iter().map(|span| stated.over(span)));
+        }
+        let (now, mut layer) = (self.commit.now(), Vec::<Statement<'b>>::new());
+        for part in claimed.within(scope) {
+            unsaid.take(part.span(), |span| match layer.last_mut() {
+                Some(last) if last.span().end == span.start => last.version.span.end = span.end,
+                _ => {
+                    let mut withdrawal = stamp.on(part.over(span), Origin::Withdrawal(source));
+                    withdrawal.version.marks.is_undated = span.start == now;
+                    layer.push(withdrawal);
+                }
+            });
+        }
+        // In a stage "now" moves on to the publishing, so a withdrawal that ends now goes on beneath what starts then.
+        if let Some(withdrawal) = layer.iter_mut().find(|one| one.span().end == now)
+            && let Some(row) = changed.iter().find(|row| row.span().start == now)
+        {
+            withdrawal.version.span.end = row.span().end;
+        }
+        layer.append(&mut changed);
+        Ok(layer)
+    }
+
+    /// The parts of a row's span in which a claim is not what the row says.
+    fn differing(&self, claimed: &Claimed<'b>, row: &Statement<'b>) -> Result<Gaps> {
+        let mut differing = Gaps::new(row.span());
+        for (span, part) in claimed.0.within(row.span()) {
+            if self.says(&part.over(span), row)? {
+                differing.take(span, drop);
             }
         }
         Ok(differing)
     }
 
-    /// The version that this one repeats within `span`, if it is a restatement. A row is no news in its shape
-    /// before a migration or after, and so must not cover what has been written since.
-    fn restated_by(&self, version: &Version, span: Span) -> Option<Version> {
-        version.marks.is_restatement.then_some(())?;
-        let earlier = &self.history[self.history.partition_point(|other| other.tx >= version.tx)..];
-        earlier.iter().find(|other| other.origin == version.origin && other.span.overlaps(span)).copied()
-    }
-
-    fn says(&self, version: &Version, source_time: Option<SourceTime>, body: &[u8]) -> Result<bool> {
-        Ok(version.source_time == source_time
-            && Body::decode(body)?
-                .says_the_same(&Body::decode(&self.commit.body(self.handle, version.number)?)?))
-    }
-
-    /// The valid times at which a read shows this source's version, and not another writer's.
-    fn on_top(&self) -> Result<Region> {
-        let mut region = Region::default();
-        let pieces = self.commit.timeline(self.handle, Span::ALL)?.into_iter();
-        pieces
-            .filter(|piece| piece.version.origin == Origin::Source(self.source))
-            .for_each(|piece| region.add(piece.span));
-        Ok(region)
-    }
-
-    /// A row whose span has grown is written whole, except over another writer's value. Were only the
-    /// new part written, reads would go on giving the old date as its start.
-    fn widen(&self, tops: &[Region], changes: &mut [Region]) -> Result<()> {
-        let mut changed =
-            tops.iter().zip(changes).filter(|(_, change)| change.spans().next().is_some()).peekable();
-        if changed.peek().is_some() {
-            let on_top = self.on_top()?;
-            changed.for_each(|(top, change)| {
-                top.spans().flat_map(|span| on_top.within(span)).for_each(|part| change.add(part))
-            });
-        }
-        Ok(())
-    }
-
-    /// The parts of each staged row that may still be written, now that others have written too. None
-    /// may have a source time, so each part is either news or from [`widen`](Self::widen).
-    pub fn narrow<'r>(&self, rows: impl Iterator<Item = (Span, &'r [u8])>) -> Result<Vec<Region>> {
-        let (claimed, on_top) = (self.pieces(), self.on_top()?);
-        let parts = rows.map(|(span, body)| {
-            let mut parts = Region::default();
-            self.differing(None, body, span, &claimed)?
-                .iter()
-                .chain(on_top.within(span))
-                .for_each(|part| parts.add(part));
-            Ok(parts)
-        });
-        parts.collect()
-    }
-
-    /// A row that later rows hide still shows at its own source time. So a new one is written, and
-    /// those later rows again over it, except where that would cover another writer's value.
-    fn add_hidden_news(&self, statements: &[Statement<'a>], changes: &mut [Region]) -> Result<()> {
-        let mut writable = self.on_top()?;
-        changes.iter().flat_map(Region::spans).for_each(|span| writable.add(span));
-        let stated = self.stated_with_source_times()?;
-
-        let mut rewritten = Region::default();
-        for ((draft, span), change) in statements.iter().zip(changes) {
-            let mut is_new = draft.source_time.is_some();
-            if is_new && let Some(alike) = stated.get(&fingerprint(draft.source_time, &draft.body)?) {
-                let later = &alike[alike.partition_point(|version| version.span.start < span.start)..];
-                for version in later.iter().take_while(|version| version.span.start < span.end) {
-                    if self.says(version, draft.source_time, &draft.body)? {
-                        is_new = false;
-                        break;
-                    }
+    /// Edits a layer until it is `wanted`, and leaves alone what it has already. `rows` are all of its release's.
+    fn replace_layer(
+        &mut self,
+        layer: &[Statement<'b>],
+        wanted: &[Statement<'b>],
+        rows: &[Statement<'b>],
+        stamp: Stamp,
+    ) -> Result<()> {
+        let (mut unwanted, first_edit) = (Canvas::default(), self.edits.len());
+        layer.iter().for_each(|old| unwanted.paint(old.span(), *old));
+        for new in wanted {
+            let mut missing = Gaps::new(new.span());
+            for (span, old) in unwanted.within(new.span()) {
+                if old.is_withdrawal() == new.is_withdrawal()
+                    && (new.is_withdrawal() || self.says(&old.over(span), new)?)
+                {
+                    missing.take(span, drop);
                 }
             }
-            if is_new {
-                writable.within(*span).for_each(|part| rewritten.add(part));
+            unwanted.erase(new.span());
+            self.edits.extend(missing.iter().map(|span| new.over(span)));
+        }
+        self.edits.extend(unwanted.within(Span::ALL).map(|(span, old)| old.over(span).retraction()));
+        self.echo_grown_rows(first_edit, rows, stamp);
+        Ok(())
+    }
+
+    /// Were only the new part of a grown row written, reads would go on giving the old date as its start.
+    fn echo_grown_rows(&mut self, first_edit: usize, rows: &[Statement<'b>], stamp: Stamp) {
+        let changed = self.edits[first_edit..].iter().filter(|edit| !edit.is_withdrawal());
+        let row_of = |edit: &Statement<'b>| {
+            let row = rows[rows.partition_point(|row| row.span().end <= edit.span().start)];
+            (row.span() != edit.span()).then(|| stamp.on(row, edit.version.origin))
+        };
+        let mut grown = Vec::from_iter(changed.filter_map(row_of));
+        grown.dedup_by_key(|row| row.span());
+        grown.iter_mut().for_each(|row| row.version.marks.is_echo = true);
+        self.edits.append(&mut grown);
+    }
+
+    /// Makes each later release true again. `old` is the source's part of the stack as it was, and `claimed` its new
+    /// claim at the date of `stamp`.
+    fn restore_later_releases(
+        &mut self,
+        old: &[Statement<'b>],
+        claimed: &mut Claimed<'b>,
+        stamp: Stamp,
+    ) -> Result<()> {
+        let (earlier, mut above): (Vec<_>, Vec<_>) =
+            old.iter().partition(|one| one.version.recorded_at() <= stamp.date());
+        above.sort_by_key(|one: &Statement<'b>| one.version.recorded_at());
+        let (mut was_claimed, mut above) = (Claimed::of(&earlier), &above[..]);
+        // Where the two claims may differ.
+        let mut doubt = Canvas::default();
+        self.edits.iter().for_each(|edit| doubt.paint(edit.span(), ()));
+
+        let (before, slot) = (self.before, self.commit.entity(self.handle).slot);
+        for release in &before.placing.later {
+            let (between, rest) =
+                above.split_at(above.partition_point(|one| one.version.recorded_at() < release.date()));
+            let layer = layer_at(rest, release.date());
+            above = &rest[layer.len()..];
+            was_claimed.add(between);
+            was_claimed.add(layer);
+            claimed
+                .add(&Vec::from_iter(between.iter().filter(|one| !before.is_removed(&one.version)).copied()));
+
+            let stamp = Stamp::of(release, self.commit.tx());
+            let scope = match release.terms.kind {
+                Kind::Extract if !release.terms.corrects => {
+                    extract_scope(&was_claimed, layer, release.date())
+                }
+                _ => Scope::of(release.terms, release.date()),
+            };
+            if !doubt.touches(Span::starting(scope.from)) || before.is_silent(release, slot) {
+                claimed.add(layer);
+                continue;
             }
-            rewritten.within(*span).for_each(|part| change.add(part));
+            let rows = Vec::from_iter(was_claimed.within(scope));
+            let wanted = self.difference(claimed, &rows, scope, stamp)?;
+            self.replace_layer(layer, &wanted, &rows, stamp)?;
+            claimed.add(&wanted);
+            doubt.erase(Span::starting(scope.from));
         }
         Ok(())
     }
 
-    /// The source's versions that have a source time, by fingerprint, earliest start first.
-    fn stated_with_source_times(&self) -> Result<HashMap<u64, Vec<Version>>> {
-        let is_wanted = |version: &&Version| {
-            version.origin == Origin::Source(self.source) && version.source_time.is_some()
-        };
-        let versions: Vec<_> = self.history.iter().filter(is_wanted).collect();
-        let mut stated = HashMap::<_, Vec<Version>>::default();
-        for versions in versions.chunks(BODIES_AT_ONCE) {
-            let bodies = self.commit.bodies(self.handle, versions.iter().map(|version| version.number))?;
-            for (version, body) in versions.iter().zip(bodies) {
-                stated.entry(fingerprint(version.source_time, &body)?).or_default().push(**version);
+    /// Whether a part of the claim says what a row does. A row is no news in its shape before a migration or after,
+    /// and so must not cover what has been written since.
+    fn says(&self, part: &Statement<'b>, row: &Statement<'b>) -> Result<bool> {
+        let stored_row = row.given.is_none().then(|| self.body(row.version.number)).transpose()?;
+        let row = Body::decode(row.given.or(stored_row.as_deref()).unwrap_or_default())?;
+        if let Some(given) = part.given {
+            return Ok(row.says_the_same(&Body::decode(given)?));
+        }
+        for version in
+            std::iter::successors(Some(part.version), |version| self.restated_by(version, part.span()))
+        {
+            if row.says_the_same(&Body::decode(&self.body(version.number)?)?) {
+                return Ok(true);
             }
         }
-        stated.values_mut().for_each(|versions| versions.sort_by_key(|version| version.span.start));
-        Ok(stated)
+        Ok(false)
     }
 
-    fn state(&mut self, draft: &'a Draft, span: Span) -> Result<()> {
-        let (origin, body) = (Origin::Source(self.source), Cow::Borrowed(&draft.body[..]));
-        let (source_time, marks) = (draft.source_time, Marks::stated(draft.validity.start));
-        self.commit.append(self.handle, Addition { span, source_time, deleted: false, origin, marks, body })
+    /// The version that this one repeats within `span`, if it is a restatement.
+    fn restated_by(&self, version: &Version, span: Span) -> Option<Version> {
+        let Marks { is_restatement: true, first_tx, .. } = version.marks else { return None };
+        let earlier = &self.history[self.history.partition_point(|other| other.tx >= version.tx)..];
+        let is_original = |other: &&Version| {
+            (other.origin, other.source_time) == (version.origin, version.source_time)
+                && other.span.overlaps(span)
+                && first_tx.is_none_or(|tx| tx == other.first_tx())
+        };
+        earlier.iter().find(is_original).copied()
     }
 
-    /// Makes `span` read as if the source had never written it.
-    pub fn withdraw(&mut self, span: Span) -> Result<()> {
-        let beneath = self.beneath.get_or_insert_with(|| Piece::all_without(self.source, &self.history));
-        let (mut gaps, origin) = (Gaps::new(span), Origin::Withdrawal(self.source));
-        for Piece { span, version } in Piece::within(beneath, span) {
-            gaps.take(span, drop);
-            let body = self.commit.body(self.handle, version.number)?;
-            let (Version { source_time, deleted, .. }, marks) = (version, self.commit.marks_of_removal(span));
-            self.commit.append(self.handle, Addition { span, source_time, deleted, origin, marks, body })?;
+    fn body(&self, number: u64) -> Result<Value<'a>> {
+        if self.own.len() as u64 <= BODIES_AT_ONCE {
+            return self.commit.body(self.handle, number);
         }
-        gaps.iter().try_for_each(|span| self.commit.append_deletion(self.handle, span, origin))
+        let mut fetched = self.fetched.borrow_mut();
+        if !fetched.contains_key(&number) {
+            let numbers = number..(number + BODIES_AT_ONCE).min(self.history.len() as u64);
+            *fetched = numbers.clone().zip(self.commit.bodies(self.handle, numbers)?).collect();
+        }
+        Ok(fetched.get(&number).cloned().unwrap_or_default())
     }
 }
 
-/// Equal for rows that say the same at the same source time, and seldom for others.
-fn fingerprint(source_time: Option<SourceTime>, body: &[u8]) -> Result<u64> {
-    let (body, hasher) = (Body::decode(body)?, FixedState::default());
-    let labels = body.labels().fold(0, |labels, label| labels ^ hasher.hash_one(label));
-    Ok(hasher.hash_one((source_time, labels, body.json().0)))
+/// Of statements in order of date.
+fn layer_at<'s, 'b>(statements: &'s [Statement<'b>], date: SourceTime) -> &'s [Statement<'b>] {
+    let from_then = &statements[statements.partition_point(|one| one.version.recorded_at() < date)..];
+    &from_then[..from_then.partition_point(|one| one.version.recorded_at() == date)]
+}
+
+/// What a published extract spoke of: from its change on, or else from the last change before it.
+fn extract_scope(claimed: &Claimed<'_>, layer: &[Statement<'_>], date: SourceTime) -> Scope {
+    let standing = claimed.last().filter(|last| last.end.0 > date.0).map(|last| last.start);
+    Scope::starting(layer.iter().map(|one| one.span().start).min().or(standing).unwrap_or(ValidTime(date.0)))
 }

@@ -81,14 +81,18 @@ impl Histories {
     }
 }
 
-/// Says which rows a commit's limit was met by.
-pub fn too_long_a_history(row: &Draft, limit: Error) -> Error {
+/// Names a row's key by its line, or else by its id.
+pub fn key_of(row: &Draft) -> String {
     let spans = Body::decode(&row.body).and_then(|body| body.provenance()).unwrap_or_default();
     let line = spans
         .first()
         .and_then(|span| serde_json::from_slice::<Value>(&span.locator_json).ok()?["line"].as_u64());
-    let key = line.map_or_else(|| format!("the id {}", row.id), |line| format!("the key of line {line}"));
-    limit.within(format_args!("too many rows have {key}")).guidance(format!(
+    line.map_or_else(|| format!("the id {}", row.id), |line| format!("the key of line {line}"))
+}
+
+/// Says which rows a commit's limit was met by.
+pub fn too_long_a_history(row: &Draft, limit: Error) -> Error {
+    limit.within(format_args!("too many rows have {}", key_of(row))).guidance(format!(
         "The rows of one id go in one commit, where each counts for its own size and {VERSION_OVERHEAD_BYTES} \
          bytes more. Check the key, or split these rows over several sources."
     ))

@@ -1,11 +1,13 @@
-//! Writes the difference between a source's new version and its previous one to the graph.
+//! Writes a [release](super::release) to the graph, as its difference from the release before it by date.
 //!
 //! New and changed rows are written, unchanged ones are skipped, and rows that have left the file are *withdrawn*.
+//! `before` reads what is known of the source, `step` takes a batch of rows, and `claim` decides for each id.
+//!
 //! A small version takes one transaction. A large one is staged in many, and the last makes them all visible.
 
+mod before;
 mod claim;
 mod grouping;
-mod region;
 mod step;
 
 use std::collections::VecDeque;
@@ -13,27 +15,46 @@ use std::sync::Arc;
 
 use telha_contracts::Reason;
 
-use self::step::{Before, Step, Tally};
+use self::before::Before;
+use self::step::{Step, Tally, Unsaid};
 use super::Ingestion;
 use super::finish::{Finish, Outcome};
 use super::publication::Publication;
+use super::release::{Intent, Placing};
 use super::rows::Batch;
-use super::source::Target;
+use super::source::{Source, Target, Version, releases};
 use super::spool::Spooled;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stage::{CatchUp, Stage};
 use crate::graph::walker::{Budget, Place};
-use crate::graph::{Draft, Reader, Slot};
+use crate::graph::{Draft, Reader, Slot, State};
 use crate::jobs::{Completion, Running};
-use crate::store::Pending;
+use crate::store::{Pending, Snapshot};
 
 /// A version that speaks of more ids is followed by a staged one.
 const SMALL_VERSION_IDS: u64 = 1_000;
 /// The store commits one step while the next is read from the spool.
 const STEPS_IN_FLIGHT: usize = 2;
 
-/// Publishes in one transaction. `false`, with nothing written, if the version before is too large, or
-/// uncovers too much, or if the rows must wait until the tenant's "now" is no longer in doubt.
+/// Reads what a publication of `target` starts from.
+fn read_before(snapshot: &dyn Snapshot, clock: &Clock, target: Target, is_answer: bool) -> Result<Before> {
+    let (source, version) =
+        (Source::get(snapshot, target.source)?, Version::get(snapshot, target.version_id())?);
+    let over = |version, intent| releases(snapshot, target.source)?.place_over(version, intent);
+    let placing = match (&version.file, version.removes) {
+        _ if is_answer => over(target.version, Intent::Answer)?,
+        (None, Some(removed)) => over(removed, Intent::Removal)?,
+        (None, None) => Placing { intent: Intent::Deletion, ..Placing::default() },
+        (Some(file), _) => {
+            source.place(snapshot, file.reading.terms(), State::read(snapshot)?.next_tx(clock))?
+        }
+    };
+    Before::read(snapshot, target.source, placing)
+}
+
+/// Publishes in one transaction. `false`, with nothing written, if that is too much work for one, or if the rows must
+/// wait until the tenant's "now" is no longer in doubt. So too if the file is refused, which its job then says.
 pub async fn publish_small(
     ingestion: &Ingestion,
     target: Target,
@@ -43,8 +64,8 @@ pub async fn publish_small(
     let (clock, hooks) = (ingestion.clock.clone(), ingestion.hooks.clone());
     let publish = ingestion.store.write(target.space, move |transaction| {
         let base = transaction.base();
-        let mut before = Before::read(base, target.source)?;
-        if before.footprint.said.len() > SMALL_VERSION_IDS {
+        let mut before = read_before(base, &clock, target, false)?;
+        if before.known.len() > SMALL_VERSION_IDS {
             return Ok(false);
         }
         before.keep(base, &batch.kept)?;
@@ -53,24 +74,26 @@ pub async fn publish_small(
         [nodes, edges].into_iter().for_each(grouping::gather);
 
         let mut step = Step::begin(base, &clock, &hooks, None, &before, &rows)?;
-        if !step.withdraw(&before.unsaid(&step.tally), &mut Place::default(), &mut { Budget::STEP })? {
+        let (unsaid, mut budget) = (Unsaid::after(&before, &step.tally), step.budget);
+        if budget.is_spent() || !step.withdraw(&unsaid, &mut Place::default(), &mut budget)? {
             return Ok(false);
         }
-        let tx_time = step.commit.finish(transaction, &hooks)?;
-        before.succeed(transaction, &step.tally)?;
-        finish.run(transaction, &hooks, Outcome { tx_time, ..step.tally.outcome }).map(|()| true)
+        let (tx_time, tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
+        before.succeed(transaction, target.version, &tally.spoken)?;
+        finish
+            .run(transaction, &hooks, Outcome { tx_time, placing: before.placing, ..tally.outcome })
+            .map(|()| true)
     });
-    publish.await.or_else(|error| {
-        if matches!(error.reason(), Reason::ClockWrong | Reason::LimitExceeded) {
+    publish.await.or_else(|error| match error.reason() {
+        Reason::ClockWrong | Reason::LimitExceeded | Reason::InputInvalid | Reason::ConfirmationRequired => {
             Ok(false)
-        } else {
-            Err(error)
         }
+        _ => Err(error),
     })
 }
 
 impl Ingestion {
-    /// Runs a job that a worker has handed over, or a deletion.
+    /// Runs a job that a worker has handed over, a deletion or a removal.
     pub(super) fn publish(&self, running: &Running) -> Result<Completion> {
         publish(Publication::of_version(self, running)?)?;
         self.store.notify(running.space());
@@ -89,10 +112,13 @@ impl Ingestion {
 /// After a crash this is called again from the start.
 fn publish(publication: Publication<'_>) -> Result<()> {
     let (staging, target) = (publication.ingestion.staging(), publication.target);
-    let mut before = Before::read(&*staging.store.snapshot(target.space)?, target.source)?;
-    if publication.is_answer() {
-        before.expect_answer();
-    } else {
+    let mut before = read_before(
+        &*staging.store.snapshot(target.space)?,
+        &staging.clock,
+        target,
+        publication.is_answer(),
+    )?;
+    if !publication.is_answer() {
         for ids in publication.kept() {
             let ids = ids?;
             before.keep(&*staging.store.snapshot(target.space)?, &ids)?;
@@ -109,7 +135,8 @@ struct Stager<'a> {
     publication: Publication<'a>,
     before: Arc<Before>,
     tally: Tally,
-    in_flight: VecDeque<Pending<Tally, Error>>,
+    /// Each step gives its tally, and the rows that it left for another.
+    in_flight: VecDeque<Pending<(Tally, Vec<Draft>), Error>>,
 }
 
 impl Stager<'_> {
@@ -118,67 +145,78 @@ impl Stager<'_> {
         let (catch_up, repeated) = (CatchUp::since(&walker.state()?), self.publication.repeated_ids()?);
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
             grouping::each_step(pages, &repeated, |rows| self.submit(rows))?;
+            // A relationship may need to know what has become of its record.
+            self.wait_until(0)?;
         }
-        self.wait_until(0)?;
         self.withdraw_unsaid()?;
 
         let Self { stage, publication, before, tally, .. } = self;
-        let (stage, finish) = (stage.clone(), publication.finish());
+        let (stage, version, finish) = (stage.clone(), publication.target.version, publication.finish());
         let published = walker.write(catch_up, move |transaction, catch_up, budget| {
             let base = transaction.base();
             let mut step = Step::staged(base, &stage, &before, &[])?;
-            let is_own = |slot: Slot| tally.said.contains(slot.0) || before.footprint.said.contains(slot.0);
+            let is_own = |slot: Slot| tally.spoken.said.contains(slot.0) || before.known.contains(slot.0);
             let is_last = catch_up.step(&Reader::new(base), budget, is_own, |overtaken, budget| {
                 step.redo(overtaken.head, budget).map(|()| None)
             })?;
             let Some(tx_time) = stage.write(transaction, step.commit, is_last)? else { return Ok(false) };
-            before.succeed(transaction, &tally)?;
-            finish(transaction, Outcome { tx_time, ..tally.outcome.clone() }).map(|()| true)
+            before.succeed(transaction, version, &tally.spoken)?;
+            finish(transaction, Outcome { tx_time, placing: before.placing.clone(), ..tally.outcome.clone() })
+                .map(|()| true)
         });
         published.map(drop)
     }
 
     fn withdraw_unsaid(&mut self) -> Result<()> {
-        let (stage, before, unsaid) =
-            (self.stage.clone(), self.before.clone(), self.before.unsaid(&self.tally));
-        if unsaid.is_empty() {
+        let unsaid = Arc::new(Unsaid::after(&self.before, &self.tally));
+        if unsaid.slots.is_empty() {
             return Ok(());
         }
         let walker = self.publication.running.walker();
-        let (_, count) =
-            walker.write((Place::default(), 0), move |transaction, (place, count), budget| {
-                let mut step = Step::staged(transaction.base(), &stage, &before, &[])?;
-                let is_all = step.withdraw(&unsaid, place, budget)?;
-                *count += step.tally.outcome.withdrawn;
-                stage.write(transaction, step.commit, false).map(|_| is_all)
-            })?;
-        self.tally.outcome.withdrawn += count;
-        Ok(())
+        let withdrawn = walker.repeat(Place::default(), |place| {
+            let (stage, before, unsaid, from) =
+                (self.stage.clone(), self.before.clone(), unsaid.clone(), *place);
+            let write = walker.store.write(walker.space, move |transaction| {
+                let (mut step, mut place) = (Step::staged(transaction.base(), &stage, &before, &[])?, from);
+                let is_all = step.withdraw(&unsaid, &mut place, &mut { Budget::STEP })?;
+                stage.write(transaction, step.commit, false).map(|_| (step.tally, place, is_all))
+            });
+            let (tally, reached, is_all) = write.wait()?;
+            self.tally.absorb(tally);
+            *place = reached;
+            Ok(is_all)
+        });
+        withdrawn.map(drop)
+    }
+
+    fn submit(&mut self, rows: Vec<Draft>) -> Result<()> {
+        self.send(rows)?;
+        self.wait_until(STEPS_IN_FLIGHT - 1)
     }
 
     /// These steps are not a walker's, since each is sent before the last has been committed.
-    fn submit(&mut self, rows: Vec<Draft>) -> Result<()> {
+    fn send(&mut self, rows: Vec<Draft>) -> Result<()> {
         let (walker, stage, before) =
             (self.publication.running.walker(), self.stage.clone(), self.before.clone());
         walker.interrupt.check()?;
         self.in_flight.push_back(walker.store.write(walker.space, move |transaction| {
             let rows = Vec::from_iter(&rows);
             let step = Step::staged(transaction.base(), &stage, &before, &rows)?;
-            stage.write(transaction, step.commit, false).map(|_| step.tally)
+            stage.write(transaction, step.commit, false).map(|_| (step.tally, step.deferred))
         }));
-        self.wait_until(STEPS_IN_FLIGHT - 1)
+        Ok(())
     }
 
     fn wait_until(&mut self, in_flight: usize) -> Result<()> {
         while self.in_flight.len() > in_flight
             && let Some(step) = self.in_flight.pop_front()
         {
-            self.tally.absorb(step.wait()?);
-            self.tally
-                .outcome
-                .set_aside
-                .drain(..)
-                .try_for_each(|letter| self.publication.set_aside(&letter))?;
+            let (mut tally, deferred) = step.wait()?;
+            tally.outcome.set_aside.drain(..).try_for_each(|letter| self.publication.set_aside(&letter))?;
+            self.tally.absorb(tally);
+            if !deferred.is_empty() {
+                self.send(deferred)?;
+            }
         }
         Ok(())
     }

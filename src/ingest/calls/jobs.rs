@@ -139,7 +139,8 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
         return if is_open { Ok(()) } else { Err(conflict(job, "asks a question that is no longer open")) };
     }
     let source = Source::get(snapshot, version.source)?;
-    let newest = if job.kind == kind::MOVE_SPANS { source.live_version } else { source.latest_version };
+    let newest =
+        if job.kind == kind::MOVE_SPANS { source.last_loaded_version() } else { source.latest_version };
     if newest > version.version {
         return Err(conflict(job, &format!("has been overtaken by version {newest} of its source")));
     }

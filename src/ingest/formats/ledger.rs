@@ -173,7 +173,7 @@ impl<'a> Versions<'a> {
             let mut versions = Vec::new();
             while !questions.fill_buf()?.is_empty() {
                 let (id, span) = (read_array::<16>(questions)?, read_span(questions)?);
-                versions.push((id, read_number(questions)?, versions.len(), span));
+                versions.push((id, (read_number(questions)?, span.start), versions.len(), span));
             }
             versions.sort_unstable();
             let mut uncovered = vec![Spans::new(); versions.len()];
@@ -255,7 +255,7 @@ mod tests {
             for time in (0..30).map(ValidTime) {
                 let rivals =
                     (0..rows.len()).filter(|rival| rows[*rival].0 == *id && rows[*rival].1.contains(time));
-                let wins = rivals.max_by_key(|rival| rows[*rival].2) == Some(row);
+                let wins = rivals.max_by_key(|rival| (rows[*rival].2, rows[*rival].1.start)) == Some(row);
                 assert_eq!(uncovered.iter().any(|span| span.contains(time)), wins, "row {row} at {time}");
             }
         }

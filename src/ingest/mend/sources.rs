@@ -10,14 +10,16 @@ use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::mend::{Loss, Mending, Outcome, last_number};
 use crate::graph::numbered::Numbered;
-use crate::graph::{Body, Id, Kind, Piece, Position, tag};
+use crate::graph::stack::{self, Claims};
+use crate::graph::{Body, Id, Kind, Position, tag};
 use crate::ingest::blob::Bytes;
 use crate::ingest::clarification::Clarification;
 use crate::ingest::footprint::{self, Footprint};
-use crate::ingest::source::{Damage, File, Reading, Source, SourceName, Version, VersionId};
+use crate::ingest::source::{Damage, File, Reading, Source, SourceName, Version, VersionId, releases};
 use crate::ingest::traces::leads::{self, Holder, Ids};
 use crate::jobs::{Job, JobId};
 use crate::store::{Snapshot, Space};
+use crate::time::Span;
 use crate::time::TxTime;
 
 /// No real version has a job of this number.
@@ -140,14 +142,11 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
                 // It has no name because it was erased.
                 None => (SourceName { name: String::new(), connector: String::new() }, None),
             };
-            let mut source = Source {
-                number,
-                name,
-                latest_version,
-                live_version,
-                id: id.unwrap_or(new_id),
-                backfilled_version: None,
-            };
+            // The last one to be published may have been a backfill or a removal.
+            let newest = releases(transaction, number)?.standing().next_back().map(|release| release.version);
+            let (last_loaded, live_version) = (Some(live_version), newest.unwrap_or(live_version));
+            let mut source =
+                Source { number, name, latest_version, live_version, id: id.unwrap_or(new_id), last_loaded };
             source.latest_version += u64::from(source.is_erased());
             source.save(transaction)?;
             detail.map_or(Ok(()), |detail| mending.lose(loss(&source, detail)))?;
@@ -209,7 +208,9 @@ pub fn restore_footprints(mending: &Mending<'_>) -> Result<()> {
             for source in history.iter().filter_map(|version| version.origin.source()) {
                 found.entry(source.get()).or_default()[0].insert(head.slot.0);
             }
-            for Piece { span, version } in Piece::all_standing(history.iter().rev()) {
+            let stack = stack::standing(history.iter().rev());
+            for (span, position) in Claims::default().rise(&stack).all(Span::ALL) {
+                let version = stack[position].version;
                 // Withdrawing a row with no date leaves its past standing.
                 let has_ended = version.marks.is_undated && span.end != version.span.end;
                 if let Some(source) = version.origin.source().filter(|_| !has_ended) {

@@ -145,9 +145,11 @@ impl Locator {
 }
 
 impl Times {
-    /// Refuses a span that does not start before it ends.
+    /// Refuses a span that ends before it starts. One that ends as it starts says nothing.
     pub fn new(start: Option<ValidTime>, end: Option<ValidTime>, source: Option<SourceTime>) -> Result<Self> {
-        if let (Some(start), Some(end)) = (start, end) {
+        if let (Some(start), Some(end)) = (start, end)
+            && start != end
+        {
             Span::new(start, end)?;
         }
         Ok(Self { start, end, source })

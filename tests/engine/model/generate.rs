@@ -42,7 +42,7 @@ fn valid_time(random: &mut Rng) -> Option<Interval> {
 }
 
 fn source_time(random: &mut Rng) -> Option<u64> {
-    sometimes(random, 5, |random| random.u64(3..8) * DECADE_MICROS as u64)
+    sometimes(random, 5, |random| random.u64(3..6) * DECADE_MICROS as u64)
 }
 
 fn scalar(random: &mut Rng) -> Value {

@@ -51,7 +51,10 @@ impl Run {
         if self.random.u8(..20) == 0 {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
-        let batch = generate::batch(&mut self.random, &self.model);
+        let soon = self.rig.clock.now_micros().max(self.model.last_tx() + 1);
+        let mut batches = std::iter::repeat_with(|| generate::batch(&mut self.random, &self.model));
+        let batch =
+            batches.find(|batch| self.model.clone().apply(batch, soon) != Err(timelines::BACKDATED)).unwrap();
         let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
         let tx = outcome
             .as_ref()

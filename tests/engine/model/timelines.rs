@@ -9,6 +9,8 @@ use telha::graph::Id;
 
 pub const OPEN: i64 = i64::MAX;
 pub type Span = (i64, i64);
+/// The model's answer to a write that belongs beneath a later-dated version. The model of releases covers those.
+pub const BACKDATED: Reason = Reason::Internal;
 
 #[derive(Clone, Debug)]
 pub struct Version {
@@ -72,6 +74,12 @@ impl Entity {
         pieces
             .map(|(span, index)| ((span.0.max(window.0), span.1.min(window.1)), self.versions[index].clone()))
             .collect()
+    }
+
+    fn is_dated_after(&self, span: Span, date: Option<i64>) -> bool {
+        let is_later =
+            |version: &Version| date.is_some_and(|date| version.source_time.unwrap_or(version.tx) > date);
+        self.pieces(span).iter().any(|(_, version)| is_later(version))
     }
 
     fn content(&self, valid: i64) -> Option<(BTreeSet<&String>, &Value, Option<i64>)> {
@@ -213,7 +221,11 @@ impl Model {
         if ends.iter().flatten().any(|end| !self.entities.contains_key(end)) {
             return Err(Reason::NotFound);
         }
-        self.entities.entry(id).or_insert(Entity { ends, versions: Vec::new() }).versions.push(version);
+        let entity = self.entities.entry(id).or_insert(Entity { ends, versions: Vec::new() });
+        if entity.is_dated_after(version.span, version.source_time) {
+            return Err(BACKDATED);
+        }
+        entity.versions.push(version);
         Ok(())
     }
 
@@ -229,6 +241,9 @@ impl Model {
             .find(|(span, version)| overlaps(*span, (tx, tx + 1)) && !version.deleted);
         let default = if update.patch { (tx, OPEN) } else { carried.map_or(last.span, |(span, _)| span) };
         let window = span(&update.valid_time).unwrap_or(default);
+        if entity.is_dated_after(window, update.source_record_time.map(|time| time as i64)) {
+            return Err(if update.patch { Reason::StateConflict } else { BACKDATED });
+        }
         let (deletions, live): (Vec<_>, Vec<_>) =
             entity.pieces(window).into_iter().partition(|(_, version)| version.deleted);
         let written = match update.patch {

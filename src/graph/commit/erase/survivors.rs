@@ -9,17 +9,19 @@ use foldhash::HashSet;
 
 use crate::error::Result;
 use crate::graph::body::KEPT_VECTOR;
+use crate::graph::stack::{self, Claims, Statement};
 use crate::graph::vectors::{Digest, put_references};
-use crate::graph::{Body, Gaps, Origin, Piece, Version, Written};
+use crate::graph::{Body, Version, Written};
 use crate::json::Properties;
+use crate::time::SourceTime;
 
 #[derive(Default)]
 pub(super) struct Survivors<'a> {
     /// Oldest first, and numbered anew.
     pub versions: Vec<Written<'a>>,
     digests: HashSet<Digest>,
-    /// The timeline so far without one source, until another writer adds to it.
-    beneath: Option<(NonZeroU64, Vec<Piece>)>,
+    /// What lies beneath one source's withdrawals of one date, until another writer adds to it.
+    beneath: Option<(NonZeroU64, SourceTime, Vec<Statement<'static>>, Claims)>,
 }
 
 impl<'a> Survivors<'a> {
@@ -37,33 +39,37 @@ impl<'a> Survivors<'a> {
             written.body = own.into();
         }
         self.digests.extend(written.content()?.vectors().map(|(_, digest)| digest));
-        self.beneath.take_if(|(source, _)| written.version.origin.source() != Some(*source));
+        self.beneath.take_if(|(source, ..)| written.version.origin.source() != Some(*source));
         written.version.number = self.versions.len() as u64;
         self.versions.push(written);
         Ok(())
     }
 
-    /// In place of a withdrawal that repeats something erased.
-    pub fn withdraw_again(&mut self, source: NonZeroU64, withdrawal: Written<'a>) -> Result<()> {
-        let version = Version { origin: Origin::Withdrawal(source), ..withdrawal.version };
+    /// In place of a withdrawal that repeats something erased. It uncovers nothing that is dated after `known`.
+    pub fn withdraw_again(
+        &mut self,
+        source: NonZeroU64,
+        withdrawal: Written<'a>,
+        known: SourceTime,
+    ) -> Result<()> {
         let nothing = Body::encode(withdrawal.content()?.labels(), &Properties::default(), &[]);
-        let deletion = |span| {
-            Written::new(Version { span, deleted: true, ..version }, nothing.clone().into(), withdrawal.stage)
-        };
-        if withdrawal.stage.is_some() {
-            // Its span is not settled yet. The stage looks at the id again before it publishes.
-            return self.keep(deletion(version.span));
-        }
-        self.beneath.take_if(|(absent, _)| *absent != source);
-        let (_, beneath) = self.beneath.get_or_insert_with(|| {
-            (source, Piece::all_without(source, self.versions.iter().rev().map(|written| &written.version)))
+        self.beneath.take_if(|(other, date, ..)| (*other, *date) != (source, known));
+        let (_, _, stack, claims) = self.beneath.get_or_insert_with(|| {
+            let history = self.versions.iter().rev().map(|written| &written.version);
+            let beneath =
+                history.filter(|one| one.origin.source() != Some(source) && one.recorded_at() <= known);
+            (source, known, stack::standing(beneath), Claims::default())
         });
-        let mut gaps = Gaps::new(version.span);
-        for Piece { span, version: found } in Vec::from_iter(Piece::within(beneath, version.span)) {
-            gaps.take(span, drop);
-            let version = Version { span, source_time: found.source_time, deleted: found.deleted, ..version };
-            self.keep(Written::new(version, self.versions[found.number as usize].body.clone(), None))?;
+        // The span of a staged one is not settled yet. The stage looks at the id again before it publishes.
+        let shown = claims.rise(stack).shown(withdrawal.version.span, |_| withdrawal.stage.is_none());
+        for Statement { version, .. } in
+            stack::show_through(Statement::new(withdrawal.version, None), shown, stack)
+        {
+            let Version { deleted, number, .. } = version;
+            let body =
+                if deleted { nothing.clone().into() } else { self.versions[number as usize].body.clone() };
+            self.keep(Written::new(version, body, withdrawal.stage))?;
         }
-        gaps.iter().try_for_each(|span| self.keep(deletion(span)))
+        Ok(())
     }
 }

@@ -1,0 +1,199 @@
+//! What a publication needs to know of its source: where the release goes, and which ids the others spoke of.
+
+use std::num::NonZeroU64;
+
+use foldhash::HashMap;
+use roaring::RoaringTreemap;
+
+use crate::error::Result;
+use crate::graph::codec::damaged;
+use crate::graph::stack::Statement;
+use crate::graph::{self, Id, Marks, Origin, Reader, Slot, Version};
+use crate::ingest::footprint::{self, Footprint};
+use crate::ingest::release::{Intent, Kind, Placing, Release, Terms};
+use crate::store::{Snapshot, Transaction};
+use crate::time::{SourceTime, Span, TxTime, ValidTime};
+
+/// The valid times that a release speaks of. What its source had claimed there and it does not repeat is withdrawn.
+#[derive(Clone, Copy, Debug)]
+pub struct Scope {
+    pub from: ValidTime,
+    /// A row with no start was true for as long as its source said so, and ends no earlier than this.
+    undated_from: ValidTime,
+    /// The deletion of a source takes back its dated snapshots whole.
+    spares_snapshots: bool,
+}
+
+impl Scope {
+    pub fn starting(from: ValidTime) -> Self {
+        Self { from, undated_from: from, spares_snapshots: true }
+    }
+
+    pub fn of(terms: Terms, date: SourceTime) -> Self {
+        let scope = Self::starting(terms.floor(date));
+        if terms.kind == Kind::History && !terms.corrects {
+            Self { undated_from: ValidTime(date.0), ..scope }
+        } else {
+            scope
+        }
+    }
+
+    /// As it applies to one of the source's versions.
+    pub fn over(self, version: &Version) -> Span {
+        let is_spared = version.marks.is_undated && (self.spares_snapshots || version.source_time.is_none());
+        Span::starting(if is_spared { self.undated_from } else { self.from })
+    }
+}
+
+/// The date that a release's versions carry.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub source_time: Option<SourceTime>,
+    /// The release's own commit, unless it is being published now.
+    pub first_tx: Option<TxTime>,
+    now: TxTime,
+}
+
+impl Stamp {
+    pub fn of(release: &Release, now: TxTime) -> Self {
+        Self { source_time: release.terms.date, first_tx: Some(release.tx), now }
+    }
+
+    pub fn date(self) -> SourceTime {
+        self.source_time.unwrap_or(SourceTime(self.first_tx.unwrap_or(self.now).0))
+    }
+
+    pub fn is_on(self, statement: &Statement<'_>) -> bool {
+        statement.version.recorded_at() == self.date()
+    }
+
+    /// A statement of the release with the span and body of `other`.
+    pub fn on(self, other: Statement<'_>, origin: Origin) -> Statement<'_> {
+        let marks =
+            Marks { is_undated: other.version.marks.is_undated, first_tx: self.first_tx, ..Marks::default() };
+        let version = Version { tx: self.now, source_time: self.source_time, origin, marks, ..other.version };
+        Statement::new(version, other.given)
+    }
+}
+
+/// The slots that a publication has come across.
+#[derive(Default)]
+pub struct Spoken {
+    /// Those that it has rows for, or has withdrawn though it is partial.
+    pub said: RoaringTreemap,
+    /// Those that stay as they were, since a row of theirs was refused.
+    pub held: RoaringTreemap,
+    /// Those that a backfill or a removal has changed.
+    pub revised: RoaringTreemap,
+}
+
+/// The source as it was before this publication.
+pub struct Before {
+    pub source: NonZeroU64,
+    pub placing: Placing,
+    footprint: Footprint,
+    /// At least the slots whose claims the publication can change.
+    pub known: RoaringTreemap,
+    /// The slots that the worker set a row aside for.
+    kept: RoaringTreemap,
+    /// For each later release that has any, by version.
+    exceptions: HashMap<u64, RoaringTreemap>,
+}
+
+impl Before {
+    pub fn read(snapshot: &dyn Snapshot, source: u64, placing: Placing) -> Result<Self> {
+        let source = NonZeroU64::new(source).ok_or_else(|| damaged("a source has no number"))?;
+        let footprint = Footprint::read(snapshot, source.get())?;
+        let known = match placing.is_plain() {
+            true => footprint.said.clone(),
+            false => footprint::ever_written(snapshot, source.get())?,
+        };
+        let exceptions = match placing.is_newest() {
+            true => HashMap::default(),
+            false => footprint::exceptions(snapshot, source.get())?,
+        };
+        Ok(Self { source, placing, footprint, known, kept: RoaringTreemap::new(), exceptions })
+    }
+
+    pub fn keep(&mut self, snapshot: &dyn Snapshot, ids: &[Id]) -> Result<()> {
+        let slots = Reader::new(snapshot).slots(ids.iter().copied())?;
+        self.kept
+            .extend(slots.into_iter().flatten().map(|slot| slot.0).filter(|slot| self.known.contains(*slot)));
+        Ok(())
+    }
+
+    /// Whether an id stays as it is, whatever its usable rows say. An answer changes only ids that its release wrote.
+    pub fn holds(&self, slot: Slot, has_refused_row: bool) -> bool {
+        match self.placing.intent {
+            Intent::Answer => !self.known.contains(slot.0) || self.footprint.held.contains(slot.0),
+            _ => self.known.contains(slot.0) && (has_refused_row || self.kept.contains(slot.0)),
+        }
+    }
+
+    pub fn is_newest(&self) -> bool {
+        self.placing.is_newest()
+    }
+
+    /// In a commit at `now`.
+    pub fn stamp(&self, now: TxTime) -> Stamp {
+        match (self.placing.intent, &self.placing.replaced) {
+            (Intent::Answer | Intent::Removal, Some(release)) => Stamp::of(release, now),
+            _ => Stamp { source_time: self.placing.terms.date, first_tx: None, now },
+        }
+    }
+
+    pub fn scope(&self, stamp: Stamp) -> Scope {
+        let spares_snapshots = self.placing.intent != Intent::Deletion;
+        Scope { spares_snapshots, ..Scope::of(self.placing.terms, stamp.date()) }
+    }
+
+    /// Whether one of the source's versions is from before a deletion that this release goes beneath.
+    pub fn is_deleted(&self, version: &Version) -> bool {
+        self.placing.deleted_at.is_some_and(|deleted_at| version.first_tx() <= deleted_at)
+    }
+
+    /// Whether one of the source's versions was written by the release that is being removed.
+    pub fn is_removed(&self, version: &Version) -> bool {
+        self.placing.intent == Intent::Removal
+            && self.placing.replaced.is_some_and(|one| one.tx == version.first_tx())
+    }
+
+    /// Whether a later release left a slot as it found it.
+    pub fn is_silent(&self, release: &Release, slot: Slot) -> bool {
+        let is_exception = self.exceptions.get(&release.version).is_some_and(|slots| slots.contains(slot.0));
+        is_exception != release.terms.is_partial
+    }
+
+    /// The slots to look at although the publication has no row for them.
+    pub fn unsaid(&self, spoken: &Spoken) -> RoaringTreemap {
+        let Placing { intent, terms, replaced, deleted_at, .. } = self.placing;
+        if intent == Intent::Answer {
+            return RoaringTreemap::new();
+        }
+        let mut slots = &self.known - &self.kept - &spoken.said - &spoken.held;
+        if terms.is_partial && replaced.is_none() && deleted_at.is_none() {
+            // A relationship goes with the record that it starts from.
+            let records = graph::Kind::Record.slots();
+            slots.remove_range(records.start.0..records.end.0);
+        }
+        slots
+    }
+
+    /// Stores what the publication spoke of, for the next ones to read.
+    pub fn succeed(&self, transaction: &mut Transaction<'_>, version: u64, spoken: &Spoken) -> Result<()> {
+        let (Placing { intent, terms, .. }, source) = (&self.placing, self.source.get());
+        let held = &spoken.held | &self.kept;
+        let mut said = &spoken.said | &spoken.revised | &held;
+        if terms.is_partial || !self.is_newest() || matches!(intent, Intent::Answer | Intent::Removal) {
+            said |= &self.footprint.said;
+        }
+        let held = match intent {
+            Intent::Load => {
+                let exceptions = if terms.is_partial { &spoken.said - &held } else { held.clone() };
+                footprint::save_exceptions(transaction, source, version, exceptions).map(|()| held)?
+            }
+            _ => self.footprint.held.clone(),
+        };
+        Footprint { said, held }.save(transaction, source, &self.footprint)
+    }
+}
