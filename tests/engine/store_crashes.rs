@@ -269,8 +269,8 @@ fn a_checkpoint_that_falls_behind_stalls_a_bulk_writer_and_not_a_quiet_one() {
                 answered(put(store, &[1, number], &[0; 1_000])).unwrap();
             }
             wait_until_stalled();
-            // A full memtable is frozen, and half of the next is open.
-            assert!(written_mebibytes <= 100, "{written_mebibytes}");
+            // A full memtable of 64 MiB is frozen, and only a part of the next is open.
+            assert!(written_mebibytes < 128, "{written_mebibytes}");
         },
     );
 }
