@@ -248,6 +248,28 @@ fn a_lane_runs_ahead_of_the_flush_but_no_reader_or_caller_learns_of_it() {
 }
 
 #[test]
+fn a_lane_does_not_pile_writes_on_a_huge_one_that_is_not_yet_flushed() {
+    with_a_hung_flush("a_lane_does_not_pile_writes_on_a_huge_one_that_is_not_yet_flushed", "log-", |store| {
+        let (ran, spaces) = mpsc::channel();
+        let write = |space: Space, value_bytes: usize| {
+            let ran = ran.clone();
+            store.write(space, move |transaction| {
+                transaction.put(&[1], &vec![0; value_bytes]);
+                ran.send(space).unwrap();
+                StoreResult::Ok(())
+            })
+        };
+        let _huge = write(SPACE, 65 << 20);
+        assert_eq!(spaces.recv_timeout(Duration::from_secs(60)), Ok(SPACE));
+        // A lane that has rested for a second is light again, and so may ask for an overdraft.
+        std::thread::sleep(Duration::from_secs(2));
+        let _small = [SPACE, Space(2)].map(|space| write(space, 1));
+        assert_eq!(spaces.recv_timeout(Duration::from_secs(60)), Ok(Space(2)));
+        assert!(spaces.recv_timeout(Duration::from_secs(1)).is_err());
+    });
+}
+
+#[test]
 fn a_checkpoint_that_falls_behind_stalls_a_bulk_writer_and_not_a_quiet_one() {
     with_a_hung_flush(
         "a_checkpoint_that_falls_behind_stalls_a_bulk_writer_and_not_a_quiet_one",

@@ -62,8 +62,11 @@ impl Load {
         ((self.fresh_bytes + self.unflushed_bytes) as f64) < CHECKPOINT_BYTES as f64 * open_share
     }
 
-    fn may_overdraw(&self, space: Space) -> bool {
-        self.overdraft_bytes < OVERDRAFT_BYTES
+    /// A space whose own backlog would fill the memtable may not. Or its huge writes could pile up in one group,
+    /// beyond the 4 GiB that the log can count.
+    fn may_overdraw(&self, space: Space, backlog_bytes: usize) -> bool {
+        backlog_bytes < CHECKPOINT_BYTES
+            && self.overdraft_bytes < OVERDRAFT_BYTES
             && self.overdrafts.get(&space).is_none_or(|bytes| *bytes < SPACE_OVERDRAFT_BYTES)
     }
 
@@ -108,8 +111,8 @@ impl Pacer {
     }
 
     /// Waits until there is room for a turn, which must then be [charged](Self::charge). False, at once, if
-    /// the lane is light and would have to wait.
-    pub fn admit(&self, lane: &mut Lane<'_>) -> StoreResult<bool> {
+    /// the lane is light and would have to wait. `backlog_bytes` is the weight of its changes that are not yet durable.
+    pub fn admit(&self, lane: &mut Lane<'_>, backlog_bytes: usize) -> StoreResult<bool> {
         let mut load = self.load.lock();
         while lane.is_heavy() && !load.has_room() {
             if let Some((obstacle, _)) = &load.obstacle {
@@ -118,7 +121,7 @@ impl Pacer {
             self.changed.wait(&mut load);
             lane.restart_clock();
         }
-        let is_admitted = load.has_room() || load.may_overdraw(lane.space());
+        let is_admitted = load.has_room() || load.may_overdraw(lane.space(), backlog_bytes);
         load.running_turns += usize::from(is_admitted);
         Ok(is_admitted)
     }

@@ -5,8 +5,8 @@
 //! 3. It then shows the changes to readers, and answers the writes.
 //!
 //! A lane does not wait for the flush: its next writes run over the changes that are still in the backlog. So
-//! a group depends on the earlier ones of its space. It is never answered before them, even if it changed
-//! nothing, and if one of them cannot be logged it fails too.
+//! a group depends on the earlier ones of its space. It is not answered until they are durable, even if it
+//! changed nothing, and if one of them cannot be logged it fails too. The answers themselves have no order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -90,12 +90,13 @@ impl Writer {
 
     /// One turn of a lane.
     pub fn serve(&self, mut lane: Lane<'_>) {
-        match self.durable.health().and_then(|()| self.pacer.admit(&mut lane)) {
+        let space = lane.space();
+        let backlog_bytes = self.backlog.lock().groups_of(space).map(|group| group.weight_bytes).sum();
+        match self.durable.health().and_then(|()| self.pacer.admit(&mut lane, backlog_bytes)) {
             Ok(true) => {}
             Ok(false) => return lane.make_heavy(),
             Err(error) => return refuse_next(&lane, error),
         }
-        let space = lane.space();
         self.merge_runs(space);
         let unflushed = self.backlog.lock().begin_turn(space);
         let group = self.run_writes(&mut lane, &unflushed);
@@ -254,13 +255,16 @@ impl Backlog {
         self.flushing.is_empty() && self.waiting.is_empty()
     }
 
+    /// Oldest first.
+    fn groups_of(&mut self, space: Space) -> impl Iterator<Item = &Group> {
+        self.flushing.get(&space).into_iter().chain(self.waiting.get_mut(space).map(|group| &*group))
+    }
+
     /// Gives the space's changes that are not yet durable, oldest first.
     fn begin_turn(&mut self, space: Space) -> Runs {
         self.foundations.insert(space, Ok(()));
         let mut unflushed = Runs::default();
-        for group in self.flushing.get(&space).into_iter().chain(self.waiting.get_mut(space).as_deref()) {
-            unflushed.append(&group.runs);
-        }
+        self.groups_of(space).for_each(|group| unflushed.append(&group.runs));
         unflushed
     }
 
