@@ -12,7 +12,7 @@ use crate::graph::stage::{Stage, StageId, StageOwner, Staging};
 use crate::store::{Snapshot, Space, Store};
 
 pub fn staging(store: Arc<dyn Store>, clock: Clock, hooks: Hooks) -> Staging {
-    Staging { store, clock, hooks, is_job_alive }
+    Staging { store, clock, hooks, is_job_alive, deletions: Arc::default() }
 }
 
 fn is_job_alive(snapshot: &dyn Snapshot, space: Space, owner: &StageOwner) -> Result<bool> {

@@ -41,6 +41,7 @@ pub struct Tenants {
     pub problems: Problems,
     pub default_quota: DefaultQuota,
     pub(crate) recent: RecentCallers,
+    staging: Staging,
     /// For each key that is being watched, the channel that wakes its watchers.
     pub(super) watched: Mutex<HashMap<(Space, u8), watch::Sender<()>>>,
 }
@@ -58,6 +59,7 @@ impl Tenants {
             events: Events::new(store.clone(), runtime.clock.clone(), spaces.clone()),
             problems: Problems::new(store.clone(), runtime.clock.clone()),
             recent: RecentCallers::default(),
+            staging: jobs::staging(store.clone(), runtime.clock.clone(), hooks.clone()),
             watched: Mutex::default(),
             runtime,
             spaces,
@@ -69,7 +71,7 @@ impl Tenants {
     }
 
     pub fn staging(&self) -> Staging {
-        jobs::staging(self.store.clone(), self.runtime.clock.clone(), self.hooks.clone())
+        self.staging.clone()
     }
 
     /// A tenant that has never written gets [`EMPTY_SPACE`].

@@ -114,6 +114,10 @@ impl Scene {
         *self.gate.held.lock() = Some(Vec::new());
     }
 
+    fn held_count(&self) -> usize {
+        self.gate.held.lock().as_ref().map_or(0, Vec::len)
+    }
+
     /// Commits the job's next write.
     async fn step(&self) {
         until(async || self.gate.held.lock().as_ref().is_some_and(|held| !held.is_empty())).await;
@@ -472,4 +476,47 @@ async fn a_hub_does_not_wait_for_the_stage_that_a_job_has() {
     assert!(scene.has_open_stage());
     // The hub's one other relationship is cut in two.
     assert_eq!(relationship_spans().await, before - 10_200 + 1);
+}
+
+#[tokio::test]
+async fn a_hub_does_not_wait_for_a_job_that_takes_the_stage_just_before_it() {
+    let scene = Scene::new().await;
+    let deletion = scene.make_hub().await;
+    scene.shut();
+    let overtake = async {
+        until(async || scene.held_count() == 1).await;
+        scene.submit(2).await;
+        until(async || scene.held_count() == 2).await;
+        scene.gate.held.lock().as_mut().unwrap().reverse();
+        scene.step().await;
+        scene.step().await;
+    };
+    let (deleted, ()) = tokio::join!(scene.engine.call(&scene.app, deletion), overtake);
+    deleted.unwrap();
+    assert!(scene.has_open_stage());
+}
+
+/// Each thread would hand the gate a write that opens the stage.
+#[tokio::test]
+async fn the_large_deletions_of_a_tenant_share_one_thread_even_if_their_callers_leave() {
+    let scene = Scene::new().await;
+    let deletion = scene.make_hub().await;
+    scene.shut();
+    tokio::select! {
+        _ = scene.engine.call(&scene.app, deletion.clone()) => unreachable!(),
+        () = until(async || scene.held_count() == 1) => {}
+    }
+    let calls =
+        futures_util::future::join_all((0..4).map(|_| scene.engine.call(&scene.app, deletion.clone())));
+    let look = async {
+        for _ in 0..20 {
+            scene.store().write(Space(1), |_| Ok::<_, StoreError>(())).await.unwrap();
+            sleep(Duration::from_millis(10)).await;
+        }
+        assert_eq!(scene.held_count(), 1);
+        scene.open();
+    };
+    for refusal in tokio::join!(calls, look).0 {
+        assert_eq!(refusal.unwrap_err().reason(), telha::contracts::Reason::VersionConflict);
+    }
 }

@@ -24,9 +24,14 @@ impl Staging {
     /// Commits writes that [`Writes::commit`] found too large, as soon as the tenant's stage is free. Once begun it
     /// goes on without its caller, so no deadline is too short for a record to be deleted.
     pub async fn commit(&self, space: Space, writes: &Arc<Writes>) -> Result<Outcome> {
+        let line = self.deletions.lock().entry(space).or_default().clone();
+        let (first_in_line, mut may_fit) = (Arc::new(line.lock_owned().await), true);
         loop {
             let ((reply, replied), staging, writes) = (oneshot::channel(), self.clone(), writes.clone());
+            let (first_in_line, same_writes) = (first_in_line.clone(), writes.clone());
             let attempt = move || {
+                // The thread may outlive its caller.
+                let _first_in_line = first_in_line;
                 let walker = Walker { store: &*staging.store, space, interrupt: &Interrupt::default() };
                 let owner = StageOwner::call(&staging.clock);
                 reply.send(staging.run(walker, owner, None, |stage| delete(walker, stage, writes))).is_ok()
@@ -35,6 +40,17 @@ impl Staging {
             match replied.await.map_err(|_| Error::internal("a large deletion panicked"))? {
                 Ok(Some(Some(outcome))) => return Ok(outcome),
                 Err(error) if error.reason() != Reason::LeaseConflict => return Err(error),
+                // A job has taken the stage meanwhile, and then more is ended in one step.
+                Ok(None) if may_fit => {
+                    may_fit = false;
+                    let (clock, hooks) = (self.clock.clone(), self.hooks.clone());
+                    let write = self
+                        .store
+                        .write(space, move |transaction| same_writes.commit(transaction, &clock, &hooks));
+                    if let Some(outcome) = write.await? {
+                        return Ok(outcome);
+                    }
+                }
                 // The stage was busy, outdated or taken over.
                 _ => tokio::time::sleep(BUSY_PAUSE).await,
             }

@@ -1,5 +1,6 @@
 //! Opening a stage, and seeing to it that the stage ends: published, or undone.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
@@ -60,6 +61,8 @@ pub struct Staging {
     pub hooks: Hooks,
     /// Whether the job that owns a stage can still publish it.
     pub is_job_alive: fn(&dyn Snapshot, Space, &StageOwner) -> Result<bool>,
+    /// Each tenant's large deletions wait in line here, so that only one at a time has a thread.
+    pub deletions: Arc<Mutex<HashMap<Space, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 /// An open stage, as its owner holds it.
