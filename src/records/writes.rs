@@ -90,14 +90,14 @@ async fn write<R: Rpc>(
     request: R,
     parts: fn(&R) -> (Inputs<'_>, &String),
 ) -> Result<(TenantHandle, Outcome)> {
-    let is_small = request.encoded_len() <= CHECKED_IN_PLACE_BYTES;
+    let request_bytes = request.encoded_len();
     let check = move || -> Result<_> {
         let (inputs, key) = parts(&request);
         let mut writes = inputs.check()?;
         writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
         Ok((writes, request))
     };
-    let (writes, request) = if is_small {
+    let (writes, request) = if request_bytes <= CHECKED_IN_PLACE_BYTES {
         check()?
     } else {
         let tenant = call.tenant().await?;
@@ -130,7 +130,7 @@ async fn write<R: Rpc>(
     let mut attempts_left = if writes.idempotency.is_some() { KEYED_ATTEMPTS } else { 1 };
     loop {
         attempts_left -= 1;
-        let committed = match tenant.write(commit()).await.transpose() {
+        let committed = match tenant.write_sized(request_bytes, commit()).await.transpose() {
             Some(committed) => committed,
             None => Box::pin(call.tenants.staging().commit(tenant.space(), &writes)).await,
         };

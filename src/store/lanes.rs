@@ -95,7 +95,7 @@ impl Lanes {
             return lane.push_back(write);
         }
         let is_heavy = schedule.heavy_until.remove(&space).is_some_and(|until| Instant::now() < until);
-        let class = if is_heavy { Class::Heavy } else { Class::Light };
+        let class = if is_heavy || is_large(&*write) { Class::Heavy } else { Class::Light };
         schedule.line(class).lanes.join(space).push_back(write);
         wake(guard, class);
     }
@@ -136,6 +136,10 @@ impl Schedule {
             Some((space, class))
         })
     }
+}
+
+fn is_large(write: &dyn Write) -> bool {
+    write.expected_bytes() >= HEAVY_WRITE_BYTES
 }
 
 /// Wakes a thread for a lane that has just joined the line of `class`, if one is idle.
@@ -230,8 +234,9 @@ impl Drop for Lane<'_> {
         let was_slow = schedule.slow.remove(&self.space);
         let is_slow = now - self.started >= SLOW_TURN;
         schedule.slow.extend(is_slow.then_some(self.space));
-        let class = if is_slow && was_slow { Class::Heavy } else { self.next_class };
         let writes = schedule.running.remove(&self.space).unwrap_or_default();
+        let is_heavy = is_slow && was_slow || writes.front().is_some_and(|next| is_large(&**next));
+        let class = if is_heavy { Class::Heavy } else { self.next_class };
         if !writes.is_empty() {
             *schedule.line(class).lanes.join(self.space) = writes;
             // Otherwise this thread is about to look at that line itself.

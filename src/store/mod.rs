@@ -214,6 +214,11 @@ pub trait Write: Send {
 
     /// Called once, when the last attempt and all that it read are durable, or cannot be.
     fn finish(self: Box<Self>, outcome: StoreResult<()>);
+
+    /// About how much it will write, if that is known beforehand. It only affects scheduling.
+    fn expected_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// Finishes a write on one of the store's threads, which has to outlive a panic in it.
@@ -233,7 +238,7 @@ pub trait Store: Send + Sync {
     /// Deletes all of a space, even if it is damaged, and returns once that is durable. It blocks. If it is
     /// cut off, a part of the space may be left. Nothing else should write to the space meanwhile.
     fn discard(&self, space: Space) -> StoreResult<()> {
-        while submit_function(self, space, |transaction| transaction.delete_some(&[])).wait()? {}
+        while submit_function(self, space, 0, |transaction| transaction.delete_some(&[])).wait()? {}
         Ok(())
     }
 
@@ -276,23 +281,39 @@ impl dyn Store + '_ {
         E: From<StoreError> + Send + 'static,
         F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     {
-        submit_function(self, space, body)
+        submit_function(self, space, 0, body)
+    }
+
+    /// Like [`write`](Self::write), for one whose size is [known](Write::expected_bytes).
+    pub fn write_sized<T, E, F>(&self, space: Space, expected_bytes: usize, body: F) -> Pending<T, E>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
+    {
+        submit_function(self, space, expected_bytes, body)
     }
 }
 
-fn submit_function<T, E, F>(store: &(impl Store + ?Sized), space: Space, body: F) -> Pending<T, E>
+fn submit_function<T, E, F>(
+    store: &(impl Store + ?Sized),
+    space: Space,
+    expected_bytes: usize,
+    body: F,
+) -> Pending<T, E>
 where
     T: Send + 'static,
     E: From<StoreError> + Send + 'static,
     F: FnMut(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
 {
     let (reply, receiver) = oneshot::channel();
-    store.submit(space, Box::new(FunctionWrite { body, result: None, reply }));
+    store.submit(space, Box::new(FunctionWrite { body, expected_bytes, result: None, reply }));
     Pending(receiver)
 }
 
 struct FunctionWrite<T, E, F> {
     body: F,
+    expected_bytes: usize,
     result: Option<Result<T, E>>,
     reply: oneshot::Sender<Result<T, E>>,
 }
@@ -307,6 +328,10 @@ where
         // A caller that has given up should not add to a backlog.
         self.result = (!self.reply.is_closed()).then(|| (self.body)(transaction));
         matches!(self.result, Some(Ok(_)))
+    }
+
+    fn expected_bytes(&self) -> usize {
+        self.expected_bytes
     }
 
     fn finish(self: Box<Self>, outcome: StoreResult<()>) {

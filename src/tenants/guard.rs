@@ -101,6 +101,10 @@ impl Write for CheckedWrite {
         wants_commit && self.check.is_ok()
     }
 
+    fn expected_bytes(&self) -> usize {
+        self.write.expected_bytes()
+    }
+
     fn finish(self: Box<Self>, outcome: StoreResult<()>) {
         self.write.finish(outcome.and(self.check));
     }

@@ -204,6 +204,15 @@ impl TenantHandle {
         self.tenants.store.write(self.space, body)
     }
 
+    /// A write of about this size. A large one then never takes a thread that is kept for small ones.
+    pub fn write_sized<T, F>(&self, expected_bytes: usize, body: F) -> Pending<T, Error>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    {
+        self.tenants.store.write_sized(self.space, expected_bytes, body)
+    }
+
     /// Runs a write and throws its changes away. A new tenant is registered only for a write that passes this.
     pub async fn rehearse<T>(
         &self,

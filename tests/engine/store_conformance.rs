@@ -59,6 +59,7 @@ conformance!(
     a_discarded_space_is_empty_and_the_others_stay,
     a_blocked_write_holds_up_its_own_space_and_no_other,
     more_heavy_lanes_than_threads_hold_up_no_light_one,
+    first_writes_that_are_known_to_be_large_hold_up_no_light_one,
     each_space_runs_its_writes_in_the_order_queued,
     a_write_that_only_read_waits_until_what_it_read_is_durable,
 );
@@ -397,6 +398,20 @@ fn more_heavy_lanes_than_threads_hold_up_no_light_one(place: &dyn Place) {
     let blocked: Vec<_> = (2..2 + more_than_threads).map(Space).map(make_heavy_and_block).collect();
     assert_eq!(answered(increment(&*store)).unwrap(), 1);
     let (releases, writes): (Vec<_>, Vec<_>) = blocked.into_iter().unzip();
+    drop(releases);
+    writes.into_iter().for_each(|write| answered(write).unwrap());
+}
+
+fn first_writes_that_are_known_to_be_large_hold_up_no_light_one(place: &dyn Place) {
+    let store = place.open();
+    let block_as_large = |space| {
+        let (release, released) = mpsc::channel::<()>();
+        (release, store.write_sized(space, 1 << 20, move |_| released.recv().or(Ok(()))))
+    };
+    let more_than_threads = 2 * std::thread::available_parallelism().unwrap().get() as u32 + 8;
+    let (releases, writes): (Vec<_>, Vec<_>) =
+        (2..2 + more_than_threads).map(Space).map(block_as_large).unzip();
+    assert_eq!(answered(increment(&*store)).unwrap(), 1);
     drop(releases);
     writes.into_iter().for_each(|write| answered(write).unwrap());
 }

@@ -120,7 +120,7 @@ impl Store for LmdbStore {
 
     fn discard(&self, space: Space) -> StoreResult<()> {
         // An empty write is answered when those queued before it are durable.
-        submit_function(self, space, |_| StoreResult::Ok(())).wait()?;
+        submit_function(self, space, 0, |_| StoreResult::Ok(())).wait()?;
         self.checkpointer.discard(space)
     }
 
