@@ -25,6 +25,7 @@ pub struct Media {
     is_called_text: bool,
     /// Unless it is UTF-8, or ASCII.
     charset: Option<&'static Encoding>,
+    is_called_utf8: bool,
 }
 
 impl Media {
@@ -47,7 +48,9 @@ impl Media {
             media.is_called_form |= text.starts_with("application/x-www-form-urlencoded");
             media.is_called_text |= text.starts_with("text/");
             if text.contains("charset") {
-                media.charset = charset(&text)?.or(media.charset);
+                let charset = charset(&text)?;
+                media.is_called_utf8 |= charset == Some(UTF_8);
+                media.charset = charset.filter(|charset| *charset != UTF_8).or(media.charset);
             }
         }
         Ok(media)
@@ -90,7 +93,8 @@ impl Media {
 
     /// Makes a declared charset the `encoding` among an upload's options.
     pub fn apply_charset(self, format: &str, options_json: &mut Vec<u8>) -> Result<()> {
-        let Some(charset) = self.charset else { return Ok(()) };
+        let is_utf8_text = self.is_called_utf8 && Format::named(format).is_some();
+        let Some(charset) = self.charset.or(is_utf8_text.then_some(UTF_8)) else { return Ok(()) };
         let name = charset.name();
         if Format::named(format).is_none() {
             let message = format!("the format {} cannot be told that its text is {name}", quoted(format));
@@ -100,14 +104,17 @@ impl Media {
         // The engine says what is wrong with options that are no object.
         let Ok(serde_json::Value::Object(options)) = serde_json::from_slice(given) else { return Ok(()) };
         match options.get("encoding").map(|label| Encoding::for_label(label.as_str()?.as_bytes())) {
-            Some(stated) if stated == Some(charset) => {}
+            // Libraries name UTF-8 by default.
+            Some(stated) if stated == Some(charset) || charset == UTF_8 => {}
             Some(_) => {
                 let message = format!("the body is declared to be {name}, and options.encoding differs");
                 return Err(unsupported(message, "Leave one of them out."));
             }
             None => {
+                // UTF-8 is found unaided, once the encoding that the source remembers is forgotten.
+                let encoding = serde_json::json!((charset != UTF_8).then_some(name));
                 let opening =
-                    format!(r#"{{"encoding":"{name}"{}"#, if options.is_empty() { "" } else { "," });
+                    format!(r#"{{"encoding":{encoding}{}"#, if options.is_empty() { "" } else { "," });
                 *options_json = [opening.as_bytes(), &given[1..]].concat();
             }
         }
@@ -145,10 +152,7 @@ fn charset(media_type: &str) -> Result<Option<&'static Encoding>> {
     match label.map(|label| label.trim_matches('"')) {
         // `file --mime` gives the last for whatever is not text.
         None | Some("us-ascii" | "ascii" | "binary") => Ok(None),
-        Some(label) => {
-            let charset = Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)?;
-            Ok(Some(charset).filter(|charset| *charset != UTF_8))
-        }
+        Some(label) => Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown).map(Some),
     }
 }
 

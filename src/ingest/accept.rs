@@ -177,6 +177,7 @@ impl Ingestion {
         let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
         after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
 
+        after.extent.iter_mut().for_each(|extent| extent.add(submission));
         let doubts = rows::ask(&mut after.questions, submission)?;
         let parts = [submission.text.as_bytes(), &mentions::list(submission, &batch, &doubts)];
         let mut chunks = after.append(&*self.store.snapshot(target.space)?, target.source, parts)?;

@@ -70,7 +70,7 @@ fn parse(
 }
 
 /// Stops the passes that submit nothing, and so would not otherwise hear of a cancellation.
-struct Interruptible<R>(R, Interrupt);
+pub struct Interruptible<R>(pub R, pub Interrupt);
 
 impl<R: Read> Read for Interruptible<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -12,6 +12,7 @@ use super::scratch::{self, Owner};
 use super::sharing::{self, Base};
 use super::source::Version;
 use super::spool::Spool;
+use super::submission::Extent;
 use crate::error::Result;
 use crate::graph::Id;
 use crate::graph::codec::{pack_by_position, unpack};
@@ -35,6 +36,9 @@ pub struct Chain {
     /// What its text and its mentions are stored as differences from.
     #[serde(default)]
     bases: Option<[Base; 2]>,
+    /// Format 1 did not keep it.
+    #[serde(default)]
+    pub extent: Option<Extent>,
 }
 
 /// What a replay is checked against and answered with.
@@ -66,6 +70,7 @@ impl Chain {
             ending: None,
             mention_bytes: 0,
             bases: None,
+            extent: Some(Extent::default()),
         }
     }
 

@@ -9,11 +9,12 @@ use telha_contracts::Reason;
 use super::blob::{Blob, Chunk, Pager};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
+use super::guards::{Candidate, ends_a_line};
 use super::letters::{Letter, LetterSet};
 use super::release::{Intent, Placing};
 use super::scratch;
 use super::source::{Published, Questions, Source, Target, Version, VersionId};
-use super::submission::Stats;
+use super::submission::{Extent, Stats};
 use super::traces::Rejected;
 use crate::error::{Error, Result};
 use crate::graph::codec::{damaged, pack_by_position};
@@ -67,6 +68,27 @@ impl Outcome {
         self.overridden += part.overridden;
         self.set_aside.extend(part.set_aside);
         self.rejected.absorb(&part.rejected);
+    }
+
+    /// As the guards see it, given the `extent` of its file.
+    pub fn candidate(&self, extent: Extent) -> Candidate<'_> {
+        let (Self { placing, added, withdrawn, .. }, shared) = (self, self.changed + self.unchanged);
+        Candidate { placing, extent, added: *added, withdrawn: *withdrawn, shared }
+    }
+
+    /// Its part of a job's stats.
+    pub fn stats(&self) -> impl Iterator<Item = (String, Value)> {
+        let is_load = self.placing.intent == Intent::Load;
+        let stats = [
+            ("added", Some(self.added.into())),
+            ("changed", Some(self.changed.into())),
+            ("unchanged", Some(self.unchanged.into())),
+            ("withdrawn", Some(self.withdrawn.into())),
+            ("overridden", (self.overridden > 0).then(|| self.overridden.into())),
+            ("replaced", self.placing.replaced.filter(|_| is_load).map(|release| release.version.into())),
+            ("backfill", (is_load && !self.placing.is_newest()).then_some(Value::Bool(true))),
+        ];
+        stats.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)))
     }
 }
 
@@ -184,6 +206,13 @@ impl Finish {
             scratch::discard(transaction, chain.spool.blob)?;
         }
         let mut version = Version::get(transaction, target.version_id())?;
+        if let Some(extent) = chain.extent
+            && version.file.as_ref().is_some_and(|file| !file.reading.is_confirmed)
+        {
+            outcome
+                .candidate(extent)
+                .check(transaction, target.source, || ends_a_line(transaction, chain.text))?;
+        }
         let changes = outcome.added + outcome.changed + outcome.withdrawn;
         version.published = Some(Published {
             tx_time: outcome.tx_time,
@@ -191,29 +220,15 @@ impl Finish {
             set_aside,
             changes,
             questions,
-
             mention_bytes: chain.mention_bytes,
+            extent: chain.extent,
         });
         version.save(transaction)?;
 
         let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));
         let mut stats: Stats = worker_stats.transpose().map_err(damaged)?.unwrap_or_default();
-        let counts = [
-            ("added", outcome.added),
-            ("changed", outcome.changed),
-            ("unchanged", outcome.unchanged),
-            ("withdrawn", outcome.withdrawn),
-            ("setAside", set_aside),
-            ("questions", question_count),
-        ];
-        stats.extend(counts.map(|(name, count)| (name.to_owned(), Value::from(count))));
-        let is_load = outcome.placing.intent == Intent::Load;
-        let notable = [
-            ("overridden", (outcome.overridden > 0).then(|| outcome.overridden.into())),
-            ("replaced", outcome.placing.replaced.filter(|_| is_load).map(|release| release.version.into())),
-            ("backfill", (is_load && !outcome.placing.is_newest()).then_some(Value::Bool(true))),
-        ];
-        stats.extend(notable.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        stats.extend(outcome.stats());
+        stats.extend([("setAside".into(), set_aside.into()), ("questions".into(), question_count.into())]);
         let stats_json = serde_json::to_vec(&stats).map_err(Error::internal)?;
         jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(outcome.tx_time) })?;
         let mut rejected = outcome.rejected;

@@ -23,6 +23,7 @@ pub mod clarification;
 mod finish;
 pub mod footprint;
 pub mod formats;
+mod guards;
 mod identity;
 pub mod letters;
 mod memory;

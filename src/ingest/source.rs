@@ -11,6 +11,7 @@ use telha_contracts::Reason;
 use super::blob::Bytes;
 use super::release::{Placing, Release, Releases, Terms};
 use super::spool::Spool;
+use super::submission::Extent;
 use crate::error::{Error, Result, quoted};
 use crate::graph::clock_repair::Plan;
 use crate::graph::codec::{Decoder, Key, damaged, pack_by_position, unpack};
@@ -183,8 +184,13 @@ pub struct Reading {
     #[serde(default)]
     pub extension: Option<String>,
     /// It is to be loaded even if it looks like an accident.
-    #[serde(default)]
+    #[serde(default = "was_never_asked")]
     pub is_confirmed: bool,
+}
+
+/// An upload that format 1 accepted must still finish.
+fn was_never_asked() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -197,6 +203,9 @@ pub struct Published {
     pub questions: Option<Questions>,
     #[serde(default)]
     pub mention_bytes: u64,
+    /// Format 1 did not keep it.
+    #[serde(default)]
+    pub extent: Option<Extent>,
 }
 
 impl Published {

@@ -29,7 +29,7 @@ impl Scene {
         let upload = IngestRequest {
             source_name: name.into(),
             format: "csv".into(),
-            options_json: r#"{"label": "Person", "key": "key"}"#.into(),
+            options_json: r#"{"label": "Person", "key": "key", "confirm": true}"#.into(),
             content: format!("key,age\n{rows}").into(),
             ..Default::default()
         };

@@ -88,7 +88,14 @@ impl Scene {
         let worker =
             Authenticator::new(vec![key], Duration::from_secs(300), clock).verify(token.as_bytes()).unwrap();
         let (source_name, format, content) = ("a".into(), "notes".into(), vec![version as u8]);
-        let upload = stream::iter([Ok(IngestRequest { source_name, format, content, ..Default::default() })]);
+        let options_json = r#"{"confirm": true}"#.into();
+        let upload = stream::iter([Ok(IngestRequest {
+            source_name,
+            format,
+            options_json,
+            content,
+            ..Default::default()
+        })]);
         let job_id = self.engine.upload(&self.app, upload.boxed()).await.unwrap().job_id;
         let poll = PollJobsRequest { worker_id: "w".into(), ..Default::default() };
         Box::pin(self.engine.stream(&worker, poll).await.unwrap()).next().await.unwrap().unwrap();

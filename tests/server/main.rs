@@ -13,6 +13,7 @@ mod postgres;
 mod regions;
 mod wire;
 
+mod accidents;
 mod auth;
 mod fuzz;
 mod isolation;

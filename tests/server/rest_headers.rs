@@ -80,7 +80,8 @@ async fn gzip_is_unpacked_in_uploads_json_and_mcp() {
         let found = curl(&server, "/v1/query", &[version, GZIP, STDIN], &gzip(br#"{"find": "Person"}"#));
         assert_eq!(found["records"][0]["properties"]["pay"], 1, "{found}");
     }
-    let in_transfer = ["-HTransfer-Encoding: gzip, chunked", STDIN];
+    let in_transfer =
+        ["-HTransfer-Encoding: gzip, chunked", r#"--url-query=options={"confirm": true}"#, STDIN];
     assert_eq!(uploaded(&server, &in_transfer, &gzip(b"In transfer.")).await, "In transfer.");
 
     let call = web::rpc(1, "tools/call", web::tool_call("query", json!({"find": "Person"})));
@@ -145,6 +146,10 @@ async fn a_declared_charset_is_never_taken_for_another() {
     let (server, _) = start().await;
     let czech = ["-HContent-Type: text/plain; Charset=\"windows-1250\"", STDIN];
     assert_eq!(uploaded(&server, &czech, b"\xE8aj").await, "čaj");
+    assert_eq!(
+        uploaded(&server, &["-HContent-Type: text/plain; charset=UTF-8", STDIN], "čaj!".as_bytes()).await,
+        "čaj!"
+    );
     let differing = [&czech[..], &[r#"--url-query=options={"encoding": "latin1"}"#]].concat();
     assert_eq!(curl(&server, UPLOAD, &differing, b"\xE8aj")["status"], 415);
     assert_eq!(curl(&server, "/v1/sources?sourceName=b&format=html", &czech, b"\xE8aj")["status"], 415);

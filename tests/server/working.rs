@@ -42,13 +42,17 @@ impl App {
         Self(server.client_for(tenant_id, Audience::App).await)
     }
 
+    /// Confirmed, since tests shrink their files on purpose. Those of the guards use the command line.
     pub async fn upload(
         &self,
         name: &str,
         format: &str,
-        options: Value,
+        mut options: Value,
         content: &[u8],
     ) -> Result<IngestResponse> {
+        if let Value::Object(options) = &mut options {
+            options.entry("confirm").or_insert(true.into());
+        }
         let options_json = options.to_string().into();
         let first = IngestRequest {
             source_name: name.into(),

@@ -41,8 +41,9 @@ pub struct Job {
     #[prost(string, tag = 5)]
     pub failure_reason: String,
     /// A JSON object, once it has succeeded. For a source it holds the worker's own figures and the counts
-    /// `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`. A check, migration or erasure
-    /// shows its progress here while it runs.
+    /// `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`; and where they apply `overridden`
+    /// (corrections), `replaced` (a version of the same date) and `backfill`. A check, migration or erasure shows its
+    /// progress here while it runs.
     #[prost(bytes, tag = 6)]
     pub stats_json: Vec<u8>,
     /// The transaction time from which its data is visible, in microseconds since 1970. 0 if it has none.

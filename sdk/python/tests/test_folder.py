@@ -106,6 +106,39 @@ def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(client, root, folde
     assert names(client) == ["Rui"]
 
 
+@pytest.mark.parametrize(("count", "left", "why"), [(2, 0, "is empty"), (21, 10, "has 10 files, and had 21")])
+def test_a_loss_that_looks_like_an_accident_waits_to_be_confirmed(client, root, folder, count, left, why):
+    for number in range(count):
+        (root / f"team/{number}.csv").write_text(f"name\nP{number}\n")
+    payload = one_pass(client, folder)[1]
+    for number in range(left, count):
+        (root / f"team/{number}.csv").unlink()
+    for _ in range(2):
+        stats, payload = one_pass(client, folder, payload)
+        assert (stats["missing"], len(names(client))) == (count - left, count)
+        assert why in stats["notes"][0]
+        assert "--confirm" in stats["notes"][0]
+    folder.confirmed.set()
+    assert (one_pass(client, folder, payload)[0]["removed"], len(names(client))) == (count - left, left)
+    assert not folder.confirmed.is_set()
+
+
+def test_files_that_moved_are_no_loss(client, root, folder):
+    for number in range(12):
+        (root / f"team/{number}.csv").write_text(f"name\nP{number}\n")
+    payload = one_pass(client, folder)[1]
+    (root / "team").rename(root / "crew")
+    assert one_pass(client, folder, payload)[0] == {"pushed": 12, "removed": 12}
+
+
+def test_a_connector_started_without_its_options_keeps_them(client, root, folder):
+    (root / "a.csv").write_text("name\nAna\n")
+    one_pass(client, folder)
+    (root / "a.csv").write_text("name\nEva\n")
+    one_pass(client, replace(folder, options=()))
+    assert names(client) == ["Eva"]
+
+
 def test_the_command_keeps_going(server, client, root):
     (root / "a.csv").write_text("name\nAna\n")
     flags = [
@@ -122,4 +155,5 @@ def test_the_command_keeps_going(server, client, root):
         client.app.RunConnector(v1.RunConnectorRequest(name="folder"))
         eventually(lambda: names(client) == ["Ana"])
         (root / "a.csv").rename(root / "team/.trash")
-        eventually(lambda: names(client) == [])
+        (root / "team/b.csv").write_text("name\nRui\n")
+        eventually(lambda: names(client) == ["Rui"])

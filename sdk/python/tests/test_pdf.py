@@ -32,6 +32,15 @@ def test_real_pdfs(client, name, page_count, phrase):
     assert phrase in " ".join(found[0].properties["text"].split())
 
 
+def test_dated_editions_of_a_document_in_any_order(client):
+    ingested(client, pdf("Rent is 900"), name="lease.pdf", options={"asOf": "1 Jan 2022"})
+    ingested(client, pdf("Rent is 800"), name="lease.pdf", options={"asOf": "2020-01-01"})
+    for day, text in [("2021-01-01", "Rent is 800"), ("2023-01-01", "Rent is 900")]:
+        found = client.query({"find": "Passage", "atValidTime": day})
+        assert [passage.properties["text"] for passage in found] == [text]
+    assert "'asOf'" in failed(client, pdf("Rent"), name="other.pdf", options={"asOf": "signed"})
+
+
 def test_a_new_version_changes_only_the_edited_passage(client):
     options = {"properties": {"owner": "ana"}, "validFrom": "2020-01-01"}
     first = ingested(client, pdf("Ação um", "", "Três"), name="a.pdf", options=options)

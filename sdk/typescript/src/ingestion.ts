@@ -5,7 +5,7 @@ import { type AppLayerService, JobState } from "./gen/telha/v1/telha_pb.js";
 import { type CallOptions, deadlineAfter, pause, type Stub } from "./interceptor.js";
 import { decodeJson, encodeJson, type JsonObject } from "./json.js";
 import { present } from "./records.js";
-import { Instant } from "./time.js";
+import { Instant, type Time } from "./time.js";
 import { refuseUnknown } from "./writes.js";
 
 export interface Source {
@@ -15,8 +15,24 @@ export interface Source {
   format: string;
   /** A stream is read once, so only the other kinds are retried. For a file, pass `await openAsBlob(path)`. */
   content: string | Uint8Array | Blob | AsyncIterable<Uint8Array>;
-  /** For the format's worker, such as `{label: "Person", key: ["email"]}`. */
-  options?: object;
+  /** Such as `{label: "Person", key: ["email"]}`. Those that are left out are the last version's. */
+  options?: ReleaseOptions | object;
+}
+
+/** The options that hold for one load only, whatever its format. */
+export interface ReleaseOptions {
+  /** The release's date, `"now"`, or the column that says when each row last changed. A column is remembered. */
+  asOf?: Time;
+  /** Rows that the file lacks stay. */
+  partial?: boolean;
+  /** The dates that were loaded before were wrong. */
+  corrects?: boolean;
+  /** Forget the options of earlier loads. */
+  fresh?: boolean;
+  /** Load it even if it looks like an accident. */
+  confirm?: boolean;
+  /** Write nothing, and give a `preview`. */
+  dryRun?: boolean;
 }
 
 export interface Ingested {
@@ -25,6 +41,10 @@ export interface Ingested {
   sourceVersion: bigint;
   /** It equals the source's latest version, so nothing was queued. */
   unchanged: boolean;
+  /** The options that were taken over from the last version. */
+  remembered: JsonObject;
+  /** After a dry run, which has no job: the counts, the first `differences`, and any `refusal`. */
+  preview?: JsonObject;
   /** Waits until the records are visible. Throws a JobError if the job fails or is cancelled. */
   finished(options?: CallOptions): Promise<Finished>;
 }
@@ -42,7 +62,7 @@ export class JobError extends TelhaError {
 
   constructor(
     readonly jobId: string,
-    reason: "state_conflict" | "cancelled",
+    reason: "state_conflict" | "confirmation_required" | "cancelled",
     message: string,
   ) {
     super(reason, message);
@@ -73,7 +93,10 @@ export async function ingest(app: App, source: Source, callOptions: CallOptions)
   const isReadOnce = size === null;
   const reply = await app.ingest(isReadOnce ? requests() : requests, callOptions);
   const { jobId, sourceId, sourceVersion, unchanged } = reply;
-  const upload = { jobId, sourceId, sourceVersion, unchanged };
+  const [remembered = {}, preview] = [reply.rememberedJson, reply.previewJson].map((json) =>
+    json.length > 0 ? (decodeJson(json) as JsonObject) : undefined,
+  );
+  const upload = { jobId, sourceId, sourceVersion, unchanged, remembered, ...(preview && { preview }) };
   return { ...upload, finished: (options = {}) => finished(app, upload, options) };
 }
 
@@ -87,6 +110,7 @@ async function finished(
   upload: Omit<Ingested, "finished">,
   options: CallOptions,
 ): Promise<Finished> {
+  if (upload.preview) throw invalid("a dry run has no job to wait for");
   try {
     return await followJob(app, upload.jobId, options);
   } catch (error) {
@@ -108,8 +132,10 @@ async function followJob(app: App, jobId: string, { timeoutMs, ...options }: Cal
     switch (job.state) {
       case JobState.SUCCEEDED:
         return { txTime: new Instant(job.txTime), stats: decodeJson(job.statsJson) as JsonObject };
-      case JobState.FAILED:
-        throw new JobError(jobId, "state_conflict", `the job failed: ${job.failureReason}`);
+      case JobState.FAILED: {
+        const reason = job.needsConfirmation ? "confirmation_required" : "state_conflict";
+        throw new JobError(jobId, reason, `the job failed: ${job.failureReason}`);
+      }
       case JobState.CANCELLED:
         throw new JobError(jobId, "cancelled", "the job was cancelled");
       default:

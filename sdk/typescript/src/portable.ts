@@ -6,7 +6,7 @@ export { type Answer, type Options, Telha, type Written } from "./client.js";
 export type { Difference, PropertyChange } from "./differences.js";
 export { type Quota, type Reason, TelhaError, UnimplementedError } from "./errors.js";
 export * as v1 from "./gen/telha/v1/telha_pb.js";
-export { type Finished, type Ingested, JobError, type Source } from "./ingestion.js";
+export { type Finished, type Ingested, JobError, type ReleaseOptions, type Source } from "./ingestion.js";
 export type { CallOptions, Stub, Upload } from "./interceptor.js";
 export { decodeJson, encodeJson, type Json, type JsonObject, type Properties } from "./json.js";
 export type * from "./query.js";

@@ -202,7 +202,9 @@ fn report_dry_run(name: &str, receipt: &IngestResponse, flags: &Flags) -> Result
         note("Nothing was written.");
     }
     match (preview["refusal"].as_str(), preview["setAside"].as_u64().unwrap_or(0)) {
-        (Some(refusal), _) => Err(Error::new(Reason::ConfirmationRequired, refusal)),
+        (Some(refusal), _) => {
+            Err(Error::new(Reason::ConfirmationRequired, refusal).guidance("The load would need --confirm."))
+        }
         (None, 0) => Ok(()),
         (None, rows) => Err(Error::input(format!("it would set {} aside", counted(rows as usize, "row")))),
     }

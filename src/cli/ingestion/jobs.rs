@@ -212,8 +212,20 @@ pub fn counts(stats: &Value) -> String {
     parts.join(", ")
 }
 
-/// The choices that the worker made for the user, and the ones that it left to them.
+/// What a load's counts do not tell: where it went, and the choices that its worker made for the user or left to them.
 pub fn print_remarks(stats: &Value) {
+    if let Some(version) = stats["replaced"].as_u64() {
+        note(format_args!("note: this replaces version {version}, which has the same date"));
+    }
+    if stats["backfill"] == true {
+        note("note: this is a backfill: a release with a later date stands, so the present is as it was");
+    }
+    if let Some(overridden @ 1..) = stats["overridden"].as_u64() {
+        note(format_args!(
+            "note: this overrides {} written directly",
+            counted(overridden as usize, "correction")
+        ));
+    }
     stats["notes"]
         .as_array()
         .into_iter()

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use clap::Args;
 use serde_json::{Value, json};
 
 use crate::cli::input::{Object, pair};
@@ -169,6 +170,8 @@ impl Reading {
 /// Options as the flags that would give them, to be read by a person.
 pub fn as_flags(options: &Object) -> String {
     let word = |text: String| if text.is_empty() || text.contains(' ') { format!("'{text}'") } else { text };
+    let command = Dates::augment_args(Mapping::augment_args(Reading::augment_args(clap::Command::new(""))));
+    let is_flag = |name: &str| command.get_arguments().any(|argument| argument.get_long() == Some(name));
     let flags = |(key, value): (&String, &Value)| {
         let kebab = |letter: char| {
             letter.is_ascii_uppercase().then_some('-').into_iter().chain([letter.to_ascii_lowercase()])
@@ -180,9 +183,11 @@ pub fn as_flags(options: &Object) -> String {
         };
         let with = |text: String| format!("--{flag} {}", word(text));
         match (key.as_str(), value) {
+            ("url", _) => Vec::new(),
             ("relationship", _) => {
                 ["type", "from", "to"].map(|part| format!("--{part} {}", word(plain(&value[part])))).to_vec()
             }
+            _ if !is_flag(&flag) => vec![format!("--option {}", word(format!("{key}={}", plain(value))))],
             ("links" | "null", Value::Array(items)) => items.iter().map(plain).map(with).collect(),
             (_, Value::Array(items)) => vec![with(Vec::from_iter(items.iter().map(plain)).join(","))],
             (_, Value::Object(pairs)) => {

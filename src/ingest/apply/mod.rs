@@ -7,6 +7,7 @@
 
 mod before;
 mod claim;
+pub mod dry_run;
 mod grouping;
 mod step;
 

@@ -187,7 +187,7 @@ fn source_message(
         }
     }
     let deleted = match versions.iter().find(|version| version.version == source.live_version) {
-        Some(live) => live.deleted,
+        Some(live) => live.deleted || live.removes > 0,
         None => {
             source.live_version > 0
                 && Version::get(snapshot, source.version_id(source.live_version))?.file.is_none()

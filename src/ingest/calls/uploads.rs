@@ -8,7 +8,9 @@ use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use serde_json::Value;
 use telha_contracts::v1::{IngestRequest, IngestResponse};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
+use crate::graph::Usage;
+use crate::ingest::apply::dry_run::{DryRun, ScratchFile};
 use crate::ingest::blob::WRITE_BYTES;
 use crate::ingest::builtin::builtin_format;
 use crate::ingest::memory::{Asked, Load};
@@ -16,6 +18,7 @@ use crate::ingest::release::Terms;
 use crate::ingest::source::{Added, Reading, SourceName};
 use crate::ingest::upload::{Packer, Upload};
 use crate::ingest::{Ingestion, formats};
+use crate::interrupt::Interrupt;
 use crate::jobs::Claim;
 use crate::limits;
 use crate::tenants::{Call, ClientStream, Requests, TenantHandle};
@@ -42,14 +45,15 @@ impl ClientStream for IngestRequest {
             (!remembered.is_empty()).then(|| Value::from(remembered).to_string().into_bytes());
         let reply =
             IngestResponse { remembered_json: remembered_json.unwrap_or_default(), ..Default::default() };
-        if is_dry_run {
-            return Err(Error::new(telha_contracts::Reason::Unimplemented, "a dry run"));
-        }
         let rest = requests.map(|request| {
             let mut request = request?;
             later_content(std::mem::take(&mut request.content), &request)
         });
         let mut pieces = checked_content(first.size_bytes, first.content, rest)?.boxed().fuse();
+        if is_dry_run {
+            let preview_json = dry_run(ingestion, call, name, reading, pieces).await?;
+            return Ok(IngestResponse { preview_json, ..reply });
+        }
         // A new tenant is registered only once there is something to store.
         let (mut opening, is_new) = (Vec::new(), call.tenant().await?.is_new());
         while is_new
@@ -82,6 +86,38 @@ pub(super) async fn load(
     let builtin = builtin_format(&call.runtime().settings, &load.reading.format);
     builtin.map(|format| formats::Options::parse(format, &load.reading.options_json)).transpose()?;
     Ok(load)
+}
+
+/// Keeps the upload in a temporary file, and so out of the store.
+async fn dry_run(
+    ingestion: &Arc<Ingestion>,
+    call: Call<'_>,
+    name: SourceName,
+    reading: Reading,
+    mut pieces: impl Stream<Item = Result<Vec<u8>>> + Unpin,
+) -> Result<Vec<u8>> {
+    let Some(format) = builtin_format(&call.runtime().settings, &reading.format) else {
+        let message = format!(
+            "a dry run queues no job, and the format {} needs one for its worker",
+            quoted(&reading.format)
+        );
+        return Err(Error::input(message).guidance(
+            "Load it, and see `telha sources diff`. `telha sources delete --version` takes it out again.",
+        ));
+    };
+    let (tenant, scratch_directory) = (call.tenant().await?, call.runtime().scratch_directory());
+    let (account, mut file) = (tenant.account().await?, ScratchFile::new(&scratch_directory)?);
+    while let Some(piece) = pieces.try_next().await? {
+        account.admit(&ingestion.hooks, Usage { records: 0, bytes: file.length + piece.len() as u64 })?;
+        file = tenant.run(move |_| file.append(&piece).map(|_| file)).await?;
+    }
+    let (ingestion, space) = (ingestion.clone(), tenant.space());
+    let preview = move |interrupt: &Interrupt| {
+        let upload =
+            DryRun { ingestion: &ingestion, space, interrupt, scratch_directory: &scratch_directory };
+        upload.preview(&name, format, &reading, &file)
+    };
+    tenant.run(preview).await
 }
 
 pub(super) async fn upload(

@@ -1,8 +1,9 @@
 //! Compares two editions of a file, row by row.
 //!
 //! Rows are matched by the ids that a load gives them, so their order, the delimiter and the spelling of numbers make
-//! no difference. Each file is read twice: once for a digest of each id's rows, and once more to collect the rows of
-//! the ids whose digests differ. Only those rows are held in memory.
+//! no difference. Each file is read twice. The first pass adds the old rows' digests to a fixed number of buckets, chosen by
+//! id, and subtracts the new rows'. A bucket that does not end at zero holds a difference, and the second pass keeps
+//! only the rows of such buckets. So memory follows the change, and not the files.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -19,6 +20,9 @@ use crate::graph::Id;
 use crate::ingest::submission::{End, Times};
 use crate::json::Properties;
 use crate::time::format_micros;
+
+/// They take 32 MiB, of which a small file touches little.
+const BUCKETS: usize = 1 << 22;
 
 pub struct Edition<'a> {
     pub source: Source<'a>,
@@ -46,42 +50,49 @@ struct Row {
     times: Times,
 }
 
-/// The differences of at most `most_ids` ids, in the order of the new file and then of the old. Each is in the form
-/// that `telha compare --json` prints: an object with `added`, `removed` or `modified`. A `partial` edition removes no id.
+/// The differences, in the order of the new file and then of the old: all of them, or about the first `enough`. Each is
+/// as `telha compare --json` prints it, an object with `added`, `removed` or `modified`.
 pub fn differences<'a>(
     old: Option<&Edition<'a>>,
     new: &Edition<'a>,
-    most_ids: usize,
+    enough: usize,
 ) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
-    // The digests of an id's old rows less those of its new ones, so zero if they are the same in any order.
-    let mut balances = HashMap::<Id, u64>::default();
-    let mut set_aside = HashSet::default();
+    let bucket = |id: Id| FixedState::default().hash_one(id) as usize % BUCKETS;
+    let mut balances = vec![0u64; BUCKETS];
     for (edition, sign) in old.map(|old| (old, 1)).into_iter().chain([(new, u64::MAX)]) {
-        set_aside = each_row(edition, |row| {
-            let balance = balances.entry(row.id).or_default();
+        each_row(edition, |row| {
+            let balance = &mut balances[bucket(row.id)];
             *balance = balance.wrapping_add(row.digest().wrapping_mul(sign));
         })?;
     }
-    balances.retain(|id, balance| *balance != 0 && !set_aside.contains(id));
 
-    let (mut places, mut pairs) = (HashMap::<Id, usize>::default(), Vec::<[Vec<Row>; 2]>::new());
-    for (edition, side) in [(new, 1)].into_iter().chain(old.map(|old| (old, 0))) {
-        each_row(edition, |row| {
-            let has_room = pairs.len() < most_ids && !(new.options.is_partial && side == 0);
-            if has_room && balances.remove(&row.id).is_some() {
-                places.insert(row.id, pairs.len());
-                pairs.push(Default::default());
-            }
-            places.get(&row.id).into_iter().zip([row]).for_each(|(place, row)| pairs[*place][side].push(row));
-        })?;
-    }
+    let (mut chosen, mut places) = (HashSet::default(), HashMap::default());
+    let mut pairs = Vec::<[Vec<Row>; 2]>::new();
+    let mut collect = |row: Row, side: usize| {
+        let bucket = bucket(row.id);
+        if chosen.len() < enough && balances[bucket] != 0 {
+            chosen.insert(bucket);
+        }
+        if chosen.contains(&bucket) {
+            let place = *places.entry(row.id).or_insert(pairs.len());
+            pairs.resize_with(pairs.len().max(place + 1), Default::default);
+            pairs[place][side].push(row);
+        }
+    };
+    let set_aside = each_row(new, |row| collect(row, 1))?;
+    old.map(|old| each_row(old, |row| collect(row, 0))).transpose()?;
+    // The new file says nothing of an id that it sets aside, nor if it is partial of one that it lacks.
+    let is_partial = new.options.is_partial;
+    pairs.retain(|[old, new]| {
+        !(is_partial && new.is_empty()) && !old.iter().take(1).any(|row| set_aside.contains(&row.id))
+    });
     Ok(pairs
         .into_iter()
         .flat_map(|[old, new]| match_rows(old, new))
         .filter_map(|pair| entry(pair).transpose()))
 }
 
-/// Returns the ids of the rows that were set aside, of which the file says nothing either way.
+/// Returns the ids of the rows that were set aside.
 fn each_row(edition: &Edition<'_>, mut visit: impl FnMut(Row)) -> Result<HashSet<Id>> {
     let [has_start, has_end, has_source] =
         edition.options.times.map(|time| matches!(time, TimeSource::Column(_)));
@@ -157,7 +168,15 @@ fn changes(old: &Map<String, Value>, new: &Map<String, Value>) -> Vec<Map<String
 impl Row {
     fn digest(&self) -> u64 {
         let Times { start, end, source } = self.times;
-        FixedState::default().hash_one((&self.kind, self.ends, self.properties.json().0, start, end, source))
+        FixedState::default().hash_one((
+            self.id,
+            &self.kind,
+            self.ends,
+            self.properties.json().0,
+            start,
+            end,
+            source,
+        ))
     }
 
     fn properties(&self) -> Result<Map<String, Value>> {

@@ -58,7 +58,7 @@ impl<'a> Piles<'a> {
             reread(answers)
         };
         self.answers =
-            self.questions.drain(..).map(answer_pile).collect::<io::Result<_>>().map_err(failed)?;
+            self.questions.drain(..).map(answer_pile).collect::<io::Result<_>>().map_err(scratch_failed)?;
         Ok(())
     }
 }
@@ -73,7 +73,7 @@ fn reread(pile: BufWriter<SpooledTempFile>) -> io::Result<BufReader<SpooledTempF
     Ok(BufReader::new(file))
 }
 
-fn failed(error: io::Error) -> Error {
+pub fn scratch_failed(error: io::Error) -> Error {
     match StoreError::from(error) {
         // The job then waits for room, and loses no attempt.
         full @ StoreError::DiskFull => full.into(),
@@ -117,7 +117,7 @@ impl<'a> Occurrences<'a> {
             Self::InMemory(counts) => Ok(count(counts, id)),
             Self::Rehearsed(piles) => {
                 let answer = piles.ask(id, &[]).and_then(|pile| pile.map(read_array).transpose());
-                Ok(answer.map_err(failed)?.map_or(0, u32::from_le_bytes))
+                Ok(answer.map_err(scratch_failed)?.map_or(0, u32::from_le_bytes))
             }
         }
     }
@@ -164,7 +164,7 @@ impl<'a> Versions<'a> {
             Some(pile) => (0..read_number(pile)?).map(|_| read_span(pile)).collect(),
             None => Ok(Spans::new()),
         });
-        answer.map_err(failed)
+        answer.map_err(scratch_failed)
     }
 
     /// Ends the rehearsal.
@@ -217,7 +217,10 @@ mod tests {
 
     #[test]
     fn a_scratch_file_that_fills_the_disk_is_no_fault_of_the_job() {
-        assert_eq!(failed(io::ErrorKind::StorageFull.into()).reason(), telha_contracts::Reason::DiskFull);
+        assert_eq!(
+            scratch_failed(io::ErrorKind::StorageFull.into()).reason(),
+            telha_contracts::Reason::DiskFull
+        );
     }
 
     #[test]

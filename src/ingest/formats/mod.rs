@@ -25,6 +25,7 @@ mod text;
 
 pub use dates::Period;
 pub use diff::{Edition, differences};
+pub use ledger::scratch_failed;
 pub use options::{Format, Options, constant_time, format_of_extension};
 pub use source::Source;
 

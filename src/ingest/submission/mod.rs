@@ -8,6 +8,7 @@ mod parse;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use smallvec::SmallVec;
 
@@ -131,6 +132,32 @@ pub struct SyncResult {
     pub next_payload: Option<Vec<u8>>,
     pub delay_seconds: u32,
     pub stats: Stats,
+}
+
+/// How much the submissions of a file hold.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Extent {
+    nodes: u64,
+    edges: u64,
+    /// Rows that were set aside but name their ids, which then keep what they had.
+    kept: u64,
+    pub latest_start: Option<ValidTime>,
+}
+
+impl Extent {
+    pub fn add(&mut self, submission: &Submission) {
+        let Submission { nodes, edges, set_aside, .. } = submission;
+        self.nodes += nodes.len() as u64;
+        self.edges += edges.len() as u64;
+        self.kept += set_aside.iter().filter(|row| !row.ids.is_empty()).count() as u64;
+        let times = nodes.iter().map(|node| node.times).chain(edges.iter().map(|edge| edge.times));
+        self.latest_start = self.latest_start.max(times.filter_map(|times| times.start).max());
+    }
+
+    /// The edges of a file with nodes are the links of its rows.
+    pub fn rows(self) -> u64 {
+        self.kept + if self.nodes > 0 { self.nodes } else { self.edges }
+    }
 }
 
 impl Locator {

@@ -91,7 +91,7 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
             source_name,
             format,
             content,
-            options_json: r#"{"clarify": true}"#.into(),
+            options_json: r#"{"clarify": true, "confirm": true}"#.into(),
             ..Default::default()
         };
         rig.engine.upload(&rig.app, stream::iter([Ok(upload)]).boxed()).await.unwrap();

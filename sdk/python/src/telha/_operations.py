@@ -19,7 +19,7 @@ from telha import v1, writes
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
 from telha.results import Commit, Difference, Page, Record, Relationship, Written
-from telha.uploads import Upload, format_of
+from telha.uploads import Upload
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
 
 P = ParamSpec("P")
@@ -253,15 +253,17 @@ def ingest(
 ) -> Steps[v1.IngestResponse]:
     """Uploads bytes, or the file at a path, as the next version of the source `name`.
 
-    The name defaults to the path, and the format to what its extension stands for. `wait` for the job
-    to see the records.
+    The name defaults to the path, and the format to the last version's or what the extension stands for.
+    `options` such as `key` are remembered; `asOf`, `confirm` and `dryRun` hold for this load alone. `wait`
+    for the job to see the records.
     """
     path = None if isinstance(content, bytes) else os.fspath(content)
     if not (name := name or path):
         raise invalid_input("a source given as bytes needs a name")
-    if not (format := format or format_of(path or name) or format_of(name)):
-        raise invalid_input(f"the extension of {name!r} does not tell its format", "Pass `format`.")
-    head = v1.IngestRequest(source_name=name, format=format, options_json=to_json(options or {}))
+    head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}))
+    if path and path != name and (suffix := Path(path).suffix):
+        # The file tells the format, but the default label is the source's name.
+        head.file_name = Path(name).stem + suffix
     response: v1.IngestResponse = yield Upload(head, content if isinstance(content, bytes) else Path(content))
     return response
 

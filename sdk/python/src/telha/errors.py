@@ -111,6 +111,9 @@ class JobError(TelhaError):
     def __init__(self, job: v1.Job) -> None:
         if job.state == v1.JOB_STATE_CANCELLED:
             super().__init__(f"the job {job.id} was cancelled", reason="job_cancelled")
+        elif job.needs_confirmation:
+            guidance = "Load it with the option `confirm`, or call RetryJob with `confirm`."
+            super().__init__(job.failure_reason, reason=Reason.CONFIRMATION_REQUIRED, guidance=guidance)
         else:
             super().__init__(job.failure_reason, reason="job_failed")
         self.args = (job,)

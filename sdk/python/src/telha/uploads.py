@@ -4,27 +4,14 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
 from telha import v1
 
 _CHUNK_BYTES = 1 << 20
-_FORMATS = {
-    "csv": ("csv", "tsv", "tab", "psv", "dat"),
-    "json": ("json", "jsonl", "ndjson"),
-    "text": ("txt", "text", "md", "markdown"),
-    "pdf": ("pdf",),
-    "web": ("html", "htm"),
-}
 
 RequestT = TypeVar("RequestT", v1.IngestRequest, v1.PushSourceRequest)
-
-
-def format_of(name: str) -> str | None:
-    """The format that a file's extension stands for."""
-    extension = PurePath(name).suffix.lower().removeprefix(".")
-    return next((format for format, extensions in _FORMATS.items() if extension in extensions), None)
 
 
 class Upload(Generic[RequestT]):

@@ -8,8 +8,9 @@ from workers_common import Edge, IngestJob, Node, PermanentError, Row, Span
 
 PASSAGE_BYTES = 2_000
 _TIMES = {"validFrom": "valid_from", "validTo": "valid_to", "sourceTime": "source_time"}
-# `clarify` and `ask` are for any format, though a document raises no questions.
-_OPTIONS = ("label", "properties", *_TIMES, "clarify", "ask")
+# The server applies these itself. `clarify` and `ask` suit any format, though a document raises no questions.
+_FOR_THE_SERVER = ("asOf", "validFor", "partial", "corrects", "dateOrder", "clarify", "ask")
+_OPTIONS = ("label", "properties", *_TIMES, *_FOR_THE_SERVER)
 _OWN_PROPERTIES = ("name", "title", "url", "pages", "text", "page")
 _SENTENCE_ENDS = tuple(end.encode() for end in (". ", "? ", "! ", ".\n", "?\n", "!\n", "。"))
 
@@ -46,14 +47,17 @@ class Document:
         if taken := sorted(self._constants.keys() & _OWN_PROPERTIES):
             raise PermanentError(f"the option 'properties' names {taken[0]!r}, which a document has already")
         self._times: dict[str, Any] = {}
-        for option in options.keys() & _TIMES:
+        for option in options.keys() & {*_TIMES, "asOf"}:
+            if (option, options[option]) == ("asOf", "now"):
+                continue
             try:
                 to_micros(options[option])
             except InvalidArgumentError as error:
                 raise PermanentError(
                     f"the option {option!r}: {error.message}; write it as 2024-03-01"
                 ) from None
-            self._times[_TIMES[option]] = options[option]
+            if option in _TIMES:
+                self._times[_TIMES[option]] = options[option]
         owner = f":{job.connector}" if job.connector else ""
         self._id = f"{self._label}{owner}/{job.name}"
         self.passage_count = 0

@@ -6,23 +6,38 @@ import json
 import os
 import sqlite3
 import stat
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from telha import InvalidArgumentError
 from telha._target import user_directory
-from telha.uploads import format_of
 from workers_common import Next, SyncJob, at_least, connector, parser
 from workers_common.jobs import log
 
 # Hidden files, and the lock files of office programs.
 _IGNORED_PREFIXES = (".", "~$")
+# A smaller loss of files needs no confirming, whatever share of the folder it is.
+_MOST_FILES_LOST_UNASKED = 10
+_FORMATS = {
+    "csv": ("csv", "tsv", "tab", "psv", "dat"),
+    "json": ("json", "jsonl", "ndjson"),
+    "text": ("txt", "text", "md", "markdown"),
+    "pdf": ("pdf",),
+    "web": ("html", "htm"),
+}
+
+
+def format_of(name: str) -> str | None:
+    """The format that a file's extension stands for."""
+    extension = PurePath(name).suffix.lower().removeprefix(".")
+    return next((format for format, extensions in _FORMATS.items() if extension in extensions), None)
 
 
 class Ledger:
@@ -70,25 +85,34 @@ class Folder:
     """For each pattern, ingestion options for the names that match it. Later ones win."""
     interval_seconds: int = 30
     settle_seconds: float = 2
+    confirmed: threading.Event = field(default_factory=threading.Event)
+    """Lets the next pass withdraw files even if their loss looks like an accident."""
 
     def sync(self, job: SyncJob) -> Next:
         counts: Counter[str] = Counter()
         unreadable: list[str] = []
         with closing(Ledger(self.ledger_path)) as ledger:
             known = ledger.signatures(job.payload.get("pass") if isinstance(job.payload, dict) else None)
+            count_before = len(known)
             for name, entry in self._files(unreadable):
                 job.check()
                 counts[self._offer(job, ledger, name, entry, known.pop(name, None))] += 1
             # What cannot be seen is not known to be gone.
-            hidden = tuple(unreadable)
-            for name in known:
-                if not name.startswith(hidden):
-                    # A name that the server refuses never became a source.
-                    with suppress(InvalidArgumentError):
-                        job.remove(name)
-                    ledger.forget(name)
-                    counts["removed"] += 1
-            job.stats = dict(counts + Counter(unreadable=len(unreadable)))
+            gone = [name for name in known if not name.startswith(tuple(unreadable))]
+            count_now = counts.total() - counts["skipped"] + len(known) - len(gone)
+            is_empty = not counts and not unreadable
+            if gone and not self.confirmed.is_set() and (why := _accident(count_before, count_now, is_empty)):
+                note = f"{why}, so nothing was withdrawn. If that is meant, restart with --confirm."
+                log.warning("%s: %s", self.root, note)
+                job.stats["notes"], counts["missing"], gone = [note], len(gone), []
+            for name in gone:
+                # A name that the server refuses never became a source.
+                with suppress(InvalidArgumentError):
+                    job.remove(name)
+                ledger.forget(name)
+                counts["removed"] += 1
+            self.confirmed.clear()
+            job.stats |= counts + Counter(unreadable=len(unreadable))
             return Next({"pass": ledger.end_pass()}, self.interval_seconds)
 
     def _files(self, unreadable: list[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -151,6 +175,16 @@ class Folder:
         return outcome
 
 
+def _accident(count_before: int, count_now: int, is_empty: bool) -> str | None:
+    """Why a loss of files looks like one, such as a share that is not mounted."""
+    lost = count_before - count_now
+    if is_empty:
+        return "the folder is empty"
+    if lost > _MOST_FILES_LOST_UNASKED and lost * 2 > count_before:
+        return f"the folder has {count_now} files, and had {count_before}"
+    return None
+
+
 def _open_plain_file(path: str, flags: int) -> int:
     """The file may have been swapped for a link or a pipe since the folder was listed."""
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -192,6 +226,7 @@ def main() -> None:
         help="that a file must lie still (default: 2)",
     )
     add("--state", type=Path, metavar="FILE", help="what has been sent (default: under ~/.local/state/telha)")
+    add("--confirm", action="store_true", help="let the first pass withdraw most or all of the files")
     arguments = flags.parse_args()
     if not arguments.folder.is_dir():
         flags.error(f"{arguments.folder} is not a folder")
@@ -204,4 +239,6 @@ def main() -> None:
     folder = Folder(
         arguments.folder, arguments.state or state, arguments.options, arguments.interval, arguments.settle
     )
+    if arguments.confirm:
+        folder.confirmed.set()
     connector(arguments.worker_id)(folder.sync).main(arguments)

@@ -1,4 +1,5 @@
 import os
+from datetime import date
 
 import pytest
 
@@ -28,6 +29,36 @@ def test_a_source_through_its_life(client, tmp_path):
 
     sides = {"baseline": {"atTxTime": job.tx_time}, "comparison": {}}
     assert [difference.before.provenance for difference in client.compare(sides)] == [ana.provenance]
+
+
+def test_a_release_is_previewed_refused_and_confirmed(client, tmp_path):
+    path = tmp_path / "staff.txt"
+    path.write_text("id,pay\n1,10\n2,20\n")
+    ingested(client, path, name="staff", format="csv", options={"key": "id", "asOf": date(2020, 1, 1)})
+    path.write_text("id,pay\n1,1")
+    with pytest.raises(telha.InvalidArgumentError, match="has no date"):
+        client.ingest(path, name="staff")
+
+    dry_run = client.ingest(path, name="staff", options={"asOf": "now", "dryRun": True})
+    preview = telha.from_json(dry_run.preview_json)
+    assert (dry_run.job_id, telha.from_json(dry_run.remembered_json)["key"]) == ("", "id")
+    assert (preview["changed"], preview["withdrawn"], "cut off" in preview["refusal"]) == (1, 1, True)
+
+    job_id = client.ingest(path, name="staff", options={"asOf": "now"}).job_id
+    with pytest.raises(telha.JobError) as refusal:
+        client.wait(job_id, timeout=PATIENCE_SECONDS)
+    assert refusal.value.reason == telha.Reason.CONFIRMATION_REQUIRED
+    assert client.records.get("staff/2") is not None
+    client.app.RetryJob(v1.RetryJobRequest(job_id=job_id, confirm=True))
+    client.wait(job_id, timeout=PATIENCE_SECONDS)
+    assert client.records.get("staff/2") is None
+
+
+def test_a_deletion_takes_a_source_time(client):
+    client.records.create("Person", id="Person/ana", valid_from="2020-01-01", source_time="2020-01-01")
+    client.records.delete("Person/ana", valid_from="2020-01-01", source_time="2021-01-01")
+    assert client.records.get("Person/ana", at_source_time="2020-06-01") is not None
+    assert client.records.get("Person/ana", at_source_time="2021-06-01") is None
 
 
 @pytest.mark.rpcs("ListJobs", "CancelJob", "RetryJob", "GetSchemaJob")

@@ -37,6 +37,29 @@ export async function sourceIsIngestedReadAndDeleted(telha: Telha) {
   assert.notEqual((await app.deleteSource({ sourceId, confirm: true })).jobId, jobId);
 }
 
+export async function releaseIsPreviewedRefusedAndConfirmed(telha: Telha) {
+  const load = (content: string, options: object) =>
+    telha.ingest({ name: "staff", format: "csv", content, options });
+  await (await load("id,pay\n1,10\n2,20\n", { key: "id", asOf: new Date("2020-01-01") })).finished();
+  const cutOff = "id,pay\n1,1";
+
+  const { preview, remembered } = await load(cutOff, { asOf: "now", dryRun: true });
+  assert.deepEqual([preview?.changed, preview?.withdrawn, remembered], [1, 1, { key: "id" }]);
+  const refused = await load(cutOff, { asOf: "now" });
+  assert.equal((await refusal(refused.finished())).reason, "confirmation_required");
+  assert.ok(await telha.records.get("staff/2"));
+  const { stats } = await (await load(cutOff, { asOf: "now", confirm: true })).finished();
+  assert.equal(stats.withdrawn, 1);
+
+  await telha.records.delete("staff/1", { validTime: { start: "2020-01-01" }, sourceTime: "2021-01-01" });
+  const knownOn = (atSourceTime: string) =>
+    telha.records.get("staff/1", { atValidTime: "2020-06-01", atSourceTime });
+  assert.deepEqual(
+    [Boolean(await knownOn("2020-06-01")), Boolean(await knownOn("2021-06-01"))],
+    [true, false],
+  );
+}
+
 export async function failedJobIsRetriedCancelledAndCleared(telha: Telha) {
   const app = telha.stub(v1.AppLayerService);
   const schema = telha.with({ audience: "admin" }).stub(v1.SchemaService);

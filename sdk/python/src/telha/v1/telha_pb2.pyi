@@ -1436,8 +1436,9 @@ class Job(_message.Message):
     """Why the last attempt failed. Empty once the job has succeeded."""
     stats_json: _builtins.bytes
     """A JSON object, once it has succeeded. For a source it holds the worker's own figures and the counts
-    `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`. A check, migration or erasure
-    shows its progress here while it runs.
+    `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`; and where they apply `overridden`
+    (corrections), `replaced` (a version of the same date) and `backfill`. A check, migration or erasure shows its
+    progress here while it runs.
     """
     tx_time: _builtins.int
     """The transaction time from which its data is visible, in microseconds since 1970. 0 if it has none."""

@@ -1456,8 +1456,9 @@ export type Job = Message<"telha.v1.Job"> & {
 
   /**
    * A JSON object, once it has succeeded. For a source it holds the worker's own figures and the counts
-   * `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`. A check, migration or erasure
-   * shows its progress here while it runs.
+   * `added`, `changed`, `unchanged`, `withdrawn`, `setAside` and `questions`; and where they apply `overridden`
+   * (corrections), `replaced` (a version of the same date) and `backfill`. A check, migration or erasure shows its
+   * progress here while it runs.
    *
    * @generated from field: bytes stats_json = 6;
    */
