@@ -2,12 +2,13 @@
 //!
 //! A file takes these steps:
 //!
-//! 1. [`upload`] stores its bytes as the next version of a [`source`], and queues a job.
+//! 1. `memory` completes its options from the last load's. [`upload`] stores its bytes as the next version of a
+//!    [`source`], and queues a job.
 //! 2. A worker leases the job, parses the file and sends its rows as a *chain* of [`submission`]s. The built-in
 //!    [`formats`] do the same from inside the server.
 //! 3. [`accept`] checks each submission and appends it to a [`spool`], where no reader looks.
 //! 4. After the last, `apply` compares the rows with what the source said before and writes the difference. All of it
-//!    becomes visible in one commit, which is called *publishing* the version.
+//!    becomes visible in one commit, which is called *publishing* the version, unless the `guards` refuse it.
 //!
 //! A row that cannot be stored becomes a dead letter ([`letters`]), and one with an ambiguous date raises a
 //! [`clarification`].

@@ -577,3 +577,21 @@ pub fn stored_bytes(snapshot: &dyn Snapshot) -> Result<u64> {
         Ok(sum + content + published.map_or(0, |published| published.text.length))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_was_stored_with_a_dot_is_found_by_either_spelling() {
+        let spellings = |name: &str, connector| {
+            Vec::from_iter(
+                SourceName::new(name.into(), connector).unwrap().spellings().into_iter().map(|one| one.name),
+            )
+        };
+        assert_eq!(spellings("a.csv", ""), ["a.csv", "./a.csv"]);
+        assert_eq!(spellings("./a.csv", ""), ["./a.csv", "a.csv"]);
+        assert_eq!(spellings(".//./a.csv", ""), [".//./a.csv", "a.csv", "./a.csv"]);
+        assert_eq!(spellings("./a.csv", "folder"), ["./a.csv"]);
+    }
+}

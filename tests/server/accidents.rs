@@ -68,6 +68,8 @@ fn a_load_that_failed_or_was_removed_is_not_remembered() {
     assert_fails(&run(&server, "sources delete a.csv --version 3"), 5, &["version 3", "--confirm"]);
     run(&server, "sources delete a.csv --version 3 --confirm").success();
     assert_eq!(get(&server, "a/1")["properties"]["pay"], 5);
+    assert_says(&run(&server, "sources").success(), &["live"]);
+    assert_fails(&run(&server, "sources diff a.csv --to 4"), 2, &["has no file"]);
     load(&server, "a.csv", "id,pay\n1,7\n").success();
     assert_eq!(get(&server, "a/1")["properties"]["pay"], 7);
     assert_says(

@@ -38,7 +38,9 @@ def test_dated_editions_of_a_document_in_any_order(client):
     for day, text in [("2021-01-01", "Rent is 800"), ("2023-01-01", "Rent is 900")]:
         found = client.query({"find": "Passage", "atValidTime": day})
         assert [passage.properties["text"] for passage in found] == [text]
-    assert "'asOf'" in failed(client, pdf("Rent"), name="other.pdf", options={"asOf": "signed"})
+    assert (
+        "'asOf'" in failed(client, pdf("Rent"), name="other.pdf", options={"asOf": "signed"}).failure_reason
+    )
 
 
 def test_a_new_version_changes_only_the_edited_passage(client):
@@ -91,7 +93,7 @@ def test_an_unreadable_pdf_fails_once_with_the_cause(client, make, cause):
     ("options", "cause"),
     [
         ({"lable": "X"}, "no option 'lable'"),
-        ({"validFrom": "01/02/2024"}, "validFrom"),
+        ({"validFrom": "signed"}, "validFrom"),
         ({"properties": {"text": 1}}, "'text'"),
     ],
 )

@@ -53,6 +53,11 @@ impl Diff {
             return print_commit(client, new, flags).await;
         }
         let old = self.from.map(|number| published(source, number)).transpose()?;
+        if let Some(removal) = old.into_iter().chain([new]).find(|version| version.removes > 0) {
+            let (number, removed) = (removal.version, removal.removes);
+            return Err(Error::input(format!("version {number} has no file: it removed version {removed}"))
+                .guidance(format!("--version {number} shows what that changed.")));
+        }
         let versions = [old.or_else(|| preceding(source, new)), Some(new)];
         let files =
             [download(client, source, versions[0]).await?, download(client, source, versions[1]).await?];

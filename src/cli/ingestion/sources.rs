@@ -128,11 +128,17 @@ async fn list(client: &Client, include_deleted: bool, flags: &Flags) -> Result<(
             continue;
         }
         for source in &page.sources {
-            let latest = source.versions.first().map(|version| version_cells(source, version));
+            // The latest version if it waits or has failed, and else the live one, which a backfill is not.
+            let is_telling = |version: &&SourceVersion| {
+                version.version == source.live_version
+                    || (version.version == source.latest_version && version.tx_time.is_none())
+            };
+            let shown = source.versions.iter().find(is_telling).or(source.versions.first());
+            let cells = shown.map(|version| version_cells(source, version));
             table.add(
                 [source.name.clone(), source.connector.clone()]
                     .into_iter()
-                    .chain(latest.into_iter().flatten()),
+                    .chain(cells.into_iter().flatten()),
             );
         }
     }
