@@ -45,6 +45,12 @@ impl Shape {
             if member.is_list {
                 write_key(member, out);
                 write_list(&member.kind, values, out)?;
+            } else if let Kind::Time { before_epoch: Some(twin) } = member.kind
+                && let Some(&(_, mut distance)) = fields.iter().find(|(number, _)| *number == twin)
+            {
+                let micros = time::from_wire(0, decode_varint(&mut distance).map_err(Error::internal)?)?;
+                write_key(member, out);
+                serialize(time::format_micros(micros), out)?;
             } else if let Some(mut value) = values.next().or_else(|| default(member)) {
                 write_key(member, out);
                 write_value(&member.kind, &mut value, out)?;

@@ -255,3 +255,13 @@ async fn curl_reaches_it_under_tls_in_both_versions_of_http() {
         assert!(printed.contains("jobId") && printed.ends_with(ending), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn a_release_from_before_1970_is_listed_with_its_date() {
+    let server = web::start(&[]);
+    let web = Web::new(&server, "default", Audience::App);
+    let upload = "POST /v1/sources?sourceName=a&format=text&options=%7B%22asOf%22:%221960-01-01%22%7D";
+    web.send(upload, "A census.").await.success();
+    let listed = web.send("GET /v1/sources?name=a", "").await.success();
+    assert_eq!(listed["sources"][0]["versions"][0]["releaseTime"], "1960-01-01T00:00:00Z");
+}

@@ -254,7 +254,7 @@ async fn the_published_schemas_have_the_keys_of_the_query_language() {
             schema.pointer(within).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str),
         );
         let problem = web.send(&format!("POST {path}"), &request).await.json;
-        let (_, listed) = problem["guidance"].as_str().unwrap().rsplit_once(": ").unwrap();
+        let (_, listed) = problem["guidance"].as_str().unwrap().split_once(" are ").unwrap();
         assert_eq!(published, listed.trim_end_matches('.').split(", ").collect(), "{request}");
     }
 }
