@@ -40,6 +40,8 @@ pub struct Terms {
     pub is_partial: bool,
     /// The earlier releases had their dates wrong, so this one speaks of all time.
     pub corrects: bool,
+    /// An outside worker reads it, and may find dates in the file without being told where.
+    pub has_outside_worker: bool,
 }
 
 /// The value of an option that gives a time.
@@ -71,11 +73,11 @@ impl Terms {
         let options = serde_json::from_slice(options_json).unwrap_or_default();
         let [as_of, source_time, valid_from, valid_to] =
             ["asOf", "sourceTime", "validFrom", "validTo"].map(|key| Given::of(&options, key));
+        let has_outside_worker = Format::named(format).is_none();
         let kind = match valid_from {
             Given::Constant(start) => Kind::From(ValidTime(start)),
             Given::Nothing if as_of == Given::Column => Kind::Extract,
-            // An outside worker may find dates in the file without being told where.
-            Given::Nothing if Format::named(format).is_some() => Kind::Snapshot,
+            Given::Nothing if !has_outside_worker => Kind::Snapshot,
             _ => Kind::History,
         };
         let is_set = |key| options.get(key) == Some(&Value::Bool(true));
@@ -85,6 +87,7 @@ impl Terms {
             valid_to: valid_to.constant().map(ValidTime),
             is_partial: is_set("partial"),
             corrects: is_set("corrects"),
+            has_outside_worker,
         }
     }
 

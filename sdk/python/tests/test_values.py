@@ -37,14 +37,16 @@ def test_times_come_back_to_the_microsecond(client):
     spans += [
         sorted(first + tick * generator.randrange((last - first) // tick) for _ in "ab") for _ in range(40)
     ]
+    now = datetime.now(UTC)
     ids = client.batch(
         records=[
-            writes.record("Span", valid_from=start, valid_to=end, source_time=start) for start, end in spans
+            writes.record("Span", valid_from=start, valid_to=end, source_time=min(start, now))
+            for start, end in spans
         ]
     ).record_ids
     for id, (start, end) in zip(ids, spans, strict=True):
         record = client.records.get(id, at_valid_time=end - tick)
-        assert (record.valid_from, record.valid_to, record.source_time) == (start, end, start)
+        assert (record.valid_from, record.valid_to, record.source_time) == (start, end, min(start, now))
         assert client.records.get(id, at_valid_time=end) is None
 
 

@@ -8,7 +8,7 @@
 //! A backfill changes what the later releases were compared with. What each of those said is the old claim at its
 //! date, so their layers are worked out again from that, and no file is read a second time.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
@@ -71,6 +71,8 @@ pub struct Claim<'c, 'a, 'b> {
     before: &'c Before,
     /// The id's published versions, newest first.
     history: Vec<Version>,
+    /// The same by span and date, once the original of a restatement has been looked for.
+    alike: OnceCell<Vec<Version>>,
     stack: Vec<Statement<'b>>,
     /// The source's part of the stack.
     own: Vec<Statement<'b>>,
@@ -89,6 +91,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             handle,
             before,
             history,
+            alike: OnceCell::new(),
             stack,
             own,
             edits: Vec::new(),
@@ -420,13 +423,22 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     /// The version that this one repeats within `span`, if it is a restatement.
     fn restated_by(&self, version: &Version, span: Span) -> Option<Version> {
         let Marks { is_restatement: true, first_tx, .. } = version.marks else { return None };
-        let earlier = &self.history[self.history.partition_point(|other| other.tx >= version.tx)..];
         let is_original = |other: &&Version| {
-            (other.origin, other.source_time) == (version.origin, version.source_time)
-                && other.span.overlaps(span)
-                && first_tx.is_none_or(|tx| tx == other.first_tx())
+            other.tx < version.tx
+                && (other.origin, other.source_time) == (version.origin, version.source_time)
         };
-        earlier.iter().find(is_original).copied()
+        if first_tx.is_none() {
+            // Format 1 restated parts of versions, and did not say which.
+            return self.history.iter().filter(is_original).find(|other| other.span.overlaps(span)).copied();
+        }
+        let key = |version: &Version| (version.span, version.recorded_at());
+        let alike = self.alike.get_or_init(|| {
+            let mut alike = self.history.clone();
+            alike.sort_by_key(key);
+            alike
+        });
+        let from_first = &alike[alike.partition_point(|other| key(other) < key(version))..];
+        from_first.iter().take_while(|other| key(other) == key(version)).find(is_original).copied()
     }
 
     fn body(&self, number: u64) -> Result<Value<'a>> {

@@ -128,7 +128,10 @@ impl<'b, 'a> Step<'b, 'a> {
         if row.ends.is_none() {
             self.commit.admit(hooks, &row.body, &[])?;
         }
-        let marks = Marks { first_tx: stamp.first_tx, ..Marks::stated(row.validity.start) };
+        // A start that a worker has copied from the options is not the row's own, which the next snapshot would correct.
+        let own_start =
+            row.validity.start.filter(|_| !(terms.has_outside_worker && terms.kind == Kind::From(start)));
+        let marks = Marks { first_tx: stamp.first_tx, ..Marks::stated(own_start) };
         let origin = Origin::Source(self.before.source);
         let version = Version { number: 0, tx, span, source_time, deleted: false, origin, marks };
         Ok(Some((Statement::new(version, Some(&row.body)), self.commit.place(row)?)))

@@ -275,6 +275,32 @@ async fn direct_writes_with_a_source_time_are_placed_by_it() {
 }
 
 #[tokio::test]
+async fn rows_with_source_times_of_their_own_are_placed_by_them_and_leave_at_the_load() {
+    let (_server, tenant) = start().await;
+    let options = json!({"validFrom": "2000-01-01", "sourceTime": "at"});
+    tenant.load("feed", "id,v,at\nA,3,2023-01-01\nB,1,2021-01-01\n", options.clone()).await;
+    let file = "id,v,at\nA,3,2023-01-01\nA,1,2021-01-01\n";
+    assert_eq!(counts(&tenant.load("feed", file, options.clone()).await), [0, 0, 1, 1, 0]);
+    assert_eq!([tenant.known_at("2022-01-01").await, tenant.now().await], ["A=1 B=1", "A=3"]);
+
+    let count = tenant.history("A").await.len();
+    tenant.load("feed", &format!("{file}B,1,2021-01-01\n"), options).await;
+    assert_eq!((tenant.now().await.as_str(), tenant.history("A").await.len()), ("A=3 B=1", count));
+}
+
+#[tokio::test]
+async fn a_row_whose_span_grew_is_read_with_its_whole_span() {
+    let (_server, tenant) = start().await;
+    for (start, date) in [("2010-01-01", "2020-01-01"), ("2005-01-01", "2021-01-01")] {
+        tenant
+            .load("series", &format!("id,v,from\nA,1,{start}\n"), json!({"validFrom": "from", "asOf": date}))
+            .await;
+        let records = tenant.0.records(json!({"find": "Row"})).await.unwrap();
+        assert_eq!(records[0].valid_time.unwrap().start, micros(start) as u64);
+    }
+}
+
+#[tokio::test]
 async fn a_batch_that_is_listed_newest_first_restates_nothing() {
     let (_server, tenant) = start().await;
     let record = |year: u32| RecordInput {
@@ -322,6 +348,17 @@ async fn a_worker_that_knows_nothing_of_dates_still_gets_them() {
         let june = format!("{year}-06-01");
         assert_eq!([tenant.valid_at(&june).await, tenant.known_at(&june).await], [rows; 2]);
     }
+
+    // One that gives its rows the constant start itself keeps that time too, when snapshots follow.
+    let stamped = json!({"id": "Row/Z", "labels": ["Row"], "properties": {"id": "Z", "v": 1}, "validTime": {"start": "2010-01-01"}});
+    for (options, nodes) in
+        [(json!({"validFrom": "2010-01-01"}), json!([stamped])), (json!({"asOf": "now"}), json!([]))]
+    {
+        let upload = tenant.0.upload("other", FORMAT, options, b"Z\n").await.unwrap();
+        worker.submit(&worker.lease().await, &json!({"nodes": nodes})).await.unwrap();
+        tenant.0.succeeded(&upload.job_id).await;
+    }
+    assert_eq!([&tenant.valid_at("2015-01-01").await, &tenant.now().await], ["Z=1", YEARLY[2].2]);
 }
 
 #[tokio::test]
