@@ -189,7 +189,9 @@ async fn a_patch_counts_for_each_span_that_it_goes_through_even_if_it_adds_nothi
 #[tokio::test]
 async fn rows_that_lose_their_dates_in_a_staged_version_leave_no_sliver_of_the_old_value() {
     let (rig, _) = Rig::probed(Settings::default());
-    for (value, valid_from) in [("old", json!({"validFrom": "2020-01-01"})), ("new", json!({}))] {
+    for (value, valid_from) in
+        [("old", json!({"validFrom": "2020-01-01"})), ("new", json!({"corrects": true}))]
+    {
         let rows: String = (0..300).map(|row| format!("{row},{value}\n")).collect();
         let mut options = json!({"label": "Row", "key": ["id"], "columns": ["id", "value"]});
         options.as_object_mut().unwrap().extend(valid_from.as_object().unwrap().clone());

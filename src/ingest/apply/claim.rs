@@ -71,7 +71,7 @@ pub struct Claim<'c, 'a, 'b> {
     before: &'c Before,
     /// The id's published versions, newest first.
     history: Vec<Version>,
-    /// The same by span and date, once the original of a restatement has been looked for.
+    /// The same by span and first commit, once the original of a restatement has been looked for.
     alike: OnceCell<Vec<Version>>,
     stack: Vec<Statement<'b>>,
     /// The source's part of the stack.
@@ -431,7 +431,9 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             // Format 1 restated parts of versions, and did not say which.
             return self.history.iter().filter(is_original).find(|other| other.span.overlaps(span)).copied();
         }
-        let key = |version: &Version| (version.span, version.recorded_at());
+        // A part of the claim may be less than its version.
+        let version = self.history.get(self.history.len().checked_sub(version.number as usize + 1)?)?;
+        let key = |version: &Version| (version.span, version.first_tx());
         let alike = self.alike.get_or_init(|| {
             let mut alike = self.history.clone();
             alike.sort_by_key(key);

@@ -230,6 +230,19 @@ async fn a_release_of_the_same_date_replaces_wholly_and_one_can_be_removed() {
 }
 
 #[tokio::test]
+async fn a_value_that_was_replaced_is_news_when_it_returns_above_a_restatement() {
+    let (_server, tenant) = start().await;
+    // The third cuts the second short, and the fourth has what is left of it restated.
+    for (rows, date) in
+        [("A,1,2006", 2020), ("A,0,2004", 2020), ("A,0,2006", 2020), ("A,7,2006", 2019), ("A,1,2006", 2021)]
+    {
+        let options = json!({"validFrom": "from", "asOf": format!("{date}-01-01")});
+        tenant.load("series", &format!("id,v,from\n{rows}-01-01\n"), options).await;
+    }
+    assert_eq!([tenant.known_at("2020-06-01").await, tenant.now().await], ["A=0", "A=1"]);
+}
+
+#[tokio::test]
 async fn a_deleted_source_can_be_loaded_again_with_earlier_dates() {
     let (_server, tenant) = start().await;
     tenant.load("list", YEARLY[1].1, as_of(2021)).await;
