@@ -611,7 +611,7 @@ async fn a_tenant_too_large_for_one_transaction_is_mended_in_many() {
     server.restart();
     let again = Tenant::of(&server, "default").await.load("people", &file, json!({})).await;
     let stats = parsed(&again.stats_json);
-    assert_eq!([&stats["changed"], &stats["unchanged"]], [50, rows - 50]);
+    assert_eq!([&stats["added"], &stats["unchanged"]], [50, rows - 50]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
