@@ -62,6 +62,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),
     ("busy_neighbor", "growth", |bench| Box::pin(growth::busy_neighbor(bench))),
     ("tenants", "growth", |bench| Box::pin(growth::tenants(bench))),
+    ("reload", "growth", |bench| Box::pin(growth::reload(bench))),
     ("large_csv", "growth", |bench| Box::pin(growth::large_csv(bench))),
 ];
 

@@ -17,11 +17,12 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::walker::{self, Budget};
-use crate::graph::{Draft, account};
+use crate::graph::{Draft, Reader, Slot, account};
 use crate::ingest::blob::{Blob, Reference, Stream};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::Clarification;
 use crate::ingest::letters::{Letter, LetterSet, Row};
+use crate::ingest::moves::{self, Table};
 use crate::ingest::scratch;
 use crate::ingest::source::{Published, Source, Version};
 use crate::ingest::spool::Spooled;
@@ -188,6 +189,7 @@ fn scrub_version(running: &Running, job: JobId, published: &Published, rows: Arc
     })?;
     let doomed = rows.clone();
     drop_letters(running, job, move |letter| doomed.has_letter(letter))?;
+    published.moves.map_or(Ok(()), |table| drop_moves(running, table, rows.clone()))?;
 
     let Some(questions) = &published.questions else { return Ok(()) };
     for part in [Spooled::Nodes, Spooled::Edges, Spooled::Letters] {
@@ -204,6 +206,26 @@ fn scrub_version(running: &Running, job: JobId, published: &Published, rows: Arc
         running.write(move |transaction, _| redact_question(transaction, &jobs, number, 1))?;
     }
     Ok(())
+}
+
+/// Drops the moves of the erased ids, since a locator may quote its row.
+fn drop_moves(running: &Running, table: Table, rows: Arc<Rows>) -> Result<()> {
+    let walk = running.walk(Vec::new(), move |transaction, _, after, budget| {
+        let reader = Reader::new(transaction.base());
+        for (key, page) in walker::entries(reader.snapshot, table.pages(), after, budget)? {
+            let (mut moves, mut erased) = (moves::decode_page(&page)?, Vec::new());
+            for one in moves.iter().filter(|one| one.to.iter().any(|span| rows.overlap(span.start, span.end)))
+            {
+                erased.extend(reader.heads(&[Slot(one.from.slot)])?.is_empty().then_some(one.from.slot));
+            }
+            if !erased.is_empty() {
+                moves.retain(|one| !erased.contains(&one.from.slot));
+                moves::put_page(transaction, &key, &moves);
+            }
+        }
+        Ok(!budget.is_spent())
+    });
+    walk.map(drop)
 }
 
 /// Drops some of a job's dead letters.

@@ -169,6 +169,9 @@ fn remove_versions(
             scratch::discard(transaction, bytes.blob)?;
             account::refund(transaction, bytes.length)?;
         }
+        if let Some(moves) = version.published.as_ref().and_then(|published| published.moves) {
+            scratch::discard(transaction, moves.blob)?;
+        }
         let Some(questions) = version.published.and_then(|published| published.questions) else { continue };
         budget.spend(questions.numbers.len() * ENTRIES_PER_QUESTION, 0);
         scratch::discard(transaction, questions.spool.blob)?;

@@ -56,6 +56,14 @@ pub fn refund(transaction: &mut Transaction<'_>, bytes: u64) -> Result<()> {
     })
 }
 
+/// Has reads look for the moves of this source.
+pub fn note_revised(transaction: &mut Transaction<'_>, source: u64) -> Result<()> {
+    change(transaction, |state| {
+        state.account.revised_sources.insert(source);
+        Ok(())
+    })
+}
+
 /// From here on the graph can be neither read nor written, so nobody sees it half emptied.
 pub fn begin_deletion(transaction: &mut Transaction<'_>) -> Result<()> {
     let mut state = State::peek(transaction)?;

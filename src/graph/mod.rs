@@ -41,7 +41,7 @@ mod write;
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use canvas::Canvas;
-pub use commit::rules::passed_policies;
+pub use commit::rules::{passed_policies, passes_policies};
 pub use commit::{
     Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,
     Update, VERSION_OVERHEAD_BYTES, Written, not_found,
@@ -57,7 +57,7 @@ pub use members::Members;
 pub use reader::{Opening, Reader};
 pub use slot::{Kind, LabelId, Slot};
 pub use stage::StageId;
-pub use state::{Account, Label, PolicyStamp, Quota, State, Usage, clock_wrong, take_serial};
+pub use state::{Account, Label, PolicyStamp, Quota, RevisedSources, State, Usage, clock_wrong, take_serial};
 pub use version::{Coordinate, Known, Marks, Origin, Piece, Version};
 pub use visible::Row;
 pub use write::{Creation, Writes, labels_of};

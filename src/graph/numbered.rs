@@ -22,11 +22,15 @@ impl Numbered {
         Uuid::from_u64_pair(u64::from(prefix) << 32 | VERSION_BITS | self as u64, number | VARIANT_BIT)
     }
 
+    /// The number in an id that is known to be of this kind.
+    pub fn number(uuid: Uuid) -> u64 {
+        uuid.as_u64_pair().1 & !VARIANT_BIT
+    }
+
     pub fn parse(self, text: &str) -> Result<(u32, u64)> {
         let not_an_id = |_| Error::input(format!("{} is not the id of a {}", quoted(text), self.noun()));
         let uuid = Uuid::try_parse(text).map_err(not_an_id)?;
-        let (high, low) = uuid.as_u64_pair();
-        let (prefix, number) = ((high >> 32) as u32, low & !VARIANT_BIT);
+        let (prefix, number) = ((uuid.as_u64_pair().0 >> 32) as u32, Self::number(uuid));
         if self.uuid(prefix, number) == uuid { Ok((prefix, number)) } else { Err(self.no_such(uuid)) }
     }
 

@@ -212,6 +212,28 @@ pub struct Account {
     pub(super) repairs: Vec<Repair>,
     /// The commit of the last salvage that lost something. Whoever read before it may hold what is now gone.
     pub salvaged_at: Option<TxTime>,
+    pub revised_sources: RevisedSources,
+}
+
+/// At least the sources that have a release in which stored rows have moved: a bit for each number, modulo 128. Every
+/// read has it at hand, and so looks nothing up for the records of other sources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RevisedSources(u128);
+
+impl RevisedSources {
+    pub fn insert(&mut self, source: u64) {
+        self.0 |= 1 << (source % 128);
+    }
+
+    #[inline]
+    pub fn may_contain(self, source: u64) -> bool {
+        self.0 >> (source % 128) & 1 == 1
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
 }
 
 /// A repair of the clock moved the commits in `(after, until]`. Unlike lost times, theirs come round again.
@@ -268,6 +290,9 @@ impl Account {
                 .for_each(|time| put_i64(out, time.0));
         }
         self.salvaged_at.into_iter().for_each(|time| put_i64(out, time.0));
+        if !self.revised_sources.is_empty() {
+            out.extend(self.revised_sources.0.to_be_bytes());
+        }
     }
 
     pub(super) fn decode(decoder: &mut Decoder<'_>) -> Result<Self> {
@@ -290,7 +315,13 @@ impl Account {
             lost,
             is_being_repaired: has(6),
             repairs: repairs.collect::<Result<_>>()?,
-            salvaged_at: (!decoder.is_empty()).then(|| decoder.i64().map(TxTime)).transpose()?,
+            // The length of the rest tells which of these two are there.
+            salvaged_at: (decoder.0.len() % 16 == 8).then(|| decoder.i64().map(TxTime)).transpose()?,
+            revised_sources: RevisedSources(if decoder.is_empty() {
+                0
+            } else {
+                u128::from_be_bytes(decoder.array()?)
+            }),
         })
     }
 }

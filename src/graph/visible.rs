@@ -114,6 +114,32 @@ impl<'s> Reader<'s> {
         Ok(rows)
     }
 
+    /// Like [`visible`](Self::visible), with a coordinate for each head. The answers keep their positions.
+    pub fn visible_each(
+        &self,
+        wanted: impl Iterator<Item = Option<(Head<'s>, Coordinate)>>,
+    ) -> Result<Vec<Option<Row<'s>>>> {
+        let (mut answers, mut positions, mut heads, mut searches) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for wanted in wanted {
+            if let Some((head, at)) = wanted {
+                positions.push(answers.len());
+                heads.push(head);
+                searches.push(Search::new(at));
+            }
+            answers.push(None);
+        }
+        self.search(&heads, &mut searches)?;
+        let found =
+            positions.into_iter().zip(heads).zip(searches).filter_map(|((position, head), search)| {
+                Some((position, Row::bodiless(head, search.live()?, search.last_tx)))
+            });
+        let (positions, mut rows): (Vec<_>, Vec<_>) = found.unzip();
+        self.fetch_bodies(&mut rows)?;
+        positions.into_iter().zip(rows).for_each(|(position, row)| answers[position] = Some(row));
+        Ok(answers)
+    }
+
     /// Finishes each search with its head's versions. Archives are read for all heads at once.
     pub(super) fn search(&self, heads: &[Head<'_>], searches: &mut [Search]) -> Result<()> {
         let mut unfinished = Vec::<(usize, Scan)>::new();

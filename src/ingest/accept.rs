@@ -5,16 +5,18 @@
 //! final one hands the job to the server, which publishes it whatever becomes of the worker. A small
 //! result that comes in one piece skips the spool, and is published by a single commit.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use telha_contracts::Reason;
 use uuid::Uuid;
 
-use super::blob::{Blob, Chunk, WRITE_BYTES};
+use super::blob::{Blob, Chunk, in_writes};
 use super::chain::{Accepted, Chain, Ending};
 use super::finish::Finish;
 use super::identity::{Namer, Occurrences};
 use super::letters::Letter;
+use super::repeats::{self, Comparer, Repeat};
 use super::rows::{Batch, Doubts};
 use super::scratch::Owner;
 use super::source::{Source, Target, Version, kind};
@@ -24,14 +26,18 @@ use super::traces::mentions;
 use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
-use crate::graph::{Draft, Id};
+use crate::graph::{Draft, Id, Origin, Reader, State};
 use crate::interrupt::Interrupt;
 use crate::jobs::{Claim, Job};
 use crate::store::Snapshot;
+use crate::time::TxTime;
 
 /// The most that is published inside one transaction.
 const SMALL_ROWS: usize = 256;
 const SMALL_BYTES: usize = 256 * 1024;
+
+/// For the nodes and for the edges.
+type Repeats = [Vec<Option<Repeat>>; 2];
 
 /// The answer to an accepted submission.
 #[derive(Debug, Default)]
@@ -79,26 +85,38 @@ struct Part {
 }
 
 impl Part {
-    fn spool_rows(&mut self, batch: &Batch, letters: &[Letter], doubts: &Doubts) -> Result<()> {
-        let (spool, chunks) = (&mut self.after.spool, &mut self.chunks);
-        for (part, drafts, doubts) in
-            [(Spooled::Nodes, &batch.nodes, &doubts.nodes), (Spooled::Edges, &batch.edges, &doubts.edges)]
-        {
-            spool.append(part, drafts.iter().enumerate(), chunks, |(index, draft), record| {
-                draft.encode(record);
-                record.extend(doubts.get(&index).into_iter().flatten());
+    /// `repeats` has an answer for each node and each edge, or is empty.
+    fn spool_rows(
+        &mut self,
+        batch: &Batch,
+        letters: &[Letter],
+        doubts: &Doubts,
+        repeats: &Repeats,
+    ) -> Result<()> {
+        let (spool, chunks, mut hashes) = (&mut self.after.spool, &mut self.chunks, Vec::new());
+        for (part, drafts, doubts, repeats) in [
+            (Spooled::Nodes, &batch.nodes, &doubts.nodes, &repeats[0]),
+            (Spooled::Edges, &batch.edges, &doubts.edges, &repeats[1]),
+        ] {
+            let repeat = |index: usize| repeats.get(index).and_then(Option::as_ref);
+            let starts_record =
+                |index: &usize| *index == 0 || repeat(*index).and(repeat(index - 1)).is_none();
+            spool.append(part, (0..drafts.len()).filter(starts_record), chunks, |index, record| {
+                if repeat(index).is_some() {
+                    repeats::encode_run(record, (index..).map_while(repeat));
+                    self.after.has_repeats = true;
+                } else {
+                    drafts[index].encode(record);
+                    record.extend(doubts.get(&index).into_iter().flatten());
+                    hashes.push(id_hash(drafts[index].id));
+                }
                 Ok(())
             })?;
         }
-        spool.append(
-            Spooled::IdHashes,
-            batch.nodes.iter().chain(&batch.edges),
-            chunks,
-            |draft, record| {
-                record.extend(id_hash(draft.id).to_be_bytes());
-                Ok(())
-            },
-        )?;
+        spool.append(Spooled::IdHashes, hashes, chunks, |hash, record| {
+            record.extend(hash.to_be_bytes());
+            Ok(())
+        })?;
         spool.append(Spooled::Letters, letters, chunks, |letter, record| {
             pack_by_position(letter).map(|packed| *record = packed)
         })
@@ -193,8 +211,35 @@ impl Ingestion {
         if is_whole && is_small(submission, &batch) {
             return Ok(Action::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
         }
-        part.spool_rows(&batch, &letters, &doubts)?;
+        part.spool_rows(&batch, &letters, &doubts, &self.find_repeats(target, submission, &batch)?)?;
         Ok(Action::Spool(Box::new(part)))
+    }
+
+    fn find_repeats(&self, target: Target, submission: &Submission, batch: &Batch) -> Result<Repeats> {
+        let snapshot = &*self.store.snapshot(target.space)?;
+        let source = Source::get(snapshot, target.source)?;
+        let Some(number) = NonZeroU64::new(source.number).filter(|_| source.live_version > 0) else {
+            return Ok(Repeats::default());
+        };
+        let version = Version::get(snapshot, target.version_id())?;
+        let reading = &version.file()?.reading;
+        // An answer reads the spool again long after, when the graph may have changed.
+        if reading.may_clarify {
+            return Ok(Repeats::default());
+        }
+        let state = State::read_account(snapshot)?;
+        let comparer = Comparer {
+            reader: &Reader::new(snapshot),
+            policies: state.account.has_policies.then_some(&self.hooks),
+            origin: Origin::Source(number),
+            terms: reading.terms(),
+            now: TxTime(self.clock.now_micros()).max(state.last_tx),
+            spans: &submission.spans,
+        };
+        Ok([
+            comparer.compare(&batch.nodes, submission.nodes.iter().map(|node| &node.spans))?,
+            comparer.compare(&batch.edges, submission.edges.iter().map(|edge| &edge.spans))?,
+        ])
     }
 
     /// A conflict here can mean that a twin of this submission got in first: preparing it again tells.
@@ -217,7 +262,7 @@ impl Ingestion {
                 if apply::publish_small(self, target, batch.clone(), finish).await? {
                     return Ok(Receipt { node_ids: part.node_ids, ..Receipt::default() });
                 }
-                part.spool_rows(&batch, &letters, &Doubts::default())?;
+                part.spool_rows(&batch, &letters, &Doubts::default(), &Repeats::default())?;
                 self.spool(claim, part).await
             }
         }
@@ -232,17 +277,9 @@ impl Ingestion {
         (meanwhile.revision, after.revision) = (Uuid::now_v7(), Uuid::now_v7());
         let (meanwhile, after) = (Arc::new(meanwhile), Arc::new(after));
 
-        let mut chunks = chunks.into_iter();
-        let mut is_first = true;
+        let (mut writes, mut is_first) = (in_writes(chunks).into_iter(), true);
         loop {
-            let mut size_bytes = 0;
-            let some = std::iter::from_fn(|| {
-                let chunk = (size_bytes < WRITE_BYTES).then(|| chunks.next())??;
-                size_bytes += chunk.size_bytes();
-                Some(chunk)
-            });
-            let some: Vec<Chunk> = some.collect();
-            let is_last = chunks.len() == 0;
+            let (some, is_last) = (writes.next().unwrap_or_default(), writes.len() == 0);
             let (jobs, claim) = (self.queue.writer(claim.job.space), claim.clone());
             let (before, after) = (meanwhile.clone(), after.clone());
             let write = self.store.write(claim.job.space, move |transaction| {

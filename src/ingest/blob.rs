@@ -60,8 +60,7 @@ impl Stream {
     }
 
     pub(super) fn chunk(self, position: u64, raw: &[u8]) -> Chunk {
-        let packed = lz4_flex::block::compress_prepend_size(raw);
-        Chunk { key: self.prefix().u64(position), packed, unshared: None }
+        Chunk::new(self.prefix().u64(position), raw)
     }
 
     fn after(self, position: u64) -> Scan {
@@ -121,10 +120,13 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    pub fn new(key: Key, raw: &[u8]) -> Self {
+        Self { key, packed: lz4_flex::block::compress_prepend_size(raw), unshared: None }
+    }
+
     /// The same bytes in a chunk that needs no base.
     pub fn unshared(&self) -> Self {
-        let packed = self.unshared.as_deref().map(lz4_flex::block::compress_prepend_size);
-        Self { key: self.key.clone(), packed: packed.unwrap_or_else(|| self.packed.clone()), unshared: None }
+        self.unshared.as_ref().map_or_else(|| self.clone(), |raw| Self::new(self.key.clone(), raw))
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -136,7 +138,22 @@ pub fn put_chunks(transaction: &mut Transaction<'_>, chunks: &[Chunk]) {
     chunks.iter().for_each(|chunk| transaction.put(&chunk.key, &chunk.packed));
 }
 
-fn unpack_chunk(packed: &[u8]) -> Result<Vec<u8>> {
+/// Groups chunks into those of one transaction each. There is always at least one group.
+pub fn in_writes(chunks: Vec<Chunk>) -> Vec<Vec<Chunk>> {
+    let (mut writes, mut open, mut open_bytes) = (Vec::new(), Vec::new(), 0);
+    for chunk in chunks {
+        if open_bytes >= WRITE_BYTES {
+            writes.push(std::mem::take(&mut open));
+            open_bytes = 0;
+        }
+        open_bytes += chunk.size_bytes();
+        open.push(chunk);
+    }
+    writes.push(open);
+    writes
+}
+
+pub(super) fn unpack_chunk(packed: &[u8]) -> Result<Vec<u8>> {
     unpack_with(packed, &[])
 }
 

@@ -39,6 +39,9 @@ pub struct Chain {
     /// Format 1 did not keep it.
     #[serde(default)]
     pub extent: Option<Extent>,
+    /// Some rows of its spool are [repeats](super::repeats).
+    #[serde(default)]
+    pub has_repeats: bool,
 }
 
 /// What a replay is checked against and answered with.
@@ -71,6 +74,7 @@ impl Chain {
             mention_bytes: 0,
             bases: None,
             extent: Some(Extent::default()),
+            has_repeats: false,
         }
     }
 

@@ -11,6 +11,7 @@ use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::guards::{Candidate, ends_a_line};
 use super::letters::{Letter, LetterSet};
+use super::moves::Table;
 use super::release::{Intent, Placing};
 use super::scratch;
 use super::source::{Published, Questions, Source, Target, Version, VersionId};
@@ -47,6 +48,8 @@ pub struct Outcome {
     pub set_aside: Vec<Letter>,
     /// What was in all the rows that the graph refused, in any transaction.
     pub rejected: Rejected,
+    /// Where the unchanged rows lie now. Its pages are stored.
+    pub moves: Option<Table>,
 }
 
 impl Outcome {
@@ -194,6 +197,10 @@ impl Finish {
         }
         account::charge(transaction, hooks, chain.text.length)?;
         chain.put_chunks(transaction, &self.chunks)?;
+        if let Some(moves) = outcome.moves {
+            scratch::keep(transaction, moves.blob);
+            account::note_revised(transaction, target.source)?;
+        }
 
         self.update_source(transaction, &outcome.placing)?;
 
@@ -222,6 +229,7 @@ impl Finish {
             questions,
             mention_bytes: chain.mention_bytes,
             extent: chain.extent,
+            moves: outcome.moves,
         });
         version.save(transaction)?;
 
@@ -246,6 +254,10 @@ impl Finish {
         }
         let newest = placing.later.last().copied().or(placing.preceding.filter(|_| is_removal));
         source.live_version = newest.map_or(version, |release| release.version);
+        if placing.replaced.is_some() || !placing.is_newest() {
+            source.is_rearranged = true;
+            account::note_revised(transaction, source.number)?;
+        }
         source.last_loaded = Some(if retires { version } else { last_loaded });
         source.save(transaction)
     }

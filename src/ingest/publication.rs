@@ -6,22 +6,28 @@
 
 use std::sync::Arc;
 
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::Ingestion;
-use super::blob::{Page, put_chunks};
+use super::blob::{Page, in_writes, put_chunks};
 use super::chain::Chain;
 use super::clarification::{Clarification, Inherited};
 use super::finish::{Finish, Letters, Outcome, finish_answer};
 use super::letters::Letter;
+use super::moves::{Move, Table, TableWriter};
+use super::repeats::{self, Census};
 use super::scratch::{self, Owner};
 use super::source::{Questions, Source, Target, Version, VersionId};
 use super::spool::{Spool, Spooled, decode_row, id_hash};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, damaged, unpack};
-use crate::graph::{Draft, Id};
+use crate::graph::{Draft, Id, Reader, Slot};
 use crate::jobs::{JobId, Running};
 use crate::store::{Snapshot, Transaction};
+
+/// A bitmap takes numbers in order many times faster than at random.
+const HASHES_SORTED_AT_ONCE: usize = 1 << 22;
+const HEADS_AT_ONCE: usize = 1_024;
 
 /// To be run inside the publishing transaction, which must be given up if this fails.
 pub type Finisher = Box<dyn Fn(&mut Transaction<'_>, Outcome) -> Result<()> + Send + Sync>;
@@ -35,6 +41,11 @@ pub struct Publication<'a> {
     /// For each question, the option whose spans take the place of the guess.
     choices: Arc<[Option<u32>]>,
     purpose: Purpose,
+    /// The slots whose rows are repeats and no news. [`drafts`](Self::drafts) leaves those rows out.
+    skipped: Arc<RoaringTreemap>,
+    /// The slots that have a repeat and another row.
+    several: RoaringTreemap,
+    moves: TableWriter,
 }
 
 enum Purpose {
@@ -48,6 +59,18 @@ enum Purpose {
 }
 
 impl<'a> Publication<'a> {
+    fn new(
+        ingestion: &'a Ingestion,
+        running: &'a Running,
+        target: Target,
+        spool: Spool,
+        choices: Arc<[Option<u32>]>,
+        purpose: Purpose,
+    ) -> Self {
+        let (skipped, several, moves) = Default::default();
+        Self { ingestion, running, target, spool, choices, purpose, skipped, several, moves }
+    }
+
     /// Whether it restates some ids of a release, and leaves the rest alone.
     pub(super) fn is_answer(&self) -> bool {
         matches!(self.purpose, Purpose::Answer(_))
@@ -57,21 +80,118 @@ impl<'a> Publication<'a> {
     pub(super) fn drafts(&self, part: Spooled) -> impl Iterator<Item = Result<Vec<Draft>>> + Clone + use<'a> {
         let choices = self.choices.clone();
         let only = if let Purpose::Answer(ids) = &self.purpose { Some(ids.clone()) } else { None };
+        let (store, target, skipped) = (&*self.ingestion.store, self.target, self.skipped.clone());
         self.pages(part).map(move |page| {
-            let mut drafts = page?.decode(|record| Ok(decode_row(record, &choices, None)?.0))?;
+            let (mut rows, mut repeats) = (Vec::new(), Vec::new());
+            for record in page?.records() {
+                let record = record?;
+                let Some(run) = repeats::decode_run(record) else {
+                    rows.push(Some(decode_row(record, &choices, None)?.0));
+                    continue;
+                };
+                for repeat in run {
+                    repeats.extend(
+                        Some(repeat?)
+                            .filter(|repeat| !skipped.contains(repeat.moved.from.slot))
+                            .inspect(|_| rows.push(None)),
+                    );
+                }
+            }
+            let mut restored = Vec::new().into_iter();
+            if !repeats.is_empty() {
+                let snapshot = &*store.snapshot(target.space)?;
+                let source_id = Source::get(snapshot, target.source)?.id;
+                restored = repeats::restore(&Reader::new(snapshot), source_id, target.version, &repeats)?
+                    .into_iter();
+            }
+            let mut drafts =
+                Vec::from_iter(rows.into_iter().filter_map(|row| row.or_else(|| restored.next()?)));
             only.iter().for_each(|only| drafts.retain(|draft| only.contains(id_hash(draft.id))));
             Ok(drafts)
         })
     }
 
+    /// Finds the ids among `eligible` that the release plainly leaves as they are, and notes where their rows have moved.
+    /// Call it before reading any rows.
+    pub(super) fn skip_unchanged(&mut self, eligible: &RoaringTreemap) -> Result<Arc<RoaringTreemap>> {
+        if !matches!(&self.purpose, Purpose::Version { chain, .. } if chain.has_repeats) {
+            return Ok(Arc::default());
+        }
+        let pages = self.pages(Spooled::Nodes).chain(self.pages(Spooled::Edges));
+        let mut census = Census::default();
+        for page in pages.clone() {
+            let mut ids = Vec::new();
+            for record in page?.records() {
+                let record = record?;
+                match repeats::decode_run(record) {
+                    Some(mut run) => {
+                        run.try_for_each(|repeat| repeat.map(|repeat| census.count_repeat(&repeat)))?
+                    }
+                    None => ids.push(Draft::decode(&mut Decoder(record))?.id),
+                }
+            }
+            let slots = Reader::new(&*self.ingestion.store.snapshot(self.target.space)?).slots(ids)?;
+            slots.into_iter().flatten().for_each(|slot| census.count_whole_row(slot));
+        }
+        let [no_news, several] = census.finish();
+        let skipped = Arc::new(no_news & eligible);
+        self.several = several - &*skipped;
+        self.skipped = skipped.clone();
+        for page in pages.filter(|_| !skipped.is_empty()) {
+            for record in page?.records() {
+                for repeat in repeats::decode_run(record?).into_iter().flatten() {
+                    self.note_moves(Some(repeat?.moved).filter(|moved| skipped.contains(moved.from.slot)))?;
+                }
+            }
+        }
+        Ok(skipped)
+    }
+
+    /// It may wait for a write, so hold no snapshot.
+    pub(super) fn note_moves(&mut self, moves: impl IntoIterator<Item = Move>) -> Result<()> {
+        if !self.is_answer() {
+            moves.into_iter().for_each(|one| self.moves.push(one));
+        }
+        if self.moves.is_full() { self.store_moves().map(drop) } else { Ok(()) }
+    }
+
+    /// Stores the moves that have been noted so far.
+    pub(super) fn store_moves(&mut self) -> Result<Option<Table>> {
+        let pages = self.moves.take_pages();
+        let Some(table) = self.moves.table() else { return Ok(None) };
+        for pages in in_writes(pages) {
+            self.running.write(move |transaction, job| {
+                put_chunks(transaction, &pages);
+                scratch::list(transaction, table.blob, Owner::lease(job))
+            })?;
+        }
+        Ok(Some(table))
+    }
+
     /// The hashes of the ids that have more than one row.
     pub(super) fn repeated_ids(&self) -> Result<RoaringBitmap> {
-        let (mut seen, mut repeated) = (RoaringBitmap::new(), RoaringBitmap::new());
-        for page in self.pages(Spooled::IdHashes) {
-            let hashes = page?.decode(|record| Decoder(record).u32())?;
-            repeated.extend(hashes.into_iter().filter(|hash| !seen.insert(*hash)));
+        let (mut seen, mut repeated, mut hashes) = (RoaringBitmap::new(), RoaringBitmap::new(), Vec::new());
+        let mut pages = self.pages(Spooled::IdHashes).peekable();
+        while let Some(page) = pages.next() {
+            hashes.extend(page?.decode(|record| Decoder(record).u32())?);
+            if hashes.len() >= HASHES_SORTED_AT_ONCE || pages.peek().is_none() {
+                hashes.sort_unstable();
+                repeated
+                    .extend(hashes.array_windows().filter_map(|[one, next]| (one == next).then_some(*one)));
+                let batch = RoaringBitmap::from_iter(hashes.drain(..));
+                repeated |= &seen & &batch;
+                seen |= batch;
+            }
         }
-        Ok(repeated)
+        // A repeat is spooled without its id.
+        let mut slots = self.several.iter().map(Slot).peekable();
+        while slots.peek().is_some() {
+            let snapshot = self.ingestion.store.snapshot(self.target.space)?;
+            let heads = Reader::new(&*snapshot).heads(&Vec::from_iter(slots.by_ref().take(HEADS_AT_ONCE)))?;
+            hashes.extend(heads.iter().map(|head| id_hash(head.id())));
+        }
+        hashes.sort_unstable();
+        Ok(repeated | RoaringBitmap::from_iter(hashes))
     }
 
     /// The ids of the rows that the worker set aside. They keep what they had.
@@ -140,7 +260,7 @@ impl<'a> Publication<'a> {
             chain.questions.iter().map(|question| question.inherit(&earlier)).collect();
         let (spool, choices) = (chain.spool, inherited.iter().map(|inherited| inherited.choice).collect());
         let purpose = Purpose::Version { chain: chain.into(), inherited, letters: Letters::new() };
-        let mut publication = Self { ingestion, running, target, spool, choices, purpose };
+        let mut publication = Self::new(ingestion, running, target, spool, choices, purpose);
         for page in publication.pages(Spooled::Letters) {
             page?.decode(unpack)?.iter().try_for_each(|letter| publication.set_aside(letter))?;
         }
@@ -161,7 +281,7 @@ impl<'a> Publication<'a> {
         let question = question.ok_or_else(|| damaged("an answer has no question"))?;
         let choices = clarifications.iter().map(Clarification::choice).collect();
         let purpose = Purpose::Answer(Arc::default());
-        let mut publication = Self { ingestion, running, target, spool, choices, purpose };
+        let mut publication = Self::new(ingestion, running, target, spool, choices, purpose);
 
         let mut ids = RoaringBitmap::new();
         for page in publication.pages(Spooled::Nodes).chain(publication.pages(Spooled::Edges)) {

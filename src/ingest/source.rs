@@ -9,6 +9,7 @@ use serde_json::Value;
 use telha_contracts::Reason;
 
 use super::blob::Bytes;
+use super::moves::Table;
 use super::release::{Placing, Release, Releases, Terms};
 use super::spool::Spool;
 use super::submission::Extent;
@@ -104,6 +105,9 @@ pub struct Source {
     /// The last version to be published, but for removals. In format 1 that is the live one.
     #[serde(default)]
     pub last_loaded: Option<u64>,
+    /// A release has been put beneath another, replaced or removed.
+    #[serde(default)]
+    pub is_rearranged: bool,
 }
 
 /// One version of one source. It is the start of the payload of every job that concerns a source.
@@ -206,6 +210,9 @@ pub struct Published {
     /// Format 1 did not keep it.
     #[serde(default)]
     pub extent: Option<Extent>,
+    /// Where it has the rows that it left unchanged. Format 1 did not keep that.
+    #[serde(default)]
+    pub moves: Option<Table>,
 }
 
 impl Published {
@@ -529,7 +536,15 @@ impl Source {
         transaction.put(LAST, &number.to_be_bytes());
         transaction.put(&name.key(), &number.to_be_bytes());
         let id = Id(Numbered::Source.uuid(getrandom::u32().map_err(Error::internal)?, number));
-        Ok(Self { number, name: name.clone(), latest_version: 0, live_version: 0, id, last_loaded: None })
+        Ok(Self {
+            number,
+            name: name.clone(),
+            latest_version: 0,
+            live_version: 0,
+            id,
+            last_loaded: None,
+            is_rearranged: false,
+        })
     }
 
     fn add_version(

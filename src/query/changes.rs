@@ -227,12 +227,12 @@ impl Changes {
                     }
                     out.bytes += match slot.kind() {
                         Kind::Record => {
-                            let mut record = render::record(&row, None)?;
+                            let mut record = render::record(&row, None, None)?;
                             render::attach_vectors(reader, [&row], std::slice::from_mut(&mut record))?;
                             push(&mut out.open.records, record)
                         }
                         Kind::Relationship => {
-                            push(&mut out.open.relationships, render::relationship(&row, None)?)
+                            push(&mut out.open.relationships, render::relationship(&row, None, None)?)
                         }
                     };
                 }

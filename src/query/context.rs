@@ -11,6 +11,7 @@ use telha_contracts::Reason;
 use tokio::sync::Semaphore;
 
 use super::criteria::Criteria;
+use super::editions::Editions;
 use super::held::{Continuation, HeldCursors};
 use crate::clock::Clock;
 use crate::cores;
@@ -41,6 +42,7 @@ pub struct Context<'s> {
     pub now_micros: i64,
     /// When the records with long histories that have been met as ends are visible.
     pub(super) long_existences: RefCell<Existences>,
+    pub(super) editions: RefCell<Editions>,
     held: Option<&'s HeldCursors>,
     started: Instant,
     scanned: Cell<u64>,
@@ -66,6 +68,7 @@ impl<'s> Context<'s> {
             interrupt,
             now_micros,
             long_existences: RefCell::default(),
+            editions: RefCell::default(),
             held: None,
             started,
             scanned: Cell::new(0),
@@ -97,6 +100,11 @@ impl<'s> Context<'s> {
         Some(Continuation::new(self.held?, &self.reader, self.space, cursor?, state))
     }
 
+    /// False if a read of the store may be a round trip.
+    pub fn is_local(&self) -> bool {
+        self.is_inline() || self.store.is_some()
+    }
+
     pub fn may_spread(&self) -> bool {
         self.store.is_some()
     }
@@ -115,7 +123,8 @@ impl<'s> Context<'s> {
         let repair_count = State::peek(self.reader.snapshot)?.account.repair_count();
         let help = |store: &dyn Store| {
             let snapshot = store.snapshot(space)?;
-            if State::read(&*snapshot)?.account.repair_count() != repair_count {
+            let state = State::read(&*snapshot)?;
+            if state.account.repair_count() != repair_count {
                 return Err(Error::new(
                     Reason::HistoryLost,
                     "the tenant's clock was repaired during the read",
@@ -125,6 +134,7 @@ impl<'s> Context<'s> {
                 now_micros,
                 ..Context::new(space, &*snapshot, settings, interrupt, &Clock::default())
             };
+            context.editions.borrow_mut().begin(&state);
             work(&context, threads).map(|result| (result, context.scanned()))
         };
         thread::scope(|scope| {

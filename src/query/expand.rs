@@ -4,7 +4,7 @@ use telha_contracts::v1::RelatedGroup;
 
 use super::context::Context;
 use super::moment::Moment;
-use super::render::{self, listed_bytes};
+use super::render::{self, Read, listed_bytes};
 use super::request::Expansion;
 use super::walk::{Visitor, Walker};
 use crate::error::Result;
@@ -23,6 +23,7 @@ pub type Related = (Vec<RelatedGroup>, usize);
 
 pub struct Expander<'a, 's> {
     context: &'a Context<'s>,
+    moment: Moment,
     walkers: Vec<(&'a Expansion, Walker<'a, 's>)>,
 }
 
@@ -31,7 +32,7 @@ impl<'a, 's> Expander<'a, 's> {
         let walkers = expansions
             .iter()
             .map(|expansion| Ok((expansion, Walker::new(context, &expansion.walk, moment)?)));
-        Ok(Self { context, walkers: walkers.collect::<Result<_>>()? })
+        Ok(Self { context, moment, walkers: walkers.collect::<Result<_>>()? })
     }
 
     /// Expands the first of `roots`, and as many after it as one page could hold.
@@ -53,6 +54,7 @@ impl<'a, 's> Expander<'a, 's> {
             let total_bytes = related.iter().map(|(_, bytes)| bytes).sum();
             let mut gatherer = Gatherer {
                 context: self.context,
+                moment: self.moment,
                 expansion,
                 shares: roots.iter().map(share).collect(),
                 related: &mut related,
@@ -68,6 +70,7 @@ impl<'a, 's> Expander<'a, 's> {
 
 struct Gatherer<'a, 's> {
     context: &'a Context<'s>,
+    moment: Moment,
     expansion: &'a Expansion,
     /// The bytes that each walk may still take.
     shares: Vec<usize>,
@@ -120,7 +123,7 @@ impl<'s> Visitor<'s> for Gatherer<'_, 's> {
         if !self.context.accepts(criteria, row.body()?)? {
             return Ok(walk < self.related.len());
         }
-        let record = render::record(row, selection.as_ref())?;
+        let record = render::record(row, selection.as_ref(), Some(Read(self.context, self.moment)))?;
         let Some(group) = self.room(walk, listed_bytes(&record), |group| group.records.len() == *limit)
         else {
             return Ok(false);
@@ -135,7 +138,7 @@ impl<'s> Visitor<'s> for Gatherer<'_, 's> {
     }
 
     fn edge(&mut self, walk: usize, row: &Row<'s>) -> Result<bool> {
-        let edge = render::relationship(row, None)?;
+        let edge = render::relationship(row, None, Some(Read(self.context, self.moment)))?;
         Ok(self
             .room(walk, listed_bytes(&edge), |_| false)
             .map(|group| group.relationships.push(edge))

@@ -5,7 +5,8 @@ use telha_contracts::v1::{GetHistoryRequest, GetHistoryResponse, RecordVersion};
 
 use super::context::{BATCH_ROWS, Context};
 use super::cursor;
-use super::render::{self, Room};
+use super::moment::{Moment, When};
+use super::render::{self, Read, Room};
 use crate::error::{Error, Result};
 use crate::graph::{Coordinate, Id, Piece, Position, not_found};
 use crate::time::TxTime;
@@ -55,6 +56,7 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
             if !render::push(
                 &row,
                 None,
+                None,
                 &mut room,
                 &mut response.versions,
                 &mut response.relationship_versions,
@@ -74,6 +76,9 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
 }
 
 pub fn record_at(context: &Context<'_>, id: Id, at: Coordinate) -> Result<Option<RecordVersion>> {
-    let heads = context.reader.head_of(id)?.into_iter().collect();
-    context.reader.visible(heads, at)?.first().map(|row| render::record(row, None)).transpose()
+    let opening = context.reader.open([], [id])?;
+    context.editions.borrow_mut().begin(&opening.state);
+    let read = Read(context, Moment { when: When::At(at.valid), known: at.known });
+    let rows = context.reader.visible(context.reader.heads(opening.slots[0].as_slice())?, at)?;
+    rows.first().map(|row| render::record(row, None, Some(read))).transpose()
 }

@@ -12,6 +12,7 @@ mod context;
 mod criteria;
 mod cursor;
 mod describe;
+mod editions;
 mod expand;
 mod filter;
 mod held;

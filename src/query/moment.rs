@@ -72,6 +72,7 @@ impl Times {
         if let Some(pinned) = pinned {
             self.check_cursor(&context.reader, state, pinned).map_err(|error| error.under("cursor"))?;
         }
+        context.editions.borrow_mut().begin(state);
         let now_micros = context.now_micros;
         let (valid, tx) = pinned.map_or((self.valid, self.tx), |Pinned(valid, tx)| (Some(valid), Some(tx)));
         if valid.is_none() && tx.is_none() && self.during.is_none() {

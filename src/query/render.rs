@@ -2,17 +2,47 @@
 
 use telha_contracts::v1::{self, NamedVector, RecordVersion, RelationshipVersion};
 
+use super::context::Context;
+use super::moment::{Moment, When};
 use super::select::Selection;
 use crate::error::Result;
 use crate::graph::codec::damaged;
-use crate::graph::{Body, Kind, Reader, Row, vectors};
+use crate::graph::{Body, Coordinate, Kind, Reader, Row, vectors};
 use crate::json::{Json, write_string};
 use crate::limits;
-use crate::time::to_wire;
+use crate::time::{ValidTime, to_wire};
+
+/// The read that a row was found by. It decides which release of a source the row's provenance points into. With none,
+/// as in a history, provenance is shown as it was written.
+#[derive(Clone, Copy)]
+pub struct Read<'a, 's>(pub &'a Context<'s>, pub Moment);
+
+impl<'s> Read<'_, 's> {
+    /// Fetches at once what rendering these rows would ask for one by one.
+    pub fn prefetch<'r>(self, rows: impl ExactSizeIterator<Item = &'r Row<'s>>) -> Result<()>
+    where
+        's: 'r,
+    {
+        let mut editions = self.0.editions.borrow_mut();
+        if !editions.are_needed() || rows.len() < 2 || self.0.is_local() {
+            return Ok(());
+        }
+        editions.prefetch(&self.0.reader, rows.map(|row| (row, self.coordinate(row))))
+    }
+
+    /// Within a window of valid time, the last instant that the row holds for.
+    fn coordinate(self, row: &Row<'_>) -> Coordinate {
+        let valid = match self.1.when {
+            When::At(valid) => valid,
+            When::During(window) => ValidTime(window.end.min(row.span.end).0.saturating_sub(1)),
+        };
+        Coordinate { valid, known: self.1.known }
+    }
+}
 
 /// The two messages share these fields by name only.
 macro_rules! version {
-    ($message:ident { $($field:ident: $value:expr),* }, $row:ident, $body:ident, $selection:ident) => {{
+    ($message:ident { $($field:ident: $value:expr),* }, $row:ident, $body:ident, $selection:ident, $read:ident) => {{
         let (properties_json, bytes_properties) = properties(&$body, $selection);
         let source_time = $row.version.source_time.map(|time| to_wire(time.0));
         $message {
@@ -26,22 +56,31 @@ macro_rules! version {
             last_tx_time: to_wire($row.last_tx.0).0,
             deleted: $row.version.deleted,
             bytes_properties,
-            provenance: provenance(&$body)?,
+            provenance: provenance($row, &$body, $read)?,
         }
     }};
 }
 
-pub fn record(row: &Row<'_>, selection: Option<&Selection>) -> Result<RecordVersion> {
+pub fn record<'s>(
+    row: &Row<'s>,
+    selection: Option<&Selection>,
+    read: Option<Read<'_, 's>>,
+) -> Result<RecordVersion> {
     let body = row.body()?;
     Ok(version!(
         RecordVersion { labels: body.label_names().map(str::to_owned).collect(), vectors: Vec::new() },
         row,
         body,
-        selection
+        selection,
+        read
     ))
 }
 
-pub fn relationship(row: &Row<'_>, selection: Option<&Selection>) -> Result<RelationshipVersion> {
+pub fn relationship<'s>(
+    row: &Row<'s>,
+    selection: Option<&Selection>,
+    read: Option<Read<'_, 's>>,
+) -> Result<RelationshipVersion> {
     let body = row.body()?;
     let [from, to] = row.head.ends().ok_or_else(|| damaged("a relationship has no ends"))?;
     let name = body.label_names().collect();
@@ -49,7 +88,8 @@ pub fn relationship(row: &Row<'_>, selection: Option<&Selection>) -> Result<Rela
         RelationshipVersion { r#type: name, from_id: from.id.text(), to_id: to.id.text() },
         row,
         body,
-        selection
+        selection,
+        read
     ))
 }
 
@@ -74,9 +114,10 @@ pub fn attach_vectors<'r, 's: 'r>(
 }
 
 /// Adds the row to the list of its kind, if it fits.
-pub fn push(
-    row: &Row<'_>,
+pub fn push<'s>(
+    row: &Row<'s>,
     selection: Option<&Selection>,
+    read: Option<Read<'_, 's>>,
     room: &mut Room,
     records: &mut Vec<RecordVersion>,
     relationships: &mut Vec<RelationshipVersion>,
@@ -85,8 +126,8 @@ pub fn push(
         room.take(listed_bytes(&message)).then(|| list.push(message)).is_some()
     }
     Ok(match row.head.slot.kind() {
-        Kind::Record => push_within(room, records, record(row, selection)?),
-        Kind::Relationship => push_within(room, relationships, relationship(row, selection)?),
+        Kind::Record => push_within(room, records, record(row, selection, read)?),
+        Kind::Relationship => push_within(room, relationships, relationship(row, selection, read)?),
     })
 }
 
@@ -124,8 +165,16 @@ fn properties(body: &Body<'_>, selection: Option<&Selection>) -> (Vec<u8>, Vec<S
     (selection.apply(body.json()), bytes_names)
 }
 
-fn provenance(body: &Body<'_>) -> Result<Vec<v1::Provenance>> {
-    let spans = body.provenance()?.into_iter().filter(|span| span.is_in_text()).map(|span| v1::Provenance {
+fn provenance<'s>(row: &Row<'s>, body: &Body<'_>, read: Option<Read<'_, 's>>) -> Result<Vec<v1::Provenance>> {
+    let mut spans = body.provenance()?;
+    if let Some(read @ Read(context, _)) = read.filter(|_| !spans.is_empty())
+        && let mut editions = context.editions.borrow_mut()
+        && editions.are_needed()
+    {
+        spans = editions.follow(&context.reader, row, spans, read.coordinate(row))?;
+        context.spend(editions.take_work())?;
+    }
+    let spans = spans.into_iter().filter(|span| span.is_in_text()).map(|span| v1::Provenance {
         source_id: span.source_id.text(),
         source_version: span.source_version,
         start: span.start,

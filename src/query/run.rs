@@ -9,7 +9,7 @@ use super::held::Rest;
 use super::moment::{Pinned, Times};
 use super::page::{Page, Start};
 use super::plan::{Choice, Plan};
-use super::render::{self, Room, listed_bytes};
+use super::render::{self, Read, Room, listed_bytes};
 use super::request::Query;
 use super::resume;
 use super::scan::Scanner;
@@ -111,13 +111,21 @@ fn fill<'s>(
     let (context, selection) = (scanner.context, query.selection.as_ref());
     let cut_at =
         |position: usize, partial| Ok((Some(scanner.start_at(query, &page.rows[position])?), partial));
-    let mut room = Room::page();
+    let (mut room, read) = (Room::page(), Read(context, scanner.moment));
+    read.prefetch(page.rows.iter().map(|(_, row)| row))?;
     if query.criteria.kind == Kind::Record {
         response.records.reserve(page.rows.len());
     }
     if query.expansions.is_empty() && !query.with_vectors {
         for (position, (_, row)) in page.rows.iter().enumerate() {
-            if !render::push(row, selection, &mut room, &mut response.records, &mut response.relationships)? {
+            if !render::push(
+                row,
+                selection,
+                Some(read),
+                &mut room,
+                &mut response.records,
+                &mut response.relationships,
+            )? {
                 return cut_at(position, false);
             }
         }
@@ -134,7 +142,7 @@ fn fill<'s>(
         }
         let rows = page.rows[done..].iter().take(ROOTS_AT_ONCE).map(|(_, row)| row);
         let mut records =
-            rows.clone().map(|row| render::record(row, selection)).collect::<Result<Vec<_>>>()?;
+            rows.clone().map(|row| render::record(row, selection, Some(read))).collect::<Result<Vec<_>>>()?;
         if query.with_vectors {
             render::attach_vectors(&context.reader, rows.clone(), &mut records)?;
             context.spend_bytes(records.iter().map(listed_bytes).sum())?;

@@ -47,7 +47,7 @@ async fn a_single_shot_is_visible_with_its_reply_and_can_be_replayed() {
     assert_eq!(worker.submit(&job, &submission).await.unwrap(), reply);
     assert_eq!(reason(worker.submit(&job, &json!({})).await), Reason::LeaseConflict);
     assert_eq!(reason(worker.submit(&job, &json!({"seq": 1})).await), Reason::LeaseConflict);
-    let ana = app.records(json!({"find": "Person"})).await.unwrap().remove(0);
+    let mut ana = app.records(json!({"find": "Person"})).await.unwrap().remove(0);
     assert_eq!(
         (ana.last_tx_time, parsed(&ana.provenance[0].locator_json)),
         (done.tx_time, json!({"page": 1}))
@@ -58,6 +58,7 @@ async fn a_single_shot_is_visible_with_its_reply_and_can_be_replayed() {
     let again = worker.lease().await;
     assert_eq!(worker.submit(&again, &submission).await.unwrap(), reply);
     assert_eq!(parsed(&app.job(&again.job_id).await.stats_json)["unchanged"], 3);
+    ana.provenance[0].source_version = 2;
     assert_eq!(app.records(json!({"find": "Person"})).await.unwrap(), [ana]);
 }
 

@@ -20,7 +20,11 @@ use crate::working::{FORMAT, Worker, doubtful, next, note, parsed, reason};
 const MARKER: &str = "Zq7xMarkerK3w";
 
 fn has_marker(bytes: &[u8]) -> bool {
-    memmem::find(&bytes.to_ascii_lowercase(), MARKER.to_lowercase().as_bytes()).is_some()
+    has(bytes, MARKER)
+}
+
+fn has(bytes: &[u8], marker: &str) -> bool {
+    memmem::find(&bytes.to_ascii_lowercase(), marker.to_lowercase().as_bytes()).is_some()
 }
 
 /// The reading calls that give the marker.
@@ -73,14 +77,16 @@ async fn calls_with_marker(tenant: &Tenant, ids: &[&str]) -> Vec<&'static str> {
 }
 
 /// The first key bytes of the stopped server's entries that hold the marker, once unpacked.
-fn tags_with_marker(server: &Server) -> Vec<u8> {
+pub fn tags_with(server: &Server, marker: &str) -> Vec<u8> {
+    let has_marker = |bytes: &[u8]| has(bytes, marker);
     let store = LmdbStore::open(&server.data_dir()).unwrap();
     let mut tags = Vec::new();
     for (space, tag) in (0..3).flat_map(|space| (0..u8::MAX).map(move |tag| (Space(space), tag))) {
         for entry in store.snapshot(space).unwrap().scan(Scan::prefix([tag])) {
             let (key, value) = entry.unwrap();
-            let unpacked =
-                (tag == tag::BLOB).then(|| lz4_flex::block::decompress_size_prepended(&value).unwrap());
+            // A delta is searched as it is: it has its own bytes as literals, and all others from its base.
+            let unpacked = (tag == tag::BLOB && !value.starts_with(&[0xFF; 4]))
+                .then(|| lz4_flex::block::decompress_size_prepended(&value).unwrap());
             tags.extend(
                 (has_marker(&key) || has_marker(unpacked.as_deref().unwrap_or(&value))).then_some(tag),
             );
@@ -105,7 +111,7 @@ async fn assert_no_trace(server: &mut Server) {
     assert_ne!(files_with_marker(server), [""; 0], "the log or the free pages should still have it");
     server.cli(&["compact"]).success();
     assert_eq!(files_with_marker(server), [""; 0]);
-    assert_eq!(tags_with_marker(server), [0; 0]);
+    assert_eq!(tags_with(server, MARKER), [0; 0]);
     server.restart();
 }
 

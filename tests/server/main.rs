@@ -35,6 +35,7 @@ mod manual;
 mod listings;
 mod queries;
 
+mod editions;
 mod embeddings;
 mod recall;
 mod search_upkeep;

@@ -21,13 +21,14 @@ use telha::store::{Gap, LmdbStore, Scan, Space, Store, StoreError, every_entry};
 
 use self::contents::Contents;
 use crate::changes::backlog;
+use crate::editions::{Table, load, text};
 use crate::governing::{Tenant, bytes};
 use crate::harness::Server;
 use crate::long::{is_long, rounds};
 use crate::migrations::rename_age;
 use crate::old_stores::{self, STORE_FORMAT, kinds_of_key, rows_file};
 use crate::searching::{self, item, with};
-use crate::working::{parsed, reason};
+use crate::working::{App, parsed, reason};
 
 const SPACES: [Space; 3] = [Space::SERVER, Space(1), Space(2)];
 
@@ -704,4 +705,41 @@ async fn a_migrated_row_stays_a_restatement_unless_what_it_restated_is_lost() {
         tenant.properties(json!({})).await,
         [json!({"key": "ana", "age": 30}), json!({"key": "bo", "years": 40})]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn versions_that_share_a_lost_piece_lose_only_what_needed_it() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    let (app, mut table) = (App::of(&server, "default").await, Table::of_bytes(500_000, 40));
+    let (mut files, mut source) = (Vec::new(), String::new());
+    for _ in 0..3 {
+        source = load(&app, &table.csv(), json!({"key": "id"})).await.0;
+        files.push(table.csv());
+        table.revise();
+    }
+    server.kill();
+    // The fourth chunk of the first file and of the first text: they are the only ones that end there and stand alone.
+    let losses = knock_out(&server, |store| {
+        let (all, snapshot) = (keys(store, Space(1), tag::BLOB), store.snapshot(Space(1)).unwrap());
+        let is_lost = |key: &Vec<u8>| {
+            key.ends_with(&(4 * 65_536u64).to_be_bytes()) && snapshot.get(key).unwrap().unwrap()[0] != 0xFF
+        };
+        let lost = (0..all.len()).filter(|index| is_lost(&all[*index]));
+        lost.map(|index| gap(Space(1), tag::BLOB, &all, index..index + 1)).collect()
+    });
+    server.offline(&["verify"]).success();
+    server.restart();
+    let (app, losses) = (App::of(&server, "default").await, json!(losses).to_string());
+    for (version, file) in (1..).zip(&files) {
+        assert!(losses.contains(&format!("version {version} has lost its file")), "{losses}");
+        assert!(losses.contains(&format!("version {version} has lost bytes")), "{losses}");
+        let text = text(&app, &source, version).await;
+        let wrong = Vec::from_iter(text.bytes().zip(file.bytes()).filter(|(read, byte)| read != byte));
+        assert!(
+            text.len() == file.len()
+                && wrong.len() < file.len() / 2
+                && wrong.iter().all(|(read, _)| *read == b' ')
+        );
+    }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use telha::client::Client;
 
 pub use crowds::{flood, tenants};
-pub use files::{ingest, large_csv};
+pub use files::{ingest, large_csv, reload};
 pub use neighbors::busy_neighbor;
 pub use operations::{backup, stalled_watchers};
 pub use policy::policy;

@@ -70,6 +70,17 @@ pub fn passed_policies<'a>(
     labels.iter(Kind::Record).filter_map(|(_, label)| label.policy).collect()
 }
 
+/// Whether all of these encoded bodies of records pass the policies of their labels.
+pub fn passes_policies<'a>(
+    snapshot: &dyn Snapshot,
+    hooks: &Hooks,
+    mut bodies: impl Iterator<Item = &'a [u8]>,
+) -> bool {
+    let (reader, mut labels) = (Reader::new(snapshot), Labels::default());
+    bodies
+        .all(|body| Body::decode(body).and_then(|body| admit(&reader, &mut labels, hooks, body, &[])).is_ok())
+}
+
 fn admit(
     reader: &Reader<'_>,
     labels: &mut Labels,

@@ -130,6 +130,14 @@ impl Before {
         }
     }
 
+    /// The slots that need not be looked at if their rows are as they are stored.
+    pub fn skippable(&self) -> RoaringTreemap {
+        match self.placing.is_plain() {
+            true => &self.footprint.said - &self.footprint.held - &self.kept,
+            false => RoaringTreemap::new(),
+        }
+    }
+
     pub fn is_newest(&self) -> bool {
         self.placing.is_newest()
     }

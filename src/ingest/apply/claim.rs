@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::graph::stack::{self, Rewrite, Statement};
 use crate::graph::{Body, Canvas, Commit, Draft, Gaps, Handle, Marks, Origin, Version};
 use crate::ingest::finish::Change;
+use crate::ingest::moves::Move;
 use crate::ingest::release::Kind;
 use crate::store::Value;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
@@ -78,6 +79,8 @@ pub struct Claim<'c, 'a, 'b> {
     own: Vec<Statement<'b>>,
     edits: Vec<Statement<'b>>,
     fetched: RefCell<HashMap<u64, Value<'a>>>,
+    /// From each stored version that one of the release's rows was found to equal.
+    moves: RefCell<Vec<Move>>,
 }
 
 impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
@@ -96,6 +99,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             own,
             edits: Vec::new(),
             fetched: RefCell::default(),
+            moves: RefCell::default(),
         })
     }
 
@@ -125,12 +129,18 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         ))
     }
 
-    /// Works out what to write, and how the id's values differ from the release before.
-    pub fn revise(mut self, saying: Saying<'_, 'b>) -> Result<(Option<Change>, Rewrite<'b>)> {
+    /// Works out what to write, and how the id's values differ from the release before. Adds to `moves` where the
+    /// rows lie that need no new version.
+    pub fn revise(
+        mut self,
+        saying: Saying<'_, 'b>,
+        moves: &mut Vec<Move>,
+    ) -> Result<(Option<Change>, Rewrite<'b>)> {
         let (before, stamp) = (self.before, self.before.stamp(self.commit.tx()));
         if let Saying::Rows([row], None) = saying
             && self.plainly_repeats(row, stamp)?
         {
+            moves.append(self.moves.get_mut());
             return Ok((Some(Change::Unchanged), Rewrite::default()));
         }
         self.retract(|version| before.is_deleted(version));
@@ -148,7 +158,13 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         if let Saying::Rows(rows, changed_at) = saying {
             let is_missing = rows.is_empty();
             let (scope, rows) = match before.placing.terms.kind {
-                Kind::Extract if !before.placing.terms.corrects => self.extract(&claimed, rows, changed_at),
+                Kind::Extract if !before.placing.terms.corrects => {
+                    // The past stays as it is, but its rows may have moved.
+                    for (span, row) in Claimed::of(rows).0.within(Span::ALL) {
+                        self.differing(&claimed, &row.over(span))?;
+                    }
+                    self.extract(&claimed, rows, changed_at)
+                }
                 _ => (before.scope(stamp), rows.to_vec()),
             };
             let tops =
@@ -185,6 +201,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         if change.is_none() && !self.edits.is_empty() && matches!(saying, Saying::Nothing) {
             change = Some(if claimed.0.is_empty() { Change::Withdrawn } else { Change::Changed });
         }
+        moves.append(self.moves.get_mut());
         let edits = std::mem::take(&mut self.edits);
         Ok((change, self.plan(edits)))
     }
@@ -413,7 +430,16 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         for version in
             std::iter::successors(Some(part.version), |version| self.restated_by(version, part.span()))
         {
-            if row.says_the_same(&Body::decode(&self.body(version.number)?)?) {
+            let stored = self.body(version.number)?;
+            let stored = Body::decode(&stored)?;
+            if row.says_the_same(&stored) {
+                if stored_row.is_none() {
+                    self.moves.borrow_mut().extend(Move::between(
+                        self.commit.entity(self.handle).slot,
+                        &stored,
+                        &row,
+                    )?);
+                }
                 return Ok(true);
             }
         }

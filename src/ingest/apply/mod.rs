@@ -18,13 +18,13 @@ use telha_contracts::Reason;
 
 use self::before::Before;
 use self::step::{Step, Tally, Unsaid};
-use super::Ingestion;
 use super::finish::{Finish, Outcome};
 use super::publication::Publication;
 use super::release::{Intent, Placing};
 use super::rows::Batch;
 use super::source::{Source, Target, Version, releases};
 use super::spool::Spooled;
+use super::{Ingestion, moves};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stage::{CatchUp, Stage};
@@ -81,8 +81,9 @@ pub async fn publish_small(
         }
         let (tx_time, tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
         before.succeed(transaction, target.version, &tally.spoken)?;
+        let moves = moves::store(transaction, tally.moves);
         finish
-            .run(transaction, &hooks, Outcome { tx_time, placing: before.placing, ..tally.outcome })
+            .run(transaction, &hooks, Outcome { tx_time, moves, placing: before.placing, ..tally.outcome })
             .map(|()| true)
     });
     publish.await.or_else(|error| match error.reason() {
@@ -143,6 +144,9 @@ struct Stager<'a> {
 impl Stager<'_> {
     fn run(mut self) -> Result<()> {
         let walker = self.publication.running.walker();
+        let unchanged = self.publication.skip_unchanged(&self.before.skippable())?;
+        self.tally.outcome.unchanged += unchanged.len();
+        self.tally.spoken.said |= &*unchanged;
         let (catch_up, repeated) = (CatchUp::since(&walker.state()?), self.publication.repeated_ids()?);
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
             grouping::each_step(pages, &repeated, |rows| self.submit(rows))?;
@@ -150,6 +154,7 @@ impl Stager<'_> {
             self.wait_until(0)?;
         }
         self.withdraw_unsaid()?;
+        self.tally.outcome.moves = self.publication.store_moves()?;
 
         let Self { stage, publication, before, tally, .. } = self;
         let (stage, version, finish) = (stage.clone(), publication.target.version, publication.finish());
@@ -214,6 +219,7 @@ impl Stager<'_> {
         {
             let (mut tally, deferred) = step.wait()?;
             tally.outcome.set_aside.drain(..).try_for_each(|letter| self.publication.set_aside(&letter))?;
+            self.publication.note_moves(tally.moves.drain(..))?;
             self.tally.absorb(tally);
             if !deferred.is_empty() {
                 self.send(deferred)?;

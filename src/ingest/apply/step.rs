@@ -24,6 +24,7 @@ use crate::graph::{
 };
 use crate::ingest::finish::{Change, Outcome};
 use crate::ingest::letters::Letter;
+use crate::ingest::moves::Move;
 use crate::ingest::release::{Intent, Kind, Terms};
 use crate::store::Snapshot;
 use crate::time::{Span, ValidTime};
@@ -37,6 +38,8 @@ const TIMES_PER_ENTRY: usize = 4;
 pub struct Tally {
     pub outcome: Outcome,
     pub spoken: Spoken,
+    /// Of one step. They are stored as they come, and not added up.
+    pub moves: Vec<Move>,
 }
 
 impl Tally {
@@ -207,7 +210,7 @@ impl<'b, 'a> Step<'b, 'a> {
         {
             claim.check_first_start(&statements, usable[0].1)?;
         }
-        let (change, rewrite) = claim.revise(Saying::Rows(&statements, changed_at))?;
+        let (change, rewrite) = claim.revise(Saying::Rows(&statements, changed_at), &mut self.tally.moves)?;
         self.commit.append_planned(handle, &rewrite.versions)?;
         self.count(handle, change, &rewrite);
         let entity = self.commit.entity(handle);
@@ -255,7 +258,8 @@ impl<'b, 'a> Step<'b, 'a> {
             let handle = self.commit.load(head)?;
             let saying =
                 if is_spoken_of { Saying::Rows(&[], self.change_of_start(handle)?) } else { Saying::Nothing };
-            let (change, rewrite) = Claim::read(&self.commit, handle, self.before)?.revise(saying)?;
+            let (change, rewrite) =
+                Claim::read(&self.commit, handle, self.before)?.revise(saying, &mut Vec::new())?;
             let next = self.append_some(handle, &rewrite.versions, progress, budget)?;
             if next.is_none() {
                 self.count(handle, change, &rewrite);

@@ -145,8 +145,15 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
             // The last one to be published may have been a backfill or a removal.
             let newest = releases(transaction, number)?.standing().next_back().map(|release| release.version);
             let (last_loaded, live_version) = (Some(live_version), newest.unwrap_or(live_version));
-            let mut source =
-                Source { number, name, latest_version, live_version, id: id.unwrap_or(new_id), last_loaded };
+            let mut source = Source {
+                number,
+                name,
+                latest_version,
+                live_version,
+                id: id.unwrap_or(new_id),
+                last_loaded,
+                is_rearranged: true,
+            };
             source.latest_version += u64::from(source.is_erased());
             source.save(transaction)?;
             detail.map_or(Ok(()), |detail| mending.lose(loss(&source, detail)))?;

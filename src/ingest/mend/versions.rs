@@ -9,8 +9,8 @@ use super::sources::{NO_JOB, find_real, loss};
 use crate::error::Result;
 use crate::graph::codec::unpack;
 use crate::graph::mend::{Loss, Mending, Outcome};
-use crate::graph::tag;
 use crate::graph::walker::Budget;
+use crate::graph::{account, tag};
 use crate::ingest::blob::{Blob, Bytes, Reference, WRITE_BYTES, put_chunks};
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::{Source, Version};
@@ -55,6 +55,15 @@ pub fn mend_each(mending: &Mending<'_>, graph: &Outcome, used: &mut HashSet<Blob
         if version.file.is_some() && may_lack_mentions {
             version.damage.lacks_mentions = true;
             lose("may have lost track of which rows speak of which id: erasing a record will blank all its text")?;
+        }
+        if published.moves.is_some() || source.is_rearranged {
+            account::note_revised(transaction, id.source)?;
+        }
+        if let Some(moves) = published.moves {
+            used.insert(moves.blob);
+            if mending.is_near_damage(moves.blob.prefix()) {
+                lose("may have lost the places of rows that it left unchanged: those cite an earlier version")?;
+            }
         }
         if let Some(questions) = &mut published.questions {
             questions::mend_listed(mending, transaction, id, questions)?;

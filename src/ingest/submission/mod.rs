@@ -161,6 +161,16 @@ impl Extent {
 }
 
 impl Locator {
+    /// The inverse of [`to_json`](Self::to_json).
+    pub fn of(json: Vec<u8>) -> Self {
+        let line = json.strip_prefix(b"{\"line\":").and_then(|rest| rest.strip_suffix(b"}"));
+        match line.and_then(|line| str::from_utf8(line).ok()?.parse().ok()) {
+            Some(line) => Self::Line(line),
+            None if json.is_empty() => Self::None,
+            None => Self::Json(json.into()),
+        }
+    }
+
     /// Canonical JSON, or nothing where there is no locator.
     pub fn to_json(&self) -> Vec<u8> {
         match self {

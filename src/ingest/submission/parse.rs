@@ -79,7 +79,7 @@ fn text_span(object: Raw<'_>) -> Result<TextSpan> {
     }
     let locator =
         fields.optional("locator", |value| small_object(value, "the locator", limits::LOCATOR_BYTES))?;
-    Ok(TextSpan { start, end, locator: locator.map_or(Locator::None, |json| Locator::Json(json.into())) })
+    Ok(TextSpan { start, end, locator: locator.map_or(Locator::None, Locator::of) })
 }
 
 fn node(object: Raw<'_>, span_count: usize) -> Result<Node> {

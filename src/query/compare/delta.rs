@@ -7,8 +7,8 @@ use crate::graph::{self, Body, Row};
 use crate::json::forms::{self, after};
 use crate::json::{Json, Kind, pair_members};
 use crate::query::context::Context;
-use crate::query::moment::Moment;
-use crate::query::render::{self, Room};
+use crate::query::moment::{Moment, When};
+use crate::query::render::{self, Read, Room};
 use crate::time::Span;
 
 /// An entry holds two whole versions too, and all must fit a page.
@@ -45,15 +45,21 @@ impl Delta {
     }
 
     /// False if the page is full.
-    pub fn add(&mut self, &Difference { span, before, after }: &Difference<'_, '_>) -> Result<bool> {
+    pub fn add<'s>(
+        &mut self,
+        &Difference { span, before, after }: &Difference<'_, 's>,
+        reads: [Read<'_, 's>; 2],
+    ) -> Result<bool> {
         if self.added.count + self.removed.count + self.modified.count == self.limit {
             return Ok(false);
         }
         let room = &mut self.room;
         match (before, after) {
-            (Some(old), Some(new)) => self.modified.add(room, |out| write_modified(out, [old, new], span)),
-            (Some(old), None) => self.removed.add(room, |out| write_row(out, old, span)),
-            (None, Some(new)) => self.added.add(room, |out| write_row(out, new, span)),
+            (Some(old), Some(new)) => {
+                self.modified.add(room, |out| write_modified(out, [old, new], span, reads))
+            }
+            (Some(old), None) => self.removed.add(room, |out| write_row(out, old, span, reads[0])),
+            (None, Some(new)) => self.added.add(room, |out| write_row(out, new, span, reads[1])),
             (None, None) => Ok(true),
         }
     }
@@ -125,27 +131,33 @@ impl List {
     }
 }
 
-fn write_row(out: &mut Vec<u8>, row: &Row<'_>, span: Option<Span>) -> Result<()> {
+fn write_row<'s>(out: &mut Vec<u8>, row: &Row<'s>, span: Option<Span>, read: Read<'_, 's>) -> Result<()> {
+    let read = Some(Read(read.0, Moment { when: span.map_or(read.1.when, When::During), ..read.1 }));
     let valid_time = Some(span.unwrap_or(row.span).to_wire());
     match row.head.slot.kind() {
         graph::Kind::Record => {
-            forms::record(&RecordVersion { valid_time, ..render::record(row, None)? }).write(out)
+            forms::record(&RecordVersion { valid_time, ..render::record(row, None, read)? }).write(out)
         }
         graph::Kind::Relationship => {
-            forms::relationship(&RelationshipVersion { valid_time, ..render::relationship(row, None)? })
+            forms::relationship(&RelationshipVersion { valid_time, ..render::relationship(row, None, read)? })
                 .write(out)
         }
     }
     Ok(())
 }
 
-fn write_modified(out: &mut Vec<u8>, [old, new]: [&Row<'_>; 2], span: Option<Span>) -> Result<()> {
+fn write_modified<'s>(
+    out: &mut Vec<u8>,
+    [old, new]: [&Row<'s>; 2],
+    span: Option<Span>,
+    reads: [Read<'_, 's>; 2],
+) -> Result<()> {
     serde_json::to_writer(after(out, r#"{"id":"#), &new.head.id()).map_err(Error::internal)?;
     if let Some(span) = span {
         forms::write_span(after(out, r#","validTime":"#), &span.to_wire());
     }
-    write_row(after(out, r#","before":"#), old, span)?;
-    write_row(after(out, r#","after":"#), new, span)?;
+    write_row(after(out, r#","before":"#), old, span, reads[0])?;
+    write_row(after(out, r#","after":"#), new, span, reads[1])?;
 
     let (old, new) = (old.body()?, new.body()?);
     let end = out.len() + MOST_CHANGES_BYTES;

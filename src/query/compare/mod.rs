@@ -20,6 +20,7 @@ use super::cursor::Paging;
 use super::filter::Patterns;
 use super::held::{Continuation, Rest};
 use super::moment::{Moment, Pinned, TIME_KEYS, Times, When};
+use super::render::Read;
 use super::syntax::Object;
 use crate::error::Result;
 use crate::graph::{Head, Row, Slot, State};
@@ -129,6 +130,7 @@ impl<'s> Comparer<'_, 's> {
 
     fn fill(&self, candidates: impl Iterator<Item = Slot>, limit: usize, start: Start) -> Result<Page> {
         let (mut delta, mut candidates) = (Delta::new(limit), candidates.peekable());
+        let reads = self.sides.map(|side| Read(self.context, side));
         let mut budget = self.context.settings.scan_budget.max(1);
         // Batches grow, so that a small page reads little, and a filter that passes few costs few round trips.
         let mut size = (limit + 1).min(BATCH_ROWS);
@@ -145,13 +147,15 @@ impl<'s> Comparer<'_, 's> {
             let is_short = |head: &Head<'_>| head.count < 64 || matches!(self.sides[0].when, When::At(_));
             for heads in heads.chunk_by(|left, right| is_short(left) && is_short(right)) {
                 let [before, after] = [self.rows(heads, self.sides[0])?, self.rows(heads, self.sides[1])?];
+                reads[0].prefetch(before.iter())?;
+                reads[1].prefetch(after.iter())?;
                 let (mut before, mut after) = (&before[..], &after[..]);
                 for head in heads {
                     let from = if head.slot == start.0 { start.1 } else { ValidTime::MIN };
                     for difference in
                         self.differences(take_rows(&mut before, head), take_rows(&mut after, head), from)?
                     {
-                        if !delta.add(&difference)? {
+                        if !delta.add(&difference, reads)? {
                             let from = difference.span.map_or(ValidTime::MIN, |span| span.start);
                             return Ok(Page { delta, next: Some((head.slot, from)), partial: false });
                         }
