@@ -52,7 +52,9 @@ async fn of_files() {
         .await;
     trial
         .edge("options", OPTIONS_BYTES, 15 * MIB, async |bytes| {
-            app.upload("a", FORMAT, parsed(object_of(bytes).as_bytes()), b"").await
+            // The upload adds it.
+            let options = object_of(bytes - r#","confirm":true"#.len());
+            app.upload("a", FORMAT, parsed(options.as_bytes()), b"").await
         })
         .await;
     let declared = async |bytes| {
