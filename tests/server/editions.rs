@@ -274,7 +274,7 @@ async fn every_interface_cites_the_line_that_a_passage_has_now_and_the_past_stay
 
     let now = run("query", json!({"ids": [id]})).remove(0);
     assert_eq!((place(&now), &now["txTime"]), (json!([2, 5]), then));
-    assert_eq!(run("query", json!({"ids": [id], "atTxTime": then})), [passage.clone()]);
+    assert_eq!(run("query", json!({"ids": [id], "atTxTime": then})), std::slice::from_ref(&passage));
     assert_eq!(place(&json_lines(&server, &["query", "--text", "notice"])[0]), json!([2, 5]));
     let shown = json_lines(&server, &["sources", "of", id]).remove(0);
     assert_eq!((&shown["locator"]["line"], &shown["text"]), (&json!(5), &json!("Notice is ninety days.")));

@@ -409,6 +409,20 @@ async fn a_vector_that_later_writes_kept_goes_with_its_source() {
 }
 
 #[tokio::test]
+async fn a_row_that_ends_as_it_starts_is_erased_with_its_record() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    tenant.create("Person/ana", json!({})).await.unwrap();
+    let empty_row = format!("key,name,from,to\nana,{MARKER},2020-01-01,2020-01-01\n");
+    for (name, more) in [("alone", "bo,Bo,2020-01-01,\n"), ("followed", "ana,Ana,2020-01-01,\n")] {
+        tenant.load(name, &(empty_row.clone() + more), json!({"validFrom": "from", "validTo": "to"})).await;
+    }
+    assert!(!calls_with_marker(&tenant, &[]).await.is_empty());
+    assert_eq!(tenant.erase("Person/ana").await["sources"], 2);
+    assert_eq!(calls_with_marker(&tenant, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_row_is_found_in_a_source_that_the_record_does_not_lead_to() {
     let server = Server::start();
     let tenant = Tenant::of(&server, "default").await;

@@ -122,6 +122,9 @@ impl<'b, 'a> Step<'b, 'a> {
         });
         let end = row.validity.end.or(terms.valid_to);
         if end == Some(start) {
+            // Nothing is written, but the row's text stays in the source.
+            self.commit.check_not_erased(row.id)?;
+            self.tally.outcome.rejected.note_unwritten(row.id, row.ends);
             return Ok(None);
         }
         let span = self.commit.span(Validity { start: Some(start), end })?;

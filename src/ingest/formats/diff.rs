@@ -84,7 +84,8 @@ pub fn differences<'a>(
     // The new file says nothing of an id that it sets aside, nor if it is partial of one that it lacks.
     let is_partial = new.options.is_partial;
     pairs.retain(|[old, new]| {
-        !(is_partial && new.is_empty()) && !old.iter().take(1).any(|row| set_aside.contains(&row.id))
+        let is_set_aside = old.first().is_some_and(|row| set_aside.contains(&row.id));
+        !(is_set_aside || is_partial && new.is_empty())
     });
     Ok(pairs
         .into_iter()
@@ -94,6 +95,11 @@ pub fn differences<'a>(
 
 /// Returns the ids of the rows that were set aside.
 fn each_row(edition: &Edition<'_>, mut visit: impl FnMut(Row)) -> Result<HashSet<Id>> {
+    let mut visit = |row: Row| {
+        if !row.times.is_empty() {
+            visit(row);
+        }
+    };
     let [has_start, has_end, has_source] =
         edition.options.times.map(|time| matches!(time, TimeSource::Column(_)));
     let own = |Times { start, end, source }| Times {

@@ -141,18 +141,23 @@ impl Mapper<'_> {
             properties.and_then(|properties| key.clone().and_then(|_| self.check(properties, &named)));
         let key = key.ok().flatten();
         let Usable { properties, times, other_times, ends } = match usable {
-            Ok(Some(usable)) => usable,
-            Ok(None) => return Ok(()),
+            Ok(usable) => usable,
             Err(why) => {
                 let links = key.into_iter().flat_map(|id| self.links(id, &named)).map(|(id, ..)| id);
                 output.set_aside(span, &why, links.chain(key).collect());
                 return Ok(());
             }
         };
+        // Exports have such rows where a record changed twice in one day. They say nothing, but are submitted all
+        // the same, so that erasure can find their text.
+        let is_empty = times.is_empty();
+        if is_empty && key.is_none() && ends.is_none() {
+            return Ok(());
+        }
         let is_own = |role: usize| matches!(self.options.times[role], TimeSource::Column(_));
         let is_version = (is_own(0) && times.start.is_some()) || (is_own(2) && times.source.is_some());
         let id = match key {
-            Some(id) if is_version || self.occurrences.earlier(id)? == 0 => id,
+            Some(id) if is_version || is_empty || self.occurrences.earlier(id)? == 0 => id,
             Some(id) => {
                 let values: Vec<_> =
                     self.options.key.iter().map(|column| quoted(&named[*column])).take(4).collect();
@@ -197,8 +202,12 @@ impl Mapper<'_> {
             self.ask(node, [times, other_times], &named, output);
         }
         if !self.options.links.is_empty() {
-            self.refuse_doubtful_versions(id, &named)?;
-            let pieces = self.link_times(id, times, is_version)?;
+            let pieces = if is_empty {
+                [times].into_iter().collect()
+            } else {
+                self.refuse_doubtful_versions(id, &named)?;
+                self.link_times(id, times, is_version)?
+            };
             for (link, relationship_type, to) in self.links(id, &named) {
                 for &times in &pieces {
                     let (relationship_type, properties) = (relationship_type.clone(), Properties::default());
@@ -230,8 +239,7 @@ impl Mapper<'_> {
         Error::input(format!("the {role} column {} is empty", quoted(&self.options.named[column].name)))
     }
 
-    /// `None` for a row that ends as it starts. Exports have those where a record changed twice in one day.
-    fn check(&mut self, properties: Properties, named: &NamedCells<'_>) -> Result<Option<Usable>> {
+    fn check(&mut self, properties: Properties, named: &NamedCells<'_>) -> Result<Usable> {
         let ends = match &self.options.relationship {
             Some((_, [from, to])) => Some([
                 target_id(&mut self.name, from, named).ok_or_else(|| self.empty(from.column, "from"))?,
@@ -243,12 +251,15 @@ impl Mapper<'_> {
         let is_asked = self.styles.contains(&TimeStyle::Asked);
         let month_first = if is_asked { self.times(named, Order::MonthDayYear) } else { day_first.clone() };
         // A reading under which the row would end before it starts is no reading, and an answer needs a start.
-        let Some(times) = day_first.or(month_first.clone())? else { return Ok(None) };
-        let other_times = month_first.ok().flatten().filter(|times| times.start.is_some()).unwrap_or(times);
-        Ok(Some(Usable { properties, times, other_times, ends }))
+        let times = day_first.or(month_first.clone())?;
+        let other_times = month_first
+            .ok()
+            .filter(|other| other.start.is_some() && !other.is_empty() && !times.is_empty())
+            .unwrap_or(times);
+        Ok(Usable { properties, times, other_times, ends })
     }
 
-    fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Option<Times>> {
+    fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Times> {
         let read = |role: usize| match self.options.times[role] {
             TimeSource::Constant(micros) => Ok(Some(micros)),
             TimeSource::Column(column) if !named[column].is_empty() => {
@@ -273,10 +284,7 @@ impl Mapper<'_> {
             }
             _ => read(1)?,
         };
-        if start.is_some() && start == end {
-            return Ok(None);
-        }
-        Times::new(start.map(ValidTime), end.map(ValidTime), source).map(Some)
+        Times::new(start.map(ValidTime), end.map(ValidTime), source)
     }
 
     /// The id, type and far end of each link that the row has a value for.

@@ -192,6 +192,11 @@ impl Times {
         Ok(Self { start, end, source })
     }
 
+    /// Whether the row ends as it starts.
+    pub fn is_empty(self) -> bool {
+        self.start.is_some() && self.start == self.end
+    }
+
     /// The span, if the source says when it starts.
     pub fn span(self) -> Option<Span> {
         Some(Span { start: self.start?, end: self.end.unwrap_or(ValidTime::MAX) })

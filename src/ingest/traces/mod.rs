@@ -54,6 +54,11 @@ impl Rejected {
         self.needs_scrub |= letter.is_for_erased();
     }
 
+    /// For a row that says nothing, and so gets no letter.
+    pub fn note_unwritten(&mut self, id: Id, ends: Option<[Id; 2]>) {
+        self.ids.extend(ends.into_iter().flatten().chain([id]));
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         self.ids.absorb(&other.ids);
         self.needs_scrub |= other.needs_scrub;
