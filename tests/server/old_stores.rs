@@ -196,11 +196,12 @@ async fn write_items(server: &Server, tenant: &Tenant, search: &searching::Tenan
     search.ask(with(with(near(&[1.0, 0.0]), words("w1")), json!({"find": "Item"}))).await;
     until("both saves", async || server.log().matches("saved a search index").count() >= 2).await;
     tenant.set_policy("Item", json!({})).await.unwrap();
-    let other = Tenant::of(server, "other").await;
     // A row that is set aside though it has an id leaves a lead.
-    other.set_policy("Person", json!({"required": ["age"]})).await.unwrap();
-    other.load("people", "key,age\na,1\nb,\n", json!({})).await;
+    let third = Tenant::of(server, "third").await;
+    third.set_policy("Person", json!({"required": ["age"]})).await.unwrap();
+    third.load("people", "key,age\na,1\nb,\n", json!({})).await;
     // Too much for the first transaction of its erasure. In the first tenant that would drop the saved indexes.
+    let other = Tenant::of(server, "other").await;
     for version in 0..7 {
         other
             .upsert("Large/large", json!({"version": version, "text": "x".repeat(1_000_000)}))
