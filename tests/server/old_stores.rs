@@ -197,9 +197,10 @@ async fn write_items(server: &Server, tenant: &Tenant, search: &searching::Tenan
     until("both saves", async || server.log().matches("saved a search index").count() >= 2).await;
     tenant.set_policy("Item", json!({})).await.unwrap();
     // A row that is set aside though it has an id leaves a lead.
-    let third = Tenant::of(server, "third").await;
-    third.set_policy("Person", json!({"required": ["age"]})).await.unwrap();
-    third.load("people", "key,age\na,1\nb,\n", json!({})).await;
+    tenant.set_policy("Pet", json!({"required": ["age"]})).await.unwrap();
+    let pets =
+        tenant.app.upload("pets", "csv", json!({"label": "Pet", "key": ["key"]}), b"key,age\na,1\nb,\n");
+    tenant.ended(&pets.await.unwrap().job_id).await;
     // Too much for the first transaction of its erasure. In the first tenant that would drop the saved indexes.
     let other = Tenant::of(server, "other").await;
     for version in 0..7 {
