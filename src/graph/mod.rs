@@ -41,7 +41,7 @@ mod write;
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use canvas::Canvas;
-pub use commit::rules::{passed_policies, passes_policies};
+pub use commit::rules::passed_policies;
 pub use commit::{
     Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,
     Update, VERSION_OVERHEAD_BYTES, Written, not_found,

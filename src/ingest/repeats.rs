@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
 use crate::graph::{
     Body, Coordinate, Draft, Head, Hooks, Id, Known, Origin, Reader, Row, Slot, Validity, Version,
-    passes_policies,
+    passed_policies,
 };
 use crate::store::Value;
 use crate::time::{SourceTime, TxTime, ValidTime};
@@ -127,8 +127,9 @@ impl Comparer<'_, '_> {
             let stored = self.reader.visible_each(wanted)?;
             let bodies = rows.iter().filter(|row| row.ends.is_none()).map(|row| &row.body[..]);
             // A row that a policy now refuses must reach the commit that sets it aside.
-            let is_admitted =
-                self.policies.is_none_or(|hooks| passes_policies(self.reader.snapshot, hooks, bodies));
+            let is_admitted = self
+                .policies
+                .is_none_or(|hooks| passed_policies(self.reader.snapshot, hooks, bodies).is_some());
             for ((row, stored), spans) in rows.iter().zip(stored).zip(&mut spans) {
                 let repeat = stored.map(|stored| self.repeat(row, spans, &stored, is_admitted));
                 repeats.push(repeat.transpose()?.flatten());

@@ -109,8 +109,8 @@ async fn write<R: Rpc>(
         let check = move |_: &_| {
             let (mut writes, request) = check()?;
             if let Some(hooks) = hooks {
-                let drafts = writes.records.iter().map(|creation| &creation.draft);
-                writes.passed = passed_policies(&*store.snapshot(space)?, &hooks, drafts);
+                let bodies = writes.records.iter().map(|creation| &creation.draft.body[..]);
+                writes.passed = passed_policies(&*store.snapshot(space)?, &hooks, bodies).unwrap_or_default();
             }
             Ok((writes, request))
         };

@@ -2,7 +2,7 @@
 
 use super::{Commit, Hooks, Labels, Update};
 use crate::error::Result;
-use crate::graph::{Body, Draft, Kind, Origin, PolicyStamp, Reader, Usage};
+use crate::graph::{Body, Kind, Origin, PolicyStamp, Reader, Usage};
 use crate::store::Snapshot;
 use crate::time::ValidTime;
 
@@ -53,32 +53,18 @@ impl Commit<'_> {
     }
 }
 
-/// The policies that all of these records pass. Checking them on a snapshot, before the write, takes that work out
-/// of the tenant's lane. If one is broken there are none, and the commit reports it.
+/// The policies that all of these encoded bodies of records pass, or `None` if one is broken. Checking them on a
+/// snapshot, before the write, takes that work out of the tenant's lane. The commit reports a broken one.
 pub fn passed_policies<'a>(
     snapshot: &dyn Snapshot,
     hooks: &Hooks,
-    records: impl Iterator<Item = &'a Draft>,
-) -> Vec<PolicyStamp> {
+    bodies: impl Iterator<Item = &'a [u8]>,
+) -> Option<Vec<PolicyStamp>> {
     let (reader, mut labels) = (Reader::new(snapshot), Labels::default());
-    for record in records {
-        if Body::decode(&record.body).and_then(|body| admit(&reader, &mut labels, hooks, body, &[])).is_err()
-        {
-            return Vec::new();
-        }
+    for body in bodies {
+        admit(&reader, &mut labels, hooks, Body::decode(body).ok()?, &[]).ok()?;
     }
-    labels.iter(Kind::Record).filter_map(|(_, label)| label.policy).collect()
-}
-
-/// Whether all of these encoded bodies of records pass the policies of their labels.
-pub fn passes_policies<'a>(
-    snapshot: &dyn Snapshot,
-    hooks: &Hooks,
-    mut bodies: impl Iterator<Item = &'a [u8]>,
-) -> bool {
-    let (reader, mut labels) = (Reader::new(snapshot), Labels::default());
-    bodies
-        .all(|body| Body::decode(body).and_then(|body| admit(&reader, &mut labels, hooks, body, &[])).is_ok())
+    Some(labels.iter(Kind::Record).filter_map(|(_, label)| label.policy).collect())
 }
 
 fn admit(
