@@ -1,0 +1,67 @@
+//! How an uploaded file is to be read: its format and options.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Error, Result, quoted};
+use crate::ingest::release::Terms;
+use crate::json::canonicalize;
+use crate::limits;
+
+/// How a file is to be read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub format: String,
+    /// A canonical JSON object.
+    #[serde(with = "serde_bytes")]
+    pub options_json: Vec<u8>,
+    /// The worker may raise questions.
+    pub may_clarify: bool,
+    /// The worker fetches the content, so equal bytes here say nothing.
+    pub has_url: bool,
+    /// Of the file's name, in lower case.
+    #[serde(default)]
+    pub extension: Option<String>,
+    /// It is to be loaded even if it looks like an accident.
+    #[serde(default = "was_never_asked")]
+    pub is_confirmed: bool,
+}
+
+/// An upload that format 1 accepted must still finish.
+fn was_never_asked() -> bool {
+    true
+}
+
+impl Reading {
+    pub fn new(format: &str, options: &serde_json::Map<String, Value>) -> Result<Self> {
+        let options_json = serde_json::to_vec(options).map_err(Error::internal)?;
+        Ok(Self {
+            format: format_name(format)?,
+            options_json: canonicalize(&options_json, "the options", limits::OPTIONS_BYTES)?,
+            may_clarify: options.get("clarify").is_some_and(|clarify| clarify == true),
+            has_url: options.contains_key("url"),
+            ..Self::default()
+        })
+    }
+
+    /// Whether the same bytes are sure to give the same rows.
+    pub(super) fn reads_like(&self, other: &Self) -> bool {
+        (&self.format, &self.options_json) == (&other.format, &other.options_json) && !self.has_url
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms::read(&self.format, &self.options_json)
+    }
+}
+
+/// A format's name as it stands in a job's kind.
+pub fn format_name(text: &str) -> Result<String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    Error::check_limit("the length in bytes of the format", text.len(), limits::FORMAT_BYTES)?;
+    if text.is_empty() || !text.bytes().all(is_allowed) {
+        let rule =
+            format!("A format is 1 to {} of a-z, 0-9, '.', '_' and '-', such as csv.", limits::FORMAT_BYTES);
+        return Err(Error::input(format!("{} is not a format", quoted(text))).guidance(rule));
+    }
+    Ok(text.to_ascii_lowercase())
+}
