@@ -54,6 +54,8 @@ pub const UNFINISHED_BYTES: usize = 512 * MIB;
 pub const WRITES_PER_CALL: usize = 10_000;
 pub const PROPERTIES_BYTES: usize = MIB;
 pub const JSON_DEPTH: usize = 64;
+/// Zeros before the first other digit do not count, nor do those that end a number with a fraction or an exponent.
+pub const NUMBER_DIGITS: usize = 38;
 pub const LABELS_PER_RECORD: usize = 16;
 pub const NAME_BYTES: usize = 255;
 /// Patches and deletes can write far more than their request holds.

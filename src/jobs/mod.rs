@@ -35,4 +35,4 @@ pub use queue::{Queue, is_runner, leave_hint, remove_hint};
 pub use runner::{Reach, Runner, RunnerBuilder};
 pub use running::Running;
 pub use staging::staging;
-pub use writer::{Claim, JobWriter};
+pub use writer::{Claim, JobWriter, enqueue_offline};

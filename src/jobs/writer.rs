@@ -99,32 +99,11 @@ impl JobWriter {
 
     pub fn enqueue(&self, transaction: &mut Transaction<'_>, new: NewJob) -> Result<JobId> {
         let now = self.now_micros();
-        let last = transaction.get(&[tag::JOB_LAST_NUMBER])?.map_or(Ok(0), |bytes| Decoder(&bytes).u64())?;
-        let id = JobId { space: self.space, number: (last + 1).max(now.cast_unsigned()) };
-        transaction.put(&[tag::JOB_LAST_NUMBER], &id.number.to_be_bytes());
-        let mut job = Job {
-            id,
-            kind: new.kind,
-            handed_to: None,
-            lane: new.lane,
-            state: JobStatus::Blocked { not_before_micros: None },
-            attempts: 0,
-            max_attempts: new.max_attempts,
-            generation: 0,
-            worker: String::new(),
-            payload: new.payload,
-            progress: Vec::new(),
-            failure_reason: String::new(),
-            stats_json: Vec::new(),
-            tx_time: None,
-            finished_micros: None,
-            filed_micros: now,
-            created_apart_micros: self.created_apart_micros(id),
-            needs_confirmation: false,
-        };
         let not_before = (new.delay_micros > 0).then(|| now.saturating_add(new.delay_micros));
+        let mut job = numbered(transaction, self.space, new, now)?;
+        job.created_apart_micros = self.created_apart_micros(job.id);
         self.line_up(transaction, &mut job, not_before)?;
-        Ok(id)
+        Ok(job.id)
     }
 
     /// The job, if `claim` holds its lease.
@@ -299,6 +278,39 @@ impl JobWriter {
         }
         store(transaction, job)
     }
+}
+
+/// Queues a job with no lane or delay in a space that is not being served. A server's review of the space finds it.
+pub fn enqueue_offline(transaction: &mut Transaction<'_>, space: Space, new: NewJob, now: i64) -> Result<()> {
+    let job = numbered(transaction, space, new, now)?;
+    store(transaction, &Job { state: JobStatus::Ready { due_micros: now, delayed: false }, ..job })
+}
+
+/// Gives a new job the space's next number.
+fn numbered(transaction: &mut Transaction<'_>, space: Space, new: NewJob, now: i64) -> Result<Job> {
+    let last = transaction.get(&[tag::JOB_LAST_NUMBER])?.map_or(Ok(0), |bytes| Decoder(&bytes).u64())?;
+    let id = JobId { space, number: (last + 1).max(now.cast_unsigned()) };
+    transaction.put(&[tag::JOB_LAST_NUMBER], &id.number.to_be_bytes());
+    Ok(Job {
+        id,
+        kind: new.kind,
+        handed_to: None,
+        lane: new.lane,
+        state: JobStatus::Blocked { not_before_micros: None },
+        attempts: 0,
+        max_attempts: new.max_attempts,
+        generation: 0,
+        worker: String::new(),
+        payload: new.payload,
+        progress: Vec::new(),
+        failure_reason: String::new(),
+        stats_json: Vec::new(),
+        tx_time: None,
+        finished_micros: None,
+        filed_micros: now,
+        created_apart_micros: None,
+        needs_confirmation: false,
+    })
 }
 
 /// Writes a job's record, and the entry that its state files it under.

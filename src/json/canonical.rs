@@ -1,40 +1,36 @@
 //! Checks JSON text and rewrites it in canonical form, in one pass.
+//!
+//! The text is walked here because `serde_json` lends no number's digits to a visitor. Escapes, and the wording of a
+//! syntax error, are left to that library.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use smallvec::SmallVec;
 
-use super::number::Number;
+use super::number::{Number, NumberFault, split_digits};
 use super::view::string_length;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
 
-/// Refuses repeated keys, integers beyond 64 bits, deep nesting, and a result over `max_bytes`.
+/// Refuses repeated keys, numbers that could not come back exact, deep nesting, and a result over `max_bytes`.
 /// `what` names the text in a refusal.
 pub fn canonicalize(text: &[u8], what: &str, max_bytes: usize) -> Result<Vec<u8>> {
-    let syntax = |error: &dyn fmt::Display| Error::input(format!("{what} is not valid JSON: {error}"));
-    let checked = std::str::from_utf8(text).map_err(|error| syntax(&error).at_root())?;
-    let mut writer = Writer {
-        out: Vec::with_capacity(text.len().min(max_bytes)),
-        max_bytes,
-        depth: 0,
-        numbers: NumberLiterals { rest: text, passed: 0 },
-        fault: None,
-        pointer: Vec::new(),
-    };
-    let mut parser = serde_json::Deserializer::from_str(checked);
-    let parsed = (&mut writer).deserialize(&mut parser).and_then(|()| parser.end());
+    std::str::from_utf8(text).map_err(|error| not_json(what, error).at_root())?;
+    let out = Vec::with_capacity(text.len().min(max_bytes));
+    let mut writer = Writer { text, what, rest: text, out, max_bytes };
+    let written = writer.value(1).and_then(|()| writer.peek().map_or(Ok(()), |_| Err(writer.malformed())));
     if writer.out.len() > max_bytes {
         let size = text.len().max(writer.out.len());
         return Err(Error::limit(&format!("the size in bytes of {what}"), size, max_bytes).at_root());
     }
-    parsed.map(|()| writer.out).map_err(|error| {
-        let fault = writer.fault.unwrap_or_else(|| syntax(&error));
-        writer.pointer.iter().fold(fault, Error::under).at_root()
-    })
+    written.map(|()| writer.out).map_err(Error::at_root)
+}
+
+fn not_json(what: &str, why: impl fmt::Display) -> Error {
+    Error::input(format!("{what} is not valid JSON: {why}"))
 }
 
 /// Appends `text` as a canonical JSON string.
@@ -47,202 +43,171 @@ pub(super) fn write_serialized(out: &mut Vec<u8>, value: impl serde::Serialize) 
     let _ = serde_json::to_writer(out, &value);
 }
 
-impl Number {
-    /// Appends the canonical text. An integer beyond 64 bits is written as a double.
-    pub fn write(self, out: &mut Vec<u8>) {
-        match self {
-            Self::Integer(value) if (i64::MIN.into()..=u64::MAX.into()).contains(&value) => {
-                write_serialized(out, value);
-            }
-            Self::Integer(value) => write_serialized(out, value as f64),
-            Self::Double(value) => write_serialized(out, value),
-        }
-    }
-}
-
 struct Writer<'a> {
+    text: &'a [u8],
+    what: &'a str,
+    rest: &'a [u8],
     out: Vec<u8>,
     max_bytes: usize,
-    depth: usize,
-    numbers: NumberLiterals<'a>,
-    /// Our own reason for stopping, which serde's error type cannot carry.
-    fault: Option<Error>,
-    /// The steps to the fault, innermost first.
-    pointer: Vec<String>,
 }
 
-impl Writer<'_> {
-    fn refuse<E: de::Error>(&mut self, fault: Error) -> E {
-        self.fault = Some(fault);
-        E::custom("refused")
+/// A member's key, and where the member and its comma lie in the output.
+type Member<'a> = (Cow<'a, [u8]>, Range<usize>);
+
+impl<'a> Writer<'a> {
+    #[cold]
+    fn malformed(&self) -> Error {
+        match serde_json::from_slice::<IgnoredAny>(self.text) {
+            Err(error) => not_json(self.what, error),
+            // It does not look into the strings that it skips.
+            Ok(_) => not_json(self.what, "a string has half of a surrogate pair"),
+        }
     }
 
-    fn open<E: de::Error>(&mut self, bracket: u8) -> Result<(), E> {
-        self.depth += 1;
-        self.out.push(bracket);
-        Error::check_limit("the nesting depth", self.depth, limits::JSON_DEPTH)
-            .map_err(|fault| self.refuse(fault))
+    /// Passes over spaces, and gives the byte after them.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        while let [b' ' | b'\n' | b'\r' | b'\t', rest @ ..] = self.rest {
+            self.rest = rest;
+        }
+        self.rest.first().copied()
     }
 
-    /// Every member and element is followed by a comma; the bracket replaces the last.
-    fn close(&mut self, bracket: u8) {
-        self.depth -= 1;
-        self.out.pop_if(|last| *last == b',');
-        self.out.push(bracket);
+    /// Copies `byte` if it comes next.
+    #[inline]
+    fn accept(&mut self, byte: u8) -> bool {
+        let is_next = self.peek() == Some(byte);
+        if is_next {
+            self.rest = &self.rest[1..];
+            self.out.push(byte);
+        }
+        is_next
     }
 
-    fn number<E>(&mut self, value: impl serde::Serialize) -> Result<(), E> {
-        self.numbers.passed += 1;
-        write_serialized(&mut self.out, value);
+    #[inline]
+    fn expect(&mut self, byte: u8) -> Result<()> {
+        if self.accept(byte) { Ok(()) } else { Err(self.malformed()) }
+    }
+
+    #[inline]
+    fn take(&mut self, length: usize) -> &'a [u8] {
+        let taken;
+        (taken, self.rest) = self.rest.split_at(length);
+        taken
+    }
+
+    fn value(&mut self, depth: usize) -> Result<()> {
+        Error::check_limit("the size in bytes", self.out.len(), self.max_bytes)?;
+        match self.peek() {
+            Some(b'"') => self.string().map(drop),
+            Some(b'-' | b'0'..=b'9') => self.number(),
+            Some(bracket @ (b'[' | b'{')) => {
+                Error::check_limit("the nesting depth", depth, limits::JSON_DEPTH)?;
+                self.accept(bracket);
+                if bracket == b'[' { self.elements(depth) } else { self.members(depth) }
+            }
+            _ => {
+                let word =
+                    [&b"null"[..], b"true", b"false"].into_iter().find(|word| self.rest.starts_with(word));
+                let word = self.take(word.ok_or_else(|| self.malformed())?.len());
+                self.out.extend_from_slice(word);
+                Ok(())
+            }
+        }
+    }
+
+    /// Copies a string, and gives its characters.
+    #[inline]
+    fn string(&mut self) -> Result<Cow<'a, [u8]>> {
+        let written = self.take(string_length(self.rest));
+        let is_special = |found, byte: &u8| found | (*byte < b' ') | (*byte == b'\\');
+        if let [b'"', inner @ .., b'"'] = written
+            && !inner.iter().fold(false, is_special)
+        {
+            self.out.extend_from_slice(written);
+            return Ok(Cow::Borrowed(inner));
+        }
+        let text: String = serde_json::from_slice(written).map_err(|_| self.malformed())?;
+        write_string(&mut self.out, &text);
+        Ok(Cow::Owned(text.into_bytes()))
+    }
+
+    fn number(&mut self) -> Result<()> {
+        let is_part = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
+        let written = self.take(self.rest.iter().take_while(is_part).count());
+        let unsigned = written.strip_prefix(b"-").unwrap_or(written);
+        let is_canonical = match split_digits(unsigned) {
+            ([] | [b'0', _, ..], _) => return Err(self.malformed()),
+            (_, []) => written != b"-0",
+            (_, [b'.', fraction @ ..]) => match split_digits(fraction) {
+                ([], _) => return Err(self.malformed()),
+                ([.., b'1'..=b'9'], []) => !unsigned.starts_with(b"0.00000"),
+                _ => false,
+            },
+            _ => false,
+        };
+        if is_canonical && unsigned.len() <= limits::NUMBER_DIGITS {
+            self.out.extend_from_slice(written);
+            return Ok(());
+        }
+        match Number::parse(written) {
+            // A double has a negative zero, which comes back as it was sent.
+            Ok(number) if number.parts().0 == 0 && written[0] == b'-' => self.out.extend_from_slice(b"-0.0"),
+            Ok(number) => number.write(&mut self.out),
+            Err(NumberFault::Malformed) => return Err(self.malformed()),
+            Err(fault) => return Err(fault.into()),
+        }
         Ok(())
     }
 
-    /// The parser lends only strings that needed no unescaping, and those need no escaping.
-    fn lent_string(&mut self, text: &str) {
-        self.out.push(b'"');
-        self.out.extend_from_slice(text.as_bytes());
-        self.out.push(b'"');
+    fn elements(&mut self, depth: usize) -> Result<()> {
+        if self.accept(b']') {
+            return Ok(());
+        }
+        for index in 0usize.. {
+            self.value(depth + 1).map_err(|error| error.under(index))?;
+            if !self.accept(b',') {
+                break;
+            }
+        }
+        self.expect(b']')
     }
 
-    fn sort_members(&mut self, start: usize, members: &mut [(Cow<'_, str>, Range<usize>)]) -> Result<()> {
+    fn members(&mut self, depth: usize) -> Result<()> {
+        if self.accept(b'}') {
+            return Ok(());
+        }
+        let (mut members, mut is_sorted, mut has_more) = (SmallVec::<[Member<'a>; 16]>::new(), true, true);
+        while has_more {
+            let start = self.out.len();
+            let key = if self.peek() == Some(b'"') { self.string()? } else { return Err(self.malformed()) };
+            let value = self.expect(b':').and_then(|()| self.value(depth + 1));
+            value.map_err(|error| error.under(String::from_utf8_lossy(&key)))?;
+            has_more = self.accept(b',');
+            is_sorted &= members.last().is_none_or(|(previous, _)| *previous < key);
+            members.push((key, start..self.out.len() + usize::from(!has_more)));
+        }
+        if !is_sorted {
+            self.sort_members(&mut members)?;
+        }
+        self.expect(b'}')
+    }
+
+    fn sort_members(&mut self, members: &mut [Member<'_>]) -> Result<()> {
+        let start = members[0].1.start;
         members.sort_unstable_by(|left, right| left.0.cmp(&right.0));
         if let Some([(key, _), _]) = members.array_windows().find(|[left, right]| left.0 == right.0) {
-            return Err(Error::input(format!("the key {} is repeated", quoted(key))).under(key));
+            let key = String::from_utf8_lossy(key);
+            return Err(Error::input(format!("the key {} is repeated", quoted(&key))).under(&key));
         }
-        let unsorted = self.out[start..].to_vec();
-        self.out.truncate(start);
+        // The last member needs a comma too, since it may move.
+        self.out.push(b',');
+        let unsorted = self.out.split_off(start);
         for (_, range) in members {
             self.out.extend_from_slice(&unsorted[range.start - start..range.end - start]);
         }
+        self.out.pop();
         Ok(())
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for &mut Writer<'_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        if self.out.len() > self.max_bytes {
-            return Err(de::Error::custom("too large"));
-        }
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for &mut Writer<'_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        self.out.extend_from_slice(b"null");
-        Ok(())
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
-        write_serialized(&mut self.out, value);
-        Ok(())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
-        self.number(value)
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
-        self.number(value)
-    }
-
-    fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
-        // The parser turns an integer beyond 64 bits into a double, which would lose digits.
-        if value.abs() >= i64::MAX as f64 && self.numbers.current_is_integer() {
-            let fault = Error::input("the integer does not fit in 64 bits, so it could not come back exact")
-                .guidance("Send it as a string, or with a fraction or exponent to store it as a double.");
-            return Err(self.refuse(fault));
-        }
-        self.number(value)
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<(), E> {
-        self.lent_string(text);
-        Ok(())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        write_string(&mut self.out, text);
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
-        self.open(b'[')?;
-        for index in 0usize.. {
-            let element = elements.next_element_seed(&mut *self);
-            if element.inspect_err(|_| self.pointer.push(index.to_string()))?.is_none() {
-                break;
-            }
-            self.out.push(b',');
-        }
-        self.close(b']');
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        self.open(b'{')?;
-        let start = self.out.len();
-        let mut members = SmallVec::<[(Cow<'de, str>, Range<usize>); 16]>::new();
-        let mut sorted = true;
-        while let Some(MemberKey(key)) = entries.next_key()? {
-            let member_start = self.out.len();
-            match &key {
-                Cow::Borrowed(key) => self.lent_string(key),
-                Cow::Owned(key) => write_string(&mut self.out, key),
-            }
-            self.out.push(b':');
-            entries.next_value_seed(&mut *self).inspect_err(|_| self.pointer.push(key.to_string()))?;
-            self.out.push(b',');
-            sorted &= members.last().is_none_or(|(previous, _)| *previous < key);
-            members.push((key, member_start..self.out.len()));
-        }
-        if !sorted {
-            self.sort_members(start, &mut members).map_err(|fault| self.refuse(fault))?;
-        }
-        self.close(b'}');
-        Ok(())
-    }
-}
-
-/// Borrowed from the text, unless it has escapes.
-#[derive(serde::Deserialize)]
-#[serde(transparent)]
-pub(super) struct MemberKey<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-/// Finds how a number was spelled, which the parser does not tell. It runs only when asked.
-struct NumberLiterals<'a> {
-    rest: &'a [u8],
-    /// Numbers that the parser has given since `rest` began.
-    passed: usize,
-}
-
-impl NumberLiterals<'_> {
-    fn current_is_integer(&mut self) -> bool {
-        while let Some(first) = self.rest.first() {
-            let length = match first {
-                b'"' => string_length(self.rest),
-                b'-' | b'0'..=b'9' => {
-                    let length =
-                        self.rest.iter().take_while(|byte| b"+-.eE0123456789".contains(byte)).count();
-                    if self.passed == 0 {
-                        return !self.rest[..length].iter().any(|byte| b".eE".contains(byte));
-                    }
-                    self.passed -= 1;
-                    length
-                }
-                _ => 1,
-            };
-            self.rest = &self.rest[length..];
-        }
-        false
     }
 }
 
@@ -267,15 +232,21 @@ mod tests {
 
     #[test]
     fn numbers_come_back_exact() {
-        let text = "[18446744073709551615,-9223372036854775808,1.5777777777770001,0.0,5e-324]";
+        let text = "[18446744073709551616,-9223372036854775809,1234567890123456.78,0.0,-0.0,5e-324]";
         assert_eq!(canonical(text).unwrap(), text);
+        assert_eq!(canonical("[1.50,1E3,-0,0.000001,0.00001]").unwrap(), "[1.5,1000.0,-0.0,1e-6,0.00001]");
     }
 
     #[test]
-    fn tells_a_huge_integer_from_a_huge_double() {
-        assert!(canonical(r#"["1", 1e30, 2, 18446744073709551616.0]"#).is_ok());
-        assert_eq!(pointer(r#"{"a":"\"7", "b":[1e30, 3, 18446744073709551616]}"#), "/b/2");
-        assert_eq!(pointer("[-9223372036854775809]"), "/0");
+    fn points_at_a_number_that_cannot_be_kept() {
+        assert_eq!(pointer(&format!(r#"{{"a":"\"7", "b":[1e30, 3, {}]}}"#, "7".repeat(39))), "/b/2");
+        assert_eq!(pointer("[1e-400]"), "/0");
+    }
+
+    #[test]
+    fn no_key_has_a_meaning_of_its_own() {
+        let text = r#"{"$serde_json::private::Number":"1"}"#;
+        assert_eq!(canonical(text).unwrap(), text);
     }
 
     #[test]

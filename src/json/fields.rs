@@ -12,7 +12,6 @@ use serde_json::value::RawValue;
 use smallvec::SmallVec;
 use telha_contracts::v1::NamedVector;
 
-use super::canonical::MemberKey;
 use super::view::{Json, Kind};
 use crate::error::{Error, Result, quoted};
 use crate::{limits, time};
@@ -227,6 +226,11 @@ pub fn flag<'a>(value: impl Value<'a>) -> Result<bool> {
 pub fn count<T: std::str::FromStr>(value: Raw<'_>) -> Result<T> {
     value.get().parse().map_err(|_| expected("a whole number, not negative and not too large"))
 }
+
+/// Borrowed from the text, unless it has escapes.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct MemberKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct FirstMembers(usize);
 

@@ -7,6 +7,7 @@
 mod canonical;
 pub(crate) mod fields;
 pub mod forms;
+mod instant;
 mod number;
 mod order;
 mod properties;
@@ -14,7 +15,7 @@ pub(crate) mod stream;
 mod view;
 
 pub use canonical::{canonicalize, write_string};
-pub use number::Number;
-pub use order::{have_equal_members, rank, write_sort_key};
+pub use number::{Number, NumberFault, scaled, write_decimal};
+pub use order::{SORT_KEY_FORMAT, have_equal_members, rank, write_sort_key};
 pub use properties::{Bytes, Properties, PropertiesBuilder};
 pub use view::{Json, Kind, pair_members, string_length};

@@ -55,7 +55,7 @@ impl<'a> Json<'a> {
 
     #[inline]
     pub fn as_number(self) -> Option<Number> {
-        if self.kind() == Kind::Number { Number::parse(self.0) } else { None }
+        if self.kind() == Kind::Number { Number::parse(self.0).ok() } else { None }
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
@@ -116,7 +116,7 @@ pub fn pair_members<'a>(
     std::iter::from_fn(move || {
         let order = match (left.peek(), right.peek()) {
             (Some((left, _)), Some((right, _))) if left == right => Ordering::Equal,
-            (Some((left, _)), Some((right, _))) => left.compare(*right),
+            (Some((left, _)), Some((right, _))) => left.as_utf8().cmp(&right.as_utf8()),
             (left, _) => {
                 if left.is_some() {
                     Ordering::Less

@@ -20,6 +20,8 @@ use crate::ingest::footprint;
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::Source;
 use crate::ingest::traces::leads;
+use crate::query::index::upgrade::clear_entries;
+use crate::schema::rebuild_indexes;
 use crate::store::{Scan, Snapshot, Space, Store, StoreResult, Transaction};
 use crate::tenants::owner::{Owner, Stamp, UPGRADE_STEP_COUNT, UpgradeProgress};
 use crate::tenants::registry::{self, RestoreMark};
@@ -44,6 +46,8 @@ const STEPS: [Step; UPGRADE_STEP_COUNT] = [
     |transaction, _, after| {
         walk(after, |after, budget| walker::delete(transaction, Scan::prefix([0x1E]), after, budget))
     },
+    |transaction, _, after| walk(after, |after, budget| clear_entries(transaction, after, budget)),
+    |transaction, space, after| walk(after, |from, budget| rebuild_indexes(transaction, space, from, budget)),
 ];
 
 const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];

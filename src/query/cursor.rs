@@ -8,7 +8,7 @@ use telha_contracts::Reason;
 
 use super::syntax::{self, Object};
 use crate::error::{Error, Result};
-use crate::json::{Json, fields};
+use crate::json::{Json, SORT_KEY_FORMAT, fields};
 use crate::limits;
 use crate::paging::{open, seal, subject};
 use crate::store::Space;
@@ -52,7 +52,9 @@ impl<'a> Paging<'a> {
         self.request
             .members()
             .filter(counts)
-            .fold(subject(space), |digest, (key, value)| digest.chain_update(key.0).chain_update(value.0))
+            .fold(subject(space).chain_update([SORT_KEY_FORMAT]), |digest, (key, value)| {
+                digest.chain_update(key.0).chain_update(value.0)
+            })
     }
 }
 

@@ -25,7 +25,9 @@ pub fn few<'a, T>(
 
 /// A whole number from `least` to `most`.
 pub fn count(json: Json<'_>, what: &str, least: usize, most: usize) -> Result<usize> {
-    let whole = expect(json, Kind::Number)?.as_number().and_then(|number| number.as_whole());
+    let number = expect(json, Kind::Number)?.as_number();
+    let whole =
+        number.and_then(|number| number.as_whole().or((number.to_f64() >= 1e38).then_some(i128::MAX)));
     match whole.filter(|whole| *whole >= least as i128) {
         Some(whole) if whole > most as i128 => Err(Error::limit(what, whole, most)),
         Some(whole) => Ok(whole as usize),

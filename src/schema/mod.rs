@@ -12,7 +12,7 @@ mod plan;
 mod policy;
 mod steps;
 
-pub use calls::indexes::{CLEAR_INDEX, register_index_work};
+pub use calls::indexes::{CLEAR_INDEX, rebuild_indexes, register_index_work};
 pub use calls::migrations::{LANE_PREFIX, register_migration_work};
 pub use compile::Validator;
 pub use mend::mend_policies;

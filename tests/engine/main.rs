@@ -11,6 +11,7 @@ mod postgres;
 #[path = "../support/regions.rs"]
 mod regions;
 
+mod decimal;
 mod erasing;
 mod extremes;
 mod frame;

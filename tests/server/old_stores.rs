@@ -148,8 +148,15 @@ pub async fn read_records_and_sources(server: &Server) {
     let by_meaning = with(near(&[0.0, 1.0, 0.0]), json!({"find": "Doc"}));
     assert_eq!(tenant.properties(by_meaning).await, [json!({"text": "dog"}), json!({"text": "cat"})]);
 
-    let by_index = search.ask(json!({"find": "Person", "where": {"age": 7}})).await;
-    assert!(searching::plan(&by_index).contains("index "));
+    // The upgrade builds the index again, and the answer is right all the while.
+    let aged_7 = async || search.ask(json!({"find": "Person", "where": {"age": 7}})).await;
+    until("the index", async || {
+        let answer = aged_7().await;
+        assert_eq!(answer.records.len(), 1);
+        searching::plan(&answer).contains("index ")
+    })
+    .await;
+    let by_index = aged_7().await;
     let Provenance { source_id, source_version, start, end, .. } = by_index.records[0].provenance[0].clone();
     let passage = GetSourceTextRequest { source_id: source_id.clone(), source_version, start, end };
     assert_eq!(app.call(passage).await.unwrap().text, "r7,7,2020-01-01");
@@ -324,8 +331,10 @@ fn assert_upgraded(before: &Entries, after: &Entries) {
     let changed = keys.into_iter().filter(|key| before.get(key) != after.get(key)).map(|(_, key)| key[0]);
     let expected =
         [tag::FORMAT_VERSION, tag::OWNER, tag::UPGRADE_STEPS, tag::SOURCE, tag::SOURCE_SLOTS, tag::LEAD];
+    // Value indexes are emptied, and a job is queued to build each.
+    let indexes = [tag::LABEL, tag::INDEX_ENTRY, tag::JOB, tag::JOB_READY, tag::JOB_LAST_NUMBER];
     // Only format 1 has keys of the kind 0x1E.
-    assert_eq!(BTreeSet::from_iter(changed), expected.into_iter().chain([0x1E]).collect());
+    assert_eq!(BTreeSet::from_iter(changed), expected.into_iter().chain(indexes).chain([0x1E]).collect());
 }
 
 #[tokio::test]

@@ -173,7 +173,7 @@ impl Tally {
         for (side, reading) in readings.iter().enumerate() {
             let Some(reading) = reading else { continue };
             self.sums[side] += numbers::approximate(reading.value);
-            self.has_fraction[side] |= matches!(reading.value, Number::Double(_));
+            self.has_fraction[side] |= matches!(reading.value, Number::Decimal { .. });
         }
         self.codes += u64::from(readings.iter().flatten().any(|reading| reading.looks_like_code));
         self.numbers.add(&readings.map(|reading| reading.map(|reading| reading.value)), text, line)

@@ -122,7 +122,7 @@ fn scalar_text(value: Json<'_>) -> Option<Cow<'_, str>> {
             Cow::Borrowed(text) => Cow::Borrowed(text.trim()),
             Cow::Owned(text) => Cow::Owned(text.trim().to_owned()),
         },
-        (_, Some(Number::Double(double))) if let Number::Integer(whole) = numbers::simplest(double) => {
+        (_, Some(number)) if let Number::Integer(whole) = numbers::simplest(number) => {
             Cow::Owned(whole.to_string())
         }
         _ => String::from_utf8_lossy(value.0),

@@ -70,10 +70,8 @@ pub fn read(text: &str, mark: Mark) -> Option<Reading> {
         }
         digits.push(b'.');
         digits.extend_from_slice(fraction.as_bytes());
-        let is_zero = !digits.iter().any(|digit| matches!(digit, b'1'..=b'9'));
         digits.extend_from_slice(exponent.as_bytes());
-        let double: f64 = std::str::from_utf8(&digits).ok()?.parse().ok()?;
-        (is_zero || (double != 0.0 && double.is_finite())).then(|| simplest(double))?
+        simplest(Number::parse(&digits).ok()?)
     };
     let is_address =
         (separator == '.' && separators == 3) || (separator == ' ' && whole_digits >= PHONE_DIGITS);
@@ -86,16 +84,12 @@ pub fn without_currency(text: &str) -> Option<String> {
     Some([before.trim(), after.trim()].concat())
 }
 
-pub fn simplest(double: f64) -> Number {
-    let is_whole = double.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64 && double == (double as i64) as f64;
-    if is_whole { Number::Integer((double as i64).into()) } else { Number::Double(double) }
+pub fn simplest(number: Number) -> Number {
+    number.as_whole().filter(|whole| whole.abs() < 1 << f64::MANTISSA_DIGITS).map_or(number, Number::Integer)
 }
 
 pub fn approximate(number: Number) -> f64 {
-    match number {
-        Number::Integer(integer) => integer as f64,
-        Number::Double(double) => double,
-    }
+    number.to_f64()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

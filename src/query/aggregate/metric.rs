@@ -82,7 +82,7 @@ impl Accumulator {
         match (self, Json(&value)) {
             (Self::Count(_), _) | (_, Json::NULL) => {}
             (Self::Sum(sum) | Self::Average(sum), value) => {
-                value.as_number().into_iter().for_each(|number| sum.add(number))
+                return value.as_number().map_or(0, |number| sum.add(number));
             }
             (Self::Extreme(side, extreme), value) => return offer(*side, extreme, value),
             (Self::Distinct { digests, .. }, value) => {
@@ -113,6 +113,7 @@ impl Accumulator {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
+                Self::Sum(sum) | Self::Average(sum) => sum.bytes(),
                 Self::Extreme(_, Some(value)) => value.len(),
                 Self::Distinct { digests, .. } => digests.len() * DISTINCT_VALUE_BYTES,
                 _ => 0,
@@ -138,19 +139,18 @@ impl Accumulator {
 
     /// The metric as canonical JSON.
     pub fn finish(self) -> Result<Vec<u8>> {
-        let number = match self {
-            Self::Extreme(_, extreme) => return Ok(extreme.unwrap_or(Json::NULL.0.to_vec())),
-            Self::Count(count) => Some(Number::Integer(count.into())),
-            Self::Distinct { earlier_passes, digests } => {
-                Some(Number::Integer((earlier_passes + digests.len()) as i128))
-            }
-            Self::Sum(sum) => Some(sum.total()?),
-            Self::Average(sum) => sum.average()?.map(Number::Double),
-        };
         let mut out = Vec::new();
-        match number {
-            Some(number) => number.write(&mut out),
-            None => out.extend_from_slice(Json::NULL.0),
+        match self {
+            Self::Extreme(_, extreme) => out = extreme.unwrap_or(Json::NULL.0.to_vec()),
+            Self::Count(count) => Number::Integer(count.into()).write(&mut out),
+            Self::Distinct { earlier_passes, digests } => {
+                Number::Integer((earlier_passes + digests.len()) as i128).write(&mut out)
+            }
+            Self::Sum(sum) => sum.write_total(&mut out)?,
+            Self::Average(sum) => match sum.average().and_then(Number::from_f64) {
+                Some(average) => average.write(&mut out),
+                None => out.extend_from_slice(Json::NULL.0),
+            },
         }
         Ok(out)
     }
@@ -172,10 +172,10 @@ fn offer(side: Ordering, extreme: &mut Option<Vec<u8>>, value: Json<'_>) -> usiz
     0
 }
 
-/// Of two spellings of one value, such as 1 and 1.0, always keeps the same.
+/// Of two spellings of one value, such as 1 and 1.0 or a time in two zones, always keeps the same.
 #[inline]
 pub fn prefer_spelling(kept: &mut Vec<u8>, other: &[u8]) {
-    if Json(other).kind() != Kind::String && (other.len(), other) < (kept.len(), kept) {
+    if Json(other).may_have_other_spellings() && (other.len(), other) < (kept.len(), kept) {
         *kept = other.to_vec();
     }
 }

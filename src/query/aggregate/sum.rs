@@ -1,118 +1,167 @@
-//! Sums with no rounding until the end, so that the order of the rows cannot change them.
+//! Exact sums of decimals. Nothing is rounded, so the order of the rows cannot change them.
+
+use std::collections::BTreeMap;
+
+use num_bigint::BigInt;
 
 use crate::error::{Error, Result};
-use crate::json::Number;
+use crate::json::{Number, scaled, write_decimal};
+
+/// With its place in the map.
+const WIDE_PART_BYTES: usize = 96;
+/// An average is worked out to this many more places than its sum, far past those that decide its double.
+const AVERAGE_PLACES: u32 = 80;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sum {
     count: u64,
-    integers: i128,
-    /// Doubles that share no bits, smallest first, whose exact sum is that of the doubles added.
-    partials: Vec<f64>,
+    has_decimals: bool,
+    /// `coefficient` × 10 ^ `exponent` is the whole sum, for as long as 128 bits hold it.
+    coefficient: i128,
+    exponent: i32,
+    /// The sums of the coefficients that did not fit there, by exponent.
+    wide: BTreeMap<i32, BigInt>,
 }
 
 impl Sum {
+    /// Gives the bytes of memory that this added.
     #[inline]
-    pub fn add(&mut self, number: Number) {
+    pub fn add(&mut self, number: Number) -> usize {
         self.count += 1;
-        match number {
-            Number::Integer(value) => self.integers += value,
-            Number::Double(value) => self.add_double(value),
-        }
+        self.has_decimals |= matches!(number, Number::Decimal { .. });
+        self.add_parts(number.parts())
     }
 
     pub fn join(&mut self, other: Self) {
         self.count += other.count;
-        self.integers += other.integers;
-        other.partials.into_iter().for_each(|partial| self.add_double(partial));
+        self.has_decimals |= other.has_decimals;
+        self.add_parts((other.coefficient, other.exponent));
+        other.wide.into_iter().for_each(|(exponent, part)| *self.wide.entry(exponent).or_default() += part);
     }
 
-    /// Shewchuk's expansion: each addition keeps its rounding error as a partial.
-    fn add_double(&mut self, mut value: f64) {
-        self.partials.retain_mut(|partial| {
-            (value, *partial) = two_sum(value, *partial);
-            *partial != 0.0 && value.is_finite()
-        });
-        self.partials.push(value);
+    #[inline]
+    fn add_parts(&mut self, (coefficient, exponent): (i128, i32)) -> usize {
+        let aligned = match exponent - self.exponent {
+            0 => Some((self.coefficient, coefficient)),
+            places @ 1.. => Some(self.coefficient).zip(scaled(coefficient, places)),
+            places => scaled(self.coefficient, -places).zip(Some(coefficient)),
+        };
+        if let Some(sum) = aligned.and_then(|(left, right)| left.checked_add(right)) {
+            (self.coefficient, self.exponent) = (sum, self.exponent.min(exponent));
+            return 0;
+        }
+        let bytes = self.bytes();
+        *self.wide.entry(exponent).or_default() += coefficient;
+        self.bytes() - bytes
     }
 
-    pub fn total(self) -> Result<Number> {
-        if self.partials.is_empty() {
-            Ok(Number::Integer(self.integers))
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.wide.len() * WIDE_PART_BYTES
+    }
+
+    /// Appends the sum with all its digits, which can be more than a stored number may have.
+    pub fn write_total(&self, out: &mut Vec<u8>) -> Result<()> {
+        match self.narrow() {
+            Some(total) => total.write(out),
+            None if !self.has_decimals => out.extend_from_slice(self.total().0.to_string().as_bytes()),
+            None => {
+                let (coefficient, exponent) = self.total();
+                if nearest_double(&coefficient, exponent).is_infinite() {
+                    return Err(Error::input("a sum lies beyond the range of a double").under("aggregate"));
+                }
+                write_decimal(out, &coefficient.to_string(), exponent);
+            }
+        }
+        Ok(())
+    }
+
+    /// The double nearest to the exact average. `None` of no numbers.
+    pub fn average(&self) -> Option<f64> {
+        let quick = || self.narrow()?.quick_quotient(self.count);
+        let slow = || {
+            let (coefficient, exponent) = self.total();
+            let quotient = coefficient * BigInt::from(10).pow(AVERAGE_PLACES) / self.count;
+            nearest_double(&quotient, exponent - AVERAGE_PLACES as i32)
+        };
+        (self.count > 0).then(|| quick().unwrap_or_else(slow))
+    }
+
+    fn narrow(&self) -> Option<Number> {
+        let Self { coefficient, exponent, .. } = *self;
+        let number = if self.has_decimals {
+            Number::Decimal { coefficient, exponent }
         } else {
-            self.rounded().map(Number::Double)
-        }
+            Number::Integer(coefficient)
+        };
+        self.wide.is_empty().then_some(number)
     }
 
-    pub fn average(self) -> Result<Option<f64>> {
-        let count = self.count as f64;
-        (self.count > 0).then(|| Ok(self.rounded()? / count)).transpose()
-    }
-
-    fn rounded(mut self) -> Result<f64> {
-        while self.integers != 0 {
-            let part = self.integers as f64;
-            self.integers -= part as i128;
-            self.add_double(part);
-        }
-        let (mut total, mut error) = (0.0, 0.0);
-        while error == 0.0
-            && let Some(partial) = self.partials.pop()
-        {
-            (total, error) = two_sum(total, partial);
-        }
-        // An error of exactly half a unit was rounded to even, but smaller partials may tip it over.
-        let tipped = total + 2.0 * error;
-        if self.partials.last().is_some_and(|rest| rest.signum() == error.signum())
-            && tipped - total == 2.0 * error
-        {
-            total = tipped;
-        }
-        if total.is_finite() {
-            Ok(total)
-        } else {
-            Err(Error::input("a sum lies beyond the range of a double").under("aggregate"))
-        }
+    fn total(&self) -> (BigInt, i32) {
+        let least = self.wide.keys().copied().fold(self.exponent, i32::min);
+        let aligned = |exponent: i32, part: &BigInt| part * BigInt::from(10).pow(exponent.abs_diff(least));
+        let wide = self.wide.iter().map(|(exponent, part)| aligned(*exponent, part));
+        (wide.sum::<BigInt>() + aligned(self.exponent, &self.coefficient.into()), least)
     }
 }
 
-/// The rounded sum, and what the rounding lost.
-fn two_sum(left: f64, right: f64) -> (f64, f64) {
-    let sum = left + right;
-    let right_kept = sum - left;
-    (sum, (left - (sum - right_kept)) + (right - right_kept))
+fn nearest_double(coefficient: &BigInt, exponent: i32) -> f64 {
+    format!("{coefficient}e{exponent}").parse().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn total(numbers: &[Number]) -> Result<Number> {
+    fn sum(numbers: &[&str]) -> Sum {
         let mut sum = Sum::default();
-        numbers.iter().for_each(|number| sum.add(*number));
-        sum.total()
+        numbers.iter().for_each(|number| _ = sum.add(Number::parse(number.as_bytes()).unwrap()));
+        sum
+    }
+
+    fn total(sum: &Sum) -> Result<String> {
+        let mut out = Vec::new();
+        sum.write_total(&mut out).map(|()| String::from_utf8(out).unwrap())
     }
 
     #[test]
-    fn the_order_does_not_matter() {
-        let mut numbers = [1e100, 1.0, -1e100, 1e-100, 0.1, 0.2].map(Number::Double).to_vec();
-        numbers.push(Number::Integer(2));
+    fn a_sum_is_exact_in_any_order_and_in_any_parts() {
+        let nines = "9".repeat(38);
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..50 {
-            random.shuffle(&mut numbers);
-            assert_eq!(total(&numbers).unwrap(), Number::Double(3.3));
+        for (mut numbers, expected) in [
+            (vec!["0.1", "0.2"], "0.3"),
+            (vec!["0.5", "-0.5"], "0.0"),
+            (vec!["1", "2.5", "0.5"], "4.0"),
+            (vec!["9007199254740992", "1"], "9007199254740993"),
+            (vec!["1e100", "1", "-1e100", "1e-100", "0.1", "0.2", "-1e-100"], "1.3"),
+            (vec!["1e30", "1e-10"], "1000000000000000000000000000000.0000000001"),
+            (vec![&nines, &nines, &nines], "299999999999999999999999999999999999997"),
+            (vec!["1.7e308", "1.7e308", "-1.7e308"], "1.7e+308"),
+        ] {
+            for _ in 0..20 {
+                random.shuffle(&mut numbers);
+                let (first, second) = numbers.split_at(random.usize(..numbers.len()));
+                let mut joined = sum(first);
+                joined.join(sum(second));
+                assert_eq!(total(&joined).unwrap(), expected);
+            }
         }
     }
 
     #[test]
-    fn rounds_once() {
-        let numbers = [2f64.powi(53), 1.0, 1e-20].map(Number::Double);
-        assert_eq!(total(&numbers).unwrap(), Number::Integer((1 << 53) + 2));
-        assert_eq!(total(&[1 << 53, 1].map(Number::Integer)).unwrap(), Number::Integer((1 << 53) + 1));
+    fn an_average_is_rounded_once() {
+        assert_eq!(sum(&["0.1", "0.1", "0.1"]).average(), Some(0.1));
+        assert_eq!(sum(&["0.30000000000000004"; 7]).average(), Some(0.30000000000000004));
+        assert_eq!(sum(&["1.7976931348623157e308"; 3]).average(), Some(f64::MAX));
+        assert_eq!(sum(&["1", "0", "0"]).average(), Some(1.0 / 3.0));
+        assert_eq!(sum(&[]).average(), None);
     }
 
     #[test]
     fn refuses_to_overflow() {
-        assert!(total(&[f64::MAX, f64::MAX, 1.0].map(Number::Double)).is_err());
+        assert!(total(&sum(&["1.7e308", "1.7e308"])).is_err());
     }
 }

@@ -10,6 +10,7 @@ pub mod build;
 mod hook;
 mod hull;
 mod mend;
+pub mod upgrade;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use telha_contracts::Reason;
 use telha_contracts::v1::*;
 
+use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{pack, unpack};
+use crate::graph::walker::Budget;
 use crate::graph::{Kind, Label, Reader};
-use crate::jobs::{Completion, NewJob, RunnerBuilder, Running};
+use crate::jobs::{Completion, NewJob, RunnerBuilder, Running, enqueue_offline};
 use crate::paging::Page;
 use crate::query::index::{self, Definition, build};
 use crate::search::{self, Embedder, Search};
-use crate::store::Transaction;
+use crate::store::{Space, Transaction};
 use crate::tenants::{Call, Unary};
 
 const BUILD: &str = "build-index";
@@ -140,6 +142,23 @@ fn remove_definition(
                 "It costs nothing until it is searched. Creating a text index on the label replaces it.",
             ),
         _ => error,
+    })
+}
+
+/// A step of the upgrade: has the indexes that an earlier format made built again, once the tenant is served.
+pub fn rebuild_indexes(
+    transaction: &mut Transaction<'_>,
+    space: Space,
+    from: &mut Vec<u8>,
+    budget: &mut Budget,
+) -> Result<bool> {
+    index::upgrade::restart_builds(transaction, from, budget, |transaction, label, definition| {
+        if !definition.kind.is_value() {
+            // A search builds a text index, and the embedder looks for its own.
+            return search::forget_index(transaction, definition);
+        }
+        let job = NewJob::new(BUILD, pack(&(label, definition.id))?);
+        enqueue_offline(transaction, space, job, Clock::default().now_micros())
     })
 }
 

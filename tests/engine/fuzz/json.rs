@@ -1,10 +1,11 @@
 use std::cmp::Ordering;
 
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Regex};
 use serde_json::{Value, json};
 use telha::json::{Bytes, Json, Kind, Properties, canonicalize};
 
 use super::Tally;
+use crate::decimal::Decimal;
 use crate::long::rounds;
 use crate::mutator::Mutator;
 
@@ -13,7 +14,7 @@ const SAMPLES: [&str; 5] = [
     r#"{"n": 18446744073709551615, "m": -9223372036854775808, "x": 1e30, "y": 18446744073709551616.0, "s": "\"9"}"#,
     r#"{"a": {"b": {"c": [[], [[1]], "😀\ud83d\ude00"]}, "c": 0.1}, "b": {"a": false}, "c": -0}"#,
     r#"[0, 0.0, 9007199254740993, 9007199254740992.0, "", "a", "a\u0000", {"a": 1}, {"a": 1, "b": 2}, [1], null]"#,
-    r#"{"a":1,"b":2,"c":{"a":null,"b":"é"},"d":5e-324}"#,
+    r#"{"a":1,"b":2,"c":{"a":null,"b":"é"},"d":5e-324,"e":-0.00001234567890123456789012345678901234567}"#,
 ];
 
 /// Reads canonical text through the view that filters use.
@@ -36,10 +37,19 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+fn cannot_be_kept(number: &[u8]) -> bool {
+    let text = str::from_utf8(number).unwrap();
+    let mantissa = text.split(['e', 'E']).next().unwrap().replace(['-', '.'], "");
+    let digits = if text.contains(['.', 'e', 'E']) { mantissa.trim_matches('0') } else { &mantissa };
+    let double: f64 = text.parse().unwrap();
+    digits.len() > 38 || double.is_infinite() || double == 0.0 && !mantissa.trim_matches('0').is_empty()
+}
+
 #[test]
 fn canonical_text_is_what_serde_json_reads_and_writes() {
     let strings = Regex::new(r#""(?:[^"\\]|\\.)*""#).unwrap();
-    let numbers = Regex::new("[-+.eE0-9]+").unwrap();
+    let numbers = Regex::new("-?[0-9][-+.eE0-9]*").unwrap();
+    let scalars = Regex::new(&format!("{strings}|({numbers})")).unwrap();
     let (mut mutator, mut tally) = (Mutator::new(3), Tally::default());
     for _ in 0..rounds(10_000, 400_000) {
         let text = mutator.bytes(&SAMPLES);
@@ -53,16 +63,21 @@ fn canonical_text_is_what_serde_json_reads_and_writes() {
         let (theirs, bare) = (value.to_string().into_bytes(), strings.replace_all(&text, &b" "[..]));
         let colons = |bare: &[u8]| bare.iter().filter(|byte| **byte == b':').count();
         let repeats_a_key = colons(&bare) > colons(&strings.replace_all(&theirs, &b" "[..]));
-        let is_too_large = |number: &str| {
-            number.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())
-                && number.parse::<i64>().is_err()
-                && number.parse::<u64>().is_err()
-        };
-        let loses_digits =
-            numbers.find_iter(&bare).any(|number| is_too_large(str::from_utf8(number.as_bytes()).unwrap()));
+        let loses_digits = numbers.find_iter(&bare).any(|number| cannot_be_kept(number.as_bytes()));
         assert_eq!(ours.is_err(), repeats_a_key || loses_digits || depth(&value) > 64, "{shown}");
         let Ok(ours) = ours else { continue };
-        assert!(ours == theirs && rebuilt(Json(&ours)) == value, "{shown}");
+        // Numbers may be spelled anew, and nothing else may.
+        let exact = |text: &[u8]| {
+            let value = |found: &Captures<'_>| match found.get(1) {
+                Some(number) => {
+                    format!("{:?}", Decimal::of(str::from_utf8(number.as_bytes()).unwrap())).into()
+                }
+                None => found[0].to_vec(),
+            };
+            scalars.replace_all(text, value).into_owned()
+        };
+        assert!(exact(&ours) == exact(&theirs), "{shown}");
+        assert!(rebuilt(Json(&ours)).to_string().as_bytes() == ours, "{shown}");
         assert!(canonicalize(&ours, "it", ours.len()).unwrap() == ours, "{shown}");
     }
     tally.assert_mixed();
@@ -90,7 +105,7 @@ fn patches_and_order_agree_with_plain_definitions() {
             .map(|value| Properties::parse(value.to_string().as_bytes(), Bytes::Plain).unwrap());
         assert_eq!(
             rebuilt(left.patched(&right).unwrap().json()),
-            merged(&values[0], &values[1]),
+            merged(&rebuilt(left.json()), &rebuilt(right.json())),
             "{values:?}"
         );
 
