@@ -83,7 +83,8 @@ impl Imports {
                     used.extend(found.get(1).is_none().then_some(path));
                 }
             }
-            let rest = statement.replace_all(code, "");
+            // A visibility names a module, and uses nothing of it.
+            let rest = statement.replace_all(code, "").replace("pub(in crate::", "pub(in ");
             used.extend(inline.find_iter(&rest).map(|path| absolute(&module, path.as_str())));
             imports.uses.insert(module, used);
         }
