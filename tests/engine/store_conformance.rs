@@ -555,3 +555,23 @@ fn repeated_reads_follow_the_tree_through_checkpoints() {
         }
     }
 }
+
+/// One entry in a hundred grows a little, which touches a quarter of the blocks.
+#[test]
+fn scattered_changes_grow_the_file_by_far_less_than_the_blocks_that_they_touch() {
+    const ENTRIES: u32 = 100_000;
+    let (directory, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(12));
+    // Closing the store leaves everything in the tree.
+    let write_and_measure = |entries: Vec<(u32, usize)>| {
+        let store = directory.open();
+        let write = store.write(Space(1), move |transaction| -> StoreResult<()> {
+            entries.iter().for_each(|(key, length)| transaction.put(&key.to_be_bytes(), &vec![7; *length]));
+            Ok(())
+        });
+        write.wait().and_then(|()| store.close()).unwrap();
+        std::fs::metadata(directory.path().join("data.mdb")).unwrap().len()
+    };
+    let before = write_and_measure(Vec::from_iter((0..ENTRIES).map(|key| (key, 118))));
+    let after = write_and_measure(Vec::from_iter((0..ENTRIES / 100).map(|_| (random.u32(..ENTRIES), 140))));
+    assert!(after - before < before / 16, "{before} bytes grew to {after}");
+}

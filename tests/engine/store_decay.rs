@@ -389,7 +389,8 @@ fn a_cut_that_takes_only_the_last_commit_loses_nothing_while_the_log_has_it() {
     let mut random = Rng::with_seed(2);
     LmdbStore::compact(directory.path(), |_| {}).unwrap();
     let compacted = contents(directory.path())[0].len();
-    write_some(&LmdbStore::open(directory.path()).unwrap(), &mut model, 50, &mut random);
+    // Few enough for the checkpoint to take one commit.
+    write_some(&LmdbStore::open(directory.path()).unwrap(), &mut model, 12, &mut random);
     fs::write(directory.path().join(FILES[0]), &contents(directory.path())[0][..compacted]).unwrap();
     assert_eq!(use_damaged(directory.path(), &model, &mut random), "rebuilt whole");
 }

@@ -17,9 +17,15 @@ use crate::store::change::compare_keys;
 use crate::store::run::{Merge, Runs};
 use crate::store::{Space, StoreResult};
 
-/// LMDB reuses a page only after later commits, so small commits keep the file small. They also
-/// bound the memory of unwritten pages, and how long the log's flush waits behind them.
+/// Bounds the memory of unwritten pages, and how long the log's flush waits behind them.
 const COMMIT_BYTES: usize = 8 << 20;
+const LEAST_REPLACED_BYTES: usize = 256 << 10;
+
+/// How much of the old blocks one commit may replace. LMDB reuses their pages only two commits later, so the file grows
+/// by twice this. That should be little beside the file, or else beside the changes themselves.
+fn replaceable_bytes(file_bytes: usize, change_bytes: usize) -> usize {
+    (file_bytes / 256).max(change_bytes / 4).max(LEAST_REPLACED_BYTES)
+}
 
 /// Puts into the tree the changes of all frames up to `sequence`. `progress` gets the share that is done.
 pub fn apply_all(
@@ -31,8 +37,10 @@ pub fn apply_all(
     let mut spaces = Vec::from_iter(spaces);
     spaces.sort_unstable_by_key(|(space, _)| *space);
     let total: usize = spaces.iter().map(|(_, runs)| runs.changes().remaining()).sum();
+    let change_bytes = spaces.iter().map(|(_, runs)| runs.encoded_bytes()).sum();
+    let begin = || Applier::begin(tree, sequence, replaceable_bytes(tree.size_bytes(), change_bytes));
 
-    let (mut applier, mut taken) = (Applier::begin(tree, sequence)?, 0);
+    let (mut applier, mut taken) = (begin()?, 0);
     for (space, runs) in &spaces {
         let mut changes = runs.changes();
         taken += changes.remaining();
@@ -40,7 +48,7 @@ pub fn apply_all(
         while changes.remaining() > 0 {
             applier.writing.commit()?;
             progress((taken - changes.remaining()) as f64 / total as f64);
-            applier = Applier::begin(tree, sequence)?;
+            applier = begin()?;
             applier.apply(*space, &mut changes)?;
         }
     }
@@ -62,17 +70,19 @@ pub fn discard(tree: &Tree, space: Space) -> StoreResult<()> {
 struct Applier<'a> {
     writing: Writing<'a>,
     packer: Packer,
+    /// How much more of the old blocks it may replace.
+    replaceable_bytes: usize,
 }
 
 impl<'a> Applier<'a> {
-    fn begin(tree: &'a Tree, sequence: u64) -> StoreResult<Self> {
+    fn begin(tree: &'a Tree, sequence: u64, replaceable_bytes: usize) -> StoreResult<Self> {
         let mut writing = tree.write()?;
         writing.mark.begun_sequence = sequence;
-        Ok(Self { writing, packer: Packer::default() })
+        Ok(Self { writing, packer: Packer::default(), replaceable_bytes })
     }
 
     fn is_full(&self) -> bool {
-        self.packer.written_bytes >= COMMIT_BYTES
+        self.packer.written_bytes >= COMMIT_BYTES || self.replaceable_bytes == 0
     }
 
     /// Takes changes until none is left or this commit is full.
@@ -125,6 +135,7 @@ impl<'a> Applier<'a> {
             let block = Block::open(old)?;
             block.label()?.end.clone_into(&mut end);
             self.merge(block, &end, changes)?;
+            self.replaceable_bytes = self.replaceable_bytes.saturating_sub(old.len());
             if !is_complete || end == family_end(family) || !self.takes_next(space, &end, changes, old)? {
                 return self.packer.finish(&mut self.writing, &end);
             }

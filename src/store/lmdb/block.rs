@@ -261,11 +261,11 @@ impl BlockBuilder {
         HEAD_BYTES + STARTS_BYTES_PER_ENTRY * self.starts.len() + self.keys.len() + label + self.values.len()
     }
 
-    /// Leaves room for the end of the range, which is at most one byte longer than the last key.
+    /// Leaves `spare_bytes`, and room for the end of the range, which is at most one byte longer than the last key.
     #[inline]
-    pub fn has_room(&self, key: &[u8], value: &[u8]) -> bool {
-        self.is_empty()
-            || self.size_bytes() + STARTS_BYTES_PER_ENTRY + 2 * key.len() + value.len() < BLOCK_BYTES
+    pub fn has_room(&self, key: &[u8], value: &[u8], spare_bytes: usize) -> bool {
+        let more_bytes = STARTS_BYTES_PER_ENTRY + 2 * key.len() + value.len() + spare_bytes;
+        self.is_empty() || self.size_bytes() + more_bytes < BLOCK_BYTES
     }
 
     #[inline]

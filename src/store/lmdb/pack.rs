@@ -2,6 +2,9 @@
 //!
 //! A *stretch* is a range of one family that is written anew. Its blocks cover all of that range,
 //! whatever entries are left in it, so its neighbours need not change.
+//!
+//! A long stretch leaves a few bytes of each block spare, and a short one may use them. Otherwise each of a few scattered
+//! changes would split a full block, and cost a whole page.
 
 use super::block::{BLOCK_BYTES, BlockBuilder, family_end, family_start};
 use super::keys::Name;
@@ -10,6 +13,9 @@ use crate::store::{Space, StoreResult};
 
 /// Loading a new file frees no pages, so only the memory of unwritten pages bounds a commit.
 const LOAD_COMMIT_BYTES: usize = 64 << 20;
+/// Enough for two more ids, or the times of a few more versions.
+const SPARE_BYTES: usize = 64;
+const SHORT_STRETCH_BLOCKS: usize = 4;
 
 pub struct Packer {
     space: Space,
@@ -18,20 +24,30 @@ pub struct Packer {
     filled: BlockBuilder,
     filling: BlockBuilder,
     buffer: Vec<u8>,
+    /// How many blocks of this stretch have been filled.
+    filled_count: usize,
     pub written_bytes: usize,
 }
 
 impl Default for Packer {
     fn default() -> Self {
         let (filled, filling, buffer) = Default::default();
-        Self { space: Space::SERVER, is_complete: true, filled, filling, buffer, written_bytes: 0 }
+        Self {
+            space: Space::SERVER,
+            is_complete: true,
+            filled,
+            filling,
+            buffer,
+            filled_count: 0,
+            written_bytes: 0,
+        }
     }
 }
 
 impl Packer {
     /// Begins a stretch. One that is not complete may lack entries, and its blocks say so.
     pub fn begin(&mut self, space: Space, start: &[u8], is_complete: bool) {
-        (self.space, self.is_complete) = (space, is_complete);
+        (self.space, self.is_complete, self.filled_count) = (space, is_complete, 0);
         start.clone_into(&mut self.filling.start);
     }
 
@@ -47,7 +63,9 @@ impl Packer {
 
     #[inline]
     pub fn push(&mut self, writing: &mut Writing<'_>, key: &[u8], value: &[u8]) -> StoreResult<()> {
-        if !self.filling.has_room(key, value) {
+        let spare_bytes = if self.filled_count < SHORT_STRETCH_BLOCKS { 0 } else { SPARE_BYTES };
+        if !self.filling.has_room(key, value, spare_bytes) {
+            self.filled_count += 1;
             self.shift(writing)?;
             self.filling.start_after(&self.filled, key);
         }

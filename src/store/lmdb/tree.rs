@@ -201,6 +201,11 @@ impl Tree {
         *self.mark.lock()
     }
 
+    /// How much of the file has been used so far.
+    pub fn size_bytes(&self) -> usize {
+        self.env.info().last_page_number * self.file.page_bytes
+    }
+
     /// Those that have blocks.
     pub fn spaces(&self) -> Vec<Space> {
         let ledger = self.ledger.read();
