@@ -134,8 +134,19 @@ impl Data {
 
     /// The first version's plain properties.
     pub fn write_csv(self, out: &mut Vec<u8>, record: u64) {
+        self.write_csv_version(out, record, 0);
+    }
+
+    pub const NARROW_CSV_HEADER: &str = "id,name,city,team,salary\n";
+
+    pub fn write_narrow_csv_version(self, out: &mut Vec<u8>, record: u64, generation: usize) {
+        let Person { words: [a, b, ..], city, team, salary, .. } = self.person(record, generation);
+        writeln!(out, "{record},{a} {b},city-{city},team-{team},{salary}").expect("memory takes any write");
+    }
+
+    pub fn write_csv_version(self, out: &mut Vec<u8>, record: u64, generation: usize) {
         let Person { words: [a, b, c, d, e, f, g], age, city, team, salary, rating, active, year, .. } =
-            self.person(record, 0);
+            self.person(record, generation);
         writeln!(
             out,
             "{a} {b},{a}.{record}@example.com,{age},city-{city},team-{team},{salary},0.{rating},{active},\

@@ -11,6 +11,7 @@ mod process;
 mod race;
 mod report;
 mod server;
+mod specialists;
 mod workloads;
 
 use std::path::PathBuf;
@@ -64,13 +65,15 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("tenants", "growth", |bench| Box::pin(growth::tenants(bench))),
     ("reload", "growth", |bench| Box::pin(growth::reload(bench))),
     ("large_csv", "growth", |bench| Box::pin(growth::large_csv(bench))),
+    ("csv_load", "specialists", |bench| Box::pin(specialists::csv_load(bench))),
+    ("csv_load_narrow", "specialists", |bench| Box::pin(specialists::csv_load_narrow(bench))),
 ];
 
 /// Measures Telha against PostgreSQL
 #[derive(Parser)]
 #[command(bin_name = "benches/run")]
 struct Arguments {
-    /// What to measure. `speed` and `growth` each stand for a table
+    /// What to measure. `speed`, `growth` and `specialists` each stand for a table
     #[arg(default_value = "speed", value_name = "WORKLOAD", value_parser = task_names())]
     workloads: Vec<String>,
     /// Rounds of one second, not three
@@ -104,6 +107,14 @@ struct Arguments {
     bench: bool,
 }
 
+impl Arguments {
+    fn tasks(&self) -> impl Iterator<Item = &'static (&'static str, &'static str, Task)> {
+        TASKS
+            .iter()
+            .filter(|(name, group, _)| self.workloads.iter().any(|wanted| wanted == name || wanted == group))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Store {
     Lmdb,
@@ -111,7 +122,7 @@ enum Store {
 }
 
 fn task_names() -> clap::builder::PossibleValuesParser {
-    TASKS.iter().map(|(name, ..)| *name).chain(["speed", "growth"]).into()
+    TASKS.iter().map(|(name, ..)| *name).chain(["speed", "growth", "specialists"]).into()
 }
 
 fn record_count(text: &str) -> Result<u64> {
@@ -144,7 +155,9 @@ impl Bench {
             (Store::Lmdb, Shape::Wide) => 250_000,
             (Store::Lmdb, Shape::Plain) => 1_000_000,
         });
-        let needs_postgres = !arguments.alone || arguments.store == Store::Postgres;
+        let needs_postgres = !arguments.alone
+            && arguments.tasks().any(|(_, group, _)| *group != "specialists")
+            || arguments.store == Store::Postgres;
         let postgres = if needs_postgres { Some(Peer::start(&arguments.scratch).await?) } else { None };
         let server = start_server(&arguments, postgres.as_ref()).await?;
 
@@ -195,11 +208,9 @@ async fn start_server(arguments: &Arguments, postgres: Option<&Peer>) -> Result<
 async fn run(arguments: Arguments) -> Result<()> {
     let bench = Bench::load(arguments).await?;
     let mut report = Report::new(bench.arguments.json);
-    for (name, group, task) in TASKS {
-        if bench.arguments.workloads.iter().any(|wanted| wanted == name || wanted == group) {
-            let figures = task(&bench).await.map_err(|error| format!("{name}: {}", describe(&*error)))?;
-            figures.into_iter().for_each(|figure| report.add(name, figure));
-        }
+    for (name, _, task) in bench.arguments.tasks() {
+        let figures = task(&bench).await.map_err(|error| format!("{name}: {}", describe(&*error)))?;
+        figures.into_iter().for_each(|figure| report.add(name, figure));
     }
     report.finish();
     Ok(())

@@ -9,6 +9,7 @@ const SHARE_OF_EMPTY_CALL: f64 = 0.85;
 
 pub enum Figure {
     Race(Race),
+    Duel(Duel),
     /// Something that must stay at or under a limit.
     Bound {
         what: String,
@@ -29,6 +30,14 @@ pub struct Race {
     pub recall: Option<(f64, Option<f64>)>,
 }
 
+/// Against a specialist. The rates are per second.
+pub struct Duel {
+    pub peer_name: &'static str,
+    pub target: f64,
+    pub telha: f64,
+    pub peer: Option<f64>,
+}
+
 pub fn bound(what: impl Into<String>, measured: f64, limit: f64, unit: &'static str) -> Figure {
     Figure::Bound { what: what.into(), measured, limit, unit }
 }
@@ -36,17 +45,19 @@ pub fn bound(what: impl Into<String>, measured: f64, limit: f64, unit: &'static 
 pub struct Report {
     as_json: bool,
     races: Vec<String>,
+    duels: Vec<String>,
     bounds: Vec<String>,
 }
 
 impl Report {
     pub fn new(as_json: bool) -> Self {
-        Self { as_json, races: Vec::new(), bounds: Vec::new() }
+        Self { as_json, races: Vec::new(), duels: Vec::new(), bounds: Vec::new() }
     }
 
     pub fn add(&mut self, name: &str, figure: Figure) {
         let (line, row, table) = match figure {
             Figure::Race(race) => (race.line(name), race.row(name), &mut self.races),
+            Figure::Duel(duel) => (duel.line(name), duel.row(name), &mut self.duels),
             Figure::Bound { what, measured, limit, unit } => {
                 let met = measured <= limit;
                 let line = json!({
@@ -70,8 +81,9 @@ impl Report {
         let races = "| Workload | Telha, per second | PostgreSQL, per second | Ratio | Target \
                      | p50, ms | p99, ms | Server CPU, µs | Client CPU, µs | Connections |\n\
                      |---|--:|--:|--:|---|--:|--:|--:|--:|--:|";
+        let duels = "| Workload | Peer | Telha, per second | The peer, per second | Ratio | Target |\n|---|---|--:|--:|--:|---|";
         let bounds = "| Workload | Figure | Measured | At most |\n|---|---|--:|---|";
-        for (header, rows) in [(races, self.races), (bounds, self.bounds)] {
+        for (header, rows) in [(races, self.races), (duels, self.duels), (bounds, self.bounds)] {
             if !rows.is_empty() {
                 println!("\n{header}\n{}", rows.join("\n"));
             }
@@ -147,6 +159,31 @@ impl Race {
             format!("{} / {}", self.connections[0], self.connections[1]),
         ];
         format!("| {} |", cells.join(" | "))
+    }
+}
+
+impl Duel {
+    fn ratio(&self) -> Option<f64> {
+        self.peer.map(|peer| self.telha / peer)
+    }
+
+    fn is_met(&self) -> Option<bool> {
+        self.ratio().map(|ratio| ratio >= self.target)
+    }
+
+    fn line(&self, name: &str) -> Value {
+        json!({
+            "workload": name, "telha": self.telha, "peer": self.peer, "peer_name": self.peer_name,
+            "ratio": self.ratio(), "target": self.target, "met": self.is_met(),
+        })
+    }
+
+    fn row(&self, name: &str) -> String {
+        let Self { peer_name, target, .. } = self;
+        let (telha, peer) = (figure_text(self.telha), self.peer.map_or("–".into(), figure_text));
+        let ratio = self.ratio().map_or("–".into(), |ratio| format!("{ratio:.2}×"));
+        let verdict = self.is_met().map_or("", verdict);
+        format!("| `{name}` | {peer_name} | {telha} | {peer} | {ratio} | {target}×{verdict} |")
     }
 }
 
