@@ -83,7 +83,8 @@ impl Engine {
             Box::new(policies.clone()),
             Box::new(quota.clone()),
         ]);
-        let ingestion = Ingestion::new(store.clone(), clock, queue.clone(), hooks.clone());
+        let ingestion =
+            Ingestion::new(store.clone(), clock, queue.clone(), hooks.clone(), runtime.scratch_directory());
         let tenants = Tenants::new(runtime.clone(), spaces, store, queue, hooks, quota);
         let features = Features {
             records: Records::new(search.clone(), &runtime.settings.query),

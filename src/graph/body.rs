@@ -108,6 +108,14 @@ impl<'a> Body<'a> {
             && (self.vectors().next().is_none() || self.vectors().eq(earlier.vectors()))
     }
 
+    /// Whether it was encoded from just these labels, in this order, and these properties.
+    #[inline]
+    pub fn is_made_of(&self, labels: &[impl AsRef<str>], properties: &Properties) -> bool {
+        self.json == properties.json().0
+            && self.labels().eq(labels.iter().map(|label| label.as_ref().as_bytes()))
+            && self.extras(BYTES_NAME).eq(properties.bytes_names().iter().map(String::as_bytes))
+    }
+
     pub fn json(&self) -> Json<'a> {
         Json(self.json)
     }
@@ -163,6 +171,14 @@ impl<'a> Body<'a> {
             })
         };
         self.extras(PROVENANCE).map(decode).collect()
+    }
+
+    /// The source version and the start of its first [`Provenance`], without copying any.
+    #[inline]
+    pub fn first_place(&self) -> Result<Option<[u64; 2]>> {
+        let Some(mut first) = self.extras(PROVENANCE).next().map(Decoder) else { return Ok(None) };
+        first.bytes(size_of::<Id>())?;
+        Ok(Some([first.varint()?, first.varint()?]))
     }
 
     pub(super) fn first_label(&self) -> Result<&'a str> {

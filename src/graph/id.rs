@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sha1::{Digest, Sha1};
 use uuid::Uuid;
 
 use crate::error::{Error, Result, quoted};
@@ -44,9 +45,11 @@ impl Id {
 
     /// The version 5 UUID of the joined parts. Each use starts with a prefix of its own.
     pub fn derived(parts: &[&[u8]]) -> Self {
-        let mut name = smallvec::SmallVec::<[u8; 96]>::new();
-        parts.iter().for_each(|part| name.extend_from_slice(part));
-        Self(Uuid::new_v5(&Uuid::NAMESPACE_URL, &name))
+        // `Uuid::new_v5` does not use the processor's SHA instructions.
+        let mut hasher = Sha1::new_with_prefix(Uuid::NAMESPACE_URL);
+        parts.iter().for_each(|part| hasher.update(part));
+        let digest: [u8; 20] = hasher.finalize().into();
+        Self(uuid::Builder::from_sha1_bytes(std::array::from_fn(|index| digest[index])).into_uuid())
     }
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
@@ -78,6 +81,14 @@ impl fmt::Display for Id {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_derived_id_is_the_version_5_uuid_of_its_parts() {
+        for name in (0..200).map(|length| "é/".repeat(length)) {
+            let expected = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("telha:{name}").as_bytes());
+            assert_eq!(Id::named(&name), Id(expected));
+        }
+    }
 
     #[test]
     fn a_name_needs_a_slash_inside() {

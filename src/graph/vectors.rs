@@ -49,6 +49,10 @@ impl Vectors {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Adds them to an encoded body, beside those of `earlier` that have other names.
     pub fn add_to(&self, body: &mut Vec<u8>, earlier: Option<Body<'_>>) {
         if self.0.is_empty() {

@@ -35,7 +35,12 @@ impl<'s> Row<'s> {
 
     #[inline(always)]
     pub fn body(&self) -> Result<Body<'_>> {
-        Body::decode(self.earlier_body.as_deref().unwrap_or(self.head.last_body()))
+        Body::decode(self.encoded_body())
+    }
+
+    #[inline(always)]
+    pub fn encoded_body(&self) -> &[u8] {
+        self.earlier_body.as_deref().unwrap_or(self.head.last_body())
     }
 }
 

@@ -26,7 +26,7 @@ use super::traces::mentions;
 use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
-use crate::graph::{Draft, Id, Origin, Reader, State};
+use crate::graph::{Draft, Id, Kind, Origin, Reader, State};
 use crate::interrupt::Interrupt;
 use crate::jobs::{Claim, Job};
 use crate::store::Snapshot;
@@ -108,7 +108,10 @@ impl Part {
                 } else {
                     drafts[index].encode(record);
                     record.extend(doubts.get(&index).into_iter().flatten());
-                    hashes.push(id_hash(drafts[index].id));
+                    let id = drafts[index].id;
+                    if index == 0 || drafts[index - 1].id != id || repeat(index - 1).is_some() {
+                        hashes.push(id_hash(id));
+                    }
                 }
                 Ok(())
             })?;
@@ -191,7 +194,7 @@ impl Ingestion {
         if has_unnamed {
             namer.catch_up(&*self.store, target.space, after.spool, interrupt)?;
         }
-        let (batch, letters) = rows::draft(target, source_id, submission, &mut namer)?;
+        let (mut batch, letters) = rows::outline(submission, &mut namer)?;
         let node_ids: Vec<Id> = batch.nodes.iter().map(|node| node.id).collect();
         after.last = digest.map(|digest| Accepted { digest, node_ids: node_ids.clone() });
 
@@ -208,10 +211,15 @@ impl Ingestion {
         }
         let is_whole = before.is_none() && !submission.partial && after.questions.is_empty();
         let mut part = Part { before, after, chunks, node_ids, occurrences };
-        if is_whole && is_small(submission, &batch) {
+        let may_be_small = is_whole && is_small(submission, &batch);
+        let repeats =
+            if may_be_small { Repeats::default() } else { self.find_repeats(target, submission, &batch)? };
+        let is_new = |kind: Kind, index: usize| repeats[kind as usize].get(index).is_none_or(Option::is_none);
+        rows::fill(&mut batch, target, source_id, submission, is_new)?;
+        if may_be_small && is_small(submission, &batch) {
             return Ok(Action::Publish(Box::new(Whole { target, batch: Arc::new(batch), letters, part })));
         }
-        part.spool_rows(&batch, &letters, &doubts, &self.find_repeats(target, submission, &batch)?)?;
+        part.spool_rows(&batch, &letters, &doubts, &repeats)?;
         Ok(Action::Spool(Box::new(part)))
     }
 
@@ -234,12 +242,8 @@ impl Ingestion {
             origin: Origin::Source(number),
             terms: reading.terms(),
             now: TxTime(self.clock.now_micros()).max(state.last_tx),
-            spans: &submission.spans,
         };
-        Ok([
-            comparer.compare(&batch.nodes, submission.nodes.iter().map(|node| &node.spans))?,
-            comparer.compare(&batch.edges, submission.edges.iter().map(|edge| &edge.spans))?,
-        ])
+        comparer.compare(submission, batch)
     }
 
     /// A conflict here can mean that a twin of this submission got in first: preparing it again tells.

@@ -36,6 +36,7 @@ mod renumber;
 mod repeats;
 mod rows;
 pub mod scratch;
+mod scratch_file;
 pub mod sharing;
 pub mod source;
 pub mod spool;
@@ -43,6 +44,7 @@ pub mod submission;
 pub mod traces;
 pub mod upload;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,11 +70,25 @@ pub struct Ingestion {
     queue: Arc<Queue>,
     hooks: Hooks,
     occurrences: OccurrenceCache,
+    scratch_directory: PathBuf,
 }
 
 impl Ingestion {
-    pub fn new(store: Arc<dyn Store>, clock: Clock, queue: Arc<Queue>, hooks: Hooks) -> Arc<Self> {
-        Arc::new(Self { store, clock, queue, hooks, occurrences: OccurrenceCache::default() })
+    pub fn new(
+        store: Arc<dyn Store>,
+        clock: Clock,
+        queue: Arc<Queue>,
+        hooks: Hooks,
+        scratch_directory: PathBuf,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            clock,
+            queue,
+            hooks,
+            occurrences: OccurrenceCache::default(),
+            scratch_directory,
+        })
     }
 
     fn staging(&self) -> Staging {

@@ -43,14 +43,16 @@ impl Citation {
 
     /// `None` for a body that no source wrote.
     pub fn of(slot: Slot, body: &Body<'_>) -> Result<Option<Self>> {
-        Ok(body.provenance()?.first().map(|first| Self::new(slot, first)))
+        Ok(body.first_place()?.map(|[version, start]| Self { slot: slot.0, version, start }))
     }
 }
+
+pub type Spans = SmallVec<[TextSpan; 1]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub from: Citation,
-    pub to: SmallVec<[TextSpan; 1]>,
+    pub to: Spans,
 }
 
 impl Move {
@@ -67,14 +69,7 @@ impl Move {
 
     /// The new place, as the provenance of `version`.
     pub fn provenance(&self, source_id: Id, source_version: u64) -> Vec<Provenance> {
-        let spans = self.to.iter().map(|TextSpan { start, end, locator }| Provenance {
-            source_id,
-            source_version,
-            start: *start,
-            end: *end,
-            locator_json: locator.to_json(),
-        });
-        spans.collect()
+        self.to.iter().map(|span| span.provenance(source_id, source_version)).collect()
     }
 
     fn size_bytes(&self) -> usize {

@@ -77,7 +77,7 @@ impl<'a> Publication<'a> {
     }
 
     /// The nodes or the edges. No snapshot is held between batches.
-    pub(super) fn drafts(&self, part: Spooled) -> impl Iterator<Item = Result<Vec<Draft>>> + Clone + use<'a> {
+    pub(super) fn drafts(&self, part: Spooled) -> impl Iterator<Item = Result<Vec<Draft>>> + use<'a> {
         let choices = self.choices.clone();
         let only = if let Purpose::Answer(ids) = &self.purpose { Some(ids.clone()) } else { None };
         let (store, target, skipped) = (&*self.ingestion.store, self.target, self.skipped.clone());
@@ -168,7 +168,7 @@ impl<'a> Publication<'a> {
         Ok(Some(table))
     }
 
-    /// The hashes of the ids that have more than one row.
+    /// The hashes of the ids whose rows may lie apart.
     pub(super) fn repeated_ids(&self) -> Result<RoaringBitmap> {
         let (mut seen, mut repeated, mut hashes) = (RoaringBitmap::new(), RoaringBitmap::new(), Vec::new());
         let mut pages = self.pages(Spooled::IdHashes).peekable();

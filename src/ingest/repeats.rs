@@ -10,9 +10,10 @@
 use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
-use super::moves::{Citation, Coder, Differences, Move};
+use super::moves::{Citation, Coder, Differences, Move, Spans};
 use super::release::{Kind, Terms};
-use super::submission::{SpanIndexes, TextSpan, Times};
+use super::rows::Batch;
+use super::submission::{Submission, Times};
 use crate::error::{Error, Result};
 use crate::graph::codec::Decoder;
 use crate::graph::{
@@ -47,53 +48,71 @@ pub struct Repeat {
 /// Goes through all rows of a release, to find the ids of which it plainly says nothing new.
 #[derive(Default)]
 pub struct Census {
-    seen: RoaringTreemap,
-    several: RoaringTreemap,
-    repeated: RoaringTreemap,
-    no_news_alone: RoaringTreemap,
+    /// What is known of each slot, as the flags below. Neighbouring slots share an entry.
+    flags: HashMap<u64, [u8; SLOTS_PER_ENTRY as usize]>,
     /// By slot: a bit for each version that has had no row yet.
     awaited: HashMap<u64, u64>,
-    complete: RoaringTreemap,
-    /// Those with a row that is not exactly one of their versions.
-    inexact: RoaringTreemap,
 }
+
+const SLOTS_PER_ENTRY: u64 = 32;
+const SEEN: u8 = 1;
+const SEVERAL: u8 = 1 << 1;
+const REPEATED: u8 = 1 << 2;
+const NO_NEWS_ALONE: u8 = 1 << 3;
+/// Each of its versions has had a row.
+const COMPLETE: u8 = 1 << 4;
+/// It has a row that is not exactly one of its versions.
+const INEXACT: u8 = 1 << 5;
 
 impl Census {
     pub fn count_whole_row(&mut self, slot: Slot) {
-        self.count(slot.0);
-        self.inexact.insert(slot.0);
+        self.count(slot.0, INEXACT);
     }
 
     pub fn count_repeat(&mut self, repeat: &Repeat) {
         let slot = repeat.moved.from.slot;
-        self.count(slot);
-        self.repeated.insert(slot);
-        if repeat.is_no_news_alone {
-            self.no_news_alone.insert(slot);
-        }
+        let mut flags = REPEATED | if repeat.is_no_news_alone { NO_NEWS_ALONE } else { 0 };
         match repeat.one_of {
-            0 => drop(self.inexact.insert(slot)),
+            0 => flags |= INEXACT,
             1 => {}
             count => {
                 let awaited = self.awaited.entry(slot).or_insert((1 << count.min(LONGEST_HISTORY)) - 1);
                 *awaited &= !(1 << repeat.number.min(LONGEST_HISTORY.into()));
                 if *awaited == 0 {
                     self.awaited.remove(&slot);
-                    self.complete.insert(slot);
+                    flags |= COMPLETE;
                 }
             }
         }
+        self.count(slot, flags);
     }
 
-    fn count(&mut self, slot: u64) {
-        if !self.seen.insert(slot) {
-            self.several.insert(slot);
-        }
+    fn count(&mut self, slot: u64, more: u8) {
+        let flags =
+            &mut self.flags.entry(slot / SLOTS_PER_ENTRY).or_default()[(slot % SLOTS_PER_ENTRY) as usize];
+        *flags |= more | if *flags & SEEN == 0 { SEEN } else { SEVERAL };
     }
 
     /// The slots that are no news, and those that have a repeat among several rows.
     pub fn finish(self) -> [RoaringTreemap; 2] {
-        [(self.no_news_alone - &self.several) | (self.complete - self.inexact), self.several & self.repeated]
+        let mut entries = Vec::from_iter(self.flags);
+        entries.sort_unstable_by_key(|(number, _)| *number);
+        let slots_where = |is_wanted: fn(u8) -> bool| {
+            let slots = entries.iter().flat_map(|(number, flags)| (number * SLOTS_PER_ENTRY..).zip(flags));
+            let mut wanted = slots.filter(|(_, flags)| is_wanted(**flags)).map(|(slot, _)| slot).peekable();
+            let mut set = RoaringTreemap::new();
+            while let Some(first) = wanted.next() {
+                let count = (first + 1..).map_while(|next| wanted.next_if_eq(&next)).count() as u64;
+                set.insert_range(first..=first + count);
+            }
+            set
+        };
+        [
+            slots_where(|flags| {
+                flags & (NO_NEWS_ALONE | SEVERAL) == NO_NEWS_ALONE || flags & (COMPLETE | INEXACT) == COMPLETE
+            }),
+            slots_where(|flags| flags & (SEVERAL | REPEATED) == SEVERAL | REPEATED),
+        ]
     }
 }
 
@@ -105,16 +124,31 @@ pub struct Comparer<'a, 's> {
     pub origin: Origin,
     pub terms: Terms,
     pub now: TxTime,
-    /// Those of the submission.
-    pub spans: &'a [TextSpan],
 }
 
 impl Comparer<'_, '_> {
-    /// One answer for each row, which comes with the positions of its spans.
-    pub fn compare<'r>(
+    /// One answer for each node, and for each edge. The batch needs no bodies.
+    pub fn compare(&self, submission: &Submission, batch: &Batch) -> Result<[Vec<Option<Repeat>>; 2]> {
+        let place =
+            |indexes: &[u32]| indexes.iter().map(|index| submission.spans[*index as usize].clone()).collect();
+        let nodes = self.compare_rows(&batch.nodes, |index, stored| {
+            let node = &submission.nodes[index];
+            // A row with vectors could not be restored without reading them back.
+            (node.vectors.is_empty() && stored.is_made_of(&node.labels, &node.properties))
+                .then(|| place(&node.spans))
+        })?;
+        let edges = self.compare_rows(&batch.edges, |index, stored| {
+            let edge = &submission.edges[index];
+            stored.is_made_of(&[&edge.relationship_type], &edge.properties).then(|| place(&edge.spans))
+        })?;
+        Ok([nodes, edges])
+    }
+
+    /// `place_if_same` gives the spans of the row at a position, if it says what a stored body does.
+    fn compare_rows(
         &self,
         rows: &[Draft],
-        mut spans: impl Iterator<Item = &'r SpanIndexes>,
+        place_if_same: impl Fn(usize, &Body<'_>) -> Option<Spans>,
     ) -> Result<Vec<Option<Repeat>>> {
         let mut repeats = Vec::with_capacity(rows.len());
         for rows in rows.chunks(ROWS_AT_ONCE) {
@@ -124,15 +158,25 @@ impl Comparer<'_, '_> {
                 .iter()
                 .zip(&slots)
                 .map(|(row, slot)| Some((heads.get((*slot)?)?.clone(), self.probe(row))));
-            let stored = self.reader.visible_each(wanted)?;
-            let bodies = rows.iter().filter(|row| row.ends.is_none()).map(|row| &row.body[..]);
-            // A row that a policy now refuses must reach the commit that sets it aside.
-            let is_admitted = self
-                .policies
-                .is_none_or(|hooks| passed_policies(self.reader.snapshot, hooks, bodies).is_some());
-            for ((row, stored), spans) in rows.iter().zip(stored).zip(&mut spans) {
-                let repeat = stored.map(|stored| self.repeat(row, spans, &stored, is_admitted));
+            let (stored, first) = (self.reader.visible_each(wanted)?, repeats.len());
+            for (row, stored) in rows.iter().zip(&stored) {
+                let place = |body: &Body<'_>| place_if_same(repeats.len(), body);
+                let repeat = stored.as_ref().map(|stored| self.repeat(row, stored, place));
                 repeats.push(repeat.transpose()?.flatten());
+            }
+            let repeated = stored
+                .iter()
+                .zip(&repeats[first..])
+                .filter_map(|(stored, repeat)| repeat.as_ref().and(stored.as_ref()));
+            let records = repeated.filter(|stored| stored.head.ends().is_none()).map(Row::encoded_body);
+            // A row that a policy now refuses must reach the commit that sets it aside.
+            if self
+                .policies
+                .is_some_and(|hooks| passed_policies(self.reader.snapshot, hooks, records).is_none())
+            {
+                for repeat in repeats[first..].iter_mut().flatten() {
+                    (repeat.is_no_news_alone, repeat.one_of) = (false, 0);
+                }
             }
         }
         Ok(repeats)
@@ -151,23 +195,21 @@ impl Comparer<'_, '_> {
     fn repeat(
         &self,
         row: &Draft,
-        spans: &SpanIndexes,
         stored: &Row<'_>,
-        is_admitted: bool,
+        place_if_same: impl FnOnce(&Body<'_>) -> Option<Spans>,
     ) -> Result<Option<Repeat>> {
-        let (new, old) = (Body::decode(&row.body)?, stored.body()?);
-        // A row with vectors could not be restored without reading them back.
-        let is_same = stored.version.origin == self.origin
+        let old = stored.body()?;
+        let is_own = stored.version.origin == self.origin
             && row.ends == stored.head.ends().map(|ends| ends.map(|end| end.id))
-            && row.kind() == stored.head.slot.kind()
-            && new.vectors().next().is_none()
-            && new.says_the_same(&old);
-        let from = if is_same { Citation::of(stored.head.slot, &old)? } else { None };
-        let Some(from) = from.filter(|from| from.version > 0 && !spans.is_empty()) else { return Ok(None) };
-        let is_alike = is_admitted && self.has_the_same_times(row, &stored.version);
+            && row.kind() == stored.head.slot.kind();
+        let Some(to) = place_if_same(&old).filter(|to| is_own && !to.is_empty()) else { return Ok(None) };
+        let Some(from) = Citation::of(stored.head.slot, &old)?.filter(|from| from.version > 0) else {
+            return Ok(None);
+        };
+        let is_alike = self.has_the_same_times(row, &stored.version);
         let is_exact = is_alike && row.validity.start == Some(stored.version.span.start);
         Ok(Some(Repeat {
-            moved: Move { from, to: spans.iter().map(|index| self.spans[*index as usize].clone()).collect() },
+            moved: Move { from, to },
             number: stored.version.number,
             // The first stays the first whatever is erased, and most are, so the spool is spared these bytes.
             checksum: if stored.version.number == 0 { 0 } else { checksum(&old) },

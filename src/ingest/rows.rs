@@ -4,6 +4,7 @@
 //! against the text so far, and the worker's doubts about dates are gathered into questions.
 
 use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
 use telha_contracts::Reason;
 
 use super::blob::Bytes;
@@ -15,7 +16,7 @@ use super::spool::put_doubt;
 use super::submission::{End, Submission, Times};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
-use crate::graph::{Draft, Id, Provenance, Validity};
+use crate::graph::{Draft, Id, Kind, Provenance, Validity};
 use crate::limits;
 use crate::store::Snapshot;
 
@@ -78,26 +79,19 @@ pub fn draft(
     submission: &Submission,
     namer: &mut Namer,
 ) -> Result<(Batch, Vec<Letter>)> {
+    let (mut batch, letters) = outline(submission, namer)?;
+    fill(&mut batch, target, source_id, submission, |_, _| true)?;
+    Ok((batch, letters))
+}
+
+/// Like [`draft`], but leaves the bodies empty, since a row that is stored already needs none.
+pub fn outline(submission: &Submission, namer: &mut Namer) -> Result<(Batch, Vec<Letter>)> {
     // A span is sent once but stored with every row that names it.
     let mut provenance_bytes = 0;
-    let mut provenance = |indexes: &[u32]| {
-        if indexes.is_empty() {
-            return Ok(vec![Provenance::unplaced(source_id)]);
-        }
-        let spans = indexes.iter().map(|index| {
-            let span = &submission.spans[*index as usize];
-            let locator_json = span.locator.to_json();
-            provenance_bytes += size_of::<Provenance>() + locator_json.len();
-            Provenance {
-                source_id,
-                source_version: target.version,
-                start: span.start,
-                end: span.end,
-                locator_json,
-            }
-        });
-        let spans: Vec<Provenance> = spans.collect();
-        let locators_bytes = spans.iter().map(|span| span.locator_json.len()).sum();
+    let mut check = |indexes: &[u32]| {
+        let locators = indexes.iter().map(|index| submission.spans[*index as usize].locator.json_bytes());
+        let locators_bytes = locators.sum();
+        provenance_bytes += indexes.len() * size_of::<Provenance>() + locators_bytes;
         Error::check_limit(
             "the size in bytes of its locators",
             locators_bytes,
@@ -107,31 +101,30 @@ pub fn draft(
             "the size in bytes of all rows' spans",
             provenance_bytes,
             limits::WORKER_REQUEST_BYTES,
-        )?;
-        Ok::<_, Error>(spans)
+        )
     };
-    let refuse = |error: Error, list: &str, index: usize| {
-        error.input_of(Reason::SubmissionInvalid).under(index).under(list)
+    let bodiless = |id, ends, Times { start, end, source }| Draft {
+        id,
+        ends,
+        validity: Validity { start, end },
+        source_time: source,
+        body: Vec::new(),
     };
 
-    let mut batch = Batch::default();
+    let (nodes, edges) =
+        (Vec::with_capacity(submission.nodes.len()), Vec::with_capacity(submission.edges.len()));
+    let mut batch = Batch { nodes, edges, kept: Vec::new() };
     for (index, node) in submission.nodes.iter().enumerate() {
-        let id = namer.node(node)?;
-        let draft = provenance(&node.spans)
-            .and_then(|spans| Draft::record(id, &node.labels, &node.properties, &spans))
-            .map(|draft| draft.with_vectors(&node.vectors));
-        batch.nodes.push(dated(draft.map_err(|error| refuse(error, "nodes", index))?, node.times));
+        batch.nodes.push(bodiless(namer.node(node)?, None, node.times));
+        check(&node.spans).map_err(|error| refuse_row(error, "nodes", index))?;
     }
     for (index, edge) in submission.edges.iter().enumerate() {
         let [from, to] = [edge.from, edge.to].map(|end| match end {
             End::Node(node) => batch.nodes[node as usize].id,
             End::Id(id) => id,
         });
-        let id = namer.edge(edge, from, to)?;
-        let draft = provenance(&edge.spans).and_then(|spans| {
-            Draft::relationship(id, &edge.relationship_type, [from, to], &edge.properties, &spans)
-        });
-        batch.edges.push(dated(draft.map_err(|error| refuse(error, "edges", index))?, edge.times));
+        batch.edges.push(bodiless(namer.edge(edge, from, to)?, Some([from, to]), edge.times));
+        check(&edge.spans).map_err(|error| refuse_row(error, "edges", index))?;
     }
     let letters = submission.set_aside.iter().map(|row| {
         batch.kept.extend(&row.ids);
@@ -143,8 +136,41 @@ pub fn draft(
     Ok((batch, letters))
 }
 
-fn dated(draft: Draft, times: Times) -> Draft {
-    draft.during(Validity { start: times.start, end: times.end }, times.source)
+/// Gives an outline's rows their bodies, where `is_wanted` says so of a row's kind and position.
+pub fn fill(
+    batch: &mut Batch,
+    target: Target,
+    source_id: Id,
+    submission: &Submission,
+    is_wanted: impl Fn(Kind, usize) -> bool,
+) -> Result<()> {
+    let provenance = |indexes: &[u32]| -> SmallVec<[_; 1]> {
+        let cite = |index: &u32| submission.spans[*index as usize].provenance(source_id, target.version);
+        if indexes.is_empty() {
+            smallvec![Provenance::unplaced(source_id)]
+        } else {
+            indexes.iter().map(cite).collect()
+        }
+    };
+    for (index, (row, node)) in batch.nodes.iter_mut().zip(&submission.nodes).enumerate() {
+        if is_wanted(Kind::Record, index) {
+            let whole = Draft::record(row.id, &node.labels, &node.properties, &provenance(&node.spans));
+            row.body =
+                whole.map_err(|error| refuse_row(error, "nodes", index))?.with_vectors(&node.vectors).body;
+        }
+    }
+    for (index, (row, edge)) in batch.edges.iter_mut().zip(&submission.edges).enumerate() {
+        if let Some(ends) = row.ends.filter(|_| is_wanted(Kind::Relationship, index)) {
+            let spans = provenance(&edge.spans);
+            let whole = Draft::relationship(row.id, &edge.relationship_type, ends, &edge.properties, &spans);
+            row.body = whole.map_err(|error| refuse_row(error, "edges", index))?.body;
+        }
+    }
+    Ok(())
+}
+
+fn refuse_row(error: Error, list: &str, index: usize) -> Error {
+    error.input_of(Reason::SubmissionInvalid).under(index).under(list)
 }
 
 /// What is in doubt about a submission's rows, as the spool keeps it: by position, for those that have any.

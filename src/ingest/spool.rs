@@ -20,7 +20,8 @@ pub enum Spooled {
     Letters,
     /// A hash of each node and edge that came without an id.
     Fingerprints,
-    /// The [`id_hash`] of every node and edge, so that repeated ids are found without reading the rows.
+    /// The [`id_hash`] of every node and edge that does not follow another of its id. They tell which ids have rows
+    /// that lie apart, without reading the rows.
     IdHashes,
 }
 

@@ -34,8 +34,16 @@ fn not_json(what: &str, why: impl fmt::Display) -> Error {
 }
 
 /// Appends `text` as a canonical JSON string.
+#[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    write_serialized(out, text);
+    // With no early exit, the compiler checks many bytes at once.
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return write_serialized(out, text);
+    }
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 pub(super) fn write_serialized(out: &mut Vec<u8>, value: impl serde::Serialize) {

@@ -4,10 +4,8 @@
 //! [`Step`]s, each on a snapshot, and no step's commit is finished. So there is no job, version or stage to clean up,
 //! and nothing for anybody else to see.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use roaring::RoaringBitmap;
@@ -18,16 +16,16 @@ use super::before::Before;
 use super::grouping;
 use super::step::{Step, Tally, Unsaid};
 use crate::error::{Error, Result};
-use crate::graph::codec::Decoder;
 use crate::graph::walker::{Budget, Place};
 use crate::graph::{Draft, Id, Reader, State};
 use crate::ingest::builtin::Interruptible;
 use crate::ingest::finish::{Change, Outcome};
-use crate::ingest::formats::{self, Edition, Format, Options, scratch_failed};
+use crate::ingest::formats::{self, Edition, Format, Options};
 use crate::ingest::guards;
 use crate::ingest::identity::Namer;
 use crate::ingest::letters::{Letter, Row};
 use crate::ingest::release::Placing;
+use crate::ingest::scratch_file::{Cursor, ScratchFile};
 use crate::ingest::source::{Reading, Source, SourceName, Target, Version};
 use crate::ingest::spool::id_hash;
 use crate::ingest::submission::{Extent, Stats, Submission};
@@ -40,34 +38,6 @@ const DIFFERENCES_BYTES: usize = 1 << 20;
 const LETTERS_SHOWN: usize = 5;
 /// Stands for a source that does not exist yet. Sources are counted from 1, so none has it.
 const UNUSED_SOURCE: u64 = u32::MAX as u64;
-
-/// A file with no name, which is gone once it is dropped, whatever ends the process.
-pub struct ScratchFile {
-    file: File,
-    pub length: u64,
-}
-
-impl ScratchFile {
-    pub fn new(directory: &Path) -> Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(directory).map_err(scratch_failed)?, length: 0 })
-    }
-
-    /// Gives the place of the bytes.
-    pub fn append(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
-        self.file.write_all(bytes).map_err(scratch_failed)?;
-        self.length += bytes.len() as u64;
-        Ok(self.length - bytes.len() as u64..self.length)
-    }
-}
-
-/// Reads a scratch file from an offset, apart from its other readers.
-struct Cursor<'a>(&'a ScratchFile, u64);
-
-impl Read for Cursor<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.file.read_at(buffer, self.1).inspect(|length| self.1 += *length as u64)
-    }
-}
 
 /// What the reader made of the file.
 struct Parsed {
@@ -84,13 +54,8 @@ struct Parsed {
 }
 
 impl Parsed {
-    fn drafts(&self, part: usize) -> impl Iterator<Item = Result<Vec<Draft>>> + Clone {
-        self.pages[part].iter().map(|place| {
-            let mut page = vec![0; (place.end - place.start) as usize];
-            self.spool.file.read_exact_at(&mut page, place.start).map_err(scratch_failed)?;
-            let mut page = Decoder(&page);
-            std::iter::from_fn(|| (!page.is_empty()).then(|| Draft::decode(&mut page))).collect()
-        })
+    fn drafts(&self, part: usize) -> impl Iterator<Item = Result<Vec<Draft>>> {
+        self.pages[part].iter().map(|place| self.spool.drafts(place))
     }
 }
 
@@ -211,7 +176,7 @@ impl DryRun<'_> {
         // The hashes of the records that the load would have written by the time that it came to the edges.
         let mut written = RoaringBitmap::new();
         for part in 0..parsed.pages.len() {
-            grouping::each_step(parsed.drafts(part), &parsed.repeated, |rows| {
+            grouping::each_step(parsed.drafts(part), &parsed.repeated, self.scratch_directory, |rows| {
                 let snapshot = &*self.snapshot()?;
                 let (to_new_records, rest) = split_by_ends(snapshot, &rows, &written)?;
                 let new_ids = to_new_records.chunk_by(|left, right| left.id == right.id);

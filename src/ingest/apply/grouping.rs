@@ -1,7 +1,10 @@
 //! Brings the rows of each id together, in bounded memory, however they lie in the file.
 //!
-//! Most ids come once, and their rows pass straight through. The others are gathered on the way or,
-//! if they are too many, by reading the spool again for a share of the ids at a time.
+//! Most ids come once, or in rows that follow each other, and those pass straight through. The others are gathered on
+//! the way. If they are too many for memory, they go to a temporary file, in *piles* by the hash of their id.
+
+use std::ops::Range;
+use std::path::Path;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
@@ -10,58 +13,97 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::graph::walker::Budget;
 use crate::graph::{Body, Draft, Id, VERSION_OVERHEAD_BYTES};
+use crate::ingest::scratch_file::ScratchFile;
 use crate::ingest::spool::id_hash;
 use crate::limits;
 
 const GATHERED_BYTES: usize = 64 << 20;
+const PILES: usize = 256;
+const PILE_PAGE_BYTES: usize = 64 << 10;
 /// A row's id is looked up, and its bytes are compared with the stored ones, before it is written as a version.
 const ENTRIES_PER_ROW: usize = 5;
 const SMALL_HISTORY_BYTES: usize = 2 << 20;
 const HISTORIES_COUNTED: usize = 100_000;
 
 /// Gives `step` all rows, in batches that each hold every row of their ids, together. `repeated`
-/// holds the hash of each id that has several.
+/// holds the hash of each id whose rows lie apart.
 pub fn each_step(
-    pages: impl Iterator<Item = Result<Vec<Draft>>> + Clone,
+    pages: impl Iterator<Item = Result<Vec<Draft>>>,
     repeated: &RoaringBitmap,
+    scratch_directory: &Path,
     mut step: impl FnMut(Vec<Draft>) -> Result<()>,
 ) -> Result<()> {
-    let (mut batch, mut budget) = (Vec::new(), Budget::STEP);
-    let mut add = |rows: &mut dyn Iterator<Item = Draft>, is_last: bool| -> Result<()> {
-        batch.extend(rows.inspect(|row| budget.spend(ENTRIES_PER_ROW, 2 * size_bytes(row))));
-        if budget.is_spent() || is_last && !batch.is_empty() {
+    let (mut batch, mut budget) = (Vec::<Draft>::new(), Budget::STEP);
+    let mut add = |row: Draft| -> Result<()> {
+        if budget.is_spent() && batch.last().is_some_and(|last| last.id != row.id) {
+            let next = Vec::with_capacity(batch.len());
             budget = Budget::STEP;
-            step(std::mem::take(&mut batch))?;
+            step(std::mem::replace(&mut batch, next))?;
         }
+        budget.spend(ENTRIES_PER_ROW, 2 * size_bytes(&row));
+        batch.push(row);
         Ok(())
     };
-    let (mut gathered, mut repeated_bytes, mut histories) = (Vec::new(), 0, Histories::default());
-    for page in pages.clone() {
+    let (mut gathered, mut gathered_bytes, mut piles) = (Vec::new(), 0, None::<Piles>);
+    let mut histories = Histories::default();
+    for page in pages {
         for row in page? {
             if !repeated.contains(id_hash(row.id)) {
-                add(&mut std::iter::once(row), false)?;
+                add(row)?;
                 continue;
             }
-            repeated_bytes += size_bytes(&row);
             histories.count(&row)?;
-            if repeated_bytes <= GATHERED_BYTES { gathered.push(row) } else { gathered = Vec::new() }
-        }
-    }
-    let shares = repeated_bytes.div_ceil(GATHERED_BYTES) as u32;
-    for share in 0..shares {
-        let is_shared = |hash| hash % shares == share && repeated.contains(hash);
-        if shares > 1 {
-            for page in pages.clone() {
-                gathered.extend(page?.into_iter().filter(|row| is_shared(id_hash(row.id))));
+            gathered_bytes += size_bytes(&row);
+            gathered.push(row);
+            if gathered_bytes > GATHERED_BYTES {
+                let piles = match &mut piles {
+                    Some(piles) => piles,
+                    none => none.insert(Piles::new(scratch_directory)?),
+                };
+                gathered.drain(..).try_for_each(|row| piles.push(&row))?;
             }
         }
-        gather(&mut gathered);
-        let mut rows = gathered.drain(..).peekable();
-        while let Some(id) = rows.peek().map(|row| row.id) {
-            add(&mut std::iter::from_fn(|| rows.next_if(|row| row.id == id)), false)?;
-        }
     }
-    add(&mut std::iter::empty(), true)
+    let mut add_gathered = |mut rows: Vec<Draft>| {
+        gather(&mut rows);
+        rows.into_iter().try_for_each(&mut add)
+    };
+    match piles {
+        Some(mut piles) => (0..PILES).try_for_each(|pile| add_gathered(piles.take(pile)?))?,
+        None => add_gathered(gathered)?,
+    }
+    if batch.is_empty() { Ok(()) } else { step(batch) }
+}
+
+struct Piles {
+    file: ScratchFile,
+    /// For each pile, the places of its full pages, and the page that is being filled.
+    pages: Vec<(Vec<Range<u64>>, Vec<u8>)>,
+}
+
+impl Piles {
+    fn new(directory: &Path) -> Result<Self> {
+        Ok(Self { file: ScratchFile::new(directory)?, pages: vec![Default::default(); PILES] })
+    }
+
+    fn push(&mut self, row: &Draft) -> Result<()> {
+        let (places, open) = &mut self.pages[id_hash(row.id) as usize % PILES];
+        row.encode(open);
+        if open.len() >= PILE_PAGE_BYTES {
+            places.push(self.file.append(&std::mem::take(open))?);
+        }
+        Ok(())
+    }
+
+    /// A pile's rows, in the order that they came.
+    fn take(&mut self, pile: usize) -> Result<Vec<Draft>> {
+        let ((mut places, open), mut rows) = (std::mem::take(&mut self.pages[pile]), Vec::new());
+        places.push(self.file.append(&open)?);
+        for place in &places {
+            rows.extend(self.file.drafts(place)?);
+        }
+        Ok(rows)
+    }
 }
 
 /// What each id's rows will count for in their commit, so that too many are refused before they are
@@ -144,12 +186,32 @@ mod tests {
                 );
                 Ok(())
             };
-            each_step(pages, &repeated, step).unwrap();
+            each_step(pages, &repeated, &std::env::temp_dir(), step).unwrap();
             seen.sort();
             let expected =
                 (0..IDS).map(|number| (id(number), if number % 2 == 0 { vec![0, 1, 2] } else { vec![0] }));
             assert_eq!(seen, expected.collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn rows_that_follow_each_other_stay_in_one_step_and_in_the_order_of_the_file() {
+        let row = |number: u128| Draft {
+            id: Id::from_bytes((number / 7).to_be_bytes()),
+            ends: None,
+            validity: Default::default(),
+            source_time: None,
+            body: Vec::new(),
+        };
+        let (rows, mut steps) = (Vec::from_iter((0..35_000).map(row)), Vec::new());
+        let pages = rows.chunks(1_000).map(|page| Ok(page.to_vec()));
+        let step = |rows| {
+            steps.push(rows);
+            Ok(())
+        };
+        each_step(pages, &RoaringBitmap::new(), &std::env::temp_dir(), step).unwrap();
+        assert!(steps.len() > 1 && steps.iter().all(|rows: &Vec<Draft>| rows.len().is_multiple_of(7)));
+        assert_eq!(steps.concat(), rows);
     }
 
     #[test]
@@ -161,7 +223,9 @@ mod tests {
             Draft::record(id, &["Meter"], &Default::default(), &[span]).map(|row| vec![row])
         };
         let endless = (1..).map(row);
-        let error = each_step(endless, &[id_hash(id)].into(), |_| panic!("a step")).unwrap_err().to_string();
+        let error = each_step(endless, &[id_hash(id)].into(), &std::env::temp_dir(), |_| panic!("a step"))
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with("too many rows have the key of line 256: "), "{error}");
         assert!(error.ends_with("the limit is 268435456"), "{error}");
     }

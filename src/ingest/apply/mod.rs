@@ -148,8 +148,9 @@ impl Stager<'_> {
         self.tally.outcome.unchanged += unchanged.len();
         self.tally.spoken.said |= &*unchanged;
         let (catch_up, repeated) = (CatchUp::since(&walker.state()?), self.publication.repeated_ids()?);
+        let scratch_directory = &self.publication.ingestion.scratch_directory;
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
-            grouping::each_step(pages, &repeated, |rows| self.submit(rows))?;
+            grouping::each_step(pages, &repeated, scratch_directory, |rows| self.submit(rows))?;
             // A relationship may need to know what has become of its record.
             self.wait_until(0)?;
         }

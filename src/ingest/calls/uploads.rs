@@ -10,11 +10,12 @@ use telha_contracts::v1::{IngestRequest, IngestResponse};
 
 use crate::error::{Error, Result, quoted};
 use crate::graph::Usage;
-use crate::ingest::apply::dry_run::{DryRun, ScratchFile};
+use crate::ingest::apply::dry_run::DryRun;
 use crate::ingest::blob::WRITE_BYTES;
 use crate::ingest::builtin::builtin_format;
 use crate::ingest::memory::{Asked, Load};
 use crate::ingest::release::Terms;
+use crate::ingest::scratch_file::ScratchFile;
 use crate::ingest::source::{Added, Reading, SourceName};
 use crate::ingest::upload::{Packer, Upload};
 use crate::ingest::{Ingestion, formats};

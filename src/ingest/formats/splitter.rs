@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::text::{Window, first_line};
+use crate::text::Window;
 
 /// For a table of one column. No UTF-8 text holds this byte.
 pub const NO_DELIMITER: u8 = 0xff;
@@ -107,8 +107,10 @@ pub fn split(
     cells.clear();
     let mut at = 0;
     loop {
-        at = skip_padding(at);
         let mut quoted = None;
+        if matches!(bytes.get(at), Some(b' ' | b'\t')) {
+            at = skip_padding(at);
+        }
         if bytes.get(at) == Some(&b'"') {
             let Some((close, quoting)) = closing_quote(bytes, at + 1) else {
                 let is_hopeless = has_ended || text.len() > limits::ROW_BYTES;
@@ -126,18 +128,40 @@ pub fn split(
         }
         // A cell such as `"Big" Bob` was never quoted, and keeps its quotes.
         let (cell, end) = quoted.unwrap_or_else(|| {
-            let end = at + bytes[at..].iter().take_while(|byte| !ends_cell(**byte)).count();
+            let end = cell_end(bytes, at, delimiter);
             (Cell { start: at as u32, end: end as u32, quoting: Quoting::None }, end)
         });
         cells.push(cell);
-        Error::check_limit("the number of columns", cells.len(), limits::COLUMNS)?;
+        if cells.len() > limits::COLUMNS {
+            return Err(Error::limit("the number of columns", cells.len(), limits::COLUMNS));
+        }
         if bytes.get(end) != Some(&delimiter) {
-            let whole = end + first_line(&text[end..]).1;
+            let whole =
+                end + if bytes[end..].starts_with(b"\r\n") { 2 } else { usize::from(end < bytes.len()) };
             // At the window's edge a cell may go on, or a CR be followed by its LF.
             return Ok((has_ended || whole < bytes.len()).then_some((end, whole)));
         }
         at = end + 1;
     }
+}
+
+/// The first delimiter or line end from `at` on. Most cells end before a call to `memchr` would have paid, so this
+/// looks at sixteen bytes at once in a number.
+#[inline]
+fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Sets the top bit of the first byte that matches, and perhaps of later ones.
+    let ends = |word: &[u8; 8]| {
+        let others = [delimiter, b'\n', b'\r'].map(|end| u64::from_le_bytes(*word) ^ (ONES * u64::from(end)));
+        others.iter().fold(0, |found, other| found | (other.wrapping_sub(ONES) & !other)) & (ONES << 7)
+    };
+    while let [low, high, ..] = bytes[at..].as_chunks().0 {
+        match u128::from(ends(high)) << 64 | u128::from(ends(low)) {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize / 8,
+        }
+    }
+    memchr::memchr3(delimiter, b'\n', b'\r', &bytes[at..]).map_or(bytes.len(), |found| at + found)
 }
 
 fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
@@ -154,4 +178,22 @@ fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, Quoting)> {
 fn unclosed(cells_before: usize) -> Error {
     Error::input(format!("column {}: a quote opens the cell, but none closes it", cells_before + 1))
         .guidance("Close the quote. Inside a quoted cell, write a quote twice.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_ends_at_its_first_delimiter_or_line_end_wherever_that_lies() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let delimiter = random.choice([b',', b'\t', NO_DELIMITER]).unwrap();
+            let bytes = Vec::from_iter((0..random.usize(..100)).map(|_| random.u8(..)));
+            let at = random.usize(..=bytes.len());
+            let length =
+                bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count();
+            assert_eq!(cell_end(&bytes, at, delimiter), at + length, "{bytes:?}");
+        }
+    }
 }

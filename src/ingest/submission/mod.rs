@@ -13,8 +13,8 @@ use serde_json::{Map, Value};
 use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::graph::Id;
 use crate::graph::vectors::Vectors;
+use crate::graph::{Id, Provenance};
 use crate::json::Properties;
 use crate::time::{SourceTime, Span, ValidTime};
 
@@ -160,6 +160,13 @@ impl Extent {
     }
 }
 
+impl TextSpan {
+    pub fn provenance(&self, source_id: Id, source_version: u64) -> Provenance {
+        let Self { start, end, .. } = *self;
+        Provenance { source_id, source_version, start, end, locator_json: self.locator.to_json() }
+    }
+}
+
 impl Locator {
     /// The inverse of [`to_json`](Self::to_json).
     pub fn of(json: Vec<u8>) -> Self {
@@ -171,11 +178,27 @@ impl Locator {
         }
     }
 
+    /// The length of [`to_json`](Self::to_json).
+    pub fn json_bytes(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Line(line) => r#"{"line":0}"#.len() + line.checked_ilog10().unwrap_or(0) as usize,
+            Self::Json(json) => json.len(),
+        }
+    }
+
     /// Canonical JSON, or nothing where there is no locator.
     pub fn to_json(&self) -> Vec<u8> {
         match self {
             Self::None => Vec::new(),
-            Self::Line(line) => format!("{{\"line\":{line}}}").into_bytes(),
+            Self::Line(line) => {
+                let mut json = Vec::with_capacity(self.json_bytes());
+                json.extend_from_slice(b"{\"line\":");
+                // A `Vec` always accepts bytes.
+                let _ = serde_json::to_writer(&mut json, line);
+                json.push(b'}');
+                json
+            }
             Self::Json(json) => json.to_vec(),
         }
     }
