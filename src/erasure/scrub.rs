@@ -42,16 +42,25 @@ pub fn run(running: &Running) -> Result<Completion> {
     let mut wanted = HashSet::from_iter(scrub.id.map(Fingerprint::from));
     let set = LetterSet::find(&*store.snapshot(space)?, scrub.until)?;
     for page in set.iter().flat_map(|set| set.pages().pages(store, space, 0..set.page_count)) {
-        let letters = page?.decode::<Letter>(unpack)?.into_iter().filter(Letter::is_for_erased);
-        wanted.extend(letters.flat_map(|letter| letter.ids).map(Fingerprint::from));
+        let (for_erased, others): (Vec<_>, Vec<_>) =
+            page?.decode::<Letter>(unpack)?.into_iter().partition(Letter::is_for_erased);
+        // A worker that sets a row aside does not know whether its id was erased.
+        let others = others.into_iter().flat_map(|letter| letter.ids);
+        let erased = Reader::new(&*store.snapshot(space)?).open([], others)?.erased;
+        wanted.extend(
+            for_erased.into_iter().flat_map(|letter| letter.ids).chain(erased).map(Fingerprint::from),
+        );
     }
     source(running, scrub, &wanted).map(|_| Completion::default())
 }
 
 /// Scrubs one source. True if some version of it speaks of a wanted id.
 pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) -> Result<bool> {
-    let mut mentioning = Vec::new();
+    let (mut mentioning, mut refused) = (Vec::new(), HashSet::default());
     each_stored(running, Version::all_of(scrub.source), |version: Version| {
+        if wanted.iter().any(|id| version.refused_ids.may_contain(*id)) {
+            refused.insert(version.id.version);
+        }
         let Some(published) = version.published.as_ref().filter(|_| version.job <= scrub.until) else {
             return Ok(());
         };
@@ -64,10 +73,10 @@ pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) ->
         }
         Ok(())
     })?;
-    if mentioning.is_empty() {
+    if mentioning.is_empty() && refused.is_empty() {
         return Ok(false);
     }
-    let files = mark_files(running, scrub)?;
+    let files = mark_files(running, scrub, mentioning.is_empty().then_some(refused))?;
     let mut doomed: HashMap<Blob, Arc<Rows>> =
         mentioning.iter().map(|(_, published, rows)| (published.text.blob, rows.clone())).collect();
     let whole = Arc::new(Rows { spans: vec![(0, u64::MAX)], ..Rows::default() });
@@ -269,7 +278,8 @@ fn drop_records(
 
 /// Marks the versions' uploaded bytes as erased, and drops the words of their jobs, which may quote them. A version that
 /// is still being ingested is left for a later scrub. Gives the blobs of all that are marked, now or before.
-fn mark_files(running: &Running, scrub: Scrub) -> Result<Vec<Blob>> {
+/// `only` has the versions to mark, if not all.
+fn mark_files(running: &Running, scrub: Scrub, only: Option<HashSet<u64>>) -> Result<Vec<Blob>> {
     const ENTRIES_PER_FILE: usize = 32;
     let jobs = running.writer();
     let walk = running.walk(Vec::new(), move |transaction, _, after, budget| {
@@ -281,7 +291,8 @@ fn mark_files(running: &Running, scrub: Scrub) -> Result<Vec<Blob>> {
             let mut version: Version = unpack(&stored)?;
             budget.spend(1, stored.len());
             *after = key.into_owned();
-            let is_wanted = version.job <= scrub.until;
+            let is_wanted = version.job <= scrub.until
+                && only.as_ref().is_none_or(|only| only.contains(&version.id.version));
             let Some(file) = version.file.as_mut().filter(|file| is_wanted && !file.is_erased) else {
                 continue;
             };

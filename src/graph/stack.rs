@@ -214,10 +214,11 @@ impl<'b> Rewrite<'b> {
 
     fn withdraw(&mut self, withdrawal: Statement<'b>, claims: &Claims, beneath: &[Statement<'b>]) {
         let (span, is_known) = (withdrawal.span(), |at: usize| {
-            beneath[at].version.recorded_at() <= withdrawal.version.recorded_at()
+            let version = &beneath[at].version;
+            !version.is_correction() && version.recorded_at() <= withdrawal.version.recorded_at()
         });
         self.versions.extend(show_through(withdrawal, claims.shown(span, is_known), beneath));
-        // A correction that the source had overridden shows again, but no earlier in source time than it was made.
+        // A correction that the source had overridden shows again. It goes on top, where no backfill can hide it.
         let later = claims.shown(span, |_| true).into_iter().filter(|(_, at)| !is_known(*at));
         self.versions.extend(later.map(|(span, at)| beneath[at].over(span).restatement()));
     }

@@ -3,6 +3,7 @@
 //! It makes the version live, files its text, dead letters and questions, and completes its job. All that commits
 //! together with the rows, so a crash leaves either all of it or none.
 
+use roaring::RoaringTreemap;
 use serde_json::Value;
 use telha_contracts::Reason;
 
@@ -42,8 +43,8 @@ pub struct Outcome {
     pub changed: u64,
     pub unchanged: u64,
     pub withdrawn: u64,
-    /// The ids in which it has covered a direct write.
-    pub overridden: u64,
+    /// The slots in which it has covered a direct write.
+    pub overridden: RoaringTreemap,
     /// The rows refused inside the publishing transaction.
     pub set_aside: Vec<Letter>,
     /// What was in all the rows that the graph refused, in any transaction.
@@ -68,7 +69,7 @@ impl Outcome {
         self.changed += part.changed;
         self.unchanged += part.unchanged;
         self.withdrawn += part.withdrawn;
-        self.overridden += part.overridden;
+        self.overridden |= part.overridden;
         self.set_aside.extend(part.set_aside);
         self.rejected.absorb(&part.rejected);
     }
@@ -87,7 +88,7 @@ impl Outcome {
             ("changed", Some(self.changed.into())),
             ("unchanged", Some(self.unchanged.into())),
             ("withdrawn", Some(self.withdrawn.into())),
-            ("overridden", (self.overridden > 0).then(|| self.overridden.into())),
+            ("overridden", (!self.overridden.is_empty()).then(|| self.overridden.len().into())),
             ("replaced", self.placing.replaced.filter(|_| is_load).map(|release| release.version.into())),
             ("backfill", (is_load && !self.placing.is_newest()).then_some(Value::Bool(true))),
         ];
@@ -231,6 +232,7 @@ impl Finish {
             extent: chain.extent,
             moves: outcome.moves,
         });
+        version.refused_ids = Default::default();
         version.save(transaction)?;
 
         let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));

@@ -3,9 +3,6 @@
 //! One entry holds the slots that the live version speaks of. The next version is compared with it, to find the
 //! rows that have left the file. Those still have the source's versions in their history, so their slots move
 //! to further entries under the same prefix, which a backfill and the source's erasure read.
-//!
-//! A release speaks of every id, if only by leaving it out. Its *exceptions* are the ids that it held as they were. A
-//! partial release speaks of none but its exceptions. They are kept so that a backfill can tell which it was.
 
 use std::collections::hash_map::Entry;
 
@@ -13,12 +10,12 @@ use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
-use crate::graph::codec::{Decoder, Key, damaged};
+use crate::graph::codec::{Key, damaged};
 use crate::graph::{Audit, Auditor, Body, Head, Version, tag};
 use crate::store::{Scan, Snapshot, Transaction};
 
 /// At least the slots that a source's live version speaks of.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Footprint {
     pub said: RoaringTreemap,
     /// Those of them that the last load left as an earlier version had them.
@@ -34,11 +31,11 @@ pub fn entries(source: u64) -> Scan {
     Scan::prefix(key(source))
 }
 
-fn decode(stored: &mut &[u8]) -> Result<RoaringTreemap> {
+pub(super) fn decode(stored: &mut &[u8]) -> Result<RoaringTreemap> {
     RoaringTreemap::deserialize_from(stored).map_err(damaged)
 }
 
-fn encode(sets: impl IntoIterator<Item = RoaringTreemap>) -> Result<Vec<u8>> {
+pub(super) fn encode(sets: impl IntoIterator<Item = RoaringTreemap>) -> Result<Vec<u8>> {
     let mut stored = Vec::new();
     for mut slots in sets {
         slots.optimize();
@@ -75,37 +72,19 @@ pub fn add_former(transaction: &mut Transaction<'_>, source: u64, mut slots: Roa
     Ok(())
 }
 
-/// The keys go on with a version, and so are longer than those of former slots.
-fn exceptions_of(source: u64) -> Key {
+/// What single releases have noted is filed under this, in keys that are longer than those of former slots.
+pub(super) fn release_notes(source: u64) -> Key {
     key(source).u64(0)
-}
-
-pub fn save_exceptions(
-    transaction: &mut Transaction<'_>,
-    source: u64,
-    version: u64,
-    slots: RoaringTreemap,
-) -> Result<()> {
-    if !slots.is_empty() {
-        transaction.put(&exceptions_of(source).u64(version), &encode([slots])?);
-    }
-    Ok(())
-}
-
-/// By version.
-pub fn exceptions(snapshot: &dyn Snapshot, source: u64) -> Result<HashMap<u64, RoaringTreemap>> {
-    let entries = snapshot.scan(Scan::prefix(exceptions_of(source)).after(&exceptions_of(source)));
-    let exceptions = entries.map(|entry| {
-        let (key, slots) = entry?;
-        Ok((Decoder::last_word(&key).u64()?, decode(&mut &slots[..])?))
-    });
-    exceptions.collect()
 }
 
 /// Every slot in which the source has a published version, and perhaps others.
 pub fn ever_written(snapshot: &dyn Snapshot, source: u64) -> Result<RoaringTreemap> {
     let mut slots = RoaringTreemap::new();
-    for entry in snapshot.scan(entries(source)) {
+    let around_notes = [
+        Scan::range(key(source), release_notes(source).u8(0)),
+        Scan::range(key(source).u64(1), key(source + 1)),
+    ];
+    for entry in around_notes.into_iter().flat_map(|scan| snapshot.scan(scan)) {
         slots |= decode(&mut &entry?.1[..])?;
     }
     Ok(slots)

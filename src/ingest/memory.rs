@@ -67,7 +67,7 @@ impl Asked {
         let (name, source) = self.name.find(snapshot)?;
         let last = source.map(|source| last_reading(snapshot, &source)).transpose()?.flatten();
         let last_options = last.as_ref().map(|last| object(&last.options_json)).transpose()?;
-        let date_of_last = last_options.as_ref().and_then(release_date).map(ToString::to_string);
+        let date_of_last = last_options.as_ref().and_then(release_date).cloned();
         let (last, last_options) = last.zip(last_options).filter(|_| !is_fresh).unzip();
 
         let file_name = if self.file_name.is_empty() { &name.name } else { &self.file_name };
@@ -90,7 +90,8 @@ impl Asked {
         if let Some(date) = date_of_last
             && !["asOf", "sourceTime"].iter().any(|key| options.contains_key(*key))
         {
-            let message = format!("this load has no date, but the source's last release was as of {date}");
+            let date = date.as_str().map_or_else(|| date.to_string(), str::to_owned);
+            let message = format!("this load has no date, but the source's last one was as of {date}");
             return Err(Error::input(message).guidance("Add --as-of DATE, or --as-of now for today."));
         }
         let reading = Reading::new(&format, &options)?;

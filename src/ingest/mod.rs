@@ -31,6 +31,7 @@ mod memory;
 mod mend;
 pub mod moves;
 mod publication;
+mod refusal;
 pub mod release;
 mod renumber;
 mod repeats;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use telha_contracts::Reason;
 
 use super::formats::Format;
+use super::moves::Table;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Coordinate;
 use crate::time::{self, SourceTime, TxTime, ValidTime};
@@ -140,6 +141,8 @@ pub struct Release {
     pub tx: TxTime,
     /// When it ceased to stand, and the version that did that.
     pub ended: Option<(TxTime, u64)>,
+    /// Where it has the rows that it left unchanged.
+    pub moves: Option<Table>,
 }
 
 impl Release {
@@ -204,7 +207,7 @@ impl Releases {
                 refuse(format!("has been replaced or removed already, by version {by}"))
             }
             Some(release) => Ok(*release),
-            None => refuse("is not a published file".into()),
+            None => refuse("is no release: it is a load that failed or is waiting, or a deletion".into()),
         }
     }
 
@@ -262,6 +265,10 @@ impl Placing {
 
     pub fn is_newest(&self) -> bool {
         self.later.is_empty()
+    }
+
+    pub fn has_later_extract(&self) -> bool {
+        self.later.iter().any(|release| release.terms.kind == Kind::Extract)
     }
 
     /// The release that its counts are against.

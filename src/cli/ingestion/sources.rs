@@ -15,8 +15,8 @@ use super::reading::as_flags;
 use super::{jobs, provenance};
 use crate::cli::Flags;
 use crate::cli::output::{
-    Table, escaped, moment, note, optional_json, output_failed, print_json, print_json_lines, tx_time,
-    with_confirm_flag,
+    Table, escaped, moment, note, optional_json, output_failed, print_json, print_json_lines, print_line,
+    tx_time, with_confirm_flag,
 };
 use crate::cli::times::CoordinateFlags;
 use crate::client::Client;
@@ -108,13 +108,36 @@ impl Sources {
             Action::Content(version) => write_content(client, version).await,
             Action::Diff(diff) => diff.run(client, flags).await,
             Action::Delete { source, version, confirm } => {
-                let source_id = find_source(client, &source).await?.id;
-                let request = DeleteSourceRequest { source_id, confirm, version: version.unwrap_or(0) };
-                jobs::finish(client, &client.call(request).await.map_err(with_confirm_flag)?.job_id, flags)
-                    .await
+                delete(client, find_source(client, &source).await?, version, confirm, flags).await
             }
         }
     }
+}
+
+async fn delete(
+    client: &Client,
+    source: Source,
+    version: Option<u64>,
+    confirm: bool,
+    flags: &Flags,
+) -> Result<()> {
+    let request =
+        DeleteSourceRequest { source_id: source.id.clone(), confirm, version: version.unwrap_or(0) };
+    let job_id = client.call(request).await.map_err(with_confirm_flag)?.job_id;
+    let Some(removed) = version.filter(|_| !flags.json) else {
+        return jobs::finish(client, &job_id, flags).await;
+    };
+    let job = jobs::wait(client, &job_id, None).await?;
+    jobs::require_success(&job)?;
+    let (name, counts) = (&source.name, jobs::summary(&job));
+    print_line(escaped(&format!("{name}: version {removed} is removed. At its date that leaves {counts}")))?;
+    let source = with_all_versions(client, source).await?;
+    if let Some(SourceVersion { version, .. }) = source.versions.iter().find(|old| old.ended_by == removed) {
+        note(format_args!(
+            "note: version {version}, which it replaced, does not come back; `telha sources content` has its file"
+        ));
+    }
+    Ok(())
 }
 
 async fn list(client: &Client, include_deleted: bool, flags: &Flags) -> Result<()> {
@@ -180,7 +203,8 @@ fn version_cells(source: &Source, version: &SourceVersion) -> [String; 7] {
         (None, _) => "not published".into(),
         _ if version.removes > 0 => format!("removes {}", version.removes),
         _ if version.deleted => "deleted".into(),
-        (_, Some(by)) if by.deleted || by.removes > 0 => format!("removed by {}", by.version),
+        (_, Some(by)) if by.deleted => format!("withdrawn by {}", by.version),
+        (_, Some(by)) if by.removes > 0 => format!("removed by {}", by.version),
         (_, Some(by)) => format!("replaced by {}", by.version),
         _ if version.version == source.live_version => "live".into(),
         _ => "earlier".into(),

@@ -60,6 +60,8 @@ pub struct Addition<'a> {
 
 pub struct Commit<'a> {
     pub reader: Reader<'a>,
+    /// It takes a statement back, so what it must restate is allowed whatever the quota.
+    pub takes_away: bool,
     state: State,
     /// What the clock showed at the start.
     clock_micros: i64,
@@ -112,6 +114,7 @@ impl<'a> Commit<'a> {
             by_id: HashMap::default(),
             erased: opening.erased.into_iter().collect(),
             added_bytes: 0,
+            takes_away: false,
             surfaces: RefCell::default(),
         };
         let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();

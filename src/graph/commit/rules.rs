@@ -39,8 +39,9 @@ impl Commit<'_> {
             less.bytes += entity.discarded.iter().map(|gone| Usage::of_version(&gone.body)).sum::<u64>();
             for added in &entity.added {
                 let bytes = Usage::of_version(&added.body);
-                let takes_away =
-                    added.version.deleted || matches!(added.version.origin, Origin::Withdrawal(_));
+                let takes_away = self.takes_away
+                    || added.version.deleted
+                    || matches!(added.version.origin, Origin::Withdrawal(_));
                 more.bytes += bytes;
                 new_bytes += if takes_away { 0 } else { bytes };
             }

@@ -2,15 +2,19 @@
 
 use std::num::NonZeroU64;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use roaring::RoaringTreemap;
 
+use super::row_dates::{RowDate, RowDates};
+use super::silence::Silence;
 use crate::error::Result;
 use crate::graph::codec::damaged;
 use crate::graph::stack::Statement;
-use crate::graph::{self, Id, Marks, Origin, Reader, Slot, Version};
+use crate::graph::{self, Entity, Id, Marks, Origin, Reader, Slot, Version};
 use crate::ingest::footprint::{self, Footprint};
 use crate::ingest::release::{Intent, Kind, Placing, Release, Terms};
+use crate::ingest::source::releases;
+use crate::ingest::traces::leads::Fingerprint;
 use crate::store::{Snapshot, Transaction};
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
@@ -85,40 +89,91 @@ pub struct Spoken {
     pub held: RoaringTreemap,
     /// Those that a backfill or a removal has changed.
     pub revised: RoaringTreemap,
+    /// The ids that the source said nothing of, and all of whose rows the graph refused.
+    pub strangers: Vec<Fingerprint>,
+    /// The ids that the source said nothing of, and that had a usable row beside one that the worker set aside.
+    pub met: Vec<Fingerprint>,
+    pub row_dates: Vec<RowDate>,
+}
+
+impl Spoken {
+    pub fn absorb(&mut self, other: Self) {
+        self.said |= other.said;
+        self.held |= other.held;
+        self.revised |= other.revised;
+        self.strangers.extend(other.strangers);
+        self.met.extend(other.met);
+        self.row_dates.extend(other.row_dates);
+    }
 }
 
 /// The source as it was before this publication.
+#[derive(Clone)]
 pub struct Before {
     pub source: NonZeroU64,
     pub placing: Placing,
     footprint: Footprint,
     /// At least the slots whose claims the publication can change.
     pub known: RoaringTreemap,
-    /// The slots that the worker set a row aside for.
-    kept: RoaringTreemap,
-    /// For each later release that has any, by version.
-    exceptions: HashMap<u64, RoaringTreemap>,
+    /// Those of them that have had a row set aside, and so keep what they had.
+    pub kept: RoaringTreemap,
+    /// The other ids that the worker set a row aside for.
+    pub strangers: HashSet<Fingerprint>,
+    /// One of those was erased.
+    pub has_erased_stranger: bool,
+    pub row_dates: RowDates,
+    /// By version. Empty unless there are later releases.
+    silences: HashMap<u64, Silence>,
+    /// All that were ever published, in that order. Empty unless the publication goes beneath one or takes its place.
+    releases: Vec<Release>,
 }
 
 impl Before {
-    pub fn read(snapshot: &dyn Snapshot, source: u64, placing: Placing) -> Result<Self> {
-        let source = NonZeroU64::new(source).ok_or_else(|| damaged("a source has no number"))?;
-        let footprint = Footprint::read(snapshot, source.get())?;
+    pub fn read(snapshot: &dyn Snapshot, number: u64, placing: Placing) -> Result<Self> {
+        let source = NonZeroU64::new(number).ok_or_else(|| damaged("a source has no number"))?;
+        let footprint = Footprint::read(snapshot, number)?;
         let known = match placing.is_plain() {
             true => footprint.said.clone(),
-            false => footprint::ever_written(snapshot, source.get())?,
+            false => footprint::ever_written(snapshot, number)?,
         };
-        let exceptions = match placing.is_newest() {
+        let silences = match placing.is_newest() {
             true => HashMap::default(),
-            false => footprint::exceptions(snapshot, source.get())?,
+            false => Silence::read_all(snapshot, number)?,
         };
-        Ok(Self { source, placing, footprint, known, kept: RoaringTreemap::new(), exceptions })
+        let mut releases = match placing.is_newest() && placing.replaced.is_none() {
+            true => Vec::new(),
+            false => releases(snapshot, number)?.all,
+        };
+        releases.sort_by_key(|release| release.tx);
+        let row_dates = RowDates::read(snapshot, number, &placing)?;
+        let (kept, strangers, has_erased_stranger) = Default::default();
+        Ok(Self {
+            source,
+            placing,
+            footprint,
+            known,
+            kept,
+            strangers,
+            has_erased_stranger,
+            row_dates,
+            silences,
+            releases,
+        })
     }
 
+    /// For the ids of the rows that the worker set aside.
     pub fn keep(&mut self, snapshot: &dyn Snapshot, ids: &[Id]) -> Result<()> {
-        let slots = Reader::new(snapshot).slots(ids.iter().copied())?;
-        self.kept
-            .extend(slots.into_iter().flatten().map(|slot| slot.0).filter(|slot| self.known.contains(*slot)));
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let found = Reader::new(snapshot).open([], ids.iter().copied())?;
+        self.has_erased_stranger |= !found.erased.is_empty();
+        for (id, slot) in ids.iter().zip(found.slots) {
+            match slot.filter(|slot| self.known.contains(slot.0)) {
+                Some(slot) => self.kept.insert(slot.0),
+                None => self.strangers.insert((*id).into()),
+            };
+        }
         Ok(())
     }
 
@@ -160,16 +215,43 @@ impl Before {
         self.placing.deleted_at.is_some_and(|deleted_at| version.first_tx() <= deleted_at)
     }
 
-    /// Whether one of the source's versions was written by the release that is being removed.
-    pub fn is_removed(&self, version: &Version) -> bool {
-        self.placing.intent == Intent::Removal
-            && self.placing.replaced.is_some_and(|one| one.tx == version.first_tx())
+    /// Whether one of the source's versions goes with the release that is being removed or replaced. The layer of one
+    /// that is replaced is edited instead.
+    pub fn is_taken_back(&self, version: &Version) -> bool {
+        let is_replaced = self.placing.replaced.is_some_and(|one| one.tx == version.first_tx());
+        match self.placing.intent {
+            Intent::Removal => is_replaced,
+            Intent::Load => is_replaced && self.is_own_dated(version),
+            Intent::Answer | Intent::Deletion => false,
+        }
     }
 
-    /// Whether a later release left a slot as it found it.
-    pub fn is_silent(&self, release: &Release, slot: Slot) -> bool {
-        let is_exception = self.exceptions.get(&release.version).is_some_and(|slots| slots.contains(slot.0));
-        is_exception != release.terms.is_partial
+    /// The releases that were published at this time or later. See `releases` for when that is known.
+    pub fn releases_from(&self, tx: TxTime) -> &[Release] {
+        &self.releases[self.releases.partition_point(|release| release.tx < tx)..]
+    }
+
+    /// Whether a version is one of the source's rows with a source time other than its release's.
+    pub fn is_own_dated(&self, version: &Version) -> bool {
+        let is_of =
+            |release: &Release| release.tx == version.first_tx() && release.date() != version.recorded_at();
+        version.origin == Origin::Source(self.source)
+            && !version.marks.is_echo
+            && !self.is_deleted(version)
+            && self.releases_from(version.first_tx()).first().is_some_and(is_of)
+    }
+
+    /// The release whose word on an id counts at the date of a later one. `None` if it was left as it was found.
+    pub fn speaker<'r>(&'r self, mut release: &'r Release, entity: &Entity<'_>) -> Option<&'r Release> {
+        let own = (entity.id, entity.slot);
+        let ids = &[own, entity.ends.map_or(own, |[from, _]| (from.id, from.slot))];
+        let silence = |release: &Release| self.silences.get(&release.version);
+        // A row that is set aside keeps what it had, even if that came from a release which is replaced.
+        while silence(release).is_some_and(|silence| silence.holds(ids)) {
+            let by = release.version;
+            release = self.releases.iter().find(|old| old.ended.is_some_and(|ended| ended.1 == by))?;
+        }
+        (!release.terms.is_partial || silence(release)?.says(ids)).then_some(release)
     }
 
     /// The slots to look at although the publication has no row for them.
@@ -195,10 +277,18 @@ impl Before {
         if terms.is_partial || !self.is_newest() || matches!(intent, Intent::Answer | Intent::Removal) {
             said |= &self.footprint.said;
         }
+        self.row_dates.save(transaction, source, (version, &self.placing), &spoken.row_dates, &held)?;
         let held = match intent {
             Intent::Load => {
-                let exceptions = if terms.is_partial { &spoken.said - &held } else { held.clone() };
-                footprint::save_exceptions(transaction, source, version, exceptions).map(|()| held)?
+                let mut strangers = self.strangers.clone();
+                strangers.extend(&spoken.strangers);
+                for id in &spoken.met {
+                    strangers.remove(id);
+                }
+                let said = if terms.is_partial { spoken.said.clone() } else { RoaringTreemap::new() };
+                Silence { held: held.clone(), said, strangers }
+                    .save(transaction, source, version)
+                    .map(|()| held)?
             }
             _ => self.footprint.held.clone(),
         };

@@ -4,22 +4,22 @@
 //! claim is what that source's statements in the id's [stack](crate::graph::stack) add up to. A release's rows are
 //! compared with the claim as it stood before the release's date, and the difference becomes the release's layer. They
 //! are not compared with what a query shows, so an unchanged row never overwrites another writer's value.
-//!
-//! A backfill changes what the later releases were compared with. What each of those said is the old claim at its
-//! date, so their layers are worked out again from that, and no file is read a second time.
 
 use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
 use super::before::{Before, Scope, Stamp};
+use super::claimed::{Claimed, layer_at};
+use super::extract::{Extract, hidden_date};
 use super::grouping::key_of;
+use super::row_dates::RowDate;
 use crate::error::{Error, Result};
 use crate::graph::stack::{self, Rewrite, Statement};
-use crate::graph::{Body, Canvas, Commit, Draft, Gaps, Handle, Marks, Origin, Version};
+use crate::graph::{Body, Canvas, Commit, Draft, Gaps, Handle, Marks, Origin, Slot, Version};
 use crate::ingest::finish::Change;
 use crate::ingest::moves::Move;
-use crate::ingest::release::Kind;
+use crate::ingest::release::{Intent, Kind, Release};
 use crate::store::Value;
 use crate::time::{SourceTime, Span, TxTime, ValidTime};
 
@@ -27,57 +27,93 @@ use crate::time::{SourceTime, Span, TxTime, ValidTime};
 const BODIES_AT_ONCE: u64 = 32;
 
 /// What a release has to say of an id.
+#[derive(Clone, Copy)]
 pub enum Saying<'r, 'b> {
-    /// These rows, of which the later win. With none, the id has left the file. An extract's relationship changes
-    /// when the record that it starts from does, and that time is given.
-    Rows(&'r [Statement<'b>], Option<ValidTime>),
+    /// These rows, of which the later win. With none, the id has left the file.
+    Rows(&'r [Statement<'b>]),
     Nothing,
 }
 
-/// The statement that holds in each span of a source's claim.
-#[derive(Clone, Default)]
-struct Claimed<'b>(Canvas<Statement<'b>>);
+/// What extracts do to the record that a relationship starts from, since it changes when that does.
+#[derive(Default)]
+pub struct StartRecord {
+    /// The source has written it.
+    pub is_own: bool,
+    /// This publication has.
+    pub is_revised: bool,
+    /// From when this publication changes it.
+    pub changed_at: Option<ValidTime>,
+    /// The same for the later releases, by date, as this publication leaves them.
+    pub later_changes: HashMap<SourceTime, ValidTime>,
+}
 
-impl<'b> Claimed<'b> {
-    fn of(statements: &[Statement<'b>]) -> Self {
-        let mut claimed = Self::default();
-        claimed.add(statements);
-        claimed
-    }
-
-    fn add(&mut self, statements: &[Statement<'b>]) {
-        for statement in statements {
-            match statement.is_withdrawal() {
-                true => self.0.erase(statement.span()),
-                false => self.0.paint(statement.span(), *statement),
+impl StartRecord {
+    /// Empty for a record, and where no extract is concerned.
+    pub fn of(commit: &mut Commit<'_>, handle: Handle, before: &Before) -> Result<Self> {
+        let has_later = before.placing.has_later_extract();
+        let is_needed = before.placing.terms.kind == Kind::Extract || has_later;
+        let Some([from, _]) = commit.entity(handle).ends.filter(|_| is_needed) else {
+            return Ok(Self::default());
+        };
+        let record = match commit.find(from.id) {
+            Some(record) => Some(record),
+            None => commit.load_slots(&[from.slot])?.pop(),
+        };
+        let Some(record) = record else { return Ok(Self::default()) };
+        let (added, origin) = (commit.unpublished(record)?, Origin::Source(before.source));
+        let rows = added
+            .iter()
+            .filter(|one| one.origin == origin && !one.marks.is_restatement && !one.marks.is_echo);
+        let changed_at =
+            rows.map(|row| if row.starts_at_commit() { commit.now() } else { row.span.start }).min();
+        let mut later_changes = HashMap::default();
+        if has_later {
+            for Statement { version, .. } in
+                stack::standing(added.iter().rev().chain(&commit.published(record)?))
+            {
+                if version.origin == origin {
+                    let start = later_changes.entry(version.recorded_at()).or_insert(version.span.start);
+                    *start = version.span.start.min(*start);
+                }
             }
         }
+        Ok(Self {
+            is_own: !added.is_empty() || before.known.contains(from.slot.0),
+            is_revised: has_later && !added.is_empty(),
+            changed_at: changed_at.filter(|_| before.placing.terms.kind == Kind::Extract),
+            later_changes,
+        })
     }
 
-    /// The parts that a release with this scope speaks of, earliest first.
-    fn within(&self, scope: Scope) -> impl Iterator<Item = Statement<'b>> {
-        let parts = self.0.within(Span::starting(scope.from));
-        parts.filter_map(move |(span, part)| Some(part.over(span.intersect(scope.over(&part.version))?)))
+    pub fn changed_in(&self, release: &Release) -> Option<ValidTime> {
+        self.later_changes.get(&release.date()).copied()
     }
+}
 
-    fn last(&self) -> Option<Span> {
-        self.0.last_by(ValidTime::MAX).map(|(span, _)| span)
-    }
+/// What is to be done about one id.
+#[derive(Default)]
+pub struct Revision<'b> {
+    /// How its values differ from the release before.
+    pub change: Option<Change>,
+    pub rewrite: Rewrite<'b>,
+    pub row_dates: Vec<RowDate>,
 }
 
 /// One source at work on one id.
 pub struct Claim<'c, 'a, 'b> {
-    commit: &'c Commit<'a>,
-    handle: Handle,
-    before: &'c Before,
+    pub(super) commit: &'c Commit<'a>,
+    pub(super) handle: Handle,
+    pub(super) before: &'c Before,
+    pub(super) record: StartRecord,
     /// The id's published versions, newest first.
-    history: Vec<Version>,
+    pub(super) history: Vec<Version>,
     /// The same by span and first commit, once the original of a restatement has been looked for.
     alike: OnceCell<Vec<Version>>,
     stack: Vec<Statement<'b>>,
     /// The source's part of the stack.
-    own: Vec<Statement<'b>>,
-    edits: Vec<Statement<'b>>,
+    pub(super) own: Vec<Statement<'b>>,
+    pub(super) edits: Vec<Statement<'b>>,
+    pub(super) row_dates: Vec<RowDate>,
     fetched: RefCell<HashMap<u64, Value<'a>>>,
     /// From each stored version that one of the release's rows was found to equal.
     moves: RefCell<Vec<Move>>,
@@ -93,11 +129,13 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             commit,
             handle,
             before,
+            record: StartRecord::default(),
             history,
             alike: OnceCell::new(),
             stack,
             own,
             edits: Vec::new(),
+            row_dates: Vec::new(),
             fetched: RefCell::default(),
             moves: RefCell::default(),
         })
@@ -106,8 +144,8 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     /// Refuses a full history whose first row looks like the latest row of an extract. Taken for a correction, it
     /// would wipe out the time before it.
     pub fn check_first_start(&self, rows: &[Statement<'b>], draft: &Draft) -> Result<()> {
-        let first_row = Claimed::of(rows).0.after(ValidTime::MIN).next();
-        let first_claimed = Claimed::of(&self.own).0.after(ValidTime::MIN).next();
+        let first_row = Claimed::of(rows).parts.after(ValidTime::MIN).next();
+        let first_claimed = Claimed::of(&self.own).parts.after(ValidTime::MIN).next();
         let (Some((new, row)), Some((old, claimed))) = (first_row, first_claimed) else { return Ok(()) };
         let is_plain = |one: &Statement<'_>| !one.version.marks.is_undated;
         if old.start >= new.start
@@ -129,81 +167,134 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         ))
     }
 
-    /// Works out what to write, and how the id's values differ from the release before. Adds to `moves` where the
-    /// rows lie that need no new version.
+    /// Works out what to write. Adds to `moves` where the rows lie that need no new version.
     pub fn revise(
         mut self,
         saying: Saying<'_, 'b>,
+        record: StartRecord,
         moves: &mut Vec<Move>,
-    ) -> Result<(Option<Change>, Rewrite<'b>)> {
+    ) -> Result<Revision<'b>> {
         let (before, stamp) = (self.before, self.before.stamp(self.commit.tx()));
-        if let Saying::Rows([row], None) = saying
+        if let (Saying::Rows([row]), None) = (saying, record.changed_at)
             && self.plainly_repeats(row, stamp)?
         {
             moves.append(self.moves.get_mut());
-            return Ok((Some(Change::Unchanged), Rewrite::default()));
+            return Ok(Revision { change: Some(Change::Unchanged), ..Revision::default() });
         }
+        self.record = record;
         self.retract(|version| before.is_deleted(version));
         let old = if before.is_newest() { Vec::new() } else { self.own.clone() };
-        self.retract(|version| before.is_removed(version));
-        let (is_earlier, is_newest) =
-            (|one: &Statement<'_>| one.version.recorded_at() < stamp.date(), before.is_newest());
-        // Only format 1 and source times ahead of the clock put anything of the source's above its newest release.
-        let is_beneath = |one: &Statement<'_>| is_earlier(one) || is_newest && !stamp.is_on(one);
-        let layer = Vec::from_iter(self.own.iter().filter(|one| stamp.is_on(one)).copied());
-        let mut claimed =
-            Claimed::of(&Vec::from_iter(self.own.iter().filter(|one| is_beneath(one)).copied()));
+        let replaced = before.placing.replaced.map(|_| {
+            let mut replaced = self.beneath(stamp);
+            replaced.add(&self.layer(stamp));
+            replaced
+        });
+        self.take_back()?;
 
-        let (mut change, mut wanted) = (None, Vec::new());
-        if let Saying::Rows(rows, changed_at) = saying {
-            let is_missing = rows.is_empty();
-            let (scope, rows) = match before.placing.terms.kind {
-                Kind::Extract if !before.placing.terms.corrects => {
-                    // The past stays as it is, but its rows may have moved.
-                    for (span, row) in Claimed::of(rows).0.within(Span::ALL) {
-                        self.differing(&claimed, &row.over(span))?;
-                    }
-                    self.extract(&claimed, rows, changed_at)
-                }
-                _ => (before.scope(stamp), rows.to_vec()),
-            };
-            let tops =
-                Vec::from_iter(Claimed::of(&rows).0.within(Span::ALL).map(|(span, row)| row.over(span)));
-            let (mut baseline, mut is_baseline) = (claimed.clone(), layer.is_empty());
-            baseline.add(&layer);
-            if self.state_own_dates(&rows, stamp)? {
-                let mut beneath = Vec::from_iter(self.own.iter().filter(|one| is_beneath(one)).copied());
-                beneath.extend(self.edits.iter().filter(|edit| !edit.version.marks.is_retraction));
-                beneath.sort_by_key(|one| one.rank);
-                (claimed, is_baseline) = (Claimed::of(&beneath), false);
+        let (change, wanted) = match saying {
+            Saying::Rows(rows) => self.state(rows, replaced.as_ref(), stamp)?,
+            Saying::Nothing => {
+                self.replace_layer(&self.layer(stamp), &[], &[], stamp)?;
+                let replaced = replaced.filter(|_| !self.edits.is_empty());
+                (replaced.map(|replaced| self.undoing(&replaced, stamp)).transpose()?.flatten(), Vec::new())
             }
-            wanted = self.difference(&claimed, &tops, scope, stamp)?;
-            let differs = match is_baseline {
-                true => !wanted.is_empty(),
-                false => !self.difference(&baseline, &tops, scope, stamp)?.is_empty(),
-            };
-            change = match (differs, is_missing) {
-                (false, true) => None,
-                (false, false) => Some(Change::Unchanged),
-                (true, true) => Some(Change::Withdrawn),
-                (true, false) if baseline.within(scope).next().is_none() => Some(Change::Added),
-                (true, false) => Some(Change::Changed),
-            };
-            self.replace_layer(&layer, &wanted, &tops, stamp)?;
-        } else {
-            self.replace_layer(&layer, &[], &[], stamp)?;
-        }
-
-        if !self.edits.is_empty() && !is_newest {
-            claimed.add(&wanted);
-            self.restore_later_releases(&old, &mut claimed, stamp)?;
-        }
-        if change.is_none() && !self.edits.is_empty() && matches!(saying, Saying::Nothing) {
-            change = Some(if claimed.0.is_empty() { Change::Withdrawn } else { Change::Changed });
-        }
+        };
+        // What the later releases are compared with is no row of this one.
         moves.append(self.moves.get_mut());
+        if self.has_unsettled_later_releases() {
+            self.restore_later_releases(&old, &wanted, stamp)?;
+        }
         let edits = std::mem::take(&mut self.edits);
-        Ok((change, self.plan(edits)))
+        Ok(Revision { change, rewrite: self.plan(edits), row_dates: self.row_dates })
+    }
+
+    pub(super) fn slot(&self) -> Slot {
+        self.commit.entity(self.handle).slot
+    }
+
+    fn layer(&self, stamp: Stamp) -> Vec<Statement<'b>> {
+        self.own.iter().filter(|one| stamp.is_on(one)).copied().collect()
+    }
+
+    /// Only format 1 and source times ahead of the clock put anything of the source's above its newest release.
+    fn is_beneath(&self, one: &Statement<'_>, stamp: Stamp) -> bool {
+        one.version.recorded_at() < stamp.date() || self.before.is_newest() && !stamp.is_on(one)
+    }
+
+    /// The claim that the release is compared with.
+    fn beneath(&self, stamp: Stamp) -> Claimed<'b> {
+        Claimed::of(self.own.iter().filter(|one| self.is_beneath(one, stamp)))
+    }
+
+    /// Makes the release's layer say `rows`. Gives how they differ from the claim that is `replaced`, or else from the
+    /// one beneath, and the layer.
+    fn state(
+        &mut self,
+        rows: &[Statement<'b>],
+        replaced: Option<&Claimed<'b>>,
+        stamp: Stamp,
+    ) -> Result<(Option<Change>, Vec<Statement<'b>>)> {
+        let (terms, layer, mut beneath) = (self.before.placing.terms, self.layer(stamp), self.beneath(stamp));
+        let is_extract = terms.kind == Kind::Extract && !terms.corrects;
+        let (scope, cut) = if is_extract {
+            // The past stays as it is, but its rows may have moved.
+            Claimed::of(rows).all().try_for_each(|row| self.differing(&beneath, &row).map(drop))?;
+            let earlier_date = self.before.row_dates.earlier(self.slot());
+            Extract {
+                load: ValidTime(stamp.date().0),
+                earlier_date,
+                record_changed_at: self.record.changed_at,
+            }
+            .cut(&beneath, rows)
+        } else {
+            (self.before.scope(stamp), rows.to_vec())
+        };
+        let tops = Vec::from_iter(Claimed::of(&cut).all());
+        let mut with_own_dates = None;
+        if self.state_own_dates(&cut, stamp)? {
+            let stated = self.edits.iter().filter(|edit| edit.given.is_some());
+            let mut all =
+                Vec::from_iter(self.own.iter().filter(|one| self.is_beneath(one, stamp)).chain(stated));
+            all.sort_by_key(|one| one.rank);
+            with_own_dates = Some(Claimed::of(all));
+        }
+        let wanted = self.difference(with_own_dates.as_ref().unwrap_or(&beneath), &tops, scope, stamp)?;
+        let baseline = replaced.unwrap_or(&beneath);
+        let differs = match (replaced, with_own_dates) {
+            (None, None) => !wanted.is_empty(),
+            _ => !self.difference(baseline, &tops, scope, stamp)?.is_empty(),
+        };
+        let change = match (differs, rows.is_empty()) {
+            (false, true) => None,
+            (false, false) => Some(Change::Unchanged),
+            (true, true) => Some(Change::Withdrawn),
+            (true, false) if baseline.within(scope).next().is_none() => Some(Change::Added),
+            (true, false) => Some(Change::Changed),
+        };
+        self.replace_layer(&layer, &wanted, &tops, stamp)?;
+        if is_extract && !self.record.is_own {
+            beneath.add(&wanted);
+            let (slot, date) = (self.slot(), hidden_date(&beneath, rows));
+            self.row_dates.extend(date.is_some().then_some(RowDate { version: None, slot, date }));
+        }
+        Ok((change, wanted))
+    }
+
+    /// How the id changes at the date of a release whose word is taken back.
+    fn undoing(&self, replaced: &Claimed<'b>, stamp: Stamp) -> Result<Option<Change>> {
+        let scope = match self.before.placing.terms.kind {
+            Kind::Extract => Scope::starting(ValidTime(stamp.date().0)),
+            _ => self.before.scope(stamp),
+        };
+        let left = Vec::from_iter(self.beneath(stamp).within(scope));
+        Ok(match (replaced.within(scope).next(), left.is_empty()) {
+            (None, false) => Some(Change::Added),
+            (Some(_), true) => Some(Change::Withdrawn),
+            (None, true) => (self.before.placing.intent == Intent::Removal).then_some(Change::Changed),
+            (Some(_), false) => {
+                (!self.difference(replaced, &left, scope, stamp)?.is_empty()).then_some(Change::Changed)
+            }
+        })
     }
 
     /// Puts edits in their places. The newest release goes above all of its source's, and overrides corrections.
@@ -215,11 +306,12 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         let highest = self.own.iter().rfind(|one| !self.before.is_deleted(&one.version)).map(|one| one.rank);
         for edit in edits.iter_mut().filter(|_| self.before.is_newest()) {
             edit.rank = highest.filter(|_| stamp.is_on(edit)).map_or(edit.rank, |rank| rank.max(edit.rank));
-            edit.overrides = (!edit.is_withdrawal() && !edit.version.marks.is_echo).then_some(TxTime::MAX);
+            let is_row = !edit.is_withdrawal() && !edit.version.marks.is_echo;
+            edit.overrides = (is_row && edit.version.marks.first_tx == stamp.first_tx).then_some(TxTime::MAX);
         }
         // A later release's row that is no news any more has still overridden what it did.
         for edit in edits.iter_mut().filter(|edit| edit.version.marks.is_retraction) {
-            let is_void = self.before.is_deleted(&edit.version) || self.before.is_removed(&edit.version);
+            let is_void = self.before.is_deleted(&edit.version) || self.before.is_taken_back(&edit.version);
             edit.overrides = (edit.version.recorded_at() > stamp.date() && !is_void).then_some(TxTime::MAX);
         }
         Rewrite::plan(&self.stack, &edits)
@@ -234,37 +326,8 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         Ok(is_plain && is_all && last.span().covers(row.span()) && self.says(&last.over(row.span()), row)?)
     }
 
-    fn retract(&mut self, is_void: impl Fn(&Version) -> bool) {
+    pub(super) fn retract(&mut self, is_void: impl Fn(&Version) -> bool) {
         self.edits.extend(self.own.extract_if(.., |one| is_void(&one.version)).map(Statement::retraction));
-    }
-
-    /// From when an extract speaks of this id, and its rows from then on. The past stays, so a row holds from its own
-    /// date only if that follows the last change.
-    fn extract(
-        &self,
-        claimed: &Claimed<'b>,
-        rows: &[Statement<'b>],
-        changed_at: Option<ValidTime>,
-    ) -> (Scope, Vec<Statement<'b>>) {
-        let load = ValidTime(self.before.stamp(self.commit.tx()).date().0);
-        let from = match (claimed.last(), rows.last()) {
-            (None, _) if changed_at != Some(load) => ValidTime::MIN,
-            (Some(last), Some(latest)) if changed_at.is_none() => {
-                let has_left = self
-                    .own
-                    .iter()
-                    .any(|one| one.is_withdrawal() && one.version.recorded_at().0 == last.end.0);
-                let mut later = rows.iter().map(|row| row.span().start).filter(|start| *start > last.start);
-                later.next().filter(|_| !has_left).unwrap_or(load.min(latest.span().end))
-            }
-            _ => changed_at.unwrap_or(load),
-        };
-        let from_then = |row: &Statement<'b>| {
-            let mut row = row.over(row.span().intersect(Span::starting(from))?);
-            row.version.marks.is_undated |= row.span().start == load;
-            Some(row)
-        };
-        (Scope::starting(from), rows.iter().filter_map(from_then).collect())
     }
 
     /// A row with a source time of its own is a statement of that date, unless it has been made before. True if any is.
@@ -277,9 +340,9 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         by_date.sort_by_key(|one| one.version.recorded_at());
         for rows in dated.chunk_by(|left, right| left.version.recorded_at() == right.version.recorded_at()) {
             let layer = Claimed::of(layer_at(&by_date, rows[0].version.recorded_at()));
-            for (span, row) in Claimed::of(rows).0.within(Span::ALL) {
-                if !self.differing(&layer, &row.over(span))?.is_empty() {
-                    self.edits.push(row.over(span));
+            for row in Claimed::of(rows).all() {
+                if !self.differing(&layer, &row)?.is_empty() {
+                    self.edits.push(row);
                 }
             }
         }
@@ -287,7 +350,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     }
 
     /// The layer that turns a claim into `rows` within `scope`. The rows must not overlap, and come earliest first.
-    fn difference(
+    pub(super) fn difference(
         &self,
         claimed: &Claimed<'b>,
         rows: &[Statement<'b>],
@@ -324,7 +387,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     /// The parts of a row's span in which a claim is not what the row says.
     fn differing(&self, claimed: &Claimed<'b>, row: &Statement<'b>) -> Result<Gaps> {
         let mut differing = Gaps::new(row.span());
-        for (span, part) in claimed.0.within(row.span()) {
+        for (span, part) in claimed.parts.within(row.span()) {
             if self.says(&part.over(span), row)? {
                 differing.take(span, drop);
             }
@@ -333,7 +396,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     }
 
     /// Edits a layer until it is `wanted`, and leaves alone what it has already. `rows` are all of its release's.
-    fn replace_layer(
+    pub(super) fn replace_layer(
         &mut self,
         layer: &[Statement<'b>],
         wanted: &[Statement<'b>],
@@ -370,53 +433,6 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         grown.dedup_by_key(|row| row.span());
         grown.iter_mut().for_each(|row| row.version.marks.is_echo = true);
         self.edits.append(&mut grown);
-    }
-
-    /// Makes each later release true again. `old` is the source's part of the stack as it was, and `claimed` its new
-    /// claim at the date of `stamp`.
-    fn restore_later_releases(
-        &mut self,
-        old: &[Statement<'b>],
-        claimed: &mut Claimed<'b>,
-        stamp: Stamp,
-    ) -> Result<()> {
-        let (earlier, mut above): (Vec<_>, Vec<_>) =
-            old.iter().partition(|one| one.version.recorded_at() <= stamp.date());
-        above.sort_by_key(|one: &Statement<'b>| one.version.recorded_at());
-        let (mut was_claimed, mut above) = (Claimed::of(&earlier), &above[..]);
-        // Where the two claims may differ.
-        let mut doubt = Canvas::default();
-        self.edits.iter().for_each(|edit| doubt.paint(edit.span(), ()));
-
-        let (before, slot) = (self.before, self.commit.entity(self.handle).slot);
-        for release in &before.placing.later {
-            let (between, rest) =
-                above.split_at(above.partition_point(|one| one.version.recorded_at() < release.date()));
-            let layer = layer_at(rest, release.date());
-            above = &rest[layer.len()..];
-            was_claimed.add(between);
-            was_claimed.add(layer);
-            claimed
-                .add(&Vec::from_iter(between.iter().filter(|one| !before.is_removed(&one.version)).copied()));
-
-            let stamp = Stamp::of(release, self.commit.tx());
-            let scope = match release.terms.kind {
-                Kind::Extract if !release.terms.corrects => {
-                    extract_scope(&was_claimed, layer, release.date())
-                }
-                _ => Scope::of(release.terms, release.date()),
-            };
-            if !doubt.touches(Span::starting(scope.from)) || before.is_silent(release, slot) {
-                claimed.add(layer);
-                continue;
-            }
-            let rows = Vec::from_iter(was_claimed.within(scope));
-            let wanted = self.difference(claimed, &rows, scope, stamp)?;
-            self.replace_layer(layer, &wanted, &rows, stamp)?;
-            claimed.add(&wanted);
-            doubt.erase(Span::starting(scope.from));
-        }
-        Ok(())
     }
 
     /// Whether a part of the claim says what a row does. A row is no news in its shape before a migration or after,
@@ -469,7 +485,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         from_first.iter().take_while(|other| key(other) == key(version)).find(is_original).copied()
     }
 
-    fn body(&self, number: u64) -> Result<Value<'a>> {
+    pub(super) fn body(&self, number: u64) -> Result<Value<'a>> {
         if self.own.len() as u64 <= BODIES_AT_ONCE {
             return self.commit.body(self.handle, number);
         }
@@ -480,16 +496,4 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         }
         Ok(fetched.get(&number).cloned().unwrap_or_default())
     }
-}
-
-/// Of statements in order of date.
-fn layer_at<'s, 'b>(statements: &'s [Statement<'b>], date: SourceTime) -> &'s [Statement<'b>] {
-    let from_then = &statements[statements.partition_point(|one| one.version.recorded_at() < date)..];
-    &from_then[..from_then.partition_point(|one| one.version.recorded_at() == date)]
-}
-
-/// What a published extract spoke of: from its change on, or else from the last change before it.
-fn extract_scope(claimed: &Claimed<'_>, layer: &[Statement<'_>], date: SourceTime) -> Scope {
-    let standing = claimed.last().filter(|last| last.end.0 > date.0).map(|last| last.start);
-    Scope::starting(layer.iter().map(|one| one.span().start).min().or(standing).unwrap_or(ValidTime(date.0)))
 }

@@ -1,19 +1,27 @@
 //! Writes a [release](super::release) to the graph, as its difference from the release before it by date.
 //!
 //! New and changed rows are written, unchanged ones are skipped, and rows that have left the file are *withdrawn*.
-//! `before` reads what is known of the source, `step` takes a batch of rows, and `claim` decides for each id.
+//! `before` reads what is known of the source, `step` takes a batch of rows, and `claim` decides for each id, by the
+//! rule in `extract` for that kind of file. After a backfill or a removal, `restore` makes the later releases true again.
+//! `silence` and `row_dates` keep what it must know of them beyond the graph.
 //!
 //! A small version takes one transaction. A large one is staged in many, and the last makes them all visible.
 
 mod before;
 mod claim;
+mod claimed;
 pub mod dry_run;
+mod extract;
 mod grouping;
+mod restore;
+mod row_dates;
+mod silence;
 mod step;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use roaring::RoaringTreemap;
 use telha_contracts::Reason;
 
 use self::before::Before;
@@ -24,7 +32,7 @@ use super::release::{Intent, Placing};
 use super::rows::Batch;
 use super::source::{Source, Target, Version, releases};
 use super::spool::Spooled;
-use super::{Ingestion, moves};
+use super::{Ingestion, moves, refusal};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stage::{CatchUp, Stage};
@@ -79,7 +87,8 @@ pub async fn publish_small(
         if budget.is_spent() || !step.withdraw(&unsaid, &mut Place::default(), &mut budget)? {
             return Ok(false);
         }
-        let (tx_time, tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
+        let (tx_time, mut tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
+        tally.outcome.rejected.needs_scrub |= before.has_erased_stranger;
         before.succeed(transaction, target.version, &tally.spoken)?;
         let moves = moves::store(transaction, tally.moves);
         finish
@@ -97,7 +106,12 @@ pub async fn publish_small(
 impl Ingestion {
     /// Runs a job that a worker has handed over, a deletion or a removal.
     pub(super) fn publish(&self, running: &Running) -> Result<Completion> {
-        publish(Publication::of_version(self, running)?)?;
+        if let Err(error) = publish(Publication::of_version(self, running)?) {
+            if refusal::is_refusal(&error) {
+                refusal::leave_traces(&Publication::of_version(self, running)?)?;
+            }
+            return Err(error);
+        }
         self.store.notify(running.space());
         Ok(Completion::default())
     }
@@ -153,24 +167,34 @@ impl Stager<'_> {
             grouping::each_step(pages, &repeated, scratch_directory, |rows| self.submit(rows))?;
             // A relationship may need to know what has become of its record.
             self.wait_until(0)?;
+            if !self.tally.spoken.held.is_empty() {
+                Arc::make_mut(&mut self.before).kept |= &self.tally.spoken.held;
+            }
         }
         self.withdraw_unsaid()?;
+        self.tally.outcome.rejected.needs_scrub |= self.before.has_erased_stranger;
         self.tally.outcome.moves = self.publication.store_moves()?;
 
         let Self { stage, publication, before, tally, .. } = self;
         let (stage, version, finish) = (stage.clone(), publication.target.version, publication.finish());
-        let published = walker.write(catch_up, move |transaction, catch_up, budget| {
-            let base = transaction.base();
-            let mut step = Step::staged(base, &stage, &before, &[])?;
-            let is_own = |slot: Slot| tally.spoken.said.contains(slot.0) || before.known.contains(slot.0);
-            let is_last = catch_up.step(&Reader::new(base), budget, is_own, |overtaken, budget| {
-                step.redo(overtaken.head, budget).map(|()| None)
-            })?;
-            let Some(tx_time) = stage.write(transaction, step.commit, is_last)? else { return Ok(false) };
-            before.succeed(transaction, version, &tally.spoken)?;
-            finish(transaction, Outcome { tx_time, placing: before.placing.clone(), ..tally.outcome.clone() })
-                .map(|()| true)
-        });
+        let published = walker.write(
+            (catch_up, RoaringTreemap::new()),
+            move |transaction, (catch_up, overridden), budget| {
+                let base = transaction.base();
+                let mut step = Step::staged(base, &stage, &before, &[])?;
+                let is_own = |slot: Slot| tally.spoken.said.contains(slot.0) || before.known.contains(slot.0);
+                let is_last = catch_up.step(&Reader::new(base), budget, is_own, |overtaken, budget| {
+                    step.redo(overtaken.head, budget).map(|()| None)
+                })?;
+                *overridden |= &step.tally.outcome.overridden;
+                let Some(tx_time) = stage.write(transaction, step.commit, is_last)? else { return Ok(false) };
+                before.succeed(transaction, version, &tally.spoken)?;
+                let (placing, overridden) =
+                    (before.placing.clone(), &tally.outcome.overridden | &*overridden);
+                finish(transaction, Outcome { tx_time, placing, overridden, ..tally.outcome.clone() })
+                    .map(|()| true)
+            },
+        );
         published.map(drop)
     }
 

@@ -11,11 +11,11 @@ use smallvec::SmallVec;
 use telha_contracts::Reason;
 
 use super::before::{Before, Spoken};
-use super::claim::{Claim, Saying};
+use super::claim::{Claim, Revision, Saying, StartRecord};
 use super::grouping::too_long_a_history;
 use crate::clock::Clock;
-use crate::error::Result;
-use crate::graph::stack::{Rewrite, Statement};
+use crate::error::{Error, Result};
+use crate::graph::stack::Statement;
 use crate::graph::stage::Stage;
 use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{
@@ -30,6 +30,8 @@ use crate::store::Snapshot;
 use crate::time::{Span, ValidTime};
 
 const HELD: &str = "another row with this key was set aside, so the record keeps what it had";
+const START_HELD: &str =
+    "the record that it starts from was set aside, and keeps the relationships that it had";
 /// Reading a version's times costs this many times less than reading an entry.
 const TIMES_PER_ENTRY: usize = 4;
 
@@ -45,9 +47,7 @@ pub struct Tally {
 impl Tally {
     pub fn absorb(&mut self, other: Self) {
         self.outcome.absorb(other.outcome);
-        self.spoken.said |= other.spoken.said;
-        self.spoken.held |= other.spoken.held;
-        self.spoken.revised |= other.spoken.revised;
+        self.spoken.absorb(other.spoken);
     }
 }
 
@@ -55,11 +55,13 @@ impl Tally {
 pub struct Unsaid {
     pub slots: RoaringTreemap,
     said: RoaringTreemap,
+    held: RoaringTreemap,
 }
 
 impl Unsaid {
     pub fn after(before: &Before, tally: &Tally) -> Self {
-        Self { slots: before.unsaid(&tally.spoken), said: tally.spoken.said.clone() }
+        let spoken = &tally.spoken;
+        Self { slots: before.unsaid(spoken), said: spoken.said.clone(), held: &spoken.held | &before.kept }
     }
 }
 
@@ -86,7 +88,8 @@ impl<'b, 'a> Step<'b, 'a> {
     ) -> Result<Self> {
         let labels = labels_of(rows.iter().copied())?;
         let ids = rows.iter().flat_map(|row| row.ends.into_iter().flatten().chain([row.id]));
-        let commit = Commit::begin(snapshot, clock, stage, labels.iter().copied(), ids)?;
+        let mut commit = Commit::begin(snapshot, clock, stage, labels.iter().copied(), ids)?;
+        commit.takes_away = matches!(before.placing.intent, Intent::Removal | Intent::Deletion);
         commit.check_clock()?;
         let mut step =
             Self { before, commit, tally: Tally::default(), budget: Budget::STEP, deferred: Vec::new() };
@@ -114,6 +117,9 @@ impl<'b, 'a> Step<'b, 'a> {
     fn place(&mut self, hooks: &Hooks, row: &'a Draft) -> Result<Option<(Statement<'a>, Handle)>> {
         // First, so that no other fault has such a row quoted in its letter.
         row.ends.into_iter().flatten().chain([row.id]).try_for_each(|id| self.commit.check_not_erased(id))?;
+        if self.starts_from_held(row) {
+            return Err(Error::input(START_HELD));
+        }
         let (terms, tx) = (&self.before.placing.terms, self.commit.tx());
         let stamp = self.before.stamp(tx);
         let start = row.validity.start.unwrap_or(match terms.kind {
@@ -143,9 +149,24 @@ impl<'b, 'a> Step<'b, 'a> {
         Ok(Some((Statement::new(version, Some(&row.body)), self.commit.place(row)?)))
     }
 
+    /// A record that keeps what it had keeps its relationships too.
+    fn starts_from_held(&self, row: &Draft) -> bool {
+        let (kept, held) = (&self.before.kept, &self.tally.spoken.held);
+        let record = row
+            .ends
+            .filter(|_| !(kept.is_empty() && held.is_empty()))
+            .and_then(|[from, _]| self.commit.find(from));
+        let slot = record.map(|record| self.commit.entity(record).slot.0);
+        self.before.placing.intent == Intent::Load
+            && slot.is_some_and(|slot| kept.contains(slot) || held.contains(slot))
+    }
+
     fn set_aside(&mut self, row: &Draft, letter: Letter) {
         self.tally.outcome.rejected.note(&letter, row.ends);
-        self.tally.outcome.set_aside.push(letter);
+        // In a table, a link is part of its record's row, which has a letter already.
+        if letter.reason != START_HELD || self.before.placing.terms.has_outside_worker {
+            self.tally.outcome.set_aside.push(letter);
+        }
     }
 
     fn state(&mut self, hooks: &Hooks, rows: &[&'a Draft]) -> Result<()> {
@@ -170,17 +191,20 @@ impl<'b, 'a> Step<'b, 'a> {
             self.set_aside(row, letter);
             has_refused = true;
         }
-        let Some(handle) = placed.or_else(|| self.commit.find(rows[0].id)) else { return Ok(()) };
-        let slot = self.commit.entity(handle).slot;
-        if self.before.holds(slot, has_refused) {
+        let handle = placed.or_else(|| self.commit.find(rows[0].id));
+        let slot = handle.map(|handle| self.commit.entity(handle).slot);
+        if let Some(slot) = slot.filter(|slot| self.before.holds(*slot, has_refused)) {
             self.tally.spoken.held.insert(slot.0);
             return usable
                 .iter()
                 .try_for_each(|(_, row)| Letter::of(row, HELD).map(|one| self.set_aside(row, one)));
         }
-        if usable.is_empty() {
+        let id = rows[0].id.into();
+        let Some((handle, slot)) = placed.zip(slot) else {
+            self.tally.spoken.strangers.extend(has_refused.then_some(id));
             return Ok(());
-        }
+        };
+        self.tally.spoken.met.extend(self.before.strangers.get(&id));
         self.tally.spoken.said.insert(slot.0);
         self.write(handle, &mut usable).map_err(|error| match error.reason() {
             Reason::LimitExceeded => too_long_a_history(rows[0], error),
@@ -193,10 +217,10 @@ impl<'b, 'a> Step<'b, 'a> {
         usable.sort_by_key(|(one, _)| {
             (one.version.source_time.is_none(), one.version.recorded_at(), one.span().start)
         });
-        let changed_at = self.change_of_start(handle)?;
+        let record = StartRecord::of(&mut self.commit, handle, self.before)?;
         if self.commit.entity(handle).head.is_none()
             && self.before.is_newest()
-            && changed_at != Some(self.commit.now())
+            && record.changed_at != Some(self.commit.now())
         {
             for &(statement, row) in &*usable {
                 let Version { span, source_time, deleted, origin, marks, .. } = statement.version;
@@ -213,9 +237,9 @@ impl<'b, 'a> Step<'b, 'a> {
         {
             claim.check_first_start(&statements, usable[0].1)?;
         }
-        let (change, rewrite) = claim.revise(Saying::Rows(&statements, changed_at), &mut self.tally.moves)?;
-        self.commit.append_planned(handle, &rewrite.versions)?;
-        self.count(handle, change, &rewrite);
+        let revision = claim.revise(Saying::Rows(&statements), record, &mut self.tally.moves)?;
+        self.commit.append_planned(handle, &revision.rewrite.versions)?;
+        self.count(handle, revision);
         let entity = self.commit.entity(handle);
         let beyond_rows = entity.added.iter().skip(usable.len());
         beyond_rows.for_each(|added| self.budget.spend_versions(1, added.body.len()));
@@ -223,28 +247,15 @@ impl<'b, 'a> Step<'b, 'a> {
         Ok(())
     }
 
-    fn count(&mut self, handle: Handle, change: Option<Change>, rewrite: &Rewrite<'_>) {
+    fn count(&mut self, handle: Handle, Revision { change, rewrite, row_dates }: Revision<'_>) {
         let entity = self.commit.entity(handle);
         change.into_iter().for_each(|change| self.tally.outcome.count(change));
-        self.tally.outcome.overridden += u64::from(rewrite.has_overridden);
+        self.tally.outcome.overridden.extend(rewrite.has_overridden.then_some(entity.slot.0));
+        self.tally.spoken.row_dates.extend(row_dates);
         let placing = &self.before.placing;
         if !rewrite.versions.is_empty() && (placing.replaced.is_some() || !placing.is_newest()) {
             self.tally.spoken.revised.insert(entity.slot.0);
         }
-    }
-
-    /// For a relationship in an extract: when this publication changes the record that it starts from, if it does.
-    fn change_of_start(&mut self, handle: Handle) -> Result<Option<ValidTime>> {
-        let is_extract = self.before.placing.terms.kind == Kind::Extract;
-        let Some([from, _]) = self.commit.entity(handle).ends.filter(|_| is_extract) else { return Ok(None) };
-        let record = match self.commit.find(from.id) {
-            Some(record) => Some(record),
-            None => self.commit.load_slots(&[from.slot])?.pop(),
-        };
-        let versions = record.map(|record| self.commit.unpublished(record)).transpose()?.unwrap_or_default();
-        let own = versions.iter().filter(|one| one.origin == Origin::Source(self.before.source));
-        let rows = own.filter(|one| !one.marks.is_restatement && !one.marks.is_echo);
-        Ok(rows.map(|row| if row.starts_at_commit() { self.commit.now() } else { row.span.start }).min())
     }
 
     /// Goes through some of the ids that have no row, as a step of [`walker::ids`].
@@ -253,19 +264,23 @@ impl<'b, 'a> Step<'b, 'a> {
         later.advance_to(place.slot.0);
         walker::ids(walker::heads(&reader, later.map(Slot)), place, budget, |head, progress, budget| {
             budget.spend(head.count as usize, 0);
+            if head.ends().is_some_and(|[from, _]| unsaid.held.contains(from.slot.0)) {
+                self.tally.spoken.held.insert(head.slot.0);
+                return Ok(None);
+            }
             let is_spoken_of = match self.before.placing.intent {
                 Intent::Removal => false,
                 _ if !self.before.placing.terms.is_partial => true,
                 _ => head.ends().is_some_and(|[from, _]| unsaid.said.contains(from.slot.0)),
             };
             let handle = self.commit.load(head)?;
-            let saying =
-                if is_spoken_of { Saying::Rows(&[], self.change_of_start(handle)?) } else { Saying::Nothing };
-            let (change, rewrite) =
-                Claim::read(&self.commit, handle, self.before)?.revise(saying, &mut Vec::new())?;
-            let next = self.append_some(handle, &rewrite.versions, progress, budget)?;
+            let saying = if is_spoken_of { Saying::Rows(&[]) } else { Saying::Nothing };
+            let record = StartRecord::of(&mut self.commit, handle, self.before)?;
+            let revision =
+                Claim::read(&self.commit, handle, self.before)?.revise(saying, record, &mut Vec::new())?;
+            let next = self.append_some(handle, &revision.rewrite.versions, progress, budget)?;
             if next.is_none() {
-                self.count(handle, change, &rewrite);
+                self.count(handle, revision);
                 if is_spoken_of && self.before.placing.terms.is_partial {
                     self.tally.spoken.said.insert(self.commit.entity(handle).slot.0);
                 }
@@ -321,6 +336,10 @@ impl<'b, 'a> Step<'b, 'a> {
                 Some(Statement::new(Version { tx, span, ..staged.version }, Some(&staged.body)))
             });
         let rewrite = Claim::read(&self.commit, handle, self.before)?.plan(edits.collect());
+        self.tally
+            .outcome
+            .overridden
+            .extend(rewrite.has_overridden.then_some(self.commit.entity(handle).slot.0));
         self.commit.append_planned(handle, &rewrite.versions)
     }
 }

@@ -123,7 +123,10 @@ impl Unary for DeleteSourceRequest {
         let (tenant, Self { source_id, confirm, version }) = (call.tenant().await?, self);
         let find = move |snapshot: &dyn Snapshot| {
             let source = Source::with_id(snapshot, &source_id)?;
-            (version > 0).then(|| Version::get(snapshot, source.version_id(version))).transpose()?;
+            if version > 0 && !confirm {
+                Version::get(snapshot, source.version_id(version))?;
+                releases(snapshot, source.number)?.get_standing(version)?;
+            }
             Ok(source)
         };
         let source = tenant.read_small(find).await?;

@@ -35,6 +35,7 @@ fn stand_in(space: Space, id: VersionId) -> Version {
         created_apart_micros: None,
         damage: Damage { lacks_file: true, ..Damage::default() },
         removes: None,
+        refused_ids: Ids::default(),
     }
 }
 

@@ -233,8 +233,17 @@ impl Source {
         let id = self.version_id(self.latest_version);
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
         let (created_apart_micros, damage) = (jobs.created_apart_micros(job), Damage::default());
-        Version { id, job, file, published: None, created_apart_micros, damage, removes }
-            .save(transaction)?;
+        Version {
+            id,
+            job,
+            file,
+            published: None,
+            created_apart_micros,
+            damage,
+            removes,
+            refused_ids: Default::default(),
+        }
+        .save(transaction)?;
         Ok(Added { id, source_id: self.id, job, unchanged: false })
     }
 }

@@ -14,6 +14,7 @@ use crate::ingest::moves::Table;
 use crate::ingest::release::{Release, Releases};
 use crate::ingest::spool::Spool;
 use crate::ingest::submission::Extent;
+use crate::ingest::traces::leads::Ids;
 use crate::jobs::{Job, JobId};
 use crate::store::{Scan, Snapshot, Transaction};
 use crate::time::TxTime;
@@ -33,6 +34,9 @@ pub struct Version {
     /// For a deletion of one release, that release's version.
     #[serde(default)]
     pub removes: Option<u64>,
+    /// For a file that was read but refused, the ids in it that the source has not written. Erasure looks for them here.
+    #[serde(default)]
+    pub refused_ids: Ids,
 }
 
 /// What a salvage found a version to have lost. With any of it, the same file can be uploaded again.
@@ -117,8 +121,10 @@ impl Version {
                     "the file of version {} was dropped when a record in it was erased",
                     self.id.version
                 );
-                Err(Error::new(Reason::Erased, message)
-                    .guidance("Its text can still be read, with that record blanked."))
+                Err(Error::new(Reason::Erased, message).guidance(match self.published {
+                    Some(_) => "Its text can still be read, with that record blanked.",
+                    None => "Upload it again.",
+                }))
             }
             _ if self.damage.lacks_file => {
                 let message =
@@ -143,8 +149,14 @@ impl Version {
 
     /// `None` unless it is a published file.
     pub fn release(&self) -> Option<Release> {
-        let (tx, terms) = (self.published.as_ref()?.tx_time, self.file.as_ref()?.reading.terms());
-        Some(Release { version: self.id.version, terms, tx, ended: None })
+        let (published, terms) = (self.published.as_ref()?, self.file.as_ref()?.reading.terms());
+        Some(Release {
+            version: self.id.version,
+            terms,
+            tx: published.tx_time,
+            ended: None,
+            moves: published.moves,
+        })
     }
 
     /// Moves its times back, in a repair of the clock.

@@ -24,7 +24,7 @@ const BY_HOLDER: u8 = 2;
 
 /// A 64-bit hash of an id. It is stored, so the hash must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Fingerprint(pub(super) u64);
+pub struct Fingerprint(pub(in crate::ingest) u64);
 
 const EVERY_ID: Fingerprint = Fingerprint(0);
 
@@ -66,6 +66,10 @@ impl Ids {
 
     pub fn absorb(&mut self, other: &Self) {
         other.0.iter().for_each(|id| self.insert(*id));
+    }
+
+    pub fn may_contain(&self, id: Fingerprint) -> bool {
+        self.0.contains(&id) || self.0.contains(&EVERY_ID)
     }
 
     fn insert(&mut self, id: Fingerprint) {

@@ -44,7 +44,8 @@ impl Scrub {
 #[derive(Clone, Debug, Default)]
 pub struct Rejected {
     ids: Ids,
-    needs_scrub: bool,
+    /// One of them was erased.
+    pub needs_scrub: bool,
 }
 
 impl Rejected {

@@ -8,7 +8,7 @@ use telha::contracts::v1::*;
 use telha::contracts::{Audience, Reason};
 use telha::time::format_micros;
 
-use super::{Tenant, micros, verify};
+use super::{Tenant, as_of, counts, micros, start, verify};
 use crate::harness::{Server, test_data};
 use crate::working::{FORMAT, Worker, parsed, reason};
 
@@ -19,20 +19,6 @@ const YEARLY: [(u32, &str, &str); 3] = [
     (2022, "id,v\nA,1\nB,6\nC,4\n", "A=1 B=6 C=4"),
 ];
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
-
-fn as_of(year: u32) -> Value {
-    json!({"asOf": format!("{year}-01-01")})
-}
-
-fn counts(stats: &Value) -> [u64; 5] {
-    ["added", "changed", "withdrawn", "unchanged", "overridden"].map(|name| stats[name].as_u64().unwrap_or(0))
-}
-
-async fn start() -> (Server, Tenant) {
-    let server = Server::start();
-    let tenant = Tenant::of(&server, "acme").await;
-    (server, tenant)
-}
 
 async fn patch(tenant: &Tenant, key: &str, value: u32, date: Option<&str>) -> telha::Result<()> {
     let request = UpdateRecordRequest {
@@ -112,11 +98,11 @@ async fn an_extract_keeps_the_past() {
     assert_eq!(tenant.rows(json!({"atValidTime": while_gone})).await, "1=shipped 2=paid");
     assert_eq!(tenant.valid_at("2024-06-01").await, "1=shipped 2=open 3=open");
 
-    // The later extracts still say when the first order was shipped.
+    // It is then as if the first had been followed by the last.
     tenant.delete_source("orders", 2).await.unwrap();
     tenant.delete_source("orders", 3).await.unwrap();
     assert_eq!(tenant.valid_at("2024-02-15").await, "1=shipped 2=open 3=open");
-    assert_eq!(tenant.rows(json!({"atValidTime": while_gone})).await, "1=shipped 2=paid 3=open");
+    assert_eq!(tenant.rows(json!({"atValidTime": while_gone})).await, "1=shipped 2=open 3=back");
 }
 
 #[tokio::test]
@@ -427,6 +413,28 @@ async fn a_backfill_beneath_long_histories_keeps_what_is_written_meanwhile() {
         assert_eq!(count(json!({"atSourceTime": format!("{year}-06-01")}), year).await, KEYS);
     }
     verify(server).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn corrections_that_are_made_during_a_load_are_counted_if_it_overrides_them() {
+    const KEYS: u32 = 3_000;
+    let (_server, tenant) = start().await;
+    let file =
+        |value: u32| (0..KEYS).fold("id,v\n".to_owned(), |text, key| text + &format!("{key},{value}\n"));
+    tenant.load("list", &file(2), as_of(2020)).await;
+    let (newer, mut corrected) = (file(3), 0);
+    let mut load = std::pin::pin!(tenant.load("list", &newer, as_of(2021)));
+    let stats = loop {
+        tokio::select! {
+            stats = &mut load => break stats,
+            () = tokio::time::sleep(std::time::Duration::from_millis(10)), if corrected < 900 => {
+                patch(&tenant, &corrected.to_string(), 1, None).await.unwrap();
+                corrected += 1;
+            }
+        }
+    };
+    let standing = tenant.rows(json!({"where": {"v": 1}, "limit": 1000})).await.split_whitespace().count();
+    assert_eq!(counts(&stats), [0, KEYS.into(), 0, 0, corrected - standing as u64]);
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 mod examples;
 mod model;
 mod random;
+mod rearranging;
+mod refused;
 
 use serde_json::{Value, json};
 use telha::Result;
@@ -17,6 +19,20 @@ struct Tenant(App);
 
 fn micros(time: &str) -> i64 {
     parse_text(time).unwrap()
+}
+
+fn as_of(year: u32) -> Value {
+    json!({"asOf": format!("{year}-01-01")})
+}
+
+fn counts(stats: &Value) -> [u64; 5] {
+    ["added", "changed", "withdrawn", "unchanged", "overridden"].map(|name| stats[name].as_u64().unwrap_or(0))
+}
+
+async fn start() -> (Server, Tenant) {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "acme").await;
+    (server, tenant)
 }
 
 impl Tenant {
@@ -50,12 +66,12 @@ impl Tenant {
         sources.into_iter().find(|source| source.name == name).unwrap().id
     }
 
-    /// Version 0 stands for all.
-    async fn delete_source(&self, name: &str, version: u64) -> Result<()> {
+    /// Version 0 stands for all. Gives the job's stats.
+    async fn delete_source(&self, name: &str, version: u64) -> Result<Value> {
         let request = DeleteSourceRequest { source_id: self.source_id(name).await, confirm: true, version };
         let job = self.finished(&self.0.0.call(request).await?.job_id).await;
         assert_eq!(job.state(), JobState::Succeeded, "{}", job.failure_reason);
-        Ok(())
+        Ok(parsed(&job.stats_json))
     }
 
     /// An upsert, or a delete if there is no value.

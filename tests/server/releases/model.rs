@@ -1,65 +1,117 @@
-//! What releases and direct writes mean, in the plainest way: one key and one year at a time.
+//! What releases and direct writes mean, in the plainest way: one key and one moment at a time.
 //!
 //! Every answer is worked out afresh from the releases that stand, taken in order of date. So the order of arrival
 //! cannot matter. It does only for corrections, which are direct writes with no source time: one stays on top until a
 //! source's newest release changes that row.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub type Year = u32;
-pub const YEARS: Range<Year> = 2000..2012;
+/// One of the [`YEARS`], or of the [`STEPS`] of a run, which come after them.
+pub type Time = u32;
+pub const YEARS: Range<Time> = 2000..2012;
+pub const STEPS: Range<Time> = 3000..3024;
 pub const KEYS: Range<u32> = 0..4;
 /// The third writer, after two sources.
 const APPLICATION: usize = 2;
+
+fn times() -> impl DoubleEndedIterator<Item = Time> {
+    YEARS.chain(STEPS)
+}
 
 #[derive(Clone, Debug)]
 pub struct Row {
     pub key: u32,
     /// `None` for a delete.
     pub value: Option<u32>,
-    pub years: Range<Year>,
+    pub span: Range<Time>,
+    /// Its own source time.
+    pub date: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Release {
     pub source: usize,
-    pub date: Year,
-    /// The first year that it speaks of.
-    pub floor: Year,
+    /// The step that loads it, if it gives none.
+    pub date: Time,
+    /// The first time that it speaks of. An extract has one for each key.
+    pub floor: Option<Time>,
     pub is_partial: bool,
     pub rows: Vec<Row>,
+    /// The keys whose rows cannot be used.
+    pub set_aside: Vec<u32>,
 }
 
-impl Release {
-    /// `None` if it is silent, and `Some(None)` if it says that there is nothing.
-    fn says(&self, key: u32, year: Year) -> Option<Option<u32>> {
-        let rows = || self.rows.iter().filter(|row| row.key == key);
-        let latest = rows().filter(|row| row.years.contains(&year)).max_by_key(|row| row.years.start);
-        (year >= self.floor && (!self.is_partial || rows().next().is_some())).then(|| latest?.value)
+/// What one source has said of one key, at each valid time and by date.
+#[derive(Default)]
+struct Said {
+    values: BTreeMap<Time, BTreeMap<Time, Option<u32>>>,
+    /// The date of its row in the last full extract, or any later one in the partial ones since.
+    row_date: Option<Time>,
+}
+
+impl Said {
+    /// The value, and the date of the statement.
+    fn claim(&self, time: Time) -> Option<(u32, Time)> {
+        let (date, value) = self.values.get(&time)?.last_key_value()?;
+        Some(((*value)?, *date))
+    }
+
+    fn add(&mut self, release: &Release, key: u32) {
+        let rows = Vec::from_iter(release.rows.iter().filter(|row| row.key == key));
+        if release.set_aside.contains(&key) || release.is_partial && rows.is_empty() {
+            return;
+        }
+        let floor = release.floor.unwrap_or_else(|| self.floor_of_extract(release, rows.first().copied()));
+        for time in times().filter(|time| *time >= floor) {
+            let rows = || rows.iter().filter(|row| row.span.contains(&time));
+            self.values
+                .entry(time)
+                .or_default()
+                .extend(rows().filter_map(|row| Some((row.date?, row.value))));
+            let value = rows().max_by_key(|row| (row.date, row.span.start)).and_then(|row| row.value);
+            if value != self.claim(time).map(|(value, _)| value) {
+                self.values.entry(time).or_default().insert(release.date, value);
+            }
+        }
+    }
+
+    fn floor_of_extract(&mut self, release: &Release, row: Option<&Row>) -> Time {
+        let (date, earlier_date) = (row.map(|row| row.span.start), self.row_date);
+        self.row_date = date.max(earlier_date.filter(|_| release.is_partial));
+        if times().all(|time| self.claim(time).is_none()) {
+            return 0;
+        }
+        let Some(last) = self.claim(STEPS.end - 1) else { return release.date };
+        let last_change = times().rev().take_while(|time| self.claim(*time) == Some(last)).last();
+        date.filter(|_| date > last_change.max(earlier_date)).unwrap_or(release.date)
     }
 }
 
-/// A correction of one key in one year.
+/// A correction of one key at one valid time.
 #[derive(Clone, Copy, Debug)]
 struct Correction {
-    at: (u32, Year),
+    at: (u32, Time),
     value: Option<u32>,
-    /// The date of the statement that lies directly on it, or `Year::MAX`.
-    under: Year,
+    made: Time,
+    /// The date of the statement that lies directly on it, or `Time::MAX`.
+    under: Time,
 }
 
 /// A writer's change of mind. A source's `None` ends its claim, and the application's is a delete.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Statement {
-    date: Year,
+    date: Time,
     writer: usize,
     value: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
-    pub releases: Vec<Release>,
-    dated_writes: Vec<(Year, Row)>,
+    releases: Vec<Release>,
+    dated_writes: Vec<Row>,
+    /// What those two come to, by key and valid time, earliest first.
+    statements: BTreeMap<(u32, Time), Vec<Statement>>,
     corrections: Vec<Correction>,
 }
 
@@ -70,33 +122,42 @@ fn winner(statements: &[Statement]) -> Option<Statement> {
 }
 
 impl Model {
-    /// Earliest first.
-    fn statements(&self, (key, year): (u32, Year)) -> Vec<Statement> {
-        let (mut statements, mut claims) = (Vec::new(), [None; APPLICATION]);
-        for date in YEARS {
-            for release in self.releases.iter().filter(|release| release.date == date) {
-                let Some(value) = release.says(key, year) else { continue };
-                if std::mem::replace(&mut claims[release.source], value) != value {
-                    statements.push(Statement { date, writer: release.source, value });
+    fn work_out(&mut self) {
+        self.releases.sort_by_key(|release| release.date);
+        for key in KEYS {
+            let mut said: [Said; APPLICATION] = Default::default();
+            self.releases.iter().for_each(|release| said[release.source].add(release, key));
+            for time in times() {
+                let mut statements = Vec::new();
+                for (writer, said) in said.iter().enumerate() {
+                    let values = said.values.get(&time).into_iter().flatten();
+                    statements.extend(values.map(|(&date, &value)| Statement { date, writer, value }));
                 }
+                let written =
+                    self.dated_writes.iter().filter(|row| row.key == key && row.span.contains(&time));
+                statements.extend(written.map(|row| Statement {
+                    date: row.date.unwrap(),
+                    writer: APPLICATION,
+                    value: row.value,
+                }));
+                statements.sort_by_key(|one| one.date);
+                self.statements.insert((key, time), statements);
             }
-            let written = self.dated_writes.iter().filter(|(when, row)| (*when, row.key) == (date, key));
-            let written = written.filter(|(_, row)| row.years.contains(&year));
-            statements.extend(written.map(|(_, row)| Statement {
-                date,
-                writer: APPLICATION,
-                value: row.value,
-            }));
         }
-        statements
     }
 
-    /// With no source time, all is known. Corrections are made later than any year.
-    pub fn answer(&self, key: u32, year: Year, source_time: Option<Year>) -> Option<u32> {
-        let mut statements = self.statements((key, year));
-        statements.retain(|one| source_time.is_none_or(|known| one.date <= known));
-        let correction = self.corrections.iter().rfind(|one| one.at == (key, year) && source_time.is_none());
-        match (correction, winner(&statements)) {
+    fn statements(&self, at: (u32, Time)) -> &[Statement] {
+        self.statements.get(&at).map_or(&[], Vec::as_slice)
+    }
+
+    fn known(&self, at: (u32, Time), source_time: Time) -> &[Statement] {
+        let statements = self.statements(at);
+        &statements[..statements.partition_point(|one| one.date <= source_time)]
+    }
+
+    pub fn answer(&self, at: (u32, Time), source_time: Time) -> Option<u32> {
+        let correction = self.corrections.iter().rfind(|one| one.at == at && one.made <= source_time);
+        match (correction, winner(self.known(at, source_time))) {
             (Some(correction), winner) if winner.is_none_or(|winner| winner.date < correction.under) => {
                 correction.value
             }
@@ -104,17 +165,25 @@ impl Model {
         }
     }
 
-    pub fn write(&mut self, row: Row, date: Option<Year>) {
-        match date {
-            Some(date) => self.dated_writes.push((date, row)),
+    /// Each source links a key to the value that it claims for it, whatever others have written over that.
+    pub fn links(&self, at: (u32, Time), source_time: Time) -> impl Iterator<Item = u32> {
+        let known = self.known(at, source_time);
+        (0..APPLICATION).filter_map(|source| known.iter().rfind(|one| one.writer == source)?.value)
+    }
+
+    pub fn write(&mut self, row: Row, made: Time) {
+        match row.date {
+            Some(_) => self.dated_writes.push(row),
             None => self.corrections.extend(
-                YEARS.filter(|year| row.years.contains(year)).map(|year| Correction {
-                    at: (row.key, year),
+                times().filter(|time| row.span.contains(time)).map(|time| Correction {
+                    at: (row.key, time),
                     value: row.value,
-                    under: Year::MAX,
+                    made,
+                    under: Time::MAX,
                 }),
             ),
         }
+        self.work_out();
         self.settle();
     }
 
@@ -122,40 +191,45 @@ impl Model {
         let Release { source, date, .. } = release;
         let is_newest = self.releases.iter().all(|other| other.source != source || other.date <= date);
         let before = self.clone();
-        self.releases.retain(|other| other.date != date);
+        // A release with the same date is replaced, but for the keys that keep what they had.
+        for replaced in self.releases.iter_mut().filter(|other| other.date == date) {
+            replaced.set_aside.extend(KEYS.filter(|key| !release.set_aside.contains(key)));
+        }
         self.releases.push(release);
+        self.work_out();
         self.hand_on(&before, date);
         for index in (0..self.corrections.len()).filter(|_| is_newest) {
             let Correction { at, under, .. } = self.corrections[index];
-            let beneath = self.statements(at).into_iter().rfind(|one| one.date < under);
-            let is_news = |one: &Statement| {
-                one.date == date && one.value.is_some() && !before.statements(at).contains(one)
-            };
-            if beneath.is_some_and(|one| is_news(&one)) {
-                self.corrections[index].under = date;
+            let beneath = self.statements(at).iter().rfind(|one| one.date < under);
+            if let Some(news) =
+                beneath.filter(|one| one.value.is_some() && !before.statements(at).contains(one))
+            {
+                self.corrections[index].under = news.date;
             }
         }
         self.settle();
     }
 
-    pub fn remove(&mut self, date: Year) {
+    pub fn remove(&mut self, date: Time) {
         let before = self.clone();
         self.releases.retain(|release| release.date != date);
+        self.work_out();
         self.hand_on(&before, date);
         self.settle();
     }
 
     /// A row that a change at `date` has made old news hands what it overrode to the row that it now repeats.
-    fn hand_on(&mut self, before: &Self, date: Year) {
+    fn hand_on(&mut self, before: &Self, date: Time) {
         for index in 0..self.corrections.len() {
-            let Correction { at, under, .. } = self.corrections[index];
-            let (old, new) = (before.statements(at), self.statements(at));
+            let Correction { at, mut under, .. } = self.corrections[index];
+            let (old, new, was_under) = (before.statements(at), self.statements(at), under);
             let later_rows =
-                old.iter().filter(|one| one.date > date && one.date >= under && one.value.is_some());
-            for row in later_rows.filter(|row| !new.contains(row)) {
-                let heir = new.iter().rfind(|one| one.writer == row.writer && one.date < row.date).unwrap();
-                self.corrections[index].under = under.min(heir.date);
+                old.iter().filter(|one| one.date > date && one.date >= was_under && one.value.is_some());
+            for row in later_rows.filter(|row| new.iter().all(|one| one.date != row.date)) {
+                let heir = new.iter().rfind(|one| one.writer == row.writer && one.date < row.date);
+                under = heir.filter(|heir| heir.value.is_some()).map_or(under, |heir| under.min(heir.date));
             }
+            self.corrections[index].under = under;
         }
     }
 
@@ -176,7 +250,7 @@ impl Model {
                 let from =
                     (0..statements.len()).find(uncovers).map_or(under, |height| statements[height].date + 1);
                 let next = statements.iter().find(|one| one.date >= from);
-                settled[index].under = next.map_or(Year::MAX, |one| one.date);
+                settled[index].under = next.map_or(Time::MAX, |one| one.date);
                 is_moving |= settled[index].under != under;
             }
         }

@@ -3,156 +3,253 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 use telha::contracts::Reason;
+use telha::contracts::v1::{BatchWriteRequest, JobState, QueryRequest, RecordInput};
+use telha::graph::Id;
+use telha::time::interval;
 
-use super::Tenant;
-use super::model::{KEYS, Model, Release, Row, YEARS, Year};
+use super::model::{KEYS, Model, Release, Row, STEPS, Time, YEARS};
+use super::{Tenant, micros};
 use crate::harness::Server;
 
-const STEPS: u32 = 30;
 /// With this many rows that never change, a file is staged.
 const FILLER_ROWS: u32 = 300;
+/// Each source has half of them.
+const VALUES: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Snapshot,
+    /// With no date, a full history.
     Series,
     ConstantStart,
+    Extract,
+    /// Each row has a source time of its own.
+    Feed,
 }
-
-/// A valid time and a source time.
-type Probe = (Year, Option<Year>);
 
 struct Run {
     tenant: Tenant,
     model: Model,
     random: Rng,
-    kinds: [Kind; 2],
+    /// Those that each source chooses from.
+    kinds: [&'static [Kind]; 2],
     is_staged: bool,
-    /// Of the releases that stand, by date.
-    versions: BTreeMap<Year, u64>,
+    /// Each row links to its value. Nothing is then deleted directly, which would end the links too.
+    has_links: bool,
+    /// The source and version of the releases that stand, by date.
+    versions: BTreeMap<Time, (usize, u64)>,
+    /// For each step that is done, a transaction time after it and the model then.
+    past: Vec<(u64, Model)>,
     /// What was done, to be printed with a failure.
     log: String,
 }
 
-fn day(year: Year) -> String {
+fn day(year: Time) -> String {
     format!("{year}-01-01")
 }
 
 impl Run {
+    fn step(&self) -> Time {
+        STEPS.start + self.past.len() as Time
+    }
+
     /// No two writers share a date, since their order of arrival would then decide.
-    fn date(&mut self, writer: usize) -> Year {
+    fn date(&mut self, writer: usize) -> Time {
         YEARS.start + 3 * self.random.u32(..4) + writer as u32
     }
 
-    fn years(&mut self) -> std::ops::Range<Year> {
+    fn span(&mut self) -> std::ops::Range<Time> {
         let start = self.random.u32(YEARS);
-        start..if self.random.bool() { Year::MAX } else { start + self.random.u32(1..6) }
+        start..if self.random.bool() { Time::MAX } else { start + self.random.u32(1..6) }
+    }
+
+    fn rows(&mut self, kind: Kind, source: usize, start: Time) -> Vec<Row> {
+        let mut rows = Vec::<Row>::new();
+        for key in KEYS {
+            let most = if matches!(kind, Kind::Series | Kind::Feed) { 3 } else { 1 };
+            for _ in 0..self.random.u8(..4).min(most) {
+                let date = (kind == Kind::Feed).then(|| self.date(source));
+                let span = match kind {
+                    Kind::Series => self.span(),
+                    Kind::Extract => self.random.u32(YEARS)..Time::MAX,
+                    _ => start..Time::MAX,
+                };
+                let edition = date.map_or(0, |date| (date - YEARS.start) / 3);
+                let value = Some(self.random.u32(..2) + 2 * edition + VALUES / 2 * source as u32);
+                if date.is_none() || rows.iter().all(|row| (row.key, row.date) != (key, date)) {
+                    rows.push(Row { key, value, span, date });
+                }
+            }
+        }
+        self.random.shuffle(&mut rows);
+        rows
+    }
+
+    fn file(&self, kind: Kind, release: &Release) -> String {
+        let from = |time| {
+            if matches!(kind, Kind::Snapshot | Kind::ConstantStart) { String::new() } else { day(time) }
+        };
+        let mut text = String::from("id,v,from,to\n");
+        for Row { key, value, span, date } in &release.rows {
+            let to = if span.end == Time::MAX { String::new() } else { day(span.end) };
+            text += &format!("{key},{},{},{to}\n", value.unwrap(), from(date.unwrap_or(span.start)));
+        }
+        // These end before they start.
+        let value = VALUES / 2 * release.source as u32;
+        text.extend(release.set_aside.iter().map(|key| format!("{key},{value},{},1990-01-01\n", from(2000))));
+        let filler = 0..if self.is_staged { FILLER_ROWS } else { 0 };
+        text.extend(filler.map(|key| format!("{},,{},\n", 100 + key, from(2000))));
+        text
     }
 
     async fn load(&mut self) {
         let source = self.random.usize(..2);
-        let (kind, date, is_partial) = (self.kinds[source], self.date(source), self.random.u8(..6) == 0);
-        let (floor, mut options) = match kind {
-            Kind::Snapshot => (date, json!({"asOf": day(date)})),
-            Kind::Series => (0, json!({"asOf": day(date), "validFrom": "from", "validTo": "to"})),
-            Kind::ConstantStart => {
-                let start = self.random.u32(YEARS);
-                (start, json!({"sourceTime": day(date), "validFrom": day(start)}))
-            }
+        let kind = *self.random.choice(self.kinds[source]).unwrap();
+        let is_dated = !matches!(kind, Kind::Extract | Kind::Feed) && self.random.u8(..4) > 0;
+        let date = if is_dated { self.date(source) } else { self.step() };
+        let (given, start) = (if is_dated { day(date) } else { "now".into() }, self.random.u32(YEARS));
+        let (start, mut options) = match kind {
+            Kind::Snapshot => (date, json!({"asOf": given})),
+            Kind::Series => (0, json!({"asOf": given, "validFrom": "from"})),
+            Kind::ConstantStart => (start, json!({"asOf": given, "validFrom": day(start)})),
+            Kind::Extract => (0, json!({"asOf": "from"})),
+            Kind::Feed => (YEARS.start, json!({"sourceTime": "from", "validFrom": day(YEARS.start)})),
         };
-        options["partial"] = is_partial.into();
-        let mut rows = Vec::new();
-        for key in KEYS {
-            for _ in 0..if kind == Kind::Series { self.random.u8(..4) } else { self.random.u8(..4).min(1) } {
-                let years = if kind == Kind::Series { self.years() } else { floor..Year::MAX };
-                rows.push(Row { key, value: Some(self.random.u32(..2) + 10 * source as u32), years });
-            }
+        let is_partial = self.random.u8(..5) == 0;
+        let corrects = self.kinds[source] == [kind] && kind != Kind::Extract && self.random.u8(..8) == 0;
+        (options["partial"], options["corrects"], options["validTo"]) =
+            (is_partial.into(), corrects.into(), "to".into());
+        options["links"] = if self.has_links { json!(["IN=Team:v"]) } else { Value::Null };
+
+        let (mut rows, set_aside) =
+            (self.rows(kind, source, start), Vec::from_iter(KEYS.filter(|_| self.random.u8(..10) == 0)));
+        rows.retain(|row| !set_aside.contains(&row.key));
+        let floor = (kind != Kind::Extract).then_some(if corrects { 0 } else { start });
+        let release = Release { source, date, floor, is_partial, rows, set_aside };
+        let (name, text) = (format!("source-{source}"), self.file(kind, &release));
+        let job = self.tenant.try_load(&name, &text, options).await.unwrap();
+        if job.state() == JobState::Failed {
+            let may_be_an_extract =
+                kind == Kind::Series && !is_dated && job.failure_reason.contains("--corrects");
+            return assert!(may_be_an_extract, "{} of {release:?}", job.failure_reason);
         }
-        self.random.shuffle(&mut rows);
-        let filler = (0..if self.is_staged { FILLER_ROWS } else { 0 }).map(|key| Row {
-            key: 100 + key,
-            value: Some(0),
-            years: YEARS.start..Year::MAX,
-        });
-        let mut text = String::from("id,v,from,to\n");
-        for Row { key, value, years } in rows.iter().cloned().chain(filler) {
-            let to = if years.end == Year::MAX { String::new() } else { day(years.end) };
-            let dates = if kind == Kind::Series { format!("{},{to}", day(years.start)) } else { ",".into() };
-            text += &format!("{key},{},{dates}\n", value.unwrap());
-        }
-        let release = Release { source, date, floor, is_partial, rows };
-        self.log += &format!("{release:?}\n");
-        let loaded = self.tenant.load(&format!("source-{source}"), &text, options).await;
-        self.versions.insert(date, loaded["version"].as_u64().unwrap());
+        self.log += &format!("{}: {kind:?} {release:?}\n", self.step());
+        self.versions.insert(date, (source, job.source_version));
         self.model.load(release);
     }
 
     async fn remove(&mut self) {
         let Some(date) = self.random.choice(self.versions.keys().copied()) else { return };
-        self.log += &format!("remove {date}\n");
-        let source = format!("source-{}", (date - YEARS.start) % 3);
-        self.tenant.delete_source(&source, self.versions.remove(&date).unwrap()).await.unwrap();
+        self.log += &format!("{}: remove {date}\n", self.step());
+        let (source, version) = self.versions.remove(&date).unwrap();
+        self.tenant.delete_source(&format!("source-{source}"), version).await.unwrap();
         self.model.remove(date);
     }
 
-    async fn write(&mut self, step: u32) {
-        let value = (self.random.u8(..4) > 0).then_some(100 + step);
-        let row = Row { key: self.random.u32(KEYS), value, years: self.years() };
+    async fn write(&mut self) {
+        let value = (self.random.u8(..4) > 0 || self.has_links).then_some(self.step());
         let date = self.random.bool().then(|| self.date(2));
-        self.log += &format!("write {row:?} dated {date:?}\n");
-        let (key, from) = (row.key.to_string(), day(row.years.start));
-        let (to, dated) = ((row.years.end < Year::MAX).then(|| day(row.years.end)), date.map(day));
+        let row = Row { key: self.random.u32(KEYS), value, span: self.span(), date };
+        self.log += &format!("{}: write {row:?}\n", self.step());
+        let (key, from) = (row.key.to_string(), day(row.span.start));
+        let (to, dated) = ((row.span.end < Time::MAX).then(|| day(row.span.end)), date.map(day));
         match self.tenant.write(&key, value, Some((&from, to.as_deref())), dated.as_deref()).await {
             Err(error) if error.reason() == Reason::NotFound && value.is_none() => {}
-            written => written.map(|_| self.model.write(row, date)).unwrap(),
+            written => written.map(|_| self.model.write(row, self.step())).unwrap(),
         }
     }
 
-    async fn check(&self, (year, known): Probe, then: Option<&(u64, Model)>) {
-        let mut query = json!({"atValidTime": format!("{year}-06-01"), "where": {"id": {"$lt": 100}}});
-        known.into_iter().for_each(|known| query["atSourceTime"] = format!("{known}-06-01").into());
-        then.into_iter().for_each(|(tx, _)| query["atTxTime"] = (*tx).into());
-        let model = then.map_or(&self.model, |(_, model)| model);
-        let expected = KEYS.filter_map(|key| Some(format!("{key}={}", model.answer(key, year, known)?)));
-        let expected = Vec::from_iter(expected).join(" ");
-        assert_eq!(self.tenant.rows(query.clone()).await, expected, "{query} after\n{}", self.log);
+    async fn add_teams(&self) {
+        let team = |value| RecordInput {
+            id: Some(format!("Team/{value}")),
+            labels: vec!["Team".into()],
+            properties_json: b"{}".into(),
+            valid_time: Some(interval(Some(micros("1980-01-01")), None)),
+            source_record_time: Some(micros("1980-01-01") as u64),
+            ..Default::default()
+        };
+        let records = (0..VALUES).map(team).collect();
+        self.tenant.0.0.call(BatchWriteRequest { records, ..Default::default() }).await.unwrap();
+    }
+
+    /// A year, or a step up to `last`.
+    fn time(&mut self, last: Time) -> Time {
+        if self.random.bool() { self.random.u32(YEARS) } else { self.random.u32(STEPS.start..=last) }
+    }
+
+    /// Reads as of the step `then`.
+    async fn check(&self, valid: Time, known: Time, then: Time) {
+        let step = |step: Time| &self.past[(step - STEPS.start) as usize];
+        let moment =
+            |time| if time < STEPS.start { json!(format!("{time}-06-01")) } else { json!(step(time).0) };
+        let (mut query, model) =
+            (json!({"atValidTime": moment(valid), "atTxTime": moment(then)}), &step(then).1);
+        if known < then {
+            query["atSourceTime"] = moment(known);
+        }
+        let place = || format!("valid at {valid}, known at {known}, as of {then}, after\n{}", self.log);
+        if self.has_links {
+            let mut query = query.clone();
+            (query["of"], query["find"]) = ("relationships".into(), "IN".into());
+            let read =
+                self.tenant.0.0.call(QueryRequest { query_json: query.to_string().into() }).await.unwrap();
+            let number = |label: &str, id: &str| {
+                (0..VALUES).find(|key| Id::named(&format!("{label}/{key}")).text() == id)
+            };
+            let ends = read
+                .relationships
+                .iter()
+                .map(|link| number("Row", &link.from_id).zip(number("Team", &link.to_id)));
+            let mut links = Vec::from_iter(ends.map(Option::unwrap));
+            links.sort_unstable();
+            let expected =
+                KEYS.flat_map(|key| model.links((key, valid), known).map(move |value| (key, value)));
+            assert_eq!(links, Vec::from_iter(expected), "links {}", place());
+        }
+        query["where"] = json!({"id": {"$lt": 100}});
+        let expected = KEYS.filter_map(|key| Some(format!("{key}={}", model.answer((key, valid), known)?)));
+        assert_eq!(self.tenant.rows(query).await, Vec::from_iter(expected).join(" "), "{}", place());
     }
 }
 
 /// `TELHA_TEST_SEEDS` makes a longer run.
-async fn explore(kinds: [Kind; 2]) {
+async fn explore(kinds: [&'static [Kind]; 2]) {
     let server = Server::start();
-    let times = || YEARS.flat_map(|year| YEARS.map(Some).chain([None]).map(move |known| (year, known)));
-    let probes: Vec<Probe> = times().collect();
     for seed in 0..std::env::var("TELHA_TEST_SEEDS").map_or(2, |count| count.parse().unwrap()) {
         let mut run = Run {
             tenant: Tenant::of(&server, &format!("seed-{seed}")).await,
             model: Model::default(),
-            random: Rng::with_seed(seed * 9 + kinds[0] as u64 * 3 + kinds[1] as u64),
+            random: Rng::with_seed(kinds.concat().iter().fold(seed, |seed, kind| seed * 5 + *kind as u64)),
             kinds,
             is_staged: seed % 4 == 1,
+            has_links: seed % 3 != 2 && seed % 8 != 0 && !kinds.concat().contains(&Kind::Feed),
             versions: BTreeMap::new(),
+            past: Vec::new(),
             log: format!("seed {seed}\n"),
         };
-        let mut past = Vec::new();
-        for step in 0..STEPS {
+        run.add_teams().await;
+        for step in STEPS {
             match run.random.u8(..10) {
                 0..6 => run.load().await,
-                6 => run.remove().await,
-                _ => run.write(step).await,
+                6..8 if run.random.u8(..4) > 0 => run.remove().await,
+                _ => run.write().await,
             }
-            let some = run.random.choose_multiple(probes.iter().copied(), 8);
-            for probe in YEARS.map(|year| (year, None)).chain(some) {
-                run.check(probe, None).await;
+            run.past.push((run.tenant.mark_time().await, run.model.clone()));
+            for valid in YEARS.chain([step]) {
+                run.check(valid, step, step).await;
             }
-            past.push((run.tenant.mark_time().await, run.model.clone()));
+            for _ in 0..6 {
+                let (valid, known) = (run.time(step), run.time(step));
+                run.check(valid, known, step).await;
+            }
         }
-        for probe in &probes {
-            run.check(*probe, None).await;
-            let then = run.random.usize(..past.len());
-            run.check(*probe, Some(&past[then])).await;
+        for _ in 0..40 {
+            let then = run.random.u32(STEPS);
+            let (valid, known) = (run.time(then), run.time(then));
+            run.check(valid, known, then).await;
+            run.check(valid, known, STEPS.end - 1).await;
         }
     }
     super::verify(server).await;
@@ -160,15 +257,25 @@ async fn explore(kinds: [Kind; 2]) {
 
 #[tokio::test]
 async fn snapshots_agree_with_the_model() {
-    explore([Kind::Snapshot; 2]).await;
+    explore([&[Kind::Snapshot]; 2]).await;
 }
 
 #[tokio::test]
-async fn revised_series_agree_with_the_model() {
-    explore([Kind::Series; 2]).await;
+async fn revised_series_and_full_histories_agree_with_the_model() {
+    explore([&[Kind::Series]; 2]).await;
 }
 
 #[tokio::test]
 async fn constant_starts_beside_snapshots_agree_with_the_model() {
-    explore([Kind::ConstantStart, Kind::Snapshot]).await;
+    explore([&[Kind::ConstantStart], &[Kind::Snapshot]]).await;
+}
+
+#[tokio::test]
+async fn extracts_agree_with_the_model() {
+    explore([&[Kind::Extract], &[Kind::Extract, Kind::Snapshot]]).await;
+}
+
+#[tokio::test]
+async fn rows_with_source_times_of_their_own_agree_with_the_model() {
+    explore([&[Kind::Feed]; 2]).await;
 }

@@ -1,0 +1,130 @@
+//! Backfills and removals beneath releases that the graph alone does not describe: partial ones, extracts, and those
+//! with rows that were set aside or have source times of their own.
+
+use serde_json::{Value, json};
+use telha::contracts::v1::*;
+use telha::graph::Id;
+
+use super::{Tenant, as_of, counts, start, verify};
+use crate::governing;
+use crate::harness::Server;
+
+/// The key that `P` links to.
+async fn teams(tenant: &Tenant, mut query: Value) -> Vec<&'static str> {
+    (query["of"], query["find"]) = ("relationships".into(), "IN".into());
+    let links =
+        tenant.0.0.call(QueryRequest { query_json: query.to_string().into() }).await.unwrap().relationships;
+    let is_linked =
+        |team: &&str| links.iter().any(|link| link.to_id == Id::named(&format!("Row/{team}")).text());
+    ["a", "b"].into_iter().filter(is_linked).collect()
+}
+
+#[tokio::test]
+async fn a_partial_release_ends_the_link_that_a_backfill_gives_its_row() {
+    let (_server, tenant) = start().await;
+    for (rows, year, is_partial) in [("P,b", 2022, true), ("P,a", 2020, false)] {
+        let options = json!({"asOf": format!("{year}-01-01"), "links": ["IN=Row:v"], "partial": is_partial});
+        tenant.load("staff", &format!("id,v\na,\nb,\n{rows}\n"), options).await;
+    }
+    assert_eq!(teams(&tenant, json!({"atValidTime": "2021-01-01"})).await, ["a"]);
+    assert_eq!(teams(&tenant, json!({})).await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_row_that_is_set_aside_keeps_its_record_and_links_in_either_order() {
+    let server = Server::start();
+    let releases = [("P,a,", 2020), ("P,b,1990-01-01", 2022)];
+    for order in [[0, 1], [1, 0]] {
+        let tenant = Tenant::of(&server, &format!("first-{}", order[0])).await;
+        for (row, year) in order.map(|index| releases[index]) {
+            let options = json!({"asOf": format!("{year}-01-01"), "links": ["IN=Row:v"], "validTo": "to"});
+            let stats = tenant.load("staff", &format!("id,v,to\na,,\nb,,\n{row}\n"), options).await;
+            assert_eq!(stats["setAside"] == 0, year == 2020);
+        }
+        assert_eq!(tenant.rows(json!({"where": {"id": "P"}})).await, "P=a", "{order:?}");
+        assert_eq!(teams(&tenant, json!({})).await, ["a"], "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_extracts_row_holds_from_the_load_unless_its_date_is_later_than_it_was() {
+    let server = Server::start();
+    for filler_rows in [0, 300] {
+        let tenant = Tenant::of(&server, &format!("filled-{filler_rows}")).await;
+        let filler: String = (0..filler_rows).map(|key| format!("x{key},,2020-01-01\n")).collect();
+        for row in ["x,2020", "x,2021", "y,2021"] {
+            tenant.load("orders", &format!("id,v,at\nA,{row}-01-01\n{filler}"), json!({"asOf": "at"})).await;
+        }
+        let at = async |time: Value| tenant.rows(json!({"atValidTime": time, "where": {"id": "A"}})).await;
+        assert_eq!(
+            [at("2021-06-01".into()).await, at(tenant.mark_time().await.into()).await],
+            ["A=x", "A=y"]
+        );
+        assert_eq!(tenant.history("A").await.len(), 2);
+
+        // Without the second, the third has a later date.
+        tenant.delete_source("orders", 2).await.unwrap();
+        assert_eq!([at("2020-06-01".into()).await, at("2021-06-01".into()).await], ["A=x", "A=y"]);
+    }
+    verify(server).await;
+}
+
+#[tokio::test]
+async fn a_removed_extract_leaves_no_date_behind_and_an_end_that_is_repeated_stays() {
+    let (_server, tenant) = start().await;
+    for rows in [
+        "A,x,2020-01-01,\nB,x,2020-01-01,",
+        "A,y,2021-01-01,\nB,x,2020-01-01,2023-01-01",
+        "A,y,2022-01-01,\nB,x,2020-01-01,2023-01-01",
+    ] {
+        tenant.load("orders", &format!("id,v,at,to\n{rows}\n"), json!({"asOf": "at", "validTo": "to"})).await;
+    }
+    tenant.delete_source("orders", 2).await.unwrap();
+    assert_eq!(
+        [tenant.valid_at("2021-06-01").await, tenant.valid_at("2023-06-01").await],
+        ["A=x B=x", "A=y"]
+    );
+}
+
+#[tokio::test]
+async fn a_removal_leaves_the_dated_rows_that_other_releases_have() {
+    let (_server, tenant) = start().await;
+    let (first, second, third) = ("A,1,2021-01-01\n", "A,2,2022-01-01\n", "A,3,2023-01-01\n");
+    for rows in
+        [first.into(), [first, second].concat(), [first, second, third].concat(), "A,9,2021-01-01\n".into()]
+    {
+        tenant
+            .load("feed", &format!("id,v,at\n{rows}"), json!({"validFrom": "2000-01-01", "sourceTime": "at"}))
+            .await;
+    }
+    for version in [2, 4] {
+        tenant.delete_source("feed", version).await.unwrap();
+    }
+    let read = [tenant.known_at("2021-06-01").await, tenant.known_at("2022-06-01").await, tenant.now().await];
+    assert_eq!(read, ["A=1", "A=2", "A=3"]);
+}
+
+#[tokio::test]
+async fn a_removal_counts_what_it_changes_at_its_date_and_needs_no_room() {
+    let server = Server::start();
+    let (tenant, governed) =
+        (Tenant::of(&server, "acme").await, governing::Tenant::of(&server, "acme").await);
+    for (rows, year) in [("A,1\nB,1\nC,1\nD,1", 2020), ("A,1\nB,2\nE,2", 2021), ("A,1\nB,3\nE,2", 2022)] {
+        tenant.load("list", &format!("id,v\n{rows}\n"), as_of(year)).await;
+    }
+    governed.set_quota([None, Some(governed.usage().await.1), None]).await;
+    assert_eq!(counts(&tenant.delete_source("list", 2).await.unwrap()), [2, 1, 1, 0, 0]);
+    assert_eq!([tenant.valid_at("2021-06-01").await, tenant.now().await], ["A=1 B=1 C=1 D=1", "A=1 B=3 E=2"]);
+}
+
+#[tokio::test]
+async fn no_backfill_hides_a_correction_that_a_withdrawal_has_uncovered() {
+    let (_server, tenant) = start().await;
+    tenant.load("other", "id,v\n", as_of(2023)).await;
+    tenant.write("A", Some(9), Some(("2000-01-01", None)), None).await.unwrap();
+    tenant.load("list", "id,v\nA,1\n", as_of(2020)).await;
+    tenant.load("list", "id,v\n", json!({"asOf": "now"})).await;
+    tenant.load("other", "id,v\nA,2\n", json!({"asOf": "2021-01-01"})).await;
+    tenant.delete_source("other", 1).await.unwrap();
+    assert_eq!(tenant.now().await, "A=9");
+}
