@@ -72,6 +72,8 @@ pub const DEFAULT_WALK_ROWS: usize = 1_000;
 pub const PATH_BYTES: usize = 1_024;
 /// A number in a path is both a position and a key, so each one can double the ways to go.
 pub const NUMBERS_PER_PATH: usize = 8;
+/// Of all its paths together.
+pub const STEPS_PER_SELECT: usize = 32_768;
 /// For each of `orderBy`, `groupBy` and `metrics`.
 pub const FIELDS_PER_CLAUSE: usize = 64;
 pub const PATTERNS_PER_QUERY: usize = 32;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use telha_contracts::Audience;
-use telha_contracts::v1::{QueryRequest, QueryResponse, RelatedGroup};
+use telha_contracts::v1::{LeftOut, QueryRequest, QueryResponse, RelatedGroup};
 
 use super::Flags;
 use super::hits::Hits;
@@ -16,7 +16,7 @@ use super::rows::Rows;
 use super::times::{self, CoordinateFlags};
 use super::version::{Version, span_text};
 use crate::client::Client;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::json::forms::{self, Form};
 use crate::limits;
 
@@ -91,6 +91,10 @@ impl Query {
             last = page;
         }
         rows.flush()?;
+        for LeftOut { metric, count, types } in &last.left_out {
+            let (values, types) = (counted(*count as usize, "value"), types.join(" or "));
+            note(format_args!("{} left out {values} of type {types}.", quoted(metric)));
+        }
         if !flags.json {
             let cut = if has_more { ", stopping at the limit" } else { "" };
             note(format_args!(

@@ -98,5 +98,8 @@ impl Rows {
 }
 
 fn cells(properties: Object) -> Vec<(String, String)> {
-    properties.into_iter().map(|(name, value)| (name, shortened(plain(&value), CELL_CHARACTERS))).collect()
+    // Part of a number would read as another number.
+    let cell =
+        |value: Value| shortened(plain(&value), if value.is_number() { usize::MAX } else { CELL_CHARACTERS });
+    properties.into_iter().map(|(name, value)| (name, cell(value))).collect()
 }

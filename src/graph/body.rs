@@ -133,10 +133,12 @@ impl<'a> Body<'a> {
     /// Its members, but for those that `other` spells the same in the same place. No value is read through.
     pub fn members_unlike(&self, other: &Self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> + use<'a> {
         let mut others = other.member_texts();
-        self.member_texts().filter(move |member| others.next() != Some(member)).map(|member| {
-            let (key, rest) = member.split_at(string_length(member));
-            (Json(key), Json(rest.get(1..).unwrap_or_default()))
-        })
+        self.member_texts().filter(move |member| others.next() != Some(member)).map(split_member)
+    }
+
+    /// The top-level keys and values. No value is read through.
+    pub fn members(&self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> + use<'a> {
+        self.member_texts().map(split_member)
     }
 
     #[inline]
@@ -196,6 +198,12 @@ impl<'a> Body<'a> {
         }
         rest.0.len()
     }
+}
+
+#[inline]
+fn split_member(member: &[u8]) -> (Json<'_>, Json<'_>) {
+    let (key, rest) = member.split_at(string_length(member));
+    (Json(key), Json(rest.get(1..).unwrap_or_default()))
 }
 
 pub(super) fn sections(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {

@@ -15,6 +15,9 @@ use super::view::string_length;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
 
+/// `serde_json` would read an object with such a key as some other value.
+const RESERVED_KEY_PREFIX: &str = "$serde_json::private::";
+
 /// Refuses repeated keys, numbers that could not come back exact, deep nesting, and a result over `max_bytes`.
 /// `what` names the text in a refusal.
 pub fn canonicalize(text: &[u8], what: &str, max_bytes: usize) -> Result<Vec<u8>> {
@@ -189,6 +192,10 @@ impl<'a> Writer<'a> {
         while has_more {
             let start = self.out.len();
             let key = if self.peek() == Some(b'"') { self.string()? } else { return Err(self.malformed()) };
+            if key.starts_with(RESERVED_KEY_PREFIX.as_bytes()) {
+                let fault = Error::input(format!("a key cannot start with {RESERVED_KEY_PREFIX}"));
+                return Err(fault.under(String::from_utf8_lossy(&key)));
+            }
             let value = self.expect(b':').and_then(|()| self.value(depth + 1));
             value.map_err(|error| error.under(String::from_utf8_lossy(&key)))?;
             has_more = self.accept(b',');
@@ -252,9 +259,10 @@ mod tests {
     }
 
     #[test]
-    fn no_key_has_a_meaning_of_its_own() {
+    fn refuses_an_object_that_a_tree_would_take_for_a_number() {
         let text = r#"{"$serde_json::private::Number":"1"}"#;
-        assert_eq!(canonical(text).unwrap(), text);
+        assert!(serde_json::from_str::<serde_json::Value>(text).unwrap().is_number());
+        assert_eq!(pointer(text), "/$serde_json::private::Number");
     }
 
     #[test]

@@ -1,15 +1,12 @@
 //! Gets a tool's arguments past the protocol library unchanged.
 //!
-//! The library reads a message into a tree, which would keep only the last of a repeated key and round an
-//! integer beyond 64 bits. Telha refuses both. So such arguments are put in a string beforehand, and reach
-//! Telha's own parser as they were written.
+//! The library reads a message into a tree, which would keep only the last of a repeated key, and cannot pass every
+//! number on. So arguments are put in a string beforehand, and reach Telha's own parser as they were written.
 
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-
-use crate::json::canonicalize;
 
 const AS_WRITTEN: &str = "$asWritten";
 
@@ -30,7 +27,7 @@ pub fn preserved(message: Bytes) -> Bytes {
         return message;
     };
     let written = arguments.get();
-    if canonicalize(written.as_bytes(), "the arguments", usize::MAX).is_ok() {
+    if !written.starts_with('{') {
         return message;
     }
     let start = written.as_ptr().addr() - message.as_ptr().addr();

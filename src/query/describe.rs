@@ -13,6 +13,7 @@ use super::context::Context;
 use super::criteria::Criteria;
 use super::filter::Filter;
 use super::moment::{Moment, Pinned, TIME_KEYS, Times};
+use super::path::write_step;
 use super::plan::Plan;
 use super::render::{Room, listed_bytes};
 use super::scan::Scanner;
@@ -23,6 +24,9 @@ use crate::json::{Json, Kind};
 use crate::{limits, paging};
 
 const KINDS: [graph::Kind; 2] = [graph::Kind::Record, graph::Kind::Relationship];
+
+/// Joins the names of a field, since they may have dots in them. UTF-8 never uses it.
+const BETWEEN_NAMES: u8 = 0xFF;
 
 /// The times, and where the next page starts: a position in [`KINDS`], and a name.
 type Resumption = (Pinned, (usize, String));
@@ -102,7 +106,7 @@ impl Summary {
         for (key, value) in object.members() {
             path.extend_from_slice(&key.as_utf8().unwrap_or_default());
             if self.note(path, value.kind()) {
-                path.push(b'.');
+                path.push(BETWEEN_NAMES);
                 std::iter::once(value)
                     .chain(value.elements())
                     .for_each(|inner| self.note_members(path, inner));
@@ -130,8 +134,10 @@ impl Summary {
     }
 
     fn finish(self, name: String) -> LabelDescription {
-        let describe = |(path, field): (Vec<u8>, Field)| FieldDescription {
-            path: String::from_utf8_lossy(&path).into_owned(),
+        let mut fields_by_path = HashMap::<String, usize>::default();
+        self.fields.keys().for_each(|names| *fields_by_path.entry(path_of(names, false)).or_default() += 1);
+        let describe = |(names, field): (Vec<u8>, Field)| FieldDescription {
+            path: path_of(&names, fields_by_path[&path_of(&names, false)] > 1),
             types: field.kinds.iter().map(|kind| kind.name().to_owned()).collect(),
             count: field.count,
         };
@@ -139,4 +145,12 @@ impl Summary {
         fields.sort_unstable_by(|left, right| left.path.cmp(&right.path));
         LabelDescription { name, count: self.count, fields, fields_truncated: self.fields_truncated }
     }
+}
+
+fn path_of(names: &[u8], is_tied: bool) -> String {
+    let (mut path, mut names) = (String::new(), names.split(|byte| *byte == BETWEEN_NAMES).peekable());
+    while let Some(name) = names.next() {
+        write_step(&mut path, &String::from_utf8_lossy(name), is_tied, names.peek().is_some());
+    }
+    path
 }

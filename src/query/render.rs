@@ -8,7 +8,7 @@ use super::select::Selection;
 use crate::error::Result;
 use crate::graph::codec::damaged;
 use crate::graph::{Body, Coordinate, Kind, Reader, Row, vectors};
-use crate::json::{Json, write_string};
+use crate::json::Json;
 use crate::limits;
 use crate::time::{ValidTime, to_wire};
 
@@ -43,7 +43,7 @@ impl<'s> Read<'_, 's> {
 /// The two messages share these fields by name only.
 macro_rules! version {
     ($message:ident { $($field:ident: $value:expr),* }, $row:ident, $body:ident, $selection:ident, $read:ident) => {{
-        let (properties_json, bytes_properties) = properties(&$body, $selection);
+        let (properties_json, bytes_properties) = properties(&$body, $selection, $read.map(|read| read.0))?;
         let source_time = $row.version.source_time.map(|time| to_wire(time.0));
         $message {
             id: $row.head.id().text(),
@@ -154,15 +154,19 @@ impl Room {
     }
 }
 
-fn properties(body: &Body<'_>, selection: Option<&Selection>) -> (Vec<u8>, Vec<String>) {
+fn properties(
+    body: &Body<'_>,
+    selection: Option<&Selection>,
+    context: Option<&Context<'_>>,
+) -> Result<(Vec<u8>, Vec<String>)> {
     let mut bytes_names = body.bytes_names();
-    let Some(selection) = selection else { return (body.json().0.to_vec(), bytes_names) };
-    bytes_names.retain(|name| {
-        let mut key = Vec::new();
-        write_string(&mut key, name);
-        selection.keeps_whole(Json(&key))
-    });
-    (selection.apply(body.json()), bytes_names)
+    let Some(selection) = selection else { return Ok((body.json().0.to_vec(), bytes_names)) };
+    let selected = selection.apply(body.json(), context)?;
+    if !bytes_names.is_empty() {
+        let kept = Vec::from_iter(Json(&selected).named_members().map(|(name, _)| name));
+        bytes_names.retain(|name| kept.binary_search(&name.as_str().into()).is_ok());
+    }
+    Ok((selected, bytes_names))
 }
 
 fn provenance<'s>(row: &Row<'s>, body: &Body<'_>, read: Option<Read<'_, 's>>) -> Result<Vec<v1::Provenance>> {

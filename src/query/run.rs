@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use telha_contracts::v1::{ExecStats, QueryResponse};
 
+use super::aggregate::Omissions;
 use super::context::Context;
 use super::expand::Expander;
 use super::held::Rest;
@@ -22,7 +23,7 @@ use crate::json::Json;
 const ROOTS_AT_ONCE: usize = 128;
 
 #[derive(Serialize, Deserialize)]
-struct Cursor(Pinned, Choice, Start);
+struct Cursor(Pinned, Choice, Start, Omissions);
 
 pub fn query(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Result<Outcome<QueryResponse>> {
     super::with_request(text, |json| answer(context, &Query::read(json)?, ranker))
@@ -39,9 +40,9 @@ pub fn snapshot(context: &Context<'_>, text: &[u8], ranker: &dyn Ranker) -> Resu
 }
 
 fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Result<Outcome<QueryResponse>> {
-    let (pinned, earlier, start) = match query.paging.resume(context.space)? {
-        Some(Cursor(pinned, choice, start)) => (Some(pinned), Some(choice), start),
-        None => (None, None, Start::default()),
+    let (pinned, earlier, start, mut omissions) = match query.paging.resume(context.space)? {
+        Some(Cursor(pinned, choice, start, omissions)) => (Some(pinned), Some(choice), start, omissions),
+        None => (None, None, Start::default(), Omissions::new()),
     };
     let opening = match &query.ids {
         Some(ids) => context.reader.open([], ids.iter().copied())?,
@@ -63,8 +64,13 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
     let mut description = None;
     let (next, partial) = match (&query.aggregate, &query.search) {
         (Some(aggregate), _) => {
-            let (json, floor) = aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
-            response.aggregates_json = json;
+            let (json, floor, omitted) =
+                aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
+            // Only the first page is sure to read every row.
+            if earlier.is_none() {
+                omissions = omitted;
+            }
+            (response.aggregates_json, response.left_out) = (json, aggregate.report(&omissions)?);
             (floor.map(|floor| Start { place: None, floor: Some(floor) }), false)
         }
         (None, Some(search)) => {
@@ -81,7 +87,7 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
         (None, None) => fill(&scanner, query, scanner.page(query, start)?, &mut response)?,
     };
     let choice = earlier.unwrap_or_else(|| plan.choice());
-    let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), choice, start));
+    let cursor = |start| query.paging.cursor(context.space, &Cursor(moment.pin(), choice, start, omissions));
     response.next_cursor = next.map(cursor).transpose()?;
     if let Some((continuation, rest)) = continuation.zip(rest) {
         if matches!(rest, Rest::Listed(..)) {

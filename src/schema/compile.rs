@@ -6,12 +6,13 @@
 use foldhash::HashMap;
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::json::JsonText;
-use jsonschema::{PatternOptions, ValidationError};
+use jsonschema::{Draft, PatternOptions, ValidationError};
 use percent_encoding::percent_decode_str;
 use regex_automata::nfa::thompson::NFA;
 use serde_json::Value;
 use telha_contracts::Reason;
 
+use super::keywords::{KEYWORDS, Rule};
 use crate::error::{Error, Result, quoted};
 use crate::graph::PolicyStamp;
 use crate::json::Json;
@@ -51,6 +52,12 @@ impl Validator {
             .with_pattern_options(PatternOptions::regex().size_limit(limits::COMPILED_PATTERN_BYTES))
             .should_validate_formats(true)
             .should_ignore_unknown_formats(false);
+        let is_draft_4 = Draft::default().detect(&schema) == Draft::Draft4;
+        let options = KEYWORDS.into_iter().fold(options, |options, keyword| {
+            options.with_keyword(keyword, move |schema, operand, _| {
+                Ok(Box::new(Rule::new(keyword, operand, schema, is_draft_4)))
+            })
+        });
         let schema = options.build(&schema).map_err(|error| {
             let refusal = Error::input(format!("the schema cannot be compiled: {error}"));
             let refusal = refusal.at(error.instance_path().as_str());
@@ -80,7 +87,10 @@ impl Validator {
     fn describe(&self, error: &ValidationError<'_>) -> Error {
         let place = error.instance_path().as_str();
         let subject = if place.is_empty() { "the record" } else { place };
-        let violation = self.violation(&error.masked_with(subject).to_string());
+        let violation = self.violation(&match error.kind() {
+            ValidationErrorKind::Custom { message, .. } => format!("{subject} {message}"),
+            _ => error.masked_with(subject).to_string(),
+        });
         let member = match error.kind() {
             ValidationErrorKind::Required { property } => property.as_str(),
             ValidationErrorKind::AdditionalProperties { unexpected }

@@ -6,6 +6,7 @@
 mod cache;
 mod calls;
 mod compile;
+mod keywords;
 mod mend;
 mod migration;
 mod plan;

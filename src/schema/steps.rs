@@ -2,13 +2,16 @@
 //!
 //! A step that finds nothing to do does nothing, and none ever loses a value unasked.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 use telha_contracts::Reason;
 
 use crate::error::{Error, Result, quoted};
-use crate::json::{Bytes, Properties, canonicalize};
+use crate::json::{Bytes, Json, Number, Properties, canonicalize};
 use crate::limits;
+use crate::query::split_path;
 
 type Object = Map<String, Value>;
 
@@ -30,8 +33,8 @@ enum Type {
     Boolean,
 }
 
-/// Dotted, through objects only.
-#[derive(Debug, Deserialize)]
+/// Dotted as in a query, through objects only.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct Path {
     parents: Vec<String>,
@@ -42,15 +45,42 @@ impl TryFrom<String> for Path {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let mut parents: Vec<String> = text.split('.').map(str::to_owned).collect();
-        if parents.iter().any(String::is_empty) || parents.len() > limits::JSON_DEPTH {
-            return Err(format!("the path {} has an empty step, or too many", quoted(&text)));
+        let names = split_path(&text);
+        if text.is_empty() || names.len() > limits::JSON_DEPTH {
+            return Err(format!("the path {} has no steps, or too many", quoted(&text)));
         }
-        Ok(Self { name: parents.pop().unwrap_or_default(), parents })
+        Ok(Self::of(names))
     }
 }
 
+/// The names by which these steps lead to a value, the shortest first.
+fn find(object: &Object, steps: &[String]) -> Option<Vec<String>> {
+    (1..=steps.len()).find_map(|taken| {
+        let (name, rest) = (steps[..taken].join("."), &steps[taken..]);
+        let member = object.get(&name)?;
+        let inner = if rest.is_empty() { Vec::new() } else { find(member.as_object()?, rest)? };
+        Some([vec![name], inner].concat())
+    })
+}
+
 impl Path {
+    fn of(mut names: Vec<String>) -> Self {
+        Self { name: names.pop().unwrap_or_default(), parents: names }
+    }
+
+    /// With the names that it finds in `root`. If it finds none its dots mean nesting, unless that would make a
+    /// member with no name, as `Amt.` would.
+    fn within(&self, root: &Object) -> Cow<'_, Self> {
+        if self.parents.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let steps = Vec::from_iter(self.parents.iter().chain([&self.name]).cloned());
+        let as_one_name = || steps.iter().any(String::is_empty).then(|| vec![steps.join(".")]);
+        find(root, &steps)
+            .or_else(as_one_name)
+            .map_or(Cow::Borrowed(self), |names| Cow::Owned(Self::of(names)))
+    }
+
     fn parent<'a>(&self, root: &'a mut Object) -> Option<&'a mut Object> {
         self.parents.iter().try_fold(root, |object, name| object.get_mut(name)?.as_object_mut())
     }
@@ -124,9 +154,11 @@ impl Step {
     fn apply(&self, root: &mut Object, bytes_names: &mut Vec<String>) -> Result<()> {
         match self {
             Self::Rename { from, to } => {
+                let from = from.within(root);
                 let Some(value) = from.parent(root).and_then(|parent| parent.remove(&from.name)) else {
                     return Ok(());
                 };
+                let to = to.within(root);
                 match to.place(root)? {
                     place if place.is_null() => *place = value,
                     place if *place == value || value.is_null() => {}
@@ -137,15 +169,18 @@ impl Step {
                 }
             }
             Self::SetDefault { path, value } => {
+                let path = path.within(root);
                 Some(path.place(root)?).filter(|place| place.is_null()).into_iter().for_each(|place| {
                     place.clone_from(value);
                 });
             }
             Self::Remove { path } => {
+                let path = path.within(root);
                 path.parent(root).and_then(|parent| parent.remove(&path.name));
                 path.unlist(bytes_names);
             }
             Self::Convert { path, to } => {
+                let path = path.within(root);
                 let value = path.parent(root).and_then(|parent| parent.get_mut(&path.name));
                 if let Some(value) = value.filter(|value| !value.is_null()) {
                     let name = format!("{to:?}").to_lowercase();
@@ -169,9 +204,9 @@ impl Type {
             (Self::Number, Value::Number(_)) => Some(value.clone()),
             (Self::Integer, Value::Number(number)) => whole(number),
             (Self::Number | Self::Integer, Value::String(text)) => {
-                // The strict parser refuses an integer that a double would round.
+                // The strict parser refuses a number that could not be kept exact.
                 let json = canonicalize(text.as_bytes(), "a number", limits::NAME_BYTES).ok()?;
-                self.convert(&serde_json::from_slice::<Number>(&json).ok()?.into())
+                self.convert(&serde_json::from_slice::<serde_json::Number>(&json).ok()?.into())
             }
             (Self::Number | Self::Integer, Value::Bool(flag)) => Some(u8::from(*flag).into()),
             (Self::Boolean, Value::Number(number)) => {
@@ -187,12 +222,9 @@ impl Type {
     }
 }
 
-fn whole(number: &Number) -> Option<Value> {
-    const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
-    match number.as_f64().filter(|_| number.is_f64()) {
-        Some(float) => (float.fract() == 0.0 && float.abs() <= EXACT_BELOW).then(|| (float as i64).into()),
-        None => Some(number.clone().into()),
-    }
+fn whole(number: &serde_json::Number) -> Option<Value> {
+    let whole = Json(number.as_str().as_bytes()).as_number().and_then(Number::as_whole)?;
+    serde_json::Number::from_i128(whole).map(Value::Number)
 }
 
 #[cfg(test)]
@@ -221,6 +253,20 @@ mod tests {
             (rename, r#"{"a":1,"b":7}"#, "fault at /b/c"),
             (r#"{"rename":{"from":"a","to":"b"}}"#, r#"{"a":{"$bytes":"AQ=="}}"#, r#"{"b":"AQ=="}b"#),
             (r#"{"rename":{"from":"a","to":"a.b"}}"#, r#"{"a":1}"#, r#"{"a":{"b":1}}"#),
+            (rename, r#"{"a":1234567890123456.78,"b.c":null}"#, r#"{"b.c":1234567890123456.78}"#),
+            (
+                r#"{"rename":{"from":"a.b","to":"Amt."}}"#,
+                r#"{"a.b":{"$bytes":"AQ=="}}"#,
+                r#"{"Amt.":"AQ=="}Amt."#,
+            ),
+            (r#"{"rename":{"from":"a\\.b","to":"a.b"}}"#, r#"{"a.b":1}"#, r#"{"a":{"b":1}}"#),
+            (r#"{"remove":{"path":"a.b"}}"#, r#"{"a":{"b":1},"a.b":2}"#, r#"{"a":{},"a.b":2}"#),
+            (r#"{"setDefault":{"path":"a.b","value":0}}"#, r#"{"a":1,"a.b":2}"#, "same"),
+            (
+                r#"{"setDefault":{"path":"a","value":1.000000000000000001}}"#,
+                "{}",
+                r#"{"a":1.000000000000000001}"#,
+            ),
             (default, r#"{"a":null}"#, r#"{"a":[1]}"#),
             (default, r#"{"a":0}"#, "same"),
             (r#"{"remove":{"path":"a.b"}}"#, r#"{"a":{"b":1,"c":2}}"#, r#"{"a":{"c":2}}"#),
@@ -237,6 +283,11 @@ mod tests {
             ("integer", r#""99999999999999999999999""#, Some("99999999999999999999999")),
             ("integer", r#""007""#, None),
             ("integer", "2.5", None),
+            ("integer", "1.000000000000000001", None),
+            ("integer", "1e20", Some("100000000000000000000")),
+            ("number", r#""1234567890123456.78""#, Some("1234567890123456.78")),
+            ("number", r#""0.123456789012345678901234567890123456789""#, None),
+            ("string", "1234567890123456.78", Some(r#""1234567890123456.78""#)),
             ("number", r#""2.5""#, Some("2.5")),
             ("number", r#""1,5""#, None),
             ("string", "12", Some(r#""12""#)),

@@ -117,7 +117,7 @@ fn count(minimum: usize, maximum: usize, description: &str) -> Value {
 pub fn filter() -> Value {
     json!({
         "type": "object",
-        "description": "A MongoDB filter on properties, with dotted paths: $eq $ne $gt $gte $lt $lte $in $nin $exists \
+        "description": "A MongoDB filter on properties, with dotted paths (which also find names that have dots): $eq $ne $gt $gte $lt $lte $in $nin $exists \
                         $all $size $elemMatch $regex $options $not $and $or $nor.",
         "examples": [{"age": {"$gte": 30}}],
     })

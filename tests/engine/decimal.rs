@@ -30,6 +30,10 @@ impl Decimal {
         Self(coefficient, power)
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        format!("{}e{}", self.0, self.1).parse().unwrap()
+    }
+
     fn coefficient_at(&self, power: i64) -> BigInt {
         &self.0 * BigInt::from(10).pow((self.1 - power) as u32)
     }

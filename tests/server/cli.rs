@@ -113,7 +113,7 @@ fn put_names_the_bad_line_and_writes_none_of_its_batch() {
         (r#"{"labels": ["A"], "id": "ada"}"#, 2, &["at: /id"]),
         (r#"{"labels": ["A"], "validTime": {"start": 2020}}"#, 2, &["at: /validTime/start"]),
         (r#"{"labels": ["A"], "validTime": {"end": "2020-01-01"}}"#, 2, &["must start before it ends"]),
-        (r#"{"labels": ["A"], "properties": {"n": 18446744073709551616}}"#, 2, &["at: /properties/n"]),
+        (r#"{"labels": ["A"], "properties": {"n": 1e-400}}"#, 2, &["at: /properties/n"]),
         (r#"{"labels": ["A"], "properties": {"n": 1, "n": 2}}"#, 2, &["at: /properties/n"]),
         (
             r#"{"labels": ["A"], "relationships": [{"type": "T", "targetId": "Thing/0", "properties": {"n": 1, "n": 2}}]}"#,

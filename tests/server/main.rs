@@ -34,6 +34,7 @@ mod manual;
 
 mod listings;
 mod queries;
+mod values;
 
 mod editions;
 mod embeddings;

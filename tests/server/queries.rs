@@ -140,7 +140,11 @@ async fn a_bad_write_names_its_place_and_writes_nothing() {
     let link = RelationshipInput { r#type: "TO".into(), target_id: "T/missing".into(), ..Default::default() };
     for (bad, reason, says) in [
         (record("T/2", r#"{"a": 1, "a": 2}"#), Reason::InputInvalid, "repeated"),
-        (record("T/2", r#"{"a": 18446744073709551616}"#), Reason::InputInvalid, "64 bits"),
+        (
+            record("T/2", r#"{"a": 100000000000000000000000000000000000000}"#),
+            Reason::InputInvalid,
+            "39 digits",
+        ),
         (record("T/2", r#"{"a": {"$bytes": "!"}}"#), Reason::InputInvalid, "base64"),
         (record("T/2", "[]"), Reason::InputInvalid, "must be a JSON object"),
         (record("T/2", json!({"a": "x".repeat(1 << 20)})), Reason::LimitExceeded, "the limit is 1048576"),

@@ -127,8 +127,8 @@ fn scenario() -> Vec<(Step, Option<&'static str>)> {
         ),
         (
             Step::Write(
-                r#"{"records": [{"labels": ["P"], "properties": {"n": 18446744073709551616}}]}"#,
-                records(vec![record("P/eva", r#"{"n": 18446744073709551616}"#)]),
+                r#"{"records": [{"labels": ["P"], "properties": {"n": 1e-400}}]}"#,
+                records(vec![record("P/eva", r#"{"n": 1e-400}"#)]),
             ),
             Some("input_invalid"),
         ),
@@ -176,6 +176,7 @@ async fn through_grpc(client: &Client, step: &Step) -> telha::Result<Value> {
             let mut answer = json!({
                 "records": records(&page.records), "relationships": relationships(&page.relationships),
                 "related": related, "primaryScores": page.primary_scores,
+                "leftOut": Vec::from_iter(page.left_out.iter().map(|one| json!({"metric": one.metric, "count": one.count, "types": one.types}))),
             });
             if !page.aggregates_json.is_empty() {
                 answer["aggregates"] = serde_json::from_slice(&page.aggregates_json).unwrap();

@@ -46,6 +46,23 @@ pub struct QueryResponse {
     /// The relationships found, when the query has `"of": "relationships"`.
     #[prost(message, repeated, tag = 9)]
     pub relationships: Vec<RelationshipVersion>,
+    /// Each `$sum` or `$avg` that met values which are not numbers. It counts all groups, on every page.
+    #[prost(message, repeated, tag = 10)]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// The values that one metric could not add up. Null and missing ones do not count.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct LeftOut {
+    /// The metric's name in the query.
+    #[prost(string, tag = 1)]
+    pub metric: String,
+    /// How many values it left out.
+    #[prost(uint64, tag = 2)]
+    pub count: u64,
+    /// Their types: any of `string`, `object`, `array` and `boolean`.
+    #[prost(string, repeated, tag = 3)]
+    pub types: Vec<String>,
 }
 
 /// What one walk reached from one record.

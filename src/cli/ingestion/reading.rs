@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::cli::input::{Object, pair};
 use crate::cli::output::plain;
 use crate::ingest::formats::format_of_extension;
+use crate::json::canonicalize;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "When the file is true")]
@@ -109,7 +110,9 @@ pub struct Reading {
 fn values(pairs: &[(String, String)]) -> Object {
     let value = |text: &String| {
         let json = serde_json::from_str::<Value>(text).ok();
-        json.filter(|json| !json.is_number() || json.to_string().eq(text)).unwrap_or_else(|| json!(text))
+        let is_kept =
+            || canonicalize(text.as_bytes(), "", text.len()).is_ok_and(|kept| kept == text.as_bytes());
+        json.filter(|json| !json.is_number() || is_kept()).unwrap_or_else(|| json!(text))
     };
     pairs.iter().map(|(name, text)| (name.clone(), value(text))).collect()
 }

@@ -16,6 +16,7 @@ use foldhash::quality::RandomState;
 
 use super::Aggregate;
 use super::metric::{Accumulator, prefer_spelling};
+use super::tally::Tally;
 use crate::error::{Error, Result};
 use crate::graph::Body;
 use crate::json::{Json, write_sort_key};
@@ -41,12 +42,13 @@ struct Pass<'a> {
     key: Vec<u8>,
 }
 
-/// Gives each group's columns as canonical JSON, in no order.
+/// Gives each group's columns as canonical JSON, in no order, and then each metric's tally of all groups.
 pub fn each(
     aggregate: &Aggregate,
     scanner: &Scanner<'_, '_>,
     each: &mut dyn FnMut(Vec<Vec<u8>>),
-) -> Result<()> {
+) -> Result<Vec<Tally>> {
+    let mut tallies = vec![Tally::default(); aggregate.metrics.len()];
     let mut gathered = gather_in_parts(aggregate, scanner)?;
     let mut pass = Pass::new(aggregate);
     loop {
@@ -63,12 +65,13 @@ pub fn each(
             })?,
         }
         for (_, group) in pass.groups.extract_if(|_, group| places(group.hash).end() <= pass.stretch.end()) {
+            tallies.iter_mut().zip(&group.accumulators).for_each(|(all, metric)| all.join(metric.tally()));
             let metrics = group.accumulators.into_iter().map(Accumulator::finish);
             let columns = group.fields.into_iter().map(Ok).chain(metrics).collect::<Result<Vec<_>>>()?;
             check_group_size(columns.iter().map(Vec::len).sum())?;
             each(columns);
         }
-        let Some(next) = pass.stretch.end().checked_add(1) else { return Ok(()) };
+        let Some(next) = pass.stretch.end().checked_add(1) else { return Ok(tallies) };
         pass.groups.values_mut().flat_map(|group| &mut group.accumulators).for_each(Accumulator::end_pass);
         (pass.stretch, pass.bytes) = (next..=u128::MAX, 0);
     }

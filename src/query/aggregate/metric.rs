@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
 use super::sum::Sum;
+use super::tally::Tally;
 use crate::error::{Error, Result};
 use crate::json::{Json, Kind, Number, fields};
 use crate::query::path::{Path, Subject};
@@ -24,8 +25,8 @@ pub struct Metric {
 #[derive(Clone)]
 pub enum Accumulator {
     Count(u64),
-    Sum(Sum),
-    Average(Sum),
+    Sum(Sum, Tally),
+    Average(Sum, Tally),
     /// The value so far that lies furthest on this side.
     Extreme(Ordering, Option<Vec<u8>>),
     Distinct {
@@ -46,15 +47,16 @@ impl Metric {
                     return Ok(Self { empty: Accumulator::Count(0), path: Path::default() });
                 }
                 "$count" => return Err(Error::input("$count takes {}")),
-                "$sum" => Accumulator::Sum(Sum::default()),
-                "$avg" => Accumulator::Average(Sum::default()),
+                "$sum" => Accumulator::Sum(Sum::default(), Tally::default()),
+                "$avg" => Accumulator::Average(Sum::default(), Tally::default()),
                 "$min" => Accumulator::Extreme(Ordering::Less, None),
                 "$max" => Accumulator::Extreme(Ordering::Greater, None),
                 "$countDistinct" => Accumulator::Distinct { earlier_passes: 0, digests: HashSet::default() },
                 _ => return Err(fields::unknown("function", &function, FUNCTIONS)),
             };
             if operand.0.starts_with(b"\"$") {
-                return Err(Error::input("a metric names its field without a dollar sign"));
+                return Err(Error::input("a metric names its field without a dollar sign")
+                    .guidance(r"If the name itself starts with one, write \$."));
             }
             Ok(Self { empty, path: Path::read(operand)? })
         };
@@ -81,9 +83,13 @@ impl Accumulator {
         let value = metric.path.value(row);
         match (self, Json(&value)) {
             (Self::Count(_), _) | (_, Json::NULL) => {}
-            (Self::Sum(sum) | Self::Average(sum), value) => {
-                return value.as_number().map_or(0, |number| sum.add(number));
-            }
+            (Self::Sum(sum, tally) | Self::Average(sum, tally), value) => match value.as_number() {
+                Some(number) => {
+                    tally.has_numbers = true;
+                    return sum.add(number);
+                }
+                None => tally.leave_out(value.kind()),
+            },
             (Self::Extreme(side, extreme), value) => return offer(*side, extreme, value),
             (Self::Distinct { digests, .. }, value) => {
                 let digest = u128::from_le_bytes(
@@ -101,7 +107,13 @@ impl Accumulator {
     pub fn join(&mut self, other: Self) {
         match (self, other) {
             (Self::Count(count), Self::Count(more)) => *count += more,
-            (Self::Sum(sum) | Self::Average(sum), Self::Sum(more) | Self::Average(more)) => sum.join(more),
+            (
+                Self::Sum(sum, tally) | Self::Average(sum, tally),
+                Self::Sum(more, met) | Self::Average(more, met),
+            ) => {
+                sum.join(more);
+                tally.join(met);
+            }
             (Self::Extreme(side, extreme), Self::Extreme(_, Some(value))) => {
                 _ = offer(*side, extreme, Json(&value))
             }
@@ -113,7 +125,7 @@ impl Accumulator {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Sum(sum) | Self::Average(sum) => sum.bytes(),
+                Self::Sum(sum, _) | Self::Average(sum, _) => sum.bytes(),
                 Self::Extreme(_, Some(value)) => value.len(),
                 Self::Distinct { digests, .. } => digests.len() * DISTINCT_VALUE_BYTES,
                 _ => 0,
@@ -137,6 +149,10 @@ impl Accumulator {
         }
     }
 
+    pub fn tally(&self) -> Tally {
+        if let Self::Sum(_, tally) | Self::Average(_, tally) = self { *tally } else { Tally::default() }
+    }
+
     /// The metric as canonical JSON.
     pub fn finish(self) -> Result<Vec<u8>> {
         let mut out = Vec::new();
@@ -146,8 +162,8 @@ impl Accumulator {
             Self::Distinct { earlier_passes, digests } => {
                 Number::Integer((earlier_passes + digests.len()) as i128).write(&mut out)
             }
-            Self::Sum(sum) => sum.write_total(&mut out)?,
-            Self::Average(sum) => match sum.average().and_then(Number::from_f64) {
+            Self::Sum(sum, _) => sum.write_total(&mut out)?,
+            Self::Average(sum, _) => match sum.average().and_then(Number::from_f64) {
                 Some(average) => average.write(&mut out),
                 None => out.extend_from_slice(Json::NULL.0),
             },

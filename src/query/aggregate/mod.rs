@@ -7,8 +7,11 @@ mod groups;
 mod metric;
 mod pages;
 mod sum;
+mod tally;
 
 use metric::Metric;
+use tally::Tally;
+use telha_contracts::v1::LeftOut;
 
 use super::path::Path;
 use super::syntax::{self, Object};
@@ -16,6 +19,9 @@ use super::top::Order;
 use crate::error::{Error, Result, quoted};
 use crate::json::{Json, Kind, fields};
 use crate::limits;
+
+/// The metrics that left values out, by position.
+pub type Omissions = Vec<(usize, Tally)>;
 
 pub struct Aggregate {
     /// The names of the group's fields, then of the metrics: the columns of the answer.
@@ -58,6 +64,12 @@ impl Aggregate {
 
     fn column(&self, name: &str) -> Option<usize> {
         self.names.iter().position(|column| column == name)
+    }
+
+    /// Refuses a metric that left out all it met.
+    pub fn report(&self, omissions: &Omissions) -> Result<Vec<LeftOut>> {
+        let names = &self.names[self.group_by.len()..];
+        omissions.iter().filter_map(|(metric, tally)| Some(tally.report(names.get(*metric)?))).collect()
     }
 
     pub fn check_order(&self, order: &[Order]) -> Result<()> {

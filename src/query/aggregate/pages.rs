@@ -5,8 +5,9 @@
 
 use foldhash::HashMap;
 
-use super::Aggregate;
 use super::groups::{self, check_group_size};
+use super::tally::Tally;
+use super::{Aggregate, Omissions};
 use crate::error::Result;
 use crate::json::{Json, write_sort_key, write_string};
 use crate::limits;
@@ -29,7 +30,7 @@ impl Aggregate {
         floor: Option<Floor>,
         (limit, most_bytes): (usize, usize),
         item: impl Fn(&Columns) -> (T, usize),
-    ) -> Result<Top<T>> {
+    ) -> Result<(Top<T>, Vec<Tally>)> {
         let ordering = order.iter().filter_map(|order| Some((self.column(&order.field)?, order.descending)));
         let mut ordering: Vec<_> =
             ordering.chain((0..self.group_by.len()).map(|column| (column, false))).collect();
@@ -46,22 +47,23 @@ impl Aggregate {
                 each(&key, columns);
             })
         };
-        let floor =
-            floor.map(|floor| floor.into_key(|each| each_group(&mut |key, _| each(key)))).transpose()?;
+        let floor = floor
+            .map(|floor| floor.into_key(|each| each_group(&mut |key, _| each(key)).map(drop)))
+            .transpose()?;
         let mut top = Top::new(floor.unwrap_or_default(), limit, most_bytes);
-        each_group(&mut |key, columns| top.offer(key, || item(&columns)))?;
-        Ok(top)
+        let tallies = each_group(&mut |key, columns| top.offer(key, || item(&columns)))?;
+        Ok((top, tallies))
     }
 
-    /// One page of groups as a JSON list, and where the next begins.
+    /// One page of groups as a JSON list, where the next begins, and what was left out of the rows that it read.
     pub fn page(
         &self,
         scanner: &Scanner<'_, '_>,
         order: &[Order],
         limit: usize,
         floor: Option<Floor>,
-    ) -> Result<(Vec<u8>, Option<Floor>)> {
-        let top = self.top(scanner, order, floor, (limit, 2 * limits::PAGE_BYTES), |columns| {
+    ) -> Result<(Vec<u8>, Option<Floor>, Omissions)> {
+        let (top, tallies) = self.top(scanner, order, floor, (limit, 2 * limits::PAGE_BYTES), |columns| {
             let object = self.object(columns);
             let bytes = object.len();
             (object, bytes)
@@ -73,7 +75,8 @@ impl Aggregate {
         let objects: Vec<_> = groups.into_iter().map(|(_, object)| object).collect();
         // Only the first can be larger than a page, and no stock client could receive it.
         check_group_size(objects.first().map_or(0, Vec::len))?;
-        Ok(([&b"["[..], &objects.join(&b','), b"]"].concat(), next))
+        let omissions = tallies.into_iter().enumerate().filter(|(_, tally)| !tally.is_complete()).collect();
+        Ok(([&b"["[..], &objects.join(&b','), b"]"].concat(), next, omissions))
     }
 
     fn object(&self, columns: &[Vec<u8>]) -> Vec<u8> {
@@ -101,7 +104,7 @@ impl Aggregate {
             return Ok(List::new(false));
         }
         let most_bytes = scanner.context.settings.memory_bytes;
-        let top = self.top(scanner, order, floor, (most, most_bytes), |columns| {
+        let (top, _) = self.top(scanner, order, floor, (most, most_bytes), |columns| {
             let mut key = Vec::new();
             columns[..self.group_by.len()].iter().for_each(|field| write_sort_key(&mut key, Json(field)));
             let bytes = key.len() + List::SORTING_BYTES;

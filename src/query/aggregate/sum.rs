@@ -55,10 +55,6 @@ impl Sum {
         self.bytes() - bytes
     }
 
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
     pub fn bytes(&self) -> usize {
         self.wide.len() * WIDE_PART_BYTES
     }

@@ -1,13 +1,18 @@
 //! Writes one page of Compare's answer as JSON: what was added, removed and modified, with each changed property.
 
+use std::cell::LazyCell;
+
+use foldhash::HashSet;
 use telha_contracts::v1::{RecordVersion, RelationshipVersion};
 
 use crate::error::{Error, Result};
 use crate::graph::{self, Body, Row};
 use crate::json::forms::{self, after};
-use crate::json::{Json, Kind, pair_members};
+use crate::json::{Json, Kind, pair_members, write_string};
+use crate::limits;
 use crate::query::context::Context;
 use crate::query::moment::{Moment, When};
+use crate::query::path::write_step;
 use crate::query::render::{self, Read, Room};
 use crate::time::Span;
 
@@ -165,16 +170,16 @@ fn write_modified<'s>(
     if !old.has_same_labels(&new) {
         let list =
             |body: Body<'_>| serde_json::to_vec(&Vec::from_iter(body.label_names())).map_err(Error::internal);
-        changes.add(b"", b"$labels", [Some(Json(&list(old)?)), Some(Json(&list(new)?))]);
+        changes.add("$labels", [Some(Json(&list(old)?)), Some(Json(&list(new)?))]);
     }
-    changes.add_members(b"", &mut pair_members(old.members_unlike(&new), new.members_unlike(&old)));
+    let mut unlike = pair_members(old.members_unlike(&new), new.members_unlike(&old));
+    changes.add_members(&mut String::new(), [old.json(), new.json()], &mut unlike);
     let ending = if changes.is_truncated { r#"],"changesTruncated":true}"# } else { "]}" };
     out.pop_if(|last| *last == b',');
     after(out, ending);
     Ok(())
 }
 
-/// Names and paths are the insides of JSON strings, so they need no more escaping.
 struct Changes<'a> {
     out: &'a mut Vec<u8>,
     /// The length that `out` may reach.
@@ -183,31 +188,46 @@ struct Changes<'a> {
 }
 
 impl Changes<'_> {
-    /// Objects are compared member by member, and everything else whole.
+    /// Objects are compared member by member, and everything else whole. `path` leads to `objects`.
     fn add_members<'j>(
         &mut self,
-        parents: &[u8],
+        path: &mut String,
+        objects: [Json<'j>; 2],
         members: &mut dyn Iterator<Item = (Json<'j>, [Option<Json<'j>>; 2])>,
     ) {
+        let parents_length = path.len();
+        let parents = LazyCell::new(|| {
+            let nests = |value: &Json<'_>| matches!(value.kind(), Kind::Object | Kind::Array);
+            let members = objects.into_iter().flat_map(Json::named_members);
+            members.filter(|(_, value)| nests(value)).map(|(name, _)| name).collect::<HashSet<_>>()
+        });
         for (key, values) in members {
-            let name = key.0.get(1..key.0.len().saturating_sub(1)).unwrap_or_default();
-            match values {
+            let inner = match values {
                 _ if self.is_truncated => return,
-                [Some(old), Some(new)] if old.equals(new) => {}
+                [Some(old), Some(new)] if old.equals(new) => continue,
                 [Some(old), Some(new)] if old.kind() == Kind::Object && new.kind() == Kind::Object => {
-                    self.add_members(
-                        &[parents, name, b"."].concat(),
-                        &mut pair_members(old.members(), new.members()),
-                    );
+                    Some([old, new])
                 }
-                _ => self.add(parents, name, values),
+                _ => None,
+            };
+            let name = key.as_str().unwrap_or_default();
+            // No path is long enough to tie with a later dot.
+            let mut dots =
+                name.bytes().take(limits::PATH_BYTES).enumerate().filter(|(_, byte)| *byte == b'.');
+            write_step(path, &name, dots.any(|(at, _)| parents.contains(&name[..at])), inner.is_some());
+            match inner {
+                Some([old, new]) => {
+                    self.add_members(path, [old, new], &mut pair_members(old.members(), new.members()))
+                }
+                None => self.add(path, values),
             }
+            path.truncate(parents_length);
         }
     }
 
-    fn add(&mut self, parents: &[u8], name: &[u8], values: [Option<Json<'_>>; 2]) {
+    fn add(&mut self, path: &str, values: [Option<Json<'_>>; 2]) {
         let start = self.out.len();
-        [br#"{"path":""#, parents, name, b"\""].into_iter().for_each(|part| self.out.extend_from_slice(part));
+        write_string(after(self.out, r#"{"path":"#), path);
         for (key, value) in [r#","before":"#, r#","after":"#].into_iter().zip(values) {
             value.into_iter().for_each(|value| after(self.out, key).extend_from_slice(value.0));
         }

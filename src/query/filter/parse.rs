@@ -61,7 +61,12 @@ fn clause(name: &str, value: Json<'_>, patterns: &mut Patterns) -> Result<Filter
             true => {
                 error.guidance(format!("{name} goes under a field, as in {{\"age\": {{\"{name}\": …}}}}."))
             }
-            false => error,
+            false => {
+                let names = LOGICAL.join(", ");
+                error.guidance(format!(
+                    r"The operators here are {names}. A property's name starts with \$ for $."
+                ))
+            }
         });
     }
     let filters = list(value, |filter| Filter::read(filter, patterns))?;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use telha::time::{format_micros, parse_json};
 
 use super::timelines::{Entity, Known, Model, OPEN, Span, overlaps, runs, uuid};
+use crate::decimal::Decimal;
 
 #[derive(Clone, Copy)]
 pub struct Moment {
@@ -204,10 +205,22 @@ fn groups(rows: &[Value], fields: &[Value]) -> Vec<Value> {
             values
         };
         let mut group = json!({"c": rows.len(), "d": distinct("s").len(), "lo": distinct("tags").first(), "hi": distinct("n").last()});
+        let amounts = rows.iter().map(|row| value(row, "amount")).filter(|amount| !amount.is_null());
+        let (numbers, others): (Vec<_>, Vec<_>) = amounts.partition(Value::is_number);
+        let sum =
+            numbers.iter().fold(Decimal::default(), |sum, number| sum + Decimal::of(&number.to_string()));
+        (group["sum"], group["tally"]) = (sum.to_json(), json!([numbers.len(), others.len()]));
         fields.iter().filter_map(Value::as_str).for_each(|field| group[field] = value(&rows[0], field));
         group
     };
     groups.into_iter().map(summarize).collect()
+}
+
+/// Takes from the groups how many numbers their sums met, and how many other values.
+pub fn take_tally(groups: &mut [Value]) -> [u64; 2] {
+    let tallies =
+        Vec::from_iter(groups.iter_mut().filter_map(|group| group.as_object_mut()?.remove("tally")));
+    [0, 1].map(|side| tallies.iter().map(|tally| tally[side].as_u64().unwrap()).sum())
 }
 
 /// Checks a delta against the difference of two snapshots.
@@ -285,8 +298,14 @@ fn check_changes(before: &Value, after: &Value, changes: &[Value], case: &str) {
     let mut replayed = before.clone();
     for change in changes {
         assert_ne!(change.get("before"), change.get("after"), "{case}");
-        let path = format!("/properties/{}", change["path"].as_str().unwrap().replace('.', "/"))
-            .replace("/properties/$labels", "/labels");
+        let nests = |row: &Value| row["properties"].get("o").is_some();
+        let path = match change["path"].as_str().unwrap() {
+            "$labels" => "/labels".to_owned(),
+            path @ ("o.k" | r"o\.k") if (path == "o.k") != (nests(before) || nests(after)) => {
+                "/properties/o.k".into()
+            }
+            path => format!("/properties/{}", path.replace('.', "/")),
+        };
         assert_eq!(replayed.pointer(&path), change.get("before"), "{case}");
         let (parent, key) = path.rsplit_once('/').unwrap();
         let parent = replayed.pointer_mut(parent).unwrap().as_object_mut().unwrap();
@@ -321,16 +340,21 @@ fn rank(value: &Value) -> usize {
         .unwrap_or(5)
 }
 
+fn in_utc(text: &str) -> String {
+    text.parse::<jiff::Timestamp>().map_or_else(|_| text.to_owned(), |time| format!("{time:.9}"))
+}
+
 pub fn compare_values(left: &Value, right: &Value) -> Ordering {
     let pairs = |object: &Value| {
         object.as_object().unwrap().iter().map(|(key, value)| json!([key, value])).collect::<Value>()
     };
     match (left, right) {
-        (Value::Number(left), Value::Number(right)) => match (left.as_i128(), right.as_i128()) {
-            (Some(left), Some(right)) => left.cmp(&right),
-            _ => left.as_f64().partial_cmp(&right.as_f64()).unwrap(),
-        },
-        (Value::String(left), Value::String(right)) => left.cmp(right),
+        (Value::Number(left), Value::Number(right)) if left == right => Ordering::Equal,
+        (Value::Number(left), Value::Number(right)) => {
+            Decimal::of(left.as_str()).cmp(&Decimal::of(right.as_str()))
+        }
+        (Value::String(left), Value::String(right)) if left == right => Ordering::Equal,
+        (Value::String(left), Value::String(right)) => in_utc(left).cmp(&in_utc(right)),
         (Value::Bool(left), Value::Bool(right)) => left.cmp(right),
         (Value::Array(left), Value::Array(right)) => left
             .iter()
@@ -343,8 +367,19 @@ pub fn compare_values(left: &Value, right: &Value) -> Ordering {
     }
 }
 
-/// The paths here have at most two steps. A missing member is `None`.
+/// The name with a dot in it that the path finds, where that is not by nesting.
+fn dotted_name(properties: &Value, path: &str) -> Option<String> {
+    let is_nested = || nested(properties, path).iter().any(Option::is_some);
+    (path.contains('\\') || properties.get(path).is_some() && !is_nested()).then(|| path.replace('\\', ""))
+}
+
+/// A missing member is `None`.
 fn reached<'a>(properties: &'a Value, path: &str) -> Vec<Option<&'a Value>> {
+    dotted_name(properties, path).map_or_else(|| nested(properties, path), |name| vec![properties.get(name)])
+}
+
+/// The paths here have at most two steps.
+fn nested<'a>(properties: &'a Value, path: &str) -> Vec<Option<&'a Value>> {
     match path.split_once('.').map(|(outer, inner)| (&properties[outer], inner)) {
         None => vec![properties.get(path)],
         Some((Value::Array(elements), inner)) => {
@@ -356,7 +391,8 @@ fn reached<'a>(properties: &'a Value, path: &str) -> Vec<Option<&'a Value>> {
 
 fn sort_value(properties: &Value, path: &str) -> Value {
     let mut values = reached(properties, path).into_iter().flatten().cloned();
-    if path.split_once('.').is_some_and(|(outer, _)| properties[outer].is_array()) {
+    let is_through_array = path.split_once('.').is_some_and(|(outer, _)| properties[outer].is_array());
+    if is_through_array && dotted_name(properties, path).is_none() {
         values.collect()
     } else {
         values.next().unwrap_or_default()

@@ -8,7 +8,37 @@ use telha::time::{Span, ValidTime, format_micros};
 use super::timelines::Model;
 
 const DECADE_MICROS: i64 = 315_576_000_000_000;
-const FIELDS: [&str; 4] = ["n", "s", "tags", "o.k"];
+const FIELDS: [&str; 5] = ["n", "s", "tags", "o.k", r"o\.k"];
+/// Neighbours that a double cannot tell apart, and values with several spellings.
+const NUMBERS: &[&str] = &[
+    "0.0",
+    "1.0",
+    "0.1",
+    "0.2",
+    "-2.5",
+    "1e-30",
+    "1.000000000000000001",
+    "-1.000000000000000001",
+    "-1.0000000000000000011",
+    "9007199254740992",
+    "9007199254740993",
+    "1e+20",
+    "100000000000000000000",
+    "100000000000000000000.01",
+    "99999999999999999999999999999999999998",
+    "99999999999999999999999999999999999999",
+];
+/// Instants whose spellings sort otherwise, and text that lies among them.
+const TIMES: &[&str] = &[
+    "2024-03-05T08:15:00Z",
+    "2024-03-05T09:15:00.000+01:00",
+    "2024-03-04 23:15:00-09:00",
+    "2024-03-05T08:15:00.5Z",
+    "2024-03-05T08:15:01Z",
+    "2024-03-06T00:30:00+05:45",
+    "2024-03-05",
+    "2024-03-05T08:15:00",
+];
 
 fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
@@ -45,13 +75,15 @@ fn source_time(random: &mut Rng) -> Option<u64> {
     sometimes(random, 5, |random| random.u64(3..6) * DECADE_MICROS as u64)
 }
 
+fn number(random: &mut Rng) -> Value {
+    pick(random, NUMBERS).parse().unwrap()
+}
+
 fn scalar(random: &mut Rng) -> Value {
-    match random.u8(..16) {
-        0..7 => json!(random.i8(-1..4)),
-        7 => pick(
-            random,
-            &[json!(0.0), json!(1.0), json!(2.5), json!(9007199254740992u64), json!(9007199254740993u64)],
-        ),
+    match random.u8(..24) {
+        0..8 => json!(random.i8(-1..4)),
+        16..20 => number(random),
+        20.. => json!(pick(random, TIMES)),
         8..12 => json!(pick(random, &["", "a", "ab", "b", "é\n"])),
         // Longer than an index keeps, and at times longer than a cursor does.
         12 | 13 => json!("x".repeat(pick(random, &[118, 119, 200, 1100])) + pick(random, &["", "a", "b"])),
@@ -74,8 +106,13 @@ fn properties(random: &mut Rng) -> Vec<u8> {
         |random: &mut Rng| if random.u8(..5) == 0 { json!({}) } else { json!({"k": value(random, 6)}) };
     let o = if random.u8(..3) == 0 { json!(some(random, 2, nested)) } else { nested(random) };
     let members = [("n", value(random, 8)), ("s", value(random, 8)), ("tags", value(random, 1)), ("o", o)];
+    let amount = if random.u8(..4) == 0 { value(random, 8) } else { number(random) };
+    let members = members
+        .into_iter()
+        .chain([("amount", amount)])
+        .chain(sometimes(random, 2, |random| ("o.k", scalar(random))));
     let mut members: Map<_, _> =
-        members.into_iter().filter(|_| random.u8(..5) > 0).map(|(key, value)| (key.into(), value)).collect();
+        members.filter(|_| random.u8(..5) > 0).map(|(key, value)| (key.into(), value)).collect();
     match random.u8(..25) {
         // Too many combinations for an index on both.
         0 => members.extend([
@@ -259,9 +296,9 @@ pub fn query(random: &mut Rng, model: &Model) -> Value {
     let mut columns = FIELDS.to_vec();
     if random.u8(..6) == 0 {
         let group_by = pick(random, &[vec![], vec!["s"], vec!["tags"], vec!["n", "o.k"]]);
-        let metrics = json!({"c": {"$count": {}}, "d": {"$countDistinct": "s"}, "lo": {"$min": "tags"}, "hi": {"$max": "n"}});
+        let metrics = json!({"c": {"$count": {}}, "d": {"$countDistinct": "s"}, "lo": {"$min": "tags"}, "hi": {"$max": "n"}, "sum": {"$sum": "amount"}});
         query["aggregate"] = json!({"groupBy": group_by, "metrics": metrics});
-        columns = [group_by, vec!["c", "hi"]].concat();
+        columns = [group_by, vec!["c", "hi", "sum"]].concat();
     } else if is_record && is_instant && random.u8(..4) == 0 {
         query["expand"] = json!([walk(random)]);
         query["expand"][0]["edges"] = json!(random.bool());

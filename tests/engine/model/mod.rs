@@ -20,7 +20,7 @@ use crate::rig::Rig;
 use crate::store_probe::{Faults, ProbeStore};
 
 const INDEXES: &[&[&str]] =
-    &[&["n"], &["s"], &["tags"], &["o.k"], &["s", "n"], &["tags", "o.k"], &["n", "s", "tags"]];
+    &[&["n"], &["s"], &["tags"], &["o.k"], &[r"o\.k"], &["s", "n"], &["tags", "o.k"], &["n", "s", "tags"]];
 
 struct Run {
     rig: Rig,
@@ -92,6 +92,12 @@ impl Run {
 
     async fn check_query(&mut self) {
         let query = generate::query(&mut self.random, &self.model);
+        let request = QueryRequest { query_json: query.to_string().into() };
+        if query.get("aggregate").is_some()
+            && let Err(refusal) = self.rig.engine.call(&self.rig.app, request).await
+        {
+            return self.check_refused_sum(query, &refusal).await;
+        }
         let pages = self.rig.pages(query.clone()).await;
         let plan = &pages[0].stats.as_ref().unwrap().plan;
         for word in ["index", "in order", "then sort", "aggregate", "walk", "of one record"] {
@@ -118,6 +124,13 @@ impl Run {
         let coordinate: Value = serde_json::from_slice(&pages[0].coordinate_json).unwrap();
         let mut expected =
             answers::query(&self.model, &query, answers::moment(&self.model, &query, &query, &coordinate));
+        let [numbers, others] = answers::take_tally(&mut expected);
+        assert!(numbers > 0 || others == 0, "seed {}: {query} summed no number", self.seed);
+        for page in &pages {
+            let left_out = page.left_out.iter().map(|metric| metric.count).sum::<u64>();
+            assert_eq!(left_out, others, "seed {}: {query}", self.seed);
+        }
+        *self.seen.entry("left out".into()).or_default() += others as usize;
         if query.get("orderBy").is_none() && query.get("aggregate").is_none() {
             (found, expected) = (sorted(found), sorted(expected));
         }
@@ -127,6 +140,16 @@ impl Run {
             "seed {}: {query} by {plan}\n{found:#?}\n{expected:#?}",
             self.seed
         );
+    }
+
+    async fn check_refused_sum(&self, query: Value, refusal: &telha::Error) {
+        let mut counting = query.clone();
+        counting["aggregate"]["metrics"]["sum"] = json!({"$count": {}});
+        let coordinate = serde_json::from_slice(&self.rig.pages(counting).await[0].coordinate_json).unwrap();
+        let moment = answers::moment(&self.model, &query, &query, &coordinate);
+        let [numbers, others] = answers::take_tally(&mut answers::query(&self.model, &query, moment));
+        let is_due = numbers == 0 && refusal.to_string().contains(&format!("only {others} value"));
+        assert!(is_due, "seed {}: {query}: {refusal}", self.seed);
     }
 
     async fn check_compare(&mut self) {
@@ -217,6 +240,7 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "of one record",
         "listed rows",
         "listed groups",
+        "left out",
         "added",
         "removed",
         "modified",

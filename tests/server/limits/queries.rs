@@ -29,6 +29,11 @@ async fn of_queries() {
             filtered(json!({format!("a{}", ".0".repeat(count)): 1}).to_string()).await
         })
         .await;
+    trial
+        .edge("steps to select", STEPS_PER_SELECT, 200_000, async |count| {
+            trial.ask(json!({"select": vec!["a"; count]})).await
+        })
+        .await;
     let matching = async |count, pattern: String| {
         filtered(format!(r#"{{"$or":{}}}"#, list(count, json!({"a": {"$regex": pattern}})))).await
     };

@@ -1021,6 +1021,7 @@ class QueryResponse(_message.Message):
     COORDINATE_JSON_FIELD_NUMBER: _builtins.int
     AGGREGATES_JSON_FIELD_NUMBER: _builtins.int
     RELATIONSHIPS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     next_cursor: _builtins.str
     """Present when there may be more, even after an empty page. Send the same query with it as `cursor`.
     It pins the coordinate, so pages neither skip nor repeat while others write.
@@ -1053,6 +1054,10 @@ class QueryResponse(_message.Message):
     def relationships(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipVersion]:
         """The relationships found, when the query has `"of": "relationships"`."""
 
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftOut]:
+        """Each `$sum` or `$avg` that met values which are not numbers. It counts all groups, on every page."""
+
     def __init__(
         self,
         *,
@@ -1065,10 +1070,11 @@ class QueryResponse(_message.Message):
         coordinate_json: _builtins.bytes = ...,
         aggregates_json: _builtins.bytes = ...,
         relationships: _abc.Iterable[Global___RelationshipVersion] | None = ...,
+        left_out: _abc.Iterable[Global___LeftOut] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "_trace_id", b"_trace_id", "next_cursor", b"next_cursor", "stats", b"stats", "trace_id", b"trace_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "_trace_id", b"_trace_id", "aggregates_json", b"aggregates_json", "coordinate_json", b"coordinate_json", "next_cursor", b"next_cursor", "primary_scores", b"primary_scores", "records", b"records", "related", b"related", "relationships", b"relationships", "stats", b"stats", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "_trace_id", b"_trace_id", "aggregates_json", b"aggregates_json", "coordinate_json", b"coordinate_json", "left_out", b"left_out", "next_cursor", b"next_cursor", "primary_scores", b"primary_scores", "records", b"records", "related", b"related", "relationships", b"relationships", "stats", b"stats", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
     _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
@@ -1162,6 +1168,38 @@ class ExecStats(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExecStats: _TypeAlias = ExecStats  # noqa: Y015
+
+@_typing.final
+class LeftOut(_message.Message):
+    """The values that one metric could not add up. Null and missing ones do not count."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    TYPES_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
+    """The metric's name in the query."""
+    count: _builtins.int
+    """How many values it left out."""
+    @_builtins.property
+    def types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their types: any of `string`, `object`, `array` and `boolean`."""
+
+    def __init__(
+        self,
+        *,
+        metric: _builtins.str = ...,
+        count: _builtins.int = ...,
+        types: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "metric", b"metric", "types", b"types"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeftOut: _TypeAlias = LeftOut  # noqa: Y015
 
 @_typing.final
 class SnapshotRequest(_message.Message):
