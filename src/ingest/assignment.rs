@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::Ingestion;
 use super::blob::Reader;
 use super::source::{File, Source, SourceName, Target, Version};
+use super::spellings;
 use super::submission::Submission;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
@@ -42,11 +43,14 @@ impl Assignment<'_> {
         Reader::new(self.ingestion.store.clone(), self.running.space(), self.file.content)
     }
 
-    pub fn submit(&self, submission: &Submission) -> Result<()> {
+    pub fn submit(&self, mut submission: Submission) -> Result<()> {
         self.interrupt().check()?;
-        let job = Job::get(&*self.ingestion.store.snapshot(self.running.space())?, self.running.job.id)?;
+        let snapshot = self.ingestion.store.snapshot(self.running.space())?;
+        let job = Job::get(&*snapshot, self.running.job.id)?;
+        spellings::use_stored(&*snapshot, &mut submission)?;
+        drop(snapshot);
         let prepared =
-            self.ingestion.prepare(&job, self.running.claim(), submission, None, self.interrupt())?;
+            self.ingestion.prepare(&job, self.running.claim(), &submission, None, self.interrupt())?;
         self.runtime.block_on(self.ingestion.commit(prepared))?;
         self.has_ended.store(!submission.partial, Ordering::Relaxed);
         Ok(())

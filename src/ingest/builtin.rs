@@ -43,12 +43,12 @@ pub(super) fn builtin_format(settings: &Settings, name: &str) -> Option<Format> 
 
 fn ingest(format: Format, work: &Assignment<'_>, scratch_directory: &Path) -> Result<()> {
     if work.file.content.length < OVERLAP_BYTES {
-        return parse(format, work, scratch_directory, &mut |submission| work.submit(&submission));
+        return parse(format, work, scratch_directory, &mut |submission| work.submit(submission));
     }
     // The next batch is parsed while this one is committed.
     let (sender, batches) = mpsc::sync_channel(1);
     std::thread::scope(|threads| {
-        let committer = threads.spawn(|| batches.into_iter().try_for_each(|batch| work.submit(&batch)));
+        let committer = threads.spawn(|| batches.into_iter().try_for_each(|batch| work.submit(batch)));
         let parsed =
             parse(format, work, scratch_directory, &mut |batch| sender.send(batch).map_err(Error::internal));
         drop(sender);

@@ -40,6 +40,7 @@ pub mod scratch;
 mod scratch_file;
 pub mod sharing;
 pub mod source;
+mod spellings;
 pub mod spool;
 pub mod submission;
 pub mod traces;

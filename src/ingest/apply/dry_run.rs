@@ -29,7 +29,7 @@ use crate::ingest::scratch_file::{Cursor, ScratchFile};
 use crate::ingest::source::{Reading, Source, SourceName, Target, Version};
 use crate::ingest::spool::id_hash;
 use crate::ingest::submission::{Extent, Stats, Submission};
-use crate::ingest::{Ingestion, blob, rows};
+use crate::ingest::{Ingestion, blob, rows, spellings};
 use crate::interrupt::Interrupt;
 use crate::store::{Snapshot, Space};
 
@@ -151,7 +151,8 @@ impl DryRun<'_> {
         let spool = ScratchFile::new(self.scratch_directory)?;
         let mut parsed = Parsed { spool, pages, seen, repeated, kept, extent, ends_a_line: false, stats };
         let mut namer = Namer::new(target.source, Default::default());
-        formats::read(&file.source, &file.options, &mut |submission: Submission| {
+        formats::read(&file.source, &file.options, &mut |mut submission: Submission| {
+            spellings::use_stored(&*self.snapshot()?, &mut submission)?;
             let (batch, set_aside) = rows::draft(target, source_id, &submission, &mut namer)?;
             for (drafts, pages) in [batch.nodes, batch.edges].iter().zip(&mut parsed.pages) {
                 let mut page = Vec::new();

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use smallvec::{SmallVec, smallvec};
+use unicode_normalization::UnicodeNormalization;
 
 use super::columns::{ColumnType, Judge, Tally, TimeStyle};
 use super::dates::{DateStyle, Order, infinity};
@@ -136,6 +137,7 @@ struct Usable {
 impl Mapper<'_> {
     pub fn add(&mut self, row: Row<'_>, output: &mut Output<'_>) -> Result<()> {
         let Row { span, named, properties, content } = row;
+        self.note_spellings(&named, output);
         let key = self.key(&named);
         let usable =
             properties.and_then(|properties| key.clone().and_then(|_| self.check(properties, &named)));
@@ -225,6 +227,27 @@ impl Mapper<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For [`spellings`](crate::ingest::spellings): the ids that the row names, beside those of their other spellings.
+    fn note_spellings(&mut self, named: &NamedCells<'_>, output: &mut Output<'_>) {
+        if named.iter().all(|cell| cell.is_ascii()) {
+            return;
+        }
+        let forms: [fn(&str) -> String; 2] = [|text| text.nfc().collect(), |text| text.nfd().collect()];
+        for form in forms {
+            let other = NamedCells::from_iter(named.iter().map(|cell| form(cell).into()));
+            if other != *named {
+                let pairs = self.ids_named_in(named).into_iter().zip(self.ids_named_in(&other));
+                output.batch.spellings.extend(pairs.filter(|(id, other)| id != other).map(<[Id; 2]>::from));
+            }
+        }
+    }
+
+    fn ids_named_in(&mut self, named: &NamedCells<'_>) -> SmallVec<[Id; 4]> {
+        let (Options { links, relationship, .. }, key) = (self.options, self.key(named).ok().flatten());
+        let targets = links.iter().map(|(_, to)| to).chain(relationship.iter().flat_map(|(_, ends)| ends));
+        targets.filter_map(|target| target_id(&mut self.name, target, named)).chain(key).collect()
     }
 
     fn key(&mut self, named: &NamedCells<'_>) -> Result<Option<Id>> {

@@ -33,6 +33,8 @@ pub struct Submission {
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
     pub set_aside: Vec<SetAside>,
+    /// From a built-in reader: a key's id, and the one that it has in another of Unicode's normal forms.
+    pub spellings: Vec<[Id; 2]>,
     pub ambiguities: Vec<Ambiguity>,
     pub stats: Stats,
 }

@@ -42,6 +42,7 @@ fn submission(object: Raw<'_>) -> Result<Submission> {
         fields.list("edges", limits::WRITES_PER_CALL, |value| edge(value, spans.len(), nodes.len()))?;
     Error::check_limit("the number of nodes and edges", nodes.len() + edges.len(), limits::WRITES_PER_CALL)?;
     Ok(Submission {
+        spellings: Vec::new(),
         seq: fields.optional("seq", count)?.unwrap_or(0),
         partial: fields.optional("partial", flag)?.unwrap_or(false),
         text: fields.optional("text", text)?.unwrap_or_default(),

@@ -438,6 +438,22 @@ async fn corrections_that_are_made_during_a_load_are_counted_if_it_overrides_the
 }
 
 #[tokio::test]
+async fn a_key_keeps_its_id_when_its_accents_are_spelled_the_other_way() {
+    let server = Server::start();
+    let (composed, decomposed) = (["Jos\u{e9}", "Zo\u{eb}"], ["Jose\u{301}", "Zoe\u{308}"]);
+    for (name, spellings) in [("composed", [composed, decomposed]), ("decomposed", [decomposed, composed])] {
+        let (tenant, mut stats) = (Tenant::of(&server, name).await, Value::Null);
+        for [boss, other] in spellings {
+            let text = format!("id,v\n{boss},\n{other},{boss}\n");
+            stats = tenant.load("staff", &text, json!({"links": ["BOSS=Row:v"]})).await;
+        }
+        // The two records show the new spelling, and their link is as it was.
+        assert_eq!((counts(&stats), &stats["setAside"]), ([0, 2, 0, 1, 0], &json!(0)), "{name}");
+        assert_eq!(tenant.history(spellings[0][0]).await.len(), 2);
+    }
+}
+
+#[tokio::test]
 async fn the_real_editions_of_gdp_shuffled_read_back_as_each_file_said() {
     let Some(directory) = test_data("gdp-releases") else { return };
     let (_server, tenant) = start().await;
