@@ -665,7 +665,9 @@ async fn erasure_still_finds_withdrawn_and_set_aside_rows_when_its_lists_were_lo
     // Here the list of withdrawn rows goes with no word of a gap, so that verify has to notice.
     tokio::task::block_in_place(|| {
         let store: &dyn Store = &LmdbStore::open(&copy.data_dir()).unwrap();
-        let former = keys(store, Space(1), tag::SOURCE_SLOTS).pop().unwrap();
+        // Its key is a tag, a source and a slot.
+        let former =
+            keys(store, Space(1), tag::SOURCE_SLOTS).into_iter().find(|key| key.len() == 17).unwrap();
         let delete = store.write(Space(1), move |transaction| {
             transaction.delete(&former);
             Ok::<_, StoreError>(())
