@@ -5,6 +5,8 @@ import uuid
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import telha
@@ -15,7 +17,12 @@ from support import lose_replies
 
 def test_properties_come_back_exact(client):
     properties = {
-        "integers": [2**64 - 1, -(2**63), 2**53 + 1],
+        "integers": [10**38 - 1, -(2**63), 2**53 + 1],
+        "decimals": [
+            Decimal("1234567890123456.78"),
+            Decimal("-1.000000000000000001"),
+            Decimal("1.2345e-323"),
+        ],
         "floats": [1.5777777777770001, 5e-324, 1e22],
         "text": 'é\0"\\\U0001f600',
         "nested": {"none": None, "list": [True, {}]},
@@ -28,6 +35,41 @@ def test_properties_come_back_exact(client):
     assert client.records.patch(id, {"raw": bytearray(b"\xff"), "text": None}).properties["raw"] == b"\xff"
     (selected,) = client.query({"ids": [id], "select": ["integers"]})
     assert selected.properties == {"integers": properties["integers"]}
+
+
+def test_decimals_are_exact_and_come_back_as_floats_where_that_loses_nothing(client):
+    amounts = [0.1, Decimal("0.20"), Decimal("1234567890123456.78"), "n/a"]
+    commit = client.batch(records=[writes.record("Sale", {"amount": amount}) for amount in amounts])
+    total = {"aggregate": {"metrics": {"total": {"$sum": "amount"}}}}
+    (small,) = client.aggregate({**total, "where": {"amount": {"$lt": amounts[2]}}})
+    assert repr(small) == "{'total': 0.3}"
+    with pytest.warns(telha.LeftOutWarning, match="'total' left out values of type string: 1"):
+        assert list(client.aggregate(total)) == [{"total": Decimal("1234567890123457.08")}]
+
+    client.records.patch(commit.record_ids[2], {"amount": Decimal("1234567890123456.79")})
+    (changed,) = client.compare({"baseline": {"atTxTime": commit.tx_time}, "comparison": {}})
+    assert changed.after.properties["amount"] - changed.changes[0]["before"] == Decimal("0.01")
+
+
+def test_numpy_and_pandas_scalars_are_taken(client):
+    given_and_stored = [
+        (np.uint64(2**64 - 1), 2**64 - 1),
+        (np.float32(0.1), 0.1),
+        (np.float32(2), 2.0),
+        (np.float64(0.1), 0.1),
+        (np.bool_(True), True),
+        (np.array([[1, 2]], np.int8), [[1, 2]]),
+        (np.datetime64("2024-03"), "2024-03-01"),
+        (np.datetime64("2024-03-05T08:15", "ns"), "2024-03-05T08:15:00.000000Z"),
+        (np.datetime64("1969-03-05T08:15:00.000000001"), "1969-03-05T08:15:00.000000001Z"),
+        (pd.Timestamp("1969-03-05T09:15:00.000000001+01:00"), "1969-03-05T08:15:00.000000001Z"),
+        *((missing, None) for missing in (pd.NA, pd.NaT, np.datetime64("NaT", "s"))),
+    ]
+    given, stored = map(list, zip(*given_and_stored, strict=True))
+    for _ in range(2):
+        client.records.create("Row", {"values": given}, valid_from=np.datetime64("2020-01-01"))
+    (row,) = client.query({"where": {"values": np.float32(0.1)}, "limit": np.int64(1)})
+    assert (repr(row.properties["values"]), row.valid_from.year) == (repr(stored), 2020)
 
 
 def test_times_come_back_to_the_microsecond(client):
@@ -79,10 +121,15 @@ def test_times_in_properties_compare_as_times(client):
         ({"labels": {"name": "Ana"}}, "not a dict"),
         ({"valid_to": "2030-01-01"}, "needs valid_from"),
         ({"properties": {"x": float("nan")}}, "JSON"),
-        ({"properties": {"x": Decimal(1)}}, "Decimal"),
+        ({"properties": {"x": Decimal("NaN")}}, "NaN"),
+        ({"properties": {"x": Decimal(0.1)}}, "55 digits"),  # noqa: RUF032
+        ({"properties": {"x": np.float32("inf")}}, "Infinity"),
+        ({"properties": {"x": np.timedelta64(1, "D")}}, "timedelta64"),
+        ({"properties": {"x": pd.Timestamp("2024-01-01")}}, "no time zone"),
+        ({"valid_from": pd.NaT}, "not a time"),
         ({"properties": {"x": [b""]}}, "top-level"),
         ({"properties": {"x": "\ud800"}}, "surrogate"),
-        ({"properties": {"x": 2**64}}, "/x"),
+        ({"properties": {"x": 10**38}}, "/x"),
     ],
 )
 def test_what_cannot_be_stored_exactly_is_refused(client, arguments, cause):

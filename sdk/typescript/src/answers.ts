@@ -24,10 +24,18 @@ export interface Found<P = Properties> extends RecordVersion<P> {
   score?: number;
 }
 
+/** The values that a `$sum` or `$avg` met, in all groups, that are not numbers. */
+export interface LeftOut {
+  metric: string;
+  count: number;
+  types: string[];
+}
+
 export interface QueryPage<Row> extends Page<Row> {
   /** The times that were read. Spread it into another query to read the same state. */
   readonly coordinate: Coordinate<Instant>;
   stats: { scanned: number; elapsedMicros: number; partial: boolean; plan: string };
+  leftOut: LeftOut[];
 }
 
 export function queryJson(
@@ -45,6 +53,7 @@ export function queryPage(query: AnyQuery, reply: v1.QueryResponse): QueryPage<o
     rows: rowsOf(query, reply),
     nextCursor: reply.nextCursor,
     stats: { scanned: Number(scanned), elapsedMicros: Number(elapsedMicros), partial, plan },
+    leftOut: reply.leftOut.map(({ metric, count, types }) => ({ metric, count: Number(count), types })),
     // Few callers want it, and reading its times would cost every one of them.
     get coordinate() {
       const times = Object.entries(decodeJson(reply.coordinateJson) as JsonObject);

@@ -1,11 +1,13 @@
-// JSON that loses nothing. The built-in functions round 64-bit integers, write NaN as null and a Map as {}.
+// JSON that loses nothing. The built-in functions round long numbers, write NaN as null and a Map as {}.
 // Here a value either arrives as it is or is refused, with its pointer.
 
 import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
+import { Decimal, fitsNumber } from "./decimal.js";
 import { invalid, messageOf, type Reason, TelhaError } from "./errors.js";
+import { Instant } from "./time.js";
 
-/** An integer beyond `Number.MAX_SAFE_INTEGER` is a bigint. */
-export type Json = null | boolean | number | bigint | string | Json[] | JsonObject;
+/** An integer beyond `Number.MAX_SAFE_INTEGER` is a bigint, and any other number that would be rounded a Decimal. */
+export type Json = null | boolean | number | bigint | Decimal | string | Json[] | JsonObject;
 export interface JsonObject {
   [key: string]: Json;
 }
@@ -14,7 +16,9 @@ export type Properties = Record<string, Json | Uint8Array>;
 
 /** Above the server's limit, so that it is met only by a value that contains itself. */
 const DEPTH = 200;
-const MAY_HOLD_LARGE_INTEGER = /(?:^|[:,[\s])-?\d{16}/;
+/** Every number that could be rounded is long or minute. Text inside strings matches too, which only costs time. */
+const DOUBTFUL_NUMBER = /(?:^|[:,[\s])(-?\d(?:[\d.]{15}[\d.eE+-]*|[\d.]{0,14}e-3\d\d))/g;
+const INTEGER = /^-?\d+$/;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
@@ -88,7 +92,7 @@ function write(value: unknown, rules: Rules, depth: number): string {
 function writeNumber(value: number): string {
   if (!Number.isFinite(value)) throw new Unwritable(`JSON cannot hold ${value}`);
   if (Object.is(value, -0)) return "-0.0";
-  // In plain digits, 2 ** 60 would be rounded and then stored as another integer.
+  // In plain digits, 2 ** 60 would come back as a bigint.
   return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
 }
 
@@ -99,7 +103,10 @@ function writeObject(value: object, rules: Rules, depth: number): string {
   }
   if (value instanceof Float32Array || value instanceof Float64Array)
     return writeObject([...value], rules, depth);
-  if (value instanceof Verbatim) return String(value);
+  if (value instanceof Verbatim || value instanceof Decimal) return String(value);
+  // A moment is spelled the same whether it comes as an Instant or as a Date.
+  if (value instanceof Instant && value.micros % 1000n === 0n)
+    return writeObject(value.toDate(), rules, depth);
   if (value instanceof Uint8Array) {
     if (depth !== rules.bytesDepth) throw new Unwritable("only a top-level property can hold bytes");
     return `{"$bytes":"${base64Encode(value)}"}`;
@@ -143,20 +150,34 @@ export function decodeJson(bytes: Uint8Array): Json {
   if (bytes.length === 0) return {};
   const text = decoder.decode(bytes);
   const rounded = JSON.parse(text) as Json;
-  if (!MAY_HOLD_LARGE_INTEGER.test(text)) return rounded;
+  if (!mayBeRounded(text)) return rounded;
   const quoted = text.replace(STRING_OR_NUMBER, (token) =>
-    /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${token}"` : token,
+    token.startsWith('"') || isExact(token) ? token : `"${token}"`,
   );
-  return restoreIntegers(rounded, JSON.parse(quoted) as Json);
+  return restoreNumbers(rounded, JSON.parse(quoted) as Json);
 }
 
-/** The two trees differ only where a large integer was put in quotes. */
-function restoreIntegers(rounded: Json, quoted: Json): Json {
-  if (typeof rounded === "number" && typeof quoted === "string") return BigInt(quoted);
+function mayBeRounded(text: string): boolean {
+  DOUBTFUL_NUMBER.lastIndex = 0;
+  for (let found; (found = DOUBTFUL_NUMBER.exec(text));) {
+    if (!isExact(found[1] ?? "")) return true;
+  }
+  return false;
+}
+
+function isExact(token: string): boolean {
+  return INTEGER.test(token) ? Number.isSafeInteger(Number(token)) : fitsNumber(token);
+}
+
+/** The two trees differ only where a number was put in quotes. */
+function restoreNumbers(rounded: Json, quoted: Json): Json {
+  if (typeof rounded === "number" && typeof quoted === "string") {
+    return INTEGER.test(quoted) ? BigInt(quoted) : new Decimal(quoted);
+  }
   if (typeof rounded === "object" && rounded !== null) {
     const members = rounded as JsonObject;
     for (const [key, member] of Object.entries(members)) {
-      members[key] = restoreIntegers(member, (quoted as JsonObject)[key] ?? null);
+      members[key] = restoreNumbers(member, (quoted as JsonObject)[key] ?? null);
     }
   }
   return rounded;

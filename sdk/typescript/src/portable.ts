@@ -1,8 +1,9 @@
 // `@telha/sdk/rest`: all of the SDK that needs nothing from Node.js.
 
-export type { Found, QueryPage, Related } from "./answers.js";
+export type { Found, LeftOut, QueryPage, Related } from "./answers.js";
 export type { Changes, WatchOptions } from "./changes.js";
 export { type Answer, type Options, Telha, type Written } from "./client.js";
+export { Decimal } from "./decimal.js";
 export type { Difference, PropertyChange } from "./differences.js";
 export { type Quota, type Reason, TelhaError, UnimplementedError } from "./errors.js";
 export * as v1 from "./gen/telha/v1/telha_pb.js";

@@ -1,5 +1,6 @@
 // The query language as types. A query is sent as it is written, and the server is what checks it.
 
+import type { Decimal } from "./decimal.js";
 import type { Json, Properties } from "./json.js";
 import type { Instant, Span, Time } from "./time.js";
 
@@ -15,10 +16,12 @@ export interface Coordinate<T extends Time = Time> {
   atSourceTime?: T;
 }
 
+type Numeric = number | bigint | Decimal;
+
 /** A value that a property of type `T` may be compared with. A list matches by any of its items. */
 type Operand<T> =
   | null
-  | (T extends readonly (infer Item)[] ? T | Item : T extends number | bigint ? number | bigint : T)
+  | (T extends readonly (infer Item)[] ? T | Item : T extends Numeric ? Numeric : T)
   | (T extends string ? Date | Instant : never);
 
 export interface Operators<T = Json> {

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { decodeJson, encodeJson, Instant, type NewRecord, type Time } from "@telha/sdk";
+import { Decimal, decodeJson, encodeJson, Instant, type NewRecord, type Time, type Where } from "@telha/sdk";
 import { refusal } from "./support/helpers.js";
 import { Server } from "./support/server.js";
 
@@ -13,7 +13,10 @@ test("properties come back exact", async () => {
   const telha = server.client();
   const properties = {
     largest: 2n ** 64n - 1n,
-    smallest: -(2n ** 63n),
+    smallest: 1n - 10n ** 38n,
+    decimals: ["1234567890123456.78", "-1.000000000000000001", "1.2345e-323"].map(
+      (text) => new Decimal(text),
+    ),
     nested: [{ unsafe: 2n ** 53n + 1n, safe: Number.MAX_SAFE_INTEGER }],
     doubles: [1.5777777777770001, 2 ** 53, 2 ** 60, 1e20, -1e300, 5e-324, 0.1 + 0.2],
     text: 'a "quoted" \\ ,18446744073709551615 \u0000 😀',
@@ -44,6 +47,39 @@ test("a filter tells 2⁵³ from 2⁵³ + 1", async () => {
     found.map(({ properties }) => properties.n),
     [2n ** 53n + 1n],
   );
+});
+
+test("a decimal is exact in filters and sums, and is a number where that loses nothing", async () => {
+  const telha = server.client();
+  const amounts = [0.1, new Decimal("0.20"), new Decimal("1234567890123456.78"), "n/a"];
+  await telha.batch({ records: amounts.map((amount) => ({ labels: ["Sale"], properties: { amount } })) });
+  const total = (where: Where) =>
+    telha.query({ where, aggregate: { metrics: { total: { $sum: "amount" } } } }).page();
+
+  const small = await total({ amount: { $lt: new Decimal("1234567890123456.78") } });
+  assert.deepEqual([small.rows, small.leftOut], [[{ total: 0.3 }], []]);
+  const all = await total({});
+  assert.deepEqual(all.rows, [{ total: new Decimal("1234567890123457.08") }]);
+  assert.deepEqual(all.leftOut, [{ metric: "total", count: 1, types: ["string"] }]);
+
+  assert.ok(new Decimal("1.50e1").equals(15) && !new Decimal("1.000000000000000001").equals(1));
+  assert.throws(() => new Decimal('1,"injected":2'), { reason: "input_invalid" });
+  const tooLong = telha.records.create({ labels: ["Sale"], properties: { amount: 10n ** 38n } });
+  assert.match((await refusal(tooLong)).message, /39 digits/);
+});
+
+test("a Date and an Instant are the same time in properties and filters", async () => {
+  const telha = server.client();
+  const date = new Date("2024-03-05T08:15:00Z");
+  const times = [Instant.from("2024-03-05T08:15:00.000001Z"), date, Instant.from(date)];
+  await telha.batch({ records: times.map((at) => ({ labels: ["Call"], properties: { at } })) });
+  for (const since of [date, Instant.from(date), "2024-03-05T09:15:00+01:00"]) {
+    const found = await telha.query({ where: { at: { $gte: since } }, orderBy: [{ field: "at" }] }).toArray();
+    assert.deepEqual(
+      found.map(({ properties }) => properties.at),
+      ["2024-03-05T08:15:00.000Z", "2024-03-05T08:15:00.000Z", "2024-03-05T08:15:00.000001Z"],
+    );
+  }
 });
 
 test("times keep their microseconds, before 1970 too", async () => {

@@ -28,7 +28,17 @@ from telha.errors import (
     UnimplementedError,
 )
 from telha.queries import Comparison, Coordinate, Query
-from telha.results import Commit, Difference, Page, Provenance, Record, Related, Relationship, Written
+from telha.results import (
+    Commit,
+    Difference,
+    LeftOutWarning,
+    Page,
+    Provenance,
+    Record,
+    Related,
+    Relationship,
+    Written,
+)
 from telha.tokens import Audience, Identity, Key
 from telha.v1.reasons import Reason
 from telha.values import Time, from_json, id_of, to_datetime, to_json, to_micros
@@ -52,6 +62,7 @@ __all__ = [
     "InvalidArgumentError",
     "JobError",
     "Key",
+    "LeftOutWarning",
     "NotFoundError",
     "Page",
     "PermissionDeniedError",

@@ -7,9 +7,11 @@ or with asyncio.
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import wraps
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -18,7 +20,7 @@ from google.protobuf.message import Message
 from telha import v1, writes
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, Page, Record, Relationship, Written
+from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Written
 from telha.uploads import Upload
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
 
@@ -157,10 +159,10 @@ def relationships(query: Query) -> Rows[Relationship]:
 
 
 def aggregate(query: Query) -> Rows[dict[str, Any]]:
-    """A dict for each group of the query's `aggregate`."""
+    """A dict for each group of the query's `aggregate`. It warns if a sum or an average left values out."""
     if "aggregate" not in query:
         raise invalid_input('the query has no "aggregate"')
-    return _rows(query, _page, lambda page: page.aggregates)
+    return _rows(query, _warning_page, lambda page: page.aggregates)
 
 
 def query_pages(query: Query) -> Rows[Page]:
@@ -205,6 +207,16 @@ def _page(body: dict[str, Any]) -> Fetch[Page]:
     return Page(response, len(body.get("expand") or ())), response.next_cursor
 
 
+def _warning_page(body: dict[str, Any]) -> Fetch[Page]:
+    page, cursor = yield from _page(body)
+    # Every page says the same.
+    for omission in () if body.get("cursor") else page.left_out:
+        types = " or ".join(omission.types)
+        warning = LeftOutWarning(f"{omission.metric!r} left out values of type {types}: {omission.count}")
+        warnings.warn(warning, stacklevel=1)
+    return page, cursor
+
+
 def _snapshot_page(body: dict[str, Any]) -> Fetch[Page]:
     response = (yield v1.SnapshotRequest(query_json=_query_json(body))).result
     return Page(response, len(body.get("expand") or ())), response.next_cursor
@@ -230,8 +242,8 @@ def _rows(
     if "vector" not in body and "text" not in body:
         if "limit" not in body:
             body["limit"] = _PAGE_ROWS
-        elif isinstance(body["limit"], int):
-            wanted, body["limit"] = body["limit"], min(body["limit"], _LARGEST_PAGE_ROWS)
+        elif isinstance(body["limit"], Integral):
+            wanted, body["limit"] = int(body["limit"]), min(int(body["limit"]), _LARGEST_PAGE_ROWS)
     while True:
         page, cursor = yield from fetch(body)
         rows = rows_of(page)

@@ -11,6 +11,10 @@ from telha.values import from_json, to_datetime, to_interval, to_json, to_micros
 VersionT = TypeVar("VersionT", v1.RecordVersion, v1.RelationshipVersion)
 
 
+class LeftOutWarning(UserWarning):
+    """A `$sum` or `$avg` met values that are not numbers."""
+
+
 class Written(NamedTuple):
     """A record that was created."""
 
@@ -224,6 +228,11 @@ class Page:
     @property
     def aggregates(self) -> list[dict[str, Any]]:
         return from_json(self.message.aggregates_json) or []
+
+    @property
+    def left_out(self) -> list[v1.LeftOut]:
+        """Each `$sum` or `$avg` that met values which are not numbers, with how many in all groups."""
+        return list(self.message.left_out)
 
     @property
     def coordinate(self) -> dict[str, Any]:
