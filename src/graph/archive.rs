@@ -34,6 +34,11 @@ pub(super) fn segments_after(slot: Slot, time: ValidTime) -> Scan {
     Scan::prefix(keys::segments(slot)).after(&keys::segment(slot, time))
 }
 
+/// The segments that end after `start` and no later than `end`, earliest first.
+pub(super) fn segments_ending_within(slot: Slot, start: ValidTime, end: ValidTime) -> Scan {
+    Scan { end: keys::segment(slot, end).u8(0).to_vec(), ..segments_after(slot, start) }
+}
+
 impl Reader<'_> {
     /// A chunk's versions, newest first.
     pub(super) fn chunk<'a>(
@@ -54,12 +59,14 @@ impl Reader<'_> {
 
     /// The segments that overlap any of `spans`, which must be ascending and apart.
     pub(super) fn segments_over(&self, slot: Slot, spans: &[Span]) -> Result<Vec<Piece>> {
-        let scans = spans.iter().flat_map(|span| {
-            let ending_inside = Scan {
-                end: keys::segment(slot, span.end).u8(0).to_vec(),
-                ..segments_after(slot, span.start)
-            };
-            [ending_inside, segments_after(slot, span.end).limit(1)]
+        // A search for the segment that crosses a span's end stops at the next span, whose own scans find any that
+        // ends later. Otherwise each of them could pass over the same long stretch of deleted segments.
+        let next_starts = spans.iter().skip(1).map(|next| next.start).chain([ValidTime::MAX]);
+        let scans = spans.iter().zip(next_starts).flat_map(|(span, next_start)| {
+            [
+                segments_ending_within(slot, span.start, span.end),
+                segments_ending_within(slot, span.end, next_start).limit(1),
+            ]
         });
         let mut pieces = Vec::<Piece>::new();
         for (index, entries) in self.snapshot.scan_many(scans.collect())?.iter().enumerate() {

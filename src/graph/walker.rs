@@ -56,6 +56,12 @@ impl Budget {
     }
 }
 
+/// The least that a step should do of a history whose times it has to read whole. It may be more than the budget,
+/// but with steps of a fixed size the work would grow with the square of the history's length.
+pub fn share_of_history(version_count: usize) -> usize {
+    version_count / 6
+}
+
 /// The next version to look at. The default lies before all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {

@@ -26,6 +26,8 @@ use crate::time::{SourceTime, Span, TxTime, ValidTime};
 const STEPS_PER_REPORT: u64 = 32;
 /// Of a longer history, this many of the last judged versions are tried before any is restated.
 const TRIED_FIRST: usize = 16;
+/// How many bytes of bodies a step may read for its share of a long history.
+const LONG_STEP_BYTES: usize = 16 << 20;
 
 pub struct Plan {
     pub policy: Policy,
@@ -226,12 +228,14 @@ impl<'p, 's> Examiner<'p, 's> {
         let mut bodies = walker::bodies(reader, versions.clone().map(|version| (head, version.number)));
         let (mut restated, mut uncovered, mut laid_count) =
             (Vec::<(Version, _)>::new(), Gaps::new(Span::ALL), 0);
+        let (share, mut read_bytes) = (walker::share_of_history(history.published.len()), 0);
         for (index, version) in versions.enumerate() {
-            if index > 0 && budget.is_spent() {
+            if budget.is_spent() && (index > share || read_bytes >= LONG_STEP_BYTES) {
                 return Ok(Ok((restated, Some(version.number))));
             }
             let old = bodies.next().transpose()?.unwrap_or_default();
             budget.spend_versions(1, old.len());
+            read_bytes += old.len();
             let new = match self.edit(version, &old, is_judged(version))? {
                 Err(fault) => return Ok(Err(fault)),
                 Ok(Some(new)) => new,

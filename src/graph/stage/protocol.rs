@@ -259,7 +259,8 @@ fn shorten_tail(
         published.extend(version.is_published().then_some((version, offset)));
     }
     let chunks = published.len().saturating_sub(1) / CHUNK_VERSIONS;
-    let taken_chunks = chunks.min(budget.versions_left().div_ceil(CHUNK_VERSIONS));
+    let room = budget.versions_left().max(walker::share_of_history(published.len()));
+    let taken_chunks = chunks.min(room.div_ceil(CHUNK_VERSIONS));
     let leaving = &published[published.len() - taken_chunks * CHUNK_VERSIONS..];
     if let Some((newest, offset)) = leaving.first() {
         archive::append(
