@@ -86,10 +86,10 @@ impl<'s> Reader<'s> {
             && segments_serve(head, known)
             && whole != Span::instant(whole.start)
         {
-            let segments =
-                self.snapshot.scan(archive::segments_after(head.slot, whole.start).limit(SEGMENTS_AT_ONCE));
+            let within = archive::segments_ending_within(head.slot, whole.start, whole.end);
+            let segments = self.snapshot.scan(within.limit(SEGMENTS_AT_ONCE));
             if let Some(last) = segments.collect::<Result<Vec<_>, _>>()?.get(SEGMENTS_AT_ONCE - 1) {
-                window.end = whole.end.min(self.segment(last)?.span.end);
+                window.end = self.segment(last)?.span.end;
             }
         }
         let mut pieces = self.timeline(head, window, known)?;

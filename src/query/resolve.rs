@@ -19,9 +19,20 @@ pub type RowSink<'a, 's> = &'a mut dyn FnMut(usize, Row<'s>) -> Result<bool>;
 impl<'s> Context<'s> {
     /// Gives the rows of `heads`, which are all of one kind, in order. False if `sink` stopped it.
     pub fn resolve(&self, heads: Vec<Head<'s>>, moment: Moment, sink: RowSink<'_, 's>) -> Result<bool> {
+        self.resolve_within(heads, moment, &|_| Span::ALL, sink)
+    }
+
+    /// Likewise, but may leave out the rows of a head that lie outside the `bounds` of its index.
+    pub fn resolve_within(
+        &self,
+        heads: Vec<Head<'s>>,
+        moment: Moment,
+        bounds: &dyn Fn(usize) -> Span,
+        sink: RowSink<'_, 's>,
+    ) -> Result<bool> {
         let is_relationship = heads.first().is_some_and(|head| head.slot.kind() == Kind::Relationship);
         if is_relationship || matches!(moment.when, When::During(_)) {
-            return self.resolve_spans(&heads, moment, sink);
+            return self.resolve_spans(&heads, moment, bounds, sink);
         }
         let slots: smallvec::SmallVec<[_; 4]> = heads.iter().map(|head| head.slot).collect();
         let mut index = 0;
@@ -52,7 +63,13 @@ impl<'s> Context<'s> {
         Ok(rows)
     }
 
-    fn resolve_spans(&self, heads: &[Head<'s>], moment: Moment, sink: RowSink<'_, 's>) -> Result<bool> {
+    fn resolve_spans(
+        &self,
+        heads: &[Head<'s>],
+        moment: Moment,
+        bounds: &dyn Fn(usize) -> Span,
+        sink: RowSink<'_, 's>,
+    ) -> Result<bool> {
         let mut end_slots: Vec<_> =
             heads.iter().filter_map(Head::ends).flatten().map(|end| end.slot).collect();
         end_slots.sort_unstable();
@@ -73,7 +90,7 @@ impl<'s> Context<'s> {
         for (index, head) in heads.iter().enumerate() {
             self.spend(head.count)?;
             let Some(last) = self.reader.last_version(head, moment.known.tx)? else { continue };
-            let mut rest = Some(moment.window());
+            let mut rest = moment.window().intersect(bounds(index));
             while let Some(window) = rest {
                 let mut pieces;
                 (pieces, rest) = self.reader.live_spans(head, window, moment.known)?;

@@ -108,9 +108,9 @@ impl<'s> Scanner<'_, 's> {
                 reader.each_entry(index.scans(from.map(|place| &place.entry[..])), |_, (key, value)| {
                     let slot = Slot(Decoder::last_word(&key).u64()?);
                     let admitted = batch.admit(slot, &key)?;
-                    if admitted && Hull::decode(&value)?.may_show(self.moment) {
+                    if admitted && let Some(window) = Hull::decode(&value)?.within(self.moment) {
                         batch.slots.push(slot);
-                        batch.entries.push(key);
+                        batch.entries.push((key, window));
                     }
                     Ok(admitted)
                 })?
@@ -164,8 +164,8 @@ struct Batch<'a, 's> {
     size: usize,
     room: usize,
     slots: Vec<Slot>,
-    /// One for each of `slots`, if an index is read.
-    entries: Vec<Value<'s>>,
+    /// If an index is read: the entry of each of `slots`, and the valid times that may show its values.
+    entries: Vec<(Value<'s>, Span)>,
     heads: Vec<Head<'s>>,
     ending: Option<Ending>,
 }
@@ -249,8 +249,10 @@ impl<'s> Batch<'_, 's> {
             moment.when = When::During(window.intersect(Span::starting(start)).unwrap_or(window));
         }
         let no_entry = Cow::Borrowed(&[][..]);
-        let goes_on = context.resolve(heads, moment, &mut |index, row| {
-            let entry = self.entries.get(index).unwrap_or(&no_entry);
+        // A record has an entry for each value that it ever had, so none may go through all of its spans.
+        let bounds = |index: usize| self.entries.get(index).map_or(Span::ALL, |(_, window)| *window);
+        let goes_on = context.resolve_within(heads, moment, &bounds, &mut |index, row| {
+            let entry = self.entries.get(index).map_or(&no_entry, |(entry, _)| entry);
             Ok(!self.scanner.accept(&row, entry)? || self.collector.collect(row, entry)?)
         })?;
         self.entries.clear();

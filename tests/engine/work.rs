@@ -162,6 +162,17 @@ async fn a_long_history_costs_seeks_and_not_scans() {
 }
 
 #[tokio::test]
+async fn a_range_of_an_index_goes_through_a_long_history_once() {
+    let (rig, probe) = Rig::probed(Settings::default());
+    rig.try_index("T", &["day"]).await.unwrap();
+    write(&rig, (0..600).map(|day| upsert("T/0".into(), json!({"day": day}), from_day(day, None)))).await;
+    let query = json!({"find": "T", "where": {"day": {"$gte": 100}}, "duringValidTime": {}, "limit": 1_000});
+    let (page, counts) = cost(&rig, &probe, query).await;
+    assert_eq!((page.records.len(), page.stats.unwrap().plan.as_str()), (500, "index day on (day)"));
+    assert!(counts.rows < 20 * 500, "{counts:?}");
+}
+
+#[tokio::test]
 async fn an_index_reads_only_the_records_that_hold_its_value_at_the_coordinate() {
     let (rig, probe) = Rig::probed(Settings::default());
     let ticket = |number: u64, state, day| {

@@ -65,13 +65,13 @@ const ENDS: u8 = 1;
 const STAGED: u8 = 2;
 
 impl Hull {
-    /// False only if the moment cannot show the entry's values.
+    /// The part of the moment's window that may show the entry's values.
     #[inline]
-    pub fn may_show(self, moment: Moment) -> bool {
+    pub fn within(self, moment: Moment) -> Option<Span> {
         // A source time can hide the version that covers these values.
         let end_is_known = moment.known.tx >= self.end_known_since && moment.known.source == SourceTime::MAX;
         Span { start: self.start, end: if end_is_known { self.end } else { ValidTime::MAX } }
-            .overlaps(moment.window())
+            .intersect(moment.window())
     }
 
     pub(super) fn reaches(self, start: ValidTime, end: ValidTime) -> bool {
