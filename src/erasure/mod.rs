@@ -30,11 +30,19 @@ use telha_contracts::Audience;
 use crate::error::Result;
 use crate::ingest::scratch;
 use crate::ingest::source::kind::SCRUB;
-use crate::jobs::{Completion, RunnerBuilder, Running};
+use crate::jobs::{Completion, Job, RunnerBuilder, Running};
 use crate::tenants::Tenants;
 
 /// Until the jobs of these kinds have succeeded, erased data may still be stored.
 pub const JOB_KINDS: [&str; 3] = [record::KIND, source::KIND, SCRUB];
+
+/// What a job removes, as bytes that are equal for every try at it, and whether it does all that an earlier try left.
+pub fn work_of(job: &Job) -> Result<(Vec<u8>, bool)> {
+    if job.kind != record::KIND {
+        return Ok((job.payload.clone(), true));
+    }
+    record::target(&job.payload).map(|(id, is_thorough)| (id.as_bytes().to_vec(), is_thorough))
+}
 
 const JOBS_PER_TENANT: usize = 1;
 

@@ -35,6 +35,12 @@ struct Payload {
     writers: Option<BTreeSet<u64>>,
 }
 
+/// The id that a job erases, and whether it searches every source for it.
+pub fn target(payload: &[u8]) -> Result<(Id, bool)> {
+    let Payload { id, writers, .. } = unpack(payload)?;
+    Ok((id, writers.is_none()))
+}
+
 fn was_erased(reader: &Reader<'_>, id: Id) -> Result<bool> {
     Ok(!reader.open([], [id])?.erased.is_empty())
 }

@@ -22,10 +22,10 @@ pub fn unfinished_removals(store: Arc<dyn Store>) -> Result<Vec<String>> {
         for job in jobs_before(&*store.snapshot(space)?, None) {
             let job = job?;
             let Some(kind) = kinds.iter().find(|kind| **kind == job.kind) else { continue };
-            let work = (kind, job.payload);
+            let (work, makes_up) = erasure::work_of(&job)?;
             if job.state == JobStatus::Succeeded {
-                done.insert(work);
-            } else if !done.contains(&work) {
+                done.extend(makes_up.then_some((kind, work)));
+            } else if !done.contains(&(kind, work)) {
                 unfinished.push(format!("{} job {} of {tenant}", job.kind, job.id));
             }
         }

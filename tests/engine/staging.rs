@@ -355,6 +355,21 @@ async fn a_failed_erasure_of_a_source_is_unfinished_only_until_it_is_repeated() 
     assert_eq!(unfinished().unwrap().unwrap(), [""; 0]);
 }
 
+#[tokio::test]
+async fn a_failed_erasure_of_a_record_is_unfinished_only_until_it_is_repeated() {
+    let (scene, admin) = (Scene::new().await, caller("acme", "eu", Audience::Admin));
+    let request = EraseRecordRequest { id: "Row/7".into(), confirm: true };
+    let erase = async || scene.engine.call(hurried(&admin), request.clone()).await.unwrap().job_id;
+    scene.shut();
+    scene.fail(JobId::parse(&erase().await).unwrap()).await;
+    scene.open();
+    let unfinished = || std::thread::scope(|scope| scope.spawn(|| unfinished_removals(scene.store())).join());
+    assert_eq!(unfinished().unwrap().unwrap().len(), 1);
+    let job_id = erase().await;
+    until(async || scene.has_succeeded(&job_id).await).await;
+    assert_eq!(unfinished().unwrap().unwrap(), [""; 0]);
+}
+
 fn week(number: u64) -> Option<Interval> {
     let start = 30 * YEAR_MICROS + number * 7 * 86_400_000_000;
     Some(Interval { start, end: Some(start + 7 * 86_400_000_000), ..Default::default() })
