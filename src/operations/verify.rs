@@ -9,6 +9,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Audit, Findings, State};
 use crate::ingest::footprint::FootprintAuditor;
+use crate::ingest::traces::leads;
 use crate::ingest::{sharing, source};
 use crate::interrupt::Interrupt;
 use crate::jobs;
@@ -93,6 +94,7 @@ fn audit(
     audit.survive("the graph", graph)?;
     let sources = source::stored_bytes(snapshot).map(|bytes| audit.stored_bytes += bytes);
     let sources = sources.and_then(|()| sharing::audit(&mut audit));
+    let sources = sources.and_then(|()| leads::audit(&mut audit));
     audit.survive("the sources", sources)?;
     if !State::peek(snapshot).is_ok_and(|state| state.is_being_deleted()) {
         jobs::audit(&mut audit, space)?;

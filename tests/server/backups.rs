@@ -286,6 +286,9 @@ fn verify_catches_damage_planted_in_each_index_and_counter() {
         value[1] = if tag == tag::INDEX_ENTRY { 0xC0 } else { value[1] ^ 0x20 };
         expect(key, Some(value), "is wrong");
     }
+    // A lead from an id to source 9 that the source does not list, and the other way round.
+    expect(Key::new(tag::LEAD).u8(1).u64(5).u8(0).u64(9).to_vec(), Some(vec![]), "belong to nothing");
+    expect(Key::new(tag::LEAD).u8(2).u8(0).u64(9).to_vec(), Some(vec![0x91, 5]), "entry for a mention");
     let (key, body) = first(tag::BODY);
     expect(
         key,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};
 use crate::graph::walker::{self, Budget};
-use crate::graph::{Id, tag};
+use crate::graph::{Audit, Id, tag};
 use crate::store::{Scan, Snapshot, Transaction};
 
 const IDS_PER_HOLDER: usize = 1_000;
@@ -124,6 +124,20 @@ pub fn holders(snapshot: &dyn Snapshot, id: Id) -> Result<BTreeSet<Holder>> {
     let prefix_bytes = by_id(EVERY_ID).len();
     let found = snapshot.scan_many([id.into(), EVERY_ID].map(|id| Scan::prefix(by_id(id))).into())?;
     found.iter().flatten().map(|(key, _)| Holder::decode(Decoder(&key[prefix_bytes..]))).collect()
+}
+
+/// Checks that ids lead to exactly the holders that list them.
+pub fn audit(audit: &mut Audit<'_>) -> Result<()> {
+    let lists = Key::new(tag::LEAD).u8(BY_HOLDER);
+    audit.own(Key::new(tag::LEAD).u8(BY_ID), "entry for a mention");
+    for entry in audit.reader.snapshot.scan(Scan::prefix(&lists)) {
+        let (key, ids) = entry?;
+        let holder = Holder::decode(Decoder(&key[lists.len()..]))?;
+        for id in unpack::<Ids>(&ids)?.0 {
+            audit.expect(holder.after(by_id(id)), <[u8]>::is_empty)?;
+        }
+    }
+    Ok(())
 }
 
 /// Format 1 listed such sources without their ids, so each gets a lead from every id. True once none is left.
