@@ -19,7 +19,7 @@ use super::running::Running;
 use super::writer::Claim;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
-use crate::priority;
+use crate::priority::{self, Priority};
 use crate::store::Space;
 
 const SLOTS_PER_KIND: usize = 16;
@@ -178,7 +178,7 @@ impl Shared {
     }
 
     fn repeat(&self, step: &Step) {
-        priority::lower();
+        priority::lower(Priority::Background);
         while !self.stop.is_raised() {
             if !step(&self.stop) {
                 self.pause_until(Instant::now() + REST);
@@ -187,7 +187,7 @@ impl Shared {
     }
 
     fn serve(&self, demand: Demand, handler: &Handler) {
-        priority::lower();
+        priority::lower(Priority::Background);
         let mut subscription = self.queue.subscribe_as(demand, true);
         thread::scope(|scope| {
             while let Some(job) = subscription.next_blocking() {

@@ -17,8 +17,9 @@ use tokio::sync::oneshot;
 use crate::cores;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
+use crate::limits;
+use crate::priority::{self, Priority};
 use crate::store::{FairQueue, Space, Store};
-use crate::{limits, priority};
 
 pub struct Pool {
     shared: Arc<Shared>,
@@ -120,7 +121,7 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, slot: usize) {
-        priority::lower();
+        priority::lower(Priority::Bulk);
         let mut schedule = self.schedule.lock();
         while !schedule.closed {
             let Some((space, task)) = schedule.next_task(self.open_threads) else {
@@ -291,6 +292,6 @@ mod tests {
         let niceness = || rustix::process::getpriority_process(None).map_err(Error::internal);
         let before = niceness().unwrap();
         let inside = Pool::new(1).unwrap().run(Space(1), move |_| niceness()).await.unwrap();
-        assert_eq!((niceness().unwrap(), inside), (before, (before + 5).min(19)));
+        assert_eq!((niceness().unwrap(), inside), (before, (before + 10).min(19)));
     }
 }

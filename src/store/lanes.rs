@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::fair_queue::FairQueue;
 use super::layer::Layered;
 use super::{Snapshot, Space, StoreError, StoreResult, Transaction, Write};
-use crate::priority;
+use crate::priority::{self, Priority};
 
 /// One write of this size makes a lane heavy.
 const HEAVY_WRITE_BYTES: usize = 64 << 10;
@@ -151,7 +151,7 @@ fn wake(mut schedule: MutexGuard<'_, Schedule>, class: Class) {
 
 fn take_turns(schedule: &Mutex<Schedule>, thread_class: Class, serve: impl Fn(Lane<'_>)) {
     if thread_class == Class::Heavy {
-        priority::lower();
+        priority::lower(Priority::Bulk);
     }
     let (this_thread, mut guard) = (thread::current(), schedule.lock());
     loop {

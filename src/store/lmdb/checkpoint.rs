@@ -16,6 +16,7 @@ use super::folder::is_lack_of_room;
 use super::pacer::Chore;
 use super::tree::Tree;
 use super::writer::Writer;
+use crate::priority::{self, Priority};
 use crate::store::{Space, StoreError, StoreResult};
 
 pub struct Checkpointer {
@@ -32,6 +33,7 @@ impl Checkpointer {
 
     /// The checkpoint thread. After a failure it stays, only to have blocks checked again.
     pub fn run(&self) {
+        priority::lower(Priority::Background);
         let Writer { durable, pacer, log, .. } = &*self.writer;
         let mut trusted_until = Instant::now() + TRUST_TIME;
         loop {
