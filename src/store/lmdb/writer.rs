@@ -116,6 +116,8 @@ impl Writer {
         backlog.flusher = Some(Flusher::Lane);
         drop(backlog);
         self.flush_and_answer();
+        // While the answer travels, and not at the start of that writer's next turn.
+        self.durable.merge_fresh(space);
     }
 
     /// The log's thread. It ends once it is [stopped](Self::stop) and the backlog is empty.
