@@ -206,8 +206,8 @@ impl Ingestion {
             submission.partial.then(|| namer.spool(&mut after.spool, &mut chunks)).transpose()?;
         if !submission.partial {
             let stats_json = serde_json::to_vec(&submission.stats).map_err(Error::internal)?;
-            after.ending =
-                Some(Ending { worker: job.worker.clone(), generation: job.generation, stats_json });
+            let (worker, inferred_json) = (job.worker.clone(), submission.inferred_json.clone());
+            after.ending = Some(Ending { worker, generation: job.generation, stats_json, inferred_json });
         }
         let is_whole = before.is_none() && !submission.partial && after.questions.is_empty();
         let mut part = Part { before, after, chunks, node_ids, occurrences };

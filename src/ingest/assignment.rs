@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::Ingestion;
 use super::blob::Reader;
-use super::source::{File, Source, SourceName, Target, Version};
+use super::source::{File, Inference, Source, SourceName, Target, Version};
 use super::spellings;
 use super::submission::Submission;
 use crate::error::{Error, Result};
@@ -25,6 +25,8 @@ const FILES_PER_TENANT: usize = 2;
 pub struct Assignment<'a> {
     pub name: SourceName,
     pub file: File,
+    /// What the source's last release inferred, which this one is held to.
+    pub inferred_json: Vec<u8>,
     ingestion: &'a Ingestion,
     running: &'a Running,
     /// Only to wait for commits.
@@ -67,9 +69,11 @@ impl Ingestion {
         runner.handle(&Trade::Ingest.kind(format), FILES_PER_TENANT, move |running| {
             let target = Target::of(&running.job)?;
             let snapshot = ingestion.store.snapshot(target.space)?;
+            let file = Version::get(&*snapshot, target.version_id())?.file()?.clone();
             let assignment = Assignment {
                 name: Source::get(&*snapshot, target.source)?.name,
-                file: Version::get(&*snapshot, target.version_id())?.file()?.clone(),
+                inferred_json: Inference::json_before(&*snapshot, target.version_id(), &file.reading)?,
+                file,
                 ingestion: &ingestion,
                 running,
                 runtime: Builder::new_current_thread().build().map_err(Error::internal)?,

@@ -63,7 +63,9 @@ fn parse(
     scratch_directory: &Path,
     submit: &mut dyn FnMut(Submission) -> Result<()>,
 ) -> Result<()> {
-    let options = Options::parse(format, work.file.reading.options_json.as_ref())?;
+    let reading = &work.file.reading;
+    let options = Options::parse(format, &reading.options_json)?
+        .following(reading.extension.as_deref(), &work.inferred_json)?;
     let open = || Ok(Box::new(Interruptible(work.content(), work.interrupt().clone())) as Box<dyn Read>);
     let (name, connector) = (&work.name.name, &work.name.connector);
     formats::read(&Source { name, connector, open: &open, scratch_directory }, &options, submit)

@@ -59,6 +59,8 @@ pub struct Ending {
     pub generation: u64,
     #[serde(with = "serde_bytes")]
     pub stats_json: Vec<u8>,
+    #[serde(default, with = "serde_bytes")]
+    pub inferred_json: Vec<u8>,
 }
 
 impl Chain {

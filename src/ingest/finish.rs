@@ -15,7 +15,7 @@ use super::letters::{Letter, LetterSet};
 use super::moves::Table;
 use super::release::{Intent, Placing};
 use super::scratch;
-use super::source::{Published, Questions, Source, Target, Version, VersionId};
+use super::source::{Inference, Published, Questions, Source, Target, Version, VersionId};
 use super::submission::{Extent, Stats};
 use super::traces::Rejected;
 use crate::error::{Error, Result};
@@ -222,6 +222,7 @@ impl Finish {
                 .check(transaction, target.source, || ends_a_line(transaction, chain.text))?;
         }
         let changes = outcome.added + outcome.changed + outcome.withdrawn;
+        let inferred_json = chain.ending.as_ref().map_or(&[][..], |ending| &ending.inferred_json);
         version.published = Some(Published {
             tx_time: outcome.tx_time,
             text: chain.text,
@@ -231,6 +232,7 @@ impl Finish {
             mention_bytes: chain.mention_bytes,
             extent: chain.extent,
             moves: outcome.moves,
+            inferred: Inference::of(transaction, version.id, inferred_json)?,
         });
         version.refused_ids = Default::default();
         version.save(transaction)?;

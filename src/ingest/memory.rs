@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::formats::{Format, Period, constant_time, format_of_extension};
+use super::formats::{Format, Period, constant_time, folded_name, format_of_extension};
 use super::source::{Reading, Source, SourceName, Version};
 use crate::error::{Error, Result, quoted};
 use crate::jobs::Job;
@@ -77,12 +77,17 @@ impl Asked {
             format => format.to_ascii_lowercase(),
         };
         let mut remembered = last_options.unwrap_or_default();
+        let last_types = remembered.get("types").cloned();
         match &last {
             Some(last) => keep_lasting(&mut remembered, &options, [&last.format, &format]),
             None if is_table(&format) && !self.file_name.is_empty() => label_by_file(&mut options, file_name),
             None => {}
         }
         options.extend(remembered.clone());
+        if last.as_ref().is_some_and(|last| last.format == format && is_table(&format)) {
+            remembered
+                .extend(keep_other_types(last_types, &mut options).map(|types| ("types".into(), types)));
+        }
         options.retain(|_, value| !value.is_null());
         respell_dates(&mut options)?;
         end_period(&mut options)?;
@@ -95,7 +100,13 @@ impl Asked {
             return Err(Error::input(message).guidance("Add --as-of DATE, or --as-of now for today."));
         }
         let reading = Reading::new(&format, &options)?;
-        Ok(Load { name, reading: Reading { extension, is_confirmed, ..reading }, remembered, is_dry_run })
+        let is_fresh = last.is_none() && is_table(&format);
+        Ok(Load {
+            name,
+            reading: Reading { extension, is_confirmed, is_fresh, ..reading },
+            remembered,
+            is_dry_run,
+        })
     }
 }
 
@@ -147,7 +158,7 @@ fn find_format(source_name: &str, extension: Option<&str>, last: Option<&Reading
     // A version that was lost to damage has no format.
     format.filter(|format| !format.is_empty()).ok_or_else(|| {
         Error::input(format!("the name {} does not tell its format", quoted(source_name)))
-            .guidance("Give --format csv, json or text. A spreadsheet must be saved as CSV first.")
+            .guidance("Give --format csv, json, excel or parquet.")
     })
 }
 
@@ -193,6 +204,17 @@ fn keep_lasting(last: &mut Object, given: &Object, [last_format, format]: [&str;
         let is_lasting = !constants.contains(&key) && !ONE_RELEASE_ONLY.contains(&key);
         is_lasting && suits_format && !is_displaced && !given.contains_key(key)
     });
+}
+
+/// `--types` speaks only of the columns that it names. Gives the last release's types of the others, if there are any.
+fn keep_other_types(last: Option<Value>, options: &mut Object) -> Option<Value> {
+    let (Value::Object(mut last), Value::Object(given)) = (last?, options.get_mut("types")?) else {
+        return None;
+    };
+    let named: HashSet<_> = given.keys().map(|column| folded_name(column)).collect();
+    last.retain(|column, _| !named.contains(&folded_name(column)));
+    given.extend(last.clone());
+    (!last.is_empty()).then(|| last.into())
 }
 
 /// What the option says, if that is one time for the whole file. `None` if it is absent or names a column.

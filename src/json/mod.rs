@@ -8,6 +8,7 @@ mod canonical;
 pub(crate) mod fields;
 pub mod forms;
 mod instant;
+mod non_finite;
 mod number;
 mod order;
 mod properties;
@@ -15,6 +16,7 @@ pub(crate) mod stream;
 mod view;
 
 pub use canonical::{canonicalize, write_string};
+pub use non_finite::with_nulls;
 pub use number::{Number, NumberFault, scaled, write_decimal};
 pub use order::{SORT_KEY_FORMAT, have_equal_members, rank, write_sort_key};
 pub use properties::{Bytes, Properties, PropertiesBuilder};

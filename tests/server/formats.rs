@@ -50,6 +50,16 @@ fn the_csv_spectrum_gives_its_expected_rows() {
     assert_eq!(checked, 11);
 }
 
+/// Gives each number one spelling, so that `1E2` equals `100.0`.
+fn by_value(value: Value) -> Value {
+    match value {
+        Value::Number(number) => json!(number.as_f64().unwrap() + 0.0),
+        Value::Array(items) => items.into_iter().map(by_value).collect(),
+        Value::Object(members) => members.into_iter().map(|(name, value)| (name, by_value(value))).collect(),
+        other => other,
+    }
+}
+
 #[test]
 fn every_acceptable_json_text_comes_back_as_a_property() {
     let Some(directory) = test_data("json-accept") else { return };
@@ -69,7 +79,7 @@ fn every_acceptable_json_text_comes_back_as_a_property() {
     let kept = texts.iter().filter(|(name, _)| !name.contains("duplicated_key"));
     let expected =
         kept.map(|(name, text)| json!({"name": name, "value": serde_json::from_str::<Value>(text).unwrap()}));
-    assert_eq!(rows(&server, "texts"), Vec::from_iter(expected));
+    assert_eq!(by_value(rows(&server, "texts").into()), by_value(expected.collect()));
     let letters = json_lines(&server, &["schema", "dead-letters"]);
     assert_eq!((texts.len(), letters.len()), (95, 2));
     assert!(

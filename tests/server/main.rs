@@ -21,6 +21,7 @@ mod limits;
 
 mod clock_jumps;
 mod clock_repair;
+mod column_types;
 mod faults;
 mod linearizability;
 mod several_servers;

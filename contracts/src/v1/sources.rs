@@ -18,7 +18,8 @@ pub struct IngestRequest {
     /// `partial`, `corrects`) and says how the format's worker reads it. Options that are left out are those of
     /// the last version, except for constant dates, `partial` and `corrects`; null drops one, and `"fresh": true`
     /// all. `"confirm": true` allows a release that looks like an accident, and `"dryRun": true` only reports what
-    /// would change. First message only.
+    /// would change. A table's columns keep the last version's types unless `types` names them, and `rows` says where
+    /// a JSON file has its rows. First message only.
     #[prost(bytes, tag = 3)]
     pub options_json: Vec<u8>,
     /// The next bytes of the source. Any message.
@@ -137,6 +138,10 @@ pub struct SourceVersion {
     /// If it is the removal of one release, that release's version.
     #[prost(uint64, tag = 16)]
     pub removes: u64,
+    /// What the server inferred of a table, and holds the next version to: `types` and `currencies` by column, and for
+    /// JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
+    #[prost(bytes, tag = 17)]
+    pub inferred_json: Vec<u8>,
 }
 
 /// Which sources to list.

@@ -129,7 +129,7 @@ fn print_rows(
     let edition = |version: &SourceVersion, side: usize| {
         let (name, connector) = (&source.name, &source.connector);
         let file = formats::Source { name, connector, open: &openers[side], scratch_directory };
-        Edition::of_text(file, &version.format, &version.options_json)
+        Edition::of_text(file, &version.format, &version.options_json, &version.inferred_json)
     };
     let (old, new) = (old.map(|old| edition(old, 0)).transpose()?, edition(new, 1)?);
     print_entries(formats::differences(old.as_ref(), &new, usize::MAX)?, flags)

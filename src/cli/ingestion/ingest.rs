@@ -48,7 +48,7 @@ pub struct Ingest {
     /// Load a file that looks like an accident, such as one that has lost most of its rows
     #[arg(long)]
     confirm: bool,
-    /// Forget the flags of the source's earlier loads
+    /// Forget the flags and the columns' types of the source's earlier loads
     #[arg(long)]
     fresh: bool,
     #[command(flatten)]

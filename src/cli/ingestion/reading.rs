@@ -77,7 +77,13 @@ pub struct Reading {
     /// Take the cells that a row lacks at its end as empty, rather than set the row aside
     #[arg(long)]
     short_rows: bool,
-    /// Treat a cell of this text as empty
+    /// Take quoted cells of several lines as they are, even where those lines look like rows
+    #[arg(long)]
+    multiline: bool,
+    /// Where a JSON file has its rows, such as data.items; . for the object itself [default: found]
+    #[arg(long, value_name = "PATH")]
+    rows: Option<String>,
+    /// Treat a cell of this text as empty, in any column
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Vec<String>,
     /// What separates cells: a character, or tab [default: found]
@@ -90,8 +96,8 @@ pub struct Reading {
     #[arg(long, value_name = "ORDER")]
     date_order: Option<String>,
     /// A column's type: text, number, boolean, date, year, excel-date, unix-seconds or unix-millis
-    #[arg(long, value_name = "COLUMN=TYPE", value_delimiter = ',', value_parser = pair)]
-    types: Vec<(String, String)>,
+    #[arg(long, value_name = "COLUMN=TYPE", value_parser = types, allow_hyphen_values = true)]
+    types: Vec<Object>,
     /// Such as utf-8 or windows-1252 [default: found]
     #[arg(long)]
     encoding: Option<String>,
@@ -115,6 +121,21 @@ fn values(pairs: &[(String, String)]) -> Object {
         json.filter(|json| !json.is_number() || is_kept()).unwrap_or_else(|| json!(text))
     };
     pairs.iter().map(|(name, text)| (name.clone(), value(text))).collect()
+}
+
+/// `A=text,B=number`. A column's name may have commas and `=` in it, and a type's has neither.
+fn types(text: &str) -> Result<Object, &'static str> {
+    let is_word = |name: &str| name.trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let (mut types, mut start) = (Object::new(), 0);
+    for end in text.match_indices(',').map(|(comma, _)| comma).chain([text.len()]) {
+        let pair =
+            text[start..end].rsplit_once('=').filter(|(column, name)| !column.is_empty() && is_word(name));
+        if let Some((column, name)) = pair {
+            types.insert(column.to_owned(), name.trim().into());
+            start = end + 1;
+        }
+    }
+    if start > text.len() { Ok(types) } else { Err("write it as COLUMN=TYPE") }
 }
 
 pub fn as_url(file: &Path) -> Option<&str> {
@@ -152,11 +173,13 @@ impl Reading {
             ("columns", json!(self.columns)),
             ("headerLine", json!(self.header_line)),
             ("shortRows", json!(self.short_rows.then_some(true))),
+            ("multiline", json!(self.multiline.then_some(true))),
+            ("rows", json!(self.rows)),
             ("null", json!(self.null)),
             ("delimiter", json!(self.delimiter)),
             ("decimal", json!(self.decimal)),
             ("dateOrder", json!(self.date_order)),
-            ("types", self.types.iter().cloned().collect()),
+            ("types", self.types.iter().flatten().map(|(column, name)| (column, name.clone())).collect()),
             ("encoding", json!(self.encoding)),
             ("clarify", json!(self.clarify.then_some(true))),
             ("ask", json!(self.ask)),

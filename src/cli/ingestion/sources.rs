@@ -15,8 +15,8 @@ use super::reading::as_flags;
 use super::{jobs, provenance};
 use crate::cli::Flags;
 use crate::cli::output::{
-    Table, escaped, moment, note, optional_json, output_failed, print_json, print_json_lines, print_line,
-    tx_time, with_confirm_flag,
+    Table, escaped, moment, note, optional_json, output_failed, plain, print_json, print_json_lines,
+    print_line, shortened, tx_time, with_confirm_flag,
 };
 use crate::cli::times::CoordinateFlags;
 use crate::client::Client;
@@ -189,6 +189,10 @@ async fn show(client: &Client, source: Source, flags: &Flags) -> Result<()> {
     {
         note(format_args!("Version {} was loaded with {}", source.live_version, as_flags(&options)));
     }
+    if let Some(Value::Object(types)) = live.map(|live| optional_json(&live.inferred_json)["types"].clone()) {
+        let types = Vec::from_iter(types.iter().map(|(column, name)| format!("{column}={}", plain(name))));
+        note(format_args!("Its columns' types are {}", shortened(types.join(", "), 1_000)));
+    }
     table.print()
 }
 
@@ -234,6 +238,7 @@ fn as_json(source: &Source) -> Value {
             "removes": (version.removes > 0).then_some(version.removes),
             "endedBy": (version.ended_by > 0).then_some(version.ended_by),
             "options": optional_json(&version.options_json),
+            "inferred": optional_json(&version.inferred_json),
             "deleted": version.deleted,
             "textBytes": version.text_bytes,
             "setAside": version.set_aside,

@@ -21,7 +21,7 @@ use super::{Flags, input};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::json::fields;
-use crate::json::stream::{Piece, each_piece};
+use crate::json::stream::{Dialect, Piece, each_piece};
 use crate::limits;
 use crate::text::{Window, decoded};
 use write::{Defaults, Write};
@@ -134,7 +134,8 @@ impl Put {
     fn read(&self, text: impl Read, defaults: Defaults, batches: &mpsc::Sender<Batch>) -> Result<()> {
         let send = |batch| batches.blocking_send(batch).map_err(|_| Error::new(Reason::Cancelled, "stopped"));
         let (mut batch, mut place) = (Batch::default(), Place::default());
-        each_piece(&mut Window::new(text, limits::REQUEST_BYTES, "Save it as UTF-8."), |piece| {
+        let mut window = Window::new(text, limits::REQUEST_BYTES, "Save it as UTF-8.");
+        each_piece(&mut window, Dialect::default(), |piece| {
             let Piece::Row { text, line } = piece else { return Ok(()) };
             place = Place { line, number: place.number + 1, shares_line: line == place.line };
             if place.number <= self.skip {

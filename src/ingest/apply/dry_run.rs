@@ -26,7 +26,7 @@ use crate::ingest::identity::Namer;
 use crate::ingest::letters::{Letter, Row};
 use crate::ingest::release::Placing;
 use crate::ingest::scratch_file::{Cursor, ScratchFile};
-use crate::ingest::source::{Reading, Source, SourceName, Target, Version};
+use crate::ingest::source::{Inference, Reading, Source, SourceName, Target, Version};
 use crate::ingest::spool::id_hash;
 use crate::ingest::submission::{Extent, Stats, Submission};
 use crate::ingest::{Ingestion, blob, rows, spellings};
@@ -103,14 +103,16 @@ impl DryRun<'_> {
             (source.number, source.id, source.latest_version + 1)
         });
         let mut before = Before::read(&*snapshot, number, placing)?;
+        let target = Target { space: self.space, source: number, version };
+        let inferred_json = Inference::json_before(&*snapshot, target.version_id(), reading)?;
         drop(snapshot);
 
         let open = || Ok(Box::new(Interruptible(Cursor(file, 0), self.interrupt.clone())) as Box<dyn Read>);
         let (connector, scratch_directory) = (&*name.connector, self.scratch_directory);
         let source = formats::Source { name: &name.name, connector, open: &open, scratch_directory };
-        let new = Edition { source, options: Options::parse(format, &reading.options_json)? };
-        let (target, mut letters) =
-            (Target { space: self.space, source: number, version }, Letters::default());
+        let options = Options::parse(format, &reading.options_json)?
+            .following(reading.extension.as_deref(), &inferred_json)?;
+        let (new, mut letters) = (Edition { source, options }, Letters::default());
         let parsed = self.parse(&new, target, source_id, &mut letters)?;
         before.keep(&*self.snapshot()?, &parsed.kept)?;
         let tally = self.apply(&parsed, &before, &mut letters)?;
@@ -216,9 +218,12 @@ impl DryRun<'_> {
         };
         let reopen = || (new.source.open)().map(|file| file as Box<dyn Read>);
         let new = Edition { source: formats::Source { open: &reopen, ..new.source }, options: new.options };
+        let inferred_json =
+            baseline.map(|version| Inference::json(&*self.snapshot()?, version)).transpose()?;
+        let inferred_json = inferred_json.unwrap_or_default();
         let old = baseline.and_then(|version| version.file.as_ref()).map(|file| {
             let source = formats::Source { open: &open, ..new.source };
-            Edition::of_text(source, &file.reading.format, &file.reading.options_json)
+            Edition::of_text(source, &file.reading.format, &file.reading.options_json, &inferred_json)
         });
         let mut all = match old
             .transpose()

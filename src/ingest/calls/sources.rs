@@ -9,7 +9,7 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::{State, tag};
 use crate::ingest::blob::Bytes;
-use crate::ingest::source::{Source, SourceName, Version, releases};
+use crate::ingest::source::{Inference, Source, SourceName, Version, releases};
 use crate::limits;
 use crate::paging::Page;
 use crate::store::{Scan, Snapshot};
@@ -180,10 +180,12 @@ fn source_message(
     let ended_by = HashMap::from_iter(releases.iter().filter_map(|one| Some((one.version, one.ended?.1))));
     let (mut versions, mut options_bytes) = (Vec::new(), 0);
     for entry in snapshot.scan(Version::before(before, VERSIONS_PER_SOURCE)) {
-        let mut version = version_message(unpack(&entry?.1)?);
+        let stored = unpack(&entry?.1)?;
+        let inferred_json = if in_full { Inference::json(snapshot, &stored)? } else { Vec::new() };
+        let mut version = SourceVersion { inferred_json, ..version_message(stored) };
         version.options_json.retain(|_| in_full);
         version.ended_by = ended_by.get(&version.version).copied().unwrap_or(0);
-        options_bytes += version.options_json.len();
+        options_bytes += version.options_json.len() + version.inferred_json.len();
         versions.push(version);
         if options_bytes > OPTIONS_PER_SOURCE_BYTES {
             break;
@@ -224,6 +226,7 @@ fn version_message(version: Version) -> SourceVersion {
         options_json: file.as_ref().map(|file| file.reading.options_json.clone()).unwrap_or_default(),
         release_time: date.map(|(since_epoch, _)| since_epoch),
         release_time_before_epoch: date.map_or(0, |(_, before_epoch)| before_epoch),
+        inferred_json: Vec::new(),
         ended_by: 0,
         removes: removes.unwrap_or(0),
         format: file.map(|file| file.reading.format).unwrap_or_default(),

@@ -1,13 +1,11 @@
-//! Infers each column's type from all of its cells.
-//!
-//! `1.234` and `01/02/2024` each have two readings. One cell that allows only one of them settles its whole column;
-//! failing that, the other columns do, if they agree; failing that, the user must.
+//! A column's type, and the tally of its cells from which the [judge](super::judge) decides it.
 
 use super::dates::{self, DateStyle, Order, Precision};
-use super::numbers::{self, Mark};
-use super::options::{Declared, Options};
+use super::inferred::ValueType;
+use super::markers::{is_marker, is_number_marker};
+use super::numbers::{self, MARKS, Mark};
 use super::splitter::trim;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Error, quoted};
 use crate::json::{Number, write_string};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +26,7 @@ impl ColumnType {
                 out.extend_from_slice(if read_boolean(trim(text))? { b"true" } else { b"false" })
             }
             Self::Number(_) if numbers::read_plain(text).is_some() => out.extend_from_slice(text.as_bytes()),
-            Self::Number(mark) => numbers::read(trim(text), mark)?.value.write(out),
+            Self::Number(mark) => numbers::read_amount(trim(text), mark)?.write(out),
             Self::Date(style) => {
                 let moment = style.read(trim(text))?;
                 out.push(b'"');
@@ -37,6 +35,24 @@ impl ColumnType {
             }
         }
         Some(())
+    }
+
+    /// Whether a column of this type takes the cell as empty.
+    pub fn is_marker(self, text: &str) -> bool {
+        match self {
+            Self::Text => false,
+            Self::Number(_) => is_marker(text) || is_number_marker(text),
+            Self::Boolean | Self::Date(_) => is_marker(text),
+        }
+    }
+
+    pub fn value_type(self) -> ValueType {
+        match self {
+            Self::Text => ValueType::Text,
+            Self::Boolean => ValueType::Boolean,
+            Self::Number(_) => ValueType::Number,
+            Self::Date(_) => ValueType::Date,
+        }
     }
 
     pub fn misfit(self, column: &str, text: &str) -> Error {
@@ -78,42 +94,46 @@ pub fn may_be_date(text: &str) -> bool {
 pub fn is_typed(text: &str) -> bool {
     let mut tally = Tally::default();
     tally.observe(text, 0, None);
-    tally.numbers.count + tally.dates.count > 0
+    tally.numbers.all.count + tally.dates.all.count > 0
 }
 
 /// How many cells of some kind there are, and the first of them.
 #[derive(Clone, Default)]
-struct Seen {
-    count: u64,
+pub struct Seen {
+    pub count: u64,
     line: u64,
     text: String,
 }
 
 impl Seen {
     #[inline]
-    fn add(&mut self, text: &str, line: u64) {
+    pub fn add(&mut self, text: &str, line: u64) {
         if self.count == 0 {
             (self.line, self.text) = (line, text.chars().take(100).collect());
         }
         self.count += 1;
     }
 
-    fn show(&self) -> String {
+    pub fn is_digits(&self) -> bool {
+        self.count > 0 && self.text.chars().all(char::is_numeric)
+    }
+
+    pub fn show(&self) -> String {
         format!("{} on line {}", quoted(&self.text), self.line)
     }
 
-    fn fault(&self, column: &str, what: &str) -> Error {
+    pub fn fault(&self, column: &str, what: &str) -> Error {
         Error::input(format!("line {}, column {}: {} {what}", self.line, quoted(column), quoted(&self.text)))
     }
 }
 
 /// The cells that read under at least one of two conventions: point or comma, day or month first.
 #[derive(Clone, Default)]
-struct Vote {
-    count: u64,
-    only: [Seen; 2],
+pub struct Vote {
+    pub all: Seen,
+    pub only: [Seen; 2],
     /// Those that read under both, differently.
-    undecided: Seen,
+    pub undecided: Seen,
 }
 
 impl Vote {
@@ -126,29 +146,53 @@ impl Vote {
             [first, second] if first != second => self.undecided.add(text, line),
             _ => {}
         }
-        self.count += 1;
+        self.all.add(text, line);
         true
     }
 
-    fn shown(&self) -> [bool; 2] {
+    pub fn shown(&self) -> [bool; 2] {
         [self.only[0].count > 0, self.only[1].count > 0]
     }
 }
 
+/// The lengths of a column's fractions as they are written.
+#[derive(Clone, Copy, Default)]
+struct Fractions {
+    /// A bit for each length.
+    lengths: u64,
+    /// The longest that ends in a zero.
+    longest_padded: usize,
+}
+
 #[derive(Clone, Default)]
 pub struct Tally {
+    /// The cells that are neither empty nor [`markers`](Self::markers).
     pub filled: u64,
-    booleans: u64,
-    numbers: Vote,
-    /// The sum of the numbers, and whether any has a fraction, under each mark.
+    pub markers: Seen,
+    pub number_markers: Seen,
+    booleans: Seen,
+    pub numbers: Vote,
+    /// The sum of the numbers, whether any has a fraction, and how those are written, under each mark.
     sums: [f64; 2],
     has_fraction: [bool; 2],
+    fractions: [Fractions; 2],
     /// The count and the sums of the numbers above the last row of totals.
     above_group: Option<(u64, [f64; 2])>,
     codes: u64,
-    dates: Vote,
-    local_times: u64,
-    others: Seen,
+    /// The numbers that are only digits and commas, such as `2,2`.
+    pub lists: Seen,
+    /// Some number has a comma and could be no list, such as `-2,5` or `1,234.5`.
+    has_comma_of_number: bool,
+    pub has_ungrouped_thousands: bool,
+    /// The first currency sign, the numbers that have it, and those that have another.
+    pub currency: String,
+    pub amounts: Seen,
+    pub other_amounts: Seen,
+    /// Two cells such as `3.1` and `3.10`.
+    pub versions: Option<(Seen, String)>,
+    pub dates: Vote,
+    pub local_times: u64,
+    pub others: Seen,
 }
 
 impl Tally {
@@ -156,27 +200,62 @@ impl Tally {
     pub fn observe(&mut self, text: &str, line: u64, order: Option<Order>) {
         if let Some(plain) = numbers::read_plain(text) {
             self.sums = self.sums.map(|sum| sum + plain as f64);
-            self.numbers.count += 1;
+            self.has_ungrouped_thousands |= plain >= 1_000;
+            self.numbers.all.add(text, line);
         } else if is_boolean(text) {
-            self.booleans += 1;
+            self.booleans.add(text, line);
         } else if !(numbers::may_be_number(text) && self.observe_number(text, line)) {
             if may_be_date(text) {
                 return self.observe_date(text, line, order);
+            } else if is_marker(text) {
+                return self.markers.add(text, line);
             }
-            self.others.add(text, line);
+            if is_number_marker(text) { &mut self.number_markers } else { &mut self.others }.add(text, line);
         }
         self.filled += 1;
     }
 
     fn observe_number(&mut self, text: &str, line: u64) -> bool {
-        let readings = [Mark::Point, Mark::Comma].map(|mark| numbers::read(text, mark));
+        if self.observe_digits(text, text, line) {
+            return true;
+        }
+        let Some((digits, sign)) = numbers::undressed(text) else { return false };
+        let is_number = self.observe_digits(&digits, text, line);
+        if let (true, Some(sign)) = (is_number, sign) {
+            if self.amounts.count == 0 {
+                self.currency.clone_from(&sign);
+            }
+            if sign == self.currency { &mut self.amounts } else { &mut self.other_amounts }.add(text, line);
+        }
+        is_number
+    }
+
+    /// `digits` is the cell's `text` in ASCII, and with no currency sign.
+    fn observe_digits(&mut self, digits: &str, text: &str, line: u64) -> bool {
+        let readings = MARKS.map(|mark| numbers::read(digits, mark));
+        if !self.numbers.add(&readings.map(|reading| reading.map(|reading| reading.value)), text, line) {
+            return false;
+        }
         for (side, reading) in readings.iter().enumerate() {
             let Some(reading) = reading else { continue };
             self.sums[side] += numbers::approximate(reading.value);
-            self.has_fraction[side] |= matches!(reading.value, Number::Decimal { .. });
+            self.has_fraction[side] |= !matches!(reading.value, Number::Integer(_));
+            let fractions = &mut self.fractions[side];
+            fractions.lengths |= 1 << reading.fraction_digits.min(63);
+            if digits.ends_with('0') {
+                fractions.longest_padded = fractions.longest_padded.max(reading.fraction_digits);
+            }
         }
-        self.codes += u64::from(readings.iter().flatten().any(|reading| reading.looks_like_code));
-        self.numbers.add(&readings.map(|reading| reading.map(|reading| reading.value)), text, line)
+        let is_as_written = digits.len() == text.len();
+        self.codes +=
+            u64::from(is_as_written && readings.iter().flatten().any(|reading| reading.looks_like_code));
+        if !self.has_comma_of_number && digits.bytes().any(|byte| byte == b',') {
+            match text.bytes().all(|byte| byte == b',' || byte.is_ascii_digit()) {
+                true => self.lists.add(text, line),
+                false => self.has_comma_of_number = true,
+            }
+        }
+        true
     }
 
     /// For a cell that ought to be a date.
@@ -187,13 +266,63 @@ impl Tally {
         self.local_times +=
             u64::from(first.or(second).is_some_and(|moment| moment.precision == Precision::Local));
         if !self.dates.add(&[first, second], text, line) && dates::infinity(text).is_none() {
+            if is_marker(text) {
+                return self.markers.add(text, line);
+            }
             self.others.add(text, line);
         }
         self.filled += 1;
     }
 
     pub fn is_numeric(&self) -> bool {
-        self.numbers.count == self.filled && self.codes < self.filled
+        self.numbers.all.count + self.number_markers.count == self.filled
+            && self.codes < self.numbers.all.count
+    }
+
+    /// The type of most of the cells, unless that is text.
+    pub fn likely_type(&self) -> Option<ValueType> {
+        let numbers = if self.codes < self.numbers.all.count { self.numbers.all.count } else { 0 };
+        let counts = [
+            (ValueType::Boolean, self.booleans.count),
+            (ValueType::Number, numbers + self.number_markers.count * numbers.min(1)),
+            (ValueType::Date, self.dates.all.count),
+        ];
+        counts.into_iter().find(|(_, count)| count * 2 > self.filled).map(|(likely, _)| likely)
+    }
+
+    pub fn first_that_is_not(&self, wanted: ValueType) -> Option<&Seen> {
+        let kinds = [
+            (ValueType::Text, &self.others),
+            (ValueType::Boolean, &self.booleans),
+            (ValueType::Number, &self.numbers.all),
+            (ValueType::Number, &self.number_markers),
+            (ValueType::Date, &self.dates.all),
+        ];
+        let others = kinds.into_iter().filter(|(kind, seen)| *kind != wanted && seen.count > 0);
+        others.map(|(_, seen)| seen).min_by_key(|seen| seen.line)
+    }
+
+    /// Whether it has numbers with commas, and each could as well be a list.
+    pub fn has_only_lists(&self) -> bool {
+        self.lists.count > 0 && !self.has_comma_of_number
+    }
+
+    /// Whether its decimal commas could be those of lists among single numbers: `2`, `2,2`.
+    pub fn may_hold_lists(&self) -> bool {
+        self.has_only_lists() && self.lists.count < self.numbers.all.count && self.numbers.only[1].count > 0
+    }
+
+    /// The mark of a column of numbers in which some fraction ends in a zero while another is shorter. Programs write
+    /// all of a column's fractions equally long, or all as short as they can be, so few columns are like this.
+    pub fn unevenly_padded(&self) -> Option<Mark> {
+        let mark = if self.numbers.only[1].count > 0 { Mark::Comma } else { Mark::Point };
+        let Fractions { lengths, longest_padded } = self.fractions[mark as usize];
+        let is_uneven = ((lengths & !1).trailing_zeros() as usize) < longest_padded;
+        (is_uneven && self.is_numeric() && self.amounts.count == 0).then_some(mark)
+    }
+
+    pub fn has_markers(&self) -> bool {
+        self.markers.count + self.number_markers.count > 0
     }
 
     pub fn has_fraction(&self, mark: Mark) -> bool {
@@ -206,169 +335,15 @@ impl Tally {
         let matches = |above: [f64; 2]| {
             MARKS.into_iter().any(|mark| {
                 let (sum, total) =
-                    (self.sums[mark as usize] - above[mark as usize], numbers::read(text, mark));
-                total.is_some_and(|total| (numbers::approximate(total.value) - sum).abs() < sum.abs() * 1e-4)
+                    (self.sums[mark as usize] - above[mark as usize], numbers::read_amount(text, mark));
+                total.is_some_and(|total| (total.to_f64() - sum).abs() < sum.abs() * 1e-4)
             })
         };
-        (self.numbers.count > 1 && matches([0.0; 2]))
-            || self.above_group.is_some_and(|(count, sums)| self.numbers.count > count && matches(sums))
+        (self.numbers.all.count > 1 && matches([0.0; 2]))
+            || self.above_group.is_some_and(|(count, sums)| self.numbers.all.count > count && matches(sums))
     }
 
     pub fn end_group(&mut self) {
-        self.above_group = Some((self.numbers.count, self.sums));
-    }
-}
-
-/// Gives columns their types, knowing what the whole file shows.
-pub struct Judge<'a> {
-    options: &'a Options,
-    /// The file's conventions, where it has just one.
-    pub mark: Option<Mark>,
-    pub order: Option<Order>,
-    pub notes: Vec<String>,
-}
-
-/// How to read a column of times.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TimeStyle {
-    Known(DateStyle),
-    /// Day first or month first: someone will be asked.
-    Asked,
-}
-
-fn sole<T: Copy>(shown: [bool; 2], choices: [T; 2]) -> Option<T> {
-    (shown[0] != shown[1]).then(|| choices[usize::from(shown[1])])
-}
-
-const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
-const ORDERS: [Order; 2] = [Order::DayMonthYear, Order::MonthDayYear];
-
-impl<'a> Judge<'a> {
-    /// `implies_point` is for a file whose cells are separated by commas.
-    pub fn new(options: &'a Options, tallies: &[Tally], implies_point: bool) -> Self {
-        let either = |all: [bool; 2], one: [bool; 2]| [all[0] || one[0], all[1] || one[1]];
-        let marks = tallies.iter().filter(|tally| tally.is_numeric()).map(|tally| tally.numbers.shown());
-        let dated = tallies.iter().filter(|tally| tally.dates.count * 2 > tally.filled);
-        let orders = dated.map(|tally| tally.dates.shown()).fold([false; 2], either);
-        Self {
-            options,
-            mark: options.decimal.or(sole(marks.fold([implies_point, false], either), MARKS)),
-            order: sole(orders, ORDERS),
-            notes: Vec::new(),
-        }
-    }
-
-    pub fn column(&mut self, name: &str, tally: &Tally, declared: Option<Declared>) -> Result<ColumnType> {
-        let is_all = |count: u64| count > 0 && count == tally.filled;
-        let shown = tally.numbers.shown();
-        let stray_mark = match self.options.decimal {
-            Some(mark) => Some(1 - mark as usize).filter(|other| shown[*other]),
-            None => (shown == [true; 2])
-                .then(|| usize::from(tally.numbers.only[1].count < tally.numbers.only[0].count)),
-        };
-        Ok(match declared {
-            Some(Declared::Text) => ColumnType::Text,
-            Some(Declared::Boolean) => ColumnType::Boolean,
-            Some(Declared::Number) => ColumnType::Number(self.decimal_mark(name, tally)?),
-            Some(Declared::Date) => ColumnType::Date(self.date_style(name, tally)?),
-            Some(Declared::Counted(style)) => ColumnType::Date(style),
-            None if is_all(tally.booleans) => ColumnType::Boolean,
-            None if tally.is_numeric() => match stray_mark {
-                None => ColumnType::Number(self.decimal_mark(name, tally)?),
-                Some(side) => {
-                    self.text_because(name, &tally.numbers.only[side], "has the other decimal mark")
-                }
-            },
-            None if is_all(tally.dates.count) => match self.date_style(name, tally) {
-                Ok(style) => ColumnType::Date(style),
-                // Only valid times can be asked about.
-                Err(_) if self.options.clarify && tally.dates.undecided.count > 0 => {
-                    self.text_because(name, &tally.dates.undecided, "could be day first or month first")
-                }
-                Err(error) => return Err(error),
-            },
-            // Digits with a zero in front are text by design, and need no remark.
-            None if tally.others.text.bytes().all(|byte| byte.is_ascii_digit()) => ColumnType::Text,
-            None if numbers::without_currency(&tally.others.text).is_some_and(|amount| is_typed(&amount)) => {
-                self.text_because(name, &tally.others, "has a currency sign, which a number would lose")
-            }
-            None if tally.numbers.count * 2 > tally.filled => {
-                self.text_because(name, &tally.others, "is not a number")
-            }
-            None if tally.dates.count * 2 > tally.filled => {
-                self.text_because(name, &tally.others, "is not a date")
-            }
-            None => ColumnType::Text,
-        })
-    }
-
-    pub fn time_column(
-        &mut self,
-        name: &str,
-        tally: &Tally,
-        declared: Option<Declared>,
-        may_ask: bool,
-    ) -> Result<TimeStyle> {
-        if let Some(Declared::Counted(style)) = declared {
-            return Ok(TimeStyle::Known(style));
-        }
-        if tally.others.count > tally.dates.count {
-            return Err(tally.others.fault(name, "is not a date").guidance(format!(
-                "If it means no date, give it to --null. For years of two digits, set --date-order dmy, mdy or ymd. For numbers, set --types {}=year, \
-                 excel-date, unix-seconds or unix-millis.",
-                name.escape_debug()
-            )));
-        }
-        if tally.local_times > 0 {
-            self.notes
-                .push(format!("column {} has times with no offset; they were taken as UTC", quoted(name)));
-        }
-        match self.date_style(name, tally) {
-            Err(_) if may_ask && tally.dates.shown() == [false; 2] => Ok(TimeStyle::Asked),
-            style => style.map(TimeStyle::Known),
-        }
-    }
-
-    fn text_because(&mut self, name: &str, cell: &Seen, why: &str) -> ColumnType {
-        let (name, cell) = (quoted(name), cell.show());
-        self.notes
-            .push(format!("column {name} was kept as text, since {cell} {why}; see --null and --types"));
-        ColumnType::Text
-    }
-
-    fn decimal_mark(&self, name: &str, tally: &Tally) -> Result<Mark> {
-        let vote = &tally.numbers;
-        let guidance =
-            "Set --decimal point or --decimal comma, or keep the column as it is with --types COLUMN=text.";
-        match self.options.decimal.or(sole(vote.shown(), MARKS)) {
-            Some(mark) => Ok(mark),
-            None if vote.shown() == [true; 2] => {
-                let what = format!("has a decimal comma, but {} a point", vote.only[0].show());
-                Err(vote.only[1].fault(name, &what).guidance(guidance))
-            }
-            None if vote.undecided.count == 0 => Ok(Mark::Point),
-            None => self.mark.ok_or_else(|| {
-                vote.undecided
-                    .fault(name, "could have a decimal mark or a thousands separator")
-                    .guidance(guidance)
-            }),
-        }
-    }
-
-    fn date_style(&self, name: &str, tally: &Tally) -> Result<DateStyle> {
-        let vote = &tally.dates;
-        let guidance = "Set --date-order dmy or --date-order mdy.";
-        match (self.options.date_order, sole(vote.shown(), ORDERS)) {
-            (Some(order), _) => Ok(DateStyle::Stated(order)),
-            (None, Some(order)) => Ok(DateStyle::Found(order)),
-            _ if vote.shown() == [true; 2] => {
-                let what = format!("has the month first, but {} the day", vote.only[0].show());
-                Err(vote.only[1].fault(name, &what).guidance(guidance))
-            }
-            _ if vote.undecided.count == 0 => Ok(DateStyle::Found(Order::DayMonthYear)),
-            _ => self.order.map(DateStyle::Found).ok_or_else(|| {
-                vote.undecided.fault(name, "could be day first or month first").guidance(guidance)
-            }),
-        }
+        self.above_group = Some((self.numbers.all.count, self.sums));
     }
 }

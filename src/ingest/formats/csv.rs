@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::columns::{ColumnType, Judge, is_boolean, may_be_date};
+use super::columns::{ColumnType, Tally, is_boolean, may_be_date};
 use super::dates::{DateStyle, Order};
+use super::inferred::ValueType;
+use super::judge::Judge;
 use super::layout::Layout;
-use super::numbers::{Mark, may_be_number};
+use super::numbers::{Mark, may_be_number, without_currency};
 use super::options::Options;
 use super::output::Output;
 use super::rows::{self, Dating, Mapper};
@@ -23,8 +25,9 @@ pub fn read(
 ) -> Result<()> {
     let mut window = decoded.window()?;
     let columns = Columns::new(options, Layout::find(&mut window, options)?)?;
-    let survey = Survey::take(&mut window, &columns)?;
+    let mut survey = Survey::take(&mut window, &columns)?;
     drop(window);
+    survey.find_versions(&columns, || decoded.window())?;
 
     let names = &columns.layout.names;
     let mut judge =
@@ -33,7 +36,13 @@ pub fn read(
         (&survey.tallies[columns.named[named]], columns.declared[columns.named[named]])
     })?;
     let judge_column = |column: usize| match columns.is_time[column] {
-        true => Ok(dating.column_type(options, |named| columns.named[named] == column)),
+        true => {
+            judge
+                .inferred
+                .types
+                .extend(columns.declared[column].map(|_| (names[column].clone(), ValueType::Date)));
+            Ok(dating.column_type(options, |named| columns.named[named] == column))
+        }
         false => judge.column(&names[column], &survey.tallies[column], columns.declared[column]),
     };
     let types: Vec<_> = (0..names.len()).map(judge_column).collect::<Result<_>>()?;
@@ -56,17 +65,12 @@ pub fn read(
             format!("{count} lines sum the rows above them and were passed over; the first is line {line}")
         }
     });
-    columns
-        .layout
-        .note
-        .clone()
-        .into_iter()
-        .chain(totals)
-        .chain(judge.notes)
-        .for_each(|note| output.note(note));
+    columns.layout.note.clone().into_iter().chain(totals).for_each(|note| output.note(note));
     let (mark, order) = (judge.mark.unwrap_or(Mark::Point), judge.order.unwrap_or(Order::DayMonthYear));
     let date_style = options.date_order.map_or(DateStyle::Found(order), DateStyle::Stated);
-    let table = Table { columns: &columns, survey: &survey, types, members, mark, date_style };
+    judge.finish(output)?;
+    let has_markers = survey.tallies.iter().map(Tally::has_markers).collect();
+    let table = Table { columns: &columns, survey: &survey, types, has_markers, members, mark, date_style };
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(decoded, mapper, output))
 }
 
@@ -79,6 +83,7 @@ struct Table<'a> {
     columns: &'a Columns<'a>,
     survey: &'a Survey,
     types: Vec<ColumnType>,
+    has_markers: Vec<bool>,
     /// The properties of a full row, in key order.
     members: Vec<(Cow<'a, str>, Member<'a>)>,
     /// The file's own conventions.
@@ -116,6 +121,17 @@ impl Table<'_> {
         Ok(())
     }
 
+    /// A cell's text; empty if it marks a missing number, date or boolean.
+    #[inline]
+    fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
+        let text = self.columns.value(row, column);
+        if self.has_markers[column] && self.types[column].is_marker(trim(&text)) {
+            Cow::Borrowed("")
+        } else {
+            text
+        }
+    }
+
     fn properties(&self, row: &Row<'_>, capacity: usize, content: &mut Vec<u8>) -> Result<Properties> {
         let mut builder = PropertiesBuilder::with_capacity(capacity);
         for (name, member) in &self.members {
@@ -126,7 +142,7 @@ impl Table<'_> {
                     continue;
                 }
             };
-            let (text, column_type) = (self.columns.value(row, column), self.types[column]);
+            let (text, column_type) = (self.value(row, column), self.types[column]);
             if text.is_empty() {
                 continue;
             }
@@ -145,14 +161,15 @@ impl Table<'_> {
         builder.finish()
     }
 
-    /// An edit to one row can turn a whole column into text. The other rows must keep their ids.
+    /// Rows keep their ids when a column is made text. Amounts do not, since `$5` is not `€5`.
     fn write_as_if_typed(&self, text: &str, content: &mut Vec<u8>) -> Option<()> {
         if is_boolean(text) {
             return ColumnType::Boolean.write(text, content);
         }
         let numbers = [self.mark, Mark::Point, Mark::Comma].map(ColumnType::Number);
         let dates = [self.date_style, DateStyle::Found(Order::MonthDayYear)].map(ColumnType::Date);
-        let numbers = numbers.iter().filter(|_| may_be_number(text));
+        let may_be_number = may_be_number(text) && without_currency(text).is_none();
+        let numbers = numbers.iter().filter(|_| may_be_number);
         numbers
             .chain(dates.iter().filter(|_| may_be_date(text)))
             .find_map(|column_type| column_type.write(text, content))
@@ -161,7 +178,7 @@ impl Table<'_> {
     /// Keys are spelled one way, so that `7.0` links to `7`; but `1.10` is not `1.1`.
     fn named_cell<'r>(&self, row: &Row<'r>, named: usize) -> Cow<'r, str> {
         let column = self.columns.named[named];
-        let text = match self.columns.value(row, column) {
+        let text = match self.value(row, column) {
             Cow::Borrowed(text) => Cow::Borrowed(trim(text)),
             Cow::Owned(text) => Cow::Owned(trim(&text).to_owned()),
         };

@@ -96,7 +96,7 @@ impl DateStyle {
     pub fn read(self, text: &str) -> Option<Moment> {
         let count = || {
             let reading = numbers::read(text, Mark::Point).or_else(|| numbers::read(text, Mark::Comma))?;
-            Some(numbers::approximate(reading.value))
+            Some(reading.value.to_f64())
         };
         match self {
             Self::Found(order) => read_spelled(text, order, false).or_else(|| read_digits(text)),

@@ -30,13 +30,17 @@ pub struct Edition<'a> {
 }
 
 impl<'a> Edition<'a> {
-    /// For a version's stored text, which is UTF-8 whatever its file was.
-    pub fn of_text(source: Source<'a>, format: &str, options_json: &[u8]) -> Result<Self> {
+    /// For a version's stored text, which is UTF-8 whatever its file was. It is read as its own load inferred.
+    pub fn of_text(
+        source: Source<'a>,
+        format: &str,
+        options_json: &[u8],
+        inferred_json: &[u8],
+    ) -> Result<Self> {
         let format = Format::named(format).ok_or_else(|| Error::input("the format is a worker's"))?;
-        Ok(Self {
-            source,
-            options: Options { encoding: Some(UTF_8), ..Options::parse(format, options_json)? },
-        })
+        let options = Options::parse(format, options_json)?.following(None, inferred_json)?;
+        let rows = options.earlier.rows.clone().or(options.rows);
+        Ok(Self { source, options: Options { encoding: Some(UTF_8), rows, ..options } })
     }
 }
 

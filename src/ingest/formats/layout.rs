@@ -3,14 +3,19 @@
 //! Each delimiter is tried on the first rows; the right one cuts them all into as many cells as the
 //! header has. Lines above the header are passed over only when they plainly are no part of the table.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use telha_contracts::Reason;
 
 use super::columns::{is_boolean, is_typed};
+use super::markers::is_marker;
+use super::numbers::Mark;
+use super::numbers::read_amount;
 use super::options::Options;
+use super::quotes;
 use super::splitter::{self, NO_DELIMITER, Row};
 use crate::error::{Error, Result, quoted};
+use crate::json::Number;
 use crate::limits;
 use crate::text::{Lines, Window, first_line};
 
@@ -92,6 +97,9 @@ impl Layout {
             };
             return Err(trial.fault.unwrap_or_else(|| Error::input(message)));
         };
+        if !options.is_multiline {
+            quotes::check_header(&header.cells, header.line, delimiter)?;
+        }
         if let Some(names) = options.columns.clone() {
             let (header, head_bytes) = match options.header_line {
                 Some(_) => (header.cells.clone(), header.end),
@@ -103,7 +111,7 @@ impl Layout {
             trial.check_header()?;
         }
         let below = &trial.rows[trial.header + 1..];
-        let names = column_names(header, below)?;
+        let (names, renamed) = column_names(header, below)?;
         // A flag that names a column vouches for the header, or fails by itself.
         let is_vouched_for =
             options.header_line.is_some() || !options.named.is_empty() || !options.types.is_empty();
@@ -116,7 +124,10 @@ impl Layout {
             names,
             header: header.cells.clone(),
             head_bytes: header.end,
-            note: [title, doubt].into_iter().flatten().reduce(|title, doubt| format!("{title}; {doubt}")),
+            note: [title, renamed, doubt]
+                .into_iter()
+                .flatten()
+                .reduce(|one, other| format!("{one}; {other}")),
         })
     }
 }
@@ -219,9 +230,9 @@ impl Trial {
         let (above, header, below) =
             (&self.rows[..self.header], &self.rows[self.header], &self.rows[self.header + 1..]);
         // Wide tables do name their columns by year or by day, but then the cells below are of another kind.
-        let is_period = |cell: &str| match cell.parse::<u32>() {
-            Ok(year) => (1800..=2200).contains(&year),
-            Err(_) => cell.split(['-', '/', '.', ' ']).count() > 2 && cell.len() >= 8 && is_typed(cell),
+        let is_period = |cell: &str| match read_amount(cell, Mark::Point).and_then(Number::as_whole) {
+            Some(year) if cell.chars().all(char::is_numeric) => (1800..=2200).contains(&year),
+            _ => cell.split(['-', '/', '.', ' ']).count() > 2 && cell.len() >= 8 && is_typed(cell),
         };
         let is_value = |(column, cell): &(usize, &String)| {
             let mut cells_below =
@@ -273,7 +284,10 @@ fn check_text_header(header: &Sample, below: &[Sample]) -> Result<Option<String>
         (!name.is_empty() && !cells.is_empty()).then_some((column, name, cells))
     });
     let columns: Vec<_> = columns.collect();
-    if columns.iter().any(|(.., cells)| cells.iter().all(|cell| is_typed(cell))) {
+    let are_typed = |cells: &[&String]| {
+        cells.iter().all(|cell| is_typed(cell) || is_marker(cell)) && cells.iter().any(|cell| is_typed(cell))
+    };
+    if columns.iter().any(|(.., cells)| are_typed(cells)) {
         return Ok(None);
     }
     for (column, name, cells) in &columns {
@@ -338,12 +352,12 @@ fn find_header(rows: &[Sample]) -> usize {
     rows.iter().enumerate().position(|row| !is_above_table(row)).unwrap_or(0)
 }
 
-fn column_names(header: &Sample, below: &[Sample]) -> Result<Vec<String>> {
+/// Also gives a note, if a name had to be changed.
+fn column_names(header: &Sample, below: &[Sample]) -> Result<(Vec<String>, Option<String>)> {
     let mut names = header.cells.clone();
     if names[0].is_empty() && below.iter().any(|row| !row.cells[0].is_empty()) {
         "index".clone_into(&mut names[0]);
     }
-    let mut seen = HashSet::new();
     for (column, name) in names.iter().enumerate() {
         let place = format!("line {}, column {}", header.line, column + 1);
         if name.contains(|letter: char| letter.is_control() && !letter.is_whitespace()) {
@@ -357,10 +371,35 @@ fn column_names(header: &Sample, below: &[Sample]) -> Result<Vec<String>> {
             name.len(),
             limits::COLUMN_NAME_BYTES,
         )?;
-        if !name.is_empty() && !seen.insert(name) {
-            return Err(Error::input(format!("{place}: the name {} is used twice", quoted(name)))
-                .guidance("Rename one, or replace the names with --columns and --header-line together."));
-        }
     }
-    Ok(names)
+    let note = rename_repeats(&mut names);
+    Ok((names, note))
+}
+
+/// A second `note` becomes `note_2`, or the next such name that no other column has.
+fn rename_repeats(names: &mut [String]) -> Option<String> {
+    let spelled: HashSet<String> = names.iter().cloned().collect();
+    let (mut last_suffixes, mut note) = (HashMap::new(), None);
+    for name in names.iter_mut().filter(|name| !name.is_empty()) {
+        let Some(suffix) = last_suffixes.get_mut(name) else {
+            last_suffixes.insert(name.clone(), 1);
+            continue;
+        };
+        let renamed = loop {
+            *suffix += 1;
+            let candidate = format!("{name}_{suffix}");
+            if !spelled.contains(&candidate) {
+                break candidate;
+            }
+        };
+        note.get_or_insert_with(|| {
+            format!(
+                "a name that is repeated gets a suffix: the second {} is {}",
+                quoted(name),
+                quoted(&renamed)
+            )
+        });
+        *name = renamed;
+    }
+    note
 }

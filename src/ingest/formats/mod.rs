@@ -9,12 +9,19 @@ mod columns;
 mod csv;
 mod dates;
 mod diff;
+mod envelope;
+mod fields;
+mod inferred;
 mod json;
+mod judge;
 mod layout;
 mod ledger;
+mod markers;
+mod not_text;
 mod numbers;
 mod options;
 mod output;
+mod quotes;
 mod rows;
 mod source;
 mod splitter;
@@ -26,7 +33,7 @@ mod text;
 pub use dates::Period;
 pub use diff::{Edition, differences};
 pub use ledger::scratch_failed;
-pub use options::{Format, Options, constant_time, format_of_extension};
+pub use options::{Format, Options, constant_time, folded_name, format_of_extension};
 pub use source::Source;
 
 use super::submission::Submission;
@@ -43,6 +50,7 @@ pub fn read(
 ) -> Result<()> {
     let mut decoded = Decoded { open: source.open, encoding: options.encoding };
     let mut output = Output::new(submit);
+    not_text::check_start(&decoded)?;
     if decoded.encoding.is_none()
         && let Some(guess) = legacy_encoding(source.open)?
     {

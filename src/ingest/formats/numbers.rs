@@ -1,7 +1,6 @@
-//! Numbers as people write them: `1,234.5`, `1.234,5`, `1 234,5`, `(12)`.
+//! Numbers as people write them: `1,234.5`, `1.234,5`, `1 234,5`, `(12)`, `$5`, `１２`.
 //!
-//! Digits that a number would not give back are no number: `007`, `+351210000000`, or a run too long
-//! for 64 bits.
+//! Digits that a number would not give back are no number: `007`, `+351210000000`, or more than 38 of them.
 
 use smallvec::SmallVec;
 
@@ -14,16 +13,22 @@ pub enum Mark {
     Comma,
 }
 
+pub const MARKS: [Mark; 2] = [Mark::Point, Mark::Comma];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     /// A whole number is an integer however it was spelled.
     pub value: Number,
     /// It could as well be a phone number, an IP address or a footnote.
     pub looks_like_code: bool,
+    /// As written, with any zeros at the end. 0 if there is an exponent.
+    pub fraction_digits: usize,
 }
 
-const LONGEST_BYTES: usize = 64;
+const LONGEST_BYTES: usize = 96;
 const PHONE_DIGITS: usize = 7;
+/// The currency signs that are written with letters.
+const SPELLED_CURRENCIES: [&str; 7] = ["zł", "Kč", "kr.", "kr", "円", "元", "원"];
 
 /// The commonest spelling, which means the same under either mark.
 #[inline]
@@ -36,7 +41,13 @@ pub fn read_plain(text: &str) -> Option<u64> {
 /// Rules out words, and ISO dates, at a glance.
 #[inline]
 pub fn may_be_number(text: &str) -> bool {
-    !matches!(text.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', ..] | [_, _, _, _, b'-', _, _, b'-', ..])
+    match text.as_bytes() {
+        [b'A'..=b'Z', b'$', ..] | [b'A'..=b'Z', _, b'$', ..] | [b'k', b'r', ..] => true,
+        [b'A'..=b'Z' | b'a'..=b'z', ..] | [_, _, _, _, b'-', _, _, b'-', ..] => false,
+        // The blocks of other alphabets that have no currency sign in them.
+        [0xc3..=0xd5 | 0xd7..=0xdf | 0xe3..=0xee, ..] => false,
+        _ => true,
+    }
 }
 
 pub fn read(text: &str, mark: Mark) -> Option<Reading> {
@@ -60,36 +71,104 @@ pub fn read(text: &str, mark: Mark) -> Option<Reading> {
     if sign == Sign::Plus && is_bare && whole_digits >= PHONE_DIGITS {
         return None;
     }
-    let value = if exponent.is_empty() && whole_digits > 0 && fraction.bytes().all(|digit| digit == b'0') {
-        let integer = std::str::from_utf8(&digits).ok()?.parse().ok()?;
-        (i64::MIN.into()..=u64::MAX.into()).contains(&integer).then_some(Number::Integer(integer))?
-    } else {
-        // `12E3` is as likely a part number; spreadsheets write `1.2E+04`.
-        if exponent.starts_with('E') && fraction.is_empty() && !exponent.contains(['+', '-']) {
-            return None;
-        }
+    // `12E3` is as likely a part number; spreadsheets write `1.2E+04`.
+    if exponent.starts_with('E') && fraction.is_empty() && !exponent.contains(['+', '-']) {
+        return None;
+    }
+    if !exponent.is_empty() && !exponent.starts_with(['e', 'E']) {
+        return None;
+    }
+    if whole_digits == 0 {
+        digits.push(b'0');
+    }
+    if fraction.bytes().any(|digit| digit != b'0') {
         digits.push(b'.');
         digits.extend_from_slice(fraction.as_bytes());
-        digits.extend_from_slice(exponent.as_bytes());
-        simplest(Number::parse(&digits).ok()?)
-    };
+    }
+    digits.extend_from_slice(exponent.as_bytes());
+    let value = Number::parse(&digits).ok()?;
+    let (value, fraction_digits) =
+        if exponent.is_empty() { (value, fraction.len()) } else { (simplest(value), 0) };
     let is_address =
         (separator == '.' && separators == 3) || (separator == ' ' && whole_digits >= PHONE_DIGITS);
-    Some(Reading { value, looks_like_code: is_bare && (is_address || sign == Sign::Accounting) })
+    Some(Reading {
+        value,
+        looks_like_code: is_bare && (is_address || sign == Sign::Accounting),
+        fraction_digits,
+    })
 }
 
-/// `-$5` as `-5`; nothing if there is no currency sign.
-pub fn without_currency(text: &str) -> Option<String> {
-    let (before, after) = text.split_once(['$', '€', '£', '¥', '₹', '₩', '₽', '₺'])?;
-    Some([before.trim(), after.trim()].concat())
+/// As [`read`], for a cell that may also have a currency sign or full-width digits.
+#[inline]
+pub fn read_amount(text: &str, mark: Mark) -> Option<Number> {
+    read(text, mark).or_else(|| read(&undressed(text)?.0, mark)).map(|reading| reading.value)
 }
 
+/// `-$5` as `-5` and `$`, and `１２` as `12`. Nothing if there is neither a currency sign nor a full-width digit.
+pub fn undressed(text: &str) -> Option<(String, Option<String>)> {
+    let is_wide_digit = |bytes: &[u8; 3]| matches!(bytes, [0xef, 0xbc, 0x90..=0x99]);
+    let is_wide = text.len() <= 3 * LONGEST_BYTES
+        && text.starts_with(|first| matches!(first, '\u{ff01}'..='\u{ffe6}' | '¥' | '$' | '-' | '\u{2212}'))
+        && text.as_bytes().array_windows().any(is_wide_digit);
+    if !is_wide {
+        return without_currency(text).map(|(digits, sign)| (digits, Some(sign)));
+    }
+    let narrow = String::from_iter(text.chars().map(narrowed));
+    Some(without_currency(&narrow).map_or((narrow, None), |(digits, sign)| (digits, Some(sign))))
+}
+
+/// Not NFKC, which would also make `10³` into `103`.
+fn narrowed(letter: char) -> char {
+    match letter {
+        '\u{ff01}'..='\u{ff5e}' => char::from((u32::from(letter) - 0xfee0) as u8),
+        '￡' => '£',
+        '￥' => '¥',
+        '￦' => '₩',
+        _ => letter,
+    }
+}
+
+/// The text less a currency sign at the start or the end of its digits, and that sign.
+pub fn without_currency(text: &str) -> Option<(String, String)> {
+    // Rules out most text in one pass.
+    if text.bytes().all(|byte| byte.is_ascii() && byte != b'$' && byte != b'k') {
+        return None;
+    }
+    let is_sign = |letter: char| {
+        matches!(letter, '$' | '¢'..='¥' | '\u{20a0}'..='\u{20c0}') || "֏৳฿៛＄￡￥￦".contains(letter)
+    };
+    let is_around = |letter: char| matches!(letter, '-' | '+' | '\u{2212}' | '(' | ')' | ' ' | '\u{a0}');
+    let from_core = text.trim_start_matches(is_around);
+    let (start, core) = (text.len() - from_core.len(), from_core.trim_end_matches(is_around));
+    // `R$` and `US$` are other currencies than `$`.
+    let letters = core.bytes().take(2).take_while(u8::is_ascii_uppercase).count();
+    let (at, length) = if letters > 0 && core[letters..].starts_with('$') {
+        (0, letters + 1)
+    } else if let Some(first) = core.chars().next().filter(|first| is_sign(*first)) {
+        (0, first.len_utf8())
+    } else if let Some(last) = core.chars().next_back().filter(|last| is_sign(*last)) {
+        (core.len() - last.len_utf8(), last.len_utf8())
+    } else {
+        SPELLED_CURRENCIES.iter().find_map(|sign| match core.strip_suffix(sign) {
+            Some(before) => Some((before.len(), sign.len())),
+            None => (sign.starts_with("kr") && core.starts_with(sign)).then_some((0, sign.len())),
+        })?
+    };
+    let (before, sign, after) = (&text[..start + at], &core[at..at + length], &text[start + at + length..]);
+    Some(([before.trim(), after.trim()].concat(), sign.chars().map(narrowed).collect()))
+}
+
+/// Quicker than the nearest double, and near enough to tell a total.
+#[inline]
+pub fn approximate(number: Number) -> f64 {
+    let (coefficient, exponent) = number.parts();
+    i64::try_from(coefficient).map_or_else(|_| coefficient as f64, |short| short as f64)
+        * 10f64.powi(exponent)
+}
+
+/// `1.25E+02` as the integer 125.
 pub fn simplest(number: Number) -> Number {
     number.as_whole().filter(|whole| whole.abs() < 1 << f64::MANTISSA_DIGITS).map_or(number, Number::Integer)
-}
-
-pub fn approximate(number: Number) -> f64 {
-    number.to_f64()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -153,7 +232,7 @@ mod tests {
     fn both(text: &str) -> [String; 2] {
         [Mark::Point, Mark::Comma].map(|mark| {
             let mut json = Vec::new();
-            read(text, mark).inspect(|reading| reading.value.write(&mut json));
+            read_amount(text, mark).inspect(|number| number.write(&mut json));
             String::from_utf8(json).unwrap()
         })
     }
@@ -178,6 +257,16 @@ mod tests {
             ("1.25E+02", "125", ""),
             ("1e-3", "0.001", "0.001"),
             ("18446744073709551615", "18446744073709551615", "18446744073709551615"),
+            ("18,446,744,073,709,551,616", "18446744073709551616", ""),
+            ("1.234.567.890.123.456,780", "", "1234567890123456.78"),
+            ("1.0000000000000000000000000000000000001", "1.0000000000000000000000000000000000001", ""),
+            ("-$1,234.50", "-1234.5", ""),
+            ("$ (5.00)", "-5", ""),
+            ("(R$ 5)", "-5", "-5"),
+            ("-1.234,5\u{a0}€", "", "-1234.5"),
+            ("12,50 zł", "", "12.5"),
+            ("－１，２３４．５", "-1234.5", ""),
+            ("￥１２０", "120", "120"),
             ("9007199254740993.0", "9007199254740993", ""),
             ("1.5777777777770001", "1.5777777777770001", ""),
         ] {
@@ -191,7 +280,14 @@ mod tests {
             "007",
             "00.5",
             "+351210000000",
-            "18446744073709551616",
+            "100000000000000000000000000000000000000",
+            "1.00000000000000000000000000000000000001",
+            "1$50",
+            "$5€",
+            "$",
+            "００７",
+            "１０³",
+            "5.5.",
             "12E3",
             "1e999",
             "1e-999",

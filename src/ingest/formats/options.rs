@@ -7,6 +7,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::dates::{DateStyle, Moment, Order, Period};
+use super::inferred::Inferred;
 use super::numbers::Mark;
 use crate::error::{Error, Result, quoted};
 use crate::json::fields::{self, Fields, Raw};
@@ -31,7 +32,11 @@ const ANY_FORMAT: [&str; 13] = [
 const ORDERS: [(&str, Order); 3] =
     [("dmy", Order::DayMonthYear), ("mdy", Order::MonthDayYear), ("ymd", Order::YearMonthDay)];
 const ROWS_ONLY: [&str; 4] = ["key", "links", "relationship", "types"];
-const CSV_ONLY: [&str; 6] = ["columns", "headerLine", "shortRows", "null", "delimiter", "decimal"];
+const CSV_ONLY: [&str; 7] =
+    ["columns", "headerLine", "shortRows", "multiline", "null", "delimiter", "decimal"];
+const JSON_ONLY: [&str; 1] = ["rows"];
+/// The path of rows that lie under no key.
+pub(super) const TOP: &str = ".";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -91,6 +96,10 @@ pub struct Options {
     pub(super) columns: Option<Vec<String>>,
     pub(super) header_line: Option<u64>,
     pub(super) allows_short_rows: bool,
+    /// No quote is taken for a stray one. Only CSV has such.
+    pub(super) is_multiline: bool,
+    /// The path to a JSON file's rows.
+    pub(super) rows: Option<String>,
     pub(super) nulls: Vec<String>,
     pub(super) delimiter: Option<u8>,
     pub(super) decimal: Option<Mark>,
@@ -98,6 +107,8 @@ pub struct Options {
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) clarify: bool,
     pub(super) ask: Vec<String>,
+    /// From the source's last release.
+    pub(super) earlier: Inferred,
 }
 
 #[derive(Debug)]
@@ -138,12 +149,21 @@ impl Options {
         object.and_then(|object| Self::read(format, object)).map_err(Error::at_root)
     }
 
+    /// For an upload, given its file's extension and what its source's last release inferred.
+    pub fn following(mut self, extension: Option<&str>, inferred_json: &[u8]) -> Result<Self> {
+        // JSON Lines may have just one line, which is a row whatever lists it holds.
+        if matches!(extension, Some("jsonl" | "ndjson")) {
+            self.rows.get_or_insert_with(|| TOP.to_owned());
+        }
+        Ok(Self { earlier: Inferred::parse(inferred_json)?, ..self })
+    }
+
     fn read(format: Format, object: Raw<'_>) -> Result<Self> {
-        let fields = Fields::of(object, &[&ANY_FORMAT[..], &ROWS_ONLY, &CSV_ONLY].concat())?;
+        let fields = Fields::of(object, &[&ANY_FORMAT[..], &ROWS_ONLY, &CSV_ONLY, &JSON_ONLY].concat())?;
         let foreign = match format {
-            Format::Csv => Vec::new(),
+            Format::Csv => JSON_ONLY.to_vec(),
             Format::Json => CSV_ONLY.to_vec(),
-            Format::Text => [&ROWS_ONLY[..], &CSV_ONLY].concat(),
+            Format::Text => [&ROWS_ONLY[..], &CSV_ONLY, &JSON_ONLY].concat(),
         };
         fields.forbid(&foreign, &format!("does not apply to the format {}", format.name()))?;
         let marks = [("point", Mark::Point), ("comma", Mark::Comma), (".", Mark::Point), (",", Mark::Comma)];
@@ -164,6 +184,8 @@ impl Options {
             columns: fields.optional("columns", columns)?,
             header_line: fields.optional("headerLine", header_line)?,
             allows_short_rows: fields.optional("shortRows", fields::flag)?.unwrap_or(false),
+            is_multiline: fields.optional("multiline", fields::flag)?.unwrap_or(format != Format::Csv),
+            rows: fields.optional("rows", rows)?,
             nulls: fields.optional("null", texts)?.unwrap_or_default(),
             delimiter: fields.optional("delimiter", delimiter)?,
             decimal: fields.optional("decimal", |value| one_of(&fields::text(value)?, &marks))?,
@@ -171,6 +193,7 @@ impl Options {
             encoding: fields.optional("encoding", encoding)?,
             clarify: fields.optional("clarify", fields::flag)?.unwrap_or(false),
             ask: fields.list("ask", limits::PEOPLE_PER_QUESTION, fields::name)?,
+            earlier: Inferred::default(),
         };
         for name in fields.optional("key", texts)?.unwrap_or_default() {
             let column = options.name_column(&name, "--key", false);
@@ -268,11 +291,17 @@ fn read_constant(text: &str, order: Option<Order>) -> Result<Option<i64>> {
 
 /// Column names match whatever their letter case, padding, and way of joining words.
 pub fn is_same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let is_gap = |letter: &char| letter.is_whitespace() || matches!(letter, '_' | '-');
-        name.chars().filter(move |letter| !is_gap(letter)).flat_map(char::to_lowercase)
-    }
     letters(one).eq(letters(other))
+}
+
+/// What all the names that match have in common.
+pub fn folded_name(name: &str) -> String {
+    letters(name).collect()
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    let is_gap = |letter: &char| letter.is_whitespace() || matches!(letter, '_' | '-');
+    name.chars().filter(move |letter| !is_gap(letter)).flat_map(char::to_lowercase)
 }
 
 fn split_name<'a>(text: &'a str, separator: char, form: &str) -> Result<(&'a str, &'a str)> {
@@ -329,6 +358,15 @@ fn types(value: Raw<'_>) -> Result<Vec<(String, Declared)>> {
         Ok((column, declared))
     };
     named.into_iter().map(declare).collect()
+}
+
+/// Also takes a path as jq and JSONPath write it: `.data.items[]`, `$.data.items[*]`.
+fn rows(value: Raw<'_>) -> Result<String> {
+    let text = fields::text(value)?;
+    Error::check_limit("the length in bytes of a path", text.len(), limits::PATH_BYTES)?;
+    let path = text.replace("[*]", "").replace("[]", "");
+    let path = path.strip_prefix("$.").or(path.strip_prefix('.')).unwrap_or(&path);
+    Ok(if matches!(path, "" | "$") { TOP } else { path }.to_owned())
 }
 
 fn header_line(value: Raw<'_>) -> Result<u64> {

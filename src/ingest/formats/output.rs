@@ -1,5 +1,6 @@
 //! Gathers a reader's text and rows into submissions of a modest size.
 
+use super::inferred::Inferred;
 use crate::error::{Error, Result};
 use crate::graph::Id;
 use crate::ingest::submission::{Edge, Locator, Node, SetAside, Submission, TextSpan};
@@ -15,6 +16,7 @@ pub struct Output<'a> {
     text_bytes: u64,
     notes: Vec<String>,
     pub rows: u64,
+    pub inferred: Inferred,
 }
 
 impl<'a> Output<'a> {
@@ -26,6 +28,7 @@ impl<'a> Output<'a> {
             text_bytes: 0,
             notes: Vec::new(),
             rows: 0,
+            inferred: Inferred::default(),
         }
     }
 
@@ -99,6 +102,7 @@ impl<'a> Output<'a> {
         if !self.notes.is_empty() {
             self.batch.stats.insert("notes".into(), self.notes.into());
         }
+        self.batch.inferred_json = self.inferred.to_json()?;
         (self.submit)(self.batch)
     }
 }

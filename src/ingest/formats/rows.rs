@@ -11,9 +11,11 @@ use sha2::{Digest, Sha256};
 use smallvec::{SmallVec, smallvec};
 use unicode_normalization::UnicodeNormalization;
 
-use super::columns::{ColumnType, Judge, Tally, TimeStyle};
+use super::columns::{ColumnType, Tally};
 use super::dates::{DateStyle, Order, infinity};
+use super::judge::{Judge, TimeStyle};
 use super::ledger::{Occurrences, Spans, Versions};
+use super::markers::is_marker;
 use super::options::{Declared, Options, Target, TimeSource};
 use super::output::Output;
 use super::source::Source;
@@ -285,7 +287,7 @@ impl Mapper<'_> {
     fn times(&self, named: &NamedCells<'_>, guess: Order) -> Result<Times> {
         let read = |role: usize| match self.options.times[role] {
             TimeSource::Constant(micros) => Ok(Some(micros)),
-            TimeSource::Column(column) if !named[column].is_empty() => {
+            TimeSource::Column(column) if !named[column].is_empty() && !is_marker(&named[column]) => {
                 let style = match self.styles[role] {
                     TimeStyle::Known(style) => style,
                     TimeStyle::Asked => DateStyle::Found(guess),

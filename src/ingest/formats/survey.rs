@@ -1,18 +1,26 @@
 //! The first pass over a CSV: which of its rows are data, and what each column holds.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 use roaring::RoaringTreemap;
 
-use super::columns::{Tally, is_typed};
+use super::columns::{Seen, Tally, is_typed};
+use super::inferred::ValueType;
 use super::layout::{Layout, is_repeat_of, named_width};
-use super::numbers::without_currency;
-use super::options::{Declared, Options, is_same_name};
+use super::markers::is_marker;
+use super::numbers::Mark;
+use super::options::{Declared, Options, folded_name, is_same_name};
+use super::quotes::StrayQuotes;
 use super::splitter::{self, Row, trim};
 use crate::error::{Error, Result, quoted};
 use crate::text::Window;
 
 const TIME_FLAGS: [&str; 4] = ["--as-of", "--valid-from", "--valid-to", "--source-time"];
+/// Over all columns, how many fractions are remembered to compare the later ones with. They take some 35 MB.
+const FRACTIONS_REMEMBERED: usize = 1_500_000;
 const TOTAL_WORDS: [&str; 9] =
     ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totale", "totaal", "soma"];
 
@@ -38,27 +46,21 @@ pub enum Standing {
 impl<'a> Columns<'a> {
     pub fn new(options: &'a Options, layout: Layout) -> Result<Self> {
         let width = layout.names.len();
-        let (mut named, mut declared, mut is_time) = (Vec::new(), vec![None; width], vec![false; width]);
+        let (mut named, mut is_time) = (Vec::new(), vec![false; width]);
         for wanted in &options.named {
             let column = find_column(&layout.names, &wanted.name, wanted.flag)?;
             is_time[column] |= wanted.is_time;
             named.push(column);
         }
-        for (name, column_type) in &options.types {
-            declared[find_column(&layout.names, name, "--types")?] = Some(*column_type);
-        }
+        let declared = declared_types(options, &layout.names)?;
         Ok(Self { options, named, declared, is_time, named_width: named_width(&layout.names), layout })
     }
 
-    /// A cell's text; empty if it is a null marker, and with no currency sign if declared a number.
+    /// A cell's text; empty if `--null` names it.
     #[inline]
     pub fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
         let text = row.cell(column);
-        if self.options.nulls.iter().any(|null| *null == trim(&text)) {
-            return Cow::Borrowed("");
-        }
-        let amount = (self.declared[column] == Some(Declared::Number)).then(|| without_currency(&text));
-        amount.flatten().map_or(text, Cow::Owned)
+        if self.options.nulls.iter().any(|null| *null == trim(&text)) { Cow::Borrowed("") } else { text }
     }
 
     pub fn standing(&self, row: &Row<'_>) -> Standing {
@@ -84,6 +86,19 @@ impl<'a> Columns<'a> {
         let remedy = if cells < columns { "; --short-rows takes the rest as empty" } else { "" };
         Error::input(format!("the row has {cells} {noun}, but {columns} columns are named{remedy}"))
     }
+}
+
+/// The type that `--types` gives each column. A source remembers its types, so one may outlast its column.
+pub fn declared_types(options: &Options, names: &[String]) -> Result<Vec<Option<Declared>>> {
+    let mut gone = HashSet::from_iter(options.earlier.types.keys().map(|name| folded_name(name)));
+    for name in names {
+        gone.remove(&folded_name(name));
+    }
+    let mut declared = vec![None; names.len()];
+    for (name, column_type) in options.types.iter().filter(|(name, _)| !gone.contains(&folded_name(name))) {
+        declared[find_column(names, name, "--types")?] = Some(*column_type);
+    }
+    Ok(declared)
 }
 
 /// Takes the name as it is spelled, or else the one name that is much the same.
@@ -132,8 +147,13 @@ impl Survey {
         let mut survey = Self { tallies, rows: 0, totals_lines: RoaringTreemap::new(), units_line: None };
         let (mut ragged_rows, mut first_ragged, mut first_row) = (0, None, None);
         let mut cells = Vec::new();
+        let fewest_cells = if options.allows_short_rows { 2 } else { columns.named_width.max(2) };
+        let mut quotes = StrayQuotes::new(columns.layout.delimiter, [fewest_cells, names.len()]);
         window.take(columns.layout.head_bytes);
         while let Some(row) = splitter::next_row(window, columns.layout.delimiter, &mut cells)? {
+            if !options.is_multiline {
+                quotes.check(&row)?;
+            }
             match columns.standing(&row) {
                 Standing::Data => {}
                 Standing::Nothing => continue,
@@ -158,6 +178,7 @@ impl Survey {
                 survey.observe(columns, row.line, values)?;
             }
         }
+        quotes.finish()?;
         if let Some(fault) = first_ragged.filter(|_| ragged_rows > survey.rows) {
             return Err(
                 fault.guidance("Most rows are like this. Check --delimiter, --header-line and --columns.")
@@ -169,6 +190,43 @@ impl Survey {
             None => {}
         }
         Ok(survey)
+    }
+
+    /// Looks for cells such as `3.1` and `3.10`, which as numbers would be one. Only a file that could have them is read
+    /// again, through `open`.
+    pub fn find_versions<'w>(
+        &mut self,
+        columns: &Columns<'_>,
+        open: impl FnOnce() -> Result<Window<'w>>,
+    ) -> Result<()> {
+        let is_open = |column: &usize| {
+            let kept = columns.options.earlier.types.get(&columns.layout.names[*column]);
+            columns.declared[*column].is_none() && kept.is_none_or(|kept| *kept == ValueType::Number)
+        };
+        let with_mark = |column: usize| Some((column, self.tallies[column].unevenly_padded()?));
+        let mut suspects = Vec::from_iter((0..self.tallies.len()).filter(is_open).filter_map(with_mark));
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        let (mut window, mut cells, mut spellings) = (open()?, Vec::new(), Spellings::default());
+        window.fill(columns.layout.head_bytes)?;
+        window.take(columns.layout.head_bytes);
+        while !suspects.is_empty()
+            && let Some(row) = splitter::next_row(&mut window, columns.layout.delimiter, &mut cells)?
+        {
+            if !matches!(columns.standing(&row), Standing::Data) || self.totals_lines.contains(row.line) {
+                continue;
+            }
+            suspects.retain(|&(column, mark)| {
+                let text = columns.value(&row, column);
+                let Some(other) = spellings.add(column, trim(&text), mark) else { return true };
+                let mut cell = Seen::default();
+                cell.add(trim(&text), row.line);
+                self.tallies[column].versions = Some((cell, other));
+                false
+            });
+        }
+        Ok(())
     }
 
     fn observe<'r>(
@@ -218,13 +276,48 @@ impl Survey {
             let tally = &self.tallies[column];
             tally.filled > 1 && tally.is_numeric() && columns.declared[column].is_none()
         };
-        let filled = || (0..values.len()).filter(|column| !values[*column].is_empty());
+        let filled =
+            || (0..values.len()).filter(|column| !values[*column].is_empty() && !is_marker(&values[*column]));
         let is_bracketed =
             |column: usize| matches!(values[column].as_bytes(), [b'(', .., b')'] | [b'[', .., b']']);
         let is_unit = |column: usize| {
             is_numeric(column) && !values[column].contains(|letter: char| letter.is_ascii_digit())
         };
         filled().any(is_numeric)
-            && (filled().all(is_bracketed) || (filled().all(is_unit) && filled().count() < values.len()))
+            && (filled().all(is_bracketed) || (filled().all(is_unit) && values.iter().any(String::is_empty)))
+    }
+}
+
+/// How many digits each fraction was first written with, by a digest of its column and its value.
+#[derive(Default)]
+struct Spellings(HashMap<u64, usize>);
+
+impl Spellings {
+    /// Gives an earlier cell that this one is the same number as, or that it counts on from: `3.9`, `3.10`.
+    fn add(&mut self, column: usize, text: &str, mark: Mark) -> Option<String> {
+        let mark = if mark == Mark::Point { '.' } else { ',' };
+        let (whole, fraction) = text.rsplit_once(mark)?;
+        if whole.ends_with(mark) || fraction.is_empty() || !fraction.bytes().all(|byte| byte.is_ascii_digit())
+        {
+            return None;
+        }
+        let digest =
+            |fraction: &str| FixedState::default().hash_one((column, whole, fraction.trim_end_matches('0')));
+        let neighbour = [("9", "10"), ("10", "9")].into_iter().find(|(own, _)| *own == fraction);
+        if let Some((_, other)) =
+            neighbour.filter(|(_, other)| self.0.get(&digest(other)) == Some(&other.len()))
+        {
+            return Some(format!("{whole}{mark}{other}"));
+        }
+        match self.0.get(&digest(fraction)) {
+            Some(&digits) if digits != fraction.len() => {
+                return Some(format!("{whole}{mark}{:0<digits$}", fraction.trim_end_matches('0')));
+            }
+            None if self.0.len() < FRACTIONS_REMEMBERED => {
+                self.0.insert(digest(fraction), fraction.len());
+            }
+            _ => {}
+        }
+        None
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::ledger::Occurrences;
+use super::not_text;
 use super::options::{Options, TimeSource};
 use super::output::Output;
 use super::rows::unkeyed_id;
@@ -31,9 +32,9 @@ pub fn read(
     output: &mut Output<'_>,
 ) -> Result<()> {
     let mut count = 0;
-    each_passage(&mut decoded.window()?, &mut Output::new(&mut |_| Ok(())), |_, _, _| {
+    each_passage(&mut decoded.window()?, &mut Output::new(&mut |_| Ok(())), |text, _, _| {
         count += 1;
-        Ok(())
+        not_text::check(text.as_bytes())
     })?;
     if count == 0 {
         return Err(Error::input("the file holds no text"));

@@ -4,6 +4,7 @@
 //! of one source share a lane, so its versions are published in order. Of those, the [release](super::release) with
 //! the latest date is *live*.
 
+mod inference;
 mod job;
 mod name;
 mod reading;
@@ -16,7 +17,7 @@ use self::job::lane;
 pub use self::job::{Target, VersionId, busy, kind};
 pub use self::name::SourceName;
 pub use self::reading::{Reading, format_name};
-pub use self::version::{Damage, File, Published, Questions, Version, releases, stored_bytes};
+pub use self::version::{Damage, File, Inference, Published, Questions, Version, releases, stored_bytes};
 use super::release::{Placing, Terms};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};

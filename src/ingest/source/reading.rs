@@ -25,6 +25,9 @@ pub struct Reading {
     /// It is to be loaded even if it looks like an accident.
     #[serde(default = "was_never_asked")]
     pub is_confirmed: bool,
+    /// Its columns are not held to the types of earlier releases.
+    #[serde(default)]
+    pub is_fresh: bool,
 }
 
 /// An upload that format 1 accepted must still finish.
@@ -44,9 +47,11 @@ impl Reading {
         })
     }
 
-    /// Whether the same bytes are sure to give the same rows.
-    pub(super) fn reads_like(&self, other: &Self) -> bool {
-        (&self.format, &self.options_json) == (&other.format, &other.options_json) && !self.has_url
+    /// Whether the same bytes are sure to give the same rows when they are read as `next`.
+    pub(super) fn reads_like(&self, next: &Self) -> bool {
+        (&self.format, &self.options_json) == (&next.format, &next.options_json)
+            && !self.has_url
+            && (self.is_fresh || !next.is_fresh)
     }
 
     pub fn terms(&self) -> Terms {

@@ -75,12 +75,26 @@ pub struct Published {
     /// Where it has the rows that it left unchanged. Format 1 did not keep that.
     #[serde(default)]
     pub moves: Option<Table>,
+    #[serde(default)]
+    pub inferred: Inference,
 }
 
 impl Published {
     pub fn mentions(&self) -> Bytes {
         self.text.mentions(self.mention_bytes)
     }
+}
+
+/// What its reader inferred, such as the types of its columns.
+///
+/// Most releases infer what the last one did, and queries read every version, so it is stored only when it changes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Inference {
+    #[default]
+    None,
+    Json(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// That of an earlier version, which has the JSON itself.
+    AsIn(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

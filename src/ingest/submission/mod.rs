@@ -37,6 +37,8 @@ pub struct Submission {
     pub spellings: Vec<[Id; 2]>,
     pub ambiguities: Vec<Ambiguity>,
     pub stats: Stats,
+    /// What a built-in reader inferred of the file, such as its columns' types. Only in the last submission.
+    pub inferred_json: Vec<u8>,
 }
 
 /// The bytes `[start, end)` of the source's whole text.

@@ -53,6 +53,7 @@ fn submission(object: Raw<'_>) -> Result<Submission> {
         spans,
         nodes,
         edges,
+        inferred_json: Vec::new(),
     })
 }
 

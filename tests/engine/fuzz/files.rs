@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use telha::contracts::Reason;
 use telha::ingest::formats::{self, Format, Options, Source};
+use telha::json::canonicalize;
 use telha::time;
 
 use super::Tally;
@@ -59,8 +60,9 @@ fn cells_are_those_of_the_csv_crate_and_no_row_goes_missing() {
     let strict = Regex::new(&format!(r"\A{cell}(?:[,\r\n]{cell})*\z")).unwrap();
     let names = ["first", "second", "third"];
     let types = Value::from_iter(names.map(|name| (name, "text")));
-    let options =
-        json!({"columns": names, "types": types, "delimiter": ",", "shortRows": true, "encoding": "utf-8"});
+    let options = json!({
+        "columns": names, "types": types, "delimiter": ",", "shortRows": true, "multiline": true, "encoding": "utf-8"
+    });
     let (mut mutator, mut tally) = (Mutator::new(5), Tally::default());
     for _ in 0..rounds(1_500, 50_000) {
         let text = format!("a,b,c\n{}", mutator.text(&TABLES));
@@ -96,8 +98,8 @@ fn cells_are_those_of_the_csv_crate_and_no_row_goes_missing() {
                 rows,
                 "{text:?}"
             ),
-            // A file with too many rows of the wrong width is refused whole.
-            Err(error) => assert!(rows.contains(&None), "{error}: {text:?}"),
+            // A file with too many rows of the wrong width is refused whole, and so is one full of zeros.
+            Err(error) => assert!(rows.contains(&None) || text.contains("\0\0"), "{error}: {text:?}"),
         }
     }
     tally.assert_mixed();
@@ -120,7 +122,8 @@ fn a_json_file_gives_the_values_that_serde_json_reads() {
         for (place, row) in
             reading.rows.iter().filter_map(|(place, row)| Some((place.clone(), row.as_ref()?)))
         {
-            assert_eq!(serde_json::from_str::<Value>(&text[place]).unwrap(), *row, "{text:?}");
+            let canonical = canonicalize(text[place].as_bytes(), "the row", usize::MAX).unwrap();
+            assert_eq!(serde_json::from_slice::<Value>(&canonical).unwrap(), *row, "{text:?}");
         }
         if let Ok(Value::Array(rows)) = serde_json::from_str(&text) {
             assert_eq!(reading.rows.len(), rows.len(), "{text:?}");
@@ -181,7 +184,8 @@ fn dates_are_read_as_the_calendar_library_writes_and_reads_them() {
             SPELLINGS.into_iter().cycle().take(200).map(spell).unzip();
         assert_eq!(dates(&spelled), expected);
 
-        let damaged = Vec::from_iter((0..1_000).map(|_| mutator.text(&spelled)));
+        let is_binary = |letter: char| letter.is_ascii_control() && !letter.is_whitespace();
+        let damaged = Vec::from_iter((0..1_000).map(|_| mutator.text(&spelled).replace(is_binary, "")));
         for (text, date) in damaged.iter().zip(dates(&damaged)) {
             if let (Ok(micros), Ok(theirs)) = (time::parse_text(text), text.parse::<jiff::Timestamp>()) {
                 assert_eq!(i128::from(micros), theirs.as_nanosecond().div_euclid(1_000), "{text:?}");

@@ -54,6 +54,13 @@ def test_a_release_is_previewed_refused_and_confirmed(client, tmp_path):
     assert client.records.get("staff/2") is None
 
 
+def test_rows_are_read_under_a_key_that_the_source_remembers(client):
+    reply = b'{"teams": [{"id": 9}], "users": [{"user": {"id": 1}, "n": %d}]}'
+    ingested(client, reply % 1, name="reply.json", options={"rows": "users", "key": "user.id"})
+    ingested(client, reply % 2, name="reply.json")
+    assert client.records.get("reply/1").properties["n"] == 2
+
+
 def test_a_deletion_takes_a_source_time(client):
     client.records.create("Person", id="Person/ana", valid_from="2020-01-01", source_time="2020-01-01")
     client.records.delete("Person/ana", valid_from="2020-01-01", source_time="2021-01-01")

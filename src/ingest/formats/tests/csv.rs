@@ -60,7 +60,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn a_column_has_one_type_judged_over_the_whole_file() {
-    let text = format!("n,zip,late\n{}2,007,n/a\n", "1,12,5\n".repeat(50_000));
+    let text = format!("n,zip,late\n{}2,007,soon\n", "1,12,5\n".repeat(50_000));
     let chain = csv(&text, json!({}));
     assert_eq!(chain.rows()[0], json!({"n": 1, "zip": "12", "late": "5"}));
     assert!(chain.notes.contains("line 50002") && !chain.notes.contains("zip"), "{}", chain.notes);
@@ -77,14 +77,6 @@ fn a_declared_type_sets_aside_what_does_not_fit() {
     let chain = csv("a,b,c,d\n1.50,2,yes,45323\n2,x,no,45324\n", types);
     assert_eq!(chain.rows(), json!([{"a": "1.50", "b": 2, "c": true, "d": "2024-02-01"}]));
     assert_eq!(chain.reasons(), [r#"3: column "b": "x" is not a number"#]);
-}
-
-#[test]
-fn an_amount_keeps_its_currency_unless_declared_a_number() {
-    let text = "a;pay\nx;1.234,50 €\ny;-€3\n";
-    let kept = csv(text, json!({}));
-    assert!(kept.column("pay")[1] == "-€3" && kept.notes.contains("currency"));
-    assert_eq!(csv(text, json!({"types": {"pay": "number"}})).column("pay"), json!([1234.5, -3]));
 }
 
 #[test]
@@ -122,12 +114,11 @@ fn a_doubtful_layout_is_refused() {
     refused("Our staff\n\nname\nAna\n", json!({}), &["line 1", "line 3", "--header-line"]);
     refused("Staff, in March\nid,name\n1,Bo\n", json!({}), &["line 1", "line 2", "--header-line"]);
     refused("a,b,c\n1,2\n", json!({}), &["line 2", "--short-rows"]);
-    refused("a,b,a\n1,2,3\n", json!({}), &["line 1, column 3", "twice"]);
     refused("a,,c\n1,2,3\n", json!({}), &["line 2, column 2", "no name"]);
     refused("a,b\nx,y,z\n", json!({}), &["line 2", "3 cells", "--delimiter"]);
     refused("a,b\n1,2\n", json!({"key": "c"}), &["--key", "\"c\"", "\"a\", \"b\""]);
     refused("Ab,aB\n1,2\n", json!({"key": "ab"}), &["more than one"]);
-    refused("PK\u{3}\u{4}", json!({}), &["control characters"]);
+    refused("a\u{3}\u{4}", json!({}), &["control characters"]);
     refused("\n \n", json!({}), &["empty"]);
 }
 
@@ -185,7 +176,7 @@ fn the_totals_of_groups_are_passed_over_like_that_of_the_whole() {
 #[test]
 fn a_legacy_encoding_is_found_where_the_file_shows_it() {
     let western =
-        ["Søren", "20°C", "O’Brien", "€5", "São Paulo"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
+        ["Søren", "20°C", "O’Brien", "€5 each", "São Paulo"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
     let others = [
         (encoding_rs::WINDOWS_1251, "Иван Петров живёт в Москве"),
         (encoding_rs::SHIFT_JIS, "山田さんは東京に住んでいます"),
@@ -203,7 +194,7 @@ fn a_legacy_encoding_is_found_where_the_file_shows_it() {
 
 #[test]
 fn a_legacy_encoding_that_is_in_doubt_must_be_named() {
-    let western = ["£5", "naïve", "5 µg"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
+    let western = ["£5 each", "naïve", "5 µg"].map(|cell| (encoding_rs::WINDOWS_1252, cell));
     for (encoding, cell) in western.into_iter().chain([(encoding_rs::WINDOWS_1250, "Łódź")]) {
         for rows in [1, 200] {
             let file =
@@ -253,6 +244,45 @@ fn a_stray_quote_swallows_no_rows() {
     refused("a,b\n1,\"x\n2,y\n", json!({}), &["line 2", "column 2", "none closes"]);
     refused("a,b\n1,\"x\n2,y\n3,\"z\"\n", json!({}), &["line 2", "column 2", "none closes"]);
     refused("a,b\n1,\"say \\\"hi\\\"\"\n", json!({}), &["line 2", "backslash"]);
+    for (text, place, last) in [
+        ("id,item,qty\n1,\"Big pipe,4\n2,Valve,5\n3,Hose 6\",7\n4,Tap,8\n", "line 2, column 2", "line 4"),
+        ("id;item;qty\r\n0;Tap;1\r\n1;\"Big pipe;4\r\n2;Hose 6\";7\r\n", "line 3, column 2", "line 4"),
+        ("id\titem\n1\t\"Big pipe\n\n2\tValve, brass\n3\tHose 6\"\n", "line 2, column 2", "line 5"),
+        ("id, item, qty\n1, \"Big pipe, 4\n2, Valve, 5\n3, Hose 6\", 7\n", "line 2, column 2", "line 4"),
+        ("name,city\nAna,\"Lisbon\nBo,Porto\nCy,Faro\"\n", "line 2, column 2", "line 4"),
+        // It closes in another column, so the row is too short as well.
+        ("id,item,size\n1,\"Big,4\n2,Valve,5\n3,Hose,6\"\n4,Tap,8\n5,Cap,9\n", "line 2, column 2", "line 4"),
+        ("id,item\n0,\"two\nlines\"\n1,\"Big\n2,Valve\n3,Hose 6\"\n", "line 4, column 2", "line 6"),
+        ("id,\"item,qty\n1,Valve,5\n2,Hose 6\",7\n3,Tap,8\n", "line 1, column 2", "line 3"),
+    ] {
+        refused(text, json!({}), &[place, last, "--multiline"]);
+    }
+    let meant = csv("id,rows\n1,\"a\n2,b\n3,c\"\n", json!({"multiline": true}));
+    assert_eq!(meant.column("rows"), json!(["a\n2,b\n3,c"]));
+}
+
+#[test]
+fn text_of_several_lines_is_not_taken_for_rows() {
+    for (text, rows) in [
+        ("id,address,n\n1,\"Main St, 4\nLisbon, PT\",7\n", 1),
+        ("id,address,n\n1,\"Main St,4\nLisbon,PT\",7\n", 1),
+        ("name,note\nAna,\"Hello\nworld, again\"\n", 1),
+        ("id,note\n1,\"Steps\n1, wash\n2, dry\"\n", 1),
+        ("name,note\nAna,\"one\ntwo,three\"\nBo,\"one\ntwo\"\n", 2),
+        ("id,\"Sales,\nnet\",\"Cost\n(EUR)\"\n1,2,3\n", 1),
+        ("note\n\"one\ntwo\nthree\"\n", 1),
+    ] {
+        assert_eq!(csv(text, json!({})).nodes.len(), rows, "{text}");
+    }
+}
+
+#[test]
+fn a_repeated_heading_gets_a_suffix() {
+    let chain = csv("id,note,note\n1,fragile,urgent\n", json!({"key": "note_2"}));
+    assert_eq!(chain.rows(), json!([{"id": 1, "note": "fragile", "note_2": "urgent"}]));
+    assert!(chain.notes.contains("note_2"), "{}", chain.notes);
+    let taken = csv("a,a,a_2,a,a_2\n1,2,3,4,5\na,a,a_2,a,a_2\n", json!({}));
+    assert_eq!(taken.rows(), json!([{"a": 1, "a_3": 2, "a_2": 3, "a_4": 4, "a_2_2": 5}]));
 }
 
 #[test]

@@ -42,7 +42,11 @@ fn broken_json_is_refused_by_line() {
         ("[{},\n{},\n]", "line 3"),
         ("[{}\n{}]", "line 2"),
         ("[{},\n{}", "line 2"),
-        ("{}\n{\"a\":\nNaN}", "line 3"),
+        ("{}\n{\"a\":\nnan}", "line 3"),
+        ("{\n\"a\": NaN,\n\"b\": [\n{\"c\": 1}\n}", "line 5"),
+        ("{\"rows\": [\n{\"a\": 1},\n{\"a\": 2},\n", "line 4"),
+        ("{\"a\": 1,}", "line 1"),
+        ("[{\"a\": 1NaN}]", "line 1"),
         ("// rows\n[]", "line 1"),
         (" ", "empty"),
     ] {
@@ -58,4 +62,130 @@ fn a_value_may_straddle_the_window_anywhere() {
         let chain = read_json(&format!("[{}{row},-1.5e+3]", " ".repeat(256 * 1024 - 1 - shift)), json!({}));
         assert_eq!((chain.rows(), chain.set_aside.len()), (json!([{"a": -1500.0, "é": true}]), 1));
     }
+}
+
+#[test]
+fn rows_are_found_under_the_one_key_that_has_a_list_of_objects() {
+    let rows = r#"[{"id": 1, "tags": [{"a": 1}]},
+{"id": 2}]"#;
+    let plain = read_json(rows, json!({"key": "id"}));
+    for (envelope, path) in [
+        (r#"{"count": 2, "results": ROWS}"#, "results"),
+        (
+            r#"{"errors": [], "data": {"ids": [1, 2], "page.items": ROWS}, "next": NaN}"#,
+            r"data.page\\\\.items",
+        ),
+    ] {
+        let text = envelope.replace("ROWS", rows);
+        let chain = read_json(&text, json!({"key": "id"}));
+        assert_eq!((chain.records(), &chain.places, &chain.text), (plain.records(), &plain.places, &text));
+        assert!(chain.notes.contains(path), "{}", chain.notes);
+        assert_eq!(read_json(&text, json!({"rows": "."})).nodes.len(), 1);
+    }
+    assert_eq!(read_json(r#"{"count": 0, "results": []}"#, json!({})).rows(), json!([]));
+    for (record, options) in [
+        (r#"{"id": 1, "tags": [], "sizes": [1, 2]}"#, json!({})),
+        (r#"{"order": 1, "items": [{"sku": 1}, {"sku": 2}]}"#, json!({"key": "order"})),
+    ] {
+        assert_eq!(read_json(record, options).rows()[0], serde_json::from_str::<Value>(record).unwrap());
+    }
+    let one_line = Options::parse(Format::Json, b"").unwrap().following(Some("jsonl"), b"").unwrap();
+    assert_eq!(read_chain("", br#"{"items": [{}, {}]}"#, one_line).unwrap().nodes.len(), 1);
+}
+
+#[test]
+fn a_path_says_which_list_has_the_rows() {
+    let text = r#"{"users": [{"id": 1}], "data": {"teams": [{"id": 2}, {"id": 3}]}}"#;
+    assert_refused(Format::Json, text, json!({}), &["--rows", r#""users", "data.teams""#]);
+    assert_refused(Format::Json, text, json!({"rows": "teams"}), &["\"teams\"", "\"data.teams\""]);
+    for path in ["data.teams", ".data.teams[]", "$.data.teams[*]"] {
+        assert_eq!(read_json(text, json!({"rows": path})).column("id"), json!([2, 3]));
+    }
+    for (text, path) in [
+        ("{\"r\": [{\"id\": 1}]}\n{\"r\": null}\n{\"r\": [{\"id\": 2}]}", "r"),
+        (r#"[{"r": [{"id": 1}]}, {}, {"r": [{"id": 2}]}]"#, "r"),
+        ("{\"r\": {\"id\": 1}}\n{\"r\": {\"id\": 2}}", "r"),
+        (r#"[{"page": 1}, [{"id": 1}, {"id": 2}]]"#, "1"),
+    ] {
+        assert_eq!(read_json(text, json!({"rows": path})).column("id"), json!([1, 2]), "{text}");
+    }
+    assert_refused(Format::Json, "{\"r\": []}\n{\"error\": 1}", json!({"rows": "r"}), &["line 2"]);
+    assert_refused(Format::Csv, "a\n1\n", json!({"rows": "r"}), &["does not apply"]);
+}
+
+#[test]
+fn the_next_release_has_its_rows_where_the_last_one_did() {
+    let after = |first: &str, next: &str| {
+        try_read_after(&read_json(first, json!({})), Format::Json, next.as_bytes(), &json!({}))
+    };
+    let users = r#"{"users": [{"id": 1}]}"#;
+    assert_eq!(after(users, r#"{"users": [], "warnings": [{}]}"#).unwrap().nodes.len(), 0);
+    assert_eq!(after(users, r#"[{"id": 1}, {"id": 2}]"#).unwrap().nodes.len(), 2);
+    assert!(said(after(users, r#"{"errors": [{"code": 429}]}"#)).contains("under \"users\""));
+    assert!(said(after(r#"{"id": 1, "tags": []}"#, r#"{"id": 1, "tags": [{}]}"#)).contains("--rows ."));
+}
+
+#[test]
+fn an_envelope_may_be_larger_than_a_row() {
+    let list = format!("[{}{{}}]", format!("{{\"a\": \"{}\"}},", "x".repeat(100_000)).repeat(90));
+    let text = format!(r#"{{"other": {{"all": {list}}}, "rows": {list}}}"#);
+    let chain = read_json(&text, json!({"rows": "rows"}));
+    assert!(chain.nodes.len() == 91 && chain.text == text);
+    assert_refused(Format::Json, &text, json!({}), &[r#""other.all", "rows""#]);
+    assert_refused(Format::Json, "{\"a\":".repeat(100_000), json!({}), &["nesting"]);
+}
+
+#[test]
+fn flags_name_nested_fields() {
+    let text = r#"[{"user": {"ID": 7, "a.b": {"team": "x"}}, "meta": {"at": "2024-01-31", "by": 1}, "p.q": 1, "p": {"q": 2}}]"#;
+    let options =
+        json!({"key": ["user.id", "p.q"], "validFrom": "meta.at", "links": [r"IN=Team:user.a\.b.team"]});
+    let chain = read_json(text, options);
+    assert_eq!(
+        (chain.ids(), chain.edges[0].to),
+        (vec![Id::named("staff/7/1")], End::Id(Id::named("Team/x")))
+    );
+    assert_eq!(
+        (days(chain.nodes[0].times), chain.column("meta")),
+        ("2024-01-31..".into(), json!([{"by": 1}]))
+    );
+    assert_refused(Format::Json, text, json!({"key": "user.name"}), &["--key", "\"user.ID\""]);
+}
+
+#[test]
+fn what_python_writes_for_no_number_is_null() {
+    let row = r#"{"a": NaN, "b": [Infinity,-Infinity], "NaN": "NaN \" NaN", "c": -1}"#;
+    let expected = json!([{"a": null, "b": [null, null], "NaN": "NaN \" NaN", "c": -1}]);
+    // Moves each word over the places where the text is cut for a first try, and the window's edge.
+    for shift in (180..260).chain(256 * 1024 - 80..256 * 1024) {
+        let row = row.replacen(' ', &" ".repeat(shift), 1);
+        let chain = read_json(&format!("[{row}]"), json!({}));
+        assert_eq!((chain.rows(), &chain.places[0].1), (expected.clone(), &row));
+    }
+}
+
+#[test]
+fn a_broken_line_is_set_aside_alone() {
+    for broken in [
+        r#"{"id": 2, "a": "cut"#,
+        r#"{"id": 2, "a":"#,
+        r#"{"id": 2, "a": NaN, "b": ["#,
+        r#"{"id": 2, "a": {"b": 1},}"#,
+        r#"{"id": 2} and more"#,
+        r#"{"id": 2, 'a': 1}"#,
+    ] {
+        let sound = [r#"{"id": 1}"#, r#"{"id": 3}"#];
+        for (place, line_end) in [(0, "\n"), (1, "\r\n"), (2, "\n")] {
+            let mut lines = sound.to_vec();
+            lines.insert(place, broken);
+            let chain = read_json(&lines.join(line_end), json!({"key": "id"}));
+            assert_eq!((chain.column("id"), chain.text.as_str()), (json!([1, 3]), &*lines.join(line_end)));
+            let [(line, reason, spared)] = &chain.set_aside[..] else { panic!("{:?}", chain.set_aside) };
+            assert_eq!((*line, &spared[..]), (place as u64 + 1, &[Id::named("staff/2")][..]), "{broken}");
+            assert!(reason.contains("not valid JSON"), "{reason}");
+        }
+    }
+    let chain =
+        read_json("2024-01-31 started\n{\"a\": 1}{\"a\": 2}\n{}\n{}\n\"a\": {\"b\": 1}}\n{}\n", json!({}));
+    assert_eq!((chain.nodes.len(), chain.set_aside.len()), (5, 2));
 }

@@ -2,6 +2,7 @@ mod csv;
 mod json;
 mod rows;
 mod text;
+mod types;
 
 use std::io::Read;
 
@@ -24,6 +25,7 @@ struct Chain {
     set_aside: Vec<(u64, String, Vec<Id>)>,
     ambiguities: Vec<Ambiguity>,
     notes: String,
+    inferred_json: Vec<u8>,
 }
 
 impl Chain {
@@ -69,6 +71,7 @@ impl Chain {
             }
         }
         self.notes = submission.stats.get("notes").map(Value::to_string).unwrap_or_default();
+        self.inferred_json = submission.inferred_json;
         self.nodes.append(&mut submission.nodes);
         self.edges.append(&mut submission.edges);
         self.ambiguities.append(&mut submission.ambiguities);
@@ -79,8 +82,17 @@ fn try_read(format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
     try_read_from("", format, bytes, options)
 }
 
-fn try_read_from(connector: &str, format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
+/// Reads a file as the release after `last`.
+fn try_read_after(last: &Chain, format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
     let options = Options::parse(format, options.to_string().as_bytes())?;
+    read_chain("", bytes, options.following(None, &last.inferred_json)?)
+}
+
+fn try_read_from(connector: &str, format: Format, bytes: &[u8], options: &Value) -> Result<Chain> {
+    read_chain(connector, bytes, Options::parse(format, options.to_string().as_bytes())?)
+}
+
+fn read_chain(connector: &str, bytes: &[u8], options: Options) -> Result<Chain> {
     let open = || Ok(Box::new(bytes) as Box<dyn Read>);
     let source =
         Source { name: "data/staff.csv", connector, open: &open, scratch_directory: &std::env::temp_dir() };
@@ -101,9 +113,15 @@ fn csv(text: &str, options: Value) -> Chain {
 
 #[track_caller]
 fn assert_refused(format: Format, text: impl AsRef<[u8]>, options: Value, expected: &[&str]) {
-    let error = try_read(format, text.as_ref(), &options).map(|chain| chain.rows()).unwrap_err();
-    let said = format!("{error} {}", error.details().guidance.as_deref().unwrap_or_default());
+    let said = said(try_read(format, text.as_ref(), &options));
     assert!(expected.iter().all(|part| said.contains(part)), "{said}");
+}
+
+/// A refusal, with its guidance.
+#[track_caller]
+fn said(outcome: Result<Chain>) -> String {
+    let error = outcome.map(|chain| chain.rows()).unwrap_err();
+    format!("{error} {}", error.details().guidance.as_deref().unwrap_or_default())
 }
 
 /// A span as `2020-01-01..2021-01-01`.

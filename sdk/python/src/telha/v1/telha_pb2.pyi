@@ -1318,7 +1318,8 @@ class IngestRequest(_message.Message):
     `partial`, `corrects`) and says how the format's worker reads it. Options that are left out are those of
     the last version, except for constant dates, `partial` and `corrects`; null drops one, and `"fresh": true`
     all. `"confirm": true` allows a release that looks like an accident, and `"dryRun": true` only reports what
-    would change. First message only.
+    would change. A table's columns keep the last version's types unless `types` names them, and `rows` says where
+    a JSON file has its rows. First message only.
     """
     content: _builtins.bytes
     """The next bytes of the source. Any message."""
@@ -1832,6 +1833,7 @@ class SourceVersion(_message.Message):
     OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     ENDED_BY_FIELD_NUMBER: _builtins.int
     REMOVES_FIELD_NUMBER: _builtins.int
+    INFERRED_JSON_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Counted from 1."""
     format: _builtins.str
@@ -1868,6 +1870,10 @@ class SourceVersion(_message.Message):
     """
     removes: _builtins.int
     """If it is the removal of one release, that release's version."""
+    inferred_json: _builtins.bytes
+    """What the server inferred of a table, and holds the next version to: `types` and `currencies` by column, and for
+    JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
+    """
     def __init__(
         self,
         *,
@@ -1887,10 +1893,11 @@ class SourceVersion(_message.Message):
         options_json: _builtins.bytes = ...,
         ended_by: _builtins.int = ...,
         removes: _builtins.int = ...,
+        inferred_json: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "release_time", b"release_time", "tx_time", b"tx_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "ended_by", b"ended_by", "format", b"format", "job_id", b"job_id", "options_json", b"options_json", "release_time", b"release_time", "release_time_before_epoch", b"release_time_before_epoch", "removes", b"removes", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "ended_by", b"ended_by", "format", b"format", "inferred_json", b"inferred_json", "job_id", b"job_id", "options_json", b"options_json", "release_time", b"release_time", "release_time_before_epoch", b"release_time_before_epoch", "removes", b"removes", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__release_time: _TypeAlias = _typing.Literal["release_time"]  # noqa: Y015
     _WhichOneofArgType__release_time: _TypeAlias = _typing.Literal["_release_time", b"_release_time"]  # noqa: Y015
