@@ -148,7 +148,7 @@ fn means(value: &Value, cell: &str) -> bool {
         Value::Null => cell.trim().is_empty(),
         Value::String(text) => text.trim() == cell.trim(),
         Value::Bool(flag) => cell.eq_ignore_ascii_case(&flag.to_string()),
-        number => cell.strip_suffix(".0").unwrap_or(cell) == number.to_string(),
+        number => [number.to_string(), format!("{number}.0")].iter().any(|spelled| spelled == cell),
     }
 }
 

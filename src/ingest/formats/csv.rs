@@ -98,6 +98,11 @@ impl Table<'_> {
         window.fill(layout.head_bytes)?;
         output.text(window.take(layout.head_bytes))?;
         let (mut cells, mut content, mut capacity) = (Vec::new(), Vec::new(), 0);
+        // A row of markers alone says no more than one of empty cells.
+        let has_markers = self.has_markers.contains(&true);
+        let is_blank = |row: &Row<'_>| {
+            has_markers && (0..self.types.len()).all(|column| self.value(row, column).is_empty())
+        };
         while let Some(row) = splitter::next_row(&mut window, layout.delimiter, &mut cells)? {
             content.clear();
             let properties = match columns.standing(&row) {
@@ -105,7 +110,7 @@ impl Table<'_> {
                 Standing::Data if Some(row.line) == self.survey.units_line => {
                     Err(Error::input("the row has only words above columns of numbers, like a row of units"))
                 }
-                Standing::Data if !self.survey.totals_lines.contains(row.line) => {
+                Standing::Data if !self.survey.totals_lines.contains(row.line) && !is_blank(&row) => {
                     self.properties(&row, capacity, &mut content)
                 }
                 _ => {

@@ -33,7 +33,7 @@ impl Envelope {
         let mut window = decoded.window()?;
         window.fill(SAMPLE_BYTES)?;
         let is_array = window.rest().trim_start().starts_with('[');
-        let is_lines = !is_array && is_lines(window.rest());
+        let is_lines = !is_array && is_lines(window.rest(), options.rows.is_some());
         let at = |path: &str| Self {
             path: Some(path.to_owned()),
             is_guessed: false,
@@ -101,11 +101,11 @@ fn shown(lists: &[&List]) -> String {
 }
 
 /// Whether at least half of the first lines are whole objects. Those of an indented file are not, nor are the elements
-/// of a list, which have commas.
-fn is_lines(head: &str) -> bool {
+/// of a list, which have commas. One object below a comment may be a reply, unless the rows are known to be at the top.
+fn is_lines(head: &str, is_known: bool) -> bool {
     let lines = head.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).take(SAMPLE_LINES);
     let is_object =
         |line: &&str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(&with_nulls(line)).is_ok();
     let objects = lines.clone().filter(is_object).count();
-    objects > 0 && objects * 2 >= lines.count()
+    objects > usize::from(!is_known && !head.trim_start().starts_with('{')) && objects * 2 >= lines.count()
 }

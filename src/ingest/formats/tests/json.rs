@@ -48,6 +48,7 @@ fn broken_json_is_refused_by_line() {
         ("{\"a\": 1,}", "line 1"),
         ("[{\"a\": 1NaN}]", "line 1"),
         ("// rows\n[]", "line 1"),
+        ("// rows\n{\"results\": [{}]}", "line 1"),
         (" ", "empty"),
     ] {
         assert_refused(Format::Json, text, json!({}), &[expected]);

@@ -51,8 +51,8 @@ fn a_marker_is_empty_whatever_part_its_column_has() {
 
     // Neither a row of units, nor another row than one with empty cells.
     let (marked, empty) = (csv("a,b,c\nNA,NA,\n1,2,x\n3,4,y\n", json!({})), csv("a,b\n1,\n3,4\n", json!({})));
-    assert_eq!((marked.nodes.len(), marked.reasons()), (3, vec![]));
-    assert_eq!(csv("a,b\n1,n/a\n3,4\n", json!({})).records(), empty.records());
+    assert_eq!((marked.nodes.len(), marked.reasons()), (2, vec![]));
+    assert_eq!(csv("a,b\n,-\n1,n/a\nNA,NA\n3,4\n", json!({})).records(), empty.records());
 }
 
 #[test]
