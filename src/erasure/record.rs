@@ -74,19 +74,19 @@ pub fn describe(
 }
 
 fn has_letter(snapshot: &dyn Snapshot, space: Space, id: Id, interrupt: &Interrupt) -> Result<bool> {
+    let mut jobs = Vec::new();
     for holder in leads::holders(snapshot, id)? {
-        let job = match holder {
-            Holder::Letters(number) => Some(JobId { space, number }),
-            // Only the version that was loaded last has letters.
-            Holder::Source(number) => match Source::find(snapshot, number)? {
-                Some(source) => Version::find(snapshot, source.version_id(source.last_loaded_version()))?
-                    .map(|live| live.job),
-                None => None,
-            },
-        };
-        let Some(set) = job.map(|job| LetterSet::find(snapshot, job)).transpose()?.flatten() else {
-            continue;
-        };
+        match holder {
+            Holder::Letters(number) => jobs.push(JobId { space, number }),
+            Holder::Source(number) => {
+                for open in Source::find(snapshot, number)?.iter().flat_map(Source::open_versions) {
+                    jobs.extend(Version::find(snapshot, open)?.map(|version| version.job));
+                }
+            }
+        }
+    }
+    for job in jobs {
+        let Some(set) = LetterSet::find(snapshot, job)? else { continue };
         for number in 0..set.page_count {
             interrupt.check()?;
             let letters = set.pages().page(snapshot, number)?.map(|page| page.decode::<Letter>(unpack));
@@ -125,6 +125,7 @@ pub fn run(running: &Running, clock: &Clock, hooks: &Hooks) -> Result<Completion
     // From one snapshot, so that a version that is published meanwhile is in one list or the other.
     let snapshot = running.walker().store.snapshot(running.space())?;
     let (busy, mut holders) = (source::busy(&*snapshot)?, leads::holders(&*snapshot, id)?);
+    holders.extend(leads::with_unread_files(&*snapshot)?.into_iter().map(Holder::Source));
     drop(snapshot);
     holders.extend(busy.iter().chain(writers.iter().flatten()).copied().map(Holder::Source));
     if writers.is_none() {

@@ -58,8 +58,9 @@ pub fn run(running: &Running) -> Result<Completion> {
 pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) -> Result<bool> {
     let (mut mentioning, mut refused) = (Vec::new(), HashSet::default());
     each_stored(running, Version::all_of(scrub.source), |version: Version| {
-        if wanted.iter().any(|id| version.refused_ids.may_contain(*id)) {
-            refused.insert(version.id.version);
+        if version.has_unpublished_file() && wanted.iter().any(|id| version.refused_ids.may_contain(*id)) {
+            let job = Job::find(&*running.walker().store.snapshot(running.space())?, version.job)?;
+            refused.extend(job.is_none_or(|job| job.state.is_finished()).then_some(version.id.version));
         }
         let Some(published) = version.published.as_ref().filter(|_| version.job <= scrub.until) else {
             return Ok(());
@@ -308,6 +309,7 @@ fn mark_files(running: &Running, scrub: Scrub, only: Option<HashSet<u64>>) -> Re
             file.is_erased = true;
             account::refund(transaction, file.content.length)?;
             version.save(transaction)?;
+            version.set_unread(transaction, false);
         }
         Ok(true)
     });

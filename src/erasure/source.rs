@@ -86,7 +86,7 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
     let jobs = running.writer();
     running.walk(Vec::new(), move |transaction, _, after, budget| {
         leads::remove(transaction, Holder::Source(source))?;
-        Source { live_version: 0, last_loaded: None, ..Source::get(transaction, source)? }
+        Source { live_version: 0, last_loaded: None, kept_open: None, ..Source::get(transaction, source)? }
             .save(transaction)?;
         Ok(walker::delete(transaction, footprint::entries(source), after, budget)?
             && remove_versions(transaction, &jobs, source, budget)?)
@@ -156,6 +156,7 @@ fn remove_versions(
         let version: Version = unpack(&stored)?;
         budget.spend(ENTRIES_PER_VERSION, stored.len());
         transaction.delete(&key);
+        version.set_unread(transaction, false);
         LetterSet::clear(transaction, version.job)?;
         if let Some(job) = Job::find(transaction, version.job)? {
             jobs.discard(transaction, &job);

@@ -235,6 +235,7 @@ impl Finish {
             inferred: Inference::of(transaction, version.id, inferred_json)?,
         });
         version.refused_ids = Default::default();
+        version.set_unread(transaction, false);
         version.save(transaction)?;
 
         let worker_stats = chain.ending.as_ref().map(|ending| serde_json::from_slice(&ending.stats_json));
@@ -248,21 +249,24 @@ impl Finish {
         rejected.file(transaction, jobs, target.source, job.id)
     }
 
-    /// Notes which version is live now, and retires the one that was loaded last.
+    /// Notes which version is live now, and retires those that this one takes over from.
     fn update_source(&self, transaction: &mut Transaction<'_>, placing: &Placing) -> Result<()> {
         let (mut source, version) = (Source::get(transaction, self.target.source)?, self.target.version);
-        let (last_loaded, is_removal) = (source.last_loaded_version(), placing.intent == Intent::Removal);
-        let retires = !is_removal || placing.replaced.is_some_and(|removed| removed.version == last_loaded);
-        if retires && last_loaded > 0 {
-            retire(transaction, &self.jobs, source.version_id(last_loaded))?;
-        }
+        let is_removal = placing.intent == Intent::Removal;
+        let stays_open = |open: &VersionId| match is_removal {
+            true => placing.replaced.is_none_or(|removed| removed.version != open.version),
+            false => !placing.is_newest() && open.version == source.live_version,
+        };
+        let (kept, retired): (Vec<_>, Vec<_>) = source.open_versions().partition(stays_open);
+        retired.into_iter().try_for_each(|open| retire(transaction, &self.jobs, open))?;
+        let mut open = (!is_removal).then_some(version).into_iter().chain(kept.iter().map(|id| id.version));
+        (source.last_loaded, source.kept_open) = (Some(open.next().unwrap_or(version)), open.next());
         let newest = placing.later.last().copied().or(placing.preceding.filter(|_| is_removal));
         source.live_version = newest.map_or(version, |release| release.version);
         if placing.replaced.is_some() || !placing.is_newest() {
             source.is_rearranged = true;
             account::note_revised(transaction, source.number)?;
         }
-        source.last_loaded = Some(if retires { version } else { last_loaded });
         source.save(transaction)
     }
 

@@ -7,8 +7,8 @@
 use telha_contracts::Reason;
 
 use super::blob::Bytes;
-use super::release::{Kind, Placing};
-use super::source::{Version, VersionId};
+use super::release::{Kind, Placing, Release};
+use super::source::{Published, Version, VersionId, releases};
 use super::submission::Extent;
 use crate::error::{Error, Result};
 use crate::store::Snapshot;
@@ -52,14 +52,22 @@ impl Candidate<'_> {
         if lost > MOST_ROWS_LOST_UNASKED && lost * 2 > before {
             return refuse(format!("the file has lost {lost} of the {before} rows of version {version}"));
         }
-        if lost + self.withdrawn > 0 && ends_a_line(snapshot, baseline.text)? && !ends_its_line()? {
+        let since_whole = since_last_whole(snapshot, source, release, baseline)?;
+        if let Some((Release { version, .. }, whole)) = since_whole.last()
+            && lost + self.withdrawn > 0
+            && ends_a_line(snapshot, whole.text)?
+            && !ends_its_line()?
+        {
             return refuse(format!(
                 "the file may be cut off: it lacks rows of version {version}, and unlike that stops in mid-line"
             ));
         }
-        if [terms.kind, release.terms.kind] == [Kind::Extract; 2]
+        let extracts = since_whole.iter().filter(|(release, _)| release.terms.kind == Kind::Extract);
+        let starts = extracts
+            .filter_map(|(release, published)| Some((published.extent?.latest_start?, release.version)));
+        if terms.kind == Kind::Extract
             && let Some(latest) = self.extent.latest_start
-            && let Some(earlier) = baseline.extent.and_then(|extent| extent.latest_start)
+            && let Some((earlier, version)) = starts.max()
             && latest < earlier
         {
             return refuse(format!(
@@ -68,6 +76,27 @@ impl Candidate<'_> {
         }
         Ok(())
     }
+}
+
+/// The baseline and, if that is partial, the releases before it back to one that is not. Newest first.
+fn since_last_whole(
+    snapshot: &dyn Snapshot,
+    source: u64,
+    baseline: Release,
+    published: Published,
+) -> Result<Vec<(Release, Published)>> {
+    let mut found = vec![(baseline, published)];
+    if baseline.terms.is_partial {
+        for release in releases(snapshot, source)?.standing().rev().filter(|one| one.date() < baseline.date())
+        {
+            let version = Version::get(snapshot, VersionId { source, version: release.version })?;
+            found.extend(version.published.map(|published| (*release, published)));
+            if !release.terms.is_partial {
+                break;
+            }
+        }
+    }
+    Ok(found)
 }
 
 pub fn is_line_end(byte: u8) -> bool {

@@ -1,7 +1,7 @@
 //! What a source remembers from one load to the next.
 //!
 //! A file that is loaded again without its `--key` would give every row another id, and so withdraw them all. To
-//! prevent that, an upload's options are laid over those of the source's last release, and the result is stored with
+//! prevent that, an upload's options are laid over those of the release before it by date, and the result is stored with
 //! the new version. Options that describe one release only, such as its date, are never taken over.
 
 use std::collections::HashSet;
@@ -10,13 +10,13 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use super::formats::{Format, Period, constant_time, folded_name, format_of_extension};
-use super::source::{Reading, Source, SourceName, Version};
+use super::source::{File, Reading, Source, SourceName, Version};
 use crate::error::{Error, Result, quoted};
 use crate::jobs::Job;
 use crate::json::canonicalize;
 use crate::limits;
 use crate::store::Snapshot;
-use crate::time;
+use crate::time::{self, SourceTime};
 
 type Object = Map<String, Value>;
 
@@ -65,9 +65,14 @@ impl Asked {
         let is_dry_run = take_flag(&mut options, "dryRun")?;
 
         let (name, source) = self.name.find(snapshot)?;
-        let last = source.map(|source| last_reading(snapshot, &source)).transpose()?.flatten();
-        let last_options = last.as_ref().map(|last| object(&last.options_json)).transpose()?;
-        let date_of_last = last_options.as_ref().and_then(release_date).cloned();
+        let date = ["asOf", "sourceTime"].into_iter().find_map(|key| constant(&options, key).ok()?);
+        let read = |source| Earlier::read(snapshot, &source, date.map_or(SourceTime::MAX, SourceTime));
+        let Earlier { last: last_to_arrive, nearest: last } =
+            source.map(read).transpose()?.unwrap_or_default();
+        let options_of =
+            |reading: &Option<Reading>| reading.as_ref().map(|one| object(&one.options_json)).transpose();
+        let date_of_last = options_of(&last_to_arrive)?.as_ref().and_then(release_date).cloned();
+        let last_options = options_of(&last)?;
         let (last, last_options) = last.zip(last_options).filter(|_| !is_fresh).unzip();
 
         let file_name = if self.file_name.is_empty() { &name.name } else { &self.file_name };
@@ -126,22 +131,43 @@ fn take_flag(options: &mut Object, key: &str) -> Result<bool> {
     }
 }
 
-/// That of the last upload which is published or on its way. One that failed or was removed is forgotten, and so is
-/// all that came before the source was deleted.
-fn last_reading(snapshot: &dyn Snapshot, source: &Source) -> Result<Option<Reading>> {
-    let mut removed = HashSet::new();
-    for number in (1..=source.latest_version).rev() {
-        let version = Version::get(snapshot, source.version_id(number))?;
-        let is_on_its_way = |job: Job| !job.state.is_finished();
-        if version.published.is_none() && !Job::find(snapshot, version.job)?.is_some_and(is_on_its_way) {
-            continue;
+/// The readings of earlier uploads that bear on a new one.
+#[derive(Default)]
+struct Earlier {
+    /// The last to arrive.
+    last: Option<Reading>,
+    /// The last by date that is not later than the new one, or else the first.
+    nearest: Option<Reading>,
+}
+
+impl Earlier {
+    /// Only uploads that are published or on their way count. One that failed or was removed is forgotten, and so is
+    /// all that came before the source was deleted.
+    fn read(snapshot: &dyn Snapshot, source: &Source, date: SourceTime) -> Result<Self> {
+        let (mut removed, mut found) = (HashSet::new(), Vec::new());
+        for number in (1..=source.latest_version).rev() {
+            let version = Version::get(snapshot, source.version_id(number))?;
+            let is_on_its_way = |job: Job| !job.state.is_finished();
+            if version.published.is_none() && !Job::find(snapshot, version.job)?.is_some_and(is_on_its_way) {
+                continue;
+            }
+            removed.extend(version.removes);
+            if version.removes.is_some() || removed.contains(&number) {
+                continue;
+            }
+            let published_date = version.release().map(|release| release.date());
+            let Some(File { reading, .. }) = version.file else { break };
+            let its_date = published_date.or(reading.terms().date).unwrap_or(SourceTime::MAX);
+            found.push((its_date, reading));
+            // Nothing that came before the live release is dated after it.
+            if number == source.live_version && its_date <= date {
+                break;
+            }
         }
-        removed.extend(version.removes);
-        if version.removes.is_none() && !removed.contains(&number) {
-            return Ok(version.file.map(|file| file.reading));
-        }
+        let nearest = found.iter().min_by_key(|(other, _)| (*other > date, other.0.abs_diff(date.0)));
+        let reading = |(_, reading): &(_, Reading)| reading.clone();
+        Ok(Self { last: found.first().map(reading), nearest: nearest.map(reading) })
     }
-    Ok(None)
 }
 
 /// A file with the same extension as the last is read as that was, even if it is a `.txt` with `--format csv`.

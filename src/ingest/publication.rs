@@ -234,18 +234,23 @@ impl<'a> Publication<'a> {
     }
 }
 
-/// The questions of the version that a source loaded last, and where each stands.
-fn live_questions(
+/// The questions of each open version of a source, and where each stands.
+fn open_questions(
     snapshot: &dyn Snapshot,
     target: Target,
-) -> Result<Option<(VersionId, Questions, Vec<Clarification>)>> {
-    let source = Source::get(snapshot, target.source)?;
-    let live = source.version_id(source.last_loaded_version());
-    let version = (live.version > 0).then(|| Version::get(snapshot, live)).transpose()?;
-    let Some(questions) = version.and_then(|version| version.published?.questions) else { return Ok(None) };
-    let ids = questions.numbers.iter().map(|number| JobId { space: target.space, number: *number });
-    let clarifications = ids.map(|id| Clarification::get(snapshot, id)).collect::<Result<_>>()?;
-    Ok(Some((live, questions, clarifications)))
+) -> Result<Vec<(VersionId, Questions, Vec<Clarification>)>> {
+    let mut all = Vec::new();
+    for open in Source::get(snapshot, target.source)?.open_versions() {
+        let Some(questions) =
+            Version::get(snapshot, open)?.published.and_then(|published| published.questions)
+        else {
+            continue;
+        };
+        let ids = questions.numbers.iter().map(|number| JobId { space: target.space, number: *number });
+        let clarifications = ids.map(|id| Clarification::get(snapshot, id)).collect::<Result<_>>()?;
+        all.push((open, questions, clarifications));
+    }
+    Ok(all)
 }
 
 impl<'a> Publication<'a> {
@@ -253,9 +258,8 @@ impl<'a> Publication<'a> {
     pub fn of_version(ingestion: &'a Ingestion, running: &'a Running) -> Result<Self> {
         let (target, chain) =
             (Target::of(&running.job)?, Chain::of(&running.job)?.unwrap_or_else(Chain::begin));
-        let earlier = live_questions(&*ingestion.store.snapshot(target.space)?, target)?
-            .map(|live| live.2)
-            .unwrap_or_default();
+        let open = open_questions(&*ingestion.store.snapshot(target.space)?, target)?;
+        let earlier = Vec::from_iter(open.into_iter().flat_map(|open| open.2));
         let inherited: Vec<Inherited> =
             chain.questions.iter().map(|question| question.inherit(&earlier)).collect();
         let (spool, choices) = (chain.spool, inherited.iter().map(|inherited| inherited.choice).collect());
@@ -271,9 +275,9 @@ impl<'a> Publication<'a> {
     pub fn of_answer(ingestion: &'a Ingestion, running: &'a Running) -> Result<Option<Self>> {
         let (target, mut payload) = (Target::of(&running.job)?, Decoder(&running.job.payload));
         let (version, number) = (VersionId::decode(&mut payload)?, payload.u64()?);
-        let live = live_questions(&*ingestion.store.snapshot(target.space)?, target)?;
+        let open = open_questions(&*ingestion.store.snapshot(target.space)?, target)?;
         let Some((_, Questions { numbers, spool, .. }, clarifications)) =
-            live.filter(|live| live.0 == version)
+            open.into_iter().find(|open| open.0 == version)
         else {
             return Ok(None);
         };

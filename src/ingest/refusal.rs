@@ -47,8 +47,9 @@ pub fn leave_traces(publication: &Publication<'_>) -> Result<()> {
     let jobs = running.writer();
     running.write(move |transaction, job| {
         leads::add(transaction, Holder::Source(target.source), &ids)?;
-        Version { refused_ids: ids.clone(), ..Version::get(transaction, target.version_id())? }
-            .save(transaction)?;
+        let version = Version { refused_ids: ids.clone(), ..Version::get(transaction, target.version_id())? };
+        version.save(transaction)?;
+        version.set_unread(transaction, false);
         let scrub = Scrub { source: target.source, id: erased, until: job.id };
         erased.map_or(Ok(()), |_| scrub.enqueue(transaction, &jobs).map(drop))
     })

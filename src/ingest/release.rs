@@ -35,6 +35,8 @@ pub struct Terms {
     pub kind: Kind,
     /// When it became known, if the upload says.
     pub date: Option<SourceTime>,
+    /// The upload says that it became known as it was loaded.
+    pub is_as_of_now: bool,
     /// The end of the rows that have none.
     pub valid_to: Option<ValidTime>,
     /// An id that it lacks keeps what it had.
@@ -85,6 +87,7 @@ impl Terms {
         Self {
             kind,
             date: as_of.constant().or(source_time.constant()).map(SourceTime),
+            is_as_of_now: as_of == Given::Now,
             valid_to: valid_to.constant().map(ValidTime),
             is_partial: is_set("partial"),
             corrects: is_set("corrects"),

@@ -19,6 +19,7 @@ use crate::graph::{Id, Slot, account, format_1, tag};
 use crate::ingest::footprint;
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::Source;
+use crate::ingest::source::list_unread_files;
 use crate::ingest::traces::leads;
 use crate::query::index::upgrade::clear_entries;
 use crate::schema::rebuild_indexes;
@@ -48,6 +49,7 @@ const STEPS: [Step; UPGRADE_STEP_COUNT] = [
     },
     |transaction, _, after| walk(after, |after, budget| clear_entries(transaction, after, budget)),
     |transaction, space, after| walk(after, |from, budget| rebuild_indexes(transaction, space, from, budget)),
+    |transaction, _, after| walk(after, |after, budget| list_unread_files(transaction, after, budget)),
 ];
 
 const STEPS_KEY: &[u8] = &[tag::UPGRADE_STEPS];

@@ -76,7 +76,7 @@ impl Owner {
 }
 
 /// How many steps `operations/upgrade.rs` lists.
-pub const UPGRADE_STEP_COUNT: usize = 8;
+pub const UPGRADE_STEP_COUNT: usize = 9;
 
 /// How far a space has come through the steps of the upgrade.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

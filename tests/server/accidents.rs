@@ -327,3 +327,42 @@ fn a_history_listed_newest_first_has_the_links_of_one_listed_oldest_first() {
         }
     }
 }
+
+#[test]
+fn a_partial_load_leaves_the_guards_armed() {
+    let server = Server::start();
+    load(&server, "orders.csv --key id --as-of at", "id,state,at\n1,shipped,2024-02-10\n").success();
+    load(&server, "orders.csv --partial", "id,state,at\n").success();
+    assert_fails(
+        &load(&server, "orders.csv", "id,state,at\n1,open,2024-01-10\n"),
+        5,
+        &["older than version 1"],
+    );
+
+    load(&server, "a.csv --key id", numbered(0..3)).success();
+    load(&server, "a.csv --partial", "id,pay\n1,5").success();
+    assert_fails(&load(&server, "a.csv", "id,pay\n0,100\n1,"), 5, &["cut off", "version 1"]);
+}
+
+#[test]
+fn a_history_is_not_wiped_by_a_row_that_returns_to_its_first_value() {
+    let server = Server::start();
+    load(&server, "a.csv --key id --valid-from at", "id,state,at\n1,open,2020-01-01\n1,closed,2021-01-01\n")
+        .success();
+    assert_fails(&load(&server, "a.csv", "id,state,at\n1,open,2022-01-01\n"), 2, &["--as-of", "--corrects"]);
+    assert_eq!(get(&server, "a/1 --at 2021-06-01")["properties"]["state"], "closed");
+    load(&server, "a.csv --as-of now", "id,state,at\n1,shut,2022-01-01\n").success();
+}
+
+#[test]
+fn a_backfill_takes_neither_the_live_releases_options_nor_its_dead_letters() {
+    let server = Server::start();
+    let letters = || run(&server, "schema dead-letters --json").success().lines().count();
+    load(&server, "a.csv --key id --as-of 2022-01-01", "id,v\n1,x\n2,y,z\n3,y\n");
+    assert_eq!(letters(), 1);
+    load(&server, "a.csv --as-of 2020-01-01 --null x", "id,v\n1,x\n").success();
+    load(&server, "a.csv --as-of 2021-01-01", "id,v\n1,x\n").success();
+    assert_eq!((letters(), &get(&server, "a/1 --at 2021-06-01")["properties"]["v"]), (1, &Value::Null));
+    load(&server, "a.csv --as-of 2023-01-01", "id,v\n1,x\n3,y\n").success();
+    assert_eq!((letters(), &get(&server, "a/1")["properties"]["v"]), (0, &json!("x")));
+}

@@ -145,14 +145,18 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     /// would wipe out the time before it.
     pub fn check_first_start(&self, rows: &[Statement<'b>], draft: &Draft) -> Result<()> {
         let first_row = Claimed::of(rows).parts.after(ValidTime::MIN).next();
-        let first_claimed = Claimed::of(&self.own).parts.after(ValidTime::MIN).next();
+        let claim = Claimed::of(&self.own);
+        let first_claimed = claim.parts.after(ValidTime::MIN).next();
         let (Some((new, row)), Some((old, claimed))) = (first_row, first_claimed) else { return Ok(()) };
         let is_plain = |one: &Statement<'_>| !one.version.marks.is_undated;
         if old.start >= new.start
             || !is_plain(&claimed)
             || !rows.iter().all(|row| is_plain(row) && row.version.source_time.is_none())
-            || self.says(&claimed, &row)?
         {
+            return Ok(());
+        }
+        let mut wiped = claim.all().take_while(|part| part.span().start < new.start);
+        if wiped.try_fold(true, |is_same, part| Ok::<_, Error>(is_same && self.says(&part, &row)?))? {
             return Ok(());
         }
         let message = format!(

@@ -232,7 +232,8 @@ impl<'b, 'a> Step<'b, 'a> {
         }
         let statements = SmallVec::<[_; 1]>::from_iter(usable.iter().map(|(statement, _)| *statement));
         let claim = Claim::read(&self.commit, handle, self.before)?;
-        if let Terms { kind: Kind::History, date: None, corrects: false, .. } = self.before.placing.terms
+        if let Terms { kind: Kind::History, date: None, is_as_of_now: false, corrects: false, .. } =
+            self.before.placing.terms
             && self.before.placing.intent == Intent::Load
         {
             claim.check_first_start(&statements, usable[0].1)?;

@@ -139,9 +139,9 @@ fn check_not_overtaken(snapshot: &dyn Snapshot, job: &Job) -> Result<()> {
         return if is_open { Ok(()) } else { Err(conflict(job, "asks a question that is no longer open")) };
     }
     let source = Source::get(snapshot, version.source)?;
-    let newest =
-        if job.kind == kind::MOVE_SPANS { source.last_loaded_version() } else { source.latest_version };
-    if newest > version.version {
+    let newest = source.latest_version;
+    let is_open_answer = job.kind == kind::MOVE_SPANS && source.open_versions().any(|open| open == version);
+    if newest > version.version && !is_open_answer {
         return Err(conflict(job, &format!("has been overtaken by version {newest} of its source")));
     }
     if job.trade() == Some(Trade::Ingest) {

@@ -154,6 +154,7 @@ pub fn restore_lost(mending: &Mending<'_>) -> Result<()> {
                 id: id.unwrap_or(new_id),
                 last_loaded,
                 is_rearranged: true,
+                kept_open: newest,
             };
             source.latest_version += u64::from(source.is_erased());
             source.save(transaction)?;

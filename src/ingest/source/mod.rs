@@ -17,8 +17,11 @@ use self::job::lane;
 pub use self::job::{Target, VersionId, busy, kind};
 pub use self::name::SourceName;
 pub use self::reading::{Reading, format_name};
-pub use self::version::{Damage, File, Inference, Published, Questions, Version, releases, stored_bytes};
+pub use self::version::{
+    Damage, File, Inference, Published, Questions, Version, list_unread_files, releases, stored_bytes,
+};
 use super::release::{Placing, Terms};
+use super::traces::leads::Ids;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, pack_by_position, unpack};
 use crate::graph::numbered::Numbered;
@@ -44,6 +47,9 @@ pub struct Source {
     /// A release has been put beneath another, replaced or removed.
     #[serde(default)]
     pub is_rearranged: bool,
+    /// The live version, if only backfills have been loaded since.
+    #[serde(default)]
+    pub kept_open: Option<u64>,
 }
 
 /// The version that an upload or a deletion made, or found.
@@ -98,9 +104,11 @@ impl Source {
         VersionId { source: self.number, version }
     }
 
-    /// The version whose dead letters and questions are open. 0 before any is published.
-    pub fn last_loaded_version(&self) -> u64 {
-        self.last_loaded.unwrap_or(self.live_version)
+    /// The versions whose dead letters and questions are open, the last loaded first.
+    pub fn open_versions(&self) -> impl Iterator<Item = VersionId> {
+        let last_loaded = Some(self.last_loaded.unwrap_or(self.live_version)).filter(|version| *version > 0);
+        let kept = self.kept_open.filter(|kept| Some(*kept) != last_loaded);
+        last_loaded.into_iter().chain(kept).map(|version| self.version_id(version))
     }
 
     /// Where a release goes that is published at `now`. One that follows the live release costs a single read.
@@ -218,6 +226,7 @@ impl Source {
             id,
             last_loaded: None,
             is_rearranged: false,
+            kept_open: None,
         })
     }
 
@@ -234,7 +243,7 @@ impl Source {
         let id = self.version_id(self.latest_version);
         let job = jobs.enqueue(transaction, id.job_in_lane(kind))?;
         let (created_apart_micros, damage) = (jobs.created_apart_micros(job), Damage::default());
-        Version {
+        let version = Version {
             id,
             job,
             file,
@@ -242,9 +251,12 @@ impl Source {
             created_apart_micros,
             damage,
             removes,
-            refused_ids: Default::default(),
+            refused_ids: Ids::every(),
+        };
+        version.save(transaction)?;
+        if version.file.is_some() {
+            version.set_unread(transaction, true);
         }
-        .save(transaction)?;
         Ok(Added { id, source_id: self.id, job, unchanged: false })
     }
 }

@@ -42,7 +42,13 @@ impl SourceName {
         {
             name = rest;
         }
-        Self { name: name.to_owned(), connector: self.connector.clone() }
+        let is_path = self.connector.is_empty() && !name.contains("://");
+        let last = name.matches('/').count();
+        let is_kept = |(index, part): &(usize, &str)| {
+            !is_path || [0, last].contains(index) || !["", "."].contains(part)
+        };
+        let parts = Vec::from_iter(name.split('/').enumerate().filter(is_kept).map(|(_, part)| part));
+        Self { name: parts.join("/"), connector: self.connector.clone() }
     }
 
     pub fn key(&self) -> Key {
@@ -64,6 +70,8 @@ mod tests {
         assert_eq!(spellings("a.csv", ""), ["a.csv", "./a.csv"]);
         assert_eq!(spellings("./a.csv", ""), ["./a.csv", "a.csv"]);
         assert_eq!(spellings(".//./a.csv", ""), [".//./a.csv", "a.csv", "./a.csv"]);
+        assert_eq!(spellings("./in/.//a.csv", ""), ["./in/.//a.csv", "in/a.csv", "./in/a.csv"]);
+        assert_eq!(spellings("s3://in//a.csv", ""), ["s3://in//a.csv", "./s3://in//a.csv"]);
         assert_eq!(spellings("./a.csv", "folder"), ["./a.csv"]);
     }
 }

@@ -4,9 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result, quoted};
+use crate::ingest::formats::Format;
 use crate::ingest::release::Terms;
 use crate::json::canonicalize;
 use crate::limits;
+
+/// Raise it when the built-in readers of tables come to give other rows for the same file.
+const READERS_EDITION: u32 = 1;
 
 /// How a file is to be read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +32,9 @@ pub struct Reading {
     /// Its columns are not held to the types of earlier releases.
     #[serde(default)]
     pub is_fresh: bool,
+    /// The [`READERS_EDITION`] of the server that took it.
+    #[serde(default)]
+    pub readers_edition: u32,
 }
 
 /// An upload that format 1 accepted must still finish.
@@ -43,6 +50,7 @@ impl Reading {
             options_json: canonicalize(&options_json, "the options", limits::OPTIONS_BYTES)?,
             may_clarify: options.get("clarify").is_some_and(|clarify| clarify == true),
             has_url: options.contains_key("url"),
+            readers_edition: READERS_EDITION,
             ..Self::default()
         })
     }
@@ -51,6 +59,8 @@ impl Reading {
     pub(super) fn reads_like(&self, next: &Self) -> bool {
         (&self.format, &self.options_json) == (&next.format, &next.options_json)
             && !self.has_url
+            && (self.readers_edition == next.readers_edition
+                || !Format::named(&self.format).is_some_and(Format::is_table))
             && (self.is_fresh || !next.is_fresh)
     }
 

@@ -9,12 +9,13 @@ use crate::error::{Error, Result};
 use crate::graph::clock_repair::Plan;
 use crate::graph::codec::{Key, pack_by_position, unpack};
 use crate::graph::tag;
+use crate::graph::walker::{self, Budget};
 use crate::ingest::blob::Bytes;
 use crate::ingest::moves::Table;
 use crate::ingest::release::{Release, Releases};
 use crate::ingest::spool::Spool;
 use crate::ingest::submission::Extent;
-use crate::ingest::traces::leads::Ids;
+use crate::ingest::traces::leads::{self, Ids};
 use crate::jobs::{Job, JobId};
 use crate::store::{Scan, Snapshot, Transaction};
 use crate::time::TxTime;
@@ -34,8 +35,9 @@ pub struct Version {
     /// For a deletion of one release, that release's version.
     #[serde(default)]
     pub removes: Option<u64>,
-    /// For a file that was read but refused, the ids in it that the source has not written. Erasure looks for them here.
-    #[serde(default)]
+    /// Until it is published, the ids that erasure takes its file to hold: all, until the file has been read, and
+    /// after a refusal those in it that the source has not written.
+    #[serde(default = "Ids::every")]
     pub refused_ids: Ids,
 }
 
@@ -149,6 +151,16 @@ impl Version {
         }
     }
 
+    /// Whether it keeps a file that was never published.
+    pub fn has_unpublished_file(&self) -> bool {
+        self.published.is_none() && self.file().is_ok()
+    }
+
+    /// Tells erasure whether its file may hold any id.
+    pub fn set_unread(&self, transaction: &mut Transaction<'_>, is_unread: bool) {
+        leads::set_unread(transaction, self.id.source, self.id.version, is_unread);
+    }
+
     /// All the streams of bytes that it keeps.
     pub fn streams(&self) -> impl Iterator<Item = Bytes> + use<> {
         let content = self.file().ok().map(|file| file.content);
@@ -209,6 +221,23 @@ pub fn releases(snapshot: &dyn Snapshot, source: u64) -> Result<Releases> {
         }
     }
     Ok(releases)
+}
+
+/// Format 1 did not list its unread files. True once all are.
+pub fn list_unread_files(
+    transaction: &mut Transaction<'_>,
+    after: &mut Vec<u8>,
+    budget: &mut Budget,
+) -> Result<bool> {
+    for (_, stored) in
+        walker::entries(transaction.base(), Scan::prefix([tag::SOURCE_VERSION]), after, budget)?
+    {
+        let version: Version = unpack(&stored)?;
+        if version.has_unpublished_file() {
+            version.set_unread(transaction, true);
+        }
+    }
+    Ok(!budget.is_spent())
 }
 
 /// What the sources add to a tenant's usage.

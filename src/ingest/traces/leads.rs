@@ -3,6 +3,8 @@
 //! A source does so in a row that was set aside, and in a relationship that went when its other end was erased.
 //! Like any index it only proposes candidates. A holder of very many such ids is listed once, under a value that
 //! stands for every id, so that no transaction has to write a lead for each.
+//!
+//! A file that nothing has read to its end may mention any id, so it is listed as *unread* until it is read or dropped.
 
 use std::collections::BTreeSet;
 
@@ -21,6 +23,7 @@ const IDS_PER_HOLDER: usize = 1_000;
 const FORMAT_1: u8 = 0;
 const BY_ID: u8 = 1;
 const BY_HOLDER: u8 = 2;
+const UNREAD: u8 = 3;
 
 /// A 64-bit hash of an id. It is stored, so the hash must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -117,6 +120,17 @@ pub fn remove(transaction: &mut Transaction<'_>, holder: Holder) -> Result<()> {
     listed(transaction, holder)?.0.iter().for_each(|id| transaction.delete(&holder.after(by_id(*id))));
     transaction.delete(&by_holder(holder));
     Ok(())
+}
+
+pub fn set_unread(transaction: &mut Transaction<'_>, source: u64, version: u64, is_unread: bool) {
+    let key = Key::new(tag::LEAD).u8(UNREAD).u64(source).u64(version);
+    if is_unread { transaction.put(&key, &[]) } else { transaction.delete(&key) }
+}
+
+/// The sources that have an unread file.
+pub fn with_unread_files(snapshot: &dyn Snapshot) -> Result<BTreeSet<u64>> {
+    let prefix = [tag::LEAD, UNREAD];
+    snapshot.scan(Scan::prefix(prefix)).map(|entry| Decoder(&entry?.0[prefix.len()..]).u64()).collect()
 }
 
 /// Every holder that mentions `id` without having written it, and perhaps others.

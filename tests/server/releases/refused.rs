@@ -56,6 +56,18 @@ async fn a_refused_file_goes_with_a_record_in_it_whichever_came_first() {
 }
 
 #[tokio::test]
+async fn a_file_that_could_not_be_read_goes_with_any_record() {
+    let (server, tenant) = start().await;
+    tenant.load("other", "id,v\nB,1\n", json!({})).await;
+    refuse(&tenant, "other", "id,v\nA,secret\n", json!({"validFrom": "nothing"})).await;
+    tenant.load("list", "id,v\nA,secret\n", json!({})).await;
+    assert_eq!(kept_files(&tenant, "other", 2).await, [true, true]);
+    erase(&server, "A").await;
+    assert_eq!(kept_files(&tenant, "other", 2).await, [true, false]);
+    verify(server).await;
+}
+
+#[tokio::test]
 async fn an_erased_records_row_is_blanked_even_if_it_could_not_be_used() {
     let (server, tenant) = start().await;
     tenant.write("A", Some(1), None, None).await.unwrap();
