@@ -16,6 +16,12 @@ pub fn may_be_time(text: &[u8]) -> bool {
     text.len() >= 20 && text[4] == b'-' && text[13] == b':'
 }
 
+/// The date and the time to the second, if the text is sure to start with them as it sorts, be it a time or not.
+#[inline]
+pub fn settled_start(text: &[u8]) -> Option<&[u8; 19]> {
+    text.first_chunk().filter(|start: &&[u8; 19]| start[10] == b'T' && text.ends_with(b"Z"))
+}
+
 /// `None` unless the text is an RFC 3339 time with an offset, in a year of UTC that has four digits.
 pub fn utc_spelling(text: &[u8]) -> Option<[u8; EPOCH.len()]> {
     let (civil, rest) = text.split_first_chunk::<19>()?;

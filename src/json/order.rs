@@ -8,7 +8,7 @@
 
 use std::cmp::Ordering;
 
-use super::instant::{may_be_time, utc_spelling};
+use super::instant::{may_be_time, settled_start, utc_spelling};
 use super::number::parse_power;
 use super::{Json, Kind, pair_members};
 
@@ -50,7 +50,7 @@ pub fn write_sort_key(out: &mut Vec<u8>, value: Json<'_>) {
         Kind::Null => {}
         Kind::Boolean => out.push(u8::from(value.as_bool() == Some(true))),
         Kind::Number => Place::of(value.0).write(out),
-        Kind::String => with_ordered_text(value, |text| write_text(out, text)),
+        Kind::String => with_ordered_text(&value.as_utf8().unwrap_or_default(), |text| write_text(out, text)),
         Kind::Array => {
             value.elements().for_each(|element| write_sort_key(out, element));
             out.push(END);
@@ -75,10 +75,18 @@ fn write_text(out: &mut Vec<u8>, text: &[u8]) {
 
 /// Lends the text that a string sorts as.
 #[inline]
-fn with_ordered_text<T>(string: Json<'_>, read: impl FnOnce(&[u8]) -> T) -> T {
-    let text = string.as_utf8().unwrap_or_default();
-    let utc = if may_be_time(&text) { utc_spelling(&text) } else { None };
-    read(utc.as_ref().map_or(&text[..], |utc| utc))
+fn with_ordered_text<T>(text: &[u8], read: impl FnOnce(&[u8]) -> T) -> T {
+    let utc = if may_be_time(text) { utc_spelling(text) } else { None };
+    read(utc.as_ref().map_or(text, |utc| utc))
+}
+
+#[inline]
+fn compare_text(left: &[u8], right: &[u8]) -> Ordering {
+    match (settled_start(left), settled_start(right)) {
+        // Most times are in UTC already, and differ by a second or more.
+        (Some(left), Some(right)) if left != right => left.cmp(right),
+        _ => with_ordered_text(left, |left| with_ordered_text(right, |right| left.cmp(right))),
+    }
 }
 
 /// Where a number lies among all numbers. It is read from the text, since a sum can have any number of digits.
@@ -167,7 +175,7 @@ impl Json<'_> {
                 _ => self.sort_key().cmp(&other.sort_key()),
             },
             (Kind::String, Kind::String) => {
-                with_ordered_text(self, |left| with_ordered_text(other, |right| left.cmp(right)))
+                compare_text(&self.as_utf8().unwrap_or_default(), &other.as_utf8().unwrap_or_default())
             }
             (left, right) if left != right => left.cmp(&right),
             _ => self.sort_key().cmp(&other.sort_key()),

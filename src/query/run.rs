@@ -68,9 +68,10 @@ fn answer(context: &Context<'_>, query: &Query<'_>, ranker: &dyn Ranker) -> Resu
                 aggregate.page(&scanner, &query.order, query.paging.limit, start.floor)?;
             // Only the first page is sure to read every row.
             if earlier.is_none() {
+                aggregate.check_omissions(&omitted)?;
                 omissions = omitted;
             }
-            (response.aggregates_json, response.left_out) = (json, aggregate.report(&omissions)?);
+            (response.aggregates_json, response.left_out) = (json, aggregate.report(&omissions));
             (floor.map(|floor| Start { place: None, floor: Some(floor) }), false)
         }
         (None, Some(search)) => {

@@ -9,6 +9,7 @@ use telha::contracts::Reason;
 use telha::contracts::v1::*;
 use telha::error::Signal;
 use telha::interrupt::Interrupt;
+use telha::json::SORT_KEY_FORMAT;
 use telha::query::search::{Outcome, Ranker, Ranking, Search};
 use telha::query::{self, Context, Scanner};
 use telha::settings::Settings;
@@ -144,7 +145,10 @@ async fn times_that_are_no_times_break_nothing() {
     state.truncate(state.len() - 12);
     state[3..11].copy_from_slice(&i64::MAX.to_be_bytes());
     let space = rig.space().await;
-    let digest = Sha256::new_with_prefix(space.0.to_be_bytes()).chain_update(&state).finalize();
+    let digest = Sha256::new_with_prefix(space.0.to_be_bytes())
+        .chain_update([SORT_KEY_FORMAT])
+        .chain_update(&state)
+        .finalize();
     state.extend_from_slice(&digest[..12]);
     assert_eq!(rig.page(&json!({"cursor": URL_SAFE_NO_PAD.encode(state)})).await.unwrap().records, []);
 }

@@ -67,9 +67,17 @@ impl Aggregate {
     }
 
     /// Refuses a metric that left out all it met.
-    pub fn report(&self, omissions: &Omissions) -> Result<Vec<LeftOut>> {
+    pub fn check_omissions(&self, omissions: &Omissions) -> Result<()> {
+        self.named(omissions).try_for_each(|(name, tally)| tally.check(name))
+    }
+
+    pub fn report(&self, omissions: &Omissions) -> Vec<LeftOut> {
+        self.named(omissions).map(|(name, tally)| tally.report(name)).collect()
+    }
+
+    fn named<'a>(&'a self, omissions: &'a Omissions) -> impl Iterator<Item = (&'a String, Tally)> {
         let names = &self.names[self.group_by.len()..];
-        omissions.iter().filter_map(|(metric, tally)| Some(tally.report(names.get(*metric)?))).collect()
+        omissions.iter().filter_map(move |(metric, tally)| Some((names.get(*metric)?, *tally)))
     }
 
     pub fn check_order(&self, order: &[Order]) -> Result<()> {

@@ -34,15 +34,22 @@ impl Tally {
         self.others == 0
     }
 
-    /// For the tally of all groups. Refuses a metric that met values but no number.
-    pub fn report(self, metric: &str) -> Result<LeftOut> {
+    fn types(self) -> Vec<String> {
         let kinds = OTHER_KINDS.into_iter().filter(|kind| self.kinds & 1 << *kind as u8 != 0);
-        let types = Vec::from_iter(kinds.map(|kind| kind.name().to_owned()));
-        if self.has_numbers {
-            return Ok(LeftOut { metric: metric.to_owned(), count: self.others, types });
+        kinds.map(|kind| kind.name().to_owned()).collect()
+    }
+
+    pub fn report(self, metric: &str) -> LeftOut {
+        LeftOut { metric: metric.to_owned(), count: self.others, types: self.types() }
+    }
+
+    /// For the tally of all groups. Refuses a metric that met values but no number.
+    pub fn check(self, metric: &str) -> Result<()> {
+        if self.has_numbers || self.is_complete() {
+            return Ok(());
         }
         let values = if self.others == 1 { "value" } else { "values" };
-        let (name, count, types) = (quoted(metric), self.others, types.join(" or "));
+        let (name, count, types) = (quoted(metric), self.others, self.types().join(" or "));
         let refusal = Error::input(format!("{name} met no number, only {count} {values} of type {types}"));
         let guidance = match self.kinds & 1 << Kind::String as u8 {
             0 => "$sum and $avg take a path that leads to one number in each row.",

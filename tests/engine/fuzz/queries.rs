@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use telha::contracts::Reason;
 use telha::contracts::v1::*;
+use telha::json::SORT_KEY_FORMAT;
 use telha::settings::Settings;
 use telha::{Error, Result};
 
@@ -178,7 +179,9 @@ async fn a_changed_cursor_is_refused_and_a_forged_one_gives_only_rows_of_its_que
     for mut query in samples() {
         let all = BTreeSet::from_iter(answer(&rig, query.to_string().as_bytes(), None).await.unwrap());
         let members = query.as_object().unwrap().iter().map(|(key, value)| format!("{}{value}", json!(key)));
-        let subject = Sha256::new_with_prefix(space.0.to_be_bytes()).chain_update(String::from_iter(members));
+        let subject = Sha256::new_with_prefix(space.0.to_be_bytes())
+            .chain_update([SORT_KEY_FORMAT])
+            .chain_update(String::from_iter(members));
         query["limit"] = 1.into();
         let cursors =
             Vec::from_iter(rig.pages(query.clone()).await.into_iter().filter_map(|page| page.next_cursor));
