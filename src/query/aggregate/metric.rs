@@ -56,7 +56,7 @@ impl Metric {
             };
             if operand.0.starts_with(b"\"$") {
                 return Err(Error::input("a metric names its field without a dollar sign")
-                    .guidance(r"If the name itself starts with one, write \$."));
+                    .guidance(r"If the name itself starts with one, write \\$."));
             }
             Ok(Self { empty, path: Path::read(operand)? })
         };

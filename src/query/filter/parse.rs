@@ -64,7 +64,7 @@ fn clause(name: &str, value: Json<'_>, patterns: &mut Patterns) -> Result<Filter
             false => {
                 let names = LOGICAL.join(", ");
                 error.guidance(format!(
-                    r"The operators here are {names}. A property's name starts with \$ for $."
+                    r"The operators here are {names}. For a property of that name, write \\$ for $."
                 ))
             }
         });
