@@ -152,6 +152,11 @@ pub const CLOCK_LEAD_REFUSED_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 // Built-in formats
 /// A row as it stands in the file. Its properties have their own, lower limit.
 pub const ROW_BYTES: usize = 8 * MIB;
+/// A workbook's parts, unpacked. They are several times as long as its cells.
+pub const WORKBOOK_BYTES: usize = 3 * SOURCE_BYTES;
+/// For the process that reads one workbook or Parquet file.
+pub const CONVERSION_MEMORY_BYTES: u64 = 1024 * MIB as u64;
+pub const CONVERSION_SECONDS: u64 = 600;
 pub const COLUMNS: usize = 16_384;
 pub const COLUMN_NAME_BYTES: usize = 1024;
 

@@ -33,15 +33,29 @@ pub fn unreadable(error: io::Error) -> Error {
 pub struct Lines {
     ends: u64,
     after_return: bool,
+    /// Kept only where a line end between quotes does not count.
+    is_in_quotes: Option<bool>,
 }
 
 impl Lines {
+    /// Counts the rows of strict CSV, whose cells may hold line ends.
+    pub fn outside_quotes() -> Self {
+        Self { is_in_quotes: Some(false), ..Self::default() }
+    }
+
     /// The line that the next byte is on, from 1.
     pub fn current(self) -> u64 {
         self.ends + 1
     }
 
     pub fn pass(&mut self, text: &[u8]) {
+        if let Some(is_in_quotes) = &mut self.is_in_quotes {
+            for at in memchr::memchr2_iter(b'"', b'\n', text) {
+                *is_in_quotes ^= text[at] == b'"';
+                self.ends += u64::from(text[at] == b'\n' && !*is_in_quotes);
+            }
+            return;
+        }
         for at in memchr::memchr2_iter(b'\n', b'\r', text) {
             let after_return = if at == 0 { self.after_return } else { text[at - 1] == b'\r' };
             self.ends += u64::from(text[at] == b'\r' || !after_return);
@@ -60,7 +74,7 @@ pub struct Window<'a> {
     /// Where the reader's bytes arrive. It starts with `unchecked` bytes that are not yet a whole character.
     chunk: Vec<u8>,
     unchecked: usize,
-    lines: Lines,
+    pub lines: Lines,
     ended: bool,
 }
 

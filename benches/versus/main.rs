@@ -58,6 +58,8 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("job_cycle", "speed", race::<JobCycle>),
     ("bulk_load", "speed", race::<BulkLoad>),
     ("ingest", "growth", |bench| Box::pin(growth::ingest(bench))),
+    ("parquet", "growth", |bench| Box::pin(growth::parquet(bench))),
+    ("excel", "growth", |bench| Box::pin(growth::excel(bench))),
     ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
     ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),

@@ -38,6 +38,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::error::{Error, Result};
+use crate::ingest::formats;
 use flags::Flags;
 use output::describe;
 
@@ -90,6 +91,11 @@ enum Command {
     Completions {
         shell: Shell,
     },
+    /// What a server runs to read a workbook or Parquet
+    #[command(name = formats::CHILD_COMMAND, hide = true)]
+    Convert {
+        task: String,
+    },
 }
 
 impl Command {
@@ -125,6 +131,7 @@ impl Command {
             Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
+            Self::Convert { task } => formats::convert_standard_input(&task),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "telha", &mut script);

@@ -2,10 +2,8 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io::Write;
 
-use bytes::{Buf, Bytes};
-use flate2::write::MultiGzDecoder;
+use bytes::Bytes;
 use futures_util::{Stream, stream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
@@ -19,6 +17,7 @@ use telha_contracts::Reason;
 use super::media::{Media, OPENING_BYTES};
 use crate::error::{Error, Result};
 use crate::ingest::blob::WRITE_BYTES;
+use crate::ingest::formats::Unpacker;
 use crate::limits;
 use crate::net::exchange::{Exchange, Inflow, Outflow, Wait};
 
@@ -54,16 +53,11 @@ pub fn send(mut response: Response, method: &Method, exchange: Exchange) -> http
 pub struct Body {
     pub media: Media,
     inflow: Inflow,
-    gzip: Option<Box<Gzip>>,
+    gzip: Option<Box<Unpacker>>,
     is_upload: bool,
     /// Limits apply before unpacking and after.
     received_bytes: usize,
     given_bytes: usize,
-}
-
-struct Gzip {
-    decoder: MultiGzDecoder<Vec<u8>>,
-    packed: Bytes,
 }
 
 impl Body {
@@ -82,8 +76,7 @@ impl Body {
         if is_upload || !body.inflow.is_over() {
             body.media = Media::of(&head.headers)?;
         }
-        let gzip = || Box::new(Gzip { decoder: MultiGzDecoder::new(Vec::new()), packed: Bytes::new() });
-        body.gzip = body.media.is_gzipped.then(gzip);
+        body.gzip = body.media.is_gzipped.then(|| Box::new(Unpacker::gzip()));
         body.check_size().map(|()| body)
     }
 
@@ -97,11 +90,11 @@ impl Body {
     }
 
     /// The content of an upload. The stream fails, and does not end, if that is cut short.
-    pub fn pieces(self, is_read_as_text: bool) -> impl Stream<Item = Result<Vec<u8>>> {
+    pub fn pieces(self) -> impl Stream<Item = Result<Vec<u8>>> {
         stream::try_unfold((self, true), move |(mut body, is_first)| async move {
             let piece = body.at_least(if is_first { OPENING_BYTES } else { 1 }).await?;
             if is_first {
-                body.media.check_upload(&piece[..piece.len().min(OPENING_BYTES)], is_read_as_text)?;
+                body.media.check_upload(&piece[..piece.len().min(OPENING_BYTES)])?;
             }
             Ok((!piece.is_empty()).then_some((piece, (body, false))))
         })
@@ -125,18 +118,18 @@ impl Body {
         if let Some(gzip) = self.gzip.as_mut().filter(|gzip| !gzip.packed.is_empty()) {
             self.inflow.hold(kept_bytes)?;
             tokio::task::yield_now().await;
-            return gzip.unpack_some().map(Some);
+            return unpack_some(gzip);
         }
         let piece = poll_fn(|context| self.inflow.poll_piece(context, kept_bytes)).await?;
         self.received_bytes += piece.as_ref().map_or(0, Bytes::len);
         match (&mut self.gzip, piece) {
             (Some(gzip), Some(packed)) => {
                 gzip.packed = packed;
-                gzip.unpack_some().map(Some)
+                unpack_some(gzip)
             }
             // Only the checksum at its end shows that a gzip stream is whole.
             (gzip, piece) => match gzip.take() {
-                Some(gzip) => Ok(Some(gzip.decoder.finish().map_err(not_gzip)?.into())),
+                Some(gzip) => Ok(Some(gzip.finish().map_err(not_gzip)?.into())),
                 None => Ok(piece),
             },
         }
@@ -162,16 +155,8 @@ impl Drop for Body {
     }
 }
 
-impl Gzip {
-    fn unpack_some(&mut self) -> Result<Bytes> {
-        while !self.packed.is_empty() && self.decoder.get_ref().len() < UNPACKED_PIECE_BYTES {
-            match self.decoder.write(&self.packed).map_err(not_gzip)? {
-                0 => return Err(not_gzip(std::io::ErrorKind::InvalidData.into())),
-                taken => self.packed.advance(taken),
-            }
-        }
-        Ok(std::mem::take(self.decoder.get_mut()).into())
-    }
+fn unpack_some(gzip: &mut Unpacker) -> Result<Option<Bytes>> {
+    Ok(Some(gzip.unpack_some(UNPACKED_PIECE_BYTES).map_err(not_gzip)?.into()))
 }
 
 #[cold]

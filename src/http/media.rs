@@ -64,27 +64,23 @@ impl Media {
             let message = format!("the body is declared to be {}, and JSON is UTF-8", charset.name());
             return Err(unsupported(message, "Send UTF-8, with `Content-Type: application/json`."));
         }
-        self.check_wrapping(body, "Send JSON: `curl -d '{…}'`.")
-    }
-
-    /// Checks the first [`OPENING_BYTES`] of an upload, or all of a shorter one.
-    pub fn check_upload(self, opening: &[u8], is_read_as_text: bool) -> Result<()> {
-        // A worker's format may well be a packed one.
-        if !is_read_as_text && opening.starts_with(GZIP_MAGIC) {
-            return Ok(());
-        }
-        let guidance =
-            format!("{SEND_IT_BARE} If this is the content, add `Content-Type: application/octet-stream`.");
-        self.check_wrapping(opening, &guidance)
-    }
-
-    fn check_wrapping(self, body: &[u8], instead_of_form: &str) -> Result<()> {
         if body.starts_with(GZIP_MAGIC) {
             return Err(unsupported(
                 "the content is gzipped",
                 "Pack it once, and send `Content-Encoding: gzip`.",
             ));
         }
+        self.check_wrapping(body, "Send JSON: `curl -d '{…}'`.")
+    }
+
+    /// Checks the first [`OPENING_BYTES`] of an upload, or all of a shorter one.
+    pub fn check_upload(self, opening: &[u8]) -> Result<()> {
+        let guidance =
+            format!("{SEND_IT_BARE} If this is the content, add `Content-Type: application/octet-stream`.");
+        self.check_wrapping(opening, &guidance)
+    }
+
+    fn check_wrapping(self, body: &[u8], instead_of_form: &str) -> Result<()> {
         if self.is_called_form && is_form(body) {
             return Err(unsupported("a form-encoded body is not read", instead_of_form));
         }
@@ -93,6 +89,9 @@ impl Media {
 
     /// Makes a declared charset the `encoding` among an upload's options.
     pub fn apply_charset(self, format: &str, options_json: &mut Vec<u8>) -> Result<()> {
+        if Format::named(format).is_some_and(|format| !format.has_encoding()) {
+            return Ok(());
+        }
         let is_utf8_text = self.is_called_utf8 && Format::named(format).is_some();
         let Some(charset) = self.charset.or(is_utf8_text.then_some(UTF_8)) else { return Ok(()) };
         let name = charset.name();

@@ -15,7 +15,6 @@ use super::media::JSON;
 use super::request::{Answer, Handler, Input, RestCall, Route};
 use crate::engine::Part;
 use crate::error::{Error, quoted};
-use crate::ingest::formats::Format;
 use crate::json::forms;
 use crate::tenants::Unary;
 use crate::transcode::{Shape, schema};
@@ -245,7 +244,7 @@ fn ingest(call: RestCall<'_>, body: Body) -> Answer<'_> {
     Box::pin(async move {
         let mut first: IngestRequest = call.head()?.finish()?;
         body.media.apply_charset(&first.format, &mut first.options_json)?;
-        let pieces = body.pieces(Format::named(&first.format).is_some());
+        let pieces = body.pieces();
         let rest = pieces.map_ok(|content| IngestRequest { content, ..Default::default() });
         let added = call.engine.upload(call.envelope, stream::iter([Ok(first)]).chain(rest).boxed()).await?;
         call.route.output.json(&added).map(json_reply)

@@ -25,7 +25,9 @@ pub fn register_builtin_worker(
     let names = &runtime.settings.ingest.builtin_formats;
     if let Some(unknown) = names.iter().find(|name| Format::named(name).is_none()) {
         let message = format!("ingest.builtin_formats names {}, which is not built in", quoted(unknown));
-        return Err(Error::input(message).guidance("The built-in formats are csv, json and text."));
+        return Err(
+            Error::input(message).guidance("The built-in formats are csv, json, text, excel and parquet.")
+        );
     }
     for format in
         Format::ALL.into_iter().filter_map(|format| builtin_format(&runtime.settings, format.name()))

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::formats::{Format, Period, constant_time, folded_name, format_of_extension};
+use super::formats::{Format, Period, constant_time, folded_name, format_of_extension, unpacked_name};
 use super::source::{File, Reading, Source, SourceName, Version};
 use crate::error::{Error, Result, quoted};
 use crate::jobs::Job;
@@ -79,9 +79,15 @@ impl Asked {
         let extension = extension_of(file_name);
         let format = match self.format.as_str() {
             "" => find_format(&name.name, extension.as_deref(), last.as_ref())?,
+            format if format_of_extension(format) == Some(Format::Excel.name()) => {
+                Format::Excel.name().into()
+            }
             format => format.to_ascii_lowercase(),
         };
         let mut remembered = last_options.unwrap_or_default();
+        if !is_confirmed {
+            check_sheet(&remembered, &options)?;
+        }
         let last_types = remembered.get("types").cloned();
         match &last {
             Some(last) => keep_lasting(&mut remembered, &options, [&last.format, &format]),
@@ -188,8 +194,28 @@ fn find_format(source_name: &str, extension: Option<&str>, last: Option<&Reading
     })
 }
 
+/// People load a workbook's sheets one after another, and do not expect each to replace the last.
+fn check_sheet(last: &Object, given: &Object) -> Result<()> {
+    let sheet = |options: &Object| match options.get("sheet")? {
+        Value::Null => None,
+        sheet => Some(sheet.as_str().map_or_else(|| sheet.to_string(), str::to_owned)),
+    };
+    match (sheet(last), sheet(given)) {
+        (Some(last), Some(given)) if last.to_lowercase() != given.to_lowercase() => {
+            let (last, given) = (quoted(&last), quoted(&given));
+            Err(Error::unconfirmed(format!(
+                "the sheet {given} would replace this source's rows from the sheet {last}"
+            ))
+            .guidance(
+                "To keep both, give it its own --name and --label. If it is the next release, add --confirm.",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn extension_of(name: &str) -> Option<String> {
-    let extension = Path::new(name).extension()?.to_str()?;
+    let extension = Path::new(unpacked_name(name)).extension()?.to_str()?;
     (extension.len() <= limits::FORMAT_BYTES).then(|| extension.to_ascii_lowercase())
 }
 
@@ -199,7 +225,7 @@ fn is_table(format: &str) -> bool {
 
 /// With no label, a reader takes it from the source's name, which here is not the file's.
 fn label_by_file(options: &mut Object, file_name: &str) {
-    let stem = Path::new(file_name).file_stem().and_then(|stem| stem.to_str());
+    let stem = Path::new(unpacked_name(file_name)).file_stem().and_then(|stem| stem.to_str());
     if !options.contains_key("relationship") {
         options.entry("label").or_insert(stem.into());
     }

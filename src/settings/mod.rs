@@ -186,7 +186,7 @@ pub struct IngestSettings {
 
 impl Default for IngestSettings {
     fn default() -> Self {
-        Self { builtin_formats: ["csv", "json", "text"].map(String::from).into() }
+        Self { builtin_formats: ["csv", "json", "text", "excel", "parquet"].map(String::from).into() }
     }
 }
 

@@ -112,8 +112,8 @@ fn one_bad_file_does_not_stop_the_others() {
     let server = Server::start();
     write(&server, "a.csv", "n,day\n1,01/02/2024\n");
     write(&server, "b.JSONL", "{\"n\": 2}\n");
-    write(&server, "sheet.xlsx", "PK");
-    let loaded = run(&server, "ingest a.csv missing.csv sheet.xlsx b.JSONL");
+    write(&server, "slides.pptx", "PK");
+    let loaded = run(&server, "ingest a.csv missing.csv slides.pptx b.JSONL");
     assert_eq!(loaded.code, 2);
     assert_says(
         &loaded.stderr,

@@ -12,6 +12,8 @@ mod postgres;
 #[path = "../support/regions.rs"]
 mod regions;
 mod wire;
+#[path = "../support/workbooks.rs"]
+mod workbooks;
 
 mod accidents;
 mod auth;
@@ -42,6 +44,7 @@ mod embeddings;
 mod recall;
 mod search_upkeep;
 mod searching;
+mod tables;
 mod text_search;
 mod vectors;
 

@@ -109,14 +109,13 @@ async fn a_body_that_would_be_misread_is_refused_and_stores_nothing() {
     let mut flipped = packed.clone();
     flipped[packed.len() - 6] ^= 1;
     let (unsupported, invalid) = ("media_unsupported", "input_invalid");
-    let cases: [(&[&str], &[u8], &str); 17] = [
+    let cases: [(&[&str], &[u8], &str); 16] = [
         (&[GZIP, STDIN], &packed[..packed.len() - 1], invalid),
         (&[GZIP, STDIN], &packed[..packed.len() / 2], invalid),
         (&[GZIP, STDIN], &flipped, invalid),
         (&[GZIP, STDIN], &[&packed[..], b"more"].concat(), invalid),
         (&[GZIP, STDIN], content, invalid),
         (&[GZIP, STDIN], b"", invalid),
-        (&[STDIN], &packed, unsupported),
         (&["-HContent-Encoding: gzip, gzip", STDIN], &gzip(&packed), unsupported),
         (&["-HContent-Encoding: br", STDIN], content, unsupported),
         (&[GZIP, "-HContent-Encoding: zstd", STDIN], &packed, unsupported),
@@ -134,6 +133,8 @@ async fn a_body_that_would_be_misread_is_refused_and_stores_nothing() {
             assert_eq!(problem["reason"], reason, "{path} {flags:?}: {problem}");
         }
     }
+    assert_eq!(curl(&server, "/v1/records", &[STDIN], &packed)["reason"], unsupported);
+    assert_eq!(curl(&server, UPLOAD, &[STDIN], &gzip(b"a = b%20c"))["unchanged"], true);
     let problem = curl(&server, UPLOAD, &["--form=file=@-"], content);
     assert!(problem["status"] == 415 && problem["guidance"].as_str().unwrap().contains("--data-binary"));
     let people = web.send("POST /v1/query", json!({"find": "Person"})).await.success();

@@ -109,7 +109,7 @@ pub async fn reload(bench: &Bench) -> Result<Vec<Figure>> {
         for (file, cost) in files.iter().zip(&mut costs) {
             let cpu_before = process::settle(&pids).await;
             let (time, _) =
-                ingest_pieces(&client, Vec::from_iter(file.chunks(1 << 19).map(Vec::from)).into_iter())
+                ingest_file(&client, "csv", Vec::from_iter(file.chunks(1 << 19).map(Vec::from)).into_iter())
                     .await?;
             let cpu_seconds = process::settle(&pids).await - cpu_before;
             *cost = [
@@ -152,7 +152,8 @@ async fn ingest_rows(client: &Client, data: Data) -> Result<Duration> {
         (start..data.records.min(start + ROWS_PER_MESSAGE)).for_each(|row| data.write_csv(&mut content, row));
         content
     });
-    let (time, stats) = ingest_pieces(client, std::iter::once(Data::CSV_HEADER.into()).chain(rows)).await?;
+    let (time, stats) =
+        ingest_file(client, "csv", std::iter::once(Data::CSV_HEADER.into()).chain(rows)).await?;
     if stats["added"] != data.records {
         return Err(format!("not every row was added: {stats}").into());
     }
@@ -160,13 +161,14 @@ async fn ingest_rows(client: &Client, data: Data) -> Result<Duration> {
 }
 
 /// Also gives the job's stats.
-async fn ingest_pieces(
+pub async fn ingest_file(
     client: &Client,
+    format: &str,
     pieces: impl Iterator<Item = Vec<u8>> + Send + 'static,
 ) -> Result<(Duration, serde_json::Value)> {
     let first = IngestRequest {
-        source_name: "people.csv".into(),
-        format: "csv".into(),
+        source_name: format!("people.{format}"),
+        format: format.into(),
         options_json: format!(r#"{{"label":"{LABEL}","key":["email"]}}"#).into(),
         ..Default::default()
     };

@@ -7,6 +7,7 @@ mod operations;
 mod policy;
 mod rest;
 mod size;
+mod tables;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ pub use operations::{backup, stalled_watchers};
 pub use policy::policy;
 pub use rest::rest_point_read;
 pub use size::{disk, scale, start_up, versions};
+pub use tables::{excel, parquet};
 
 use crate::load::History;
 use crate::measure::{Load, Operation, ROUNDS, Round, median};

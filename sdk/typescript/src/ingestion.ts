@@ -11,7 +11,7 @@ import { refuseUnknown } from "./writes.js";
 export interface Source {
   /** The same name again is the source's next version. */
   name: string;
-  /** `csv`, `json`, `text`, or one that a worker of yours takes. */
+  /** `csv`, `excel`, `parquet`, `json` or `text`, compressed or not; or one that a worker of yours takes. */
   format: string;
   /** A stream is read once, so only the other kinds are retried. For a file, pass `await openAsBlob(path)`. */
   content: string | Uint8Array | Blob | AsyncIterable<Uint8Array>;

@@ -26,7 +26,7 @@ use crate::text::unreadable;
 const PIECE_BYTES: u64 = 512 * 1024;
 const ROWS_SHOWN: usize = 5;
 
-/// Load CSV, JSON, text and other files; a file loaded again is its source's next release
+/// Load CSV, Excel, Parquet, JSON, text and other files; a file loaded again is its source's next release
 ///
 /// A source remembers its flags, apart from constant dates, --partial, --corrects and --confirm.
 ///
@@ -197,8 +197,10 @@ fn report_dry_run(name: &str, receipt: &IngestResponse, flags: &Flags) -> Result
             note("Those are only the first differences.");
         }
         jobs::print_remarks(&preview);
-        list("setAsideRows")
-            .for_each(|row| note(format_args!("line {}: {}", row["line"], plain(&row["reason"]))));
+        for row in list("setAsideRows") {
+            let place = if row["row"].is_null() { "line" } else { "row" };
+            note(format_args!("{place} {}: {}", row[place], plain(&row["reason"])));
+        }
         note("Nothing was written.");
     }
     match (preview["refusal"].as_str(), preview["setAside"].as_u64().unwrap_or(0)) {

@@ -65,9 +65,12 @@ pub struct Mapping {
 #[derive(clap::Args)]
 #[command(next_help_heading = "How the file is read")]
 pub struct Reading {
-    /// csv, json, text, or a worker's format such as pdf [default: by the extension]
+    /// csv, excel, parquet, json, text, or a worker's format such as pdf [default: by the extension]
     #[arg(long)]
     format: Option<String>,
+    /// A workbook's sheet, by name or by number from 1 [default: the only one with data]
+    #[arg(long)]
+    sheet: Option<String>,
     /// The columns' names, for a file with no header
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     columns: Vec<String>,
@@ -170,6 +173,7 @@ impl Reading {
                 "relationship",
                 json!(relationship.map(|name| json!({"type": name, "from": mapping.from, "to": mapping.to}))),
             ),
+            ("sheet", json!(self.sheet)),
             ("columns", json!(self.columns)),
             ("headerLine", json!(self.header_line)),
             ("shortRows", json!(self.short_rows.then_some(true))),

@@ -68,7 +68,8 @@ impl Letters {
         self.0 += 1;
         if let (Row::Span { locator_json, .. }, true) = (row, self.1.len() < LETTERS_SHOWN) {
             let locator: Value = serde_json::from_slice(&locator_json).unwrap_or_default();
-            self.1.push(json!({"line": locator["line"], "reason": reason}));
+            let place = if locator["row"].is_null() { "line" } else { "row" };
+            self.1.push(json!({place: locator[place], "reason": reason}));
         }
     }
 }

@@ -14,6 +14,7 @@ use telha_contracts::v1::{
 };
 
 use super::leases::{claim, held_job};
+use super::unpacking::unpacked;
 use super::uploads::{checked_content, empty_upload, later_content, load, upload};
 use crate::error::{Error, Result};
 use crate::ingest::Ingestion;
@@ -104,6 +105,7 @@ impl ClientStream for PushSourceRequest {
             later_content(std::mem::take(&mut request.content), &Self { lease_generation: None, ..request })
         });
         let pieces = checked_content(first.size_bytes, first.content, rest)?.boxed();
+        let pieces = unpacked(&tenant, &reading.format, pieces).await?;
         let added = upload(ingestion, &tenant, name, reading, Some(claim), pieces).await?;
         Ok(PushSourceResponse {
             job_id: added.job.to_string(),

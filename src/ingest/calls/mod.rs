@@ -8,6 +8,7 @@ mod jobs;
 mod leases;
 mod sources;
 mod submissions;
+mod unpacking;
 mod uploads;
 mod workers;
 

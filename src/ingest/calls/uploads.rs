@@ -8,6 +8,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use serde_json::Value;
 use telha_contracts::v1::{IngestRequest, IngestResponse};
 
+use super::unpacking::unpacked;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Usage;
 use crate::ingest::apply::dry_run::DryRun;
@@ -40,8 +41,8 @@ impl ClientStream for IngestRequest {
         let first = requests.try_next().await?.ok_or_else(empty_upload)?;
         let IngestRequest { source_name, file_name, format, options_json, .. } = first;
         let asked = Asked { name: SourceName::new(source_name, "")?, file_name, format, options_json };
-        let Load { name, reading, remembered, is_dry_run } =
-            load(ingestion, call, &call.tenant().await?, asked).await?;
+        let tenant = call.tenant().await?;
+        let Load { name, reading, remembered, is_dry_run } = load(ingestion, call, &tenant, asked).await?;
         let remembered_json =
             (!remembered.is_empty()).then(|| Value::from(remembered).to_string().into_bytes());
         let reply =
@@ -50,7 +51,8 @@ impl ClientStream for IngestRequest {
             let mut request = request?;
             later_content(std::mem::take(&mut request.content), &request)
         });
-        let mut pieces = checked_content(first.size_bytes, first.content, rest)?.boxed().fuse();
+        let pieces = checked_content(first.size_bytes, first.content, rest)?.boxed();
+        let mut pieces = unpacked(&tenant, &reading.format, pieces).await?.fuse();
         if is_dry_run {
             let preview_json = dry_run(ingestion, call, name, reading, pieces).await?;
             return Ok(IngestResponse { preview_json, ..reply });

@@ -79,11 +79,12 @@ impl Layout {
         let head = window.rest();
         let hint = separator_hint(head);
         let skipped_lines = options.header_line.map_or(u64::from(hint.is_some()), |line| line - 1);
-        let mut start = 0;
-        for _ in 0..skipped_lines.min(head.len() as u64) {
-            start += first_line(&head[start..]).1;
+        let (mut start, mut lines) = (0, window.lines);
+        while lines.current() <= skipped_lines && start < head.len() {
+            let end = start + first_line(&head[start..]).1;
+            lines.pass(&head.as_bytes()[std::mem::replace(&mut start, end)..end]);
         }
-        let try_with = |delimiter| Trial::new(head, start, window.has_ended(), delimiter, options);
+        let try_with = |delimiter| Trial::new(head, start, lines, window.has_ended(), delimiter, options);
         let trial = match options.delimiter.or(hint) {
             Some(delimiter) => try_with(delimiter),
             None => best(DELIMITERS.map(try_with), options)?.unwrap_or_else(|| try_with(NO_DELIMITER)),
@@ -170,10 +171,16 @@ fn best(trials: [Trial; 4], options: &Options) -> Result<Option<Trial>> {
 }
 
 impl Trial {
-    fn new(head: &str, mut at: usize, has_ended: bool, delimiter: u8, options: &Options) -> Self {
+    fn new(
+        head: &str,
+        mut at: usize,
+        mut lines: Lines,
+        has_ended: bool,
+        delimiter: u8,
+        options: &Options,
+    ) -> Self {
         let (mut rows, mut fault, mut cells) = (Vec::new(), None, Vec::new());
-        let (mut lines, mut follows_blank) = (Lines::default(), false);
-        lines.pass(&head.as_bytes()[..at]);
+        let mut follows_blank = false;
         while at < head.len() && rows.len() < SAMPLE_ROWS {
             let line = lines.current();
             let split = splitter::split(&head[at..], has_ended, delimiter, &mut cells);
@@ -363,7 +370,7 @@ fn column_names(header: &Sample, below: &[Sample]) -> Result<(Vec<String>, Optio
         if name.contains(|letter: char| letter.is_control() && !letter.is_whitespace()) {
             return Err(Error::input(format!("{place}: the name {} holds control characters", quoted(name)))
                 .guidance(
-                    "Save a spreadsheet as CSV first. If this is text, name its encoding with --encoding.",
+                    "For a spreadsheet, give --format excel. If this is text, name its encoding with --encoding.",
                 ));
         }
         Error::check_limit(

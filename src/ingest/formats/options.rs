@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 
+use super::compression::unpacked_name;
 use super::dates::{DateStyle, Moment, Order, Period};
 use super::inferred::Inferred;
 use super::numbers::Mark;
@@ -43,16 +44,20 @@ pub enum Format {
     Csv,
     Json,
     Text,
+    Excel,
+    Parquet,
 }
 
 impl Format {
-    pub const ALL: [Self; 3] = [Self::Csv, Self::Json, Self::Text];
+    pub const ALL: [Self; 5] = [Self::Csv, Self::Json, Self::Text, Self::Excel, Self::Parquet];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Csv => "csv",
             Self::Json => "json",
             Self::Text => "text",
+            Self::Excel => "excel",
+            Self::Parquet => "parquet",
         }
     }
 
@@ -63,6 +68,15 @@ impl Format {
     pub fn is_table(self) -> bool {
         self != Self::Text
     }
+
+    pub fn has_encoding(self) -> bool {
+        !matches!(self, Self::Excel | Self::Parquet)
+    }
+}
+
+/// Whether the server reads it, or one of the workers that come with it.
+pub fn is_known_format(name: &str) -> bool {
+    Format::named(name).is_some() || matches!(name, "pdf" | "web")
 }
 
 /// The format, built in or a worker's, that a file's extension stands for.
@@ -71,6 +85,8 @@ pub fn format_of_extension(extension: &str) -> Option<&'static str> {
         "csv" | "tsv" | "tab" | "psv" | "dat" => "csv",
         "json" | "jsonl" | "ndjson" => "json",
         "txt" | "text" | "md" | "markdown" => "text",
+        "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" => "excel",
+        "parquet" | "pq" => "parquet",
         "pdf" => "pdf",
         "html" | "htm" => "web",
         _ => return None,
@@ -94,6 +110,7 @@ pub struct Options {
     pub(super) relationship: Option<(Arc<str>, [Target; 2])>,
     pub(super) types: Vec<(String, Declared)>,
     pub(super) columns: Option<Vec<String>>,
+    pub(super) sheet: Option<String>,
     pub(super) header_line: Option<u64>,
     pub(super) allows_short_rows: bool,
     /// No quote is taken for a stray one. Only CSV has such.
@@ -159,12 +176,18 @@ impl Options {
     }
 
     fn read(format: Format, object: Raw<'_>) -> Result<Self> {
-        let fields = Fields::of(object, &[&ANY_FORMAT[..], &ROWS_ONLY, &CSV_ONLY, &JSON_ONLY].concat())?;
-        let foreign = match format {
+        let fields =
+            Fields::of(object, &[&ANY_FORMAT[..], &ROWS_ONLY, &CSV_ONLY, &JSON_ONLY, &["sheet"]].concat())?;
+        let mut foreign = match format {
             Format::Csv => JSON_ONLY.to_vec(),
             Format::Json => CSV_ONLY.to_vec(),
             Format::Text => [&ROWS_ONLY[..], &CSV_ONLY, &JSON_ONLY].concat(),
+            Format::Excel => vec!["delimiter", "encoding", "multiline", "rows"],
+            Format::Parquet => {
+                vec!["columns", "headerLine", "shortRows", "delimiter", "encoding", "multiline", "rows"]
+            }
         };
+        foreign.extend((format != Format::Excel).then_some("sheet"));
         fields.forbid(&foreign, &format!("does not apply to the format {}", format.name()))?;
         let marks = [("point", Mark::Point), ("comma", Mark::Comma), (".", Mark::Point), (",", Mark::Comma)];
         let constants =
@@ -182,6 +205,7 @@ impl Options {
             relationship: None,
             types: fields.optional("types", types)?.unwrap_or_default(),
             columns: fields.optional("columns", columns)?,
+            sheet: fields.optional("sheet", sheet)?,
             header_line: fields.optional("headerLine", header_line)?,
             allows_short_rows: fields.optional("shortRows", fields::flag)?.unwrap_or(false),
             is_multiline: fields.optional("multiline", fields::flag)?.unwrap_or(format != Format::Csv),
@@ -195,6 +219,10 @@ impl Options {
             ask: fields.list("ask", limits::PEOPLE_PER_QUESTION, fields::name)?,
             earlier: Inferred::default(),
         };
+        if format == Format::Excel {
+            // As a sheet's cells are written out.
+            options.delimiter = Some(b',');
+        }
         for name in fields.optional("key", texts)?.unwrap_or_default() {
             let column = options.name_column(&name, "--key", false);
             options.key.push(column);
@@ -228,8 +256,12 @@ impl Options {
 
     /// The label of a source's rows: the one given, or the stem of its name.
     pub(super) fn label_for(&self, source_name: &str) -> String {
-        let stem =
-            || Path::new(source_name).file_stem().and_then(|stem| stem.to_str()).unwrap_or(source_name);
+        let stem = || {
+            Path::new(unpacked_name(source_name))
+                .file_stem()
+                .and_then(|stem| stem.to_str())
+                .unwrap_or(source_name)
+        };
         self.label
             .clone()
             .unwrap_or_else(|| stem()[..stem().floor_char_boundary(limits::NAME_BYTES)].to_owned())
@@ -367,6 +399,11 @@ fn rows(value: Raw<'_>) -> Result<String> {
     let path = text.replace("[*]", "").replace("[]", "");
     let path = path.strip_prefix("$.").or(path.strip_prefix('.')).unwrap_or(&path);
     Ok(if matches!(path, "" | "$") { TOP } else { path }.to_owned())
+}
+
+/// A name, or a number from 1.
+fn sheet(value: Raw<'_>) -> Result<String> {
+    fields::count::<u32>(value).map(|number| number.to_string()).or_else(|_| fields::name(value))
 }
 
 fn header_line(value: Raw<'_>) -> Result<u64> {

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytes;
 
 use crate::error::Result;
 use crate::limits;
-use crate::text::{Window, decoded, unreadable};
+use crate::text::{Lines, Window, decoded, unreadable};
 
 const SAMPLE_BYTES: usize = 512 * 1024;
 const NAME_THE_ENCODING: &str =
@@ -31,12 +31,17 @@ pub struct Source<'a> {
 pub struct Decoded<'a> {
     pub open: Open<'a>,
     pub encoding: Option<&'static Encoding>,
+    /// The text is a sheet's CSV, whose lines are numbered as the sheet's rows are.
+    pub counts_rows: bool,
 }
 
 impl<'a> Decoded<'a> {
     pub fn window(&self) -> Result<Window<'a>> {
         let mut window =
             Window::new(decoded((self.open)()?, self.encoding), limits::ROW_BYTES, NAME_THE_ENCODING);
+        if self.counts_rows {
+            window.lines = Lines::outside_quotes();
+        }
         window.extend().map(|()| window)
     }
 }

@@ -18,10 +18,11 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from google.protobuf.message import Message
 
 from telha import v1, writes
+from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
 from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Written
-from telha.uploads import Upload
+from telha.uploads import Upload, unpacked_name
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
 
 P = ParamSpec("P")
@@ -257,25 +258,29 @@ def _rows(
 
 
 def ingest(
-    content: bytes | str | os.PathLike[str],
+    content: bytes | str | os.PathLike[str] | Frame,
     *,
     name: str | None = None,
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Steps[v1.IngestResponse]:
-    """Uploads bytes, or the file at a path, as the next version of the source `name`.
+    """Uploads bytes, the file at a path, or a data frame, as the next version of the source `name`.
 
     The name defaults to the path, and the format to the last version's or what the extension stands for.
     `options` such as `key` are remembered; `asOf`, `confirm` and `dryRun` hold for this load alone. `wait`
     for the job to see the records.
     """
-    path = None if isinstance(content, bytes) else os.fspath(content)
+    path = os.fspath(content) if isinstance(content, str | os.PathLike) else None
     if not (name := name or path):
-        raise invalid_input("a source given as bytes needs a name")
+        raise invalid_input("a source given as bytes or as a frame needs a name")
+    if not isinstance(content, bytes | str | os.PathLike):
+        if format not in (None, "parquet"):
+            raise invalid_input("a frame is sent as Parquet, so it takes no other format")
+        content, format = to_parquet(content), "parquet"
     head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}))
-    if path and path != name and (suffix := Path(path).suffix):
+    if path and path != name and (suffix := Path(unpacked_name(path)).suffix):
         # The file tells the format, but the default label is the source's name.
-        head.file_name = Path(name).stem + suffix
+        head.file_name = Path(unpacked_name(name)).stem + suffix
     response: v1.IngestResponse = yield Upload(head, content if isinstance(content, bytes) else Path(content))
     return response
 

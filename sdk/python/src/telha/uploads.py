@@ -1,6 +1,7 @@
 """A source's bytes as a stream of messages."""
 
 import io
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,6 +13,11 @@ from telha import v1
 _CHUNK_BYTES = 1 << 20
 
 RequestT = TypeVar("RequestT", v1.IngestRequest, v1.PushSourceRequest)
+
+
+def unpacked_name(name: str) -> str:
+    """The name of what is inside a compressed file: `staff.csv` for `staff.csv.gz`."""
+    return re.sub(r"\.(gz|gzip|zst|zstd)\Z", "", name, flags=re.IGNORECASE)
 
 
 class Upload(Generic[RequestT]):

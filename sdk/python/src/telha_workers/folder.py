@@ -18,6 +18,7 @@ from typing import Any
 
 from telha import InvalidArgumentError
 from telha._target import user_directory
+from telha.uploads import unpacked_name
 from workers_common import Next, SyncJob, at_least, connector, parser
 from workers_common.jobs import log
 
@@ -29,6 +30,8 @@ _FORMATS = {
     "csv": ("csv", "tsv", "tab", "psv", "dat"),
     "json": ("json", "jsonl", "ndjson"),
     "text": ("txt", "text", "md", "markdown"),
+    "excel": ("xlsx", "xlsm", "xlsb", "xls", "ods"),
+    "parquet": ("parquet", "pq"),
     "pdf": ("pdf",),
     "web": ("html", "htm"),
 }
@@ -36,7 +39,7 @@ _FORMATS = {
 
 def format_of(name: str) -> str | None:
     """The format that a file's extension stands for."""
-    extension = PurePath(name).suffix.lower().removeprefix(".")
+    extension = PurePath(unpacked_name(name)).suffix.lower().removeprefix(".")
     return next((format for format, extensions in _FORMATS.items() if extension in extensions), None)
 
 
