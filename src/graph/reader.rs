@@ -4,6 +4,7 @@
 //! rule, histories and scans to the same [`Reader`].
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -73,6 +74,19 @@ impl<'s> Reader<'s> {
             if let Some(value) = value {
                 heads.push(Head::decode(*slot, value)?);
             }
+        }
+        Ok(heads)
+    }
+
+    /// The heads within each range of slots, in order. A range must lie within one kind.
+    pub fn heads_within(&self, ranges: &[Range<Slot>]) -> Result<Vec<Head<'s>>> {
+        let scan = |Range { start, end }: &Range<Slot>| {
+            Scan::range(keys::head(start.kind(), *start), keys::head(start.kind(), *end))
+        };
+        let found = self.snapshot.scan_many(ranges.iter().map(scan).collect())?;
+        let mut heads = Vec::with_capacity(found.iter().map(Vec::len).sum());
+        for (key, value) in found.into_iter().flatten() {
+            heads.push(Head::decode(Slot(Decoder::key(&key).u64()?), value)?);
         }
         Ok(heads)
     }

@@ -66,8 +66,9 @@ fn parse(
     submit: &mut dyn FnMut(Submission) -> Result<()>,
 ) -> Result<()> {
     let reading = &work.file.reading;
-    let options = Options::parse(format, &reading.options_json)?
+    let mut options = Options::parse(format, &reading.options_json)?
         .following(reading.extension.as_deref(), &work.inferred_json)?;
+    options.encoding = options.encoding.or(work.file.is_ascii.then_some(encoding_rs::UTF_8));
     let open = || Ok(Box::new(Interruptible(work.content(), work.interrupt().clone())) as Box<dyn Read>);
     let (name, connector) = (&work.name.name, &work.name.connector);
     formats::read(&Source { name, connector, open: &open, scratch_directory }, &options, submit)

@@ -7,6 +7,8 @@
 //! Publishing [turns a repeat back](restore) into the row that it stands for, unless that is plainly no news. So none of
 //! this decides what a release means: a doubtful row only takes the longer way.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
@@ -152,12 +154,8 @@ impl Comparer<'_, '_> {
     ) -> Result<Vec<Option<Repeat>>> {
         let mut repeats = Vec::with_capacity(rows.len());
         for rows in rows.chunks(ROWS_AT_ONCE) {
-            let slots = self.reader.slots(rows.iter().map(|row| row.id))?;
-            let heads = Heads::read(self.reader, slots.iter().flatten().copied())?;
-            let wanted = rows
-                .iter()
-                .zip(&slots)
-                .map(|(row, slot)| Some((heads.get((*slot)?)?.clone(), self.probe(row))));
+            let heads = heads_of(self.reader, rows)?.into_iter().zip(rows);
+            let wanted = heads.map(|(head, row)| Some((head?, self.probe(row))));
             let (stored, first) = (self.reader.visible_each(wanted)?, repeats.len());
             for (row, stored) in rows.iter().zip(&stored) {
                 let place = |body: &Body<'_>| place_if_same(repeats.len(), body);
@@ -254,6 +252,31 @@ impl Comparer<'_, '_> {
         })?;
         Ok(covers_all)
     }
+}
+
+/// The head of each row's id. A revised file mostly keeps the order of its first load, which is that of the slots. So only
+/// a sample of the ids is looked up, and the heads that lie between those are scanned.
+fn heads_of<'s>(reader: &Reader<'s>, rows: &[Draft]) -> Result<Vec<Option<Head<'s>>>> {
+    const ROWS_PER_SAMPLE: usize = 32;
+    let sample = rows.iter().step_by(ROWS_PER_SAMPLE).chain(rows.last()).map(|row| row.id);
+    let mut ranges = Vec::<Range<Slot>>::new();
+    for &[from, to] in Vec::from_iter(reader.slots(sample)?.into_iter().flatten()).array_windows() {
+        if to.0.wrapping_sub(from.0) <= 2 * ROWS_PER_SAMPLE as u64 {
+            let start = ranges.pop_if(|last| last.end == from.next()).map_or(from, |last| last.start);
+            ranges.push(start..to.next());
+        }
+    }
+    let scanned = reader.heads_within(&ranges)?;
+    let by_id = HashMap::from_iter(scanned.iter().map(|head| (head.id().0.as_u128(), head)));
+    let mut heads = Vec::from_iter(rows.iter().map(|row| by_id.get(&row.id.0.as_u128()).copied().cloned()));
+
+    let slots =
+        reader.slots(rows.iter().zip(&heads).filter(|(_, head)| head.is_none()).map(|(row, _)| row.id))?;
+    let others = Heads::read(reader, slots.iter().flatten().copied())?;
+    for (head, slot) in heads.iter_mut().filter(|head| head.is_none()).zip(slots) {
+        *head = slot.and_then(|slot| others.get(slot)).cloned();
+    }
+    Ok(heads)
 }
 
 /// The heads of some slots, each read once.

@@ -27,6 +27,7 @@ pub struct Packer {
     content: Bytes,
     base: Option<Base>,
     hasher: Sha256,
+    is_ascii: bool,
     chunks: Vec<Chunk>,
 }
 
@@ -38,6 +39,7 @@ impl Packer {
 
     pub fn pack(mut self, bytes: &[u8]) -> Result<Self> {
         self.hasher.update(bytes);
+        self.is_ascii &= bytes.is_ascii();
         if self.content.length == 0 && !self.is_quick(bytes) {
             self.choose_base()?;
         }
@@ -80,7 +82,16 @@ impl Upload {
 
     pub fn packer(&self, name: SourceName) -> Packer {
         let (store, space, content) = (self.ingestion.store.clone(), self.space, Bytes::empty());
-        Packer { store, space, name, content, base: None, hasher: Sha256::new(), chunks: Vec::new() }
+        Packer {
+            store,
+            space,
+            name,
+            content,
+            base: None,
+            hasher: Sha256::new(),
+            is_ascii: true,
+            chunks: Vec::new(),
+        }
     }
 
     /// Stores what has been packed so far, and shows that the upload is alive.
@@ -108,9 +119,11 @@ impl Upload {
     pub async fn finish(mut self, packer: Packer, reading: Reading, claim: Option<Claim>) -> Result<Added> {
         self.settle().await?;
         let jobs = self.ingestion.queue.announce(self.space).await?;
-        let Packer { name, content, base, hasher, chunks, .. } = packer;
-        let (file, listed) =
-            (File { reading, content, sha256: hasher.finalize().into(), is_erased: false }, self.scratch);
+        let Packer { name, content, base, hasher, is_ascii, chunks, .. } = packer;
+        let (file, listed) = (
+            File { reading, content, sha256: hasher.finalize().into(), is_erased: false, is_ascii },
+            self.scratch,
+        );
         let hooks = self.ingestion.hooks.clone();
         let write = self.ingestion.store.write(self.space, move |transaction| {
             match &claim {

@@ -144,6 +144,15 @@ impl PropertiesBuilder {
         &mut self.0
     }
 
+    /// Like [`member`](Self::member), with a name that is a canonical JSON string already.
+    #[inline]
+    pub fn spelled_member(&mut self, key: Json<'_>) -> &mut Vec<u8> {
+        self.0.push(if self.0.is_empty() { b'{' } else { b',' });
+        self.0.extend_from_slice(key.0);
+        self.0.push(b':');
+        &mut self.0
+    }
+
     pub fn finish(mut self) -> Result<Properties> {
         self.0.extend_from_slice(if self.0.is_empty() { b"{}" } else { b"}" });
         within_limit(Properties::from_canonical(self.0, Vec::new()))

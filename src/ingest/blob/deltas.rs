@@ -47,9 +47,12 @@ impl<'a> Delta<'a> {
 
     /// `dictionary` is what its reference names.
     pub fn unpack(&self, dictionary: &[u8]) -> Result<Vec<u8>> {
-        let raw = unpack_with(self.packed, dictionary)?;
-        (crc32fast::hash(&raw) == self.checksum)
-            .then_some(raw)
+        unpack_with(self.packed, dictionary)
+    }
+
+    pub fn check(&self, unpacked: &[u8]) -> Result<()> {
+        (crc32fast::hash(unpacked) == self.checksum)
+            .then_some(())
             .ok_or_else(|| damaged("a delta's base has changed"))
     }
 }

@@ -12,7 +12,7 @@ use crate::store::{Snapshot, Space, Store};
 
 impl Bytes {
     pub fn window(self) -> Window {
-        Window { bytes: self, start: 0, held: Vec::new(), base: None }
+        Window { bytes: self, start: 0, held: Vec::new(), base: None, is_base: false }
     }
 }
 
@@ -23,6 +23,8 @@ pub struct Window {
     held: Vec<u8>,
     /// On the base of the last delta.
     base: Option<Box<Window>>,
+    /// Then its deltas go unchecked, since the check of the one above covers all that it takes from them.
+    is_base: bool,
 }
 
 impl Window {
@@ -44,8 +46,9 @@ impl Window {
             self.bytes.generation.checked_sub(1).ok_or_else(|| damaged("a delta has no base"))?;
         let bytes = Bytes { blob: reference.blob, length: u64::MAX, generation, ..self.bytes };
         self.base.take_if(|base| base.bytes != bytes);
-        let base = self.base.get_or_insert_with(|| bytes.window().into());
-        delta.unpack(base.span(snapshot, reference.start, reference.end)?)
+        let base = self.base.get_or_insert_with(|| Self { is_base: true, ..bytes.window() }.into());
+        let raw = delta.unpack(base.span(snapshot, reference.start, reference.end)?)?;
+        if self.is_base { Ok(raw) } else { delta.check(&raw).map(|()| raw) }
     }
 
     /// The bytes `[start, end)`, which must exist. Spans that overlap and move on unpack each chunk once.

@@ -15,7 +15,7 @@ use super::source::{Decoded, Source};
 use super::splitter::{self, NO_DELIMITER, Row, trim};
 use super::survey::{Columns, Standing, Survey};
 use crate::error::{Error, Result, quoted};
-use crate::json::{Json, Properties, PropertiesBuilder};
+use crate::json::{Json, Properties, PropertiesBuilder, write_string};
 
 pub fn read(
     source: &Source<'_>,
@@ -70,7 +70,14 @@ pub fn read(
     let date_style = options.date_order.map_or(DateStyle::Found(order), DateStyle::Stated);
     judge.finish(output)?;
     let has_markers = survey.tallies.iter().map(Tally::has_markers).collect();
-    let table = Table { columns: &columns, survey: &survey, types, has_markers, members, mark, date_style };
+    let key = |(name, _): &(Cow<'_, str>, _)| {
+        let mut key = Vec::new();
+        write_string(&mut key, name);
+        key
+    };
+    let keys = members.iter().map(key).collect();
+    let table =
+        Table { columns: &columns, survey: &survey, types, has_markers, members, keys, mark, date_style };
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(decoded, mapper, output))
 }
 
@@ -86,6 +93,8 @@ struct Table<'a> {
     has_markers: Vec<bool>,
     /// The properties of a full row, in key order.
     members: Vec<(Cow<'a, str>, Member<'a>)>,
+    /// The members' names as JSON.
+    keys: Vec<Vec<u8>>,
     /// The file's own conventions.
     mark: Mark,
     date_style: DateStyle,
@@ -127,7 +136,7 @@ impl Table<'_> {
     }
 
     /// A cell's text; empty if it marks a missing number, date or boolean.
-    #[inline]
+    #[inline(always)]
     fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
         let text = self.columns.value(row, column);
         if self.has_markers[column] && self.types[column].is_marker(trim(&text)) {
@@ -139,11 +148,11 @@ impl Table<'_> {
 
     fn properties(&self, row: &Row<'_>, capacity: usize, content: &mut Vec<u8>) -> Result<Properties> {
         let mut builder = PropertiesBuilder::with_capacity(capacity);
-        for (name, member) in &self.members {
+        for ((name, member), key) in self.members.iter().zip(&self.keys) {
             let column = match member {
                 Member::Column(column) => *column,
                 Member::Constant(json) => {
-                    builder.member(name).extend_from_slice(json.0);
+                    builder.spelled_member(Json(key)).extend_from_slice(json.0);
                     continue;
                 }
             };
@@ -151,7 +160,7 @@ impl Table<'_> {
             if text.is_empty() {
                 continue;
             }
-            let json = builder.member(name);
+            let json = builder.spelled_member(Json(key));
             let start = json.len();
             column_type.write(&text, json).ok_or_else(|| column_type.misfit(name, &text))?;
             if self.columns.options.key.is_empty() {

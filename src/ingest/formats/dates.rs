@@ -66,7 +66,8 @@ pub struct Moment {
 impl Moment {
     /// A date is its midnight, and a time with no offset is taken as UTC.
     pub fn micros(self) -> i64 {
-        self.civil.duration_since(EPOCH).as_nanos().div_euclid(1000) as i64
+        let since = self.civil.duration_since(EPOCH);
+        since.as_secs() * 1_000_000 + i64::from(since.subsec_nanos().div_euclid(1000))
     }
 
     /// Appends the ISO 8601 spelling.
@@ -93,7 +94,19 @@ impl Moment {
 }
 
 impl DateStyle {
+    #[inline]
     pub fn read(self, text: &str) -> Option<Moment> {
+        // Most cells that are asked about are a plain day, or a word.
+        match (self, text.len()) {
+            (Self::Found(_) | Self::Stated(_), 10) if let Some((day, _)) = read_iso_day(text) => {
+                Some(Moment::day(day))
+            }
+            _ if starts_with_other_word(text) => None,
+            _ => self.read_any(text),
+        }
+    }
+
+    fn read_any(self, text: &str) -> Option<Moment> {
         let count = || {
             let reading = numbers::read(text, Mark::Point).or_else(|| numbers::read(text, Mark::Comma))?;
             Some(reading.value.to_f64())
@@ -157,6 +170,24 @@ pub fn starts_with_year(text: &str) -> bool {
     split_digits(text).0.len() >= 4
 }
 
+/// Whether it starts with letters that begin no month or weekday.
+#[inline]
+fn starts_with_other_word(text: &str) -> bool {
+    const fn folded(word: &[u8]) -> u32 {
+        u32::from_le_bytes([word[0] | 0x20, word[1] | 0x20, word[2] | 0x20, 0])
+    }
+    const NAMES: [u32; MONTHS.len() + WEEKDAYS.len()] = {
+        let (mut names, mut at) = ([0; _], 0);
+        while at < names.len() {
+            names[at] =
+                folded(if at < MONTHS.len() { MONTHS[at] } else { WEEKDAYS[at - MONTHS.len()] }.as_bytes());
+            at += 1;
+        }
+        names
+    };
+    matches!(text.as_bytes(), word @ [b'A'..=b'Z' | b'a'..=b'z', _, _, ..] if !NAMES.contains(&folded(word)))
+}
+
 /// `20240131`, or microseconds as everywhere else in Telha.
 fn read_digits(text: &str) -> Option<Moment> {
     let value: i64 = text.parse().ok()?;
@@ -186,6 +217,7 @@ fn read_spelled(text: &str, order: Order, is_stated: bool) -> Option<Moment> {
 }
 
 /// A short cut for the commonest spelling.
+#[inline]
 fn read_iso_day(text: &str) -> Option<(Date, &str)> {
     let (day @ [_, _, _, _, b'-', _, _, b'-', _, _], _) = text.as_bytes().split_first_chunk()? else {
         return None;

@@ -50,7 +50,33 @@ pub fn may_be_number(text: &str) -> bool {
     }
 }
 
+#[inline]
 pub fn read(text: &str, mark: Mark) -> Option<Reading> {
+    match (read_plain_fraction(text), mark) {
+        (Some(reading), Mark::Point) => Some(reading),
+        // Only before three digits could the point separate thousands.
+        (Some(reading), Mark::Comma) if reading.fraction_digits != 3 || text.starts_with('0') => None,
+        _ => read_any(text, mark),
+    }
+}
+
+/// A short cut for `12.5` and `-0.25`.
+#[inline]
+fn read_plain_fraction(text: &str) -> Option<Reading> {
+    let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (whole, rest) = split_digits(unsigned);
+    let fraction = rest.strip_prefix('.').filter(|fraction| !fraction.is_empty() && unsigned.len() < 19)?;
+    let add = |value: u64, byte: u8| byte.is_ascii_digit().then(|| value * 10 + u64::from(byte - b'0'));
+    let whole = read_plain(whole)?;
+    let coefficient = sign * i128::from(fraction.bytes().try_fold(whole, add)?);
+    let value = match fraction.bytes().all(|digit| digit == b'0') {
+        true => Number::Integer(sign * i128::from(whole)),
+        false => Number::Decimal { coefficient, exponent: -(fraction.len() as i32) },
+    };
+    Some(Reading { value, looks_like_code: false, fraction_digits: fraction.len() })
+}
+
+fn read_any(text: &str, mark: Mark) -> Option<Reading> {
     let (sign, unsigned) = split_sign(text);
     if unsigned.len() > LONGEST_BYTES || !matches!(unsigned.as_bytes(), [b'0'..=b'9' | b'.' | b',', ..]) {
         return None;
@@ -228,6 +254,23 @@ fn read_whole_part<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_cut_for_fractions_reads_as_the_long_way_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let letters =
+                (0..random.usize(1..21)).map(|_| char::from(random.choice(*b"0000123456789..-,").unwrap()));
+            let text = String::from_iter(Vec::from_iter(letters));
+            for mark in MARKS {
+                assert_eq!(
+                    format!("{:?}", read(&text, mark)),
+                    format!("{:?}", read_any(&text, mark)),
+                    "{text}"
+                );
+            }
+        }
+    }
 
     fn both(text: &str) -> [String; 2] {
         [Mark::Point, Mark::Comma].map(|mark| {

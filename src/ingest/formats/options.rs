@@ -121,7 +121,7 @@ pub struct Options {
     pub(super) delimiter: Option<u8>,
     pub(super) decimal: Option<Mark>,
     pub(super) date_order: Option<Order>,
-    pub(super) encoding: Option<&'static Encoding>,
+    pub encoding: Option<&'static Encoding>,
     pub(super) clarify: bool,
     pub(super) ask: Vec<String>,
     /// From the source's last release.

@@ -4,6 +4,7 @@
 //! run on past a quote that is never closed, swallowing rows without a word; here that is a fault.
 
 use std::borrow::Cow;
+use std::sync::mpsc;
 
 use crate::error::{Error, Result};
 use crate::limits;
@@ -39,12 +40,12 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// A cell's text: empty if it is missing or blank, and with padding only if that was inside quotes.
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, column: usize) -> Cow<'a, str> {
         let Some(cell) = self.cells.get(column) else { return Cow::Borrowed("") };
         let text = &self.text[cell.start as usize..cell.end as usize];
         match cell.quoting {
-            Quoting::Escaped => Cow::Owned(text.replace("\"\"", "\"")),
+            Quoting::Escaped => Cow::Owned(unescaped(text)),
             Quoting::Quoted if !trim(text).is_empty() => Cow::Borrowed(text),
             _ => Cow::Borrowed(trim(text)),
         }
@@ -61,13 +62,24 @@ impl<'a> Row<'a> {
     }
 }
 
+#[cold]
+fn unescaped(text: &str) -> String {
+    text.replace("\"\"", "\"")
+}
+
 /// `str::trim`, at the cost of two comparisons where there is nothing to trim.
 #[inline]
 pub fn trim(text: &str) -> &str {
     match text.as_bytes() {
-        [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
-        _ => text.trim(),
+        [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => trim_any(text),
     }
+}
+
+/// Kept apart, so that [`trim`] is small enough to inline.
+#[inline(never)]
+fn trim_any(text: &str) -> &str {
+    text.trim()
 }
 
 /// The next row of the source, if there is one.
@@ -88,6 +100,74 @@ pub fn next_row<'a>(
             Some((length, whole)) => return Ok(Some(Row { text: window.take(whole), length, line, cells })),
             None => window.extend()?,
         }
+    }
+}
+
+/// Gives `each` the rest of the rows, in order. In a large source it runs on a thread of its own, while the next rows
+/// are read and cut.
+pub fn each_row(
+    window: &mut Window<'_>,
+    delimiter: u8,
+    mut each: impl FnMut(Row<'_>) -> Result<()> + Send,
+) -> Result<()> {
+    let (first, mut goes_on) = Rows::read(window, delimiter);
+    if !matches!(goes_on, Ok(true)) {
+        return first.iter().try_for_each(each).and(goes_on.map(drop));
+    }
+    let (sender, batches) = mpsc::sync_channel(2);
+    std::thread::scope(|threads| {
+        let all = std::iter::once(first).chain(batches);
+        let taker =
+            threads.spawn(move || all.into_iter().try_for_each(|rows| rows.iter().try_for_each(&mut each)));
+        while matches!(goes_on, Ok(true)) {
+            let rows;
+            (rows, goes_on) = Rows::read(window, delimiter);
+            if sender.send(rows).is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        // A fault that the taker found lies on an earlier line.
+        taker.join().map_err(|_| Error::internal("looking at a row panicked"))?.and(goes_on.map(drop))
+    })
+}
+
+/// Rows that have been cut, apart from their window.
+#[derive(Default)]
+struct Rows {
+    text: String,
+    cells: Vec<Cell>,
+    /// For each row: the length of its text, that without its line end, its number of cells, and its line.
+    shapes: Vec<(usize, usize, usize, u64)>,
+}
+
+impl Rows {
+    /// Also gives whether more may follow, or the fault that ended them.
+    fn read(window: &mut Window<'_>, delimiter: u8) -> (Self, Result<bool>) {
+        const TEXT_BYTES: usize = 128 * 1024;
+        let (mut rows, mut cells) = (Self::default(), Vec::new());
+        rows.text.reserve(2 * TEXT_BYTES);
+        rows.cells.reserve(TEXT_BYTES / 4);
+        while rows.text.len() < TEXT_BYTES {
+            let row = match next_row(window, delimiter, &mut cells) {
+                Ok(Some(row)) => row,
+                ended => return (rows, ended.map(|_| false)),
+            };
+            rows.text.push_str(row.text);
+            rows.cells.extend_from_slice(row.cells);
+            rows.shapes.push((row.text.len(), row.length, row.cells.len(), row.line));
+        }
+        (rows, Ok(true))
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        let (mut later_text, mut later_cells) = (&self.text[..], &self.cells[..]);
+        self.shapes.iter().map(move |&(text_bytes, length, cell_count, line)| {
+            let (text, cells);
+            (text, later_text) = later_text.split_at(text_bytes);
+            (cells, later_cells) = later_cells.split_at(cell_count);
+            Row { text, length, line, cells }
+        })
     }
 }
 
@@ -194,6 +274,24 @@ mod tests {
             let length =
                 bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count();
             assert_eq!(cell_end(&bytes, at, delimiter), at + length, "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn rows_that_cross_to_another_thread_come_in_order_and_the_earliest_fault_wins() {
+        let text =
+            String::from_iter((1..=60_000).map(|line| format!("{line},\"a,{line}\"\r\n"))) + "0,\"open";
+        for (refused_line, fault, rows) in
+            [(59_999, "refused", 59_999), (20_000, "refused", 20_000), (0, "line 60001", 60_000)]
+        {
+            let (mut window, mut seen) = (Window::new(text.as_bytes(), limits::ROW_BYTES, ""), 0);
+            let error = each_row(&mut window, b',', |row| {
+                seen += 1;
+                assert_eq!((row.line, &*row.cell(1)), (seen, &*format!("a,{seen}")));
+                if row.line == refused_line { Err(Error::input("refused")) } else { Ok(()) }
+            });
+            assert!(error.unwrap_err().to_string().starts_with(fault));
+            assert_eq!(seen, rows);
         }
     }
 }

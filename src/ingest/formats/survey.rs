@@ -57,7 +57,7 @@ impl<'a> Columns<'a> {
     }
 
     /// A cell's text; empty if `--null` names it.
-    #[inline]
+    #[inline(always)]
     pub fn value<'r>(&self, row: &Row<'r>, column: usize) -> Cow<'r, str> {
         let text = row.cell(column);
         if self.options.nulls.iter().any(|null| *null == trim(&text)) { Cow::Borrowed("") } else { text }
@@ -146,30 +146,29 @@ impl Survey {
         let tallies = vec![Tally::default(); names.len()];
         let mut survey = Self { tallies, rows: 0, totals_lines: RoaringTreemap::new(), units_line: None };
         let (mut ragged_rows, mut first_ragged, mut first_row) = (0, None, None);
-        let mut cells = Vec::new();
         let fewest_cells = if options.allows_short_rows { 2 } else { columns.named_width.max(2) };
         let mut quotes = StrayQuotes::new(columns.layout.delimiter, [fewest_cells, names.len()]);
         window.take(columns.layout.head_bytes);
-        while let Some(row) = splitter::next_row(window, columns.layout.delimiter, &mut cells)? {
+        splitter::each_row(window, columns.layout.delimiter, |row| {
             if !options.is_multiline {
                 quotes.check(&row)?;
             }
             match columns.standing(&row) {
                 Standing::Data => {}
-                Standing::Nothing => continue,
+                Standing::Nothing => return Ok(()),
                 Standing::Ragged => {
                     ragged_rows += 1;
                     first_ragged.get_or_insert_with(|| {
                         columns.ragged(&row).within(format_args!("line {}", row.line))
                     });
-                    continue;
+                    return Ok(());
                 }
             }
             survey.rows += 1;
             if survey.is_totals(&row) {
                 survey.totals_lines.insert(row.line);
                 survey.tallies.iter_mut().for_each(Tally::end_group);
-                continue;
+                return Ok(());
             }
             let values = (0..columns.named_width).map(|column| columns.value(&row, column));
             if survey.rows == 1 && !values.clone().any(|value| is_typed(trim(&value))) {
@@ -177,7 +176,8 @@ impl Survey {
             } else if !options.key.iter().any(|named| columns.value(&row, columns.named[*named]).is_empty()) {
                 survey.observe(columns, row.line, values)?;
             }
-        }
+            Ok(())
+        })?;
         quotes.finish()?;
         if let Some(fault) = first_ragged.filter(|_| ragged_rows > survey.rows) {
             return Err(

@@ -30,7 +30,13 @@ fn stand_in(space: Space, id: VersionId) -> Version {
     Version {
         id,
         job: JobId { space, number: NO_JOB },
-        file: Some(File { reading, content: Bytes::empty(), sha256: [0; 32], is_erased: false }),
+        file: Some(File {
+            reading,
+            content: Bytes::empty(),
+            sha256: [0; 32],
+            is_erased: false,
+            is_ascii: false,
+        }),
         published: None,
         created_apart_micros: None,
         damage: Damage { lacks_file: true, ..Damage::default() },

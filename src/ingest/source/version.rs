@@ -59,6 +59,9 @@ pub struct File {
     pub sha256: [u8; 32],
     /// The content is gone, since it held a record that was erased.
     pub is_erased: bool,
+    /// Its encoding then needs no looking for.
+    #[serde(default)]
+    pub is_ascii: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
