@@ -110,6 +110,14 @@ struct Arguments {
 }
 
 impl Arguments {
+    fn records(&self) -> u64 {
+        self.records.unwrap_or(match (self.store, self.shape) {
+            (Store::Postgres, _) => 100_000,
+            (Store::Lmdb, Shape::Wide) => 250_000,
+            (Store::Lmdb, Shape::Plain) => 1_000_000,
+        })
+    }
+
     fn tasks(&self) -> impl Iterator<Item = &'static (&'static str, &'static str, Task)> {
         TASKS
             .iter()
@@ -152,14 +160,10 @@ struct Bench {
 
 impl Bench {
     async fn load(arguments: Arguments) -> Result<Self> {
-        let records = arguments.records.unwrap_or(match (arguments.store, arguments.shape) {
-            (Store::Postgres, _) => 100_000,
-            (Store::Lmdb, Shape::Wide) => 250_000,
-            (Store::Lmdb, Shape::Plain) => 1_000_000,
-        });
-        let needs_postgres = !arguments.alone
-            && arguments.tasks().any(|(_, group, _)| *group != "specialists")
-            || arguments.store == Store::Postgres;
+        // The specialists' workloads bring their own data.
+        let is_seeded = arguments.tasks().any(|(_, group, _)| *group != "specialists");
+        let records = if is_seeded { arguments.records() } else { 10 * RECENT_CHANGES };
+        let needs_postgres = is_seeded && !arguments.alone || arguments.store == Store::Postgres;
         let postgres = if needs_postgres { Some(Peer::start(&arguments.scratch).await?) } else { None };
         let server = start_server(&arguments, postgres.as_ref()).await?;
 

@@ -34,7 +34,7 @@ type WriteVersion = fn(Data, &mut Vec<u8>, u64, usize);
 async fn duel(bench: &Bench, header: &str, key: &str, write_version: WriteVersion) -> Result<Vec<Figure>> {
     let directory = TempDir::with_prefix_in("csv-", &bench.arguments.scratch)?;
     let file = directory.path().join("people.csv");
-    let data = Data { shape: Shape::Plain, records: bench.history.data.records };
+    let data = Data { shape: Shape::Plain, records: bench.arguments.records() };
     let rows = write_file(&file, data, header, write_version)?;
 
     let mut seconds = <[Vec<f64>; 2]>::default();
