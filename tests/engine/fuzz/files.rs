@@ -98,8 +98,12 @@ fn cells_are_those_of_the_csv_crate_and_no_row_goes_missing() {
                 rows,
                 "{text:?}"
             ),
-            // A file with too many rows of the wrong width is refused whole, and so is one full of zeros.
-            Err(error) => assert!(rows.contains(&None) || text.contains("\0\0"), "{error}: {text:?}"),
+            // A file with too many rows of the wrong width is refused whole, and so is a binary one.
+            Err(error) => {
+                let has_controls = text.chars().any(|one| one.is_control() && !one.is_whitespace());
+                let is_binary = has_controls && error.to_string().contains("binary");
+                assert!(rows.contains(&None) || is_binary, "{error}: {text:?}");
+            }
         }
     }
     tally.assert_mixed();

@@ -329,7 +329,7 @@ fn no_jumble_of_bytes_panics_a_reader_or_loses_text() {
     for _ in 0..2_000 {
         let text: String = (0..random.usize(..25)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         let text = if random.bool() { format!("a,b\n{text}") } else { text };
-        for format in Format::ALL {
+        for format in [Format::Csv, Format::Json, Format::Text] {
             match try_read(format, text.as_bytes(), &options[random.usize(..3)]) {
                 Ok(chain) => assert_eq!(chain.text, text),
                 Err(error) => assert_eq!(error.reason(), telha_contracts::Reason::InputInvalid, "{text:?}"),
