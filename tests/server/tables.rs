@@ -350,7 +350,6 @@ fn a_file_that_cannot_be_read_says_why() {
         ("a.parquet", fixture("staff-brotli.parquet"), "Brotli"),
         ("a.parquet", fixture("interval.parquet"), "column \"notice\""),
         ("a.parquet", fixture("period.parquet"), "column \"month\""),
-        ("a.parquet", parquet(vec![("n", texts(&["1"])), ("n", texts(&["2"]))]), "two columns"),
         ("a.csv.gz", cut(gzip(b"n\n1\n")), "cannot be unpacked"),
         ("a.csv.zst", cut(zstd(b"n\n1\n")), "cannot be unpacked"),
         ("a.csv.zst", [zstd(b"n\n1\n"), b"more".to_vec()].concat(), "cannot be unpacked"),

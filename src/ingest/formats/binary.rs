@@ -52,7 +52,7 @@ pub fn read(
 fn read_text(
     source: &Source<'_>,
     open: Open<'_>,
-    Summary { sheet, rows }: &Summary,
+    Summary { sheet, rows, note }: &Summary,
     options: &Options,
     submit: &mut dyn FnMut(Submission) -> Result<()>,
 ) -> Result<()> {
@@ -75,6 +75,7 @@ fn read_text(
         submit(batch)
     };
     let mut output = Output::new(&mut submit);
+    note.iter().for_each(|note| output.note(note.clone()));
     let decoded = Decoded { open, encoding: None, counts_rows: options.format == Format::Excel };
     let read = match options.format {
         Format::Excel => csv::read(source, &decoded, options, &mut output),

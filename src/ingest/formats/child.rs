@@ -50,6 +50,7 @@ pub struct SheetTask {
 pub struct Summary {
     pub sheet: Option<String>,
     pub rows: Option<u64>,
+    pub note: Option<String>,
 }
 
 /// An error on its way through the child's standard error.
@@ -181,15 +182,23 @@ impl Read for Follower<'_, '_> {
 pub struct Sink {
     file: BufWriter<File>,
     size_bytes: usize,
+    /// It may change until the first text is written.
+    pub summary: Option<Summary>,
 }
 
 impl Sink {
-    pub fn begin(&mut self, summary: &Summary) -> Result<()> {
-        let line = serde_json::to_string(summary).map_err(Error::internal)?;
+    pub fn new(file: File) -> Self {
+        Self { file: BufWriter::with_capacity(PIECE_BYTES, file), size_bytes: 0, summary: None }
+    }
+
+    fn write_summary(&mut self) -> Result<()> {
+        let Some(summary) = self.summary.take() else { return Ok(()) };
+        let line = serde_json::to_string(&summary).map_err(Error::internal)?;
         writeln!(self.file, "{line}").and_then(|()| self.file.flush()).map_err(scratch_failed)
     }
 
     pub fn write(&mut self, text: &[u8]) -> Result<()> {
+        self.write_summary()?;
         self.size_bytes += text.len();
         Error::check_limit(
             "the size in bytes of the table as text so far",
@@ -209,9 +218,10 @@ pub fn serve(task: &str, convert: impl FnOnce(Task, File, &mut Sink) -> Result<(
         confine().map_err(Error::internal)?;
         let own =
             |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from).map_err(Error::internal);
-        let mut sink =
-            Sink { file: BufWriter::with_capacity(PIECE_BYTES, own(&io::stdout())?), size_bytes: 0 };
-        convert(serde_json::from_str(task).map_err(Error::internal)?, own(&io::stdin())?, &mut sink)?;
+        let mut sink = Sink::new(own(&io::stdout())?);
+        let outcome =
+            convert(serde_json::from_str(task).map_err(Error::internal)?, own(&io::stdin())?, &mut sink);
+        outcome.and(sink.write_summary())?;
         sink.file.flush().map_err(scratch_failed)
     };
     match run() {

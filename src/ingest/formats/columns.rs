@@ -153,6 +153,11 @@ impl Vote {
     pub fn shown(&self) -> [bool; 2] {
         [self.only[0].count > 0, self.only[1].count > 0]
     }
+
+    /// Whether the convention matters to any cell.
+    pub fn is_needed(&self) -> bool {
+        self.only[0].count + self.only[1].count + self.undecided.count > 0
+    }
 }
 
 /// The lengths of a column's fractions as they are written.
@@ -176,8 +181,12 @@ pub struct Tally {
     sums: [f64; 2],
     has_fraction: [bool; 2],
     fractions: [Fractions; 2],
-    /// The count and the sums of the numbers above the last row of totals.
-    above_group: Option<(u64, [f64; 2])>,
+    /// The part of the sums that comes from copies of a sheet's merged cells.
+    copies: [f64; 2],
+    /// The count, the sums and the copies above the last row of totals.
+    above_group: Option<(u64, [f64; 2], [f64; 2])>,
+    /// The first number such as `3.10`, which a sheet can hold only as text.
+    pub padded: Option<Seen>,
     codes: u64,
     /// The numbers that are only digits and commas, such as `2,2`.
     pub lists: Seen,
@@ -246,6 +255,15 @@ impl Tally {
                 fractions.longest_padded = fractions.longest_padded.max(reading.fraction_digits);
             }
         }
+        // A sheet's whole numbers of 16 digits are written with `.0`.
+        if self.padded.is_none()
+            && text.len() < 18
+            && text.ends_with('0')
+            && readings[Mark::Point as usize].is_some_and(|reading| reading.fraction_digits > 0)
+            && text.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit())
+        {
+            self.padded.get_or_insert_default().add(text, line);
+        }
         let is_as_written = digits.len() == text.len();
         self.codes +=
             u64::from(is_as_written && readings.iter().flatten().any(|reading| reading.looks_like_code));
@@ -307,9 +325,16 @@ impl Tally {
         self.lists.count > 0 && !self.has_comma_of_number
     }
 
-    /// Whether its decimal commas could be those of lists among single numbers: `2`, `2,2`.
+    /// Whether its decimal commas could be those of lists: among single numbers, as in `2` and `2,2`, or before
+    /// fractions of several lengths, as in `1,2` and `3,10`.
     pub fn may_hold_lists(&self) -> bool {
-        self.has_only_lists() && self.lists.count < self.numbers.all.count && self.numbers.only[1].count > 0
+        let is_uneven = self.lists.count < self.numbers.all.count
+            || self.fractions[Mark::Comma as usize].lengths.count_ones() > 1;
+        self.has_only_lists() && self.numbers.only[1].count > 0 && is_uneven
+    }
+
+    pub fn has_decimal_points(&self) -> bool {
+        self.fractions[Mark::Point as usize].lengths > 1
     }
 
     /// The mark of a column of numbers in which some fraction ends in a zero while another is shorter. Programs write
@@ -330,20 +355,32 @@ impl Tally {
     }
 
     /// Whether `text` is, but for rounding, the sum of the two or more numbers seen so far, or of those
-    /// since the last row of totals.
+    /// since the last row of totals. A merged cell may count once, or once for each of its rows.
     pub fn sums_to(&self, text: &str) -> bool {
-        let matches = |above: [f64; 2]| {
+        let matches = |sums_above: [f64; 2], copies_above: [f64; 2]| {
             MARKS.into_iter().any(|mark| {
-                let (sum, total) =
-                    (self.sums[mark as usize] - above[mark as usize], numbers::read_amount(text, mark));
-                total.is_some_and(|total| (total.to_f64() - sum).abs() < sum.abs() * 1e-4)
+                let side = mark as usize;
+                let (sum, copies) =
+                    (self.sums[side] - sums_above[side], self.copies[side] - copies_above[side]);
+                numbers::read_amount(text, mark).is_some_and(|total| {
+                    [sum, sum - copies].iter().any(|sum| (total.to_f64() - sum).abs() < sum.abs() * 1e-4)
+                })
             })
         };
-        (self.numbers.all.count > 1 && matches([0.0; 2]))
-            || self.above_group.is_some_and(|(count, sums)| self.numbers.all.count > count && matches(sums))
+        (self.numbers.all.count > 1 && matches([0.0; 2], [0.0; 2]))
+            || self
+                .above_group
+                .is_some_and(|(count, sums, copies)| self.numbers.all.count > count && matches(sums, copies))
+    }
+
+    /// For a cell that is observed as well.
+    pub fn observe_copy(&mut self, text: &str) {
+        for (copies, mark) in self.copies.iter_mut().zip(MARKS) {
+            *copies += numbers::read(text, mark).map_or(0.0, |reading| numbers::approximate(reading.value));
+        }
     }
 
     pub fn end_group(&mut self) {
-        self.above_group = Some((self.numbers.all.count, self.sums));
+        self.above_group = Some((self.numbers.all.count, self.sums, self.copies));
     }
 }

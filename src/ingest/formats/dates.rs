@@ -7,6 +7,7 @@ use std::io::Write;
 
 use jiff::SignedDuration;
 use jiff::civil::{self, Date, DateTime, Time};
+use serde::{Deserialize, Serialize};
 
 use super::numbers::{self, Mark, split_digits};
 use crate::error::{Error, Result, quoted};
@@ -29,10 +30,13 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
+    #[serde(rename = "dmy")]
     DayMonthYear,
+    #[serde(rename = "mdy")]
     MonthDayYear,
+    #[serde(rename = "ymd")]
     YearMonthDay,
 }
 

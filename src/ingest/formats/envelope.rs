@@ -4,6 +4,7 @@
 //! an object, and has just one list of objects, those are the rows.
 
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::options::{Options, TOP};
 use super::source::Decoded;
@@ -17,8 +18,15 @@ const LISTS_SHOWN: usize = 8;
 /// An empty list shows no rows, so only its name tells a reply with none from a record with no tags.
 const NAMES_OF_ROWS: [&str; 9] =
     ["results", "data", "items", "rows", "records", "value", "features", "hits", "entries"];
+const NAMES_OF_FAULTS: [&str; 4] = ["errors", "error", "warnings", "failures"];
+/// Parts of the names that a reply has beside its rows.
+const WORDS_OF_REPLIES: [&str; 17] = [
+    "count", "total", "next", "prev", "page", "pagin", "cursor", "token", "more", "offset", "limit", "meta",
+    "link", "status", "success", "type", "@odata",
+];
 const OR_ONE_RECORD: &str = "or give --rows . to load the whole object as one record.";
 
+#[derive(Default)]
 pub struct Envelope {
     /// As `--rows` would say it. `None` for an array at the top.
     pub path: Option<String>,
@@ -26,6 +34,8 @@ pub struct Envelope {
     pub is_guessed: bool,
     /// It is JSON Lines, where a fault ends with its line.
     pub is_lines: bool,
+    /// Why the guess will not do, unless the flags show that the object is the record.
+    pub doubt: Option<Error>,
 }
 
 impl Envelope {
@@ -33,15 +43,15 @@ impl Envelope {
         let mut window = decoded.window()?;
         window.fill(SAMPLE_BYTES)?;
         let is_array = window.rest().trim_start().starts_with('[');
-        let is_lines = !is_array && is_lines(window.rest(), options.rows.is_some());
+        let is_lines = !is_array && is_lines(window.rest(), options.rows.as_deref() == Some(TOP));
         let at = |path: &str| Self {
             path: Some(path.to_owned()),
-            is_guessed: false,
             is_lines: is_lines && path == TOP,
+            ..Self::default()
         };
         let lists = match &options.rows {
             Some(path) => return Ok(at(path)),
-            None if is_array => return Ok(Self { path: None, is_guessed: false, is_lines }),
+            None if is_array => return Ok(Self::default()),
             None => match lists_of_sole_object(&mut window) {
                 Ok(Some(lists)) => lists,
                 Err(error) if !is_lines => return Err(error),
@@ -49,12 +59,8 @@ impl Envelope {
             },
         };
         let filled = Vec::from_iter(lists.iter().filter(|list| !list.is_empty));
-        let is_named = |list: &&List| {
-            NAMES_OF_ROWS
-                .iter()
-                .any(|name| list.path.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case(name)))
-        };
-        let guess = |list: &List| Self { is_guessed: true, ..at(&list.path) };
+        let named = lists.iter().find(|list| is_among(&NAMES_OF_ROWS, &list.path));
+        let guess = |list: &List, doubt: Option<Error>| Self { is_guessed: true, doubt, ..at(&list.path) };
         match (options.earlier.rows.as_deref(), &filled[..]) {
             (Some(TOP), []) => Ok(at(TOP)),
             (Some(TOP), _) => {
@@ -65,11 +71,48 @@ impl Envelope {
                 &format!("earlier loads had their rows under {}, but this file", quoted(kept)),
                 &filled,
             )),
-            (None, []) => Ok(lists.iter().find(is_named).map_or_else(|| at(TOP), guess)),
-            (None, [list]) => Ok(guess(list)),
+            (None, []) => {
+                let Some(list) = named else { return Ok(at(TOP)) };
+                let mut window = decoded.window()?;
+                window.fill(SAMPLE_BYTES)?;
+                let object = serde_json::from_str::<Value>(&with_nulls(window.rest()));
+                let is_reply = object.is_ok_and(|object| is_empty_reply(&object));
+                let subject = "the object could be a record, or a reply with no rows: it";
+                Ok(guess(list, (!is_reply).then(|| refusal(subject, &[list]))))
+            }
+            (None, [list]) => {
+                let doubt = match named.filter(|_| !is_among(&NAMES_OF_ROWS, &list.path)) {
+                    Some(empty) => Some(refusal("the file", &[*list, empty])),
+                    None => is_among(&NAMES_OF_FAULTS, &list.path)
+                        .then(|| refusal("the file may only report a failure: it", &filled)),
+                };
+                Ok(guess(list, doubt))
+            }
             (None, _) => Err(refusal("the file", &filled)),
         }
     }
+
+    /// For when the flags fit the whole object as well as they fit the rows of its list.
+    pub fn rivalry(&self) -> Error {
+        let path = quoted(self.path.as_deref().unwrap_or_default());
+        Error::input(format!("both the object and its list under {path} have the fields that the flags name"))
+            .guidance(format!("Name the list of rows with --rows PATH, {OR_ONE_RECORD}"))
+    }
+}
+
+/// Goes by the path's last key.
+fn is_among(names: &[&str], path: &str) -> bool {
+    let last = path.rsplit('.').next().unwrap_or(path);
+    names.iter().any(|name| last.eq_ignore_ascii_case(name))
+}
+
+/// Whether the object has nothing but empty lists, and what a reply says about its rows.
+fn is_empty_reply(object: &Value) -> bool {
+    object.as_object().into_iter().flatten().all(|(name, value)| match value {
+        Value::Array(items) if items.is_empty() => true,
+        Value::Object(_) if is_among(&NAMES_OF_ROWS, name) => is_empty_reply(value),
+        _ => WORDS_OF_REPLIES.iter().any(|word| name.to_ascii_lowercase().contains(word)),
+    })
 }
 
 /// Adds to the error of a path that leads nowhere what the file does have.
@@ -101,11 +144,15 @@ fn shown(lists: &[&List]) -> String {
 }
 
 /// Whether at least half of the first lines are whole objects. Those of an indented file are not, nor are the elements
-/// of a list, which have commas. One object below a comment may be a reply, unless the rows are known to be at the top.
+/// of a list, which have commas. One object below a comment may be a reply. Where the rows are known to be at the top,
+/// as in a `.jsonl` file, any one line that is a whole object and is not indented will do.
 fn is_lines(head: &str, is_known: bool) -> bool {
     let lines = head.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).take(SAMPLE_LINES);
     let is_object =
         |line: &&str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(&with_nulls(line)).is_ok();
+    if is_known && head.split(['\n', '\r']).any(|line| is_object(&line)) {
+        return true;
+    }
     let objects = lines.clone().filter(is_object).count();
     objects > usize::from(!is_known && !head.trim_start().starts_with('{')) && objects * 2 >= lines.count()
 }

@@ -14,6 +14,8 @@ use crate::json::{Json, Kind, Number, canonicalize, with_nulls, write_string};
 use crate::limits;
 
 const NAMES_LISTED: usize = 100;
+/// Each try may read the rest of a broken row.
+const MENTIONS_TRIED: usize = 32;
 
 pub type Members<'a> = Vec<(Cow<'a, str>, Json<'a>)>;
 
@@ -96,32 +98,87 @@ pub fn scalar_text(value: Json<'_>) -> Option<Cow<'_, str>> {
     })
 }
 
-/// The sound members of a row that cannot be used, up to any fault in its syntax, each as canonical JSON.
-pub fn salvage(text: &str) -> Vec<(String, Vec<u8>)> {
-    struct Collector<'a>(&'a mut Vec<(String, Vec<u8>)>);
+/// What can be made out of a row that cannot be used.
+pub struct Salvage<'a> {
+    text: Cow<'a, str>,
+    start: Stretch,
+}
 
-    impl<'de> de::Visitor<'de> for Collector<'_> {
-        type Value = ();
-
-        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-            formatter.write_str("an object")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-            while let Some((name, value)) = members.next_entry::<String, &RawValue>()? {
-                let value = canonicalize(value.get().as_bytes(), "the field", limits::PROPERTIES_BYTES);
-                self.0.extend(value.map(|value| (name, value)));
-            }
-            Ok(())
-        }
+impl<'a> Salvage<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let text = with_nulls(text);
+        Self { start: Stretch::read(&text), text }
     }
 
-    let mut members = Vec::new();
-    let text = with_nulls(text);
-    // The fault is known already. What came before it is what is wanted.
-    let _ = de::Deserializer::deserialize_map(
-        &mut serde_json::Deserializer::from_str(&text),
-        Collector(&mut members),
-    );
-    members
+    /// A field's text. If it does not come before the fault, the row is read again from each later mention of its name.
+    pub fn cell(&self, wanted: &str) -> Option<String> {
+        self.start.cell(wanted).or_else(|| {
+            let last = wanted.rsplit('.').next().unwrap_or(wanted);
+            let is_mention = |name: &str| {
+                is_same_name(name, wanted) || wanted.split('.').any(|part| is_same_name(name, part))
+            };
+            let fault = self.start.fault?;
+            let mentions =
+                self.text.match_indices(':').filter(|(colon, _)| *colon >= fault).filter_map(|(colon, _)| {
+                    let (before, name) = self.text[..colon].trim_end().strip_suffix('"')?.rsplit_once('"')?;
+                    is_mention(name).then_some(before.len())
+                });
+            let stretches = Vec::from_iter(
+                mentions.take(MENTIONS_TRIED).map(|at| Stretch::read(&format!("{{{}", &self.text[at..]))),
+            );
+            // The `id` of a nested object is not the row's, but it may be the end of `user.id`.
+            let own = stretches
+                .iter()
+                .filter(|stretch| !stretch.is_nested)
+                .find_map(|stretch| stretch.cell(wanted));
+            own.or_else(|| {
+                let mut nested = stretches.iter().filter(|stretch| stretch.is_nested && last != wanted);
+                nested.find_map(|stretch| stretch.cell(last))
+            })
+        })
+    }
+}
+
+/// An object's sound members up to any fault in its syntax, each as canonical JSON.
+#[derive(Default)]
+struct Stretch {
+    members: Vec<(String, Vec<u8>)>,
+    /// The offset of the fault.
+    fault: Option<usize>,
+    /// It ends, and an object or a list around it goes on.
+    is_nested: bool,
+}
+
+impl Stretch {
+    fn read(text: &str) -> Self {
+        let (mut stretch, mut parser) = (Self::default(), serde_json::Deserializer::from_str(text));
+        let outcome = de::Deserializer::deserialize_map(&mut parser, &mut stretch);
+        let is_closed = outcome.is_ok();
+        let error = outcome.and_then(|()| parser.end()).err().filter(|error| error.line() == 1);
+        stretch.fault = error.map(|error| error.column().saturating_sub(1));
+        let next = stretch.fault.and_then(|fault| text.as_bytes().get(fault));
+        stretch.is_nested = is_closed && matches!(next, Some(b',' | b'}' | b']'));
+        stretch
+    }
+
+    fn cell(&self, wanted: &str) -> Option<String> {
+        let members = self.members.iter().map(|(name, json)| (Cow::Borrowed(&**name), Json(json))).collect();
+        scalar_text(find(&members, wanted)?.value).map(Cow::into_owned)
+    }
+}
+
+impl<'de> de::Visitor<'de> for &mut Stretch {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        while let Some((name, value)) = members.next_entry::<String, &RawValue>()? {
+            let value = canonicalize(value.get().as_bytes(), "the field", limits::PROPERTIES_BYTES);
+            self.members.extend(value.map(|value| (name, value)));
+        }
+        Ok(())
+    }
 }

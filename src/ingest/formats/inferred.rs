@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::dates::Order;
+use super::numbers::Mark;
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -52,6 +54,11 @@ pub struct Inferred {
     /// The sign of each column of amounts.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub currencies: BTreeMap<String, String>,
+    /// The decimal mark of each column of numbers, and the order of each column of dates, that has needed one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub marks: BTreeMap<String, Mark>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub orders: BTreeMap<String, Order>,
     /// Where a JSON file of objects has its rows, as `--rows` would say it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<String>,
@@ -87,10 +94,22 @@ impl Inferred {
                 self.types.insert(name.clone(), *value_type);
             }
         }
-        for (name, sign) in &earlier.currencies {
-            if self.types.get(name) == Some(&ValueType::Number) {
-                self.currencies.entry(name.clone()).or_insert_with(|| sign.clone());
-            }
-        }
+        let is = |wanted: ValueType| {
+            let types = &self.types;
+            move |name: &str| types.get(name) == Some(&wanted)
+        };
+        carry_over(&earlier.currencies, &mut self.currencies, is(ValueType::Number));
+        carry_over(&earlier.marks, &mut self.marks, is(ValueType::Number));
+        carry_over(&earlier.orders, &mut self.orders, is(ValueType::Date));
+    }
+}
+
+fn carry_over<T: Clone>(
+    earlier: &BTreeMap<String, T>,
+    own: &mut BTreeMap<String, T>,
+    applies: impl Fn(&str) -> bool,
+) {
+    for (name, value) in earlier.iter().filter(|(name, _)| applies(name)) {
+        own.entry(name.clone()).or_insert_with(|| value.clone());
     }
 }

@@ -9,7 +9,7 @@ use telha_contracts::Reason;
 
 use super::columns::Tally;
 use super::envelope::{Envelope, with_paths};
-use super::fields::{self, Members, scalar_text};
+use super::fields::{self, Members, Salvage, scalar_text};
 use super::judge::Judge;
 use super::options::{Declared, Options, TOP, is_same_name};
 use super::output::Output;
@@ -18,7 +18,7 @@ use super::source::{Decoded, Source};
 use super::survey::find_column;
 use crate::error::{Error, Result, quoted};
 use crate::json::stream::{Dialect, Piece, each_piece};
-use crate::json::{Bytes, Json, Properties, PropertiesBuilder, with_nulls};
+use crate::json::{Bytes, Properties, PropertiesBuilder, with_nulls};
 
 pub fn read(
     source: &Source<'_>,
@@ -42,13 +42,19 @@ pub fn read(
     let mut envelope = Envelope::find(decoded, options)?;
     let mut survey = Survey::take(decoded, options, &envelope)?;
     // Flags that name the object's own fields, and not those of its list, show that the object is the record.
-    if envelope.is_guessed && !survey.is_found.iter().all(|is_found| *is_found) {
-        let whole = Envelope { path: Some(TOP.to_owned()), is_guessed: false, is_lines: false };
+    if envelope.is_guessed && !options.named.is_empty() {
+        let whole = Envelope { path: Some(TOP.to_owned()), ..Envelope::default() };
         if let Ok(of_whole) = Survey::take(decoded, options, &whole)
             && !of_whole.is_found.contains(&false)
         {
+            if !survey.is_found.contains(&false) {
+                return Err(envelope.rivalry());
+            }
             (envelope, survey) = (whole, of_whole);
         }
+    }
+    if let Some(doubt) = envelope.doubt.take() {
+        return Err(doubt);
     }
     survey.check_names(options)?;
     if let Some(path) = envelope.path.as_deref().filter(|_| envelope.is_guessed) {
@@ -156,10 +162,9 @@ fn add_row(
     let row = match row {
         Ok(row) => row,
         Err(why) => {
-            // The row's key, if it can be made out, spares its record from being withdrawn.
-            let sound = fields::salvage(text);
-            let members = sound.iter().map(|(name, json)| (Cow::Borrowed(&**name), Json(json))).collect();
-            let cell = |name: &str| scalar_text(fields::find(&members, name)?.value);
+            // The row's key, if it can be made out, spares its record from being withdrawn, and leads erasure to its text.
+            let salvage = Salvage::of(text);
+            let cell = |name: &str| salvage.cell(name).map(Cow::Owned);
             let named = options.named.iter().map(|wanted| cell(&wanted.name).unwrap_or_default()).collect();
             return mapper.add(Row { span, named, properties: Err(why), content: &[] }, output);
         }

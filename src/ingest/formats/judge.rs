@@ -1,7 +1,7 @@
 //! Gives each column its type, from its tally, the other columns, and the source's earlier releases.
 //!
 //! `1.234` and `01/02/2024` each have two readings. One cell that allows only one of them settles its whole column;
-//! failing that, the other columns do, if they agree; failing that, the user must.
+//! failing that, its earlier releases and the other columns do, if they agree; failing that, the user must.
 //!
 //! A cell that a type would not give back makes a new column text. If the column has a type from an earlier release,
 //! such a cell fails the load.
@@ -10,7 +10,7 @@ use super::columns::{ColumnType, Seen, Tally};
 use super::dates::{DateStyle, Order};
 use super::inferred::{Inferred, ValueType};
 use super::numbers::{MARKS, Mark};
-use super::options::{Declared, Options};
+use super::options::{Declared, Format, Options};
 use super::output::Output;
 use crate::error::{Error, Result, quoted};
 
@@ -25,12 +25,14 @@ pub struct Judge<'a> {
     /// The file's conventions, where it has just one.
     pub mark: Option<Mark>,
     pub order: Option<Order>,
-    /// Some column has decimal commas beyond doubt.
-    has_decimal_commas: bool,
+    /// The marks that some column has beyond doubt.
+    witnessed: [bool; 2],
     pub inferred: Inferred,
     notes: Vec<String>,
     /// The columns that no longer fit their types, each with the reason.
     misfits: Vec<(String, String)>,
+    /// The first of them whose cells are all numbers.
+    numeric_misfit: Option<String>,
     /// How many markers are read as empty, and the first.
     markers: Option<(u64, String)>,
 }
@@ -74,7 +76,8 @@ impl<'a> Judge<'a> {
         let is_witness =
             |tally: &&Tally| tally.is_numeric() && !(is_comma_separated && tally.may_hold_lists());
         let marks = tallies.iter().filter(is_witness).map(|tally| tally.numbers.shown());
-        let marks = marks.fold([is_comma_separated, false], either);
+        let witnessed = marks.fold([false; 2], either);
+        let marks = either(witnessed, [is_comma_separated, false]);
         let dated = tallies.iter().filter(|tally| tally.dates.all.count * 2 > tally.filled);
         let orders = dated.map(|tally| tally.dates.shown()).fold([false; 2], either);
         Self {
@@ -82,10 +85,11 @@ impl<'a> Judge<'a> {
             is_comma_separated,
             mark: options.decimal.or(sole(marks, MARKS)),
             order: sole(orders, ORDERS),
-            has_decimal_commas: marks[Mark::Comma as usize],
+            witnessed,
             inferred: Inferred::default(),
             notes: Vec::new(),
             misfits: Vec::new(),
+            numeric_misfit: None,
             markers: None,
         }
     }
@@ -104,6 +108,13 @@ impl<'a> Judge<'a> {
         };
         let value_type = column_type.value_type();
         self.inferred.types.insert(name.to_owned(), value_type);
+        match column_type {
+            ColumnType::Number(mark) if tally.numbers.is_needed() => {
+                self.inferred.marks.insert(name.to_owned(), mark);
+            }
+            ColumnType::Date(style) => self.remember_order(name, tally, style),
+            _ => {}
+        }
         if value_type != ValueType::Text {
             self.count_markers(name, &tally.markers);
         }
@@ -140,8 +151,16 @@ impl<'a> Judge<'a> {
         }
         match self.date_style(name, tally) {
             Err(_) if may_ask && tally.dates.shown() == [false; 2] => Ok(TimeStyle::Asked),
-            style => style.map(TimeStyle::Known),
+            style => style.inspect(|style| self.remember_order(name, tally, *style)).map(TimeStyle::Known),
         }
+    }
+
+    fn remember_order(&mut self, name: &str, tally: &Tally, style: DateStyle) {
+        let order = match style {
+            DateStyle::Found(order) if tally.dates.is_needed() => Some(order),
+            _ => self.options.earlier.orders.get(name).copied(),
+        };
+        self.inferred.orders.extend(order.map(|order| (name.to_owned(), order)));
     }
 
     /// Fails if any column has lost its type, and otherwise hands on the notes and the types.
@@ -158,9 +177,15 @@ impl<'a> Judge<'a> {
                 has_room
             });
             let flag = types_flag(names, ValueType::Text);
-            return Err(Error::input(reasons.join("; ")).guidance(format!(
-                "To change the type on purpose, add {flag}. If such a cell means no value, give it to --null."
-            )));
+            let otherwise = match &self.numeric_misfit {
+                Some(name) => format!(
+                    "If they are numbers all the same, give {}",
+                    types_flag([&**name], ValueType::Number)
+                ),
+                None => "If such a cell means no value, give it to --null".to_owned(),
+            };
+            return Err(Error::input(reasons.join("; "))
+                .guidance(format!("To change the type on purpose, add {flag}. {otherwise}.")));
         }
         let markers = self.markers.map(|(count, first)| match count {
             1 => format!("{first} was read as empty"),
@@ -224,6 +249,9 @@ impl<'a> Judge<'a> {
                 let reason =
                     format!("column {} held {} in earlier loads, but {why}", quoted(name), kept.plural());
                 self.misfits.push((name.to_owned(), reason));
+                if tally.versions.is_some() {
+                    self.numeric_misfit.get_or_insert_with(|| name.to_owned());
+                }
                 ColumnType::Text
             }
         })
@@ -259,10 +287,19 @@ impl<'a> Judge<'a> {
         }
         let mark = self.decimal_mark(name, tally)?;
         let (lists, are_few) = (&tally.lists, tally.lists.count * 2 <= vote.all.count);
-        let may_be_list = self.is_comma_separated && self.options.decimal.is_none() && tally.may_hold_lists();
+        let earlier = &self.options.earlier;
+        let held_numbers = earlier.types.get(name) == Some(&ValueType::Number);
+        let is_new_comma = self.options.decimal.is_none() && earlier.marks.get(name) != Some(&Mark::Comma);
+        let has_sudden_commas = held_numbers && tally.has_only_lists() && vote.only[1].count > 0;
+        let may_be_list =
+            self.is_comma_separated && is_new_comma && (has_sudden_commas || tally.may_hold_lists());
+        let may_be_code = self.options.format == Format::Excel && !held_numbers;
         Ok(match mark {
+            Mark::Point if let Some(cell) = tally.padded.as_ref().filter(|_| may_be_code) => {
+                Fit::not(cell, "is stored as text, and as a number would lose its last zero")
+            }
             Mark::Comma if may_be_list && are_few => Fit::not(lists, "could be a list of numbers"),
-            Mark::Comma if may_be_list && !self.has_decimal_commas => {
+            Mark::Comma if may_be_list && (has_sudden_commas || !self.witnessed[Mark::Comma as usize]) => {
                 let flag = types_flag([name], ValueType::Text);
                 return Err(lists
                     .fault(name, "could have a decimal comma, or be a list of numbers")
@@ -310,7 +347,7 @@ impl<'a> Judge<'a> {
                 Err(vote.only[1].fault(name, &what).guidance(guidance()))
             }
             None if vote.undecided.count == 0 => Ok(Mark::Point),
-            None => self.mark.ok_or_else(|| {
+            None => self.likely_mark(name, tally).ok_or_else(|| {
                 vote.undecided
                     .fault(name, "could have a decimal mark or a thousands separator")
                     .guidance(guidance())
@@ -318,9 +355,21 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// For a column whose own cells do not tell. It keeps its earlier mark, unless the file speaks against that.
+    fn likely_mark(&self, name: &str, tally: &Tally) -> Option<Mark> {
+        let Some(&kept) = self.options.earlier.marks.get(name) else { return self.mark };
+        let is_outvoted = sole(self.witnessed, MARKS).is_some_and(|mark| mark != kept);
+        let has_points = kept == Mark::Comma && self.is_comma_separated && tally.has_decimal_points();
+        (!is_outvoted && !has_points).then_some(kept)
+    }
+
     fn date_style(&self, name: &str, tally: &Tally) -> Result<DateStyle> {
         let vote = &tally.dates;
         let guidance = "Set --date-order dmy or --date-order mdy.";
+        let likely = match (self.options.earlier.orders.get(name).copied(), self.order) {
+            (Some(kept), Some(order)) if kept != order => None,
+            (kept, order) => kept.or(order),
+        };
         match (self.options.date_order, sole(vote.shown(), ORDERS)) {
             (Some(order), _) => Ok(DateStyle::Stated(order)),
             (None, Some(order)) => Ok(DateStyle::Found(order)),
@@ -329,7 +378,7 @@ impl<'a> Judge<'a> {
                 Err(vote.only[1].fault(name, &what).guidance(guidance))
             }
             _ if vote.undecided.count == 0 => Ok(DateStyle::Found(Order::DayMonthYear)),
-            _ => self.order.map(DateStyle::Found).ok_or_else(|| {
+            _ => likely.map(DateStyle::Found).ok_or_else(|| {
                 vote.undecided.fault(name, "could be day first or month first").guidance(guidance)
             }),
         }

@@ -384,7 +384,7 @@ fn column_names(header: &Sample, below: &[Sample]) -> Result<(Vec<String>, Optio
 }
 
 /// A second `note` becomes `note_2`, or the next such name that no other column has.
-fn rename_repeats(names: &mut [String]) -> Option<String> {
+pub fn rename_repeats(names: &mut [String]) -> Option<String> {
     let spelled: HashSet<String> = names.iter().cloned().collect();
     let (mut last_suffixes, mut note) = (HashMap::new(), None);
     for name in names.iter_mut().filter(|name| !name.is_empty()) {

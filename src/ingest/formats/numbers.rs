@@ -2,12 +2,14 @@
 //!
 //! Digits that a number would not give back are no number: `007`, `+351210000000`, or more than 38 of them.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::json::Number;
 
 /// What stands between the whole part and the fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mark {
     Point,
     Comma,

@@ -49,7 +49,7 @@ pub fn convert(file: File, sink: &mut Sink) -> Result<()> {
     Error::check_limit("the number of rows", rows as usize, limits::SOURCE_BYTES)?;
     let row_bytes = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
     let batch_rows = (BATCH_BYTES / row_bytes.unwrap_or(1).max(1)).clamp(1, BATCH_ROWS);
-    sink.begin(&Summary { sheet: None, rows: Some(rows as u64) })?;
+    sink.summary = Some(Summary { rows: Some(rows as u64), ..Summary::default() });
 
     let index = RangeIndex::of(&stored, rows).filter(|index| schema.index_of(&index.name).is_err());
     let names = schema.fields().iter().map(|field| match field.name().as_str() {

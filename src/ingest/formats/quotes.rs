@@ -87,6 +87,8 @@ impl StrayQuotes {
         let (mut first, mut rest) =
             (None::<Vec<Option<bool>>>, cell.split(['\n', '\r']).enumerate().peekable());
         let (mut lines, mut fitting, mut alike, mut unlike) = (0, 0, 0, 0);
+        // The columns that have a number or a date in every line that fits.
+        let (mut steady, mut has_whole_row) = (Vec::new(), false);
         while let Some((index, text)) = rest.next() {
             let (before, after) =
                 (if index == 0 { before } else { &[] }, if rest.peek().is_none() { after } else { &[] });
@@ -99,24 +101,30 @@ impl StrayQuotes {
                 continue;
             }
             fitting += 1;
+            has_whole_row |= index > 0 && rest.peek().is_some();
             let cells = before.iter().map(|cell| &**cell).chain(text.split(delimiter));
             let typed = cells.chain(after.iter().map(|cell| &**cell)).map(str::trim);
             let typed = typed.map(|cell| (!cell.is_empty() && !is_marker(cell)).then(|| is_typed(cell)));
             let Some(first) = &first else {
+                steady.extend(typed.clone().map(|typed| typed == Some(true)));
                 first = Some(typed.collect());
                 continue;
             };
-            for pair in first.iter().zip(typed) {
+            for (pair, is_steady) in first.iter().zip(typed).zip(&mut steady) {
+                *is_steady &= pair.1 == Some(true);
                 alike += usize::from(pair == (&Some(true), Some(true)));
                 unlike += usize::from(matches!(pair, (Some(one), Some(other)) if *one != other));
             }
         }
+        let (most_fit, has_ids) = (fitting * 4 >= lines * 3, steady.first() == Some(&true));
+        let are_alike = most_fit && unlike < alike.max(1);
+        // One column of mixed cells, or one line with a delimiter too many, does not make prose of rows.
+        let holds_a_row = has_whole_row && steady.contains(&true) && (most_fit || fitting + 1 == lines);
         match fitting {
-            _ if has_sentences || fitting < 2 || fitting * 4 < lines * 3 || unlike >= alike.max(1) => {
-                Likeness::Prose
-            }
-            3.. if alike > 0 => Likeness::Rows,
-            _ => Likeness::Doubtful,
+            _ if has_sentences || fitting < 2 => Likeness::Prose,
+            3.. if (are_alike && alike > 0) || (holds_a_row && has_ids) => Likeness::Rows,
+            _ if are_alike || holds_a_row || (most_fit && has_ids) => Likeness::Doubtful,
+            _ => Likeness::Prose,
         }
     }
 }

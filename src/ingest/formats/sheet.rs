@@ -12,6 +12,7 @@ use jiff::SignedDuration;
 use jiff::civil::{DateTime, Time};
 
 use super::child::{SheetTask, Sink, damaged};
+use super::markers::is_marker;
 use super::numbers::{Mark, read_amount};
 use crate::error::{Error, Result, quoted};
 use crate::limits;
@@ -214,8 +215,11 @@ impl<'a> SheetWriter<'a> {
         let Some(mut head) = self.head.take() else { return Ok(()) };
         let columns = || head.iter().flat_map(Row::filled).map(|(column, _)| column);
         let (margin, width) = (columns().min().unwrap_or(0), columns().max().map_or(0, |last| last + 1));
-        if self.task.has_header {
-            settle_headings(&mut head, margin, width, self.task.header_row);
+        if self.task.has_header
+            && let Some(note) = settle_headings(&mut head, margin, width, self.task.header_row)
+            && let Some(summary) = &mut self.printer.sink.summary
+        {
+            summary.note = Some(note);
         }
         (self.printer.margin, self.printer.width) = (margin, width);
         head.iter().for_each(|row| self.printer.note_times(row));
@@ -251,7 +255,9 @@ pub fn clock(elapsed: SignedDuration) -> String {
 }
 
 /// Joins headings that take several rows into the lowest: `2024` over `Q1` and `Q2` gives `2024 Q1` and `2024 Q2`.
-fn settle_headings(head: &mut [Row], margin: usize, width: usize, header_row: Option<u64>) {
+/// Gives a note if it does.
+fn settle_headings(head: &mut [Row], margin: usize, width: usize, header_row: Option<u64>) -> Option<String> {
+    let (mut first_joined, mut note) = (None, None);
     for at in 1..head.len() {
         let (above, below) = head.split_at_mut(at);
         let upper = &mut above[at - 1];
@@ -259,7 +265,11 @@ fn settle_headings(head: &mut [Row], margin: usize, width: usize, header_row: Op
         let is_wide = upper.filled().count() > 1 && covered * 2 > width - margin;
         let is_named = header_row.map(|header_row| u64::from(upper.number) + 1 >= header_row);
         let is_merged_down = is_wide && below[0].cells.iter().any(|cell| cell.is_carried);
-        let may_be_title = upper.filled().any(|(_, cell)| cell.reach > 0) && is_all_text(&below[0]);
+        let is_like_title = upper.cells.get(margin).is_some_and(|cell| cell.reach > 0)
+            || below[0].number > upper.number + 1
+            || upper.filled().count() * 2 <= width - margin;
+        let may_be_title =
+            is_like_title && upper.filled().any(|(_, cell)| cell.reach > 0) && is_all_text(&below[0]);
         if is_merged_down || (is_named != Some(true) && heads_headings(upper, below, margin)) {
             spread(upper, |column| below[0].has_own(column));
             for (column, cell) in upper.filled() {
@@ -271,10 +281,18 @@ fn settle_headings(head: &mut [Row], margin: usize, width: usize, header_row: Op
                 lower.kind = Kind::Text;
             }
             upper.cells.clear();
+            let (first, last) = (*first_joined.get_or_insert(upper.number + 1), below[0].number + 1);
+            let remedy = match is_merged_down {
+                true => String::new(),
+                false => format!("; if row {last} is data, give --header-line {}", upper.number + 1),
+            };
+            note = Some(format!("rows {first} to {last} were joined to name the columns{remedy}"));
         } else if is_named.unwrap_or(is_wide && !may_be_title) {
-            return spread(upper, |column| below.iter().any(|row| row.has_own(column)));
+            spread(upper, |column| below.iter().any(|row| row.has_own(column)));
+            break;
         }
     }
+    note
 }
 
 fn is_all_text(row: &Row) -> bool {
@@ -289,8 +307,12 @@ fn heads_headings(upper: &Row, below: &[Row], margin: usize) -> bool {
         (*first..=first + cell.reach).filter(|column| lower.has_own(*column)).count() > 1
     };
     let is_title = matches!(groups[..], [(first, _)] if first == margin);
+    let has_name = |column: usize| lower.has_own(column) && !is_marker(lower.cells[column].text.trim());
+    // Words above a column of numbers show a second row of headings. A gap or `n/a` there shows nothing.
+    let heads_values =
+        |row: &Row| row.filled().any(|(column, cell)| cell.kind != Kind::Text && has_name(column));
     let are_names = match singles.iter().any(|(column, _)| lower.has_own(*column)) {
-        true => is_all_text(lower) && below.get(1).is_some_and(|row| !is_all_text(row)),
+        true => is_all_text(lower) && below.get(1).is_some_and(heads_values),
         false => lower.filled().all(|(_, cell)| cell.kind != Kind::Other),
     };
     lower.number == upper.number + 1
@@ -362,7 +384,9 @@ impl Printer<'_> {
         self.line.clear();
         for column in (self.margin..end).chain(strays) {
             if let Some(cell) = row.cells.get(column) {
-                push_cell(&mut self.line, &cell.text);
+                // Quotes tell the CSV reader that a total may leave this copy out.
+                let is_copy = cell.is_carried && matches!(cell.kind, Kind::Year | Kind::Other);
+                push_cell(&mut self.line, &cell.text, is_copy);
                 if cell.kind == Kind::Day && self.has_times[column] {
                     self.line.extend_from_slice(b"T00:00:00");
                 }
@@ -375,8 +399,8 @@ impl Printer<'_> {
     }
 }
 
-fn push_cell(line: &mut Vec<u8>, text: &str) {
-    if text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r')) {
+fn push_cell(line: &mut Vec<u8>, text: &str, is_quoted: bool) {
+    if is_quoted || text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r')) {
         line.push(b'"');
         line.extend_from_slice(text.replace('"', "\"\"").as_bytes());
         line.push(b'"');

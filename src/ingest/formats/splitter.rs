@@ -51,6 +51,10 @@ impl<'a> Row<'a> {
         }
     }
 
+    pub fn is_quoted(&self, column: usize) -> bool {
+        self.cells.get(column).is_some_and(|cell| cell.quoting == Quoting::Quoted)
+    }
+
     pub fn is_blank_from(&self, column: usize) -> bool {
         (column..self.cells.len()).all(|column| self.cell(column).is_empty())
     }

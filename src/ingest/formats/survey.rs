@@ -12,7 +12,7 @@ use super::inferred::ValueType;
 use super::layout::{Layout, is_repeat_of, named_width};
 use super::markers::is_marker;
 use super::numbers::Mark;
-use super::options::{Declared, Options, folded_name, is_same_name};
+use super::options::{Declared, Format, Options, folded_name, is_same_name};
 use super::quotes::StrayQuotes;
 use super::splitter::{self, Row, trim};
 use crate::error::{Error, Result, quoted};
@@ -175,6 +175,9 @@ impl Survey {
                 first_row = Some((row.line, values.map(Cow::into_owned).collect::<Vec<_>>()));
             } else if !options.key.iter().any(|named| columns.value(&row, columns.named[*named]).is_empty()) {
                 survey.observe(columns, row.line, values)?;
+                if options.format == Format::Excel {
+                    survey.observe_copies(&row);
+                }
             }
             Ok(())
         })?;
@@ -253,6 +256,15 @@ impl Survey {
             }
         }
         Ok(())
+    }
+
+    /// A [sheet](super::sheet) quotes the copies of a number that is merged downwards.
+    fn observe_copies(&mut self, row: &Row<'_>) {
+        for (column, tally) in
+            self.tallies.iter_mut().enumerate().filter(|(column, _)| row.is_quoted(*column))
+        {
+            tally.observe_copy(&row.cell(column));
+        }
     }
 
     /// The word alone would not do: Total is also a company.

@@ -10,6 +10,7 @@ use std::cell::Cell;
 use super::columns::{ColumnType, Tally};
 use super::inferred::ValueType;
 use super::judge::Judge;
+use super::layout::rename_repeats;
 use super::markers::is_marker;
 use super::options::{Declared, Options};
 use super::output::Output;
@@ -47,6 +48,7 @@ struct Table<'a, 'd> {
     columns: Vec<Column>,
     /// The position of each column that the options name.
     named: Vec<usize>,
+    note: Option<String>,
 }
 
 /// Knowing the number of `rows` can spare a pass.
@@ -68,6 +70,7 @@ pub fn read(
             column.column_type = Some(judge.column(&column.name, tally, column.declared)?);
         }
     }
+    table.note.iter().for_each(|note| output.note(note.clone()));
     judge.finish(output)?;
     let members = table.members()?;
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(&members, mapper, output))?;
@@ -81,18 +84,19 @@ impl<'a, 'd> Table<'a, 'd> {
     fn open(decoded: &'a Decoded<'d>, options: &'a Options) -> Result<Self> {
         let mut window = decoded.window()?;
         let header = next_line(&mut window)?.ok_or_else(|| Error::input("the file is empty"))?;
-        let names: Vec<_> =
+        let mut names: Vec<_> =
             cells(header).map(|cell| text_of(cell).unwrap_or_default().into_owned()).collect();
         for (at, name) in names.iter().enumerate() {
             let what = format!("column {}: the name's length in bytes", at + 1);
             Error::check_limit(&what, name.len(), limits::COLUMN_NAME_BYTES)?;
         }
+        let note = rename_repeats(&mut names);
         let mut columns =
             Vec::from_iter(names.iter().map(|name| Column { name: name.clone(), ..Column::default() }));
         for (column, cell) in columns.iter_mut().zip(cells(next_line(&mut window)?.unwrap_or_default())) {
             column.own_type = serde_json::from_str(cell).ok();
             let earlier = options.earlier.types.get(&column.name).copied();
-            column.is_converted = column.own_type.zip(earlier).is_some_and(|(own, earlier)| own != earlier);
+            column.is_converted = earlier.is_some() && column.own_type != earlier;
         }
         let mut named = Vec::new();
         for wanted in &options.named {
@@ -103,7 +107,7 @@ impl<'a, 'd> Table<'a, 'd> {
         for (column, declared) in columns.iter_mut().zip(declared_types(options, &names)?) {
             (column.declared, column.is_converted) = (declared, column.is_converted || declared.is_some());
         }
-        Ok(Self { decoded, options, columns, named })
+        Ok(Self { decoded, options, columns, named, note })
     }
 
     fn survey(&self, rows: Option<u64>) -> Result<(u64, Vec<Tally>)> {
@@ -120,8 +124,10 @@ impl<'a, 'd> Table<'a, 'd> {
         while let Some(line) = next_line(&mut window)? {
             rows += 1;
             for ((column, tally), cell) in self.columns[..width].iter().zip(&mut tallies).zip(cells(line)) {
+                // A list is no number, date or boolean. Under a declared type it spoils only its own row.
+                let is_kept = column.declared.is_none() && !column.is_time;
                 match is_tallied(column)
-                    .then(|| text_of(self.unmarked(cell)))
+                    .then(|| text_of(self.unmarked(cell)).or_else(|| is_kept.then_some(cell.into())))
                     .flatten()
                     .as_deref()
                     .map(str::trim)

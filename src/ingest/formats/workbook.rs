@@ -35,7 +35,7 @@ struct Workbook<'a> {
 pub fn convert(file: &File, task: &SheetTask, sink: &mut Sink) -> Result<()> {
     let mut workbook = Workbook::open(file)?;
     let name = workbook.choose(task.name.as_deref())?;
-    sink.begin(&Summary { sheet: Some(name.clone()), rows: None })?;
+    sink.summary = Some(Summary { sheet: Some(name.clone()), ..Summary::default() });
     let mut writer = SheetWriter::new(task, workbook.merges(&name)?, sink);
     workbook.each_cell(&name, |position, value| match value {
         Some(value) => writer.cell(position, value).map(|()| true),

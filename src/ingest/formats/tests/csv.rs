@@ -253,6 +253,11 @@ fn a_stray_quote_swallows_no_rows() {
         // It closes in another column, so the row is too short as well.
         ("id,item,size\n1,\"Big,4\n2,Valve,5\n3,Hose,6\"\n4,Tap,8\n5,Cap,9\n", "line 2, column 2", "line 4"),
         ("id,item\n0,\"two\nlines\"\n1,\"Big\n2,Valve\n3,Hose 6\"\n", "line 4, column 2", "line 6"),
+        // A column of mixed cells, or a comma too many.
+        ("id,name,q\n1,Pipe,\"about 4\n2,Nut,5\n3,Hose,6\"\n4,x,1\n", "line 2, column 3", "line 4"),
+        ("id,name,q\n1,Pipe,\"about 4\n2,Hose,6\"\n4,x,1\n", "line 2, column 3", "line 3"),
+        ("id,name,code\n1,\"Big pipe,44\n2,Nut,A5\n3,Hose 6\",B7\n4,x,C1\n", "line 2, column 2", "line 4"),
+        ("id,name,q\n1,\"Big pipe, long,4\n2,Nut,5\n3,Hose 6\",7\n4,x,1\n", "line 2, column 2", "line 4"),
         ("id,\"item,qty\n1,Valve,5\n2,Hose 6\",7\n3,Tap,8\n", "line 1, column 2", "line 3"),
     ] {
         refused(text, json!({}), &[place, last, "--multiline"]);
@@ -266,6 +271,8 @@ fn text_of_several_lines_is_not_taken_for_rows() {
     for (text, rows) in [
         ("id,address,n\n1,\"Main St, 4\nLisbon, PT\",7\n", 1),
         ("id,address,n\n1,\"Main St,4\nLisbon,PT\",7\n", 1),
+        ("id,address,n\n1,\"Ana Silva\nMain St,4,B\nLisbon,PT\",7\n", 1),
+        ("id,address,n\n1,\"Main St, 4\n12, Block B, 3\nLisbon, PT\",7\n", 1),
         ("name,note\nAna,\"Hello\nworld, again\"\n", 1),
         ("id,note\n1,\"Steps\n1, wash\n2, dry\"\n", 1),
         ("name,note\nAna,\"one\ntwo,three\"\nBo,\"one\ntwo\"\n", 2),

@@ -190,3 +190,45 @@ fn a_broken_line_is_set_aside_alone() {
         read_json("2024-01-31 started\n{\"a\": 1}{\"a\": 2}\n{}\n{}\n\"a\": {\"b\": 1}}\n{}\n", json!({}));
     assert_eq!((chain.nodes.len(), chain.set_aside.len()), (5, 2));
 }
+
+#[test]
+fn a_broken_line_is_known_by_a_key_after_its_fault() {
+    for (broken, key, is_known) in [
+        (r#"{"n":"SECRET,"id":1}"#, "id", true),
+        (r#"{"n":'a', "ID" : "1", "m":"cut"#, "id", true),
+        (r#"{"n":"a,"boss":{"id":2},"id":1}"#, "id", true),
+        (r#"{"n":"a,"user":{"id":1}}"#, "user.id", true),
+        (r#"{"user":{"n":"a,"id":1},"id":2}"#, "user.id", true),
+        (r#"{"n":"a,"boss":{"id":2}}"#, "id", false),
+        (r#"{"boss":{"id":2,"n":"cut"#, "id", false),
+    ] {
+        let chain =
+            read_json(&format!("{{\"id\":3,\"user\":{{\"id\":3}}}}\n{broken}\n"), json!({"key": key}));
+        assert_eq!(chain.set_aside[0].2, Vec::from_iter(is_known.then(|| Id::named("staff/1"))), "{broken}");
+    }
+}
+
+#[test]
+fn one_whole_line_is_enough_in_a_file_named_as_lines() {
+    let options = Options::parse(Format::Json, b"").unwrap().following(Some("jsonl"), b"").unwrap();
+    let chain = read_chain("", b"{\"id\":1,\"x\":1}\n{\"id\":2,\"x\":\n{\"id\":3,\"x", options).unwrap();
+    assert_eq!((chain.column("id"), chain.set_aside.len()), (json!([1]), 2));
+}
+
+#[test]
+fn an_object_that_may_or_may_not_be_a_reply_is_refused() {
+    let (person, order) =
+        (r#"{"name":"Ana","age":3,"items":[]}"#, r#"{"id":7,"total":5,"lines":[{"id":1},{"id":2}]}"#);
+    for (text, options, path) in [
+        (r#"{"errors":[{"msg":"rate limit"}],"results":[]}"#, json!({}), "\"results\""),
+        (r#"{"errors":[{"msg":"rate limit"}],"data":null}"#, json!({}), "\"errors\""),
+        (person, json!({}), "\"items\""),
+        (order, json!({"key": "id"}), "\"lines\""),
+    ] {
+        assert_refused(Format::Json, text, options, &[path, "--rows ."]);
+    }
+    assert_eq!(read_json(person, json!({"key": "name"})).column("age"), json!([3]));
+    assert_eq!(read_json(order, json!({"key": "id", "rows": "."})).column("id"), json!([7]));
+    assert_eq!(read_json(order, json!({"key": "id", "rows": "lines"})).column("id"), json!([1, 2]));
+    assert_eq!(read_json(r#"{"data":{"items":[],"nextPage":null}}"#, json!({})).rows(), json!([]));
+}

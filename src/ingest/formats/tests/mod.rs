@@ -1,6 +1,7 @@
 mod csv;
 mod json;
 mod rows;
+mod tables;
 mod text;
 mod types;
 
@@ -58,7 +59,13 @@ impl Chain {
         self.text.push_str(&submission.text);
         let place = |span: u32| {
             let span = &submission.spans[span as usize];
-            let Locator::Line(line) = span.locator else { panic!("no line") };
+            let line = match &span.locator {
+                Locator::Line(line) => *line,
+                Locator::Json(json) => {
+                    serde_json::from_slice::<Value>(json).unwrap()["row"].as_u64().unwrap()
+                }
+                _ => panic!("no line"),
+            };
             (line, self.text[span.start as usize..span.end as usize].to_owned())
         };
         self.places.extend(submission.nodes.iter().map(|node| place(node.spans[0])));

@@ -185,3 +185,47 @@ fn a_declared_type_may_outlast_its_column() {
         said(after(&["id,v\n1,2\n"], "id\n1\n", json!({"types": {"w": "text"}}))).contains("is no column")
     );
 }
+
+#[test]
+fn a_column_keeps_its_decimal_mark_and_its_order_of_dates() {
+    for (first, next, expected) in [
+        (&["1,50", "2,25"][..], &["1,500", "2,250"][..], json!([1.5, 2.25])),
+        (&["1,50", "2,25"], &["1,5", "2", "2,25"], json!([1.5, 2, 2.25])),
+        (&["31/01/2024"], &["01/02/2024"], json!(["2024-02-01"])),
+        (&["01/31/2024"], &["01/02/2024"], json!(["2024-01-02"])),
+    ] {
+        let chain = after(&[&with_cells(first), "id\n1\n"], &with_cells(next), json!({})).unwrap();
+        assert_eq!(chain.column("v"), expected, "{first:?} then {next:?}");
+    }
+    let options = json!({"validFrom": "v"});
+    let dated = ["01/31/2024", "2024-01-01", "01/02/2024"].iter().fold(Chain::default(), |last, day| {
+        try_read_after(&last, Format::Csv, with_cells(&[day]).as_bytes(), &options).unwrap()
+    });
+    assert_eq!(days(dated.nodes[0].times), "2024-01-02..");
+
+    // These files speak against what was kept.
+    for (first, next, flag) in [
+        ("a;v\nx;1,5\n", "a,v\nx,1.500\n", "--decimal"),
+        ("a;v\n1,5;1,5\n", "a;v\n1.5;1.500\n", "--decimal"),
+        ("a,v\n31/01/2024,31/01/2024\n", "a,v\n01/31/2024,01/02/2024\n", "--date-order"),
+    ] {
+        let said = said(after(&[first], next, json!({})));
+        assert!(said.contains("\"v\"") && said.contains(flag), "{said}");
+    }
+}
+
+#[test]
+fn a_column_of_lists_alone_is_not_taken_for_decimals() {
+    let parts = ["\"v\"", "list", "--decimal comma", "--types v=text"];
+    assert_refused(Format::Csv, with_cells(&["1,2", "3,10", "4,7"]), json!({}), &parts);
+    let said = said(after(&[&with_cells(&["1", "3"])], &with_cells(&["1,2", "4,7"]), json!({})));
+    assert!(parts.iter().all(|part| said.contains(part)), "{said}");
+}
+
+#[test]
+fn numbers_that_come_to_look_like_versions_can_stay_numbers() {
+    let (first, next) = (with_cells(&["4.50", "3.25"]), with_cells(&["4.50", "3.25", "4.5"]));
+    assert!(said(after(&[&first], &next, json!({}))).contains("--types v=number"));
+    let declared = after(&[&first], &next, json!({"types": {"v": "number"}})).unwrap();
+    assert_eq!(declared.column("v"), json!([4.5, 3.25, 4.5]));
+}
