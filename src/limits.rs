@@ -58,6 +58,8 @@ pub const JSON_DEPTH: usize = 64;
 pub const NUMBER_DIGITS: usize = 38;
 pub const LABELS_PER_RECORD: usize = 16;
 pub const NAME_BYTES: usize = 255;
+pub const ACTOR_BYTES: usize = telha_contracts::token::SUBJECT_BYTES;
+pub const REASON_BYTES: usize = 2_000;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
@@ -82,6 +84,7 @@ pub const COMPILED_PATTERN_BYTES: usize = 2 * MIB;
 pub const FIELDS_PER_INDEX: usize = 8;
 pub const INDEXES_PER_LABEL: usize = 32;
 pub const FIELDS_DESCRIBED_PER_LABEL: usize = 1_000;
+pub const IDS_LISTED_PER_COMMIT: usize = 10;
 
 // Search
 pub const VECTORS_PER_RECORD: usize = 16;

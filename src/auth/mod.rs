@@ -15,6 +15,8 @@ use telha_contracts::{Audience, Reason};
 pub use authenticator::Authenticator;
 
 use crate::error::{Error, Result};
+use crate::graph::Attribution;
+use crate::limits;
 
 /// Proof that the caller acts for one tenant.
 ///
@@ -77,16 +79,34 @@ struct Verified {
     audience: Audience,
     scope: Option<TenantScope>,
     service: Option<ServiceIdentity>,
+    subject: Option<String>,
+    /// As commits record it.
+    credential: String,
     issued_at_seconds: u64,
     root: Key,
 }
 
 impl Caller {
-    fn new(Claims { identity, issued_at_seconds, root }: Claims) -> Self {
+    fn new(Claims { identity, issued_at_seconds, root, signer }: Claims) -> Self {
         let audience = identity.audience();
         let scope = identity.tenant().map(|tenant| TenantScope { tenant: tenant.clone() });
         let service = identity.worker_id().map(|id| ServiceIdentity { worker_id: id.to_owned() });
-        Self(Arc::new(Verified { audience, scope, service, issued_at_seconds, root }))
+        let (subject, credential) = (identity.subject().map(str::to_owned), format!("{audience}:{signer}"));
+        Self(Arc::new(Verified { audience, scope, service, subject, credential, issued_at_seconds, root }))
+    }
+
+    /// What a commit of this caller's records, given the actor and the reason in its request.
+    pub fn attribution(&self, actor: &str, reason: &str) -> Result<Attribution> {
+        Error::check_limit("the length in bytes of the actor", actor.len(), limits::ACTOR_BYTES)?;
+        Error::check_limit("the length in bytes of the reason", reason.len(), limits::REASON_BYTES)?;
+        let Verified { subject, service, credential, .. } = &*self.0;
+        let own_name = service.as_ref().map(ServiceIdentity::worker_id);
+        let actor = subject.as_deref().or(Some(actor).filter(|actor| !actor.is_empty())).or(own_name);
+        Ok(Attribution {
+            actor: actor.unwrap_or_default().to_owned(),
+            reason: reason.to_owned(),
+            credential: credential.clone(),
+        })
     }
 
     pub fn audience(&self) -> Audience {

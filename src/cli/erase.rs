@@ -2,12 +2,15 @@
 
 use serde_json::{Value, json};
 use telha_contracts::Audience;
-use telha_contracts::v1::{EraseRecordRequest, EraseSourceRequest};
+use telha_contracts::v1::{EraseReasonRequest, EraseRecordRequest, EraseSourceRequest};
 
-use super::Flags;
+use super::attribution::ActorFlag;
 use super::ingestion::lookup::source_id;
-use super::output::{counted, escaped, from_server, note, print_json, print_line, with_confirm_flag};
+use super::output::{
+    counted, escaped, from_server, note, print_json, print_line, tx_time, with_confirm_flag,
+};
 use super::waiting::{Wait, schema_job};
+use super::{Flags, times};
 use crate::error::Result;
 
 /// Remove a record or a source from all of history, for good
@@ -17,11 +20,16 @@ use crate::error::Result;
 #[derive(clap::Args)]
 pub struct Erase {
     /// A record or relationship: a UUID or Label/key
-    #[arg(required_unless_present = "source", conflicts_with = "source")]
+    #[arg(required_unless_present_any = ["source", "reason_of"], conflicts_with = "source")]
     id: Option<String>,
     /// A source, by name or id, with all that it wrote
     #[arg(long)]
     source: Option<String>,
+    /// Only the reason of the commit at this transaction time
+    #[arg(long, value_name = "TIME", value_parser = times::parse, conflicts_with_all = ["id", "source"])]
+    reason_of: Option<i64>,
+    #[command(flatten)]
+    actor: ActorFlag,
     /// Without this, only says what would go
     #[arg(long)]
     confirm: bool,
@@ -32,15 +40,24 @@ pub struct Erase {
 impl Erase {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let (client, confirm) = (flags.connect(Audience::Admin).await?, self.confirm);
+        if let Some(micros) = times::optional_to_wire(self.reason_of).0 {
+            client.call(EraseReasonRequest { tx_time: micros, confirm }).await.map_err(with_confirm_flag)?;
+            return match flags.json {
+                true => print_json(json!({"erasedReasonOf": tx_time(micros)})),
+                false => print_line(format_args!("Erased the reason given at {}.", tx_time(micros))),
+            };
+        }
+        let actor = self.actor.name();
         let name = self.source.clone().or(self.id).unwrap_or_default();
         let job_id = match self.source {
             Some(name) => {
-                let request = EraseSourceRequest { source_id: source_id(name, flags).await?, confirm };
+                let request = EraseSourceRequest { source_id: source_id(name, flags).await?, confirm, actor };
                 client.call(request).await.map(|reply| reply.job_id)
             }
-            None => {
-                client.call(EraseRecordRequest { id: name.clone(), confirm }).await.map(|reply| reply.job_id)
-            }
+            None => client
+                .call(EraseRecordRequest { id: name.clone(), confirm, actor })
+                .await
+                .map(|reply| reply.job_id),
         };
         let job_id = job_id.map_err(with_confirm_flag)?;
         let Some(job) = self.wait.for_job(&job_id, flags, || schema_job(&client, &job_id)).await? else {

@@ -30,13 +30,25 @@ const OUTSIDE: char = '·';
 pub struct History {
     /// A UUID, or Label/key
     id: String,
+    /// Start with the version that was written last
+    #[arg(long)]
+    newest_first: bool,
+    /// With --json, list what each version changed, as the table does
+    #[arg(long)]
+    changes: bool,
 }
 
 impl History {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let client = flags.connect(Audience::App).await?;
-        let mut pages =
-            client.pages(GetHistoryRequest { id: self.id, limit: limits::PAGE_ROWS as u32, cursor: None });
+        // A timeline is drawn from the oldest version on, whichever way it is shown.
+        let mut pages = client.pages(GetHistoryRequest {
+            id: self.id,
+            limit: limits::PAGE_ROWS as u32,
+            cursor: None,
+            newest_first: self.newest_first && flags.json,
+            with_changes: self.changes && flags.json,
+        });
         let mut versions = Vec::new();
         while let Some(page) = pages.next_page().await? {
             let records = page.versions.iter().map(forms::record);
@@ -52,7 +64,7 @@ impl History {
         }
         if let Some(latest) = versions.iter().rfind(|version| !version.deleted) {
             print_line(escaped(&latest.title()))?;
-            timeline(&versions).print()?;
+            timeline(&versions, self.newest_first).print()?;
             note(format_args!(
                 "{IN_FORCE} in force  {DELETION_IN_FORCE} deleted  {OVERRIDDEN} overridden later  (not to scale)"
             ));
@@ -76,7 +88,7 @@ impl Answers {
     }
 }
 
-fn timeline(versions: &[Version]) -> Table {
+fn timeline(versions: &[Version], newest_first: bool) -> Table {
     let bounds: BTreeSet<_> =
         versions.iter().flat_map(|version| [version.valid_time.start, version.valid_time.end]).collect();
     let bounds = Vec::from_iter(bounds);
@@ -102,10 +114,15 @@ fn timeline(versions: &[Version]) -> Table {
         }
     }
 
-    let mut table = Table::new(["committed", "valid from", "until", "timeline", "change"]);
-    for ((version, bar), change) in versions.iter().zip(bars).zip(changes) {
+    let mut table = Table::new(["committed", "valid from", "until", "timeline", "change", "actor", "reason"]);
+    let mut rows = Vec::from_iter(versions.iter().zip(bars).zip(changes));
+    if newest_first {
+        rows.reverse();
+    }
+    for ((version, bar), change) in rows {
+        let (actor, reason) = (version.actor.clone(), shortened(version.reason.clone(), CHANGE_CHARACTERS));
         let [from, until] = span_cells(version.valid_time);
-        table.add([version.tx_time.clone(), from, until, String::from_iter(bar), change]);
+        table.add([version.tx_time.clone(), from, until, String::from_iter(bar), change, actor, reason]);
     }
     table
 }

@@ -1,8 +1,8 @@
 //! `telha mcp`
 
-use telha_contracts::Audience;
-
 use super::Flags;
+use super::attribution::ActorFlag;
+use crate::client::{Client, Options};
 use crate::error::Result;
 use crate::mcp::serve_standard_streams;
 
@@ -14,11 +14,16 @@ pub struct Mcp {
     /// Also offer the tool that writes [default: the setting mcp.allow_writes]
     #[arg(long)]
     allow_writes: bool,
+    #[command(flatten)]
+    actor: ActorFlag,
 }
 
 impl Mcp {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let allow_writes = self.allow_writes || flags.settings()?.mcp.allow_writes;
-        serve_standard_streams(flags.connect(Audience::App).await?, allow_writes).await
+        // In the token, so that the agent cannot name another.
+        let subject = Some(self.actor.name()).filter(|name| !name.is_empty());
+        serve_standard_streams(Client::connect(Options { subject, ..flags.options()? }).await?, allow_writes)
+            .await
     }
 }

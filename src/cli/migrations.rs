@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use telha_contracts::v1::{CheckComplianceRequest, Job, MigrateSchemaRequest, RemediateRequest};
 use telha_contracts::{Audience, Reason};
 
+use super::attribution::AttributionFlags;
 use super::output::{Table, counted, from_server, note, plain, print_json, print_line, tx_time};
 use super::policies::Rules;
 use super::waiting::{Wait, schema_job};
@@ -63,6 +64,8 @@ struct Edits {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    attribution: AttributionFlags,
+    #[command(flatten)]
     wait: Wait,
 }
 
@@ -114,7 +117,13 @@ impl Check {
 impl Remediate {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let Self { label, edits } = self;
-        let request = RemediateRequest { label, steps_json: edits.steps_json()?, dry_run: edits.dry_run };
+        let request = RemediateRequest {
+            label,
+            steps_json: edits.steps_json()?,
+            dry_run: edits.dry_run,
+            actor: edits.attribution.actor(),
+            reason: edits.attribution.reason(),
+        };
         let client = flags.connect(Audience::Admin).await?;
         edits.finish(&client, &client.call(request).await?.job_id, flags).await
     }
@@ -130,6 +139,8 @@ impl Migrate {
             steps_json: edits.steps_json()?,
             version: to_version,
             dry_run: edits.dry_run,
+            actor: edits.attribution.actor(),
+            reason: edits.attribution.reason(),
         };
         let client = flags.connect(Audience::Admin).await?;
         edits.finish(&client, &client.call(request).await?.job_id, flags).await

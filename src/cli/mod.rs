@@ -2,6 +2,7 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod attribution;
 mod compact;
 mod compare;
 mod erase;
@@ -12,6 +13,7 @@ mod indexes;
 mod ingestion;
 mod input;
 mod key;
+mod log;
 mod logging;
 mod mcp;
 mod migrations;
@@ -60,6 +62,7 @@ enum Command {
     Get(records::Get),
     Delete(records::Delete),
     History(history::History),
+    Log(log::Log),
     Query(query::Query),
     Compare(compare::Compare),
     Watch(watch::Watch),
@@ -107,6 +110,7 @@ impl Command {
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
+            Self::Log(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,
             Self::Compare(command) => command.run(flags).await,
             Self::Ingest(command) => command.run(flags).await,

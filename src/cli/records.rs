@@ -4,6 +4,7 @@ use serde_json::json;
 use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
 use telha_contracts::{Audience, Reason};
 
+use super::attribution::AttributionFlags;
 use super::input::{self, Object};
 use super::output::{escaped, print_json, print_line, tx_time};
 use super::times::{self, CoordinateFlags, SpanFlags};
@@ -37,6 +38,8 @@ pub struct Patch {
     source_time: Option<i64>,
     #[command(flatten)]
     guard: Guard,
+    #[command(flatten)]
+    attribution: AttributionFlags,
 }
 
 /// End a record and its relationships, or one relationship; its history stays readable
@@ -55,6 +58,8 @@ pub struct Delete {
     source_time: Option<i64>,
     #[command(flatten)]
     guard: Guard,
+    #[command(flatten)]
+    attribution: AttributionFlags,
 }
 
 #[derive(clap::Args)]
@@ -84,7 +89,8 @@ impl Get {
             }
         }
         // An id that was never written ends here, with the server's own refusal.
-        let first = client.call(GetHistoryRequest { id: self.id.clone(), limit: 1, cursor: None }).await?;
+        let first =
+            client.call(GetHistoryRequest { id: self.id.clone(), limit: 1, ..Default::default() }).await?;
         let of = if first.versions.is_empty() { "relationships" } else { "records" };
         let hint = query::at_other_times(&client, question(of)).await;
         Err(Error::new(Reason::NotFound, format!("{} is not visible at that time", quoted(&self.id)))
@@ -102,6 +108,8 @@ impl Patch {
             source_record_time,
             source_record_time_before_epoch,
             expected_tx_time: self.guard.on_wire(),
+            actor: self.attribution.actor(),
+            reason: self.attribution.reason(),
             patch: true,
             ..Default::default()
         };
@@ -119,6 +127,8 @@ impl Delete {
             id: self.id.clone(),
             valid_time: self.span.interval()?,
             expected_tx_time: self.guard.on_wire(),
+            actor: self.attribution.actor(),
+            reason: self.attribution.reason(),
             ..Default::default()
         };
         let committed = tx_time(flags.connect(Audience::App).await?.write(request).await?.tx_time);

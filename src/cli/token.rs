@@ -18,11 +18,16 @@ pub struct Token {
     /// The name of a worker, connector or operator
     #[arg(long, alias = "wid", value_name = "ID")]
     worker_id: Option<String>,
+    /// Whom it is for. Its commits have this actor, whatever their requests say
+    #[arg(long, visible_alias = "sub", value_name = "NAME")]
+    subject: Option<String>,
 }
 
 impl Token {
     pub fn run(self, flags: &Flags) -> Result<()> {
-        let identity = flags.identity(self.audience, self.worker_id.as_deref())?;
+        let identity = flags
+            .identity(self.audience, self.worker_id.as_deref())?
+            .with_subject(self.subject.as_deref())?;
         let token = identity.sign(&flags.options()?.find_key()?, Clock::system().now_seconds());
         if flags.json { print_line(serde_json::json!({"token": token})) } else { print_line(token) }
     }

@@ -32,6 +32,11 @@ pub struct Version {
     pub deleted: bool,
     #[serde(default)]
     provenance: Vec<Value>,
+    /// Only history has these two.
+    #[serde(default)]
+    pub actor: String,
+    #[serde(default)]
+    pub reason: String,
 }
 
 impl Version {

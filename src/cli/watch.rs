@@ -54,6 +54,9 @@ fn print_for_programs(change: &WatchChangesResponse) -> Result<()> {
     struct Line<'a> {
         tx_time: String,
         position: &'a str,
+        actor: &'a str,
+        reason: &'a str,
+        credential: &'a str,
         records: Vec<Form<'a>>,
         relationships: Vec<Form<'a>>,
         erased_ids: &'a [String],
@@ -63,6 +66,9 @@ fn print_for_programs(change: &WatchChangesResponse) -> Result<()> {
     print_json(Line {
         tx_time: tx_time(change.tx_time),
         position: &change.position,
+        actor: &change.actor,
+        reason: &change.reason,
+        credential: &change.credential,
         records: change.records.iter().map(forms::record).collect(),
         relationships: change.relationships.iter().map(forms::relationship).collect(),
         erased_ids: &change.erased_ids,
@@ -73,16 +79,22 @@ fn print_for_programs(change: &WatchChangesResponse) -> Result<()> {
 
 fn print_for_people(change: &WatchChangesResponse) -> Result<()> {
     let time = tx_time(change.tx_time);
+    let by = match (change.actor.as_str(), shortened(change.reason.clone(), PROPERTY_CHARACTERS)) {
+        ("", reason) if reason.is_empty() => reason,
+        ("", reason) => format!("  ({reason})"),
+        (actor, reason) if reason.is_empty() => format!("  (by {actor})"),
+        (actor, reason) => format!("  (by {actor}: {reason})"),
+    };
     let mut lines =
-        Vec::from_iter(change.erased_ids.iter().map(|id| escaped(&format!("{time}  erased  {id}"))));
+        Vec::from_iter(change.erased_ids.iter().map(|id| escaped(&format!("{time}  erased  {id}{by}"))));
     let records = change.records.iter().map(forms::record);
     for version in records.chain(change.relationships.iter().map(forms::relationship)).map(Version::of) {
         let version = version?;
         let what = format!("{}, {}", version.title(), span_text(version.valid_time));
         lines.push(escaped(&match version.deleted {
-            true => format!("{time}  deleted {what}"),
+            true => format!("{time}  deleted {what}{by}"),
             false => format!(
-                "{time}  wrote   {what}: {}",
+                "{time}  wrote   {what}: {}{by}",
                 shortened(Value::Object(version.properties).to_string(), PROPERTY_CHARACTERS)
             ),
         }));

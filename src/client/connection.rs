@@ -54,7 +54,8 @@ impl Connection {
                 "Start a server with `telha serve`, or set TELHA_ADDRESS to where one listens."
             })
         })?;
-        let signer = Signer::new(options.find_key()?, options.audience, tenant, &options.worker_id)?;
+        let signer = Signer::new(options.find_key()?, options.audience, tenant, &options.worker_id)?
+            .with_subject(options.subject.as_deref())?;
         Ok(Self { channel, signer: Arc::new(signer), timeout: timeout_header(options.deadline) })
     }
 
@@ -62,7 +63,8 @@ impl Connection {
         let current = &self.signer;
         let audience = audience.unwrap_or(current.identity.audience());
         let tenant = tenant.unwrap_or_else(|| current.tenant.clone());
-        let signer = Signer::new(current.key.clone(), audience, tenant, &current.worker_id)?;
+        let signer = Signer::new(current.key.clone(), audience, tenant, &current.worker_id)?
+            .with_subject(current.identity.subject())?;
         Ok(Self { signer: Arc::new(signer), ..self.clone() })
     }
 }
@@ -125,6 +127,10 @@ impl Signer {
         let identity = Identity::fitting(audience, &tenant, worker_id)?;
         let worker_id = worker_id.to_owned();
         Ok(Self { key, identity, tenant, worker_id, clock: Clock::system(), current: Mutex::default() })
+    }
+
+    fn with_subject(self, subject: Option<&str>) -> Result<Self> {
+        Ok(Self { identity: self.identity.with_subject(subject)?, ..self })
     }
 
     fn token(&self) -> HeaderValue {

@@ -33,6 +33,8 @@ pub struct Options {
     pub organization_id: String,
     /// For the audiences that name a worker.
     pub worker_id: String,
+    /// The `sub` of its tokens, which is then the actor of all that it commits.
+    pub subject: Option<String>,
     /// For each attempt at a unary call.
     pub deadline: Duration,
 }
@@ -48,6 +50,7 @@ impl Default for Options {
             tenant_id: "default".into(),
             organization_id: "default".into(),
             worker_id: "telha".into(),
+            subject: None,
             deadline: Duration::from_secs(30),
         }
     }

@@ -70,6 +70,7 @@ macro_rules! paged_by_cursor {
 
 paged_by_cursor!(
     GetHistoryRequest,
+    ListCommitsRequest,
     ListJobsRequest,
     ListSourcesRequest,
     ListClarificationsRequest,

@@ -6,6 +6,7 @@
 //! | Place | Reached through |
 //! |---|---|
 //! | Versions, relationships and labels' members | `graph::Eraser`, the only code that takes versions away |
+//! | Commits' reasons | The eraser for those that wrote a version, [`scrub`] for loads, and mentions for the rest |
 //! | Value indexes, vectors and saved search indexes | Each layer's `Hook::erase`, in the eraser's transaction |
 //! | What servers hold in memory, and replicas | The eraser's commit, which lists the ids in the log |
 //! | Sources' text and files, dead letters, questions, jobs | [`scrub`], guided by `ingest::traces` |

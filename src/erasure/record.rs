@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result, Signal};
 use crate::graph::adjacency::{self, Direction};
 use crate::graph::codec::{pack_by_position, unpack};
-use crate::graph::{Eraser, Hooks, Id, Kind, Reader, tag};
+use crate::graph::{Attribution, Eraser, Hooks, Id, Kind, Reader, tag};
 use crate::ingest::letters::{Letter, LetterSet};
 use crate::ingest::source::{self, Source, Version};
 use crate::ingest::traces::Scrub;
@@ -105,22 +105,26 @@ pub fn begin(
     clock: &Clock,
     hooks: &Hooks,
     id: Id,
+    attribution: &Attribution,
 ) -> Result<(TxTime, JobId)> {
     let mut eraser = Eraser::begin(transaction.base(), clock)?;
+    eraser.attribute(attribution);
     // The first erasure's job may have failed or been lost, and it alone knew the id's writers.
     let is_repeat = was_erased(&eraser.reader, id)?;
     eraser.erase_id(transaction, id)?;
     let (tx, removed) = eraser.finish(transaction, hooks)?;
     let writers = (!is_repeat).then(|| removed.iter().map(|removed| removed.source).collect());
     let job = NewJob::new(KIND, pack_by_position(&Payload { id, tx, writers })?);
-    Ok((tx, jobs.enqueue(transaction, job)?))
+    let job = jobs.enqueue(transaction, job)?;
+    jobs.attribute(transaction, job, attribution).map(|()| (tx, job))
 }
 
 /// Runs the job that [`begin`] queued.
 pub fn run(running: &Running, clock: &Clock, hooks: &Hooks) -> Result<Completion> {
     let Payload { id, tx, writers } = unpack(&running.job.payload)?;
-    let sweeper = Sweeper { clock: clock.clone(), hooks: hooks.clone(), subject: Subject::Id(id) };
+    let sweeper = Sweeper::new(running, clock, hooks, Subject::Id(id));
     running.walk((), move |transaction, _, (), _| Ok(!sweeper.sweep(transaction)?))?;
+    scrub::reasons_naming(running, id)?;
 
     // From one snapshot, so that a version that is published meanwhile is in one list or the other.
     let snapshot = running.walker().store.snapshot(running.space())?;

@@ -17,14 +17,14 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::walker::{self, Budget};
-use crate::graph::{Draft, Reader, Slot, account};
+use crate::graph::{Draft, Id, Reader, Slot, State, account, erase_reasons, erase_reasons_naming};
 use crate::ingest::blob::{Blob, Reference, Stream};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::Clarification;
 use crate::ingest::letters::{Letter, LetterSet, Row};
 use crate::ingest::moves::{self, Table};
 use crate::ingest::scratch;
-use crate::ingest::source::{Published, Source, Version};
+use crate::ingest::source::{Published, Source, Version, VersionId};
 use crate::ingest::spool::Spooled;
 use crate::ingest::submission::Stats;
 use crate::ingest::traces::leads::Fingerprint;
@@ -56,7 +56,7 @@ pub fn run(running: &Running) -> Result<Completion> {
 
 /// Scrubs one source. True if some version of it speaks of a wanted id.
 pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) -> Result<bool> {
-    let (mut mentioning, mut refused) = (Vec::new(), HashSet::default());
+    let (mut mentioning, mut loads, mut refused) = (Vec::new(), Vec::new(), HashSet::default());
     each_stored(running, Version::all_of(scrub.source), |version: Version| {
         if version.has_unpublished_file() && wanted.iter().any(|id| version.refused_ids.may_contain(*id)) {
             let job = Job::find(&*running.walker().store.snapshot(running.space())?, version.job)?;
@@ -71,6 +71,7 @@ pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) ->
         };
         if !rows.ids.is_empty() {
             mentioning.push((version.job, published.clone(), Arc::new(rows)));
+            loads.push(version.id);
         }
         Ok(())
     })?;
@@ -84,6 +85,9 @@ pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) ->
     doomed.extend(files.iter().map(|file| (*file, whole.clone())));
     unshare(running, scrub.source, Arc::new(doomed))?;
 
+    for versions in loads.chunks(FILES_PER_WRITE).map(Vec::from) {
+        running.write(move |transaction, _| erase_reasons_of_loads(transaction, &versions))?;
+    }
     for (job, published, rows) in mentioning {
         scrub_version(running, job, &published, rows)?;
     }
@@ -93,6 +97,23 @@ pub fn source(running: &Running, scrub: Scrub, wanted: &HashSet<Fingerprint>) ->
         })?;
     }
     Ok(true)
+}
+
+/// A load's reason may speak of any row of its file, whether or not that row was written.
+fn erase_reasons_of_loads(transaction: &mut Transaction<'_>, versions: &[VersionId]) -> Result<()> {
+    // A repair of the clock moves commits, so their times are read here, and never during one.
+    State::read(transaction)?;
+    let mut times = Vec::new();
+    for id in versions {
+        let stored = Version::find(transaction, *id)?;
+        times.extend(stored.and_then(|version| version.published).map(|published| published.tx_time));
+    }
+    erase_reasons(transaction, times)
+}
+
+/// Removes the reasons that spell out an id.
+pub fn reasons_naming(running: &Running, id: Id) -> Result<()> {
+    running.walk((), move |transaction, _, (), _| erase_reasons_naming(transaction, id))
 }
 
 /// Stores on its own each piece of the source's files and texts that needs any of the `doomed` bytes.
@@ -322,6 +343,7 @@ fn mark_files(running: &Running, scrub: Scrub, only: Option<HashSet<u64>>) -> Re
 }
 
 fn redact_job(job: &mut Job) -> Result<()> {
+    job.attribution.reason.clear();
     if !job.failure_reason.is_empty() {
         job.failure_reason = REDACTED.to_owned();
     }

@@ -6,13 +6,13 @@
 use roaring::RoaringTreemap;
 use telha_contracts::Reason;
 
-use super::scrub::redact_question;
+use super::scrub::{reasons_naming, redact_question};
 use super::sweep::{Subject, Sweeper};
 use crate::error::Result;
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::stage::Staging;
 use crate::graph::walker::{self, Budget, Place};
-use crate::graph::{Eraser, Id, Reader, Slot, account};
+use crate::graph::{Eraser, Id, Reader, Slot, State, account, erase_reasons};
 use crate::ingest::letters::LetterSet;
 use crate::ingest::source::{Source, Version, VersionId, kind};
 use crate::ingest::traces::leads::{self, Holder};
@@ -70,11 +70,7 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
     let (id, slots) = (Source::get(&*snapshot, source)?.id, footprint::ever_written(&*snapshot, source)?);
     drop(snapshot);
 
-    let sweeper = Sweeper {
-        clock: staging.clock.clone(),
-        hooks: staging.hooks.clone(),
-        subject: Subject::Source(source),
-    };
+    let sweeper = Sweeper::new(running, &staging.clock, &staging.hooks, Subject::Source(source));
     let written = Written { sweeper, source, id, slots };
     let progress = running.walk(Progress::default(), move |transaction, job, progress, budget| {
         let is_done = written.erase_some(transaction, progress, budget)?;
@@ -82,6 +78,7 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
         Ok(is_done)
     })?;
     staging.store.notify(space);
+    reasons_naming(running, id)?;
 
     let jobs = running.writer();
     running.walk(Vec::new(), move |transaction, _, after, budget| {
@@ -148,6 +145,8 @@ fn remove_versions(
 ) -> Result<bool> {
     const ENTRIES_PER_VERSION: usize = 32;
     const ENTRIES_PER_QUESTION: usize = 8;
+    // While the clock is being repaired, a version's time may not be its commit's.
+    State::read(transaction)?;
     for entry in transaction.base().scan(Version::all_of(source)) {
         if budget.is_spent() {
             return Ok(false);
@@ -157,6 +156,7 @@ fn remove_versions(
         budget.spend(ENTRIES_PER_VERSION, stored.len());
         transaction.delete(&key);
         version.set_unread(transaction, false);
+        erase_reasons(transaction, version.published.as_ref().map(|published| published.tx_time))?;
         LetterSet::clear(transaction, version.job)?;
         if let Some(job) = Job::find(transaction, version.job)? {
             jobs.discard(transaction, &job);

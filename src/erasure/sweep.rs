@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::graph::{Eraser, Hooks, Id, Removed};
+use crate::graph::{Attribution, Eraser, Hooks, Id, Removed};
 use crate::ingest::traces::leads::{self, Holder, Ids};
+use crate::jobs::Running;
 use crate::store::Transaction;
 use crate::time::TxTime;
 
@@ -22,11 +23,21 @@ pub enum Subject {
 #[derive(Clone)]
 pub struct Sweeper {
     pub clock: Clock,
-    pub hooks: Hooks,
-    pub subject: Subject,
+    hooks: Hooks,
+    subject: Subject,
+    attribution: Attribution,
 }
 
 impl Sweeper {
+    pub fn new(running: &Running, clock: &Clock, hooks: &Hooks, subject: Subject) -> Self {
+        Self {
+            clock: clock.clone(),
+            hooks: hooks.clone(),
+            subject,
+            attribution: running.job.attribution.clone(),
+        }
+    }
+
     /// Sweeps some of what earlier transactions had no room for. False if nothing was left.
     pub fn sweep(&self, transaction: &mut Transaction<'_>) -> Result<bool> {
         let mut eraser = Eraser::begin(transaction.base(), &self.clock)?;
@@ -37,7 +48,8 @@ impl Sweeper {
         Ok(has_work)
     }
 
-    pub fn finish(&self, transaction: &mut Transaction<'_>, eraser: Eraser<'_>) -> Result<TxTime> {
+    pub fn finish(&self, transaction: &mut Transaction<'_>, mut eraser: Eraser<'_>) -> Result<TxTime> {
+        eraser.attribute(&self.attribution);
         let (tx, removed) = eraser.finish(transaction, &self.hooks)?;
         let mut mentioned = BTreeMap::<u64, Ids>::new();
         for Removed { source, id, ends } in removed {

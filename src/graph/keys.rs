@@ -63,6 +63,10 @@ pub fn erased(tx: TxTime) -> Key {
     Key::new(tag::ERASED).i64(tx.0)
 }
 
+pub fn reason_mentions(id: Id) -> Key {
+    Key::new(tag::REASON_MENTION).bytes(id.as_bytes())
+}
+
 pub fn unswept(slot: Slot) -> Key {
     Key::new(tag::UNSWEPT).u64(slot.0)
 }

@@ -5,6 +5,7 @@
 //! A version with no source time needs no entry for it, as the log shows it. One that starts when its
 //! stage is published is listed under the stage, which in turn is listed under that time.
 
+use super::attribution::LogEntry;
 use super::codec::{Decoder, Key, put_i64, put_varint};
 use super::keys;
 use super::slot::{decode_slots, encode_slots};
@@ -25,6 +26,8 @@ pub(super) enum Axis {
 /// Collects the entries of one storage transaction.
 #[derive(Default)]
 pub(super) struct Journal {
+    /// Encoded, and empty for none.
+    pub attribution: Vec<u8>,
     slots: Vec<Slot>,
     boundaries: Vec<(Axis, i64, Slot)>,
 }
@@ -52,7 +55,8 @@ impl Journal {
     }
 
     /// Logs a commit: its own slots, and the stage that it publishes, if any. One that changed nothing is
-    /// logged too, as proof that its time belongs to this history.
+    /// logged too, as proof that its time belongs to this history. It has no attribution, since no version would lead
+    /// erasure to its reason.
     pub fn write_commit(
         mut self,
         transaction: &mut Transaction<'_>,
@@ -65,10 +69,16 @@ impl Journal {
             stage.set_time(transaction, tx);
             transaction.put(&keys::boundary(Axis::Publication as u8, tx.0, stage.0), &[]);
         }
-        let mut out = Vec::with_capacity(8 + self.slots.len());
+        let mut out = std::mem::take(&mut self.attribution);
+        if self.slots.is_empty() && stage.is_none() {
+            out.clear();
+        }
+        out.reserve(8 + self.slots.len());
         put_varint(&mut out, stage.map_or(0, |stage| stage.0));
         self.finish_with_slots(&mut out);
         transaction.put(&keys::log(tx), &out);
+        let mentions = LogEntry::decode(&out).map(|entry| entry.mentions(tx));
+        mentions.iter().flatten().for_each(|key| transaction.put(key, &[]));
     }
 
     /// Logs a part of a stage, with what is needed to undo it.
@@ -134,13 +144,16 @@ pub(super) fn move_commits(
 ) -> Result<()> {
     let erased = Vec::from_iter(moves.iter().map(|(old, ..)| keys::erased(*old)));
     for ((old, new, logged), erased) in moves.iter().zip(Reader::new(transaction.base()).get_many(&erased)?) {
+        let entry = LogEntry::decode(logged)?;
+        entry.mentions(*old).iter().for_each(|key| transaction.delete(key));
+        entry.mentions(*new).iter().for_each(|key| transaction.put(key, &[]));
         let mut refile = |key: &dyn Fn(TxTime) -> Key, value: &[u8]| {
             transaction.delete(&key(*old));
             transaction.put(&key(*new), value);
         };
         refile(&keys::log, logged);
         erased.iter().for_each(|ids| refile(&keys::erased, ids));
-        if let stage @ 1.. = Decoder(logged).varint()? {
+        if let stage @ 1.. = entry.stage {
             refile(&|tx| keys::boundary(Axis::Publication as u8, tx.0, stage), &[]);
             StageId(stage).set_time(transaction, *new);
         }
@@ -157,9 +170,8 @@ impl Reader<'_> {
         let mut slots = Vec::new();
         for entry in self.snapshot.scan(Scan::range(keys::log(after).u8(0), keys::log(until).u8(0))) {
             let (_, value) = entry?;
-            let mut decoder = Decoder(&value);
-            let stage = decoder.varint()?;
-            pour(decoder, &mut slots, sink)?;
+            let LogEntry { stage, slots: encoded, .. } = LogEntry::decode(&value)?;
+            pour(encoded, &mut slots, sink)?;
             if stage != 0 {
                 for chunk in self.snapshot.scan(Scan::prefix(StageId(stage).chunks())) {
                     sink(&chunk_slots(&chunk?.1)?)?;

@@ -55,6 +55,12 @@ impl<'s> Reader<'s> {
         }
     }
 
+    /// The slots that have had the record label, though it was not their first.
+    pub fn guests_of(&self, label: LabelId) -> Result<roaring::RoaringTreemap> {
+        let scan = Scan::range(keys::member(label, Slot(0)), keys::member(label, Slot(u64::MAX)));
+        self.snapshot.scan(scan).map(|entry| Decoder::last_word(&entry?.0).u64()).collect()
+    }
+
     /// Those of `heads` that have had the record label.
     pub fn members_among<'h>(&self, label: LabelId, heads: &[Head<'h>]) -> Result<Vec<Head<'h>>> {
         let entries =

@@ -6,6 +6,7 @@
 pub mod account;
 pub mod adjacency;
 mod archive;
+mod attribution;
 mod audit;
 mod body;
 mod canvas;
@@ -38,6 +39,7 @@ mod visible;
 pub mod walker;
 mod write;
 
+pub use attribution::{Attribution, erase_reasons, erase_reasons_naming};
 pub use audit::{Audit, Auditor, Findings};
 pub use body::{Body, Provenance};
 pub use canvas::Canvas;

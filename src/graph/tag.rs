@@ -35,6 +35,7 @@ pub const ERASED: u8 = 0x21;
 pub const UNSWEPT: u8 = 0x22;
 pub const POLICY: u8 = 0x23;
 pub const MIGRATION_FAILURE: u8 = 0x24;
+pub const REASON_MENTION: u8 = 0x29;
 pub const CLOCK_REPAIR: u8 = 0x2F;
 
 // Jobs: 0x30 to 0x3F

@@ -5,8 +5,8 @@
 
 use super::commit::Ended;
 use super::{
-    Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, StageId,
-    Update, stage,
+    Attribution, Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp,
+    StageId, Update, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;
@@ -35,6 +35,7 @@ pub struct Writes {
     /// The ids that the caller named, and so may exist.
     pub named_ids: Vec<Id>,
     pub idempotency: Option<Idempotency>,
+    pub attribution: Attribution,
     /// The policies that all of `records` are known to pass.
     pub passed: Vec<PolicyStamp>,
 }
@@ -90,6 +91,7 @@ impl Writes {
 
     /// Gives the records whose relationships are still to be ended, and a valid time at which the last update shows.
     pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, ValidTime)> {
+        commit.attribute(&self.attribution);
         let mut updated_at = commit.now();
         for Creation { draft, upsert, listing } in &self.records {
             let admitted = commit.admit(hooks, &draft.body, &self.passed);

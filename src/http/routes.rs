@@ -54,7 +54,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "createRelationships",
             "Write relationships",
         )
-        .in_body(|key| key == "relationships"),
+        .in_body(|key| ["relationships", "actor", "reason"].contains(&key)),
         Route::of::<BatchWriteRequest>(
             Verb::POST,
             "/v1/batch",
@@ -62,6 +62,12 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "Make writes of any kind in one commit",
         )
         .in_body(|_| true),
+        Route::of::<ListCommitsRequest>(
+            Verb::GET,
+            "/v1/commits",
+            "listCommits",
+            "List who wrote what, and why",
+        ),
         Route::of::<QueryRequest>(Verb::POST, "/v1/query", "query", "Ask a question")
             .in_language(schema::query),
         Route::of::<SnapshotRequest>(Verb::POST, "/v1/snapshot", "snapshot", "Ask about a stated time")

@@ -15,7 +15,7 @@ use super::scratch::{self, Owner};
 use super::sharing::{self, Base};
 use super::source::{Added, File, Reading, Source, SourceName, Version};
 use crate::error::{Error, Result};
-use crate::graph::{State, Usage, account};
+use crate::graph::{Attribution, State, Usage, account};
 use crate::jobs::{Claim, write_detached};
 use crate::store::{Pending, Snapshot, Space, Store};
 
@@ -116,7 +116,13 @@ impl Upload {
     }
 
     /// Makes the bytes a version. A connector does so under the lease in `claim`.
-    pub async fn finish(mut self, packer: Packer, reading: Reading, claim: Option<Claim>) -> Result<Added> {
+    pub async fn finish(
+        mut self,
+        packer: Packer,
+        reading: Reading,
+        claim: Option<Claim>,
+        attribution: Attribution,
+    ) -> Result<Added> {
         self.settle().await?;
         let jobs = self.ingestion.queue.announce(self.space).await?;
         let Packer { name, content, base, hasher, is_ascii, chunks, .. } = packer;
@@ -133,6 +139,7 @@ impl Upload {
             }
             let added = Source::add_file(transaction, &jobs, &name, &file)?;
             if !added.unchanged {
+                jobs.attribute(transaction, added.job, &attribution)?;
                 if let Some(base) = &base {
                     check_base(transaction, base)?;
                     // A source that is being erased keeps its versions for a while, but has lost its name.

@@ -10,7 +10,7 @@ use super::kind::Trade;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, Key, damaged, unpack};
 use crate::graph::numbered::Numbered;
-use crate::graph::{self, tag};
+use crate::graph::{self, Attribution, tag};
 use crate::store::{Scan, Snapshot, Space, Value, prefix_end};
 use crate::time::TxTime;
 
@@ -143,6 +143,9 @@ pub struct Job {
     /// It failed with `confirmation_required`.
     #[serde(default)]
     pub needs_confirmation: bool,
+    /// For its commits.
+    #[serde(default)]
+    pub attribution: Attribution,
 }
 
 impl Job {

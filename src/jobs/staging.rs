@@ -30,6 +30,7 @@ impl Running {
     pub fn with_stage<T>(&self, staging: &Staging, work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
         let Claim { job, worker, generation } = self.claim();
         let owner = StageOwner { job: job.number, worker, generation, call: None };
+        let work = |stage: &Stage| work(&stage.attributed(&self.job.attribution));
         staging.run(self.walker(), owner, None, work)?.ok_or_else(|| Signal::MustWait.into())
     }
 
@@ -41,6 +42,7 @@ impl Running {
         work: impl FnOnce(&Stage) -> Result<T>,
     ) -> Result<T> {
         let owner = StageOwner { job: self.job.id.number, ..StageOwner::default() };
+        let work = |stage: &Stage| work(&stage.attributed(&self.job.attribution));
         staging.run(self.walker(), owner, resumed, work)?.ok_or_else(|| Signal::MustWait.into())
     }
 }

@@ -10,7 +10,7 @@ use super::job::{Completion, Due, Job, JobId, JobStatus, NewJob, lane_key};
 use super::queue::{News, Queue};
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, pack_by_position};
-use crate::graph::{self, tag};
+use crate::graph::{self, Attribution, tag};
 use crate::limits;
 use crate::store::{Snapshot, Space, Transaction};
 
@@ -104,6 +104,19 @@ impl JobWriter {
         job.created_apart_micros = self.created_apart_micros(job.id);
         self.line_up(transaction, &mut job, not_before)?;
         Ok(job.id)
+    }
+
+    /// Says who asked for a job, and why. Whatever it stages is published so. A job that an earlier call queued
+    /// keeps that one's.
+    pub fn attribute(
+        &self,
+        transaction: &mut Transaction<'_>,
+        id: JobId,
+        attribution: &Attribution,
+    ) -> Result<()> {
+        let job =
+            Job::find(transaction, id)?.filter(|job| !job.state.is_finished() && job.attribution.is_empty());
+        job.map_or(Ok(()), |job| self.save(transaction, &Job { attribution: attribution.clone(), ..job }))
     }
 
     /// The job, if `claim` holds its lease.
@@ -236,6 +249,10 @@ impl JobWriter {
 
     fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: JobStatus) -> Result<()> {
         job.finished_micros = Some(self.now_micros());
+        // An upload may be retried, and erasure finds its job through its file. It would find no other.
+        if state == JobStatus::Succeeded || job.trade().is_none() {
+            job.attribution.reason.clear();
+        }
         self.news.lock().internal_job_ended |= job.is_internal();
         self.file(transaction, job, state)?;
         let Some(lane) = &job.lane else { return Ok(()) };
@@ -310,6 +327,7 @@ fn numbered(transaction: &mut Transaction<'_>, space: Space, new: NewJob, now: i
         filed_micros: now,
         created_apart_micros: None,
         needs_confirmation: false,
+        attribution: Attribution::default(),
     })
 }
 

@@ -43,6 +43,15 @@ macro_rules! write_version {
         if !$version.bytes_properties.is_empty() {
             write_serialized(after($out, r#","bytesProperties":"#), &$version.bytes_properties);
         }
+        if !$version.credential.is_empty() {
+            write_serialized(after($out, r#","actor":"#), &$version.actor);
+            write_serialized(after($out, r#","reason":"#), &$version.reason);
+            write_serialized(after($out, r#","credential":"#), &$version.credential);
+        }
+        if !$version.changes_json.is_empty() {
+            write_inline(after($out, r#","changes":"#), &$version.changes_json);
+            after($out, if $version.changes_truncated { r#","changesTruncated":true"# } else { "" });
+        }
         after($out, if $version.deleted { r#","deleted":true}"# } else { "}" });
     }};
 }

@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
-use telha_contracts::v1::{BatchWriteRequest, DescribeLabelsRequest, GetHistoryRequest};
+use telha_contracts::v1::{BatchWriteRequest, DescribeLabelsRequest, GetHistoryRequest, ListCommitsRequest};
 
 use crate::limits::{DEFAULT_PAGE_ROWS, MCP_DEFAULT_ROWS, PAGE_ROWS};
 use crate::transcode::Shape;
 use crate::transcode::schema::{self, coordinate, described, extended, text};
 
 pub static HISTORY: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryRequest>);
+pub static LOG: LazyLock<Shape> = LazyLock::new(Shape::of::<ListCommitsRequest>);
 pub static WRITE: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteRequest>);
 pub static LABELS_PAGING: LazyLock<Shape> =
     LazyLock::new(|| Shape::of::<DescribeLabelsRequest>().keeping(|key| key != "coordinate"));
@@ -26,17 +27,19 @@ pub enum Name {
     Query,
     Search,
     History,
+    Log,
     Compare,
     ShowSource,
     Write,
 }
 
 impl Name {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::DescribeLabels,
         Self::Query,
         Self::Search,
         Self::History,
+        Self::Log,
         Self::Compare,
         Self::ShowSource,
         Self::Write,
@@ -48,6 +51,7 @@ impl Name {
             Self::Query => "query",
             Self::Search => "search",
             Self::History => "history",
+            Self::Log => "log",
             Self::Compare => "compare",
             Self::ShowSource => "show_source",
             Self::Write => "write",
@@ -83,7 +87,11 @@ impl Name {
             }
             Self::History => {
                 "Lists every version of one record or relationship, oldest first: what it said, over which valid \
-                 time, and when that was recorded (txTime). Where spans overlap, the later version wins."
+                 time, when that was recorded (txTime), by whom and why. Where spans overlap, the later version wins."
+            }
+            Self::Log => {
+                "Lists commits, newest first: when each was made, by whom (actor), why (reason), and how much it \
+                 wrote. Narrow it to an id, a label, an actor or a range of transaction time."
             }
             Self::Compare => {
                 r#"Lists what was added, removed and modified between two times. What changed in the world: {"baseline": {"atValidTime": "2023-01-01"}, "comparison": {"atValidTime": "2024-01-01"}}. What was recorded since a moment, corrections included: {"baseline": {"atTxTime": "2024-01-01"}, "comparison": {}, "duringValidTime": {}}."#
@@ -93,7 +101,7 @@ impl Name {
                  and the passage itself. Use it to cite or check a fact."
             }
             Self::Write => {
-                r#"Creates, changes and deletes records and relationships in one commit. Earlier versions stay readable. To change some properties, always set "patch": {"updates": [{"id": "Person/ana", "patch": true, "properties": {"city": "Porto"}}]}; without it the others are removed. To create: {"records": [{"id": "Person/rui", "labels": ["Person"], "properties": {"name": "Rui"}, "validTime": {"start": "2024-03-01"}}]}. With no validTime, a creation, patch or deletion holds from now on."#
+                r#"Creates, changes and deletes records and relationships in one commit. Earlier versions stay readable. To change some properties, always set "patch": {"updates": [{"id": "Person/ana", "patch": true, "properties": {"city": "Porto"}}]}; without it the others are removed. To create: {"records": [{"id": "Person/rui", "labels": ["Person"], "properties": {"name": "Rui"}, "validTime": {"start": "2024-03-01"}}]}. With no validTime, a creation, patch or deletion holds from now on. Say why in "reason"."#
             }
         }
     }
@@ -120,6 +128,7 @@ impl Name {
                 requiring(extended(coordinate(), members), &["query"])
             }
             Self::History => HISTORY.schema(true),
+            Self::Log => LOG.schema(true),
             Self::Compare => schema::comparison(),
             Self::ShowSource => {
                 requiring(extended(coordinate(), json!({"id": text("A UUID, or Label/key.")})), &["id"])

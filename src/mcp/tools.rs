@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use telha_contracts::Reason;
 use telha_contracts::v1::*;
 
-use super::catalog::{HISTORY, LABELS_PAGING, Name, WRITE};
+use super::catalog::{HISTORY, LABELS_PAGING, LOG, Name, WRITE};
 use super::fit::size_bytes;
 use crate::auth::Caller;
 use crate::client::Client;
@@ -25,10 +25,11 @@ static LABELS: LazyLock<Shape> = LazyLock::new(Shape::of::<DescribeLabelsRespons
 static ANSWER: LazyLock<Shape> =
     LazyLock::new(|| Shape::of::<QueryResponse>().keeping(|key| key != "traceId"));
 static VERSIONS: LazyLock<Shape> = LazyLock::new(Shape::of::<GetHistoryResponse>);
+static COMMITS: LazyLock<Shape> = LazyLock::new(Shape::of::<ListCommitsResponse>);
 static WRITTEN: LazyLock<Shape> = LazyLock::new(Shape::of::<BatchWriteResponse>);
 
 /// The lists of a reply that hold its rows.
-const ROWS: [&str; 10] = [
+const ROWS: [&str; 11] = [
     "labels",
     "relationshipTypes",
     "records",
@@ -36,6 +37,7 @@ const ROWS: [&str; 10] = [
     "aggregates",
     "versions",
     "relationshipVersions",
+    "commits",
     "added",
     "removed",
     "modified",
@@ -59,7 +61,7 @@ impl Backend<'_> {
             }
             Name::Query => self.page(name, object(arguments, Reason::QueryInvalid)?).await,
             Name::Search => self.page(name, search_query(checked(name, arguments)?)?).await,
-            Name::History => self.page(name, object(arguments, Reason::InputInvalid)?).await,
+            Name::History | Name::Log => self.page(name, object(arguments, Reason::InputInvalid)?).await,
             Name::Compare => self.page(name, object(arguments, Reason::QueryInvalid)?).await,
             Name::ShowSource => self.show_source(checked(name, arguments)?).await,
             Name::Write => {
@@ -124,6 +126,9 @@ impl Backend<'_> {
             }
             Name::History => {
                 reply(&VERSIONS, &self.call(read::<GetHistoryRequest>(&HISTORY, &json(arguments))?).await?)
+            }
+            Name::Log => {
+                reply(&COMMITS, &self.call(read::<ListCommitsRequest>(&LOG, &json(arguments))?).await?)
             }
             Name::Compare => {
                 parsed(&self.call(CompareRequest { compare_json: json(arguments) }).await?.delta_json)

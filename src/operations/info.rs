@@ -19,6 +19,7 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("text_search", "Search by words"),
     ("vector_search", "Search by vectors"),
     ("change_feed", "A resumable stream of commits"),
+    ("commit_log", "Who made each commit, and why"),
     ("backup", "Backups of a running server"),
     ("ingestion", "Sources, leased jobs and dead letters"),
     ("clarifications", "Questions about ambiguous dates"),

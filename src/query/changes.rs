@@ -16,7 +16,8 @@ use super::render;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, put_varint};
 use crate::graph::{
-    Body, Head, Kind, Known, Label, Logged, Piece, Position, Reader, Slot, State, Version, account,
+    Attribution, Body, Head, Kind, Known, Label, Logged, Piece, Position, Reader, Slot, State, Version,
+    account,
 };
 use crate::interrupt::Interrupt;
 use crate::limits;
@@ -153,7 +154,10 @@ impl Changes {
         let is_split = self.place.within.is_some();
         let mut commits = VecDeque::from_iter(self.current.take());
         let mut is_all = false;
-        if commits.is_empty() {
+        if let Some(current) = commits.front_mut() {
+            // Its reason may have been erased since the last read.
+            current.attribution = reader.attributions([current.tx])?.pop().unwrap_or_default();
+        } else {
             let after = TxTime(self.place.tx.0 - i64::from(is_split));
             (commits, is_all) = reader.commits_after(after, COMMITS_PER_READ, SLOTS_PER_READ)?;
         }
@@ -169,7 +173,14 @@ impl Changes {
             let message = std::mem::take(&mut out.open);
             // A commit that was begun is always closed, even if the rest of it is filtered out or erased.
             if message != WatchChangesResponse::default() || has_begun && within.is_none() {
-                out.messages.push(self.addressed(message));
+                let Attribution { actor, reason, credential } = commit.attribution.clone();
+                out.bytes += actor.len() + reason.len();
+                out.messages.push(self.addressed(WatchChangesResponse {
+                    actor,
+                    reason,
+                    credential,
+                    ..message
+                }));
             }
             if within.is_some() || out.is_full() {
                 self.current = within.map(|_| commit);

@@ -1,14 +1,20 @@
 //! Answers GetHistory, and reads back the version that an update wrote.
 
-use sha2::Digest;
-use telha_contracts::v1::{GetHistoryRequest, GetHistoryResponse, RecordVersion};
+use std::collections::BTreeSet;
 
+use sha2::Digest;
+use telha_contracts::v1::{GetHistoryRequest, GetHistoryResponse, RecordVersion, RelationshipVersion};
+
+use super::compare::delta::write_changes;
 use super::context::{BATCH_ROWS, Context};
 use super::cursor;
 use super::moment::{Moment, When};
 use super::render::{self, Read, Room};
 use crate::error::{Error, Result};
-use crate::graph::{Coordinate, Id, Piece, Position, not_found};
+use crate::graph::{
+    Attribution, Body, Coordinate, Head, Id, Kind, Piece, Position, Reader, Row, Version, not_found,
+};
+use crate::json::Properties;
 use crate::time::TxTime;
 use crate::{limits, paging};
 
@@ -24,7 +30,8 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
     let (reader, id) = (&context.reader, Id::parse(&request.id)?);
     Error::check_limit("the limit", request.limit as usize, limits::PAGE_ROWS)?;
     let limit = if request.limit == 0 { limits::DEFAULT_PAGE_ROWS } else { request.limit as usize };
-    let subject = || paging::subject(context.space).chain_update(id.as_bytes());
+    let order = if request.newest_first { "newest first" } else { "" };
+    let subject = || paging::subject(context.space).chain_update(id.as_bytes()).chain_update(order);
     let resumed: Option<Cursor> = request
         .cursor
         .as_deref()
@@ -41,26 +48,27 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
     if resumed.is_some_and(|resumed| resumed.last_number != last.number) {
         return Err(cursor::lapsed("some of the id's versions have been erased"));
     }
-    let from = resumed.map_or(Position::FIRST, |resumed| resumed.from);
+    let from = resumed.map(|resumed| resumed.from);
     context.scan(limit.min(head.count as usize))?;
-    let versions = reader.history(&head, from, tx, limit + 1)?;
+    let versions = match request.newest_first {
+        true => backwards(reader, &head, from.unwrap_or(Position { tx, number: last.number }), limit + 1)?,
+        false => reader.history(&head, from.unwrap_or(Position::FIRST), tx, limit + 1)?,
+    };
+    let page = &versions[..limit.min(versions.len())];
+    let replaced = request.with_changes.then(|| replaced_numbers(reader, &head, page)).transpose()?;
 
     let (mut response, mut room, mut taken) = (GetHistoryResponse::default(), Room::page(), 0);
-    'page: for versions in versions[..limit.min(versions.len())].chunks(BATCH_ROWS) {
-        for row in reader.rows(
-            versions
-                .iter()
-                .map(|version| (head.clone(), Piece { span: version.span, version: *version }, last.tx)),
-        )? {
+    'page: for versions in page.chunks(BATCH_ROWS) {
+        let piece = |version: &Version| Piece { span: version.span, version: *version };
+        let rows = reader.rows(versions.iter().map(|version| (head.clone(), piece(version), last.tx)))?;
+        let attributions = reader.attributions(versions.iter().map(|version| version.tx))?;
+        let earlier = replaced.iter().flat_map(|numbers| &numbers[taken..][..versions.len()]).flatten();
+        let mut earlier = reader.bodies(earlier.map(|number| (&head, *number)))?.into_iter();
+        for (row, attribution) in rows.iter().zip(attributions) {
             context.spend_bytes(row.size_bytes())?;
-            if !render::push(
-                &row,
-                None,
-                None,
-                &mut room,
-                &mut response.versions,
-                &mut response.relationship_versions,
-            )? {
+            let before = replaced.as_ref().map(|numbers| numbers[taken].and_then(|_| earlier.next()));
+            let changes = before.map(|before| changes(before.as_deref(), row)).transpose()?;
+            if !push(row, attribution, changes.unwrap_or_default(), &mut room, &mut response)? {
                 break 'page;
             }
             taken += 1;
@@ -73,6 +81,69 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
     });
     response.next_cursor = next.map(|next| paging::seal(subject(), &next)).transpose()?;
     Ok(response)
+}
+
+/// Up to `limit` versions from `from` back.
+fn backwards(reader: &Reader<'_>, head: &Head<'_>, from: Position, limit: usize) -> Result<Vec<Version>> {
+    let mut versions = Vec::new();
+    reader.each_version_until(head, from.tx, |version| {
+        versions.extend((version.number <= from.number).then_some(version));
+        versions.len() < limit
+    })?;
+    Ok(versions)
+}
+
+/// For each version, the one that showed at its start before its commit. One pass back finds them all.
+fn replaced_numbers(reader: &Reader<'_>, head: &Head<'_>, versions: &[Version]) -> Result<Vec<Option<u64>>> {
+    let (mut waiting, mut open) = (Vec::from_iter(0..versions.len()), BTreeSet::new());
+    waiting.sort_by_key(|index| versions[*index].tx);
+    let mut found = vec![None; versions.len()];
+    let until = waiting.last().map_or(TxTime::MIN, |index| versions[*index].tx);
+    reader.each_version_until(head, until, |Version { tx, span, number, deleted, .. }| {
+        while let Some(index) = waiting.pop_if(|index| versions[*index].tx > tx) {
+            open.insert((versions[index].span.start, index));
+        }
+        for (_, index) in open.extract_if((span.start, 0)..(span.end.max(span.start), 0), |_| true) {
+            found[index] = (!deleted).then_some(number);
+        }
+        !(waiting.is_empty() && open.is_empty())
+    })?;
+    Ok(found)
+}
+
+/// The JSON list, and whether it was cut short. Where there was nothing, or is nothing, every property changes.
+fn changes(before: Option<&[u8]>, row: &Row<'_>) -> Result<(Vec<u8>, bool)> {
+    let labels = Body::decode(before.unwrap_or(row.encoded_body()))?.labels();
+    let nothing = Body::encode(labels, &Properties::default(), &[]);
+    let after = if row.version.deleted { &nothing[..] } else { row.encoded_body() };
+    let mut json = Vec::new();
+    let is_truncated =
+        write_changes(&mut json, Body::decode(before.unwrap_or(&nothing))?, Body::decode(after)?)?;
+    Ok((json, is_truncated))
+}
+
+/// Adds the row to the list of its kind, if it fits.
+fn push(
+    row: &Row<'_>,
+    Attribution { actor, reason, credential }: Attribution,
+    (changes_json, changes_truncated): (Vec<u8>, bool),
+    room: &mut Room,
+    response: &mut GetHistoryResponse,
+) -> Result<bool> {
+    Ok(match row.head.slot.kind() {
+        Kind::Record => {
+            let plain = render::record(row, None, None)?;
+            let version =
+                RecordVersion { actor, reason, credential, changes_json, changes_truncated, ..plain };
+            render::push_within(room, &mut response.versions, version)
+        }
+        Kind::Relationship => {
+            let plain = render::relationship(row, None, None)?;
+            let version =
+                RelationshipVersion { actor, reason, credential, changes_json, changes_truncated, ..plain };
+            render::push_within(room, &mut response.relationship_versions, version)
+        }
+    })
 }
 
 pub fn record_at(context: &Context<'_>, id: Id, at: Coordinate) -> Result<Option<RecordVersion>> {

@@ -7,6 +7,7 @@
 
 mod aggregate;
 mod changes;
+mod commits;
 mod compare;
 mod context;
 mod criteria;
@@ -37,6 +38,7 @@ mod walk;
 use telha_contracts::Reason;
 
 pub use changes::Changes;
+pub use commits::commits;
 pub use compare::compare;
 pub use context::{BATCH_ROWS, Context};
 pub use describe::describe;

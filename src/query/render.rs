@@ -57,6 +57,11 @@ macro_rules! version {
             deleted: $row.version.deleted,
             bytes_properties,
             provenance: provenance($row, &$body, $read)?,
+            actor: String::new(),
+            reason: String::new(),
+            credential: String::new(),
+            changes_json: Vec::new(),
+            changes_truncated: false,
         }
     }};
 }
@@ -122,13 +127,14 @@ pub fn push<'s>(
     records: &mut Vec<RecordVersion>,
     relationships: &mut Vec<RelationshipVersion>,
 ) -> Result<bool> {
-    fn push_within<M: prost::Message>(room: &mut Room, list: &mut Vec<M>, message: M) -> bool {
-        room.take(listed_bytes(&message)).then(|| list.push(message)).is_some()
-    }
     Ok(match row.head.slot.kind() {
         Kind::Record => push_within(room, records, record(row, selection, read)?),
         Kind::Relationship => push_within(room, relationships, relationship(row, selection, read)?),
     })
+}
+
+pub fn push_within<M: prost::Message>(room: &mut Room, list: &mut Vec<M>, message: M) -> bool {
+    room.take(listed_bytes(&message)).then(|| list.push(message)).is_some()
 }
 
 /// What a message adds to a response that lists it, with its tag, its length and a hop count.

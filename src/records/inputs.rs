@@ -28,6 +28,7 @@ impl Inputs<'_> {
         let count =
             self.records.len() + nested + self.updates.len() + self.relationships.len() + self.deletes.len();
         Error::check_limit("the number of writes", count, limits::WRITES_PER_CALL)?;
+        self.refuse_inner_attributions()?;
 
         let mut writes = Writes { records: Vec::with_capacity(self.records.len()), ..Writes::default() };
         for (index, input) in self.records.iter().enumerate() {
@@ -67,6 +68,19 @@ impl Inputs<'_> {
             details.message = details.message.replace(&Id::named(name).text(), &quoted(name));
         }
         details.into()
+    }
+
+    fn refuse_inner_attributions(&self) -> Result<()> {
+        let has_own = |actor: &str, reason: &str| !(self.is_single || actor.is_empty() && reason.is_empty());
+        let update = self.updates.iter().position(|input| has_own(&input.actor, &input.reason));
+        let delete = self.deletes.iter().position(|input| has_own(&input.actor, &input.reason));
+        let listing = match (update, delete) {
+            (Some(index), _) => Listing::In("updates", index),
+            (None, Some(index)) => Listing::In("deletes", index),
+            (None, None) => return Ok(()),
+        };
+        let error = Error::input("a write inside a batch cannot have an actor or a reason of its own");
+        Err(listing.blame(error.guidance("Set the batch's instead.")))
     }
 
     fn change<T>(

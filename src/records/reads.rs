@@ -49,7 +49,16 @@ impl Unary for GetHistoryRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<GetHistoryResponse> {
-        records.read(&call.tenant().await?, true, move |context| query::history(context, &self)).await
+        let may_be_small = !self.with_changes;
+        records.read(&call.tenant().await?, may_be_small, move |context| query::history(context, &self)).await
+    }
+}
+
+impl Unary for ListCommitsRequest {
+    type Feature = Records;
+
+    async fn serve(self, records: &Records, call: Call<'_>) -> Result<ListCommitsResponse> {
+        records.read(&call.tenant().await?, false, move |context| query::commits(context, &self)).await
     }
 }
 

@@ -72,7 +72,7 @@ impl Unary for BatchWriteRequest {
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<BatchWriteResponse> {
         let (_, outcome) = write(records, call, self, |request| {
-            let Self { records, updates, relationships, deletes, idempotency_key } = request;
+            let Self { records, updates, relationships, deletes, idempotency_key, .. } = request;
             (Inputs { records, updates, relationships, deletes, is_single: false }, idempotency_key)
         })
         .await?;
@@ -84,18 +84,38 @@ impl Unary for BatchWriteRequest {
     }
 }
 
+/// A request that says who makes it, and why.
+trait Attributed {
+    fn actor_and_reason(&self) -> (&str, &str);
+}
+
+macro_rules! attributed {
+    ($($request:ty),+) => {$(
+        impl Attributed for $request {
+            fn actor_and_reason(&self) -> (&str, &str) {
+                (&self.actor, &self.reason)
+            }
+        }
+    )+};
+}
+
+attributed!(CreateRecordsRequest, UpdateRecordRequest, DeleteRecordRequest, BatchWriteRequest);
+
 /// Checks the request, commits it in the tenant's lane, and returns once that is durable. `parts` gives a request's
 /// writes and its idempotency key.
-async fn write<R: Rpc>(
+async fn write<R: Rpc + Attributed>(
     records: &Records,
     call: Call<'_>,
     request: R,
     parts: fn(&R) -> (Inputs<'_>, &String),
 ) -> Result<(TenantHandle, Outcome)> {
     let request_bytes = request.encoded_len();
+    let (actor, reason) = request.actor_and_reason();
+    let attribution = call.attribution(actor, reason)?;
     let check = move || -> Result<_> {
         let (inputs, key) = parts(&request);
         let mut writes = inputs.check()?;
+        writes.attribution = attribution;
         writes.idempotency = Idempotency::new(key, R::METHOD.name, &request);
         Ok((writes, request))
     };

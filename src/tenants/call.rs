@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::handle::{TenantHandle, Tenants};
 use crate::auth::{Caller, TenantScope};
 use crate::error::{Error, Result};
+use crate::graph::Attribution;
 use crate::runtime::Runtime;
 
 pub type Requests<'a, R> = BoxStream<'a, Result<R>>;
@@ -108,6 +109,11 @@ impl<'a> Call<'a> {
     pub fn actor(self) -> Result<String> {
         let caller = self.caller()?;
         Ok(format!("{}:{}", caller.audience(), caller.service()?.worker_id()))
+    }
+
+    /// Who makes this call's commit, and why, given the `actor` and `reason` of its request.
+    pub fn attribution(self, actor: &str, reason: &str) -> Result<Attribution> {
+        self.caller()?.attribution(actor, reason)
     }
 
     pub fn trace_id(self) -> Option<String> {

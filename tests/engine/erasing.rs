@@ -58,8 +58,11 @@ impl Scene {
             source_id = uploaded.source_id;
         }
         self.probe.take_counts();
-        let reply =
-            self.rig.engine.call(&self.rig.admin, EraseSourceRequest { source_id, confirm: true }).await;
+        let reply = self
+            .rig
+            .engine
+            .call(&self.rig.admin, EraseSourceRequest { source_id, confirm: true, ..Default::default() })
+            .await;
         let stats = self.stats(&reply.unwrap().job_id).await;
         (self.probe.take_counts().rows, stats["erased"].clone())
     }
@@ -67,7 +70,11 @@ impl Scene {
     /// Gives the entries read, and the number of sources scrubbed.
     async fn erase(&self, id: String) -> (u64, Value) {
         self.probe.take_counts();
-        let reply = self.rig.engine.call(&self.rig.admin, EraseRecordRequest { id, confirm: true }).await;
+        let reply = self
+            .rig
+            .engine
+            .call(&self.rig.admin, EraseRecordRequest { id, confirm: true, ..Default::default() })
+            .await;
         let stats = self.stats(&reply.unwrap().job_id).await;
         (self.probe.take_counts().rows, stats["sources"].clone())
     }

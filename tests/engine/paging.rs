@@ -113,7 +113,7 @@ async fn an_erasure_between_pages_shows_in_the_rest_of_the_answer() {
         }
         // The hub of the walks, and halves of two groups.
         for id in ["T/0", "T/1999", "T/300"] {
-            let request = EraseRecordRequest { id: id.into(), confirm: true };
+            let request = EraseRecordRequest { id: id.into(), confirm: true, ..Default::default() };
             rig.engine.call(hurried(&rig.admin), request).await.unwrap();
         }
         let paged = Vec::from_iter(rig.pages(query.clone()).await.iter().flat_map(rows));

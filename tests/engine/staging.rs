@@ -168,7 +168,7 @@ impl Scene {
 
     /// Gives the id of the job.
     async fn erase_source(&self, source_id: &str) -> String {
-        let erase = EraseSourceRequest { source_id: source_id.into(), confirm: true };
+        let erase = EraseSourceRequest { source_id: source_id.into(), confirm: true, ..Default::default() };
         self.engine.call(&caller("acme", "eu", Audience::Admin), erase).await.unwrap().job_id
     }
 
@@ -358,7 +358,7 @@ async fn a_failed_erasure_of_a_source_is_unfinished_only_until_it_is_repeated() 
 #[tokio::test]
 async fn a_failed_erasure_of_a_record_is_unfinished_only_until_it_is_repeated() {
     let (scene, admin) = (Scene::new().await, caller("acme", "eu", Audience::Admin));
-    let request = EraseRecordRequest { id: "Row/7".into(), confirm: true };
+    let request = EraseRecordRequest { id: "Row/7".into(), confirm: true, ..Default::default() };
     let erase = async || scene.engine.call(hurried(&admin), request.clone()).await.unwrap().job_id;
     scene.shut();
     scene.fail(JobId::parse(&erase().await).unwrap()).await;

@@ -226,7 +226,12 @@ async fn an_idempotency_key_lasts_a_day_and_transaction_time_outlasts_the_clock(
     let (rig, _) = Rig::probed(Settings::default());
     let create = async |key: &str, label: &str| {
         let records = vec![RecordInput { labels: vec![label.into()], ..Default::default() }];
-        rig.engine.call(&rig.app, CreateRecordsRequest { records, idempotency_key: key.into() }).await
+        rig.engine
+            .call(
+                &rig.app,
+                CreateRecordsRequest { records, idempotency_key: key.into(), ..Default::default() },
+            )
+            .await
     };
     let (key, hour_micros) = ("k".repeat(5_000), Duration::from_secs(3600).as_micros() as i64);
     let first = create(&key, "A").await.unwrap();

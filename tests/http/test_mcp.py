@@ -54,6 +54,7 @@ async def use_every_tool(connection, pet):
             {"chip": 2**63 + 1},
             {"chip": 2**63 + 1, "age": 1},
         ]
+        assert (await call("log", id=pet))["commits"][-1]["txTime"] == born["txTime"]
         [modified] = (await call("compare", baseline={"atTxTime": born["txTime"]}, comparison={}))["modified"]
         assert modified["changes"] == [{"path": "age", "after": 1}]
         assert not unused

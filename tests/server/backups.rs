@@ -141,7 +141,11 @@ async fn after_a_restore_no_time_is_used_twice_and_unfinished_work_goes_on() {
     app.succeeded(&waiting.job_id).await;
     app.ingest("new.txt", "text").await;
     assert_eq!(
-        reason(app.0.call(DeleteSourceRequest { source_id, confirm: true, version: 0 }).await),
+        reason(
+            app.0
+                .call(DeleteSourceRequest { source_id, confirm: true, version: 0, ..Default::default() })
+                .await
+        ),
         Reason::NotFound
     );
     assert!(restored.cli(&["events"]).success().contains("backup_restored"));

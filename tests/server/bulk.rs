@@ -79,7 +79,7 @@ async fn ended(tenant: &Tenant, job_id: &str) -> Job {
 
 async fn rename(tenant: &Tenant, label: &str, [from, to]: [&str; 2], dry_run: bool) -> Job {
     let steps_json = bytes(json!([{"rename": {"from": from, "to": to}}]));
-    let request = RemediateRequest { label: label.into(), steps_json, dry_run };
+    let request = RemediateRequest { label: label.into(), steps_json, dry_run, ..Default::default() };
     ended(tenant, &tenant.admin.call(request).await.unwrap().job_id).await
 }
 

@@ -77,11 +77,15 @@ impl Churn {
         let mut batch = BatchWriteRequest::default();
         match self.random.usize(..40) {
             0 if self.may_erase => {
-                return admin.call(EraseRecordRequest { id: self.id(), confirm: true }).await.map(drop);
+                return admin
+                    .call(EraseRecordRequest { id: self.id(), confirm: true, ..Default::default() })
+                    .await
+                    .map(drop);
             }
             1 if self.may_erase && self.random.bool() => {
                 let Some(source_id) = self.source_id.take() else { return Ok(()) };
-                let erasure = admin.call(EraseSourceRequest { source_id, confirm: true }).await?;
+                let erasure =
+                    admin.call(EraseSourceRequest { source_id, confirm: true, ..Default::default() }).await?;
                 settle(&self.client, &erasure.job_id).await;
             }
             2..=4 => return self.ingest().await,
@@ -175,7 +179,9 @@ pub fn versions(records: &[RecordVersion], relationships: &[RelationshipVersion]
     let forms = records.iter().map(forms::record).chain(relationships.iter().map(forms::relationship));
     let mut versions = Vec::from_iter(forms.map(|form| serde_json::to_value(form).unwrap()));
     for version in versions.iter_mut().filter_map(Value::as_object_mut) {
-        version.retain(|key, _| !["lastTxTime", "vectors"].contains(&key.as_str()));
+        version.retain(|key, _| {
+            !["lastTxTime", "vectors", "actor", "reason", "credential"].contains(&key.as_str())
+        });
     }
     versions
 }
@@ -186,7 +192,7 @@ pub async fn histories(client: &Client) -> Histories {
     let links = (0..IDS * IDS).map(|pair| format!("Chases/Cat/{}Cat/{}", pair / IDS, pair % IDS));
     let mut histories = Histories::new();
     for id in records.chain(links) {
-        match client.call(GetHistoryRequest { id, limit: 10_000, cursor: None }).await {
+        match client.call(GetHistoryRequest { id, limit: 10_000, ..Default::default() }).await {
             Ok(page) => {
                 let versions = versions(&page.versions, &page.relationship_versions);
                 histories.insert(versions[0]["id"].as_str().unwrap().into(), versions);

@@ -120,6 +120,7 @@ async fn transaction_times_rise_reads_see_every_write_and_retries_stay_safe_what
     let write = |n: usize| CreateRecordsRequest {
         records: vec![record("Pet/rex", "Pet", json!({"n": n}))],
         idempotency_key: n.to_string(),
+        ..Default::default()
     };
     let read = async |scene: &Scene, mut query: serde_json::Value| {
         query["find"] = "Pet".into();

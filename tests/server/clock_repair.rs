@@ -196,7 +196,12 @@ async fn only_calls_that_depend_on_now_are_refused_and_jobs_wait_without_losing_
         let compare_json = bytes(json!({"baseline": baseline, "comparison": {"atValidTime": "2022-01-01"}}));
         client.call(CompareRequest { compare_json })
     };
-    let deletion = DeleteSourceRequest { source_id: held.source_id.clone(), confirm: true, version: 0 };
+    let deletion = DeleteSourceRequest {
+        source_id: held.source_id.clone(),
+        confirm: true,
+        version: 0,
+        ..Default::default()
+    };
     let refusals = [
         reason(query(&tenant, json!({"atSourceTime": "2022-01-01"})).await),
         reason(client.call(DescribeLabelsRequest::default()).await),
@@ -244,7 +249,16 @@ async fn cursors_and_positions_of_moved_commits_stay_lost_and_earlier_ones_and_k
         query(tenant, json!({"find": "Pet", "orderBy": [{"field": "n"}], "limit": 1, "cursor": cursor})).await
     };
     let history = async |tenant: &Tenant, cursor: &Option<String>| {
-        tenant.app.0.call(GetHistoryRequest { id: "Pet/rex".into(), limit: 1, cursor: cursor.clone() }).await
+        tenant
+            .app
+            .0
+            .call(GetHistoryRequest {
+                id: "Pet/rex".into(),
+                limit: 1,
+                cursor: cursor.clone(),
+                ..Default::default()
+            })
+            .await
     };
     let marks = async |tenant: &Tenant, n: i64| {
         for id in ["Pet/rex", "Pet/tom"] {
@@ -267,8 +281,11 @@ async fn cursors_and_positions_of_moved_commits_stay_lost_and_earlier_ones_and_k
         ];
         errors.map(|error| error.map(|error| error.reason()))
     };
-    let keyed =
-        CreateRecordsRequest { records: vec![input("Pet/kit", json!({}))], idempotency_key: "k".into() };
+    let keyed = CreateRecordsRequest {
+        records: vec![input("Pet/kit", json!({}))],
+        idempotency_key: "k".into(),
+        ..Default::default()
+    };
 
     let earlier = marks(&at(&mut server, 0, "default").await, 10).await;
     let tenant = at(&mut server, 2 * DAY, "default").await;
@@ -757,5 +774,24 @@ async fn a_repair_keeps_a_migrated_row_undated_and_a_restatement() {
         async |time: Value| tenant.properties(json!({"atValidTime": time, "select": ["years"]})).await;
     assert_eq!(years(Value::Null).await, [json!({"years": 30})]);
     assert_eq!(years(loaded.into()).await, [json!({"years": 30}), json!({"years": 40})]);
+    verify(&mut server).await;
+}
+
+#[tokio::test]
+async fn a_moved_commit_keeps_its_reason_where_erasure_finds_it() {
+    let mut server = start();
+    let tenant = at(&mut server, 0, "default").await;
+    tenant.create("Staff/bo", json!({})).await.unwrap();
+    server.skew_clock(AHEAD);
+    let (records, reason) = (vec![input("Staff/ana", json!({}))], "In place of Staff/bo".into());
+    tenant.app.0.call(CreateRecordsRequest { records, reason, ..Default::default() }).await.unwrap();
+    server.skew_clock(0);
+    repair(&server, "default");
+
+    let request = ListCommitsRequest { id: "Staff/ana".into(), ..Default::default() };
+    let reason = async || tenant.app.0.call(request.clone()).await.unwrap().commits.remove(0).reason;
+    assert_eq!(reason().await, "In place of Staff/bo");
+    tenant.erase("Staff/bo").await;
+    assert_eq!(reason().await, "");
     verify(&mut server).await;
 }

@@ -254,7 +254,10 @@ async fn a_text_that_is_erased_while_it_is_with_the_endpoint_leaves_no_vector() 
         endpoint.lock().calls.iter().any(|(_, texts)| texts[0] == "cat cat cat")
     })
     .await;
-    let erasure = tenant.admin.call(EraseSourceRequest { source_id: upload.source_id, confirm: true }).await;
+    let erasure = tenant
+        .admin
+        .call(EraseSourceRequest { source_id: upload.source_id, confirm: true, ..Default::default() })
+        .await;
     tenant.app.succeeded(&erasure.unwrap().job_id).await;
     endpoint.lock().is_held = false;
     tenant.indexed().await;

@@ -168,8 +168,11 @@ async fn a_marker_written_through_every_path_is_gone_from_every_call_and_file() 
     server.stop().await;
     server.restart();
     let tenant = Tenant::of(&server, "default").await;
-    let refusal =
-        tenant.admin.call(EraseRecordRequest { id: ids[0].into(), confirm: false }).await.unwrap_err();
+    let refusal = tenant
+        .admin
+        .call(EraseRecordRequest { id: ids[0].into(), confirm: false, ..Default::default() })
+        .await
+        .unwrap_err();
     assert_eq!(refusal.reason(), Reason::ConfirmationRequired);
     assert!(refusal.to_string().contains("versions: 42, relationships: 1"), "{refusal}");
     for id in ids {
@@ -204,10 +207,10 @@ async fn an_erased_id_comes_back_only_when_it_is_created_afresh() {
     let mut server = Server::start();
     let tenant = Tenant::of(&server, "default").await;
     let records = vec![input("Person/ana", json!({"name": MARKER}))];
-    let keyed = CreateRecordsRequest { records, idempotency_key: "once".into() };
+    let keyed = CreateRecordsRequest { records, idempotency_key: "once".into(), ..Default::default() };
     tenant.app.0.call(keyed.clone()).await.unwrap();
     let stranger = Tenant::of(&server, "other").await;
-    let erase = EraseRecordRequest { id: "Person/ana".into(), confirm: true };
+    let erase = EraseRecordRequest { id: "Person/ana".into(), confirm: true, ..Default::default() };
     assert_eq!(reason(stranger.admin.call(erase.clone()).await), Reason::NotFound);
     assert!(tenant.admin.call(erase).await.unwrap().complete);
 
@@ -293,7 +296,7 @@ async fn erasing_a_source_leaves_what_others_wrote_under_the_same_ids() {
     tenant.load(MARKER, &format!("key,name\nana,Ana\nbo,{MARKER}\ncy,{MARKER}\n"), json!({})).await;
     tenant.patch("Person/bo", json!({"visits": 99})).await.unwrap();
     tenant.load(MARKER, &format!("key,name\nana,Ana\nbo,{MARKER}\n,{MARKER}\n"), json!({})).await;
-    let unconfirmed = EraseSourceRequest { source_id: doomed.clone(), confirm: false };
+    let unconfirmed = EraseSourceRequest { source_id: doomed.clone(), confirm: false, ..Default::default() };
     assert_eq!(reason(tenant.admin.call(unconfirmed).await), Reason::ConfirmationRequired);
 
     assert_eq!(tenant.erase_source(&doomed).await["erased"], 3);
@@ -346,7 +349,11 @@ async fn a_historys_cursor_skips_nothing_after_an_erasure_or_its_tenants_deletio
         }
     };
     let page = async |cursor| {
-        tenant.app.0.call(GetHistoryRequest { id: "Person/ana".into(), limit: 2, cursor }).await
+        tenant
+            .app
+            .0
+            .call(GetHistoryRequest { id: "Person/ana".into(), limit: 2, cursor, ..Default::default() })
+            .await
     };
     write().await;
     let cursor = page(None).await.unwrap().next_cursor;

@@ -63,7 +63,12 @@ impl Tenant {
     }
 
     pub async fn history(&self, id: &str) -> Result<Vec<RecordVersion>> {
-        Ok(self.app.0.call(GetHistoryRequest { id: id.into(), limit: 10_000, cursor: None }).await?.versions)
+        Ok(self
+            .app
+            .0
+            .call(GetHistoryRequest { id: id.into(), limit: 10_000, ..Default::default() })
+            .await?
+            .versions)
     }
 
     pub async fn set_policy(&self, label: &str, schema: Value) -> Result<u64> {
@@ -101,12 +106,16 @@ impl Tenant {
     }
 
     pub async fn erase(&self, id: &str) -> Value {
-        let reply = self.admin.call(EraseRecordRequest { id: id.into(), confirm: true }).await.unwrap();
+        let reply = self
+            .admin
+            .call(EraseRecordRequest { id: id.into(), confirm: true, ..Default::default() })
+            .await
+            .unwrap();
         self.stats(&reply.job_id).await
     }
 
     pub async fn erase_source(&self, source_id: &str) -> Value {
-        let request = EraseSourceRequest { source_id: source_id.into(), confirm: true };
+        let request = EraseSourceRequest { source_id: source_id.into(), confirm: true, ..Default::default() };
         self.stats(&self.admin.call(request).await.unwrap().job_id).await
     }
 

@@ -16,6 +16,7 @@ mod wire;
 mod workbooks;
 
 mod accidents;
+mod attribution;
 mod auth;
 mod fuzz;
 mod isolation;

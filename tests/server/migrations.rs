@@ -138,7 +138,12 @@ async fn a_remediation_has_a_dry_run_and_sends_what_still_fails_to_dead_letters(
     let server = Server::start();
     let tenant = Tenant::of(&server, "default").await;
     let steps = json!([{"convert": {"path": "age", "to": "integer"}}, {"setDefault": {"path": "city", "value": "?"}}]);
-    let remediate = RemediateRequest { label: "Person".into(), steps_json: bytes(steps), dry_run: true };
+    let remediate = RemediateRequest {
+        label: "Person".into(),
+        steps_json: bytes(steps),
+        dry_run: true,
+        ..Default::default()
+    };
     for (id, age) in [("Person/ana", json!("30")), ("Person/bo", json!("old")), ("Person/cy", json!(1))] {
         tenant.create(id, json!({"age": age})).await.unwrap();
     }
@@ -195,7 +200,7 @@ async fn what_is_staged_is_erased_too_and_is_held_to_a_policy_set_meanwhile() {
     let job_id = tenant.admin.call(rename_age()).await.unwrap().job_id;
     tenant.app.job_when(&job_id, |job| !job.stats_json.is_empty()).await;
     let (erased, set) = tokio::join!(
-        tenant.admin.call(EraseRecordRequest { id: "Person/0".into(), confirm: true }),
+        tenant.admin.call(EraseRecordRequest { id: "Person/0".into(), confirm: true, ..Default::default() }),
         tenant.set_policy("Staff", json!({"required": ["age"]})),
     );
     let stats = tenant.stats(&job_id).await;

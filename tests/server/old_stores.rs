@@ -95,7 +95,13 @@ async fn write_records_and_sources(server: &Server, tenant: &Tenant, search: &se
         vectors: vec![NamedVector { name: "face".into(), values: vec![1.0, 2.0, 3.0] }],
         ..input("Person/ana", json!({"salary": 0, "photo": {"$bytes": "AQI="}}))
     };
-    tenant.app.0.write(CreateRecordsRequest { records: vec![ana], ..Default::default() }).await.unwrap();
+    let (actor, reason) = ("hr".into(), "She has read Doc/cat".into());
+    tenant
+        .app
+        .0
+        .write(CreateRecordsRequest { records: vec![ana], actor, reason, ..Default::default() })
+        .await
+        .unwrap();
     for raise in 1..=20 {
         let (id, properties_json) = ("Person/ana".into(), bytes(json!({"salary": raise})));
         let valid_time = during(2000 + raise, Some(2001 + raise));
@@ -231,7 +237,7 @@ async fn cut_work_off(server: &mut Server, flush: usize) {
     let (mut command, library) = (server.command(binary()), preload("idle_jobs", &server.path("")));
     server.restart_as(command.arg("serve").env("LD_PRELOAD", library));
     let (tenant, other) = (Tenant::of(server, "default").await, Tenant::of(server, "other").await);
-    let erase = EraseRecordRequest { id: "Large/large".into(), confirm: true };
+    let erase = EraseRecordRequest { id: "Large/large".into(), confirm: true, ..Default::default() };
     tokio::select! {
         reply = other.admin.call(erase) => panic!("{reply:?}"),
         () = until("the erasure", async || other.history("Large/large").await.is_err()) => {}

@@ -82,6 +82,7 @@ async fn a_file_over_the_quota_leaves_no_record_and_a_source_can_be_withdrawn_at
         source_id: job.source_id.clone(),
         confirm: true,
         version: 0,
+        ..Default::default()
     });
     assert_eq!(tenant.stats(&deletion.await.unwrap().job_id).await["withdrawn"], 3_000);
     tenant.erase_source(&job.source_id).await;

@@ -34,7 +34,7 @@ const SPACES: [Space; 3] = [Space::SERVER, Space(1), Space(2)];
 
 /// The kinds of key that can be made again from the others.
 const DERIVED: &str = "FORMAT_VERSION UPGRADE_STEPS TENANT TENANT_NAME NEXT_SPACE EVENT_EXTENT OWNER ID SEGMENT \
-    ADJACENCY MEMBER LOG BOUNDARY STAGE STAGE_CHUNK INDEX_ENTRY UNSWEPT JOB_LAST_NUMBER JOB_READY \
+    ADJACENCY MEMBER LOG BOUNDARY STAGE STAGE_CHUNK INDEX_ENTRY UNSWEPT REASON_MENTION JOB_LAST_NUMBER JOB_READY \
     JOB_LEASED JOB_FAILED JOB_LANE JOB_HINT STAGE_OWNER SOURCE_NAME SOURCE_LAST_NUMBER SCRATCH \
     CLARIFICATION_LAST_POSITION SOURCE_SLOTS LEAD VECTOR_NAME VECTOR_HOLDER EMBEDDED EMBED_JOB SAVED_INDEX \
     SAVED_INDEX_PART SEARCH_ERASURES";
@@ -141,7 +141,7 @@ fn some_of(store: &dyn Store, tag: u8, random: &mut fastrand::Rng) -> Vec<Gap> {
 
 /// Nothing says which of the erased ids had marks, so making them again is always listed.
 fn beside_marks(mut losses: Vec<Value>) -> Vec<Value> {
-    losses.retain(|loss| loss["kind"] != "erasure marks");
+    losses.retain(|loss| loss["kind"] != "erasure marks" && loss["kind"] != "attribution");
     losses
 }
 
@@ -228,7 +228,10 @@ async fn a_store_that_has_lost_all_its_derived_data_works_as_before() {
     for left in [[tag::OWNER, tag::LOG], [tag::TENANT, tag::STAGE]] {
         let lost = tags(DERIVED).map(|(_, tag)| tag).filter(|tag| !left.contains(tag));
         let (mut server, losses, changed) = original.knock_out("all", all_of(lost));
-        assert_eq!((losses.len(), beside_marks(losses), changed), (2, Vec::new(), 0));
+        assert_eq!(
+            (losses.len(), beside_marks(losses), changed),
+            (if left.contains(&tag::LOG) { 2 } else { 4 }, Vec::new(), 0)
+        );
         server.restart();
         old_stores::read_items(&server).await;
         old_stores::read_records_and_sources(&server).await;
@@ -311,7 +314,8 @@ async fn a_lost_version_gives_no_answer_and_readers_from_before_are_told() {
     let resume = WatchChangesRequest { after_position, ..Default::default() };
     server.stop().await;
 
-    assert_eq!(knock_out(&server, all_of([tag::LOG, tag::ID])), [Value::Null; 0]);
+    let losses = knock_out(&server, all_of([tag::LOG, tag::ID]));
+    assert_eq!(Vec::from_iter(losses.iter().map(|loss| &loss["kind"])), ["attribution"]);
     server.restart();
     let tenant = Tenant::of(&server, "default").await;
     ask(&tenant, next_page.clone()).await.unwrap();
@@ -608,7 +612,7 @@ async fn a_tenant_too_large_for_one_transaction_is_mended_in_many() {
     });
     server.offline(&["verify"]).success();
     let changed = before.check_salvaged(&Contents::of(&server.data_dir()), &losses, "large");
-    assert_eq!((losses.len(), changed), (50, 50));
+    assert_eq!((beside_marks(losses).len(), changed), (50, 50));
     server.restart();
     let again = Tenant::of(&server, "default").await.load("people", &file, json!({})).await;
     let stats = parsed(&again.stats_json);

@@ -257,7 +257,7 @@ async fn check_counter(apps: &Callers, acknowledged: &[u64]) {
     let last = acknowledged.len() as u64;
     assert!(acknowledged.iter().copied().eq(1..=last), "each count is acknowledged once: {acknowledged:?}");
     let (mut versions, mut request) =
-        (Vec::new(), GetHistoryRequest { id: COUNTER.into(), limit: 20, cursor: None });
+        (Vec::new(), GetHistoryRequest { id: COUNTER.into(), limit: 20, ..Default::default() });
     loop {
         let page = apps.call(request.clone()).await.unwrap();
         versions.extend(page.versions.iter().map(|version| (property(version, "count"), version.tx_time)));

@@ -88,7 +88,12 @@ async fn deleting_a_source_withdraws_it_and_waits_for_no_worker() {
     worker.submit(&job, &json!({"nodes": [note("a")]})).await.unwrap();
     let waiting = app.ingest("a", "2").await.job_id;
 
-    let delete = |confirm| DeleteSourceRequest { source_id: source_id.clone(), confirm, version: 0 };
+    let delete = |confirm| DeleteSourceRequest {
+        source_id: source_id.clone(),
+        confirm,
+        version: 0,
+        ..Default::default()
+    };
     assert_eq!(reason(app.0.call(delete(false)).await), Reason::ConfirmationRequired);
     let job_id = app.0.call(delete(true)).await.unwrap().job_id;
     assert_eq!(parsed(&app.succeeded(&job_id).await.stats_json)["withdrawn"], 1);
@@ -125,7 +130,14 @@ async fn another_tenants_ids_are_not_found() {
                 client.stream(GetSourceContentRequest { source_id: source_id(), source_version: 1 }).await,
             ),
             reason(
-                client.call(DeleteSourceRequest { source_id: source_id(), confirm: true, version: 0 }).await,
+                client
+                    .call(DeleteSourceRequest {
+                        source_id: source_id(),
+                        confirm: true,
+                        version: 0,
+                        ..Default::default()
+                    })
+                    .await,
             ),
             reason(connector.client.call(IngestionResult { job_id: job_id(), ..Default::default() }).await),
         ];

@@ -33,8 +33,12 @@ async fn every_audience_kind_and_report_meets_the_fence() {
     let server = Server::start();
     let app = App::of(&server, "default").await;
     let source_id = app.ingest("gone", "").await.source_id;
-    let internal =
-        app.0.call(DeleteSourceRequest { source_id, confirm: true, version: 0 }).await.unwrap().job_id;
+    let internal = app
+        .0
+        .call(DeleteSourceRequest { source_id, confirm: true, version: 0, ..Default::default() })
+        .await
+        .unwrap()
+        .job_id;
 
     for audience in [Ingest, Clarify, Connector] {
         let caller = Worker::named(&server, audience, "default", "box").await;

@@ -21,7 +21,9 @@ use crate::Audience;
 pub const CLOCK_SKEW_SECONDS: u64 = 30;
 /// The longest tenant, organization or worker id.
 pub const ID_BYTES: usize = 64;
-/// Twice what three ids of full length need.
+/// The longest `sub`.
+pub const SUBJECT_BYTES: usize = 255;
+/// Room for three ids and a subject of full length.
 const TOKEN_BYTES: usize = 800;
 const TAG_BYTES: usize = 32;
 
@@ -39,6 +41,8 @@ pub enum TokenError {
     Key,
     #[error("the {0} id must be 1 to {ID_BYTES} characters from A-Z a-z 0-9 . _ : @ -")]
     Id(&'static str),
+    #[error("a subject must be 1 to {SUBJECT_BYTES} bytes")]
+    Subject,
     #[error("the audience `{}` takes {}", .0.as_str(), describe_shape(*.0))]
     Shape(Audience),
     #[error("{0}")]
@@ -111,6 +115,7 @@ pub struct Identity {
     audience: Audience,
     tenant: Option<Tenant>,
     worker_id: Option<String>,
+    subject: Option<String>,
 }
 
 impl Identity {
@@ -123,7 +128,15 @@ impl Identity {
             return Err(TokenError::Shape(audience));
         }
         let worker_id = worker_id.map(|id| canonical_id(id, "worker")).transpose()?;
-        Ok(Self { audience, tenant, worker_id })
+        Ok(Self { audience, tenant, worker_id, subject: None })
+    }
+
+    /// Names the person or program that the token is for. That is then the actor of all that it commits.
+    pub fn with_subject(self, subject: Option<&str>) -> Result<Self, TokenError> {
+        if subject.is_some_and(|subject| subject.is_empty() || subject.len() > SUBJECT_BYTES) {
+            return Err(TokenError::Subject);
+        }
+        Ok(Self { subject: subject.map(str::to_owned), ..self })
     }
 
     /// Takes from `tenant` and `worker_id` only what the audience's shape has room for.
@@ -144,6 +157,10 @@ impl Identity {
         self.worker_id.as_deref()
     }
 
+    pub fn subject(&self) -> Option<&str> {
+        self.subject.as_deref()
+    }
+
     /// A token for this identity. `key` is used as it is, whether root or narrow.
     pub fn sign(&self, key: &Key, issued_at_seconds: u64) -> String {
         seal(&payload::encode(self, issued_at_seconds), key)
@@ -162,6 +179,26 @@ pub struct Claims {
     pub issued_at_seconds: u64,
     /// The root key that signed it, or from which its signing key was derived.
     pub root: Key,
+    pub signer: Signer,
+}
+
+/// Which kind of key signed a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signer {
+    Root,
+    Audience,
+    /// A tenant's key, or a connector's.
+    Tenant,
+}
+
+impl fmt::Display for Signer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => formatter.write_str("root-key"),
+            Self::Audience => formatter.write_str("audience-key"),
+            Self::Tenant => formatter.write_str("tenant-key"),
+        }
+    }
 }
 
 /// Reads a token and checks its signature against each root key and the keys derived from it.
@@ -173,12 +210,17 @@ pub fn open(token: &[u8], roots: &[Key]) -> Result<Claims, TokenError> {
     let (payload, tag) =
         bytes.split_last_chunk::<TAG_BYTES>().ok_or(TokenError::Malformed("it is too short"))?;
     let (identity, issued_at_seconds) = payload::decode(payload)?;
-    let signed = |root: &&Key| {
-        root.verifies(payload, tag)
-            || root.for_audience(identity.audience).verifies(payload, tag)
-            || root.for_identity(&identity).verifies(payload, tag)
+    let signer_under = |root: &Key| {
+        [Signer::Root, Signer::Audience, Signer::Tenant].into_iter().find(|signer| {
+            let key = match signer {
+                Signer::Root => root.clone(),
+                Signer::Audience => root.for_audience(identity.audience),
+                Signer::Tenant => root.for_identity(&identity),
+            };
+            key.verifies(payload, tag)
+        })
     };
-    let root = roots.iter().find(signed).cloned();
-    let root = root.ok_or(TokenError::Malformed("no key of this server may have signed it"))?;
-    Ok(Claims { identity, issued_at_seconds, root })
+    let signed = roots.iter().find_map(|root| Some((signer_under(root)?, root.clone())));
+    let (signer, root) = signed.ok_or(TokenError::Malformed("no key of this server may have signed it"))?;
+    Ok(Claims { identity, issued_at_seconds, root, signer })
 }

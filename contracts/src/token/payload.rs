@@ -22,6 +22,8 @@ struct Payload<'a> {
     oid: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     wid: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sub: Option<&'a str>,
     iat: u64,
     aud: &'a str,
 }
@@ -32,6 +34,7 @@ pub(super) fn encode(identity: &Identity, issued_at_seconds: u64) -> Vec<u8> {
         tid: identity.tenant().map(Tenant::tenant_id),
         oid: identity.tenant().map(Tenant::organization_id),
         wid: identity.worker_id(),
+        sub: identity.subject(),
         iat: issued_at_seconds,
         aud: identity.audience().as_str(),
     };
@@ -57,6 +60,7 @@ pub(super) fn decode(mut bytes: &[u8]) -> Result<(Identity, u64), TokenError> {
         _ => return Err(TokenError::Shape(audience)),
     };
     let identity = Identity::new(audience, tenant, texts.remove("wid").as_deref())?;
+    let identity = identity.with_subject(texts.remove("sub").as_deref())?;
     if !texts.is_empty() || !numbers.is_empty() {
         return Err(TokenError::Malformed("its payload has an extra key"));
     }

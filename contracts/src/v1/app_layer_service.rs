@@ -36,11 +36,18 @@ pub trait AppLayerService {
     #[rpc(audiences(App), agents, retry = WithKey)]
     async fn batch_write(request: BatchWriteRequest) -> BatchWriteResponse;
 
-    /// Lists every version of a record or relationship, oldest first, with its span as it was written.
+    /// Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
+    /// The oldest comes first, unless the request says otherwise.
     ///
     /// NOT_FOUND for an unknown id.
     #[rpc(audiences(App), agents, retry = Read)]
     async fn get_history(request: GetHistoryRequest) -> GetHistoryResponse;
+
+    /// Lists commits, newest first, each with who made it and why.
+    ///
+    /// NOT_FOUND for an unknown id.
+    #[rpc(audiences(App), agents, retry = Read)]
+    async fn list_commits(request: ListCommitsRequest) -> ListCommitsResponse;
 
     /// Answers a query at one coordinate: by default, what is true now as far as is known now.
     ///

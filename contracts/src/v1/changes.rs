@@ -48,4 +48,13 @@ pub struct WatchChangesResponse {
     /// Nothing later had been committed when this message was made.
     #[prost(bool, tag = 7)]
     pub caught_up: bool,
+    /// Who made the commit. Every part of it has this and the fields below.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why. Forget it when an id that the commit wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
+    /// With which credential, as in `CommitSummary`.
+    #[prost(string, tag = 32)]
+    pub credential: String,
 }

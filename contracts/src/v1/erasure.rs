@@ -13,6 +13,9 @@ pub struct EraseRecordRequest {
     /// Without it the call is FAILED_PRECONDITION and says what would go.
     #[prost(bool, tag = 2)]
     pub confirm: bool,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
 }
 
 /// No query returns it any more.
@@ -38,6 +41,9 @@ pub struct EraseSourceRequest {
     /// Without it the call is FAILED_PRECONDITION and says what would go.
     #[prost(bool, tag = 2)]
     pub confirm: bool,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
 }
 
 /// Its name is free, and its erasure has been queued.
@@ -47,3 +53,18 @@ pub struct EraseSourceResponse {
     #[prost(string, tag = 1)]
     pub job_id: String,
 }
+
+/// A commit whose reason is to go.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct EraseReasonRequest {
+    /// The commit's transaction time.
+    #[prost(uint64, tag = 1)]
+    pub tx_time: u64,
+    /// Without it the call is FAILED_PRECONDITION and says what would go.
+    #[prost(bool, tag = 2)]
+    pub confirm: bool,
+}
+
+/// No call returns the reason any more.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct EraseReasonResponse {}

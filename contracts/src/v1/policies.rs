@@ -132,6 +132,12 @@ pub struct RemediateRequest {
     /// Write nothing, and report as CheckCompliance does, with the number that would change.
     #[prost(bool, tag = 3)]
     pub dry_run: bool,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// The remediation has been queued.
@@ -167,6 +173,12 @@ pub struct MigrateSchemaRequest {
     /// Write nothing, and report as CheckCompliance does, with the number that would change.
     #[prost(bool, tag = 6)]
     pub dry_run: bool,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// The migration has been queued.

@@ -90,6 +90,12 @@ pub trait SchemaService {
     #[rpc(audiences(Admin), retry = Idempotent)]
     async fn erase_source(request: EraseSourceRequest) -> EraseSourceResponse;
 
+    /// Removes one commit's reason, for wording that no erasure of a record or a source reaches.
+    ///
+    /// NOT_FOUND unless a commit at that time has one, which is also what a repeat gets.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn erase_reason(request: EraseReasonRequest) -> EraseReasonResponse;
+
     /// Says which of these methods the caller may use, and how much its tenant stores and may store.
     #[rpc(audiences(App, Admin), retry = Read)]
     async fn get_schema_capabilities(request: GetSchemaCapabilitiesRequest) -> GetSchemaCapabilitiesResponse;

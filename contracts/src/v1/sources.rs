@@ -32,6 +32,12 @@ pub struct IngestRequest {
     /// The file's own name, if the source has another. It then gives the default format and label. First message only.
     #[prost(string, tag = 6)]
     pub file_name: String,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place. First message only.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. First message only.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// The upload is stored.
@@ -240,6 +246,12 @@ pub struct DeleteSourceRequest {
     /// Remove only this release, at every source time. 0: withdraw the whole source.
     #[prost(uint64, tag = 3)]
     pub version: u64,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// The withdrawal is queued.

@@ -66,6 +66,22 @@ pub struct RecordVersion {
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 12)]
     pub source_record_time_before_epoch: u64,
+    /// Who made its commit. Filled only by GetHistory, as are the fields below.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why.
+    #[prost(string, tag = 31)]
+    pub reason: String,
+    /// With which credential, as in `CommitSummary`.
+    #[prost(string, tag = 32)]
+    pub credential: String,
+    /// With `with_changes`: a JSON list of `{path, before?, after?}`, against what held at this version's start
+    /// before its commit.
+    #[prost(bytes, tag = 33)]
+    pub changes_json: Vec<u8>,
+    /// There were too many changes to list.
+    #[prost(bool, tag = 34)]
+    pub changes_truncated: bool,
 }
 
 /// A vector by which a record can be searched.
@@ -123,6 +139,22 @@ pub struct RelationshipVersion {
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 14)]
     pub source_record_time_before_epoch: u64,
+    /// Who made its commit. Filled only by GetHistory, as are the fields below.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why.
+    #[prost(string, tag = 31)]
+    pub reason: String,
+    /// With which credential, as in `CommitSummary`.
+    #[prost(string, tag = 32)]
+    pub credential: String,
+    /// With `with_changes`: a JSON list of `{path, before?, after?}`, against what held at this version's start
+    /// before its commit.
+    #[prost(bytes, tag = 33)]
+    pub changes_json: Vec<u8>,
+    /// There were too many changes to list.
+    #[prost(bool, tag = 34)]
+    pub changes_truncated: bool,
 }
 
 /// A passage of an ingested source.
@@ -157,9 +189,15 @@ pub struct GetHistoryRequest {
     /// The previous page's `next_cursor`.
     #[prost(string, optional, tag = 3)]
     pub cursor: Option<String>,
+    /// Start with the version that was written last.
+    #[prost(bool, tag = 30)]
+    pub newest_first: bool,
+    /// Give each version's changes.
+    #[prost(bool, tag = 31)]
+    pub with_changes: bool,
 }
 
-/// A page of versions, oldest first, deletions included.
+/// A page of versions, deletions included.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct GetHistoryResponse {
     /// Filled when the id is a record's.

@@ -100,6 +100,12 @@ pub struct CreateRecordsRequest {
     /// nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
     #[prost(string, tag = 2)]
     pub idempotency_key: String,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// What was written.
@@ -157,6 +163,12 @@ pub struct UpdateRecordRequest {
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 11)]
     pub source_record_time_before_epoch: u64,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place. Not inside a batch.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// What was written.
@@ -190,6 +202,12 @@ pub struct DeleteRecordRequest {
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 6)]
     pub source_record_time_before_epoch: u64,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place. Not inside a batch.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// What was written.
@@ -220,6 +238,12 @@ pub struct BatchWriteRequest {
     /// Applied last.
     #[prost(message, repeated, tag = 5)]
     pub deletes: Vec<DeleteRecordRequest>,
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
+    #[prost(string, tag = 30)]
+    pub actor: String,
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
+    #[prost(string, tag = 31)]
+    pub reason: String,
 }
 
 /// What was written.

@@ -19,6 +19,10 @@ export interface WatchOptions extends Omit<CallOptions, "timeoutMs"> {
 /** A commit, or a part of one. With nothing in it, it only tells how far the stream has come. */
 export interface Changes {
   txTime: Instant;
+  /** Who made the commit, why, and with which credential. */
+  actor: string;
+  reason: string;
+  credential: string;
   /** Store it together with the effect of these changes, and pass it as `afterPosition` to go on. */
   position: string;
   /** Forget every version of these, before applying the rest. */
@@ -44,13 +48,13 @@ export async function* watch(
   for (let failures = 0; ;) {
     try {
       for await (const response of app.watchChanges(request, { signal, requestId })) {
-        const { position, erasedIds, more, caughtUp } = response;
+        const { actor, reason, credential, position, erasedIds, more, caughtUp } = response;
         request = { labels, afterTxTime: undefined, afterPosition: position };
         [hasBegun, failures] = [true, 0];
         const records = response.records.map(recordOf);
         const relationships = response.relationships.map(relationshipOf);
         const txTime = new Instant(response.txTime);
-        yield { txTime, position, erasedIds, records, relationships, more, caughtUp };
+        yield { txTime, actor, reason, credential, position, erasedIds, records, relationships, more, caughtUp };
       }
     } catch (error) {
       // A token that is refused when it is new stays refused.

@@ -10,7 +10,8 @@ import { ingest, type Ingested, type Source } from "./ingestion.js";
 import { type CallOptions, Interceptor, type Policy, type Stub } from "./interceptor.js";
 import type { JsonObject, Properties } from "./json.js";
 import type { AggregateQuery, AnyQuery, Comparison, Pinned, Query, RelationshipQuery } from "./query.js";
-import { present, Records, type WriteOptions } from "./records.js";
+import { log, type LogEntry, type LogOptions } from "./log.js";
+import { type Attribution, commitFields, present, Records, type WriteOptions } from "./records.js";
 import { Results } from "./results.js";
 import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
@@ -78,7 +79,7 @@ export class Telha {
 
   /** Applies up to 10,000 writes as one commit. If one is refused, none is made. */
   async batch(batch: Batch, options: WriteOptions = {}): Promise<Written> {
-    const request = { ...batchInput(batch), idempotencyKey: options.idempotencyKey };
+    const request = { ...batchInput(batch), ...commitFields(options) };
     const { recordIds, relationshipIds, txTime } = await this.#app.batchWrite(request, options);
     return { recordIds, relationshipIds, txTime: new Instant(txTime) };
   }
@@ -114,8 +115,13 @@ export class Telha {
     return watch(this.#app, options);
   }
 
+  /** Commits, newest first, each with who made it and why. */
+  log(options: LogOptions = {}): Results<LogEntry> {
+    return log(this.#app, options);
+  }
+
   /** Stores a file as its source's next version, and queues the job that turns it into records. */
-  ingest(source: Source, options: CallOptions = {}): Promise<Ingested> {
+  ingest(source: Source, options: CallOptions & Attribution = {}): Promise<Ingested> {
     return ingest(this.#app, source, options);
   }
 
@@ -145,13 +151,13 @@ function tokenSource(
   transport: Transport,
   { key, token, ...identity }: Omit<Options, keyof Policy>,
 ): TokenSource {
-  const { audience, tenant, organization, workerId, ...unknown } = identity;
+  const { audience, tenant, organization, workerId, subject, ...unknown } = identity;
   refuseUnknown(unknown);
   if (token === undefined) return renewingToken(key ?? (() => transport.findKey()), identity);
   // Otherwise `with({tenant})` would go on reading the token's tenant.
-  if ((key ?? audience ?? tenant ?? organization ?? workerId) !== undefined) {
+  if ((key ?? audience ?? tenant ?? organization ?? workerId ?? subject) !== undefined) {
     throw invalid(
-      "a token already says who is calling, so give it without a key, audience, tenant or worker",
+      "a token already says who is calling, so give it without a key, audience, tenant, worker or subject",
     );
   }
   return typeof token === "string" ? () => token.trim() : token;

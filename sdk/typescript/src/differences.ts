@@ -1,17 +1,10 @@
 // A comparison's page. It arrives as JSON, so its records are in their JSON form and not the wire's.
 
 import type * as v1 from "./gen/telha/v1/telha_pb.js";
-import { decodeJson, type Json, type JsonObject, type Properties, restoreBytes } from "./json.js";
+import { decodeJson, type JsonObject, type Properties, restoreBytes } from "./json.js";
 import type { Page } from "./results.js";
 import { instantOf, type Span } from "./time.js";
-import type { Version } from "./versions.js";
-
-export interface PropertyChange {
-  /** Dotted, as in `where`, or `$labels`. */
-  path: string;
-  before?: Json;
-  after?: Json;
-}
+import type { PropertyChange, Version } from "./versions.js";
 
 export type Difference<V> =
   | { kind: "added"; id: string; before?: undefined; after: V }

@@ -4,7 +4,7 @@ import { invalid, TelhaError } from "./errors.js";
 import { type AppLayerService, JobState } from "./gen/telha/v1/telha_pb.js";
 import { type CallOptions, deadlineAfter, pause, type Stub } from "./interceptor.js";
 import { decodeJson, encodeJson, type JsonObject } from "./json.js";
-import { present } from "./records.js";
+import { type Attribution, present } from "./records.js";
 import { Instant, type Time } from "./time.js";
 import { refuseUnknown } from "./writes.js";
 
@@ -74,13 +74,13 @@ type App = Stub<typeof AppLayerService>;
 const PIECE_BYTES = 256 * 1024;
 const LONGEST_POLL_MS = 500;
 
-export async function ingest(app: App, source: Source, callOptions: CallOptions): Promise<Ingested> {
+export async function ingest(app: App, source: Source, { actor, reason, ...callOptions }: CallOptions & Attribution): Promise<Ingested> {
   const { name, format, options, content: given, ...unknown } = source;
   refuseUnknown(unknown);
   const content = typeof given === "string" ? new TextEncoder().encode(given) : given;
   const size = content instanceof Uint8Array ? content.length : content instanceof Blob ? content.size : null;
   const sizeBytes = size === null ? undefined : BigInt(size);
-  const first = { sourceName: name, format, optionsJson: options && encodeJson(options), sizeBytes };
+  const first = { sourceName: name, format, optionsJson: options && encodeJson(options), sizeBytes, actor, reason };
   async function* requests() {
     yield first;
     for await (const chunk of chunksOf(content)) {

@@ -10,7 +10,14 @@ import { Instant } from "./time.js";
 import { recordOf, type RecordVersion, relationshipOf, type RelationshipVersion } from "./versions.js";
 import * as writes from "./writes.js";
 
-export interface WriteOptions extends CallOptions {
+/** Who makes a commit, and why. History, the log and the change feed show both. */
+export interface Attribution {
+  /** A token's `subject` takes its place. */
+  actor?: string;
+  reason?: string;
+}
+
+export interface WriteOptions extends CallOptions, Attribution {
   /** For 24 hours, the same key and write get the first reply again. A random one unless given. */
   idempotencyKey?: string;
 }
@@ -27,6 +34,9 @@ export interface HistoryOptions extends CallOptions {
   /** The most versions to return. Without it, all of them. */
   limit?: number;
   cursor?: string;
+  newestFirst?: boolean;
+  /** Give each version its `changes`. */
+  withChanges?: boolean;
 }
 
 /** Null removes a property, and an object is merged into the one that is there. */
@@ -42,7 +52,7 @@ export class Records {
     record: writes.NewRecord<P>,
     options: WriteOptions = {},
   ): Promise<Created> {
-    const request = { records: [writes.recordInput(record)], idempotencyKey: options.idempotencyKey };
+    const request = { records: [writes.recordInput(record)], ...commitFields(options) };
     const { ids, txTime, relationshipIds } = await this.app.createRecords(request, options);
     return { id: present(ids[0]), txTime: new Instant(txTime), relationshipIds };
   }
@@ -67,8 +77,8 @@ export class Records {
 
   /** Ends a record and its relationships, or one relationship. Its past stays readable. */
   async delete(id: string, options: writes.Deletion & WriteOptions = {}): Promise<{ txTime: Instant }> {
-    const [deletion, { idempotencyKey }] = split(options);
-    const request = { ...writes.deleteInput({ ...deletion, id }), idempotencyKey };
+    const [deletion] = split(options);
+    const request = { ...writes.deleteInput({ ...deletion, id }), ...commitFields(options) };
     return { txTime: new Instant((await this.app.deleteRecord(request, options)).txTime) };
   }
 
@@ -82,28 +92,35 @@ export class Records {
     return reply.records[0] && (recordOf(reply.records[0]) as RecordVersion<P>);
   }
 
-  /** Every version of a record or a relationship, oldest first, deletions included. */
+  /** Every version of a record or a relationship, deletions included. By default the oldest comes first. */
   history<P extends object = Properties>(
     id: string,
     options: HistoryOptions = {},
   ): Results<RecordVersion<P> | RelationshipVersion<P>> {
     return new Results(async (cursor) => {
-      const reply = await this.app.getHistory({ id, limit: pageRows(options.limit), cursor }, options);
+      const { limit, newestFirst, withChanges } = options;
+      const request = { id, limit: pageRows(limit), cursor, newestFirst, withChanges };
+      const reply = await this.app.getHistory(request, options);
       const rows = [...reply.versions.map(recordOf), ...reply.relationshipVersions.map(relationshipOf)];
       return { rows: rows as (RecordVersion<P> | RelationshipVersion<P>)[], nextCursor: reply.nextCursor };
     }, options);
   }
 
   private async change<P>(id: string, properties: object, patch: boolean, options: WriteOptions) {
-    const [change, { idempotencyKey }] = split(options);
-    const request = { ...writes.updateInput({ ...change, id, properties, patch }), idempotencyKey };
+    const [change] = split(options);
+    const request = { ...writes.updateInput({ ...change, id, properties, patch }), ...commitFields(options) };
     return recordOf(present((await this.app.updateRecord(request, options)).record)) as RecordVersion<P>;
   }
 }
 
 /** Parts what the server is told from how the call is made. */
-function split<T extends WriteOptions>({ idempotencyKey, timeoutMs, signal, requestId, ...rest }: T) {
-  return [rest, { idempotencyKey, timeoutMs, signal, requestId }] as const;
+function split<T extends WriteOptions>({ idempotencyKey, actor, reason, timeoutMs, signal, requestId, ...rest }: T) {
+  return [rest, { idempotencyKey, actor, reason, timeoutMs, signal, requestId }] as const;
+}
+
+/** What every write's request says of its commit. */
+export function commitFields({ idempotencyKey, actor, reason }: WriteOptions) {
+  return { idempotencyKey, actor, reason };
 }
 
 /** For a field that the contract leaves optional and the server always fills. */

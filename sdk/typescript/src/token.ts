@@ -29,6 +29,8 @@ export interface Identity {
   organization?: string;
   /** For `worker`, `clarify`, `connector` and `operator`. `telha` unless given. */
   workerId?: string;
+  /** Whom the token is for. Its commits have this actor, whatever their requests say. */
+  subject?: string;
 }
 
 /** A root key or a narrower one: 32 bytes, or their 64 hexadecimal digits. */
@@ -39,7 +41,8 @@ export type TokenSource = () => string | Promise<string>;
 
 export async function signToken(key: Key, identity: Identity = {}, issuedAt = new Date()): Promise<string> {
   const { aud, ...ids } = claimsOf(identity);
-  const payload = encode({ v: 1, ...ids, iat: Math.floor(issuedAt.getTime() / 1000), aud });
+  const sub = identity.subject === undefined ? {} : { sub: identity.subject };
+  const payload = encode({ v: 1, ...ids, ...sub, iat: Math.floor(issuedAt.getTime() / 1000), aud });
   return base64Encode(new Uint8Array([...payload, ...(await hmac(bytesOf(key), payload))]), "url");
 }
 
@@ -77,6 +80,9 @@ function claimsOf(identity: Identity): { tid?: string; oid?: string; wid?: strin
   if (!Object.hasOwn(SHAPES, aud)) {
     throw invalid(`the audience must be one of ${Object.keys(SHAPES).join(", ")}`);
   }
+  if (identity.subject !== undefined && !isSubject(identity.subject)) {
+    throw invalid("a subject must be 1 to 255 bytes");
+  }
   return {
     ...(SHAPES[aud].tenant && {
       tid: canonicalId(ids.tenant, "tenant"),
@@ -85,6 +91,10 @@ function claimsOf(identity: Identity): { tid?: string; oid?: string; wid?: strin
     ...(SHAPES[aud].worker && { wid: canonicalId(ids.workerId, "worker") }),
     aud,
   };
+}
+
+function isSubject(text: unknown): boolean {
+  return typeof text === "string" && text !== "" && new TextEncoder().encode(text).length <= 255;
 }
 
 function canonicalId(id: unknown, kind: string): string {

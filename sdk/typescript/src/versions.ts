@@ -1,7 +1,7 @@
 // What reads return: the wire's versions, with their JSON parsed and their times as Instants.
 
 import type * as v1 from "./gen/telha/v1/telha_pb.js";
-import { decodeJson, type JsonObject, type Properties, restoreBytes } from "./json.js";
+import { decodeJson, type Json, type JsonObject, type Properties, restoreBytes } from "./json.js";
 import { fromWire, Instant, type Span } from "./time.js";
 
 /** The bytes of a source's text that a version came from. It can be passed to `getSourceText` as it is. */
@@ -12,6 +12,13 @@ export interface Provenance {
   end: bigint;
   /** Where a person would look, such as `{line: 7}`. */
   locator: JsonObject;
+}
+
+export interface PropertyChange {
+  /** Dotted, as in `where`, or `$labels`. */
+  path: string;
+  before?: Json;
+  after?: Json;
 }
 
 export interface Version<P = Properties> {
@@ -26,6 +33,14 @@ export interface Version<P = Properties> {
   /** Only history has deletions. */
   deleted: boolean;
   provenance: Provenance[];
+  /** Who made its commit, why, and with which credential. Only history has these. */
+  actor?: string;
+  reason?: string;
+  credential?: string;
+  /** From history with `withChanges`: how it differs from what held at its start before its commit. */
+  changes?: PropertyChange[];
+  /** There were too many changes to list. */
+  changesTruncated?: boolean;
 }
 
 export interface RecordVersion<P = Properties> extends Version<P> {
@@ -65,6 +80,9 @@ function withVersion<Head>(head: Head, wire: v1.RecordVersion | v1.RelationshipV
   if (sourceTime) version.sourceTime = sourceTime;
   version.deleted = wire.deleted;
   version.provenance = wire.provenance.map(provenanceOf);
+  const { actor, reason, credential, changesJson, changesTruncated } = wire;
+  if (credential) Object.assign(version, { actor, reason, credential });
+  if (changesJson.length > 0) Object.assign(version, { changes: decodeJson(changesJson), changesTruncated });
   return version;
 }
 

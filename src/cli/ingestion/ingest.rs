@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::jobs;
 use super::reading::{Dates, Mapping, Reading, as_flags, as_url};
+use crate::cli::attribution::AttributionFlags;
 use crate::cli::compare::print_entries;
 use crate::cli::output::{
     counted, describe, escaped, from_server, note, optional_json, place, plain, print_json, print_line,
@@ -51,6 +52,8 @@ pub struct Ingest {
     /// Forget the flags and the columns' types of the source's earlier loads
     #[arg(long)]
     fresh: bool,
+    #[command(flatten)]
+    attribution: AttributionFlags,
     #[command(flatten)]
     dates: Dates,
     #[command(flatten)]
@@ -104,6 +107,8 @@ impl Ingest {
             file_name: file_name.unwrap_or_default().to_string_lossy().into(),
             format: self.reading.format(file).to_owned(),
             options_json: input::encoded(options),
+            actor: self.attribution.actor(),
+            reason: self.attribution.reason(),
             ..Default::default()
         };
 

@@ -14,6 +14,7 @@ use super::lookup::{find_source, release_time, with_all_versions};
 use super::reading::as_flags;
 use super::{jobs, provenance};
 use crate::cli::Flags;
+use crate::cli::attribution::AttributionFlags;
 use crate::cli::output::{
     Table, escaped, moment, note, optional_json, output_failed, plain, print_json, print_json_lines,
     print_line, shortened, tx_time, with_confirm_flag,
@@ -75,6 +76,8 @@ enum Action {
         /// Without this, only says what would go
         #[arg(long)]
         confirm: bool,
+        #[command(flatten)]
+        attribution: AttributionFlags,
     },
 }
 
@@ -107,8 +110,9 @@ impl Sources {
             }
             Action::Content(version) => write_content(client, version).await,
             Action::Diff(diff) => diff.run(client, flags).await,
-            Action::Delete { source, version, confirm } => {
-                delete(client, find_source(client, &source).await?, version, confirm, flags).await
+            Action::Delete { source, version, confirm, attribution } => {
+                delete(client, find_source(client, &source).await?, version, confirm, &attribution, flags)
+                    .await
             }
         }
     }
@@ -119,10 +123,16 @@ async fn delete(
     source: Source,
     version: Option<u64>,
     confirm: bool,
+    attribution: &AttributionFlags,
     flags: &Flags,
 ) -> Result<()> {
-    let request =
-        DeleteSourceRequest { source_id: source.id.clone(), confirm, version: version.unwrap_or(0) };
+    let request = DeleteSourceRequest {
+        source_id: source.id.clone(),
+        confirm,
+        version: version.unwrap_or(0),
+        actor: attribution.actor(),
+        reason: attribution.reason(),
+    };
     let job_id = client.call(request).await.map_err(with_confirm_flag)?.job_id;
     let Some(removed) = version.filter(|_| !flags.json) else {
         return jobs::finish(client, &job_id, flags).await;

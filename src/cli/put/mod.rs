@@ -15,6 +15,7 @@ use telha_contracts::v1::BatchWriteRequest;
 use telha_contracts::{Audience, Reason};
 use tokio::sync::mpsc;
 
+use super::attribution::AttributionFlags;
 use super::output::{counted, print_json, print_line, progress_bar, tx_time};
 use super::times::SpanFlags;
 use super::{Flags, input};
@@ -53,6 +54,8 @@ pub struct Put {
     /// Pass over this many entries, to go on from where an earlier run stopped
     #[arg(long, value_name = "ENTRIES", default_value_t = 0)]
     skip: usize,
+    #[command(flatten)]
+    attribution: AttributionFlags,
 }
 
 /// Where an entry is, for a message.
@@ -132,7 +135,11 @@ impl Put {
     }
 
     fn read(&self, text: impl Read, defaults: Defaults, batches: &mpsc::Sender<Batch>) -> Result<()> {
-        let send = |batch| batches.blocking_send(batch).map_err(|_| Error::new(Reason::Cancelled, "stopped"));
+        let (actor, reason) = (self.attribution.actor(), self.attribution.reason());
+        let send = |mut batch: Batch| {
+            (batch.request.actor, batch.request.reason) = (actor.clone(), reason.clone());
+            batches.blocking_send(batch).map_err(|_| Error::new(Reason::Cancelled, "stopped"))
+        };
         let (mut batch, mut place) = (Batch::default(), Place::default());
         let mut window = Window::new(text, limits::REQUEST_BYTES, "Save it as UTF-8.");
         each_piece(&mut window, Dialect::default(), |piece| {

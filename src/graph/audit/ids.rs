@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::{Audit, Auditor, LOOKUPS_AT_ONCE, Nothing};
 use crate::error::Result;
+use crate::graph::attribution;
 use crate::graph::codec::{Decoder, Key, damaged};
 use crate::graph::log::Axis;
 use crate::graph::slot::decode_slots;
@@ -34,6 +35,7 @@ impl<'s> Audit<'s> {
             (tag::ARCHIVE, "archive of versions"),
             (tag::SEGMENT, "segment of a timeline"),
             (tag::ADJACENCY, "entry for a relationship's end"),
+            (tag::REASON_MENTION, "mention of an id in a reason"),
         ] {
             self.own(Key::new(tag), what);
         }
@@ -199,11 +201,14 @@ impl Catalog {
             audit.fault("a label shares its number, or is ahead of the counter of labels");
         }
 
-        let (reader, mut marks, mut after) = (&audit.reader, Vec::new(), TxTime::MIN);
+        let (reader, mut marks, mut after) = (Reader::new(snapshot), Vec::new(), TxTime::MIN);
         loop {
             let (commits, is_all) = reader.commits_after(after, LOOKUPS_AT_ONCE, usize::MAX)?;
             for commit in commits {
                 marks.extend(commit.slots.iter().map(|slot| mark(LOGGED, commit.tx.0, Slot(slot))));
+                for key in attribution::mentions(commit.attribution.reason.as_bytes(), commit.tx) {
+                    audit.expect(key, <[u8]>::is_empty)?;
+                }
                 after = commit.tx;
             }
             if is_all {

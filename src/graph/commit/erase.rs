@@ -4,6 +4,7 @@
 //! (earlier bodies, the archive, the relationships themselves) is *swept*: in the same transaction if
 //! there is room, and otherwise in later ones, from a list of the slots that still have remains.
 //! The layers above drop what they derived from those versions in [`Hook::erase`](super::Hook::erase).
+//! The commits that wrote them lose their reasons.
 
 mod survivors;
 
@@ -21,8 +22,8 @@ use crate::graph::codec::{Decoder, Key};
 use crate::graph::log::Journal;
 use crate::graph::walker::Budget;
 use crate::graph::{
-    Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage, Version, keys,
-    tag,
+    Attribution, Body, Ends, Head, Id, Kind, Label, LabelId, Origin, Position, Reader, Slot, State, Usage,
+    Version, erase_reasons, keys, tag,
 };
 use crate::limits;
 use crate::store::{Scan, Snapshot, Transaction, Value};
@@ -51,6 +52,9 @@ pub struct Eraser<'a> {
     unswept: Vec<(Slot, bool)>,
     erased: Vec<Erased<'a>>,
     removed: Vec<Removed>,
+    /// The commits that wrote the versions which go.
+    commits: BTreeSet<TxTime>,
+    journal: Journal,
 }
 
 impl<'a> Eraser<'a> {
@@ -64,7 +68,14 @@ impl<'a> Eraser<'a> {
             unswept: Vec::new(),
             erased: Vec::new(),
             removed: Vec::new(),
+            commits: BTreeSet::new(),
+            journal: Journal::default(),
         })
+    }
+
+    /// Says who erases.
+    pub fn attribute(&mut self, attribution: &Attribution) {
+        self.journal.attribution = attribution.encode();
     }
 
     /// Removes whatever has this id, and remembers that it must not come back by accident.
@@ -83,6 +94,8 @@ impl<'a> Eraser<'a> {
         let mut sources = BTreeSet::new();
         self.reader.each_version_until(head, TxTime::MAX, |version| {
             sources.extend(version.origin.source().map(u64::from));
+            // The archived ones may be any number, so they wait for the sweep.
+            self.commits.extend((version.number >= head.archive.count).then_some(version.tx));
             true
         })?;
         let (id, ends) = (head.id(), head.ends().map(|ends| ends.map(|end| end.id)));
@@ -133,6 +146,7 @@ impl<'a> Eraser<'a> {
                 || written.content()?.provenance()?.iter().any(|span| span.source_id == source_id);
             if is_doomed {
                 doomed.insert(&body[..]);
+                self.commits.insert(version.tx);
             }
             match version.origin {
                 Origin::Withdrawal(other)
@@ -140,6 +154,7 @@ impl<'a> Eraser<'a> {
                 {
                     let known =
                         if restating.contains(&version.tx) { version.recorded_at() } else { SourceTime::MAX };
+                    self.commits.insert(version.tx);
                     survivors.withdraw_again(other, written, known)?;
                 }
                 _ if is_doomed => {}
@@ -181,11 +196,12 @@ impl<'a> Eraser<'a> {
             self.sweep(transaction, &mut budget)?;
         }
         self.settle_accounts(transaction)?;
+        erase_reasons(transaction, self.commits)?;
         if !self.erased.is_empty() {
             hooks.iter().try_for_each(|hook| hook.erase(transaction, &self.erased))?;
         }
         if !self.ids.is_empty() {
-            let mut journal = Journal::default();
+            let mut journal = self.journal;
             self.ids.keys().for_each(|slot| journal.note_slot(*slot));
             journal.write_commit(transaction, self.state.take_serial(), self.tx, None);
             let mut ids: Vec<_> = self.ids.values().map(|id| *id.as_bytes()).collect();
@@ -215,6 +231,13 @@ impl<'a> Eraser<'a> {
             transaction.delete(&entry.0);
             match entry.0[0] {
                 tag::ADJACENCY => relationships.push(Link::decode(&entry)?.relationship),
+                tag::ARCHIVE => {
+                    let known = self.commits.len();
+                    for version in self.reader.chunk(&entry)? {
+                        self.commits.insert(version?.tx);
+                    }
+                    budget.spend(self.commits.len() - known, 0);
+                }
                 tag::BODY => {
                     let (slot, bodies) = (scans[index].0, vec![entry.1]);
                     self.erased.push(Erased { slot, bodies, survivors: Vec::new() });

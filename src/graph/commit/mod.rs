@@ -35,8 +35,8 @@ use super::timeline::Painting;
 use super::vectors::VectorName;
 use super::visible::Search;
 use super::{
-    Body, Coordinate, Draft, End, Head, Id, Kind, Known, Marks, Origin, Piece, Reader, Slot, StageId, State,
-    Validity, Version,
+    Attribution, Body, Coordinate, Draft, End, Head, Id, Kind, Known, Marks, Origin, Piece, Reader, Slot,
+    StageId, State, Validity, Version,
 };
 use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
@@ -63,6 +63,8 @@ pub struct Commit<'a> {
     /// It takes a statement back, so what it must restate is allowed whatever the quota.
     pub takes_away: bool,
     state: State,
+    /// Encoded, and empty for none.
+    attribution: Vec<u8>,
     /// What the clock showed at the start.
     clock_micros: i64,
     tx: TxTime,
@@ -105,6 +107,7 @@ impl<'a> Commit<'a> {
         let mut commit = Self {
             reader,
             state,
+            attribution: Vec::new(),
             clock_micros,
             tx,
             stage,
@@ -122,6 +125,11 @@ impl<'a> Commit<'a> {
         slots.dedup();
         commit.load_slots(&slots)?;
         Ok(commit)
+    }
+
+    /// Says who makes the commit, and why. Of a stage's parts, only the last one's counts.
+    pub fn attribute(&mut self, attribution: &Attribution) {
+        self.attribution = attribution.encode();
     }
 
     /// In a stage this is provisional: versions take the time of its publishing.

@@ -2,9 +2,10 @@
 
 use roaring::RoaringTreemap;
 
-use super::Mending;
+use super::{Loss, Mending};
 use crate::error::Result;
-use crate::graph::codec::{Decoder, put_varint};
+use crate::graph::attribution::LogEntry;
+use crate::graph::codec::Decoder;
 use crate::graph::log::{Axis, Journal};
 use crate::graph::slot::{decode_slots, encode_slots};
 use crate::graph::{Slot, StageId, State, Written, keys, tag};
@@ -23,14 +24,19 @@ pub fn read_log(mending: &Mending<'_>, state: &mut State) -> Result<()> {
         }
         decode_slots(Decoder(slots), |slot| state.count_in(slot))
     })?;
+    if mending.has_gap([tag::LOG]) {
+        mending.lose(Loss::new("attribution", "some commits may no longer say who made them, and why"))?;
+    }
+    mending.clear([tag::REASON_MENTION])?;
     mending.each([tag::LOG], |transaction, key, value| {
-        let (micros, mut value) = (Decoder::key(key).i64()?, Decoder(value));
+        let (micros, entry) = (Decoder::key(key).i64()?, LogEntry::decode(value)?);
+        entry.mentions(TxTime(micros)).iter().for_each(|key| transaction.put(key, &[]));
         state.last_tx = state.last_tx.max(TxTime(micros));
-        match value.varint()? {
+        match entry.stage {
             0 => {}
             number => StageId(number).set_time(transaction, TxTime(micros)),
         }
-        decode_slots(value, |slot| state.count_in(slot))
+        decode_slots(entry.slots, |slot| state.count_in(slot))
     })
 }
 
@@ -99,15 +105,12 @@ pub fn add_to_log(
     tx: TxTime,
     more: impl IntoIterator<Item = Slot>,
 ) -> Result<()> {
-    let (mut stage, mut slots) = (0, RoaringTreemap::from_iter(more.into_iter().map(|slot| slot.0)));
-    if let Some(stored) = transaction.get(&keys::log(tx))? {
-        let mut stored = Decoder(&stored);
-        stage = stored.varint()?;
-        decode_slots(stored, |slot| _ = slots.insert(slot.0))?;
-    }
-    let mut out = Vec::new();
-    put_varint(&mut out, stage);
-    encode_slots(&mut out, slots.into_iter().map(Slot));
-    transaction.put(&keys::log(tx), &out);
+    let stored = transaction.get(&keys::log(tx))?.map(Vec::from);
+    let entry = stored.as_deref().map_or(Ok(LogEntry::EMPTY), LogEntry::decode)?;
+    let mut slots = RoaringTreemap::from_iter(more.into_iter().map(|slot| slot.0));
+    decode_slots(entry.slots, |slot| _ = slots.insert(slot.0))?;
+    let mut encoded = Vec::new();
+    encode_slots(&mut encoded, slots.into_iter().map(Slot));
+    transaction.put(&keys::log(tx), &entry.with_slots(&encoded).encode());
     Ok(())
 }

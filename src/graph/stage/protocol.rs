@@ -16,7 +16,7 @@ use crate::graph::codec::{Decoder, pack_by_position, unpack};
 use crate::graph::head::Archived;
 use crate::graph::mend::Mending;
 use crate::graph::walker::{self, Budget, Place, Walker};
-use crate::graph::{Commit, Head, Hooks, Reader, Slot, State, Version, account, keys, log};
+use crate::graph::{Attribution, Commit, Head, Hooks, Reader, Slot, State, Version, account, keys, log};
 use crate::store::{Scan, Snapshot, Space, Store, Transaction};
 use crate::time::TxTime;
 
@@ -71,12 +71,21 @@ pub struct Stage {
     pub id: StageId,
     pub clock: Clock,
     pub hooks: Hooks,
+    /// For the part that publishes it.
+    attribution: Option<Arc<Attribution>>,
     /// The ids that have been given more versions than a head should hold. After a crash they are forgotten, and
     /// the next write of each archives them.
     long_histories: Arc<Mutex<RoaringTreemap>>,
 }
 
 impl Stage {
+    /// The same stage, to be published with this attribution.
+    #[must_use]
+    pub fn attributed(&self, attribution: &Attribution) -> Self {
+        let attribution = (!attribution.is_empty()).then(|| Arc::new(attribution.clone()));
+        Self { attribution, ..self.clone() }
+    }
+
     /// Begins one step's part of the commit.
     pub fn begin<'a>(&self, snapshot: &'a dyn Snapshot) -> Result<Commit<'a>> {
         Commit::begin(snapshot, &self.clock, Some(self.id), [], [])
@@ -86,10 +95,13 @@ impl Stage {
     pub fn write(
         &self,
         transaction: &mut Transaction<'_>,
-        part: Commit<'_>,
+        mut part: Commit<'_>,
         is_last: bool,
     ) -> Result<Option<TxTime>> {
         self.long_histories.lock().extend(part.long_histories().map(|slot| slot.0));
+        if let Some(attribution) = self.attribution.as_ref().filter(|_| is_last) {
+            part.attribute(attribution);
+        }
         match is_last {
             true => part.publish(transaction, &self.hooks).map(Some),
             false => part.finish(transaction, &self.hooks).map(|_| None),
@@ -124,7 +136,7 @@ impl Staging {
         let Some(id) = own.map_or_else(open, |stage| Ok(Some(stage)))? else { return Ok(None) };
 
         let (clock, hooks) = (self.clock.clone(), self.hooks.clone());
-        let stage = Stage { id, clock, hooks, long_histories: Arc::default() };
+        let stage = Stage { id, clock, hooks, attribution: None, long_histories: Arc::default() };
         let outcome = work(&stage);
         let tidied = match &outcome {
             Ok(_) => self.undo(walker, id).and_then(|()| settle(walker, &stage)),

@@ -37,7 +37,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stage::{CatchUp, Stage};
 use crate::graph::walker::{Budget, Place};
-use crate::graph::{Draft, Reader, Slot, State};
+use crate::graph::{Attribution, Draft, Reader, Slot, State};
 use crate::jobs::{Completion, Running};
 use crate::store::{Pending, Snapshot};
 
@@ -68,6 +68,7 @@ pub async fn publish_small(
     ingestion: &Ingestion,
     target: Target,
     batch: Arc<Batch>,
+    attribution: Attribution,
     finish: Finish,
 ) -> Result<bool> {
     let (clock, hooks) = (ingestion.clock.clone(), ingestion.hooks.clone());
@@ -87,6 +88,7 @@ pub async fn publish_small(
         if budget.is_spent() || !step.withdraw(&unsaid, &mut Place::default(), &mut budget)? {
             return Ok(false);
         }
+        step.commit.attribute(&attribution);
         let (tx_time, mut tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
         tally.outcome.rejected.needs_scrub |= before.has_erased_stranger;
         before.succeed(transaction, target.version, &tally.spoken)?;

@@ -63,10 +63,12 @@ impl Unary for RespondToClarificationRequest {
         let id = JobId::parse_within(&self.id, tenant.space())
             .map_err(|_| Clarification::not_found(quoted(&self.id)))?;
         tenant.read_small(move |snapshot| Clarification::get(snapshot, id)).await?;
+        let attribution = call.attribution(&self.answered_by, "")?;
         let write = tenant.enqueue(move |transaction, jobs| {
             jobs.check_clock(transaction)?;
             let mut clarification = Clarification::get(transaction, id)?;
             let moving_job = clarification.answer(transaction, jobs, self.option, &self.answered_by)?;
+            jobs.attribute(transaction, moving_job, &attribution)?;
             Ok((message(transaction, clarification)?, moving_job))
         });
         let (clarification, moving_job) = write.await?;
@@ -84,10 +86,17 @@ impl Unary for SubmitClarificationRequest {
     async fn serve(self, _: &(), call: Call<'_>) -> Result<SubmitClarificationResponse> {
         let (tenant, claim) = claim(call, &self.job_id, self.lease_generation).await?;
         claimed_job(call, &tenant, &claim).await?;
+        let caller = call.caller()?.clone();
         let write = tenant.change_jobs(move |transaction, jobs| {
             let mut job = Job::get(transaction, claim.job)?;
             if claim.holds(&job, jobs.now_micros()) {
-                return Clarification::report(transaction, jobs, &mut job, self.option);
+                let moving = Clarification::report(transaction, jobs, &mut job, self.option)?;
+                if let Standing::Answered { by, moving_job, .. } =
+                    Clarification::get(transaction, job.id)?.standing
+                {
+                    jobs.attribute(transaction, moving_job, &caller.attribution(&by, "")?)?;
+                }
+                return Ok(moving);
             }
             let was_own = job.state == JobStatus::Succeeded && claim.matches(&job.worker, job.generation);
             match Clarification::get(transaction, job.id)?.standing {

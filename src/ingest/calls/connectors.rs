@@ -106,7 +106,8 @@ impl ClientStream for PushSourceRequest {
         });
         let pieces = checked_content(first.size_bytes, first.content, rest)?.boxed();
         let pieces = unpacked(&tenant, &reading.format, pieces).await?;
-        let added = upload(ingestion, &tenant, name, reading, Some(claim), pieces).await?;
+        let added =
+            upload(ingestion, &tenant, name, reading, Some(claim), call.attribution("", "")?, pieces).await?;
         Ok(PushSourceResponse {
             job_id: added.job.to_string(),
             source_id: added.source_id.text(),
@@ -123,11 +124,12 @@ impl Unary for RemoveSourceRequest {
         let (tenant, claim) = claim(call, &self.job_id, self.lease_generation).await?;
         held_job(call, &tenant, &claim).await?;
         let name = SourceName::new(self.source_name, &claim.worker)?;
+        let attribution = call.attribution("", "")?;
         let write = tenant.change_jobs(move |transaction, jobs| {
             jobs.verify(transaction, &claim)?;
-            Source::named(transaction, &name)?
-                .map(|mut source| source.add_deletion(transaction, jobs))
-                .transpose()
+            let Some(mut source) = Source::named(transaction, &name)? else { return Ok(None) };
+            let added = source.add_deletion(transaction, jobs)?;
+            jobs.attribute(transaction, added.job, &attribution).map(|()| Some(added))
         });
         Ok(RemoveSourceResponse {
             job_id: write.await?.map(|added| added.job.to_string()).unwrap_or_default(),

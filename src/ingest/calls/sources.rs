@@ -120,7 +120,8 @@ impl Unary for DeleteSourceRequest {
     type Feature = ();
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<DeleteSourceResponse> {
-        let (tenant, Self { source_id, confirm, version }) = (call.tenant().await?, self);
+        let attribution = call.attribution(&self.actor, &self.reason)?;
+        let (tenant, Self { source_id, confirm, version, .. }) = (call.tenant().await?, self);
         let find = move |snapshot: &dyn Snapshot| {
             let source = Source::with_id(snapshot, &source_id)?;
             if version > 0 && !confirm {
@@ -140,10 +141,11 @@ impl Unary for DeleteSourceRequest {
         let write = tenant.enqueue(move |transaction, jobs| {
             jobs.check_clock(transaction)?;
             let mut source = Source::get(transaction, source.number)?;
-            match version {
+            let added = match version {
                 0 => source.add_deletion(transaction, jobs),
                 _ => source.add_removal(transaction, jobs, version),
-            }
+            }?;
+            jobs.attribute(transaction, added.job, &attribution).map(|()| added)
         });
         Ok(DeleteSourceResponse { job_id: write.await?.job.to_string() })
     }

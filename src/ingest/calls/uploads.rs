@@ -10,7 +10,7 @@ use telha_contracts::v1::{IngestRequest, IngestResponse};
 
 use super::unpacking::unpacked;
 use crate::error::{Error, Result, quoted};
-use crate::graph::Usage;
+use crate::graph::{Attribution, Usage};
 use crate::ingest::apply::dry_run::DryRun;
 use crate::ingest::blob::WRITE_BYTES;
 use crate::ingest::builtin::builtin_format;
@@ -39,6 +39,7 @@ impl ClientStream for IngestRequest {
         call: Call<'_>,
     ) -> Result<IngestResponse> {
         let first = requests.try_next().await?.ok_or_else(empty_upload)?;
+        let attribution = call.attribution(&first.actor, &first.reason)?;
         let IngestRequest { source_name, file_name, format, options_json, .. } = first;
         let asked = Asked { name: SourceName::new(source_name, "")?, file_name, format, options_json };
         let tenant = call.tenant().await?;
@@ -66,7 +67,7 @@ impl ClientStream for IngestRequest {
             opening.extend(piece);
         }
         let (tenant, pieces) = (call.tenant_to_write().await?, stream::iter([Ok(opening)]).chain(pieces));
-        let added = upload(ingestion, &tenant, name, reading, None, pieces).await?;
+        let added = upload(ingestion, &tenant, name, reading, None, attribution, pieces).await?;
         Ok(IngestResponse {
             job_id: added.job.to_string(),
             source_id: added.source_id.text(),
@@ -129,6 +130,7 @@ pub(super) async fn upload(
     name: SourceName,
     reading: Reading,
     claim: Option<Claim>,
+    attribution: Attribution,
     pieces: impl Stream<Item = Result<Vec<u8>>>,
 ) -> Result<Added> {
     let mut pieces = pin!(pieces);
@@ -149,7 +151,7 @@ pub(super) async fn upload(
             stored_at = Instant::now();
         }
     }
-    upload.finish(pack(tenant, packer, buffer).await?, reading, claim).await
+    upload.finish(pack(tenant, packer, buffer).await?, reading, claim, attribution).await
 }
 
 async fn pack(tenant: &TenantHandle, packer: Packer, bytes: Vec<u8>) -> Result<Packer> {

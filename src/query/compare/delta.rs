@@ -164,9 +164,15 @@ fn write_modified<'s>(
     write_row(after(out, r#","before":"#), old, span, reads[0])?;
     write_row(after(out, r#","after":"#), new, span, reads[1])?;
 
-    let (old, new) = (old.body()?, new.body()?);
+    let is_truncated = write_changes(after(out, r#","changes":"#), old.body()?, new.body()?)?;
+    after(out, if is_truncated { r#","changesTruncated":true}"# } else { "}" });
+    Ok(())
+}
+
+/// Writes the list of what differs between two bodies. True if that had to be cut short.
+pub fn write_changes(out: &mut Vec<u8>, old: Body<'_>, new: Body<'_>) -> Result<bool> {
     let end = out.len() + MOST_CHANGES_BYTES;
-    let mut changes = Changes { out: after(out, r#","changes":["#), end, is_truncated: false };
+    let mut changes = Changes { out: after(out, "["), end, is_truncated: false };
     if !old.has_same_labels(&new) {
         let list =
             |body: Body<'_>| serde_json::to_vec(&Vec::from_iter(body.label_names())).map_err(Error::internal);
@@ -174,10 +180,10 @@ fn write_modified<'s>(
     }
     let mut unlike = pair_members(old.members_unlike(&new), new.members_unlike(&old));
     changes.add_members(&mut String::new(), [old.json(), new.json()], &mut unlike);
-    let ending = if changes.is_truncated { r#"],"changesTruncated":true}"# } else { "]}" };
+    let is_truncated = changes.is_truncated;
     out.pop_if(|last| *last == b',');
-    after(out, ending);
-    Ok(())
+    out.push(b']');
+    Ok(is_truncated)
 }
 
 struct Changes<'a> {

@@ -4,7 +4,7 @@
 //! moments, and `delta` writes out the ones that differ.
 
 mod candidates;
-mod delta;
+pub(super) mod delta;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

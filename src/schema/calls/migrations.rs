@@ -7,6 +7,7 @@ use telha_contracts::Reason;
 use telha_contracts::v1::*;
 
 use crate::error::{Error, Result, quoted};
+use crate::graph::Attribution;
 use crate::graph::codec::{pack, unpack};
 use crate::graph::stage::Staging;
 use crate::ingest::letters::{Letter, LetterSet, Row};
@@ -39,6 +40,7 @@ struct Order {
     version: Option<u64>,
     steps_json: Vec<u8>,
     dry_run: bool,
+    attribution: Attribution,
 }
 
 pub const LANE_PREFIX: &str = "label:";
@@ -91,9 +93,13 @@ impl Unary for RemediateRequest {
     type Feature = ();
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<RemediateResponse> {
-        let Self { label, steps_json, dry_run } = self;
-        let (job, _) =
-            queue(call, Order { kind: REMEDIATE, label, steps_json, dry_run, ..Order::default() }).await?;
+        let Self { label, steps_json, dry_run, actor, reason } = self;
+        let attribution = call.attribution(&actor, &reason)?;
+        let (job, _) = queue(
+            call,
+            Order { kind: REMEDIATE, label, steps_json, dry_run, attribution, ..Order::default() },
+        )
+        .await?;
         Ok(RemediateResponse { job_id: job.to_string() })
     }
 }
@@ -102,10 +108,12 @@ impl Unary for MigrateSchemaRequest {
     type Feature = ();
 
     async fn serve(self, _: &(), call: Call<'_>) -> Result<MigrateSchemaResponse> {
-        let Self { label, json_schema, max_bytes, steps_json, version, dry_run } = self;
+        let Self { label, json_schema, max_bytes, steps_json, version, dry_run, actor, reason } = self;
+        let attribution = call.attribution(&actor, &reason)?;
         let new = Some((json_schema, max_bytes));
         let (job, version) =
-            queue(call, Order { kind: MIGRATE, label, new, version, steps_json, dry_run }).await?;
+            queue(call, Order { kind: MIGRATE, label, new, version, steps_json, dry_run, attribution })
+                .await?;
         Ok(MigrateSchemaResponse { job_id: job.to_string(), version })
     }
 }
@@ -118,7 +126,8 @@ async fn queue(call: Call<'_>, order: Order) -> Result<(JobId, u64)> {
         Ok((new.transpose()?, order))
     };
     let mut tenant = call.tenant().await?;
-    let (new, Order { kind, label, version, steps_json, dry_run, .. }) = tenant.run(check).await?;
+    let (new, Order { kind, label, version, steps_json, dry_run, attribution, .. }) =
+        tenant.run(check).await?;
     let needs_policy = kind != CHECK || new.is_none();
     if tenant.is_new() {
         if needs_policy {
@@ -149,7 +158,8 @@ async fn queue(call: Call<'_>, order: Order) -> Result<(JobId, u64)> {
                 NewJob { lane: Some(lane(&label)), ..NewJob::new(kind, payload) }
             }
         };
-        Ok((jobs.enqueue(transaction, job)?, version))
+        let job = jobs.enqueue(transaction, job)?;
+        jobs.attribute(transaction, job, &attribution).map(|()| (job, version))
     });
     queue.await
 }

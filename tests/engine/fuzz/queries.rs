@@ -220,7 +220,7 @@ async fn a_listing_takes_any_cursor_as_a_place_or_refuses_it() {
     let (engine, app) = (&rig.engine, &rig.app);
     let list = async |listing: usize, cursor: Option<String>| match listing {
         0 => engine
-            .call(app, GetHistoryRequest { id: "T/0".into(), limit: 1, cursor })
+            .call(app, GetHistoryRequest { id: "T/0".into(), limit: 1, cursor, ..Default::default() })
             .await
             .map(|page| page.next_cursor),
         1 => engine

@@ -125,7 +125,8 @@ async fn a_submission_is_refused_whole_or_published_and_leaves_a_sound_store() {
         );
         let stats: Value = serde_json::from_slice(&job.stats_json).unwrap();
         for id in node_ids {
-            let history = rig.engine.call(&rig.app, GetHistoryRequest { id, limit: 1, cursor: None }).await;
+            let history =
+                rig.engine.call(&rig.app, GetHistoryRequest { id, limit: 1, ..Default::default() }).await;
             assert!(history.is_ok() || stats["setAside"].as_u64() > Some(0), "{submission}");
         }
     }

@@ -196,6 +196,7 @@ pub fn batch(random: &mut Rng, model: &Model) -> BatchWriteRequest {
         relationships: some(random, 1, relationship),
         deletes: sometimes(random, 4, |random| some(random, 2, delete)).unwrap_or_default(),
         idempotency_key: random.u64(..).to_string(),
+        ..Default::default()
     }
 }
 

@@ -76,7 +76,7 @@ impl Run {
     async fn check_histories(&mut self) {
         for (id, entity) in &self.model.entities {
             let mut request =
-                GetHistoryRequest { id: id.clone(), limit: self.random.u32(1..20), cursor: None };
+                GetHistoryRequest { id: id.clone(), limit: self.random.u32(1..20), ..Default::default() };
             let mut versions = Vec::new();
             loop {
                 let page = self.rig.engine.call(&self.rig.app, request.clone()).await.unwrap();

@@ -248,7 +248,11 @@ impl Workload {
                 .await?
                 .source_id;
             self.pause().await;
-            let job_id = tenant.admin.call(EraseSourceRequest { source_id, confirm: true }).await?.job_id;
+            let job_id = tenant
+                .admin
+                .call(EraseSourceRequest { source_id, confirm: true, ..Default::default() })
+                .await?
+                .job_id;
             self.ledger.borrow_mut().promise(job_id, Work::Erasure(number));
         }
         Ok(())

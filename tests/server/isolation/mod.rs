@@ -277,8 +277,15 @@ async fn no_call_shows_or_changes_another_tenant() {
             assert!(attempt < 2_000, "give these calls values with which they can succeed: {left:?}");
             run.step(|call| left.contains(&call.name)).await;
             run.step(|call| {
-                ["Ingest", "PollJobs", "SubmitIngestionResult", "RunConnector", "CancelJob"]
-                    .contains(&&*call.name)
+                [
+                    "REST listCommits",
+                    "Ingest",
+                    "PollJobs",
+                    "SubmitIngestionResult",
+                    "RunConnector",
+                    "CancelJob",
+                ]
+                .contains(&&*call.name)
             })
             .await;
         }

@@ -42,6 +42,9 @@ impl Actor {
                 return items.iter().for_each(|item| self.learn_under(key, item, topic, audience));
             }
             Value::Object(members) => {
+                if let Some(time) = value["txTime"].as_str().filter(|_| value["reason"].as_str() > Some("")) {
+                    self.learned.entry("commit".into()).or_default().push(time.into());
+                }
                 return members
                     .iter()
                     .for_each(|(key, member)| self.learn_under(key, member, topic, audience));
@@ -121,7 +124,9 @@ impl<'a> Values<'a> {
         match (key, &*call) {
             ("id", "respondtoclarification") => self.id("question"),
             ("id", "show_source") => self.any(&["Item/k0", "Item/k1", "Document/file0"]),
+            ("id" | "label" | "actor", "listcommits" | "log") => Value::Null,
             ("id", _) => self.record_id(),
+            ("txTime", _) => self.learned("commit", false).map(|time| telha::time::parse_text(&time).unwrap()).into(),
             ("jobId", _) if self.audience == Audience::Operator => self.id("operator's job"),
             ("jobId", _) if [Audience::Worker, Audience::Clarify, Audience::Connector].contains(&self.audience) => self.lease(),
             ("jobIds", _) => json!([self.lease()]),
@@ -178,7 +183,7 @@ impl<'a> Values<'a> {
                 submission["ambiguities"][0]["question"] = self.text();
                 submission
             }
-            ("failureReason" | "answeredBy", _) => self.text(),
+            ("failureReason" | "answeredBy" | "actor" | "reason", _) => self.text(),
             ("option", _) => self.random.u8(..2).into(),
             ("toml", _) => "[nonsense".into(),
             _ => Value::Null,

@@ -48,7 +48,8 @@ async fn of_queries() {
     let far = u32::MAX as usize;
     trial
         .edge("a page of history", PAGE_ROWS, far, async |limit| {
-            call(&trial.app, GetHistoryRequest { id: id.clone(), limit: limit as u32, cursor: None }).await
+            call(&trial.app, GetHistoryRequest { id: id.clone(), limit: limit as u32, ..Default::default() })
+                .await
         })
         .await;
     trial

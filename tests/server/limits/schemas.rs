@@ -74,7 +74,12 @@ async fn of_indexes_policies_and_settings() {
         .await;
 
     let remediate = async |steps: String| {
-        let request = RemediateRequest { label: "P".into(), steps_json: steps.into(), dry_run: true };
+        let request = RemediateRequest {
+            label: "P".into(),
+            steps_json: steps.into(),
+            dry_run: true,
+            ..Default::default()
+        };
         call(&trial.admin, request).await
     };
     trial

@@ -33,7 +33,11 @@ async fn of_requests() {
     let trial = Trial::start(MEMORY_BYTES).await;
     let keyed = async |bytes| {
         let records = vec![record("A", "{}")];
-        call(&trial.app, CreateRecordsRequest { records, idempotency_key: letters(bytes) }).await
+        call(
+            &trial.app,
+            CreateRecordsRequest { records, idempotency_key: letters(bytes), ..Default::default() },
+        )
+        .await
     };
     trial.sides("a request", REQUEST_BYTES, REQUEST_BYTES - 20, &[REQUEST_BYTES, 60 * MIB], keyed).await;
     let empty_entries = async |count| {

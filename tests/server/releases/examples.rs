@@ -370,7 +370,8 @@ async fn erasing_a_source_leaves_what_the_others_said_at_each_date() {
     }
     assert_eq!(tenant.known_at("2021-06-01").await, "A=2");
     let admin = server.client_for("acme", Audience::Admin).await;
-    let request = EraseSourceRequest { source_id: tenant.source_id("b").await, confirm: true };
+    let request =
+        EraseSourceRequest { source_id: tenant.source_id("b").await, confirm: true, ..Default::default() };
     let job_id = admin.call(request).await.unwrap().job_id;
     tenant.0.succeeded(&job_id).await;
     for (year, rows) in [(2019, "A=1"), (2020, "A=3"), (2021, "A=1"), (2022, "A=5")] {

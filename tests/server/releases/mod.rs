@@ -68,7 +68,12 @@ impl Tenant {
 
     /// Version 0 stands for all. Gives the job's stats.
     async fn delete_source(&self, name: &str, version: u64) -> Result<Value> {
-        let request = DeleteSourceRequest { source_id: self.source_id(name).await, confirm: true, version };
+        let request = DeleteSourceRequest {
+            source_id: self.source_id(name).await,
+            confirm: true,
+            version,
+            ..Default::default()
+        };
         let job = self.finished(&self.0.0.call(request).await?.job_id).await;
         assert_eq!(job.state(), JobState::Succeeded, "{}", job.failure_reason);
         Ok(parsed(&job.stats_json))
@@ -138,7 +143,7 @@ impl Tenant {
     }
 
     async fn history(&self, key: &str) -> Vec<RecordVersion> {
-        let request = GetHistoryRequest { id: format!("Row/{key}"), limit: 1000, cursor: None };
+        let request = GetHistoryRequest { id: format!("Row/{key}"), limit: 1000, ..Default::default() };
         self.0.0.call(request).await.unwrap().versions
     }
 }

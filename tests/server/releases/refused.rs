@@ -8,7 +8,7 @@ use super::{Tenant, start, verify};
 use crate::harness::Server;
 
 async fn erase(server: &Server, key: &str) {
-    let request = EraseRecordRequest { id: format!("Row/{key}"), confirm: true };
+    let request = EraseRecordRequest { id: format!("Row/{key}"), confirm: true, ..Default::default() };
     server.client_for("acme", Audience::Admin).await.call(request).await.unwrap();
 }
 

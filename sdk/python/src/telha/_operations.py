@@ -21,9 +21,9 @@ from telha import v1, writes
 from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Written
+from telha.results import Commit, Difference, LeftOutWarning, LogEntry, Page, Record, Relationship, Written
 from telha.uploads import Upload, unpacked_name
-from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
+from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_micros, to_numbers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,6 +47,8 @@ def create(
     links: Iterable[v1.RelationshipInput] | None = None,
     vectors: Vectors | None = None,
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> Steps[Written]:
     """Writes a record, true from the commit on unless a span is given.
 
@@ -63,7 +65,7 @@ def create(
         links=links,
         vectors=vectors,
     )
-    response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "")
+    response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "", actor=actor, reason=reason)
     return Written(response.ids[0], to_datetime(response.tx_time))
 
 
@@ -95,6 +97,8 @@ def batch(
     relationships: Iterable[v1.RelationshipStandalone] = (),
     deletes: Iterable[v1.DeleteRecordRequest] = (),
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> Steps[Commit]:
     """Applies writes from `telha.writes` as one commit: records, updates, relationships, then deletes."""
     response = yield v1.BatchWriteRequest(
@@ -103,6 +107,8 @@ def batch(
         relationships=relationships,
         deletes=deletes,
         idempotency_key=idempotency_key or "",
+        actor=actor,
+        reason=reason,
     )
     return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
 
@@ -131,15 +137,42 @@ def get(
         body["cursor"] = response.next_cursor
 
 
-def history(id: Id) -> Rows[Record | Relationship]:
-    """Every version of a record or relationship, oldest first, with its span as it was written."""
-    request = v1.GetHistoryRequest(id=str(id), limit=_PAGE_ROWS)
+def history(id: Id, *, newest_first: bool = False, with_changes: bool = False) -> Rows[Record | Relationship]:
+    """Every version of a record or relationship, with its span as it was written, and who wrote it and why."""
+    request = v1.GetHistoryRequest(id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes)
     while True:
         response = yield request
         yield [*map(Record, response.versions), *map(Relationship, response.relationship_versions)]
         if not response.next_cursor:
             return
         request.cursor = response.next_cursor
+
+
+def log(
+    *,
+    id: Id | None = None,
+    label: str | None = None,
+    actor: str | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
+    limit: int | None = None,
+) -> Rows[LogEntry]:
+    """The commits that pass every filter given, newest first, or the first `limit`. Both times are included."""
+    request = v1.ListCommitsRequest(
+        id=None if id is None else str(id),
+        label=label,
+        actor=actor,
+        since_tx_time=None if since is None else max(to_micros(since), 0),
+        until_tx_time=None if until is None else max(to_micros(until), 0),
+    )
+    while limit is None or limit > 0:
+        request.limit = min(limit or _PAGE_ROWS, _PAGE_ROWS)
+        response = yield request
+        yield [*map(LogEntry.of, response.commits)]
+        if not response.next_cursor:
+            return
+        request.cursor = response.next_cursor
+        limit = None if limit is None else limit - len(response.commits)
 
 
 def query(query: Query) -> Rows[Record]:
@@ -263,6 +296,8 @@ def ingest(
     name: str | None = None,
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> Steps[v1.IngestResponse]:
     """Uploads bytes, the file at a path, or a data frame, as the next version of the source `name`.
 
@@ -277,7 +312,7 @@ def ingest(
         if format not in (None, "parquet"):
             raise invalid_input("a frame is sent as Parquet, so it takes no other format")
         content, format = to_parquet(content), "parquet"
-    head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}))
+    head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}), actor=actor, reason=reason)
     if path and path != name and (suffix := Path(unpacked_name(path)).suffix):
         # The file tells the format, but the default label is the source's name.
         head.file_name = Path(unpacked_name(name)).stem + suffix

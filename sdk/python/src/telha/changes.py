@@ -31,6 +31,10 @@ class Changes:
     """The commit goes on in the next item."""
     caught_up: bool
     """Nothing later had been committed."""
+    actor: str = ""
+    """Who made the commit."""
+    reason: str = ""
+    credential: str = ""
 
 
 class _Progress:
@@ -56,6 +60,9 @@ class _Progress:
             [*map(Relationship, response.relationships)],
             response.more,
             response.caught_up,
+            response.actor,
+            response.reason,
+            response.credential,
         )
 
     def pause_after(self, error: TelhaError) -> float:

@@ -50,14 +50,15 @@ class _Client(ABC):
         tenant: str = "default",
         organization: str = "default",
         worker_id: str = "telha",
+        subject: str | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
     ) -> None:
         """With no arguments, it finds this user's own server and key.
 
         `address`, `key_file` and `ca_file` default to TELHA_ADDRESS, TELHA_KEY_FILE and TELHA_CA_FILE.
-        `timeout` is the seconds that a call may take, retries included.
+        `subject` is the actor of all that it commits. `timeout` is the seconds that a call may take, retries included.
         """
-        self.identity = Identity(audience, tenant, organization, worker_id)
+        self.identity = Identity(audience, tenant, organization, worker_id, subject)
         target = find_target(address, ca_file)
         self._key, self._timeout = find_key(key, key_file), timeout
         self._connection: Connection[Any] = Connection(target, self._open(target))
@@ -74,6 +75,7 @@ class _Client(ABC):
         tenant: str | None = None,
         organization: str | None = None,
         worker_id: str | None = None,
+        subject: str | None = None,
         timeout: float | None = None,
     ) -> Self:
         """A client on the same connection and key, with another identity or timeout."""
@@ -82,6 +84,7 @@ class _Client(ABC):
             "tenant": tenant,
             "organization": organization,
             "worker_id": worker_id,
+            "subject": subject,
         }
         given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
         client = copy.copy(self)
@@ -130,6 +133,7 @@ class Client(_Client):
     aggregate = iterable(operations.aggregate)
     snapshot = iterable(operations.snapshot)
     compare = iterable(operations.compare)
+    log = iterable(operations.log)
     batch = blocking(operations.batch)
     ingest = blocking(operations.ingest)
     wait = blocking(operations.wait)
@@ -186,6 +190,7 @@ class AsyncClient(_Client):
     aggregate = async_iterable(operations.aggregate)
     snapshot = async_iterable(operations.snapshot)
     compare = async_iterable(operations.compare)
+    log = async_iterable(operations.log)
     batch = awaitable(operations.batch)
     ingest = awaitable(operations.ingest)
     wait = awaitable(operations.wait)

@@ -3,7 +3,7 @@
 import base64
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from telha import v1
 from telha.values import from_json, to_datetime, to_interval, to_json, to_micros
@@ -28,6 +28,40 @@ class Commit(NamedTuple):
     record_ids: list[str]
     relationship_ids: list[str]
     tx_time: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    """One commit: who made it, and why."""
+
+    tx_time: datetime
+    actor: str
+    reason: str
+    """Empty if none was given, or if it has been erased."""
+    credential: str
+    """The audience and the key behind the token, such as `app:root-key`."""
+    record_count: int
+    relationship_count: int
+    ids: list[str]
+    """Up to 10 of the ids that it wrote."""
+    labels: list[str]
+    """The labels and types of those."""
+    erasure: bool
+    """It erased versions, and wrote none."""
+
+    @classmethod
+    def of(cls, commit: v1.CommitSummary) -> Self:
+        return cls(
+            to_datetime(commit.tx_time),
+            commit.actor,
+            commit.reason,
+            commit.credential,
+            commit.record_count,
+            commit.relationship_count,
+            list(commit.ids),
+            list(commit.labels),
+            commit.erasure,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +131,24 @@ class _Version(Generic[VersionT]):
     def deleted(self) -> bool:
         """This version is a deletion. Only history has those."""
         return self.message.deleted
+
+    @property
+    def actor(self) -> str:
+        """Who made its commit. Only history has this, `reason` and `credential`."""
+        return self.message.actor
+
+    @property
+    def reason(self) -> str:
+        return self.message.reason
+
+    @property
+    def credential(self) -> str:
+        return self.message.credential
+
+    @property
+    def changes(self) -> list[dict[str, Any]] | None:
+        """From history `with_changes`: `{path, before?, after?}` against what held at its start before."""
+        return from_json(self.message.changes_json) if self.message.changes_json else None
 
     @property
     def provenance(self) -> list[Provenance]:

@@ -43,10 +43,14 @@ class Identity:
     tenant: str = "default"
     organization: str = "default"
     worker_id: str = "telha"
+    subject: str | None = None
+    """Whom the token is for. Its commits have this actor, whatever their requests say."""
 
     def __post_init__(self) -> None:
         if self.audience not in _CLAIMS:
             raise invalid_input(f"{self.audience!r} is not an audience", f"Use one of {', '.join(_CLAIMS)}.")
+        if self.subject is not None and not 0 < len(self.subject.encode()) <= 255:
+            raise invalid_input("a subject must be 1 to 255 bytes")
         for field in ("tenant", "organization", "worker_id"):
             value = getattr(self, field)
             if not _ID.fullmatch(value):
@@ -95,7 +99,8 @@ class Key:
     def sign(self, identity: Identity, issued_at_seconds: int | None = None) -> str:
         """A token, issued now unless told otherwise."""
         issued = int(time.time()) if issued_at_seconds is None else issued_at_seconds
-        payload: bytes = msgpack.packb({"v": 1, **identity.claims(), "iat": issued, "aud": identity.audience})
+        claims = identity.claims() | ({} if identity.subject is None else {"sub": identity.subject})
+        payload: bytes = msgpack.packb({"v": 1, **claims, "iat": issued, "aud": identity.audience})
         return base64.urlsafe_b64encode(payload + self._tag(payload)).rstrip(b"=").decode()
 
     def _derive(self, purpose: str) -> "Key":

@@ -92,6 +92,8 @@ def patch(
     source_time: Time | None = None,
     expected_tx_time: Time | None = None,
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> v1.UpdateRecordRequest:
     """Changes some properties, from the commit on unless a span is given. None removes a property.
 
@@ -105,6 +107,8 @@ def patch(
         patch=True,
         expected_tx_time=_tx_micros(expected_tx_time),
         idempotency_key=idempotency_key or "",
+        actor=actor,
+        reason=reason,
     )
     return _dated(message, valid_from, valid_to, source_time)
 
@@ -121,6 +125,8 @@ def update(
     expected_tx_time: Time | None = None,
     revive: bool = False,
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> v1.UpdateRecordRequest:
     """Replaces all properties over a span. With none given, it corrects the version visible now.
 
@@ -133,6 +139,8 @@ def update(
         vectors=vectors,
         expected_tx_time=expected_tx_time,
         idempotency_key=idempotency_key,
+        actor=actor,
+        reason=reason,
     )
     message.patch, message.revive = False, revive
     return _dated(message, valid_from, valid_to, source_time)
@@ -146,10 +154,12 @@ def delete(
     source_time: Time | None = None,
     expected_tx_time: Time | None = None,
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> v1.DeleteRecordRequest:
     """Ends a record and its relationships, or one relationship, from the commit on or over a span."""
     message = v1.DeleteRecordRequest(
-        id=str(id), expected_tx_time=_tx_micros(expected_tx_time), idempotency_key=idempotency_key or ""
+        id=str(id), expected_tx_time=_tx_micros(expected_tx_time), idempotency_key=idempotency_key or "", actor=actor, reason=reason
     )
     return _dated(message, valid_from, valid_to, source_time)
 

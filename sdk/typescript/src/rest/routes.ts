@@ -24,6 +24,7 @@ const ROUTES = new Map<DescMethod, [verb: string, path: string, rest: Place]>([
   [app.updateRecord, ["PUT", "records/{id}", "object"]],
   [app.deleteRecord, ["DELETE", "records/{id}", "parameters"]],
   [app.getHistory, ["GET", "records/{id}/history", "parameters"]],
+  [app.listCommits, ["GET", "commits", "parameters"]],
   [app.batchWrite, ["POST", "batch", "object"]],
   [app.query, ["POST", "query", "text"]],
   [app.snapshot, ["POST", "snapshot", "text"]],
