@@ -124,10 +124,16 @@ class CreateRecordsRequest(_message.Message):
 
     RECORDS_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     idempotency_key: _builtins.str
     """Makes a retry safe. For 24 hours the same key and request get the first response again and write
     nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
     """
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordInput]:
         """At most 10,000 writes, nested relationships included."""
@@ -137,10 +143,12 @@ class CreateRecordsRequest(_message.Message):
         *,
         records: _abc.Iterable[Global___RecordInput] | None = ...,
         idempotency_key: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["idempotency_key", b"idempotency_key", "records", b"records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "idempotency_key", b"idempotency_key", "reason", b"reason", "records", b"records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -384,6 +392,8 @@ class UpdateRecordRequest(_message.Message):
     VECTORS_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record."""
     properties_json: _builtins.bytes
@@ -407,6 +417,10 @@ class UpdateRecordRequest(_message.Message):
     """
     source_record_time_before_epoch: _builtins.int
     """For a source time before 1970: how many microseconds before. `source_record_time` is then 0."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place. Not inside a batch."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its new labels. Empty: they stay."""
@@ -435,10 +449,12 @@ class UpdateRecordRequest(_message.Message):
         vectors: _abc.Iterable[Global___NamedVector] | None = ...,
         idempotency_key: _builtins.str = ...,
         source_record_time_before_epoch: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "labels", b"labels", "patch", b"patch", "properties_json", b"properties_json", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "actor", b"actor", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "labels", b"labels", "patch", b"patch", "properties_json", b"properties_json", "reason", b"reason", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
     _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
@@ -497,6 +513,11 @@ class RecordVersion(_message.Message):
     PROVENANCE_FIELD_NUMBER: _builtins.int
     VECTORS_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    CHANGES_JSON_FIELD_NUMBER: _builtins.int
+    CHANGES_TRUNCATED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record's UUID."""
     properties_json: _builtins.bytes
@@ -513,6 +534,18 @@ class RecordVersion(_message.Message):
     """This version is a deletion. A query never returns one."""
     source_record_time_before_epoch: _builtins.int
     """For a source time before 1970: how many microseconds before. `source_record_time` is then 0."""
+    actor: _builtins.str
+    """Who made its commit. Filled only by GetHistory, as are the fields below."""
+    reason: _builtins.str
+    """Why."""
+    credential: _builtins.str
+    """With which credential, as in `CommitSummary`."""
+    changes_json: _builtins.bytes
+    """With `with_changes`: a JSON list of `{path, before?, after?}`, against what held at this version's start
+    before its commit.
+    """
+    changes_truncated: _builtins.bool
+    """There were too many changes to list."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What kinds of thing it is."""
@@ -550,10 +583,15 @@ class RecordVersion(_message.Message):
         provenance: _abc.Iterable[Global___Provenance] | None = ...,
         vectors: _abc.Iterable[Global___NamedVector] | None = ...,
         source_record_time_before_epoch: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        credential: _builtins.str = ...,
+        changes_json: _builtins.bytes = ...,
+        changes_truncated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "bytes_properties", b"bytes_properties", "deleted", b"deleted", "id", b"id", "labels", b"labels", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "tx_time", b"tx_time", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "actor", b"actor", "bytes_properties", b"bytes_properties", "changes_json", b"changes_json", "changes_truncated", b"changes_truncated", "credential", b"credential", "deleted", b"deleted", "id", b"id", "labels", b"labels", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "reason", b"reason", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "tx_time", b"tx_time", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__source_record_time: _TypeAlias = _typing.Literal["source_record_time"]  # noqa: Y015
     _WhichOneofArgType__source_record_time: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time"]  # noqa: Y015
@@ -611,6 +649,8 @@ class DeleteRecordRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record or relationship."""
     expected_tx_time: _builtins.int
@@ -624,6 +664,10 @@ class DeleteRecordRequest(_message.Message):
     """When the source recorded this, for imported history. Absent: the transaction time stands in."""
     source_record_time_before_epoch: _builtins.int
     """For a source time before 1970: how many microseconds before. `source_record_time` is then 0."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place. Not inside a batch."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch."""
     @_builtins.property
     def valid_time(self) -> Global___Interval:
         """When it is no longer true. Absent: from the commit on."""
@@ -637,10 +681,12 @@ class DeleteRecordRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         source_record_time: _builtins.int | None = ...,
         source_record_time_before_epoch: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "actor", b"actor", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "reason", b"reason", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
     _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
@@ -692,10 +738,16 @@ class BatchWriteRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     UPDATES_FIELD_NUMBER: _builtins.int
     DELETES_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     idempotency_key: _builtins.str
     """Makes a retry safe. For 24 hours the same key and request get the first response again and write
     nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
     """
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordInput]:
         """Applied first."""
@@ -720,10 +772,12 @@ class BatchWriteRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         updates: _abc.Iterable[Global___UpdateRecordRequest] | None = ...,
         deletes: _abc.Iterable[Global___DeleteRecordRequest] | None = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deletes", b"deletes", "idempotency_key", b"idempotency_key", "records", b"records", "relationships", b"relationships", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "deletes", b"deletes", "idempotency_key", b"idempotency_key", "reason", b"reason", "records", b"records", "relationships", b"relationships", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -841,22 +895,30 @@ class GetHistoryRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    WITH_CHANGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A record or a relationship."""
     limit: _builtins.int
     """The most versions to return: 100 if 0, and 10,000 at most. A page also ends at 3 MiB."""
     cursor: _builtins.str
     """The previous page's `next_cursor`."""
+    newest_first: _builtins.bool
+    """Start with the version that was written last."""
+    with_changes: _builtins.bool
+    """Give each version's changes."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         limit: _builtins.int = ...,
         cursor: _builtins.str | None = ...,
+        newest_first: _builtins.bool = ...,
+        with_changes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "id", b"id", "limit", b"limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "id", b"id", "limit", b"limit", "newest_first", b"newest_first", "with_changes", b"with_changes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
     _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
@@ -866,7 +928,7 @@ Global___GetHistoryRequest: _TypeAlias = GetHistoryRequest  # noqa: Y015
 
 @_typing.final
 class GetHistoryResponse(_message.Message):
-    """A page of versions, oldest first, deletions included."""
+    """A page of versions, deletions included."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -919,6 +981,11 @@ class RelationshipVersion(_message.Message):
     BYTES_PROPERTIES_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    CHANGES_JSON_FIELD_NUMBER: _builtins.int
+    CHANGES_TRUNCATED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The relationship's UUID."""
     type: _builtins.str
@@ -941,6 +1008,18 @@ class RelationshipVersion(_message.Message):
     """This version is a deletion. A query never returns one."""
     source_record_time_before_epoch: _builtins.int
     """For a source time before 1970: how many microseconds before. `source_record_time` is then 0."""
+    actor: _builtins.str
+    """Who made its commit. Filled only by GetHistory, as are the fields below."""
+    reason: _builtins.str
+    """Why."""
+    credential: _builtins.str
+    """With which credential, as in `CommitSummary`."""
+    changes_json: _builtins.bytes
+    """With `with_changes`: a JSON list of `{path, before?, after?}`, against what held at this version's start
+    before its commit.
+    """
+    changes_truncated: _builtins.bool
+    """There were too many changes to list."""
     @_builtins.property
     def valid_time(self) -> Global___Interval:
         """From a query: the widest span around the time asked for in which this version is the answer. From
@@ -971,16 +1050,166 @@ class RelationshipVersion(_message.Message):
         bytes_properties: _abc.Iterable[_builtins.str] | None = ...,
         provenance: _abc.Iterable[Global___Provenance] | None = ...,
         source_record_time_before_epoch: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        credential: _builtins.str = ...,
+        changes_json: _builtins.bytes = ...,
+        changes_truncated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "bytes_properties", b"bytes_properties", "deleted", b"deleted", "from_id", b"from_id", "id", b"id", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "to_id", b"to_id", "tx_time", b"tx_time", "type", b"type", "valid_time", b"valid_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time", "actor", b"actor", "bytes_properties", b"bytes_properties", "changes_json", b"changes_json", "changes_truncated", b"changes_truncated", "credential", b"credential", "deleted", b"deleted", "from_id", b"from_id", "id", b"id", "last_tx_time", b"last_tx_time", "properties_json", b"properties_json", "provenance", b"provenance", "reason", b"reason", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "to_id", b"to_id", "tx_time", b"tx_time", "type", b"type", "valid_time", b"valid_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__source_record_time: _TypeAlias = _typing.Literal["source_record_time"]  # noqa: Y015
     _WhichOneofArgType__source_record_time: _TypeAlias = _typing.Literal["_source_record_time", b"_source_record_time"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__source_record_time) -> _WhichOneofReturnType__source_record_time | None: ...
 
 Global___RelationshipVersion: _TypeAlias = RelationshipVersion  # noqa: Y015
+
+@_typing.final
+class ListCommitsRequest(_message.Message):
+    """Which commits to list. One must pass every filter that is given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    SINCE_TX_TIME_FIELD_NUMBER: _builtins.int
+    UNTIL_TX_TIME_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Only those that wrote this record or relationship."""
+    label: _builtins.str
+    """Only those that wrote an id which has ever had this label or relationship type."""
+    actor: _builtins.str
+    """Only those of this actor."""
+    since_tx_time: _builtins.int
+    """Only those at or after this transaction time."""
+    until_tx_time: _builtins.int
+    """Only those at or before this transaction time."""
+    limit: _builtins.int
+    """The most to return: 100 if 0, and 10,000 at most."""
+    cursor: _builtins.str
+    """The previous page's `next_cursor`."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        label: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        since_tx_time: _builtins.int | None = ...,
+        until_tx_time: _builtins.int | None = ...,
+        limit: _builtins.int = ...,
+        cursor: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "_since_tx_time", b"_since_tx_time", "_until_tx_time", b"_until_tx_time", "cursor", b"cursor", "since_tx_time", b"since_tx_time", "until_tx_time", b"until_tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "_since_tx_time", b"_since_tx_time", "_until_tx_time", b"_until_tx_time", "actor", b"actor", "cursor", b"cursor", "id", b"id", "label", b"label", "limit", b"limit", "since_tx_time", b"since_tx_time", "until_tx_time", b"until_tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
+    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
+    _WhichOneofReturnType__since_tx_time: _TypeAlias = _typing.Literal["since_tx_time"]  # noqa: Y015
+    _WhichOneofArgType__since_tx_time: _TypeAlias = _typing.Literal["_since_tx_time", b"_since_tx_time"]  # noqa: Y015
+    _WhichOneofReturnType__until_tx_time: _TypeAlias = _typing.Literal["until_tx_time"]  # noqa: Y015
+    _WhichOneofArgType__until_tx_time: _TypeAlias = _typing.Literal["_until_tx_time", b"_until_tx_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__since_tx_time) -> _WhichOneofReturnType__since_tx_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until_tx_time) -> _WhichOneofReturnType__until_tx_time | None: ...
+
+Global___ListCommitsRequest: _TypeAlias = ListCommitsRequest  # noqa: Y015
+
+@_typing.final
+class ListCommitsResponse(_message.Message):
+    """A page of commits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMITS_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    next_cursor: _builtins.str
+    """Present when there may be more, even after an empty page."""
+    @_builtins.property
+    def commits(self) -> _containers.RepeatedCompositeFieldContainer[Global___CommitSummary]:
+        """Newest first."""
+
+    def __init__(
+        self,
+        *,
+        commits: _abc.Iterable[Global___CommitSummary] | None = ...,
+        next_cursor: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "commits", b"commits", "next_cursor", b"next_cursor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
+    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
+
+Global___ListCommitsResponse: _TypeAlias = ListCommitsResponse  # noqa: Y015
+
+@_typing.final
+class CommitSummary(_message.Message):
+    """One commit. Those from before Telha recorded who and why have no actor, reason or credential."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    RECORD_COUNT_FIELD_NUMBER: _builtins.int
+    RELATIONSHIP_COUNT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    tx_time: _builtins.int
+    """Its transaction time."""
+    actor: _builtins.str
+    """The token's `sub`, or else whom the request named, or else the credential's own name if it has one."""
+    reason: _builtins.str
+    """Empty if none was given, or if it has been erased."""
+    credential: _builtins.str
+    """The audience, a colon, and the key behind the token, such as `app:root-key`. No request can choose it."""
+    record_count: _builtins.int
+    """How many records it wrote."""
+    relationship_count: _builtins.int
+    """How many relationships it wrote."""
+    erasure: _builtins.bool
+    """It erased versions of the ids that it counts, and wrote none."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 10 of their ids, but for those that have been erased. WatchChanges gives all that it wrote."""
+
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The labels and relationship types of `ids`."""
+
+    def __init__(
+        self,
+        *,
+        tx_time: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        credential: _builtins.str = ...,
+        record_count: _builtins.int = ...,
+        relationship_count: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        erasure: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "credential", b"credential", "erasure", b"erasure", "ids", b"ids", "labels", b"labels", "reason", b"reason", "record_count", b"record_count", "relationship_count", b"relationship_count", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommitSummary: _TypeAlias = CommitSummary  # noqa: Y015
 
 @_typing.final
 class QueryRequest(_message.Message):
@@ -1307,6 +1536,8 @@ class IngestRequest(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     FILE_NAME_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     source_name: _builtins.str
     """The same name again is the source's next version. `./a.csv` is `a.csv`. First message only."""
     format: _builtins.str
@@ -1329,6 +1560,10 @@ class IngestRequest(_message.Message):
     """
     file_name: _builtins.str
     """The file's own name, if the source has another. It then gives the default format and label. First message only."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place. First message only."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. First message only."""
     def __init__(
         self,
         *,
@@ -1338,10 +1573,12 @@ class IngestRequest(_message.Message):
         content: _builtins.bytes = ...,
         size_bytes: _builtins.int | None = ...,
         file_name: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "size_bytes", b"size_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "content", b"content", "file_name", b"file_name", "format", b"format", "options_json", b"options_json", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "actor", b"actor", "content", b"content", "file_name", b"file_name", "format", b"format", "options_json", b"options_json", "reason", b"reason", "size_bytes", b"size_bytes", "source_name", b"source_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__size_bytes: _TypeAlias = _typing.Literal["size_bytes"]  # noqa: Y015
     _WhichOneofArgType__size_bytes: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes"]  # noqa: Y015
@@ -2033,22 +2270,30 @@ class DeleteSourceRequest(_message.Message):
     SOURCE_ID_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     source_id: _builtins.str
     """Its id."""
     confirm: _builtins.bool
     """Without it the call is FAILED_PRECONDITION and says what would go."""
     version: _builtins.int
     """Remove only this release, at every source time. 0: withdraw the whole source."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
     def __init__(
         self,
         *,
         source_id: _builtins.str = ...,
         confirm: _builtins.bool = ...,
         version: _builtins.int = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "source_id", b"source_id", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "confirm", b"confirm", "reason", b"reason", "source_id", b"source_id", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2186,6 +2431,9 @@ class WatchChangesResponse(_message.Message):
     ERASED_IDS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     CAUGHT_UP_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
     tx_time: _builtins.int
     """The commit's transaction time."""
     position: _builtins.str
@@ -2194,6 +2442,12 @@ class WatchChangesResponse(_message.Message):
     """The commit goes on in the next message."""
     caught_up: _builtins.bool
     """Nothing later had been committed when this message was made."""
+    actor: _builtins.str
+    """Who made the commit. Every part of it has this and the fields below."""
+    reason: _builtins.str
+    """Why. Forget it when an id that the commit wrote is erased."""
+    credential: _builtins.str
+    """With which credential, as in `CommitSummary`."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
         """The versions written, deletions too, with their vectors and their spans as written. Those of one id are in the order
@@ -2220,10 +2474,13 @@ class WatchChangesResponse(_message.Message):
         erased_ids: _abc.Iterable[_builtins.str] | None = ...,
         more: _builtins.bool = ...,
         caught_up: _builtins.bool = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        credential: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "erased_ids", b"erased_ids", "more", b"more", "position", b"position", "records", b"records", "relationships", b"relationships", "tx_time", b"tx_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "caught_up", b"caught_up", "credential", b"credential", "erased_ids", b"erased_ids", "more", b"more", "position", b"position", "reason", b"reason", "records", b"records", "relationships", b"relationships", "tx_time", b"tx_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3903,6 +4160,8 @@ class RemediateRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     STEPS_JSON_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The record label."""
     steps_json: _builtins.bytes
@@ -3912,16 +4171,22 @@ class RemediateRequest(_message.Message):
     """
     dry_run: _builtins.bool
     """Write nothing, and report as CheckCompliance does, with the number that would change."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
         steps_json: _builtins.bytes = ...,
         dry_run: _builtins.bool = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "label", b"label", "steps_json", b"steps_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "dry_run", b"dry_run", "label", b"label", "reason", b"reason", "steps_json", b"steps_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3963,6 +4228,8 @@ class MigrateSchemaRequest(_message.Message):
     STEPS_JSON_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The record label."""
     json_schema: _builtins.bytes
@@ -3980,6 +4247,10 @@ class MigrateSchemaRequest(_message.Message):
     """The new policy's version, which must be higher than the present one. Absent means the next."""
     dry_run: _builtins.bool
     """Write nothing, and report as CheckCompliance does, with the number that would change."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
     def __init__(
         self,
         *,
@@ -3989,10 +4260,12 @@ class MigrateSchemaRequest(_message.Message):
         steps_json: _builtins.bytes = ...,
         version: _builtins.int | None = ...,
         dry_run: _builtins.bool = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "_version", b"_version", "max_bytes", b"max_bytes", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "_version", b"_version", "dry_run", b"dry_run", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "steps_json", b"steps_json", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "_version", b"_version", "actor", b"actor", "dry_run", b"dry_run", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "reason", b"reason", "steps_json", b"steps_json", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
@@ -4041,19 +4314,23 @@ class EraseRecordRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID or `Label/key`. It may also be the id of a row that only reached dead letters."""
     confirm: _builtins.bool
     """Without it the call is FAILED_PRECONDITION and says what would go."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         confirm: _builtins.bool = ...,
+        actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "confirm", b"confirm", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -4097,19 +4374,23 @@ class EraseSourceRequest(_message.Message):
 
     SOURCE_ID_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
     source_id: _builtins.str
     """Its id."""
     confirm: _builtins.bool
     """Without it the call is FAILED_PRECONDITION and says what would go."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
     def __init__(
         self,
         *,
         source_id: _builtins.str = ...,
         confirm: _builtins.bool = ...,
+        actor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "source_id", b"source_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "confirm", b"confirm", "source_id", b"source_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -4136,6 +4417,49 @@ class EraseSourceResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EraseSourceResponse: _TypeAlias = EraseSourceResponse  # noqa: Y015
+
+@_typing.final
+class EraseReasonRequest(_message.Message):
+    """A commit whose reason is to go."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    tx_time: _builtins.int
+    """The commit's transaction time."""
+    confirm: _builtins.bool
+    """Without it the call is FAILED_PRECONDITION and says what would go."""
+    def __init__(
+        self,
+        *,
+        tx_time: _builtins.int = ...,
+        confirm: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm", b"confirm", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseReasonRequest: _TypeAlias = EraseReasonRequest  # noqa: Y015
+
+@_typing.final
+class EraseReasonResponse(_message.Message):
+    """No call returns the reason any more."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseReasonResponse: _TypeAlias = EraseReasonResponse  # noqa: Y015
 
 @_typing.final
 class GetSchemaCapabilitiesRequest(_message.Message):

@@ -67,6 +67,11 @@ class AppLayerServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.GetHistoryRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.GetHistoryResponse.FromString,
                 _registered_method=True)
+        self.ListCommits = channel.unary_unary(
+                '/telha.v1.AppLayerService/ListCommits',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListCommitsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListCommitsResponse.FromString,
+                _registered_method=True)
         self.Query = channel.unary_unary(
                 '/telha.v1.AppLayerService/Query',
                 request_serializer=telha_dot_v1_dot_telha__pb2.QueryRequest.SerializeToString,
@@ -215,7 +220,20 @@ class AppLayerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetHistory(self, request, context):
-        """Lists every version of a record or relationship, oldest first, with its span as it was written.
+        """Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
+        The oldest comes first, unless the request says otherwise.
+
+        NOT_FOUND for an unknown id.
+
+        Audiences: app.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCommits(self, request, context):
+        """Lists commits, newest first, each with who made it and why.
 
         NOT_FOUND for an unknown id.
 
@@ -447,6 +465,11 @@ def add_AppLayerServiceServicer_to_server(servicer, server):
                     request_deserializer=telha_dot_v1_dot_telha__pb2.GetHistoryRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.GetHistoryResponse.SerializeToString,
             ),
+            'ListCommits': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCommits,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListCommitsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListCommitsResponse.SerializeToString,
+            ),
             'Query': grpc.unary_unary_rpc_method_handler(
                     servicer.Query,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.QueryRequest.FromString,
@@ -676,6 +699,33 @@ class AppLayerService:
             '/telha.v1.AppLayerService/GetHistory',
             telha_dot_v1_dot_telha__pb2.GetHistoryRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.GetHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCommits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AppLayerService/ListCommits',
+            telha_dot_v1_dot_telha__pb2.ListCommitsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListCommitsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1629,6 +1679,11 @@ class SchemaServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.EraseSourceRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.EraseSourceResponse.FromString,
                 _registered_method=True)
+        self.EraseReason = channel.unary_unary(
+                '/telha.v1.SchemaService/EraseReason',
+                request_serializer=telha_dot_v1_dot_telha__pb2.EraseReasonRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.EraseReasonResponse.FromString,
+                _registered_method=True)
         self.GetSchemaCapabilities = channel.unary_unary(
                 '/telha.v1.SchemaService/GetSchemaCapabilities',
                 request_serializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.SerializeToString,
@@ -1828,6 +1883,18 @@ class SchemaServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EraseReason(self, request, context):
+        """Removes one commit's reason, for wording that no erasure of a record or a source reaches.
+
+        NOT_FOUND unless a commit at that time has one, which is also what a repeat gets.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetSchemaCapabilities(self, request, context):
         """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
@@ -1925,6 +1992,11 @@ def add_SchemaServiceServicer_to_server(servicer, server):
                     servicer.EraseSource,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.EraseSourceRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.EraseSourceResponse.SerializeToString,
+            ),
+            'EraseReason': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseReason,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.EraseReasonRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.EraseReasonResponse.SerializeToString,
             ),
             'GetSchemaCapabilities': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSchemaCapabilities,
@@ -2394,6 +2466,33 @@ class SchemaService:
             '/telha.v1.SchemaService/EraseSource',
             telha_dot_v1_dot_telha__pb2.EraseSourceRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.EraseSourceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseReason(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/EraseReason',
+            telha_dot_v1_dot_telha__pb2.EraseReasonRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.EraseReasonResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -75,7 +75,16 @@ class AppLayerServiceStub:
     Retry: safe only with the same request and a non-empty `idempotency_key`.
     """
     GetHistory: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetHistoryRequest, _telha_pb2.GetHistoryResponse]
-    """Lists every version of a record or relationship, oldest first, with its span as it was written.
+    """Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
+    The oldest comes first, unless the request says otherwise.
+
+    NOT_FOUND for an unknown id.
+
+    Audiences: app.
+    Retry: always safe; the call changes nothing.
+    """
+    ListCommits: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListCommitsRequest, _telha_pb2.ListCommitsResponse]
+    """Lists commits, newest first, each with who made it and why.
 
     NOT_FOUND for an unknown id.
 
@@ -255,7 +264,16 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     Retry: safe only with the same request and a non-empty `idempotency_key`.
     """
     GetHistory: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetHistoryRequest, _telha_pb2.GetHistoryResponse]  # type: ignore[assignment]
-    """Lists every version of a record or relationship, oldest first, with its span as it was written.
+    """Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
+    The oldest comes first, unless the request says otherwise.
+
+    NOT_FOUND for an unknown id.
+
+    Audiences: app.
+    Retry: always safe; the call changes nothing.
+    """
+    ListCommits: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListCommitsRequest, _telha_pb2.ListCommitsResponse]  # type: ignore[assignment]
+    """Lists commits, newest first, each with who made it and why.
 
     NOT_FOUND for an unknown id.
 
@@ -462,7 +480,22 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _telha_pb2.GetHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_telha_pb2.GetHistoryResponse, _abc.Awaitable[_telha_pb2.GetHistoryResponse]]:
-        """Lists every version of a record or relationship, oldest first, with its span as it was written.
+        """Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
+        The oldest comes first, unless the request says otherwise.
+
+        NOT_FOUND for an unknown id.
+
+        Audiences: app.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListCommits(
+        self,
+        request: _telha_pb2.ListCommitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListCommitsResponse, _abc.Awaitable[_telha_pb2.ListCommitsResponse]]:
+        """Lists commits, newest first, each with who made it and why.
 
         NOT_FOUND for an unknown id.
 
@@ -1068,6 +1101,14 @@ class SchemaServiceStub:
     Audiences: admin.
     Retry: safe; a repeat has no further effect.
     """
+    EraseReason: _grpc.UnaryUnaryMultiCallable[_telha_pb2.EraseReasonRequest, _telha_pb2.EraseReasonResponse]
+    """Removes one commit's reason, for wording that no erasure of a record or a source reaches.
+
+    NOT_FOUND unless a commit at that time has one, which is also what a repeat gets.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
     GetSchemaCapabilities: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaCapabilitiesRequest, _telha_pb2.GetSchemaCapabilitiesResponse]
     """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
@@ -1197,6 +1238,14 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
     EraseSource: _aio.UnaryUnaryMultiCallable[_telha_pb2.EraseSourceRequest, _telha_pb2.EraseSourceResponse]  # type: ignore[assignment]
     """Starts a job that removes a source's bytes, text and versions, and every version of a record or
     relationship that came from it. What others wrote under the same ids stays.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    EraseReason: _aio.UnaryUnaryMultiCallable[_telha_pb2.EraseReasonRequest, _telha_pb2.EraseReasonResponse]  # type: ignore[assignment]
+    """Removes one commit's reason, for wording that no erasure of a record or a source reaches.
+
+    NOT_FOUND unless a commit at that time has one, which is also what a repeat gets.
 
     Audiences: admin.
     Retry: safe; a repeat has no further effect.
@@ -1429,6 +1478,20 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.EraseSourceResponse, _abc.Awaitable[_telha_pb2.EraseSourceResponse]]:
         """Starts a job that removes a source's bytes, text and versions, and every version of a record or
         relationship that came from it. What others wrote under the same ids stays.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def EraseReason(
+        self,
+        request: _telha_pb2.EraseReasonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.EraseReasonResponse, _abc.Awaitable[_telha_pb2.EraseReasonResponse]]:
+        """Removes one commit's reason, for wording that no erasure of a record or a source reaches.
+
+        NOT_FOUND unless a commit at that time has one, which is also what a repeat gets.
 
         Audiences: admin.
         Retry: safe; a repeat has no further effect.
