@@ -144,6 +144,12 @@ pub const TRAFFIC_INTERVAL: Duration = Duration::from_millis(250);
 /// How many intervals a watcher of traffic may fall behind.
 pub const TRAFFIC_INTERVALS_KEPT: usize = 8;
 
+// Access
+pub const ACCESS_KEYS_PER_TENANT: usize = 500;
+pub const ACCESS_KEY_NAME_BYTES: usize = 64;
+/// A server that has not read for this long which keys are revoked serves none that could be.
+pub const ACCESS_TRUSTED_FOR: Duration = Duration::from_secs(4);
+
 // Operations
 pub const EVENTS_KEPT: usize = 100_000;
 pub const SETTINGS_BYTES: usize = MIB;

@@ -6,6 +6,8 @@ use std::str::FromStr;
 pub enum Audience {
     /// An application that reads and writes one tenant's records.
     App,
+    /// Whoever reads one tenant, on any surface, and may change nothing.
+    Read,
     /// An agent that reaches one tenant over MCP.
     Mcp,
     /// Whoever manages one tenant's indexes and policies.
@@ -25,13 +27,22 @@ pub enum Audience {
 pub struct UnknownAudience;
 
 impl Audience {
-    pub const ALL: [Self; 7] =
-        [Self::App, Self::Mcp, Self::Admin, Self::Worker, Self::Clarify, Self::Connector, Self::Operator];
+    pub const ALL: [Self; 8] = [
+        Self::App,
+        Self::Read,
+        Self::Mcp,
+        Self::Admin,
+        Self::Worker,
+        Self::Clarify,
+        Self::Connector,
+        Self::Operator,
+    ];
 
     /// As it is written in a token's `aud`.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::App => "app",
+            Self::Read => "read",
             Self::Mcp => "mcp",
             Self::Admin => "admin",
             Self::Worker => "worker",

@@ -65,9 +65,9 @@ reasons! {
     LimitExceeded = 8, "limit_exceeded", InvalidArgument, 400, 2;
     /// The call carries no token.
     TokenMissing = 9, "token_missing", Unauthenticated, 401, 3;
-    /// The token is malformed, or no key of this server signed it.
+    /// The token is malformed, no key of this server signed it, or its key was revoked or replaced.
     TokenInvalid = 10, "token_invalid", Unauthenticated, 401, 3;
-    /// The token is too old, or is dated in the future.
+    /// The token is too old or is dated in the future, or the access key has expired.
     TokenExpired = 11, "token_expired", Unauthenticated, 401, 3;
     /// The token's audience does not belong to this service.
     AudienceWrong = 12, "audience_wrong", Unauthenticated, 401, 3;

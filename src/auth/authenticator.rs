@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use telha_contracts::Reason;
-use telha_contracts::token::{self, CLOCK_SKEW_SECONDS, Key};
+use telha_contracts::token::{self, CLOCK_SKEW_SECONDS, Key, Tenant};
+use telha_contracts::{Audience, Reason};
 use tokio::sync::Notify;
 
-use super::Caller;
+use super::{Caller, Proof};
 use crate::cache::WeightedCache;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -52,9 +52,20 @@ impl Authenticator {
         }
     }
 
+    /// [`verify_with`](Self::verify_with), where no tenant's key has been replaced.
     pub fn verify(&self, token: &[u8]) -> Result<Caller> {
-        let caller = self.check_signature(token)?;
-        self.check_age(caller.0.issued_at_seconds)?;
+        self.verify_with(token, |_, _| 0)
+    }
+
+    /// A remembered token is given whatever its generation, so [`AccessList::check`](super::AccessList::check) must follow.
+    #[inline]
+    pub fn verify_with(
+        &self,
+        token: &[u8],
+        generation_of: impl FnOnce(&Tenant, Audience) -> u32,
+    ) -> Result<Caller> {
+        let caller = self.check_signature(token, generation_of)?;
+        self.check_age(&caller)?;
         Ok(caller)
     }
 
@@ -68,11 +79,13 @@ impl Authenticator {
         self.token_ttl_seconds.store(token_ttl.as_secs(), Ordering::Relaxed);
     }
 
-    /// Completes when the key behind `caller` has been removed, with the error that ends its streams.
+    /// Completes when the root key behind `caller` has been removed, with the error that ends its streams.
     pub async fn revoked(&self, caller: &Caller) -> Error {
         loop {
             let replaced = self.keys_replaced.notified();
-            if !self.keys.read().roots.contains(&caller.0.root) {
+            if let Proof::Signed { root, .. } = &caller.0.proof
+                && !self.keys.read().roots.contains(root)
+            {
                 return Error::new(Reason::TokenInvalid, "the key that signed the token has been removed");
             }
             replaced.await;
@@ -82,14 +95,18 @@ impl Authenticator {
     /// Completes when the token of `caller` is too old, with the error that ends its watches.
     pub async fn expired(&self, caller: &Caller) -> Error {
         loop {
-            if let Err(error) = self.check_age(caller.0.issued_at_seconds) {
+            if let Err(error) = self.check_age(caller) {
                 return error;
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    fn check_signature(&self, token: &[u8]) -> Result<Caller> {
+    fn check_signature(
+        &self,
+        token: &[u8],
+        generation_of: impl FnOnce(&Tenant, Audience) -> u32,
+    ) -> Result<Caller> {
         let hash = self.hasher.hash_one(token);
         let keys = self.keys.read();
         if let Some((known, caller)) = keys.remembered.get(hash)
@@ -97,10 +114,10 @@ impl Authenticator {
         {
             return Ok(caller.clone());
         }
-        let claims = token::open(token, &keys.roots).map_err(|error| {
+        let claims = token::open_with(token, &keys.roots, generation_of).map_err(|error| {
             Error::new(Reason::TokenInvalid, format!("the token is not valid: {error}")).guidance(
                 "Sign with this server's root key, or with the key that `telha key` gives for the \
-                 same audience and tenant.",
+                 same audience and tenant, and for the --generation that `telha access generations` shows.",
             )
         })?;
         drop(keys);
@@ -108,13 +125,14 @@ impl Authenticator {
         let caller = Caller::new(claims);
         let mut keys = self.keys.write();
         // The keys may have been replaced between the two locks.
-        if keys.roots.contains(&caller.0.root) {
+        if caller.is_signed_by_any(&keys.roots) {
             keys.remembered.put(hash, (token.into(), caller.clone()), 1);
         }
         Ok(caller)
     }
 
-    fn check_age(&self, issued_at_seconds: u64) -> Result<()> {
+    fn check_age(&self, caller: &Caller) -> Result<()> {
+        let Proof::Signed { issued_at_seconds, .. } = caller.0.proof else { return Ok(()) };
         let (now_seconds, ttl_seconds) =
             (self.clock.now_seconds(), self.token_ttl_seconds.load(Ordering::Relaxed));
         let distance_seconds = now_seconds.abs_diff(issued_at_seconds);
@@ -133,7 +151,6 @@ impl Authenticator {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use telha_contracts::Audience;
     use telha_contracts::token::Identity;
 
     use super::*;
@@ -180,7 +197,7 @@ mod tests {
     fn the_memory_of_tokens_is_bounded() {
         let authenticator = Authenticator::new(vec![OLD], Duration::from_secs(300), Clock::system());
         for issued_at_seconds in 0..=REMEMBERED_TOKENS as u64 {
-            authenticator.check_signature(&token(&OLD, issued_at_seconds)).unwrap();
+            authenticator.check_signature(&token(&OLD, issued_at_seconds), |_, _| 0).unwrap();
         }
         assert_eq!(authenticator.keys.read().remembered.weight(), REMEMBERED_TOKENS);
     }

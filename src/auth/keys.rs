@@ -40,9 +40,13 @@ pub fn load_or_generate(settings: &Settings) -> Result<Vec<Key>> {
 }
 
 pub fn generate() -> Result<Key> {
+    random_bytes().map(Key::new)
+}
+
+pub fn random_bytes() -> Result<[u8; 32]> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(Error::internal)?;
-    Ok(Key::new(bytes))
+    Ok(bytes)
 }
 
 /// Reads one key a line, at least one. Empty lines are skipped.

@@ -2,18 +2,22 @@
 //!
 //! A tenant's call reaches its data only with a [`TenantScope`], and the fields of that type are
 //! private to this module. So the compiler shows that no request reaches a tenant's data except
-//! through [`Authenticator::verify`].
+//! through [`Authenticator::verify`], for a signed token, or [`AccessList::holder_of`], for an access key.
 
+mod access_list;
 mod authenticator;
+pub mod grants;
 pub mod keys;
 
 use std::sync::Arc;
 
-use telha_contracts::token::{Claims, Key, Tenant};
+use telha_contracts::token::{Claims, Key, Signer, Tenant};
 use telha_contracts::{Audience, Reason};
 
+pub use access_list::AccessList;
 pub use authenticator::Authenticator;
 
+use self::grants::{Digest, StoredKey};
 use crate::error::{Error, Result};
 use crate::graph::Attribution;
 use crate::limits;
@@ -82,8 +86,13 @@ struct Verified {
     subject: Option<String>,
     /// As commits record it.
     credential: String,
-    issued_at_seconds: u64,
-    root: Key,
+    proof: Proof,
+}
+
+#[derive(Debug)]
+enum Proof {
+    Signed { issued_at_seconds: u64, root: Key, signer: Signer },
+    AccessKey { name: String, digest: Digest, expires_micros: Option<i64> },
 }
 
 impl Caller {
@@ -92,15 +101,31 @@ impl Caller {
         let scope = identity.tenant().map(|tenant| TenantScope { tenant: tenant.clone() });
         let service = identity.worker_id().map(|id| ServiceIdentity { worker_id: id.to_owned() });
         let (subject, credential) = (identity.subject().map(str::to_owned), format!("{audience}:{signer}"));
-        Self(Arc::new(Verified { audience, scope, service, subject, credential, issued_at_seconds, root }))
+        let proof = Proof::Signed { issued_at_seconds, root, signer };
+        Self(Arc::new(Verified { audience, scope, service, subject, credential, proof }))
+    }
+
+    fn of_access_key(tenant: &Tenant, name: &str, key: &StoredKey) -> Self {
+        let StoredKey { digest, audience, expires_micros, .. } = *key;
+        Self(Arc::new(Verified {
+            audience,
+            scope: Some(TenantScope { tenant: tenant.clone() }),
+            service: None,
+            subject: None,
+            credential: format!("{audience}:access-key:{name}"),
+            proof: Proof::AccessKey { name: name.to_owned(), digest, expires_micros },
+        }))
     }
 
     /// What a commit of this caller's records, given the actor and the reason in its request.
     pub fn attribution(&self, actor: &str, reason: &str) -> Result<Attribution> {
         Error::check_limit("the length in bytes of the actor", actor.len(), limits::ACTOR_BYTES)?;
         Error::check_limit("the length in bytes of the reason", reason.len(), limits::REASON_BYTES)?;
-        let Verified { subject, service, credential, .. } = &*self.0;
-        let own_name = service.as_ref().map(ServiceIdentity::worker_id);
+        let Verified { subject, service, credential, proof, .. } = &*self.0;
+        let own_name = match proof {
+            Proof::Signed { .. } => service.as_ref().map(ServiceIdentity::worker_id),
+            Proof::AccessKey { name, .. } => Some(name.as_str()),
+        };
         let actor = subject.as_deref().or(Some(actor).filter(|actor| !actor.is_empty())).or(own_name);
         Ok(Attribution {
             actor: actor.unwrap_or_default().to_owned(),
@@ -127,7 +152,26 @@ impl Caller {
     }
 
     pub fn is_signed_by_any(&self, roots: &[Key]) -> bool {
-        roots.contains(&self.0.root)
+        matches!(&self.0.proof, Proof::Signed { root, .. } if roots.contains(root))
+    }
+
+    /// Whether its key is one tenant's: an access key, or a derived key. Only the store can say that those still hold.
+    #[inline]
+    pub fn has_tenant_key(&self) -> bool {
+        !matches!(self.0.proof, Proof::Signed { signer: Signer::Root | Signer::Audience, .. })
+    }
+
+    /// Fails if a tenant's key signed its token, and is not of the generation that now holds.
+    pub fn check_generation(&self, current: impl FnOnce(&Tenant) -> u32) -> Result<()> {
+        if let Proof::Signed { signer: Signer::Tenant { generation }, .. } = self.0.proof
+            && generation != current(self.scope()?.tenant())
+        {
+            return Err(Error::new(Reason::TokenInvalid, "the key that signed the token has been replaced")
+                .guidance(
+                    "Sign with the key that `telha key` gives for the tenant's present --generation.",
+                ));
+        }
+        Ok(())
     }
 
     /// Fails for a service's token, which names no tenant.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use reader::{Contents, Item, Reader, check_backup};
 pub use writer::Writer;
 
+use crate::auth::grants::Grants;
 use crate::store::Space;
 
 /// The file's first bytes. The digit is the version of its layout.
@@ -36,6 +37,9 @@ pub struct Header {
     #[serde(default)]
     pub upgrade_steps: u32,
     pub taken_micros: i64,
+    /// Those of its tenants. They are here since a backup of one tenant has nothing of the server's space.
+    #[serde(default)]
+    pub grants: Vec<Grants>,
 }
 
 /// Whose entries follow.

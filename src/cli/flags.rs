@@ -1,15 +1,18 @@
 //! The flags that every command shares: which server, which key, which tenant.
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use telha_contracts::token::{self, Identity, Tenant};
+use telha_contracts::token::{self, AccessKey, Identity, Tenant};
 use telha_contracts::{Audience, Reason};
 
 use crate::auth::keys;
 use crate::client::{Client, Options};
-use crate::error::Result;
-use crate::settings::{Settings, duration};
+use crate::error::{Error, Result};
+use crate::settings::{Settings, duration, read_text};
+
+const ACCESS_KEY_VARIABLE: &str = "TELHA_ACCESS_KEY";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -29,6 +32,9 @@ pub struct Flags {
     /// The key to sign with [default: $TELHA_KEY_FILE, else the local server's]
     #[arg(long, global = true, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
+    /// An access key, to send in place of signed tokens [default: the key in $TELHA_ACCESS_KEY, if any]
+    #[arg(long, global = true, conflicts_with = "key_file", value_name = "FILE")]
+    pub access_key_file: Option<PathBuf>,
     /// The certificates to trust [default: $TELHA_CA_FILE, else the system's]
     #[arg(long, global = true, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
@@ -56,10 +62,44 @@ impl Flags {
     }
 
     pub async fn connect(&self, audience: Audience) -> Result<Client> {
-        Client::connect(Options { audience, ..self.options()? }).await
+        self.connect_as(audience, None).await
     }
 
-    /// Two audiences may read the schema, and a narrow key signs for only one of them.
+    /// A key that signs only for `read` stands in for `app`, and the server then refuses what writes.
+    pub async fn connect_as(&self, audience: Audience, subject: Option<String>) -> Result<Client> {
+        let options = Options { audience, ..self.options()? };
+        if let Some(access_key) = self.access_key()? {
+            if self.names_tenant() {
+                return Err(Error::input(
+                    "an access key is for one tenant, so --tenant and --org cannot go with it",
+                )
+                .guidance(format!("Leave them out, or unset {ACCESS_KEY_VARIABLE} to sign with a key.")));
+            }
+            return Client::connect(Options { access_key: Some(access_key), ..options }).await;
+        }
+        let options = Options { subject, ..options };
+        match Client::connect(options.clone()).await {
+            Err(error) if audience == Audience::App && error.reason() == Reason::TokenInvalid => {
+                Client::connect(Options { audience: Audience::Read, ..options }).await.map_err(|_| error)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A flag comes before the variable.
+    fn access_key(&self) -> Result<Option<AccessKey>> {
+        let (place, text) = match (&self.access_key_file, env::var_os(ACCESS_KEY_VARIABLE)) {
+            (Some(path), _) => (path.display().to_string(), read_text(path)?),
+            (None, Some(text)) if self.key_file.is_none() => {
+                (ACCESS_KEY_VARIABLE.to_owned(), text.to_string_lossy().into_owned())
+            }
+            _ => return Ok(None),
+        };
+        // An empty one is refused too. A script whose key went missing must not go on with the root key.
+        text.parse().map(Some).map_err(|error| Error::input(format!("{place}: {error}")))
+    }
+
+    /// Several audiences may read the schema, and a narrow key signs for only one of them.
     pub async fn connect_to_read(&self) -> Result<Client> {
         match self.connect(Audience::App).await {
             Err(error) if error.reason() == Reason::TokenInvalid => self.connect(Audience::Admin).await,
@@ -97,7 +137,7 @@ impl Flags {
             has_tenant.then(|| Tenant::new(&options.tenant_id, &options.organization_id)).transpose()?;
         let worker_id = worker_id.or((audience == Audience::Operator).then_some(&options.worker_id));
         Identity::new(audience, tenant, worker_id).map_err(|error| {
-            crate::Error::from(error).guidance("--tenant and --org name a tenant, and --worker-id a worker.")
+            Error::from(error).guidance("--tenant and --org name a tenant, and --worker-id a worker.")
         })
     }
 }

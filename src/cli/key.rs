@@ -14,14 +14,17 @@ use crate::error::{Error, Result};
 /// audience. It is derived from the key in use, which must be a root key.
 #[derive(clap::Args)]
 pub struct Key {
-    /// One of app, mcp, admin, worker, clarify, connector, operator
+    /// One of app, read, mcp, admin, worker, clarify, connector, operator
     #[arg(long, alias = "aud", required_unless_present = "new")]
     audience: Option<Audience>,
     /// The connector that the key is for
     #[arg(long, alias = "wid", value_name = "ID")]
     worker_id: Option<String>,
+    /// For a tenant whose key has been replaced, as `telha access generations` shows
+    #[arg(long, default_value_t = 0, value_name = "NUMBER")]
+    generation: u32,
     /// Make a random root key
-    #[arg(long, conflicts_with_all = ["audience", "worker_id", "tenant", "org"])]
+    #[arg(long, conflicts_with_all = ["audience", "worker_id", "generation", "tenant", "org"])]
     new: bool,
 }
 
@@ -42,6 +45,9 @@ impl Key {
     fn derive(&self, audience: Audience, flags: &Flags) -> Result<(token::Key, String)> {
         let root = flags.options()?.find_key()?;
         if !flags.names_tenant() && self.worker_id.is_none() {
+            if self.generation > 0 {
+                return Err(Error::input("only a tenant's key has a generation").guidance("Add --tenant."));
+            }
             return Ok((root.for_audience(audience), format!("the audience `{audience}`, in every tenant")));
         }
         if !names_tenant(audience) {
@@ -52,6 +58,7 @@ impl Key {
         let identity = flags.identity(audience, self.worker_id.as_deref())?;
         let tenant = identity.tenant().map(|tenant| format!(", in the tenant {tenant}")).unwrap_or_default();
         let worker = identity.worker_id().map(|id| format!(", as {id}")).unwrap_or_default();
-        Ok((root.for_identity(&identity), format!("the audience `{audience}`{tenant}{worker}")))
+        let reach = format!("the audience `{audience}`{tenant}{worker}, in generation {}", self.generation);
+        Ok((root.for_generation(&identity, self.generation), reach))
     }
 }

@@ -1,8 +1,9 @@
 //! `telha mcp`
 
+use telha_contracts::Audience;
+
 use super::Flags;
 use super::attribution::ActorFlag;
-use crate::client::{Client, Options};
 use crate::error::Result;
 use crate::mcp::serve_standard_streams;
 
@@ -21,9 +22,8 @@ pub struct Mcp {
 impl Mcp {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let allow_writes = self.allow_writes || flags.settings()?.mcp.allow_writes;
-        // In the token, so that the agent cannot name another.
-        let subject = Some(self.actor.name()).filter(|name| !name.is_empty());
-        serve_standard_streams(Client::connect(Options { subject, ..flags.options()? }).await?, allow_writes)
-            .await
+        // It replaces whomever the agent names.
+        let actor = Some(self.actor.name()).filter(|name| !name.is_empty());
+        serve_standard_streams(flags.connect(Audience::App).await?, actor, allow_writes).await
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod access;
 mod attribution;
 mod compact;
 mod compare;
@@ -90,6 +91,8 @@ enum Command {
     Mcp(mcp::Mcp),
     Token(token::Token),
     Key(key::Key),
+    #[command(subcommand)]
+    Access(access::AccessCommand),
     /// Print a script that completes commands and flags in a shell
     Completions {
         shell: Shell,
@@ -135,6 +138,7 @@ impl Command {
             Self::Mcp(command) => command.run(flags).await,
             Self::Token(command) => command.run(flags),
             Self::Key(command) => command.run(flags),
+            Self::Access(command) => command.run(flags).await,
             Self::Convert { task } => formats::convert_standard_input(&task),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -175,6 +175,7 @@ fn refuse_client_flags(flags: &Flags) -> Result<()> {
     let misplaced = [
         (flags.address.is_some(), "--address", "Use --tcp-addr or --uds-path."),
         (flags.key_file.is_some(), "--key-file", "Set grpc.token_key_file, or TELHA_GRPC_TOKEN_KEY_FILE."),
+        (flags.access_key_file.is_some(), "--access-key-file", "The server needs a root key."),
         (flags.ca_file.is_some(), "--ca-file", "Set tls.cert and tls.key."),
         (flags.timeout.is_some(), "--timeout", "Set grpc.max_deadline."),
         (flags.names_tenant(), "--tenant or --org", "One server serves every tenant."),

@@ -12,7 +12,7 @@ use crate::error::Result;
 /// It lasts five minutes, unless the server sets grpc.token_ttl.
 #[derive(clap::Args)]
 pub struct Token {
-    /// One of app, mcp, admin, worker, clarify, connector, operator
+    /// One of app, read, mcp, admin, worker, clarify, connector, operator
     #[arg(long, alias = "aud", default_value = "app")]
     audience: Audience,
     /// The name of a worker, connector or operator

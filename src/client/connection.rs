@@ -16,7 +16,7 @@ use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service};
 use tonic::transport::Channel;
 
-use super::options::{Options, root_cause, socket_path};
+use super::options::{Options, fixed_identity, root_cause, socket_path};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::net::unix::QuietSocket;
@@ -30,8 +30,15 @@ const RENEWAL_SECONDS: u64 = 10;
 #[derive(Clone, Debug)]
 pub struct Connection {
     channel: Channel,
-    signer: Arc<Signer>,
+    credential: Credential,
     timeout: HeaderValue,
+}
+
+#[derive(Clone, Debug)]
+enum Credential {
+    Signer(Arc<Signer>),
+    /// Marked as sensitive, so `Debug` hides it.
+    AccessKey(HeaderValue),
 }
 
 impl Connection {
@@ -54,18 +61,25 @@ impl Connection {
                 "Start a server with `telha serve`, or set TELHA_ADDRESS to where one listens."
             })
         })?;
-        let signer = Signer::new(options.find_key()?, options.audience, tenant, &options.worker_id)?
-            .with_subject(options.subject.as_deref())?;
-        Ok(Self { channel, signer: Arc::new(signer), timeout: timeout_header(options.deadline) })
+        let credential = if let Some(access_key) = &options.access_key {
+            options.refuse_identity()?;
+            let mut header = HeaderValue::try_from(access_key.secret()).map_err(Error::internal)?;
+            header.set_sensitive(true);
+            Credential::AccessKey(header)
+        } else {
+            let signer = Signer::new(options.find_key()?, options.audience, tenant, &options.worker_id)?;
+            Credential::Signer(Arc::new(signer.with_subject(options.subject.as_deref())?))
+        };
+        Ok(Self { channel, credential, timeout: timeout_header(options.deadline) })
     }
 
     pub(super) fn signing_for(&self, audience: Option<Audience>, tenant: Option<Tenant>) -> Result<Self> {
-        let current = &self.signer;
+        let Credential::Signer(current) = &self.credential else { return Err(fixed_identity()) };
         let audience = audience.unwrap_or(current.identity.audience());
         let tenant = tenant.unwrap_or_else(|| current.tenant.clone());
         let signer = Signer::new(current.key.clone(), audience, tenant, &current.worker_id)?
             .with_subject(current.identity.subject())?;
-        Ok(Self { signer: Arc::new(signer), ..self.clone() })
+        Ok(Self { credential: Credential::Signer(Arc::new(signer)), ..self.clone() })
     }
 }
 
@@ -82,7 +96,10 @@ impl Service<Request<Body>> for Connection {
         if telha_contracts::method(request.uri().path()).is_some_and(|method| method.is_unary()) {
             request.headers_mut().entry(TIMEOUT).or_insert_with(|| self.timeout.clone());
         }
-        request.headers_mut().entry(TOKEN).or_insert_with(|| self.signer.token());
+        request.headers_mut().entry(TOKEN).or_insert_with(|| match &self.credential {
+            Credential::Signer(signer) => signer.token(),
+            Credential::AccessKey(header) => header.clone(),
+        });
         self.channel.call(request)
     }
 }

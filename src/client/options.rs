@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use telha_contracts::Audience;
-use telha_contracts::token::Key;
+use telha_contracts::token::{AccessKey, Key};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::auth::keys;
@@ -24,6 +24,8 @@ pub struct Options {
     pub address: Option<String>,
     /// A root or narrow key. Otherwise the first in `TELHA_KEY_FILE`, or else the local server's.
     pub key: Option<Key>,
+    /// Sent in place of signed tokens. It says who is calling, so give no key, tenant or subject with it.
+    pub access_key: Option<AccessKey>,
     /// The certificates to trust. Otherwise those in `TELHA_CA_FILE`, or else the system's.
     pub ca_file: Option<PathBuf>,
     /// The local server's settings. Otherwise they are read from the environment.
@@ -44,6 +46,7 @@ impl Default for Options {
         Self {
             address: None,
             key: None,
+            access_key: None,
             ca_file: None,
             settings: None,
             audience: Audience::App,
@@ -65,6 +68,17 @@ impl Options {
             (None, None) => keys::load(&self.local_settings()?)?,
         };
         Ok(keys.swap_remove(0))
+    }
+
+    /// Ignoring a tenant would have the client read or write another one.
+    pub(super) fn refuse_identity(&self) -> Result<()> {
+        let Self { tenant_id, organization_id, .. } = Self::default();
+        let names_tenant = self.tenant_id != tenant_id || self.organization_id != organization_id;
+        if self.key.is_some() || self.subject.is_some() || names_tenant {
+            Err(fixed_identity())
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn find_address(&self) -> Result<String> {
@@ -113,6 +127,12 @@ impl Options {
     fn local_settings(&self) -> Result<Settings> {
         self.settings.clone().map_or_else(|| Settings::load(None), Ok)
     }
+}
+
+pub(super) fn fixed_identity() -> Error {
+    Error::input(
+        "an access key already says who is calling, so it takes no other key, tenant, audience or subject",
+    )
 }
 
 /// The path in an address that names a Unix socket.

@@ -9,6 +9,8 @@ pub const EVENT: u8 = 0x05;
 pub const EVENT_EXTENT: u8 = 0x07;
 pub const RESTORING: u8 = 0x08;
 pub const UPGRADE_STEPS: u8 = 0x0A;
+pub const GRANTS: u8 = 0x0B;
+pub const GRANTS_BY_REVISION: u8 = 0x0C;
 
 /// In each tenant's space. It is `store::OWNER_KEY`.
 pub const OWNER: u8 = 0x09;

@@ -130,7 +130,7 @@ impl Surface {
         }))
     }
 
-    /// Completes when a stream must end: at shutdown, at its deadline, or when its key is removed.
+    /// Completes when a stream must end: at shutdown, at its deadline, or when its key no longer holds.
     /// A watch on a tenant's data also ends when its token expires.
     fn ending(
         &self,
@@ -146,10 +146,11 @@ impl Surface {
             deadline_exceeded(allowed)
         };
         let is_watch = route.path.starts_with("/telha.v1.AppLayerService/Watch");
+        let admitted = caller.map(|caller| (self.gate.revoked(&caller), caller));
         let revoked = async move {
-            let Some(caller) = caller else { return pending().await };
+            let Some((revoked, caller)) = admitted else { return pending().await };
             tokio::select! {
-                error = authenticator.revoked(&caller) => error,
+                error = revoked => error,
                 error = authenticator.expired(&caller), if is_watch => error,
             }
         };

@@ -120,7 +120,7 @@ impl Surface {
         tokio::select! {
             biased;
             () = stopping(&self.is_stopping) => Err(Error::shutting_down()),
-            error = self.gate.authenticator.revoked(&caller) => Err(error),
+            error = self.gate.revoked(&caller) => Err(error),
             outcome = within(requested.unwrap_or(Duration::MAX), answer) => outcome,
         }
     }

@@ -36,7 +36,7 @@ pub fn document() -> Value {
         "components": {
             "schemas": schemas,
             "securitySchemes": {
-                "bearer": {"type": "http", "scheme": "bearer", "description": "`telha token` prints one."},
+                "bearer": {"type": "http", "scheme": "bearer", "description": "`telha token` prints one. An access key goes here too."},
                 "token": {"type": "apiKey", "in": "header", "name": headers::TOKEN},
             },
         },

@@ -107,6 +107,38 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         Route::of::<RetryJobRequest>(Verb::POST, "/v1/jobs/{jobId}/retry", "retryJob", "Queue a job again"),
         Route::of::<CancelJobRequest>(Verb::POST, "/v1/jobs/{jobId}/cancel", "cancelJob", "Stop a job"),
         Route::of::<GetJobRequest>(Verb::GET, "/v1/jobs/{jobId}", "getJob", "Read a job"),
+        Route::of::<CreateAccessKeyRequest>(
+            Verb::POST,
+            "/v1/access-keys",
+            "createAccessKey",
+            "Make an access key",
+        )
+        .in_body(|_| true),
+        Route::of::<ListAccessKeysRequest>(
+            Verb::GET,
+            "/v1/access-keys",
+            "listAccessKeys",
+            "List access keys",
+        ),
+        Route::of::<RevokeAccessKeyRequest>(
+            Verb::DELETE,
+            "/v1/access-keys/{name}",
+            "revokeAccessKey",
+            "Revoke an access key",
+        ),
+        Route::of::<ListKeyGenerationsRequest>(
+            Verb::GET,
+            "/v1/key-generations",
+            "listKeyGenerations",
+            "List the generations of the tenant's keys",
+        ),
+        Route::of::<SetKeyGenerationRequest>(
+            Verb::PUT,
+            "/v1/key-generations/{audience}",
+            "setKeyGeneration",
+            "Replace one of the tenant's keys",
+        )
+        .in_body(|_| true),
     ]
 });
 

@@ -28,7 +28,7 @@ impl Trade {
             Audience::Worker => Some(Self::Ingest),
             Audience::Clarify => Some(Self::Clarify),
             Audience::Connector => Some(Self::Sync),
-            Audience::App | Audience::Mcp | Audience::Admin | Audience::Operator => None,
+            Audience::App | Audience::Read | Audience::Mcp | Audience::Admin | Audience::Operator => None,
         }
     }
 

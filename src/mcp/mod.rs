@@ -28,7 +28,7 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
-use telha_contracts::Reason;
+use telha_contracts::{Audience, Reason};
 
 pub use stdio::serve_standard_streams;
 
@@ -91,7 +91,8 @@ struct Tools {
 #[derive(Clone)]
 enum Home {
     Server(Arc<Engine>),
-    Command(Client),
+    /// With the actor of all that it commits, if that is fixed.
+    Command(Client, Option<String>),
 }
 
 impl Tools {
@@ -102,7 +103,9 @@ impl Tools {
                 .guidance("Start `telha mcp` with --allow-writes, or set mcp.allow_writes."));
         }
         let engine = match &self.home {
-            Home::Command(client) => return Backend::Client(client).run(name, arguments).await,
+            Home::Command(client, actor) => {
+                return Backend::Client(client, actor.as_deref()).run(name, arguments).await;
+            }
             Home::Server(engine) => engine,
         };
         let Session { caller, allowed, trace } =
@@ -116,6 +119,11 @@ impl Tools {
     }
 }
 
+/// Only a request over HTTP has one.
+fn session_of(context: &RequestContext<RoleServer>) -> Option<&Session> {
+    context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get())
+}
+
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -126,9 +134,12 @@ impl ServerHandler for Tools {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let offered = Name::ALL.into_iter().filter(|name| *name != Name::Write || self.allow_writes);
+        let only_reads =
+            session_of(&context).is_some_and(|session| session.caller.audience() == Audience::Read);
+        let may_write = self.allow_writes && !only_reads;
+        let offered = Name::ALL.into_iter().filter(|name| *name != Name::Write || may_write);
         Ok(ListToolsResult::with_all_items(offered.map(Name::tool).collect()))
     }
 
@@ -143,7 +154,7 @@ impl ServerHandler for Tools {
             ErrorData::invalid_params(format!("there is no tool {}", quoted(&request.name)), None)
         })?;
         let arguments = arguments::text(request.arguments.unwrap_or_default());
-        let session = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
+        let session = session_of(&context);
         let outcome = context.ct.run_until_cancelled(self.run(name, arguments.as_bytes(), session)).await;
         let content = |json: Value| vec![ContentBlock::text(json.to_string())];
         let result =

@@ -12,10 +12,13 @@ use crate::limits;
 const PIPE_BYTES: usize = 64 * 1024;
 
 /// Returns when the input ends.
-pub async fn serve_standard_streams(client: Client, allow_writes: bool) -> Result<()> {
+pub async fn serve_standard_streams(client: Client, actor: Option<String>, allow_writes: bool) -> Result<()> {
     let (messages, pipe) = io::duplex(PIPE_BYTES);
     let serve = async {
-        match (Tools { home: Home::Command(client), allow_writes }).serve((messages, io::stdout())).await {
+        match (Tools { home: Home::Command(client, actor), allow_writes })
+            .serve((messages, io::stdout()))
+            .await
+        {
             Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::input(format!("the client did not open an MCP session: {error}"))),

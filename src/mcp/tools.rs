@@ -46,7 +46,7 @@ const ROWS: [&str; 11] = [
 #[derive(Clone, Copy)]
 pub enum Backend<'a> {
     Engine(&'a Engine, &'a Caller),
-    Client(&'a Client),
+    Client(&'a Client, Option<&'a str>),
 }
 
 impl Backend<'_> {
@@ -67,7 +67,10 @@ impl Backend<'_> {
             Name::Write => {
                 let request: BatchWriteRequest = read(&WRITE, arguments)?;
                 let written = match self {
-                    Self::Client(client) => client.write(request).await?,
+                    Self::Client(client, actor) => {
+                        let actor = actor.map_or(request.actor, str::to_owned);
+                        client.write(BatchWriteRequest { actor, ..request }).await?
+                    }
                     Self::Engine(..) => self.call(request).await?,
                 };
                 reply(&WRITTEN, &written)
@@ -78,7 +81,7 @@ impl Backend<'_> {
     async fn call<R: Unary<Feature: Part> + Clone>(self, request: R) -> Result<R::Response> {
         match self {
             Self::Engine(engine, caller) => engine.call(caller, request).await,
-            Self::Client(client) => client.call(request).await,
+            Self::Client(client, _) => client.call(request).await,
         }
     }
 

@@ -15,6 +15,7 @@ use crate::runtime::InFlight;
 use crate::tenants::Tenants;
 
 const TOKEN: HeaderName = HeaderName::from_static(headers::TOKEN);
+const MCP_AUDIENCES: &[Audience] = &[Audience::Mcp, Audience::Read];
 
 /// What a call asks to be let in to.
 #[derive(Clone, Copy)]
@@ -51,10 +52,11 @@ impl Gate {
         exchange: &mut Exchange,
         in_flight: &mut InFlight<'_>,
     ) -> Result<Caller> {
-        let caller = self.authenticator.verify(self.token(headers).ok_or_else(|| self.missing())?)?;
+        let token = self.token(headers).ok_or_else(|| self.missing())?;
+        let caller = self.tenants.access.identify(&self.authenticator, token).await?;
         let (of_service, of_method): (&[_], &[_]) = match entrance {
             Entrance::Method(method) => (method.service_audiences, method.audiences),
-            Entrance::Mcp => (&[Audience::Mcp], &[Audience::Mcp]),
+            Entrance::Mcp => (MCP_AUDIENCES, MCP_AUDIENCES),
         };
         if !of_service.contains(&caller.audience()) {
             return Err(auth::refusal(Reason::AudienceWrong, caller.audience(), of_method));
@@ -66,10 +68,24 @@ impl Gate {
         // Workers answer to leases, and a client must always be able to ask what it is talking to.
         let is_info =
             matches!(entrance, Entrance::Method(method) if method.path.starts_with("/telha.v1.InfoService/"));
-        if !is_info && matches!(caller.audience(), Audience::App | Audience::Mcp | Audience::Admin) {
+        if !is_info
+            && matches!(caller.audience(), Audience::App | Audience::Read | Audience::Mcp | Audience::Admin)
+        {
             self.tenants.count_call(caller.scope()?).await?;
         }
         Ok(caller)
+    }
+
+    /// Completes when the key behind a caller who was admitted no longer holds, with the error that ends its streams.
+    pub fn revoked(&self, caller: &Caller) -> impl Future<Output = Error> + Send + use<> {
+        let (authenticator, access) = (self.authenticator.clone(), self.tenants.access.clone());
+        let caller = caller.clone();
+        async move {
+            tokio::select! {
+                error = authenticator.revoked(&caller) => error,
+                error = access.withdrawn(&caller) => error,
+            }
+        }
     }
 
     fn token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a [u8]> {

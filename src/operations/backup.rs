@@ -13,6 +13,7 @@ use telha_contracts::v1::{BackupRequest, BackupResponse, TenantProblem};
 use tokio::sync::watch;
 
 use super::upgrade::FORMAT_VERSION;
+use crate::auth::grants::Grants;
 use crate::backup::{Header, Section, Writer};
 use crate::error::{Error, Result};
 use crate::runtime::Outlet;
@@ -33,15 +34,19 @@ impl ServerStream for BackupRequest {
         let (actor, only) = (call.actor()?, chosen_tenant(&self.tenant_id, &self.organization_id)?);
         let wanted = only.clone();
         let list = move |server: &dyn Snapshot, _: &_| match wanted {
-            None => Ok(registry::list(server, Space::SERVER).collect::<Result<_, _>>()?),
+            None => {
+                let listed = registry::list(server, Space::SERVER).collect::<Result<_, _>>()?;
+                Ok((Grants::changed_after(server, 0)?, listed))
+            }
             Some(tenant) => match registry::space_of(server, &tenant)? {
-                Some(space) => Ok(vec![(space, tenant)]),
+                Some(space) => Ok((vec![Grants::read(server, &tenant)?], vec![(space, tenant)])),
                 None => Err(Error::new(Reason::NotFound, format!("there is no tenant {tenant}"))),
             },
         };
-        let (listed, tenants) = (call.tenants.server().read_large(list).await?, call.tenants.clone());
+        let ((grants, listed), tenants) =
+            (call.tenants.server().read_large(list).await?, call.tenants.clone());
         Ok(call.runtime().streams.produce(move |outlet| async move {
-            let sent = send_backup(&tenants, &listed, only.is_none(), &outlet).await;
+            let sent = send_backup(&tenants, &listed, grants, only.is_none(), &outlet).await;
             let (kind, detail) = match &sent {
                 Ok(bytes) => ("backup_finished", format!("{bytes} bytes; tenants: {}", listed.len())),
                 Err(error) => ("backup_failed", error.reason().slug().into()),
@@ -56,6 +61,7 @@ impl ServerStream for BackupRequest {
 async fn send_backup(
     Tenants { runtime, store, .. }: &Tenants,
     tenants: &[(Space, Tenant)],
+    grants: Vec<Grants>,
     is_whole: bool,
     outlet: &Outlet<BackupResponse>,
 ) -> Result<u64> {
@@ -64,6 +70,7 @@ async fn send_backup(
         format_version: FORMAT_VERSION,
         upgrade_steps: UpgradeProgress::COMPLETE.steps_done,
         taken_micros: runtime.clock.now_micros(),
+        grants,
     })?;
     let piece = |content, tenants_done: usize| BackupResponse {
         content,

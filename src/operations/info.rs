@@ -25,6 +25,7 @@ const CAPABILITIES: &[(&str, &str)] = &[
     ("clarifications", "Questions about ambiguous dates"),
     ("connectors", "Connectors that keep sources in sync"),
     ("policies", "Schema policies, compliance checks and migrations"),
+    ("access_keys", "The audience `read`, access keys, and generations of a tenant's keys"),
     ("quotas", "Quotas on records, bytes and calls"),
     ("erasure", "Erasure of records, sources and tenants"),
 ];

@@ -1,8 +1,9 @@
 //! What an operator does to the server and its tenants.
 //!
-//! Most of it is calls to a running server: status and metrics, settings, backups, quotas, and deleting or repairing
-//! a tenant. The rest works on a store directly: [`upgrade`], [`Restore`], [`verify`] and salvage ([`mend`]).
+//! Most of it is calls to a running server: status and metrics, settings, backups, quotas, access keys, and deleting or
+//! repairing a tenant. The rest works on a store directly: [`upgrade`], [`Restore`], [`verify`] and salvage ([`mend`]).
 
+mod access;
 mod backup;
 mod clock_repair;
 mod configuration;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use telha_contracts::token::Tenant;
 
+use crate::auth::grants;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::graph::mend::{Loss, LostRanges, Mending, mend_graph};
@@ -139,6 +140,7 @@ fn mend_server(
     let mut report = |loss| report(None, loss);
     let mending = Mending::new(store, Space::SERVER, clock, (gaps.clone(), gaps), &mut report);
     events::mend(&mending)?;
+    grants::mend(&mending)?;
     registry::mend(&mending, &tenants)?;
     Ok(tenants)
 }

@@ -10,6 +10,7 @@ use telha_contracts::v1::{
     DeleteTenantRequest, DeleteTenantResponse, GetAdminJobRequest, GetAdminJobResponse,
 };
 
+use super::access;
 use super::clock_repair::REPAIR_CLOCK;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -49,6 +50,8 @@ impl Unary for DeleteTenantRequest {
                 "this would delete all of {name} (records: {records}, bytes: {bytes}), for good"
             )));
         }
+        // First, so that no crash leaves a key to whoever has the name next.
+        access::revoke_all(call, &name).await?;
         let (space, payload) = (tenant.space(), pack(&call.actor()?)?);
         let begin = tenant.enqueue(move |transaction, jobs| {
             if let Some(under_way) = lane_jobs(transaction, space, DELETE_TENANT)?.pop() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
 
+use crate::auth::grants;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::{Audit, Findings, State};
@@ -62,7 +63,8 @@ pub fn verify(
         report.push((tenant, findings));
         done += size as f64;
     }
-    let server_fault = match read_all(&*store.snapshot(Space::SERVER)?) {
+    let server = store.snapshot(Space::SERVER)?;
+    let server_fault = match read_all(&*server).and_then(|()| grants::audit(&*server)) {
         Err(error) if error.is_unreadable_tenant() => Some(error.to_string()),
         read => read.map(|()| None)?,
     };

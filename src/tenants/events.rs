@@ -83,6 +83,10 @@ pub fn detailed(kind: &str, tenant: Option<&Tenant>, actor: &str, detail: &str) 
     Event { kind, tenant_id, organization_id, actor, detail, ..Event::default() }
 }
 
+pub fn log(Event { kind, actor, tenant_id, organization_id, detail, .. }: &Event) {
+    tracing::info!(actor, tenant_id, organization_id, detail, "{kind}");
+}
+
 pub fn append(transaction: &mut Transaction<'_>, event: &Event) -> Result<()> {
     let mut extent = Extent::read(transaction)?;
     if extent.count < limits::EVENTS_KEPT {
@@ -161,8 +165,7 @@ impl Events {
     /// Fills in the position and the time.
     pub fn record(&self, event: Event) -> Pending<(), Error> {
         let event = Event { time: self.clock.now_micros().cast_unsigned(), ..event };
-        let Event { kind, actor, tenant_id, organization_id, detail, .. } = &event;
-        tracing::info!(actor, tenant_id, organization_id, detail, "{kind}");
+        log(&event);
         self.store.write(Space::SERVER, move |transaction| {
             if !event.job_id.is_empty() {
                 for old in events(transaction.base(), after(0).reversed().limit(RECENT_EVENTS)) {

@@ -13,6 +13,7 @@ use telha_contracts::token::Tenant;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use super::access::Access;
 use super::events::Events;
 use super::problems::Problems;
 use super::quota::{DefaultQuota, RecentCallers};
@@ -37,6 +38,7 @@ pub struct Tenants {
     pub queue: Arc<Queue>,
     /// What joins every commit to the graph.
     pub hooks: Hooks,
+    pub access: Arc<Access>,
     pub events: Events,
     pub problems: Problems,
     pub default_quota: DefaultQuota,
@@ -56,6 +58,7 @@ impl Tenants {
         default_quota: DefaultQuota,
     ) -> Arc<Self> {
         Arc::new(Self {
+            access: Access::new(store.clone(), runtime.clone()),
             events: Events::new(store.clone(), runtime.clock.clone(), spaces.clone()),
             problems: Problems::new(store.clone(), runtime.clock.clone()),
             recent: RecentCallers::default(),

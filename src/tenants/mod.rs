@@ -6,6 +6,7 @@
 //! A feature serves a method of the contract by implementing one of the traits in [`call`] for its request. It is
 //! given a [`Call`], and from that gets a [`TenantHandle`], which reads, writes and queues jobs for one tenant.
 
+mod access;
 pub mod call;
 pub mod events;
 mod feed;

@@ -54,6 +54,7 @@ const REQUIRED: &[(&str, &[&str])] = &[
     ("UpdateRecordRequest", &["id", "properties"]),
     ("DeleteRecordRequest", &["id"]),
     ("GetHistoryRequest", &["id"]),
+    ("CreateAccessKeyRequest", &["name", "audience"]),
     ("IngestRequest", &["sourceName", "format"]),
 ];
 

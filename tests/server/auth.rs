@@ -10,11 +10,14 @@ use rustix::process::Signal;
 use telha::client::{Client, Options};
 use telha::clock::Clock;
 use telha::contracts::Audience::{self, *};
-use telha::contracts::token::{Identity, Key, Tenant, names_tenant, names_worker, seal};
-use telha::contracts::v1::{GetAuthSchemeRequest, GetServerInfoRequest};
-use telha::contracts::{Method, Reason, Rpc, export, method};
+use telha::contracts::token::{AccessKey, Identity, Key, Tenant, names_tenant, names_worker, seal};
+use telha::contracts::v1::{
+    GetAuthSchemeRequest, GetServerInfoRequest, RevokeAccessKeyRequest, SetKeyGenerationRequest,
+};
+use telha::contracts::{Method, Reason, Retry, Rpc, export, method};
 use tonic::transport::Channel;
 
+use crate::access::create;
 use crate::harness::{Server, WORKER_ID, eventually, identity};
 use crate::wire::{self, DEADLINE, framed, refusal};
 
@@ -23,6 +26,8 @@ const TOKEN: &str = "x-telha-token";
 /// that, and never runs.
 const ADMITTED: Reason = Reason::InputInvalid;
 const INFO: &str = GetServerInfoRequest::METHOD.path;
+/// A tenant whose keys are of generation 1.
+const REPLACED: &str = "replaced";
 
 async fn probe(channel: &Channel, path: &str, credential: Option<(&str, &str)>) -> Reason {
     let headers: Vec<_> = credential.into_iter().chain([DEADLINE]).collect();
@@ -47,8 +52,8 @@ fn described_methods() -> Vec<&'static Method> {
 /// Stated apart from the contract, so that widening a service there is a deliberate act.
 fn may_enter(method: &Method) -> &'static [Audience] {
     match method.path.split(['.', '/']).nth(3).unwrap() {
-        "AppLayerService" => &[App],
-        "SchemaService" => &[App, Admin],
+        "AppLayerService" => &[App, Read],
+        "SchemaService" => &[App, Read, Admin],
         "WorkerService" => &[Worker, Clarify, Connector],
         "AdminService" => &[Operator],
         "InfoService" => &Audience::ALL,
@@ -94,6 +99,31 @@ fn cases(root: &Key, audience: Audience) -> Vec<(String, String, Reason)> {
         ("empty".into(), String::new(), TokenInvalid),
         ("wrong key".into(), caller.sign(&Key::new([9; 32]), now), TokenInvalid),
     ];
+    let with_subject = |subject: serde_json::Value| {
+        let signed = URL_SAFE_NO_PAD.decode(caller.sign(root, now)).unwrap();
+        let mut payload = signed[..signed.len() - 32].to_vec();
+        // The first byte counts the map's entries.
+        payload[0] += 1;
+        payload.extend(
+            rmp_serde::to_vec("sub").unwrap().into_iter().chain(rmp_serde::to_vec(&subject).unwrap()),
+        );
+        seal(&payload, root)
+    };
+    cases.extend([
+        ("a subject".into(), with_subject("é".repeat(127).into()), ADMITTED),
+        ("too long a subject".into(), with_subject("é".repeat(128).into()), TokenInvalid),
+        ("an empty subject".into(), with_subject("".into()), TokenInvalid),
+        ("a subject that is no text".into(), with_subject(true.into()), TokenInvalid),
+    ]);
+    if names_tenant(audience) {
+        let replaced = identity(REPLACED, audience);
+        let signed_in = |generation| replaced.sign(&root.for_generation(&replaced, generation), now);
+        cases.extend([
+            ("the first generation".into(), signed_in(0), TokenInvalid),
+            ("the present generation".into(), signed_in(1), ADMITTED),
+            ("the next generation".into(), signed_in(2), TokenInvalid),
+        ]);
+    }
     for shape in [(false, false), (false, true), (true, false), (true, true)] {
         let expected =
             if shape == (names_tenant(audience), names_worker(audience)) { ADMITTED } else { TokenInvalid };
@@ -128,12 +158,35 @@ async fn every_method_is_gated_on_both_transports() {
     assert_eq!(public.iter().map(|method| method.name).collect::<Vec<_>>(), ["GetAuthScheme"]);
     assert!(!guarded.is_empty() && server.addresses().len() == 2);
 
+    let (admin, mut access_keys) = (server.client_for("acme", Admin).await, Vec::new());
+    for audience in AccessKey::AUDIENCES {
+        let revoked = create(&admin, "revoked", audience).await;
+        admin.call(RevokeAccessKeyRequest { name: "revoked".into() }).await.unwrap();
+        access_keys.push((audience, create(&admin, audience.as_str(), audience).await, revoked));
+    }
+    let admin = server.client_for(REPLACED, Admin).await;
+    for audience in Audience::ALL.into_iter().filter(|audience| names_tenant(*audience)) {
+        admin.call(SetKeyGenerationRequest { audience: audience.to_string(), generation: 1 }).await.unwrap();
+    }
+
     for address in server.addresses() {
         let channel = wire::connect(address).await;
         assert!(wire::call(&channel, public[0].path, &[], framed(&[])).await.is_none());
         for method in &guarded {
             let path = method.path;
             assert_eq!(probe(&channel, path, None).await, Reason::TokenMissing, "{path} at {address}");
+            for (audience, live, revoked) in &access_keys {
+                let as_token = probe(&channel, path, Some((TOKEN, &server.token("acme", *audience)))).await;
+                let cut_short = &live[..live.len() - 1];
+                for (key, expected) in [
+                    (&**live, as_token),
+                    (&**revoked, Reason::TokenInvalid),
+                    (cut_short, Reason::TokenInvalid),
+                ] {
+                    let reason = probe(&channel, path, Some((TOKEN, key))).await;
+                    assert_eq!(reason, expected, "{path} at {address} with an access key for {audience}");
+                }
+            }
             for audience in Audience::ALL {
                 if method.audiences.contains(&audience) {
                     assert!(may_enter(method).contains(&audience), "{path} is open to {audience}");
@@ -149,6 +202,14 @@ async fn every_method_is_gated_on_both_transports() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn the_audience_read_has_every_read_of_an_app_and_nothing_else() {
+    for method in described_methods() {
+        let is_apps_read = method.audiences.contains(&App) && method.retry == Retry::Read;
+        assert_eq!(method.audiences.contains(&Read), is_apps_read, "{}", method.path);
     }
 }
 

@@ -15,6 +15,7 @@ mod wire;
 #[path = "../support/workbooks.rs"]
 mod workbooks;
 
+mod access;
 mod accidents;
 mod attribution;
 mod auth;

@@ -80,6 +80,7 @@ fn direction(number: usize, version: usize) -> [f32; 2] {
 /// What both the store and the backup hold.
 async fn write_records_and_sources(server: &Server, tenant: &Tenant, search: &searching::Tenant) {
     tenant.set_quota([Some(1_000_000), None, None]).await;
+    crate::access::create(&tenant.admin, "reports", telha::contracts::Audience::Read).await;
     tenant.set_policy("Staff", json!({"required": ["salary"]})).await.unwrap();
     search.try_index("Person", IndexKind::Value, &["age"]).await.unwrap();
     search.try_index("Doc", IndexKind::Embedding, &["text"]).await.unwrap();

@@ -37,7 +37,7 @@ const DERIVED: &str = "FORMAT_VERSION UPGRADE_STEPS TENANT TENANT_NAME NEXT_SPAC
     ADJACENCY MEMBER LOG BOUNDARY STAGE STAGE_CHUNK INDEX_ENTRY UNSWEPT REASON_MENTION JOB_LAST_NUMBER JOB_READY \
     JOB_LEASED JOB_FAILED JOB_LANE JOB_HINT STAGE_OWNER SOURCE_NAME SOURCE_LAST_NUMBER SCRATCH \
     CLARIFICATION_LAST_POSITION SOURCE_SLOTS LEAD VECTOR_NAME VECTOR_HOLDER EMBEDDED EMBED_JOB SAVED_INDEX \
-    SAVED_INDEX_PART SEARCH_ERASURES";
+    SAVED_INDEX_PART SEARCH_ERASURES GRANTS GRANTS_BY_REVISION";
 const PRIMARY: &str = "EVENT RESTORING STATE LABEL RECORD_HEAD RELATIONSHIP_HEAD BODY ARCHIVE IDEMPOTENCY ERASED \
     POLICY MIGRATION_FAILURE CLOCK_REPAIR JOB SOURCE SOURCE_VERSION BLOB LETTER_SET CLARIFICATION CLARIFICATION_CHANGE VECTOR";
 
@@ -80,7 +80,7 @@ impl Original {
     }
 }
 
-fn knock_out(server: &Server, choose: impl FnOnce(&dyn Store) -> Vec<Gap>) -> Vec<Value> {
+pub fn knock_out(server: &Server, choose: impl FnOnce(&dyn Store) -> Vec<Gap>) -> Vec<Value> {
     let directory = server.data_dir();
     tokio::task::block_in_place(|| {
         let store: &dyn Store = &LmdbStore::open(&directory).unwrap();
@@ -122,7 +122,7 @@ fn gap(space: Space, tag: u8, keys: &[Vec<u8>], lost: Range<usize>) -> Gap {
     Gap { space, start, end: keys.get(lost.end).cloned().unwrap_or(vec![tag + 1]) }
 }
 
-fn all_of(tags: impl IntoIterator<Item = u8>) -> impl FnOnce(&dyn Store) -> Vec<Gap> {
+pub fn all_of(tags: impl IntoIterator<Item = u8>) -> impl FnOnce(&dyn Store) -> Vec<Gap> {
     move |store| {
         let spaces = used_spaces(store);
         tags.into_iter().flat_map(|tag| spaces.iter().map(move |space| gap(*space, tag, &[], 0..0))).collect()
@@ -225,7 +225,7 @@ async fn a_hole_in_derived_data_loses_nothing() {
 async fn a_store_that_has_lost_all_its_derived_data_works_as_before() {
     // These stand in for each other, so one of each is left.
     let original = Original::new();
-    for left in [[tag::OWNER, tag::LOG], [tag::TENANT, tag::STAGE]] {
+    for left in [[tag::OWNER, tag::LOG, tag::GRANTS], [tag::TENANT, tag::STAGE, tag::GRANTS_BY_REVISION]] {
         let lost = tags(DERIVED).map(|(_, tag)| tag).filter(|tag| !left.contains(tag));
         let (mut server, losses, changed) = original.knock_out("all", all_of(lost));
         assert_eq!(

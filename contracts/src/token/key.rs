@@ -31,13 +31,20 @@ impl Key {
     }
 
     /// From a root key, the narrowest key that signs for `identity`: its tenant's (or connector's)
-    /// key, or its audience's if it names no tenant.
+    /// key, or its audience's if it names no tenant. It is of generation 0.
     #[must_use]
     pub fn for_identity(&self, identity: &Identity) -> Self {
+        self.for_generation(identity, 0)
+    }
+
+    /// The same, for a tenant whose key has been replaced. No id holds a `#`, so no two purposes are alike.
+    #[must_use]
+    pub fn for_generation(&self, identity: &Identity, generation: u32) -> Self {
         let audience_key = self.for_audience(identity.audience());
+        let suffix = if generation == 0 { String::new() } else { format!("#{generation}") };
         match (identity.tenant(), identity.worker_id()) {
-            (Some(tenant), Some(worker_id)) => audience_key.derive(&format!("{tenant}/{worker_id}")),
-            (Some(tenant), None) => audience_key.derive(&tenant.to_string()),
+            (Some(tenant), Some(worker_id)) => audience_key.derive(&format!("{tenant}/{worker_id}{suffix}")),
+            (Some(tenant), None) => audience_key.derive(&format!("{tenant}{suffix}")),
             (None, _) => audience_key,
         }
     }

@@ -5,6 +5,7 @@
 //! a root key or one derived from it for the audience or the tenant that the payload names. A
 //! verifier derives those from the payload, so a narrow key is useless for any other claim.
 
+mod access_key;
 mod key;
 mod payload;
 
@@ -13,6 +14,7 @@ use std::fmt;
 use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
+pub use access_key::AccessKey;
 pub use key::Key;
 
 use crate::Audience;
@@ -39,6 +41,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 pub enum TokenError {
     #[error("a key is 64 hexadecimal digits")]
     Key,
+    #[error("an access key is `telha_` and 64 hexadecimal digits")]
+    AccessKey,
     #[error("the {0} id must be 1 to {ID_BYTES} characters from A-Z a-z 0-9 . _ : @ -")]
     Id(&'static str),
     #[error("a subject must be 1 to {SUBJECT_BYTES} bytes")]
@@ -93,7 +97,7 @@ pub fn canonical_id(id: &str, kind: &'static str) -> Result<String, TokenError> 
 
 /// Whether tokens of this audience name a tenant.
 pub fn names_tenant(audience: Audience) -> bool {
-    matches!(audience, Audience::App | Audience::Mcp | Audience::Admin | Audience::Connector)
+    matches!(audience, Audience::App | Audience::Read | Audience::Mcp | Audience::Admin | Audience::Connector)
 }
 
 /// Whether tokens of this audience carry a worker id.
@@ -188,7 +192,9 @@ pub enum Signer {
     Root,
     Audience,
     /// A tenant's key, or a connector's.
-    Tenant,
+    Tenant {
+        generation: u32,
+    },
 }
 
 impl fmt::Display for Signer {
@@ -196,13 +202,23 @@ impl fmt::Display for Signer {
         match self {
             Self::Root => formatter.write_str("root-key"),
             Self::Audience => formatter.write_str("audience-key"),
-            Self::Tenant => formatter.write_str("tenant-key"),
+            Self::Tenant { .. } => formatter.write_str("tenant-key"),
         }
     }
 }
 
-/// Reads a token and checks its signature against each root key and the keys derived from it.
+/// [`open_with`], where no tenant's key has been replaced.
 pub fn open(token: &[u8], roots: &[Key]) -> Result<Claims, TokenError> {
+    open_with(token, roots, |_, _| 0)
+}
+
+/// Reads a token and checks its signature against each root key and the keys derived from it. Of a tenant's keys,
+/// only the one of the generation given counts.
+pub fn open_with(
+    token: &[u8],
+    roots: &[Key],
+    generation_of: impl FnOnce(&Tenant, Audience) -> u32,
+) -> Result<Claims, TokenError> {
     if token.len() > TOKEN_BYTES {
         return Err(TokenError::Malformed("it is too long"));
     }
@@ -210,12 +226,13 @@ pub fn open(token: &[u8], roots: &[Key]) -> Result<Claims, TokenError> {
     let (payload, tag) =
         bytes.split_last_chunk::<TAG_BYTES>().ok_or(TokenError::Malformed("it is too short"))?;
     let (identity, issued_at_seconds) = payload::decode(payload)?;
+    let generation = identity.tenant().map_or(0, |tenant| generation_of(tenant, identity.audience));
     let signer_under = |root: &Key| {
-        [Signer::Root, Signer::Audience, Signer::Tenant].into_iter().find(|signer| {
+        [Signer::Root, Signer::Audience, Signer::Tenant { generation }].into_iter().find(|signer| {
             let key = match signer {
                 Signer::Root => root.clone(),
                 Signer::Audience => root.for_audience(identity.audience),
-                Signer::Tenant => root.for_identity(&identity),
+                Signer::Tenant { generation } => root.for_generation(&identity, *generation),
             };
             key.verifies(payload, tag)
         })

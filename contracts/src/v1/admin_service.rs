@@ -12,7 +12,8 @@ pub trait AdminService {
     #[rpc(audiences(Operator), retry = Read)]
     async fn get_quota(request: GetQuotaRequest) -> GetQuotaResponse;
 
-    /// Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+    /// Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota. Its access
+    /// keys are revoked.
     ///
     /// NOT_FOUND if it has never written.
     #[rpc(audiences(Operator), retry = Never)]

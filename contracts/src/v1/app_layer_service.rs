@@ -40,28 +40,28 @@ pub trait AppLayerService {
     /// The oldest comes first, unless the request says otherwise.
     ///
     /// NOT_FOUND for an unknown id.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn get_history(request: GetHistoryRequest) -> GetHistoryResponse;
 
     /// Lists commits, newest first, each with who made it and why.
     ///
     /// NOT_FOUND for an unknown id.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn list_commits(request: ListCommitsRequest) -> ListCommitsResponse;
 
     /// Answers a query at one coordinate: by default, what is true now as far as is known now.
     ///
     /// At valid time V and transaction time T, the visible version of an id is the last one written among
     /// those committed by T whose span contains V. If that one is a deletion, nothing is visible.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn query(request: QueryRequest) -> QueryResponse;
 
     /// Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn snapshot(request: SnapshotRequest) -> SnapshotResponse;
 
     /// Lists what was added, removed and modified between a query's answers at two coordinates.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn compare(request: CompareRequest) -> CompareResponse;
 
     /// Stores a file under a name, as that source's next version, and queues the job that ingests it. An
@@ -72,11 +72,11 @@ pub trait AppLayerService {
     /// Reads a job.
     ///
     /// NOT_FOUND for an unknown id, or another tenant's.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn get_job(request: GetJobRequest) -> GetJobResponse;
 
     /// Lists jobs, newest first.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn list_jobs(request: ListJobsRequest) -> ListJobsResponse;
 
     /// Queues a failed or cancelled job again.
@@ -93,18 +93,18 @@ pub trait AppLayerService {
     async fn cancel_job(request: CancelJobRequest) -> CancelJobResponse;
 
     /// Lists sources and their versions.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn list_sources(request: ListSourcesRequest) -> ListSourcesResponse;
 
     /// Reads the text that a record's provenance points to.
     ///
     /// NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
     /// inside a character.
-    #[rpc(audiences(App), agents, retry = Read)]
+    #[rpc(audiences(App, Read), agents, retry = Read)]
     async fn get_source_text(request: GetSourceTextRequest) -> GetSourceTextResponse;
 
     /// Streams the bytes that were uploaded.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn get_source_content(request: GetSourceContentRequest) -> Stream<GetSourceContentResponse>;
 
     /// Withdraws all that a source said, in one commit, and cancels its waiting versions. Earlier
@@ -121,15 +121,15 @@ pub trait AppLayerService {
     /// A client that takes nothing for 30 seconds is cut off with RESOURCE_EXHAUSTED. The stream also ends
     /// when its token expires. Either way, resume from the last position. One that a restore or the tenant's
     /// deletion has undone is `history_lost`.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn watch_changes(request: WatchChangesRequest) -> Stream<WatchChangesResponse>;
 
     /// Lists the questions that sources have raised.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn list_clarifications(request: ListClarificationsRequest) -> ListClarificationsResponse;
 
     /// Streams every change to a question, in order, with no gap or repeat.
-    #[rpc(audiences(App), retry = Read)]
+    #[rpc(audiences(App, Read), retry = Read)]
     async fn watch_clarifications(request: WatchClarificationsRequest)
     -> Stream<WatchClarificationsResponse>;
 

@@ -23,7 +23,7 @@ pub struct Event {
     #[prost(string, tag = 5)]
     pub organization_id: String,
     /// The audience of the caller's token, then a colon and its worker id if it has one: `operator:ana`.
-    /// `server` for what no call asked for.
+    /// A change of access has the token's `sub` there. `server` for what no call asked for.
     #[prost(string, tag = 6)]
     pub actor: String,
     /// The job that does the work, if any.

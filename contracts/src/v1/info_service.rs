@@ -8,12 +8,12 @@ use crate::{Proto, service};
 pub trait InfoService {
     /// Gives the server's versions. Call it first: if `protocol_major` is not yours, stop, and tell the user
     /// which side to update.
-    #[rpc(audiences(App, Mcp, Admin, Worker, Clarify, Connector, Operator))]
+    #[rpc(audiences(App, Read, Mcp, Admin, Worker, Clarify, Connector, Operator))]
     #[rpc(retry = Read, irregular_names)]
     async fn get_server_info(request: GetServerInfoRequest) -> ServerInfo;
 
     /// Lists what this server can do.
-    #[rpc(audiences(App, Mcp, Admin, Worker, Clarify, Connector, Operator), retry = Read)]
+    #[rpc(audiences(App, Read, Mcp, Admin, Worker, Clarify, Connector, Operator), retry = Read)]
     async fn get_capabilities(request: GetCapabilitiesRequest) -> GetCapabilitiesResponse;
 
     /// Says how to present a token.

@@ -2,6 +2,7 @@
 //!
 //! Doc comments here are the specification, and are copied into the `.proto` files.
 
+mod access;
 mod admin_service;
 mod app_layer_service;
 mod changes;
@@ -25,6 +26,7 @@ mod worker_service;
 mod workers;
 mod writes;
 
+pub use access::*;
 pub use admin_service::*;
 pub use app_layer_service::*;
 pub use changes::*;

@@ -1,13 +1,13 @@
 use super::*;
 use crate::service;
 
-/// Describes and manages the shape of one tenant's data.
+/// Describes and manages the shape of one tenant's data, and who may reach it.
 ///
-/// An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+/// An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
 #[service]
 pub trait SchemaService {
     /// Lists the labels and relationship types in use at a coordinate, with their counts and fields.
-    #[rpc(audiences(App, Admin), agents, retry = Read)]
+    #[rpc(audiences(App, Read, Admin), agents, retry = Read)]
     async fn describe_labels(request: DescribeLabelsRequest) -> DescribeLabelsResponse;
 
     /// Declares an index and starts building it in the background. An index covers all history, and changes
@@ -24,19 +24,19 @@ pub trait SchemaService {
     async fn drop_index(request: DropIndexRequest) -> DropIndexResponse;
 
     /// Lists indexes, and how far each has been built.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn list_indexes(request: ListIndexesRequest) -> ListIndexesResponse;
 
     /// Reads a job, such as one that a call of this service returned.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn get_schema_job(request: GetSchemaJobRequest) -> GetSchemaJobResponse;
 
     /// Counts failed jobs and the rows that were set aside.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn count_dead_letters(request: CountDeadLettersRequest) -> CountDeadLettersResponse;
 
     /// Streams them, each with its reason.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn stream_dead_letters(request: StreamDeadLettersRequest) -> Stream<StreamDeadLettersResponse>;
 
     /// Forgets them. A failed job can then no longer be retried.
@@ -52,11 +52,11 @@ pub trait SchemaService {
     async fn set_policy(request: SetPolicyRequest) -> SetPolicyResponse;
 
     /// Reads a label's policy. NOT_FOUND if it has none.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn get_policy(request: GetPolicyRequest) -> GetPolicyResponse;
 
     /// Lists policies.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn list_policies(request: ListPoliciesRequest) -> ListPoliciesResponse;
 
     /// Lifts a label's policy. NOT_FOUND if it has none, which is also what a repeat gets.
@@ -97,6 +97,36 @@ pub trait SchemaService {
     async fn erase_reason(request: EraseReasonRequest) -> EraseReasonResponse;
 
     /// Says which of these methods the caller may use, and how much its tenant stores and may store.
-    #[rpc(audiences(App, Admin), retry = Read)]
+    #[rpc(audiences(App, Read, Admin), retry = Read)]
     async fn get_schema_capabilities(request: GetSchemaCapabilitiesRequest) -> GetSchemaCapabilitiesResponse;
+
+    /// Makes a secret that goes wherever a token does, until it expires or is revoked. Only its hash is stored, so
+    /// this reply is the one chance to read it.
+    ///
+    /// ALREADY_EXISTS if the tenant has an access key of that name.
+    #[rpc(audiences(Admin), retry = Never)]
+    async fn create_access_key(request: CreateAccessKeyRequest) -> CreateAccessKeyResponse;
+
+    /// Lists the tenant's access keys, expired ones too, without their secrets.
+    #[rpc(audiences(Admin), retry = Read)]
+    async fn list_access_keys(request: ListAccessKeysRequest) -> ListAccessKeysResponse;
+
+    /// Ends an access key for good. This server refuses it at once. Within five seconds every server does, and has
+    /// ended its streams.
+    ///
+    /// NOT_FOUND if there is none of that name, which is also what a repeat gets.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn revoke_access_key(request: RevokeAccessKeyRequest) -> RevokeAccessKeyResponse;
+
+    /// Says which generation of the tenant's derived key holds for each audience.
+    #[rpc(audiences(Admin), retry = Read)]
+    async fn list_key_generations(request: ListKeyGenerationsRequest) -> ListKeyGenerationsResponse;
+
+    /// Replaces the tenant's derived key for one audience with a later generation. The earlier one's tokens and
+    /// streams end as those of a revoked access key do, and so do the access keys that it made.
+    ///
+    /// FAILED_PRECONDITION if the generation would go back. PERMISSION_DENIED if a tenant's own key signed the call,
+    /// since that may be the one that leaked.
+    #[rpc(audiences(Admin), retry = Idempotent)]
+    async fn set_key_generation(request: SetKeyGenerationRequest) -> SetKeyGenerationResponse;
 }

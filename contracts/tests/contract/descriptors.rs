@@ -85,7 +85,7 @@ fn every_exported_method_has_a_rule_and_the_matching_idempotency_level() {
 fn the_table_serves_both_gates() {
     let create_index = method("/telha.v1.SchemaService/CreateIndex").unwrap();
     assert_eq!(create_index.audiences, [Audience::Admin]);
-    assert_eq!(create_index.service_audiences, [Audience::Admin, Audience::App]);
+    assert_eq!(create_index.service_audiences, [Audience::Admin, Audience::App, Audience::Read]);
     let public: Vec<&str> = methods().filter(|method| method.is_public()).map(|method| method.name).collect();
     assert_eq!(public, ["GetAuthScheme"]);
     assert!(method("/telha.v1.SchemaService/Nothing").is_none());

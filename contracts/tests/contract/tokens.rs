@@ -1,7 +1,7 @@
 //! The token format against vectors that were made without this crate, and that every SDK shares.
 
 use serde_json::Value;
-use telha_contracts::token::{Identity, Key, Tenant, open};
+use telha_contracts::token::{AccessKey, Identity, Key, Signer, Tenant, open, open_with};
 
 fn vectors() -> (Value, Key) {
     let vectors: Value = serde_json::from_str(include_str!("../token_vectors.json")).unwrap();
@@ -36,6 +36,37 @@ fn keys_and_tokens_match_byte_for_byte() {
                 (&identity, issued_at_seconds, &root)
             );
         }
+    }
+}
+
+#[test]
+fn a_tenants_key_signs_in_its_own_generation_and_no_other() {
+    let (vectors, root) = vectors();
+    for case in vectors["generations"].as_array().unwrap() {
+        let tenant = Tenant::new(text(&case["tid"]), text(&case["oid"])).ok();
+        let identity =
+            Identity::new(text(&case["aud"]).parse().unwrap(), tenant, case["wid"].as_str()).unwrap();
+        let generation = case["generation"].as_u64().unwrap() as u32;
+        let key = root.for_generation(&identity, generation);
+        assert_eq!(key.to_hex(), case["key"]);
+        let token = identity.sign(&key, 1);
+        let signer_in = |present: u32| {
+            open_with(token.as_bytes(), std::slice::from_ref(&root), |_, _| present)
+                .ok()
+                .map(|claims| claims.signer)
+        };
+        let around = [generation.wrapping_sub(1), generation, generation.wrapping_add(1)];
+        assert_eq!(around.map(signer_in), [None, Some(Signer::Tenant { generation }), None]);
+    }
+}
+
+#[test]
+fn an_access_key_is_read_back_and_never_shown() {
+    let key = AccessKey::new([0xAB; 32]);
+    assert_eq!(format!(" {}\r\n", key.secret()).parse::<AccessKey>().unwrap().secret(), key.secret());
+    assert!(!format!("{key:?}").contains("abab"));
+    for text in ["", &key.secret()[..69], &key.secret()[6..]] {
+        assert!(!text.parse::<AccessKey>().unwrap_err().to_string().contains("abab"));
     }
 }
 

@@ -27,6 +27,14 @@ def test_the_shared_vectors_match_byte_for_byte(case):
         assert key.sign(identity, VECTORS["iat"]) == case[name]
 
 
+@pytest.mark.parametrize("case", VECTORS["generations"])
+def test_later_generations_match_the_shared_vectors(case):
+    identity = Identity(case["aud"], case["tid"], case["oid"], case.get("wid", "unused"))
+    assert ROOT_KEY.for_identity(identity, case["generation"]).hex() == case["key"]
+    with pytest.raises(telha.InvalidArgumentError, match="generation"):
+        ROOT_KEY.for_identity(identity, -1)
+
+
 def test_a_token_is_renewed_whichever_way_the_clock_moves(monkeypatch):
     signer = Signer(ROOT_KEY, Identity())
     for now, issued in ((1000.5, 1000), (1003, 1000), (1400, 1400), (900, 900)):

@@ -22,7 +22,7 @@ import { type Batch, batchInput, refuseUnknown } from "./writes.js";
 export interface Options extends Identity, Policy {
   /** Signs the client's tokens. Without it or `token`, the transport looks for one. */
   key?: Key;
-  /** In place of a key and an identity: a token signed elsewhere, or a function asked before each call. */
+  /** In place of a key and an identity: an access key, a token signed elsewhere, or a function that gives one. */
   token?: string | TokenSource;
 }
 

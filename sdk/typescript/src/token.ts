@@ -6,6 +6,7 @@ import { invalid } from "./errors.js";
 
 const SHAPES = {
   app: { tenant: true, worker: false },
+  read: { tenant: true, worker: false },
   mcp: { tenant: true, worker: false },
   admin: { tenant: true, worker: false },
   worker: { tenant: false, worker: true },
@@ -46,12 +47,17 @@ export async function signToken(key: Key, identity: Identity = {}, issuedAt = ne
   return base64Encode(new Uint8Array([...payload, ...(await hmac(bytesOf(key), payload))]), "url");
 }
 
-/** From a root key, the narrowest key that signs for this identity, in hexadecimal. */
-export async function deriveKey(rootKey: Key, identity: Identity): Promise<string> {
+/**
+ * From a root key, the narrowest key that signs for this identity, in hexadecimal. `generation` is for a tenant
+ * whose key has been replaced.
+ */
+export async function deriveKey(rootKey: Key, identity: Identity, generation = 0): Promise<string> {
+  if (generation !== generation >>> 0) throw invalid("a generation is a whole number from 0 to 4294967295");
+  const suffix = generation === 0 ? "" : `#${generation}`;
   const { aud, ...ids } = claimsOf(identity);
   const text = new TextEncoder();
   let key = await hmac(bytesOf(rootKey), text.encode(`telha.v1/${aud}`));
-  if (SHAPES[aud].tenant) key = await hmac(key, text.encode(Object.values(ids).join("/")));
+  if (SHAPES[aud].tenant) key = await hmac(key, text.encode(Object.values(ids).join("/") + suffix));
   return Array.from(key, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 

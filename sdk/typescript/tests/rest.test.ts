@@ -77,6 +77,18 @@ test("a file is ingested, and its jobs are managed", async () => {
   assert.equal((await app.retryJob({ jobId })).job?.state, v1.JobState.QUEUED);
 });
 
+test("access is managed", async () => {
+  const schema = client({ audience: "admin" }).stub(v1.SchemaService);
+  const expireTime = BigInt(Date.now() + 3_600_000) * 1000n;
+  const { key } = await schema.createAccessKey({ name: "ana@bi", audience: "mcp", expireTime });
+  assert.equal(key?.expireTime, expireTime);
+  assert.deepEqual((await schema.listAccessKeys({})).keys, [key]);
+  await schema.revokeAccessKey({ name: "ana@bi" });
+  assert.deepEqual((await schema.listAccessKeys({})).keys, []);
+  await schema.setKeyGeneration({ audience: "app", generation: 2 });
+  assert.equal((await schema.listKeyGenerations({})).generations[0]?.generation, 2);
+});
+
 test("an upload that fails part-way stores nothing", async () => {
   const telha = client();
   const failure = new Error("the disk went away");

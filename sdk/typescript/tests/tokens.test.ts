@@ -15,9 +15,10 @@ type Signed = Record<
   oid?: string;
   wid?: string;
 };
-const { rootKey, iat, signed } = JSON.parse(
+type Generation = { aud: Audience; tid: string; oid: string; wid?: string; generation: number; key: string };
+const { rootKey, iat, signed, generations } = JSON.parse(
   readFileSync(join(CHECKOUT, "contracts/tests/token_vectors.json"), "utf8"),
-) as { rootKey: string; iat: number; signed: Signed[] };
+) as { rootKey: string; iat: number; signed: Signed[]; generations: Generation[] };
 const issuedAt = new Date(iat * 1000);
 
 test("the shared vectors come out byte for byte", async () => {
@@ -33,6 +34,17 @@ test("the shared vectors come out byte for byte", async () => {
     assert.equal(await signToken(rootKey, identity, issuedAt), vector.byRoot);
     assert.equal(await signToken(vector.audienceKey, identity, issuedAt), vector.byAudienceKey);
     assert.equal(await signToken(vector.narrowestKey, identity, issuedAt), vector.byNarrowestKey);
+  }
+});
+
+test("later generations of a tenant's key match the shared vectors", async () => {
+  assert.notEqual(generations.length, 0);
+  for (const { aud, tid, oid, wid, generation, key } of generations) {
+    const identity = { audience: aud, tenant: tid, organization: oid, workerId: wid };
+    assert.equal(await deriveKey(rootKey, identity, generation), key);
+  }
+  for (const generation of [-1, 1.5, NaN, 2 ** 32]) {
+    assert.match((await refusal(deriveKey(rootKey, {}, generation))).message, /a generation is/);
   }
 });
 

@@ -210,6 +210,12 @@ impl Restore {
                 counted(count, "tenant")
             ))?;
         }
+        if !restored.lacking_access_keys.is_empty() {
+            note(format_args!(
+                "A restore brings back no access key. Make those that are still needed again, for {}.",
+                names(&restored.lacking_access_keys).join(", ")
+            ));
+        }
         refuse_incomplete(&restored.left_out)
     }
 }

@@ -37,6 +37,6 @@ fn tenant_name(tenant_id: &str, organization_id: &str) -> String {
     if tenant_id.is_empty() { String::new() } else { format!("{tenant_id}/{organization_id}") }
 }
 
-fn print_message(shape: &Shape, message: &impl prost::Message) -> Result<()> {
+pub(super) fn print_message(shape: &Shape, message: &impl prost::Message) -> Result<()> {
     print_json(from_server::<serde_json::Value>(&shape.json(message)?)?)
 }

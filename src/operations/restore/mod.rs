@@ -6,7 +6,7 @@
 
 mod target;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufReader, Seek};
 
@@ -19,6 +19,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::account;
 use crate::ingest::RENUMBERINGS;
+use crate::operations::access::adopt_generations;
 use crate::operations::upgrade::{self, upgrade_store};
 use crate::store::{OWNER_KEY, Pending, Space, Store};
 use crate::tenants::events::{self, SERVER_ACTOR};
@@ -38,11 +39,19 @@ pub struct RestoreOptions {
     pub replace: bool,
 }
 
+impl RestoreOptions {
+    fn is_whole(&self) -> bool {
+        self.only.is_none() && self.rename.is_none()
+    }
+}
+
 #[derive(Debug)]
 pub struct Restored {
     pub tenant_count: usize,
     /// Those that were wanted, but could not be read when the backup was taken.
     pub left_out: Vec<Tenant>,
+    /// Those that had access keys then which the store does not have now.
+    pub lacking_access_keys: BTreeSet<Tenant>,
     pub taken_micros: i64,
 }
 
@@ -79,12 +88,18 @@ impl Restore {
         let taken_micros = self.contents.header.taken_micros;
         let survey = |(space, tenant)| Ok((Some(space), Survey::of(store, tenant, self.options.replace)?));
         let surveys = self.chosen.iter().cloned().map(survey).collect::<Result<_>>()?;
+        // A key is derived from its tenant's name, so a generation never passes to another.
+        let mut grants = self.contents.header.grants.clone();
+        if !self.options.is_whole() {
+            grants.retain(|grants| self.chosen.iter().any(|(_, name)| *name == grants.tenant));
+        }
+        let lacking_access_keys = adopt_generations(store, clock, grants)?;
         let targets = mark(store, surveys, TxTime(clock.now_micros().max(taken_micros)))?;
         self.fill(store, clock, targets, progress).map_err(|error| {
             error.guidance("The restore is unfinished. Run it again, or give it up with --abandon.")
         })?;
         let left_out = if self.options.only.is_none() { self.contents.left_out } else { Vec::new() };
-        Ok(Restored { tenant_count: self.chosen.len(), left_out, taken_micros })
+        Ok(Restored { tenant_count: self.chosen.len(), left_out, lacking_access_keys, taken_micros })
     }
 
     fn fill(
@@ -96,7 +111,7 @@ impl Restore {
     ) -> Result<()> {
         let (header, options) = (&self.contents.header, &self.options);
         targets.iter_mut().try_for_each(|target| target.take(store))?;
-        let with_events = self.contents.has_events && options.only.is_none() && options.rename.is_none();
+        let with_events = self.contents.has_events && options.is_whole();
         let by_old_space: HashMap<_, _> = self.chosen.iter().map(|(space, _)| *space).zip(&targets).collect();
         copy(store, &self.file, &by_old_space, with_events, &mut |read| {
             progress(CHECKING_SHARE + read as f64 / self.size_bytes as f64 * (1.0 - CHECKING_SHARE));

@@ -10,7 +10,7 @@ use crate::mutator::Mutator;
 
 const ROOT: Key = Key::new([7; 32]);
 
-fn identities() -> [Identity; 7] {
+fn identities() -> [Identity; Audience::ALL.len()] {
     Audience::ALL
         .map(|audience| Identity::fitting(audience, &Tenant::new("acme", "org").unwrap(), "w1").unwrap())
 }

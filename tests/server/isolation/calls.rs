@@ -90,10 +90,10 @@ impl Surfaces {
         {
             for (verb, operation) in verbs.as_object().unwrap() {
                 let name = format!("REST {}", operation["operationId"].as_str().unwrap());
-                let audiences = match operation["operationId"] == "describeLabels" {
-                    true => vec![Audience::App, Audience::Admin],
-                    false => vec![Audience::App],
-                };
+                let description = operation["description"].as_str().unwrap();
+                let mirrored = telha::contracts::methods()
+                    .find(|method| description.starts_with(&format!("The gRPC method {}.", method.name)));
+                let audiences = mirrored.unwrap().audiences.to_vec();
                 calls.push(Call {
                     name,
                     audiences,
@@ -104,7 +104,9 @@ impl Surfaces {
         let listed = Web::new(server, "nobody", Audience::Mcp).mcp("tools/list", "{}").await.success();
         for tool in listed["result"]["tools"].as_array().unwrap() {
             let name = format!("MCP {}", tool["name"].as_str().unwrap());
-            calls.push(Call { name, audiences: vec![Audience::Mcp], way: Way::Tool(tool.clone()) });
+            let reader = (tool["name"] != "write").then_some(Audience::Read);
+            let audiences = Vec::from_iter([Audience::Mcp].into_iter().chain(reader));
+            calls.push(Call { name, audiences, way: Way::Tool(tool.clone()) });
         }
         Self { calls, channel: wire::connect(&server.addresses()[1]).await, web, key: server.key() }
     }

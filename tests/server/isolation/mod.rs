@@ -284,6 +284,8 @@ async fn no_call_shows_or_changes_another_tenant() {
                     "SubmitIngestionResult",
                     "RunConnector",
                     "CancelJob",
+                    "CreateAccessKey",
+                    "RevokeAccessKey",
                 ]
                 .contains(&&*call.name)
             })

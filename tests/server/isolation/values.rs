@@ -140,6 +140,10 @@ impl<'a> Values<'a> {
             ("tenantId", _) => self.own().tenant[0].into(),
             ("organizationId", _) => self.own().tenant[1].into(),
             ("workerId", _) | ("name", "runconnector") => WORKER.into(),
+            // Operators see these names in events, as they see the tenants' own.
+            ("name", "createaccesskey" | "revokeaccesskey") => format!("{}{}", self.own().tenant.join("."), self.random.u8(..3)).into(),
+            ("audience", _) => self.any(&["read", "app", "mcp"]),
+            ("generation", _) => 1.into(),
             ("maxInFlight", _) => 2.into(),
             ("confirm", "deletetenant") => (self.random.u8(..8) == 0).into(),
             ("confirm" | "success", _) => (self.random.u8(..4) > 0).into(),

@@ -17,11 +17,11 @@ import grpc
 
 from telha import v1
 from telha._policy import METHODS, SERVER_INFO, Attempts, ChannelT, Connection, Metadata, Method
-from telha.tokens import Signer
+from telha.tokens import TokenSource
 
 
 class _Interceptor(Generic[ChannelT]):
-    def __init__(self, connection: Connection[ChannelT], signer: Signer, timeout_seconds: float) -> None:
+    def __init__(self, connection: Connection[ChannelT], signer: TokenSource, timeout_seconds: float) -> None:
         self.connection, self.signer, self.timeout_seconds = connection, signer, timeout_seconds
 
     def _callable(self, path: str, **_codecs: object) -> Any:

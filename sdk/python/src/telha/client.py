@@ -13,8 +13,11 @@ from telha._drivers import async_iterable, awaitable, blocking, iterable
 from telha._interceptor import AsyncInterceptor, Interceptor
 from telha._policy import DEFAULT_TIMEOUT_SECONDS, Connection
 from telha._target import StrPath, Target, find_key, find_target
-from telha.tokens import Audience, Identity, Key, Signer
+from telha.errors import invalid_input
+from telha.tokens import Audience, FixedToken, Identity, Key, Signer, TokenSource
 from telha.v1 import telha_pb2_grpc as stubs
+
+_TOKEN_SAYS_WHO = "a token already says who is calling, so give no key, audience, tenant, worker or subject"
 
 
 class _Service:
@@ -45,6 +48,7 @@ class _Client(ABC):
         *,
         key: Key | str | None = None,
         key_file: StrPath | None = None,
+        token: str | None = None,
         ca_file: StrPath | None = None,
         audience: Audience = "app",
         tenant: str = "default",
@@ -56,11 +60,15 @@ class _Client(ABC):
         """With no arguments, it finds this user's own server and key.
 
         `address`, `key_file` and `ca_file` default to TELHA_ADDRESS, TELHA_KEY_FILE and TELHA_CA_FILE.
+        `token` is an access key, or a token that was signed elsewhere, in place of a key and an identity.
         `subject` is the actor of all that it commits. `timeout` is the seconds that a call may take, retries included.
         """
         self.identity = Identity(audience, tenant, organization, worker_id, subject)
         target = find_target(address, ca_file)
-        self._key, self._timeout = find_key(key, key_file), timeout
+        if token is not None and (key, key_file) != (None, None):
+            raise invalid_input(_TOKEN_SAYS_WHO)
+        self._key = find_key(key, key_file) if token is None else FixedToken(token)
+        self._timeout = timeout
         self._connection: Connection[Any] = Connection(target, self._open(target))
         self._sign_in()
 
@@ -95,13 +103,19 @@ class _Client(ABC):
 
     def _sign_in(self) -> None:
         self._stubs: dict[_Service, object] = {}
-        self._intercept(Signer(self._key, self.identity))
+        if isinstance(self._key, Key):
+            self._intercept(Signer(self._key, self.identity))
+        elif self.identity == Identity():
+            self._intercept(self._key)
+        else:
+            # Otherwise `with_options(tenant=…)` would go on reading the token's tenant.
+            raise invalid_input(_TOKEN_SAYS_WHO)
 
     @abstractmethod
     def _open(self, target: Target) -> object: ...
 
     @abstractmethod
-    def _intercept(self, signer: Signer) -> None: ...
+    def _intercept(self, signer: TokenSource) -> None: ...
 
 
 class Records:
@@ -156,7 +170,7 @@ class Client(_Client):
     def _open(self, target: Target) -> object:
         return target.open()
 
-    def _intercept(self, signer: Signer) -> None:
+    def _intercept(self, signer: TokenSource) -> None:
         self._interceptor = Interceptor(self._connection, signer, self._timeout)
         self.records = Records(self._interceptor)
 
@@ -214,6 +228,6 @@ class AsyncClient(_Client):
     def _open(self, target: Target) -> object:
         return target.open_async()
 
-    def _intercept(self, signer: Signer) -> None:
+    def _intercept(self, signer: TokenSource) -> None:
         self._interceptor = AsyncInterceptor(self._connection, signer, self._timeout)
         self.records = AsyncRecords(self._interceptor)

@@ -17,11 +17,12 @@ import msgpack
 
 from telha.errors import invalid_input
 
-Audience = Literal["app", "mcp", "admin", "worker", "clarify", "connector", "operator"]
+Audience = Literal["app", "read", "mcp", "admin", "worker", "clarify", "connector", "operator"]
 
 _TENANT, _WORKER = ("tid", "oid"), ("wid",)
 _CLAIMS: dict[Audience, tuple[str, ...]] = {
     "app": _TENANT,
+    "read": _TENANT,
     "mcp": _TENANT,
     "admin": _TENANT,
     "worker": _WORKER,
@@ -91,10 +92,16 @@ class Key:
         """From a root key, the key that signs for one audience only."""
         return self._derive(f"telha.v1/{audience}")
 
-    def for_identity(self, identity: Identity) -> "Key":
-        """From a root key, the narrowest key that signs for `identity`."""
+    def for_identity(self, identity: Identity, generation: int = 0) -> "Key":
+        """From a root key, the narrowest key that signs for `identity`.
+
+        `generation` is for a tenant whose key has been replaced.
+        """
         key, claims = self.for_audience(identity.audience), identity.claims()
-        return key._derive("/".join(claims.values())) if "tid" in claims else key
+        if type(generation) is not int or not 0 <= generation < 2**32:
+            raise invalid_input("a generation is a whole number from 0 to 4294967295")
+        suffix = f"#{generation}" if generation else ""
+        return key._derive("/".join(claims.values()) + suffix) if "tid" in claims else key
 
     def sign(self, identity: Identity, issued_at_seconds: int | None = None) -> str:
         """A token, issued now unless told otherwise."""
@@ -127,3 +134,18 @@ class Signer:
             metadata = (("x-telha-token", self._key.sign(self._identity, int(now))),)
             self._latest = (int(now), metadata)
         return metadata
+
+
+class FixedToken:
+    """Gives the metadata of a call, with an access key or a token that was signed elsewhere."""
+
+    def __init__(self, token: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_=-]+", token.strip()):
+            raise invalid_input("a token is what `telha access create` or `telha token` prints")
+        self._metadata = (("x-telha-token", token.strip()),)
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return self._metadata
+
+
+TokenSource = Signer | FixedToken

@@ -38,6 +38,11 @@ const ROUTES = new Map<DescMethod, [verb: string, path: string, rest: Place]>([
   [app.retryJob, ["POST", "jobs/{jobId}/retry", "parameters"]],
   [app.cancelJob, ["POST", "jobs/{jobId}/cancel", "parameters"]],
   [SchemaService.method.describeLabels, ["GET", "labels", "parameters"]],
+  [SchemaService.method.createAccessKey, ["POST", "access-keys", "object"]],
+  [SchemaService.method.listAccessKeys, ["GET", "access-keys", "parameters"]],
+  [SchemaService.method.revokeAccessKey, ["DELETE", "access-keys/{name}", "parameters"]],
+  [SchemaService.method.listKeyGenerations, ["GET", "key-generations", "parameters"]],
+  [SchemaService.method.setKeyGeneration, ["PUT", "key-generations/{audience}", "object"]],
 ]);
 
 export function unmapped(method: DescMethod): UnimplementedError {
