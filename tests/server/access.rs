@@ -246,7 +246,7 @@ async fn the_command_line_makes_lists_uses_and_revokes_a_key_whose_secret_is_kep
     let stored = fs::read_dir(server.data_dir()).unwrap().map(|entry| entry.unwrap().path());
     for path in stored.chain([server.path("log"), backup.into()]).filter(|path| path.is_file()) {
         let content = fs::read(&path).unwrap();
-        for form in [secret[6..30].as_bytes(), &hex::decode(&secret[6..30]).unwrap()] {
+        for form in [&secret.as_bytes()[6..30], &hex::decode(&secret[6..30]).unwrap()] {
             assert!(memchr::memmem::find(&content, form).is_none(), "{path:?}");
         }
     }
