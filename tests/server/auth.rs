@@ -1,5 +1,6 @@
 //! Both gates, for every method in the descriptors and on both transports; and the life of keys.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -63,12 +64,21 @@ fn may_enter(method: &Method) -> &'static [Audience] {
 
 /// A well-signed token with any choice of ids, whether or not the audience takes them.
 fn shaped(root: &Key, audience: Audience, has_tenant: bool, has_worker: bool) -> String {
-    let mut payload = serde_json::json!({"v": 1, "iat": now_seconds(), "aud": audience.as_str()});
+    /// Not a JSON value, whose numbers msgpack would garble.
+    #[derive(serde::Serialize)]
+    #[serde(untagged)]
+    enum Claim {
+        Number(u64),
+        Text(&'static str),
+    }
+    use Claim::{Number, Text};
+    let mut payload =
+        BTreeMap::from([("v", Number(1)), ("iat", Number(now_seconds())), ("aud", Text(audience.as_str()))]);
     if has_tenant {
-        (payload["tid"], payload["oid"]) = ("acme".into(), "default".into());
+        payload.extend([("tid", Text("acme")), ("oid", Text("default"))]);
     }
     if has_worker {
-        payload["wid"] = WORKER_ID.into();
+        payload.insert("wid", Text(WORKER_ID));
     }
     seal(&rmp_serde::to_vec(&payload).unwrap(), root)
 }
