@@ -34,6 +34,8 @@ pub struct Draft {
     pub ends: Option<[Id; 2]>,
     pub validity: Validity,
     pub source_time: Option<SourceTime>,
+    /// For a file's row: one with a later source time covers it, so it shows only at the source times before that.
+    pub is_superseded: bool,
     /// An encoded [`Body`].
     pub body: Vec<u8>,
 }
@@ -64,7 +66,7 @@ impl Draft {
     }
 
     fn new(id: Id, ends: Option<[Id; 2]>, body: Vec<u8>) -> Self {
-        Self { id, ends, validity: Validity::default(), source_time: None, body }
+        Self { id, ends, validity: Validity::default(), source_time: None, is_superseded: false, body }
     }
 
     #[must_use]
@@ -89,11 +91,8 @@ impl Draft {
             self.validity.end.map(|time| time.0),
             self.source_time.map(|time| time.0),
         ];
-        out.push(
-            times
-                .iter()
-                .fold(u8::from(self.ends.is_some()), |flags, time| flags << 1 | u8::from(time.is_some())),
-        );
+        let flags = u8::from(self.is_superseded) << 1 | u8::from(self.ends.is_some());
+        out.push(times.iter().fold(flags, |flags, time| flags << 1 | u8::from(time.is_some())));
         std::iter::once(self.id)
             .chain(self.ends.into_iter().flatten())
             .for_each(|id| out.extend_from_slice(id.as_bytes()));
@@ -110,7 +109,7 @@ impl Draft {
         let mut time = |bit| has(bit).then(|| decoder.i64()).transpose();
         let validity = Validity { start: time(2)?.map(ValidTime), end: time(1)?.map(ValidTime) };
         let source_time = time(0)?.map(SourceTime);
-        Ok(Self { id, ends, validity, source_time, body: decoder.sized()?.to_vec() })
+        Ok(Self { id, ends, validity, source_time, is_superseded: has(4), body: decoder.sized()?.to_vec() })
     }
 }
 

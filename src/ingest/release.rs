@@ -45,6 +45,8 @@ pub struct Terms {
     pub corrects: bool,
     /// An outside worker reads it, and may find dates in the file without being told where.
     pub has_outside_worker: bool,
+    /// It is a table whose rows have links, and source times of their own.
+    pub has_dated_links: bool,
 }
 
 /// The value of an option that gives a time.
@@ -92,6 +94,11 @@ impl Terms {
             is_partial: is_set("partial"),
             corrects: is_set("corrects"),
             has_outside_worker,
+            has_dated_links: source_time == Given::Column
+                && !has_outside_worker
+                && options
+                    .get("links")
+                    .is_some_and(|links| !links.is_null() && *links != Value::Array(Vec::new())),
         }
     }
 
@@ -229,6 +236,7 @@ impl Releases {
             replaced: self.standing().find(|release| release.date() == date).copied(),
             later: self.standing().filter(|release| release.date() > date).copied().collect(),
             deleted_at: self.deleted_at.filter(|tx| date.0 <= tx.0),
+            has_dated_links: terms.has_dated_links || self.standing().any(|one| one.terms.has_dated_links),
         }
     }
 }
@@ -258,12 +266,14 @@ pub struct Placing {
     pub later: Vec<Release>,
     /// A deletion of the source that is dated later. The source then starts afresh.
     pub deleted_at: Option<TxTime>,
+    /// It, or a release that it may go beneath, has [such rows](Terms::has_dated_links).
+    pub has_dated_links: bool,
 }
 
 impl Placing {
     /// For a source that has published nothing.
     pub fn first(terms: Terms) -> Self {
-        Self { terms, ..Self::default() }
+        Self { terms, has_dated_links: terms.has_dated_links, ..Self::default() }
     }
 
     pub fn is_newest(&self) -> bool {

@@ -141,7 +141,8 @@ impl Comparer<'_, '_> {
         })?;
         let edges = self.compare_rows(&batch.edges, |index, stored| {
             let edge = &submission.edges[index];
-            stored.is_made_of(&[&edge.relationship_type], &edge.properties).then(|| place(&edge.spans))
+            (!edge.is_superseded && stored.is_made_of(&[&edge.relationship_type], &edge.properties))
+                .then(|| place(&edge.spans))
         })?;
         Ok([nodes, edges])
     }
@@ -385,6 +386,7 @@ impl Repeat {
                     ends: head.ends().map(|ends| ends.map(|end| end.id)),
                     validity: Validity { start: self.times.start, end: self.times.end },
                     source_time: self.times.source,
+                    is_superseded: false,
                     body: Body::encode(
                         body.labels(),
                         &body.properties(),

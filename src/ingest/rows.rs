@@ -108,6 +108,7 @@ pub fn outline(submission: &Submission, namer: &mut Namer) -> Result<(Batch, Vec
         ends,
         validity: Validity { start, end },
         source_time: source,
+        is_superseded: false,
         body: Vec::new(),
     };
 
@@ -123,7 +124,8 @@ pub fn outline(submission: &Submission, namer: &mut Namer) -> Result<(Batch, Vec
             End::Node(node) => batch.nodes[node as usize].id,
             End::Id(id) => id,
         });
-        batch.edges.push(bodiless(namer.edge(edge, from, to)?, Some([from, to]), edge.times));
+        let draft = bodiless(namer.edge(edge, from, to)?, Some([from, to]), edge.times);
+        batch.edges.push(Draft { is_superseded: edge.is_superseded, ..draft });
         check(&edge.spans).map_err(|error| refuse_row(error, "edges", index))?;
     }
     let letters = submission.set_aside.iter().map(|row| {

@@ -63,6 +63,15 @@ impl Stamp {
         Self { source_time: release.terms.date, first_tx: Some(release.tx), now }
     }
 
+    /// For a statement that goes with another id's `version`.
+    pub fn of_version(version: &Version, now: TxTime) -> Self {
+        Self {
+            source_time: version.source_time,
+            first_tx: Some(version.first_tx()).filter(|tx| *tx != now),
+            now,
+        }
+    }
+
     pub fn date(self) -> SourceTime {
         self.source_time.unwrap_or(SourceTime(self.first_tx.unwrap_or(self.now).0))
     }
@@ -132,7 +141,7 @@ impl Before {
     pub fn read(snapshot: &dyn Snapshot, number: u64, placing: Placing) -> Result<Self> {
         let source = NonZeroU64::new(number).ok_or_else(|| damaged("a source has no number"))?;
         let footprint = Footprint::read(snapshot, number)?;
-        let known = match placing.is_plain() {
+        let known = match placing.is_plain() && !placing.has_dated_links {
             true => footprint.said.clone(),
             false => footprint::ever_written(snapshot, number)?,
         };
@@ -187,10 +196,16 @@ impl Before {
 
     /// The slots that need not be looked at if their rows are as they are stored.
     pub fn skippable(&self) -> RoaringTreemap {
-        match self.placing.is_plain() {
-            true => &self.footprint.said - &self.footprint.held - &self.kept,
-            false => RoaringTreemap::new(),
+        if !self.placing.is_plain() {
+            return RoaringTreemap::new();
         }
+        let mut slots = &self.footprint.said - &self.footprint.held - &self.kept;
+        if self.placing.has_dated_links {
+            // A new row for a record can come between two of a link's.
+            let links = graph::Kind::Relationship.slots();
+            slots.remove_range(links.start.0..links.end.0);
+        }
+        slots
     }
 
     pub fn is_newest(&self) -> bool {
@@ -231,12 +246,14 @@ impl Before {
         &self.releases[self.releases.partition_point(|release| release.tx < tx)..]
     }
 
-    /// Whether a version is one of the source's rows with a source time other than its release's.
+    /// Whether a version is one of the source's rows with a source time other than its release's, or the end of a link
+    /// that such a row brought about.
     pub fn is_own_dated(&self, version: &Version) -> bool {
         let is_of =
             |release: &Release| release.tx == version.first_tx() && release.date() != version.recorded_at();
-        version.origin == Origin::Source(self.source)
-            && !version.marks.is_echo
+        version.origin.source() == Some(self.source)
+            && (version.origin == Origin::Source(self.source) || version.source_time.is_some())
+            && !(version.marks.is_echo || version.marks.is_retraction)
             && !self.is_deleted(version)
             && self.releases_from(version.first_tx()).first().is_some_and(is_of)
     }

@@ -6,6 +6,7 @@
 //! are not compared with what a query shows, so an unchanged row never overwrites another writer's value.
 
 use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
@@ -14,6 +15,7 @@ use super::claimed::{Claimed, layer_at};
 use super::extract::{Extract, hidden_date};
 use super::grouping::key_of;
 use super::row_dates::RowDate;
+use super::start_record::StartRecord;
 use crate::error::{Error, Result};
 use crate::graph::stack::{self, Rewrite, Statement};
 use crate::graph::{Body, Canvas, Commit, Draft, Gaps, Handle, Marks, Origin, Slot, Version};
@@ -34,62 +36,6 @@ pub enum Saying<'r, 'b> {
     Nothing,
 }
 
-/// What extracts do to the record that a relationship starts from, since it changes when that does.
-#[derive(Default)]
-pub struct StartRecord {
-    /// The source has written it.
-    pub is_own: bool,
-    /// This publication has.
-    pub is_revised: bool,
-    /// From when this publication changes it.
-    pub changed_at: Option<ValidTime>,
-    /// The same for the later releases, by date, as this publication leaves them.
-    pub later_changes: HashMap<SourceTime, ValidTime>,
-}
-
-impl StartRecord {
-    /// Empty for a record, and where no extract is concerned.
-    pub fn of(commit: &mut Commit<'_>, handle: Handle, before: &Before) -> Result<Self> {
-        let has_later = before.placing.has_later_extract();
-        let is_needed = before.placing.terms.kind == Kind::Extract || has_later;
-        let Some([from, _]) = commit.entity(handle).ends.filter(|_| is_needed) else {
-            return Ok(Self::default());
-        };
-        let record = match commit.find(from.id) {
-            Some(record) => Some(record),
-            None => commit.load_slots(&[from.slot])?.pop(),
-        };
-        let Some(record) = record else { return Ok(Self::default()) };
-        let (added, origin) = (commit.unpublished(record)?, Origin::Source(before.source));
-        let rows = added
-            .iter()
-            .filter(|one| one.origin == origin && !one.marks.is_restatement && !one.marks.is_echo);
-        let changed_at =
-            rows.map(|row| if row.starts_at_commit() { commit.now() } else { row.span.start }).min();
-        let mut later_changes = HashMap::default();
-        if has_later {
-            for Statement { version, .. } in
-                stack::standing(added.iter().rev().chain(&commit.published(record)?))
-            {
-                if version.origin == origin {
-                    let start = later_changes.entry(version.recorded_at()).or_insert(version.span.start);
-                    *start = version.span.start.min(*start);
-                }
-            }
-        }
-        Ok(Self {
-            is_own: !added.is_empty() || before.known.contains(from.slot.0),
-            is_revised: has_later && !added.is_empty(),
-            changed_at: changed_at.filter(|_| before.placing.terms.kind == Kind::Extract),
-            later_changes,
-        })
-    }
-
-    pub fn changed_in(&self, release: &Release) -> Option<ValidTime> {
-        self.later_changes.get(&release.date()).copied()
-    }
-}
-
 /// What is to be done about one id.
 #[derive(Default)]
 pub struct Revision<'b> {
@@ -104,7 +50,11 @@ pub struct Claim<'c, 'a, 'b> {
     pub(super) commit: &'c Commit<'a>,
     pub(super) handle: Handle,
     pub(super) before: &'c Before,
-    pub(super) record: StartRecord,
+    pub(super) record: Rc<StartRecord>,
+    /// For a link: its rows that a row with a later source time covers.
+    pub(super) superseded: Vec<Statement<'b>>,
+    /// For a link: what this release says, and each later one that was worked out again, by date.
+    pub(super) said: HashMap<SourceTime, Claimed<'b>>,
     /// The id's published versions, newest first.
     pub(super) history: Vec<Version>,
     /// The same by span and first commit, once the original of a restatement has been looked for.
@@ -120,7 +70,12 @@ pub struct Claim<'c, 'a, 'b> {
 }
 
 impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
-    pub fn read(commit: &'c Commit<'a>, handle: Handle, before: &'c Before) -> Result<Self> {
+    pub fn read(
+        commit: &'c Commit<'a>,
+        handle: Handle,
+        before: &'c Before,
+        record: Rc<StartRecord>,
+    ) -> Result<Self> {
         let history = commit.published(handle)?;
         let stack = stack::standing(&history);
         let own =
@@ -129,7 +84,9 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             commit,
             handle,
             before,
-            record: StartRecord::default(),
+            record,
+            superseded: Vec::new(),
+            said: HashMap::default(),
             history,
             alike: OnceCell::new(),
             stack,
@@ -172,22 +129,18 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     }
 
     /// Works out what to write. Adds to `moves` where the rows lie that need no new version.
-    pub fn revise(
-        mut self,
-        saying: Saying<'_, 'b>,
-        record: StartRecord,
-        moves: &mut Vec<Move>,
-    ) -> Result<Revision<'b>> {
+    pub fn revise(mut self, saying: Saying<'_, 'b>, moves: &mut Vec<Move>) -> Result<Revision<'b>> {
         let (before, stamp) = (self.before, self.before.stamp(self.commit.tx()));
-        if let (Saying::Rows([row]), None) = (saying, record.changed_at)
+        if let (Saying::Rows([row]), None) = (saying, self.record.changed_at)
+            && self.record.statements.is_empty()
             && self.plainly_repeats(row, stamp)?
         {
             moves.append(self.moves.get_mut());
             return Ok(Revision { change: Some(Change::Unchanged), ..Revision::default() });
         }
-        self.record = record;
         self.retract(|version| before.is_deleted(version));
-        let old = if before.is_newest() { Vec::new() } else { self.own.clone() };
+        let needs_old = !(before.is_newest() && self.record.statements.is_empty());
+        let old = if needs_old { self.own.clone() } else { Vec::new() };
         let replaced = before.placing.replaced.map(|_| {
             let mut replaced = self.beneath(stamp);
             replaced.add(&self.layer(stamp));
@@ -208,6 +161,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         if self.has_unsettled_later_releases() {
             self.restore_later_releases(&old, &wanted, stamp)?;
         }
+        self.follow_record(&old, saying, stamp)?;
         let edits = std::mem::take(&mut self.edits);
         Ok(Revision { change, rewrite: self.plan(edits), row_dates: self.row_dates })
     }
@@ -216,13 +170,25 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         self.commit.entity(self.handle).slot
     }
 
+    /// Another release's row may have this one's date as its own source time.
     fn layer(&self, stamp: Stamp) -> Vec<Statement<'b>> {
-        self.own.iter().filter(|one| stamp.is_on(one)).copied().collect()
+        self.own
+            .iter()
+            .filter(|one| stamp.is_on(one) && !self.before.is_own_dated(&one.version))
+            .copied()
+            .collect()
     }
 
     /// Only format 1 and source times ahead of the clock put anything of the source's above its newest release.
     fn is_beneath(&self, one: &Statement<'_>, stamp: Stamp) -> bool {
-        one.version.recorded_at() < stamp.date() || self.before.is_newest() && !stamp.is_on(one)
+        if self.before.is_newest() {
+            return !stamp.is_on(one);
+        }
+        // A later release's row may have an earlier source time, but was not there to be compared with.
+        let is_later = |release: &Release| release.date() > stamp.date();
+        let release = self.before.releases_from(one.version.first_tx()).first();
+        one.version.recorded_at() < stamp.date()
+            && !(self.before.is_own_dated(&one.version) && release.is_some_and(is_later))
     }
 
     /// The claim that the release is compared with.
@@ -266,7 +232,14 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         let baseline = replaced.unwrap_or(&beneath);
         let differs = match (replaced, with_own_dates) {
             (None, None) => !wanted.is_empty(),
-            _ => !self.difference(baseline, &tops, scope, stamp)?.is_empty(),
+            (None, Some(_)) => {
+                // This is only for the count: a stored row with another date is not one that the file repeats.
+                let moves = self.moves.take();
+                let difference = self.difference(baseline, &tops, scope, stamp)?;
+                self.moves.replace(moves);
+                !difference.is_empty()
+            }
+            (Some(_), _) => !self.difference(baseline, &tops, scope, stamp)?.is_empty(),
         };
         let change = match (differs, rows.is_empty()) {
             (false, true) => None,
@@ -336,10 +309,12 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
 
     /// A row with a source time of its own is a statement of that date, unless it has been made before. True if any is.
     fn state_own_dates(&mut self, rows: &[Statement<'b>], stamp: Stamp) -> Result<bool> {
-        let dated = Vec::from_iter(rows.iter().filter(|row| !stamp.is_on(row)).copied());
+        let rows = rows.iter().chain(&self.superseded);
+        let mut dated = Vec::from_iter(rows.filter(|row| !stamp.is_on(row)).copied());
         if dated.is_empty() {
             return Ok(false);
         }
+        dated.sort_by_key(|one| one.version.recorded_at());
         let (mut by_date, edit_count) = (self.own.clone(), self.edits.len());
         by_date.sort_by_key(|one| one.version.recorded_at());
         for rows in dated.chunk_by(|left, right| left.version.recorded_at() == right.version.recorded_at()) {

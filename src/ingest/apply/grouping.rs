@@ -169,6 +169,7 @@ mod tests {
                 ends: None,
                 validity: Default::default(),
                 source_time: None,
+                is_superseded: false,
                 body: vec![round; body_bytes],
             };
             let pages = (0..3).map(move |round| {
@@ -201,6 +202,7 @@ mod tests {
             ends: None,
             validity: Default::default(),
             source_time: None,
+            is_superseded: false,
             body: Vec::new(),
         };
         let (rows, mut steps) = (Vec::from_iter((0..35_000).map(row)), Vec::new());

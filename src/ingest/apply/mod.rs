@@ -3,7 +3,8 @@
 //! New and changed rows are written, unchanged ones are skipped, and rows that have left the file are *withdrawn*.
 //! `before` reads what is known of the source, `step` takes a batch of rows, and `claim` decides for each id, by the
 //! rule in `extract` for that kind of file. After a backfill or a removal, `restore` makes the later releases true again.
-//! `silence` and `row_dates` keep what it must know of them beyond the graph.
+//! `silence` and `row_dates` keep what it must know of them beyond the graph. A link changes with its `start_record`,
+//! and `links` keeps the two in step at every source time.
 //!
 //! A small version takes one transaction. A large one is staged in many, and the last makes them all visible.
 
@@ -13,9 +14,11 @@ mod claimed;
 pub mod dry_run;
 mod extract;
 mod grouping;
+mod links;
 mod restore;
 mod row_dates;
 mod silence;
+mod start_record;
 mod step;
 
 use std::collections::VecDeque;

@@ -10,7 +10,7 @@ use super::extract::{Extract, hidden_date};
 use super::row_dates::RowDate;
 use crate::error::Result;
 use crate::graph::stack::Statement;
-use crate::graph::{Body, Canvas, Marks, Version};
+use crate::graph::{Body, Canvas, Marks, Origin, Version};
 use crate::ingest::moves::{Citation, Finder};
 use crate::ingest::release::{Kind, Release};
 use crate::time::{SourceTime, Span, ValidTime};
@@ -117,6 +117,9 @@ impl<'b> Claim<'_, '_, 'b> {
                 (self.difference(&new.claimed, &rows, scope, stamp)?, self.edits.len());
             self.replace_layer(layer, &wanted, &rows, stamp)?;
             new.add(&wanted);
+            if !self.record.statements.is_empty() {
+                self.said.insert(release.date(), new.claimed.clone());
+            }
             if is_extract {
                 let date = hidden_date(&new.claimed, &given).filter(|_| !self.record.is_own);
                 self.note_date(release, date);
@@ -166,7 +169,7 @@ impl<'b> Claim<'_, '_, 'b> {
     }
 
     /// Whether a release has a row that it found to equal this stored version.
-    fn is_repeated_by(&self, release: &Release, version: &Version) -> Result<bool> {
+    pub(super) fn is_repeated_by(&self, release: &Release, version: &Version) -> Result<bool> {
         let Some(moves) = release.moves else { return Ok(false) };
         let body = self.body(version.number)?;
         let Some(citation) = Citation::of(self.slot(), &Body::decode(&body)?)? else { return Ok(false) };
@@ -183,7 +186,8 @@ impl<'b> Claim<'_, '_, 'b> {
         };
         for version in self.history.iter().rev().filter(|version| before.is_own_dated(version)) {
             for release in before.releases_from(version.first_tx()).iter().filter(stands) {
-                if release.tx == version.first_tx() || self.is_repeated_by(release, version)? {
+                let is_row = version.origin == Origin::Source(before.source);
+                if release.tx == version.first_tx() || is_row && self.is_repeated_by(release, version)? {
                     let marks = Marks { first_tx: Some(release.tx), is_restatement: false, ..version.marks };
                     let version = Version { tx: self.commit.tx(), marks, ..*version };
                     rows.push((release.date(), Statement::new(version, None)));

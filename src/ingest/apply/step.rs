@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use telha_contracts::Reason;
 
 use super::before::{Before, Spoken};
-use super::claim::{Claim, Revision, Saying, StartRecord};
+use super::claim::{Claim, Revision, Saying};
 use super::grouping::too_long_a_history;
+use super::start_record::StartRecords;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stack::Statement;
@@ -73,6 +74,7 @@ pub struct Step<'b, 'a> {
     pub budget: Budget,
     /// The rows that a staged step leaves for another, since that budget is spent. Their ids exist already.
     pub deferred: Vec<Draft>,
+    start_records: StartRecords,
 }
 
 impl<'b, 'a> Step<'b, 'a> {
@@ -91,8 +93,8 @@ impl<'b, 'a> Step<'b, 'a> {
         let mut commit = Commit::begin(snapshot, clock, stage, labels.iter().copied(), ids)?;
         commit.takes_away = matches!(before.placing.intent, Intent::Removal | Intent::Deletion);
         commit.check_clock()?;
-        let mut step =
-            Self { before, commit, tally: Tally::default(), budget: Budget::STEP, deferred: Vec::new() };
+        let (tally, deferred, start_records) = Default::default();
+        let mut step = Self { before, commit, tally, budget: Budget::STEP, deferred, start_records };
         for rows in rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind())) {
             if stage.is_some() && step.budget.is_spent() && step.commit.find(rows[0].id).is_some() {
                 step.deferred.extend(rows.iter().copied().cloned());
@@ -217,10 +219,12 @@ impl<'b, 'a> Step<'b, 'a> {
         usable.sort_by_key(|(one, _)| {
             (one.version.source_time.is_none(), one.version.recorded_at(), one.span().start)
         });
-        let record = StartRecord::of(&mut self.commit, handle, self.before)?;
+        let record = self.start_records.of(&mut self.commit, handle, self.before)?;
         if self.commit.entity(handle).head.is_none()
             && self.before.is_newest()
             && record.changed_at != Some(self.commit.now())
+            && record.statements.len() < 2
+            && usable.iter().all(|(_, row)| !row.is_superseded)
         {
             for &(statement, row) in &*usable {
                 let Version { span, source_time, deleted, origin, marks, .. } = statement.version;
@@ -230,15 +234,23 @@ impl<'b, 'a> Step<'b, 'a> {
             self.tally.outcome.count(Change::Added);
             return Ok(());
         }
-        let statements = SmallVec::<[_; 1]>::from_iter(usable.iter().map(|(statement, _)| *statement));
-        let claim = Claim::read(&self.commit, handle, self.before)?;
+        let rows = |is_superseded: bool| {
+            usable
+                .iter()
+                .filter(move |(_, row)| row.is_superseded == is_superseded)
+                .map(|(statement, _)| *statement)
+        };
+        let statements = SmallVec::<[_; 1]>::from_iter(rows(false));
+        self.budget.spend(record.statements.len() / TIMES_PER_ENTRY, 0);
+        let mut claim = Claim::read(&self.commit, handle, self.before, record)?;
+        claim.superseded.extend(rows(true));
         if let Terms { kind: Kind::History, date: None, is_as_of_now: false, corrects: false, .. } =
             self.before.placing.terms
             && self.before.placing.intent == Intent::Load
         {
             claim.check_first_start(&statements, usable[0].1)?;
         }
-        let revision = claim.revise(Saying::Rows(&statements), record, &mut self.tally.moves)?;
+        let revision = claim.revise(Saying::Rows(&statements), &mut self.tally.moves)?;
         self.commit.append_planned(handle, &revision.rewrite.versions)?;
         self.count(handle, revision);
         let entity = self.commit.entity(handle);
@@ -276,9 +288,9 @@ impl<'b, 'a> Step<'b, 'a> {
             };
             let handle = self.commit.load(head)?;
             let saying = if is_spoken_of { Saying::Rows(&[]) } else { Saying::Nothing };
-            let record = StartRecord::of(&mut self.commit, handle, self.before)?;
+            let record = self.start_records.of(&mut self.commit, handle, self.before)?;
             let revision =
-                Claim::read(&self.commit, handle, self.before)?.revise(saying, record, &mut Vec::new())?;
+                Claim::read(&self.commit, handle, self.before, record)?.revise(saying, &mut Vec::new())?;
             let next = self.append_some(handle, &revision.rewrite.versions, progress, budget)?;
             if next.is_none() {
                 self.count(handle, revision);
@@ -336,7 +348,8 @@ impl<'b, 'a> Step<'b, 'a> {
                 let span = Span::new(start, staged.version.span.end).ok()?;
                 Some(Statement::new(Version { tx, span, ..staged.version }, Some(&staged.body)))
             });
-        let rewrite = Claim::read(&self.commit, handle, self.before)?.plan(edits.collect());
+        let rewrite =
+            Claim::read(&self.commit, handle, self.before, Default::default())?.plan(edits.collect());
         self.tally
             .outcome
             .overridden

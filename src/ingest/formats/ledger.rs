@@ -148,9 +148,11 @@ fn count(counts: &mut HashMap<Id, u32>, id: Id) -> u32 {
     *count - 1
 }
 
-pub type Spans = SmallVec<[Span; 1]>;
+type Spans = SmallVec<[Span; 1]>;
+/// Each with whether a row with a later source time covers it.
+pub type Pieces = SmallVec<[(Span, bool); 1]>;
 
-/// Tells which parts of a row's span no later version of its record covers.
+/// Tells which parts of a row's span no later version of its record with the same source time covers.
 pub struct Versions<'a>(Piles<'a>);
 
 impl<'a> Versions<'a> {
@@ -158,11 +160,13 @@ impl<'a> Versions<'a> {
         Self(Piles::new(directory))
     }
 
-    pub fn uncovered(&mut self, id: Id, span: Span, source: Option<SourceTime>) -> Result<Spans> {
+    pub fn pieces(&mut self, id: Id, span: Span, source: Option<SourceTime>) -> Result<Pieces> {
         let details = [span.start.0, span.end.0, source.unwrap_or(SourceTime::MAX).0];
         let answer = self.0.ask(id, &details).and_then(|pile| match pile {
-            Some(pile) => (0..read_number(pile)?).map(|_| read_span(pile)).collect(),
-            None => Ok(Spans::new()),
+            Some(pile) => {
+                (0..read_number(pile)?).map(|_| Ok((read_span(pile)?, read_number(pile)? != 0))).collect()
+            }
+            None => Ok(Pieces::new()),
         });
         answer.map_err(scratch_failed)
     }
@@ -176,16 +180,30 @@ impl<'a> Versions<'a> {
                 versions.push((id, (read_number(questions)?, span.start), versions.len(), span));
             }
             versions.sort_unstable();
-            let mut uncovered = vec![Spans::new(); versions.len()];
+            let superseded = |start, end| (start < end).then_some((Span { start, end }, true));
+            let mut pieces = vec![Pieces::new(); versions.len()];
             for record in versions.chunk_by(|one, other| one.0 == other.0) {
                 let mut covered = BTreeMap::new();
-                for (_, _, row, span) in record.iter().rev() {
-                    uncovered[*row] = cover(&mut covered, *span);
+                for same_date in record.chunk_by(|one, other| one.1.0 == other.1.0).rev() {
+                    let mut covered_then = BTreeMap::new();
+                    for (_, _, row, span) in same_date.iter().rev() {
+                        for showing_then in cover(&mut covered_then, *span) {
+                            let mut at = showing_then.start;
+                            for showing in cover(&mut covered, showing_then) {
+                                pieces[*row].extend(superseded(at, showing.start));
+                                pieces[*row].push((showing, false));
+                                at = showing.end;
+                            }
+                            pieces[*row].extend(superseded(at, showing_then.end));
+                        }
+                    }
                 }
             }
-            uncovered.iter().try_for_each(|spans| {
-                write_numbers(answers, &[spans.len() as i64])?;
-                spans.iter().try_for_each(|span| write_numbers(answers, &[span.start.0, span.end.0]))
+            pieces.iter().try_for_each(|pieces| {
+                write_numbers(answers, &[pieces.len() as i64])?;
+                pieces.iter().try_for_each(|(span, is_superseded)| {
+                    write_numbers(answers, &[span.start.0, span.end.0, i64::from(*is_superseded)])
+                })
             })
         })
     }
@@ -251,15 +269,20 @@ mod tests {
         };
         let rows: Vec<_> = (0..300).map(&mut draw).collect();
         let mut versions = Versions::new(directory.path());
-        rows.iter().for_each(|(id, span, source)| drop(versions.uncovered(*id, *span, *source).unwrap()));
+        rows.iter().for_each(|(id, span, source)| drop(versions.pieces(*id, *span, *source).unwrap()));
         versions.settle().unwrap();
         for (row, (id, span, source)) in rows.iter().enumerate() {
-            let uncovered = versions.uncovered(*id, *span, *source).unwrap();
+            let pieces = versions.pieces(*id, *span, *source).unwrap();
             for time in (0..30).map(ValidTime) {
                 let rivals =
                     (0..rows.len()).filter(|rival| rows[*rival].0 == *id && rows[*rival].1.contains(time));
-                let wins = rivals.max_by_key(|rival| (rows[*rival].2, rows[*rival].1.start)) == Some(row);
-                assert_eq!(uncovered.iter().any(|span| span.contains(time)), wins, "row {row} at {time}");
+                let wins = |known: Option<SourceTime>| {
+                    let rivals = rivals.clone().filter(|rival| rows[*rival].2 <= known);
+                    rivals.max_by_key(|rival| (rows[*rival].2, rows[*rival].1.start)) == Some(row)
+                };
+                let piece = pieces.iter().find(|(span, _)| span.contains(time));
+                let expected = wins(*source).then(|| !wins(Some(SourceTime::MAX)));
+                assert_eq!(piece.map(|piece| piece.1), expected, "row {row} at {time}");
             }
         }
     }

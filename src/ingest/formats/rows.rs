@@ -14,7 +14,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::columns::{ColumnType, Tally};
 use super::dates::{DateStyle, Order, infinity};
 use super::judge::{Judge, TimeStyle};
-use super::ledger::{Occurrences, Spans, Versions};
+use super::ledger::{Occurrences, Versions};
 use super::markers::is_marker;
 use super::options::{Declared, Options, Target, TimeSource};
 use super::output::Output;
@@ -191,7 +191,16 @@ impl Mapper<'_> {
         let spans = smallvec![span];
         if let (Some((relationship_type, _)), Some(ends)) = (&self.options.relationship, ends) {
             let (relationship_type, [from, to]) = (relationship_type.clone(), ends.map(End::Id));
-            output.edge(Edge { id: Some(id), relationship_type, from, to, properties, times, spans });
+            output.edge(Edge {
+                id: Some(id),
+                relationship_type,
+                from,
+                to,
+                properties,
+                times,
+                is_superseded: false,
+                spans,
+            });
             return Ok(());
         }
         let node = output.node(Node {
@@ -207,13 +216,13 @@ impl Mapper<'_> {
         }
         if !self.options.links.is_empty() {
             let pieces = if is_empty {
-                [times].into_iter().collect()
+                smallvec![(times, false)]
             } else {
                 self.refuse_doubtful_versions(id, &named)?;
-                self.link_times(id, times, is_version)?
+                self.link_times(id, times, &named)?
             };
             for (link, relationship_type, to) in self.links(id, &named) {
-                for &times in &pieces {
+                for &(times, is_superseded) in &pieces {
                     let (relationship_type, properties) = (relationship_type.clone(), Properties::default());
                     let (from, to, spans) = (End::Node(node), End::Id(to), smallvec![span]);
                     output.edge(Edge {
@@ -223,6 +232,7 @@ impl Mapper<'_> {
                         to,
                         properties,
                         times,
+                        is_superseded,
                         spans,
                     });
                 }
@@ -334,18 +344,31 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    /// A row's links hold only while the row does: whoever moves to another team leaves the first.
-    fn link_times(&mut self, id: Id, times: Times, is_version: bool) -> Result<SmallVec<[Times; 1]>> {
+    /// A row's links hold only while the row does: whoever moves to another team leaves the first. With each span comes
+    /// whether it is [superseded](Edge::is_superseded).
+    fn link_times(
+        &mut self,
+        id: Id,
+        times: Times,
+        named: &NamedCells<'_>,
+    ) -> Result<SmallVec<[(Times, bool); 1]>> {
         let span = Span::new(times.start.unwrap_or(UNDATED), times.end.unwrap_or(ValidTime::MAX));
-        let pieces: Spans = match (&mut self.versions, span) {
-            (Some(versions), Ok(span)) if is_version => versions.uncovered(id, span, times.source)?,
-            _ => return Ok(smallvec![times]),
+        let (Some(versions), Ok(span)) = (&mut self.versions, span) else {
+            return Ok(smallvec![(times, false)]);
         };
+        let pieces = versions.pieces(id, span, times.source)?;
+        if pieces.iter().any(|(piece, _)| piece.end == UNDATED) {
+            let key = quoted(&named[self.options.key[0]]);
+            let message = format!(
+                "the key {key} has a row with no start among dated ones, so when its links change is unknown"
+            );
+            return Err(Error::input(message).guidance("Give that row its date."));
+        }
         let dated = |time: ValidTime| (time < UNDATED).then_some(time);
-        Ok(pieces
-            .iter()
-            .map(|piece| Times { start: dated(piece.start), end: dated(piece.end), ..times })
-            .collect())
+        let with_times = |(piece, is_superseded): &(Span, bool)| {
+            (Times { start: dated(piece.start), end: dated(piece.end), ..times }, *is_superseded)
+        };
+        Ok(pieces.iter().map(with_times).collect())
     }
 
     /// All the doubtful dates of a file are one question.

@@ -72,6 +72,7 @@ pub fn read(
             spans: smallvec![span],
         });
         output.edge(Edge {
+            is_superseded: false,
             id: Some(Id::of_link(LINK, document, id)),
             relationship_type: link.clone(),
             from: End::Id(document),

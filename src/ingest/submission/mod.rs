@@ -86,6 +86,8 @@ pub struct Edge {
     pub to: End,
     pub properties: Properties,
     pub times: Times,
+    /// From a built-in reader: see [`Draft::is_superseded`](crate::graph::Draft::is_superseded).
+    pub is_superseded: bool,
     pub spans: SpanIndexes,
 }
 

@@ -119,6 +119,7 @@ fn edge(object: Raw<'_>, span_count: usize, node_count: usize) -> Result<Edge> {
         }
     };
     Ok(Edge {
+        is_superseded: false,
         id: fields.optional("id", id)?,
         relationship_type: fields.required("type", name)?.into(),
         from: end("from", "fromId")?,

@@ -60,6 +60,17 @@ impl Run {
         YEARS.start + 3 * self.random.u32(..4) + writer as u32
     }
 
+    /// Nor do a release and a row of one source.
+    fn date_for(&mut self, kind: Kind, source: usize) -> Time {
+        let is_mixed = self.kinds[source].len() > 1 && self.kinds[source].contains(&Kind::Feed);
+        loop {
+            let date = self.date(source);
+            if !is_mixed || date.is_multiple_of(2) == (kind == Kind::Feed) {
+                return date;
+            }
+        }
+    }
+
     fn span(&mut self) -> std::ops::Range<Time> {
         let start = self.random.u32(YEARS);
         start..if self.random.bool() { Time::MAX } else { start + self.random.u32(1..6) }
@@ -70,7 +81,7 @@ impl Run {
         for key in KEYS {
             let most = if matches!(kind, Kind::Series | Kind::Feed) { 3 } else { 1 };
             for _ in 0..self.random.u8(..4).min(most) {
-                let date = (kind == Kind::Feed).then(|| self.date(source));
+                let date = (kind == Kind::Feed).then(|| self.date_for(kind, source));
                 let span = match kind {
                     Kind::Series => self.span(),
                     Kind::Extract => self.random.u32(YEARS)..Time::MAX,
@@ -108,7 +119,7 @@ impl Run {
         let source = self.random.usize(..2);
         let kind = *self.random.choice(self.kinds[source]).unwrap();
         let is_dated = !matches!(kind, Kind::Extract | Kind::Feed) && self.random.u8(..4) > 0;
-        let date = if is_dated { self.date(source) } else { self.step() };
+        let date = if is_dated { self.date_for(kind, source) } else { self.step() };
         let (given, start) = (if is_dated { day(date) } else { "now".into() }, self.random.u32(YEARS));
         let (start, mut options) = match kind {
             Kind::Snapshot => (date, json!({"asOf": given})),
@@ -224,7 +235,7 @@ async fn explore(kinds: [&'static [Kind]; 2]) {
             random: Rng::with_seed(kinds.concat().iter().fold(seed, |seed, kind| seed * 5 + *kind as u64)),
             kinds,
             is_staged: seed % 4 == 1,
-            has_links: seed % 3 != 2 && seed % 8 != 0 && !kinds.concat().contains(&Kind::Feed),
+            has_links: seed % 3 != 2 && seed % 8 != 0,
             versions: BTreeMap::new(),
             past: Vec::new(),
             log: format!("seed {seed}\n"),
@@ -278,4 +289,9 @@ async fn extracts_agree_with_the_model() {
 #[tokio::test]
 async fn rows_with_source_times_of_their_own_agree_with_the_model() {
     explore([&[Kind::Feed]; 2]).await;
+}
+
+#[tokio::test]
+async fn such_rows_among_snapshots_agree_with_the_model() {
+    explore([&[Kind::Feed, Kind::Snapshot], &[Kind::Feed]]).await;
 }

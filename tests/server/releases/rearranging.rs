@@ -128,3 +128,60 @@ async fn no_backfill_hides_a_correction_that_a_withdrawal_has_uncovered() {
     tenant.delete_source("other", 1).await.unwrap();
     assert_eq!(tenant.now().await, "A=9");
 }
+
+fn feed() -> Value {
+    json!({"validFrom": "from", "sourceTime": "at", "links": ["IN=Row:v"]})
+}
+
+#[tokio::test]
+async fn links_are_those_of_the_row_that_shows_at_every_source_time() {
+    let server = Server::start();
+    let [a, b] = ["P,a,2020-01-01,2020-01-01\n", "P,b,2021-01-01,2021-06-01\n"];
+    let both = format!("{b}{a}");
+    for (number, files) in
+        [vec![&*both], vec![a, &both], vec![b, &both], vec![a, b, &both]].iter().enumerate()
+    {
+        let tenant = Tenant::of(&server, &format!("order-{number}")).await;
+        for rows in files {
+            let teams = "a,,2000-01-01,2000-01-01\nb,,2000-01-01,2000-01-01\n";
+            tenant.load("staff", &format!("id,v,from,at\n{teams}{rows}"), feed()).await;
+        }
+        for (valid, known, team) in [
+            ("2021-02-01", "2021-03-01", "a"),
+            ("2021-02-01", "2021-07-01", "b"),
+            ("2020-02-01", "2021-07-01", "a"),
+        ] {
+            let times = json!({"atValidTime": valid, "atSourceTime": known});
+            assert_eq!(teams(&tenant, times).await, [team], "{files:?}, at {valid} as of {known}");
+        }
+        assert_eq!(teams(&tenant, json!({})).await, ["b"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_links_needs_a_date_on_all_of_its_rows_or_on_none() {
+    let (_server, tenant) = start().await;
+    let options = json!({"validFrom": "from", "links": ["IN=Row:v"]});
+    let job = tenant.try_load("staff", "id,v,from\na,,\nb,,\nP,a,2020-01-01\nP,b,\n", options).await.unwrap();
+    assert!(job.failure_reason.contains("has a row with no start among dated ones"), "{job:?}");
+}
+
+#[tokio::test]
+async fn a_removed_row_goes_although_a_later_one_has_its_values() {
+    let (_server, tenant) = start().await;
+    for year in [2020, 2022] {
+        tenant.load("feed", &format!("id,v,from,at\nA,,2000-01-01,{year}-01-01\n"), feed()).await;
+    }
+    tenant.delete_source("feed", 1).await.unwrap();
+    assert_eq!([tenant.known_at("2021-01-01").await, tenant.known_at("2023-01-01").await], ["", "A=null"]);
+}
+
+#[tokio::test]
+async fn replacing_a_snapshot_spares_another_releases_row_with_the_same_date() {
+    let (_server, tenant) = start().await;
+    tenant.load("feed", "id,v\nA,1\n", as_of(2020)).await;
+    let options = json!({"validFrom": "2000-01-01", "sourceTime": "at"});
+    tenant.load("feed", "id,v,at\nA,2,2019-01-01\nA,3,2020-01-01\n", options).await;
+    tenant.load("feed", "id,v\nA,4\n", as_of(2020)).await;
+    assert_eq!([tenant.valid_at("2010-01-01").await, tenant.now().await], ["A=3", "A=3"]);
+}
