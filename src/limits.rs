@@ -61,6 +61,8 @@ pub const NAME_BYTES: usize = 255;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
+/// Further stops of patches are not listed.
+pub const STOPS_PER_REPLY: usize = 500;
 
 // Queries
 pub const QUERY_BYTES: usize = MIB;

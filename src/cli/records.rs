@@ -1,17 +1,21 @@
 //! `telha get`, `telha patch` and `telha delete`: one id at a time.
 
-use serde_json::json;
-use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
+use serde_json::{Value, json};
+use telha_contracts::v1::{
+    DeleteRecordRequest, GetHistoryRequest, PatchStop, QueryRequest, UpdateRecordRequest,
+};
 use telha_contracts::{Audience, Reason};
 
 use super::input::{self, Object};
-use super::output::{escaped, print_json, print_line, tx_time};
+use super::output::{escaped, from_server, moment, note, print_json, print_line, tx_time};
 use super::times::{self, CoordinateFlags, SpanFlags};
 use super::version::Version;
 use super::{Flags, query};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::json::forms::{self, Form};
+use crate::time;
+use crate::transcode::Shape;
 
 /// Show a record or relationship, now or at another time
 #[derive(clap::Args)]
@@ -22,7 +26,7 @@ pub struct Get {
     coordinate: CoordinateFlags,
 }
 
-/// Change some of a record's properties, leaving the rest and its scheduled changes alone
+/// Change some of a record's properties, each until its value next changes
 #[derive(clap::Args)]
 pub struct Patch {
     /// A UUID, or Label/key
@@ -32,6 +36,9 @@ pub struct Patch {
     patch: Option<String>,
     #[command(flatten)]
     span: SpanFlags,
+    /// Cover later changes of these properties too
+    #[arg(long)]
+    overwrite_later: bool,
     /// When the source recorded the change
     #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
     source_time: Option<i64>,
@@ -103,11 +110,30 @@ impl Patch {
             source_record_time_before_epoch,
             expected_tx_time: self.guard.on_wire(),
             patch: true,
+            overwrite_later: self.overwrite_later,
             ..Default::default()
         };
         let reply = flags.connect(Audience::App).await?.write(request).await?;
-        show(forms::record(&reply.record.unwrap_or_default()), flags)
+        let record = reply.record.unwrap_or_default();
+        if flags.json && !reply.stops.is_empty() {
+            let (shape, mut line) = (Shape::of::<PatchStop>(), json!(forms::record(&record)));
+            let stops = reply.stops.iter().map(|stop| from_server::<Value>(&shape.json(stop)?));
+            line["stops"] = stops.collect::<Result<_>>()?;
+            return print_json(line);
+        }
+        show(forms::record(&record), flags)?;
+        reply.stops.iter().try_for_each(note_stop)
     }
+}
+
+fn note_stop(stop: &PatchStop) -> Result<()> {
+    let vector = stop.vector.as_ref().map(|name| format!("the vector {name}"));
+    let part = escaped(&stop.property.clone().or(vector).unwrap_or("the labels".into()));
+    let time = moment(time::from_wire(stop.stop_time, stop.stop_time_before_epoch)?);
+    note(format_args!(
+        "The patch of {part} stops at {time}, where a later change stays. --overwrite-later covers it."
+    ));
+    Ok(())
 }
 
 impl Delete {

@@ -108,6 +108,13 @@ impl<'a> Body<'a> {
             && (self.vectors().next().is_none() || self.vectors().eq(earlier.vectors()))
     }
 
+    /// Whether a read could not tell them apart.
+    pub(super) fn equals(&self, other: &Body<'_>) -> bool {
+        self.says_the_same(other)
+            && self.vectors().eq(other.vectors())
+            && self.extras(PROVENANCE).eq(other.extras(PROVENANCE))
+    }
+
     /// Whether it was encoded from just these labels, in this order, and these properties.
     #[inline]
     pub fn is_made_of(&self, labels: &[impl AsRef<str>], properties: &Properties) -> bool {

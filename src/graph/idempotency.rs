@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use telha_contracts::Reason;
 
 use super::codec::{Decoder, Key, put_i64, put_varint};
-use super::{Id, Reader, tag};
+use super::{Id, Reader, Updated, tag};
 use crate::error::{Error, Result};
 use crate::store::{Entry, Scan, Transaction};
 use crate::time::{DAY_MICROS, TxTime, ValidTime};
@@ -20,8 +20,7 @@ pub struct Outcome {
     pub tx: TxTime,
     pub record_ids: Vec<Id>,
     pub relationship_ids: Vec<Id>,
-    /// A valid time at which the call's last update shows.
-    pub updated_at: ValidTime,
+    pub updated: Updated,
 }
 
 /// Digests of a caller's key and of the request that it came with.
@@ -59,17 +58,24 @@ impl Idempotency {
         }
         let mut ids =
             || (0..decoder.varint()?).map(|_| decoder.array().map(Id::from_bytes)).collect::<Result<_>>();
-        Ok(Some(Outcome { tx, updated_at, record_ids: ids()?, relationship_ids: ids()? }))
+        let (record_ids, relationship_ids) = (ids()?, ids()?);
+        Ok(Some(Outcome {
+            tx,
+            record_ids,
+            relationship_ids,
+            updated: Updated::decode(decoder, updated_at, tx)?,
+        }))
     }
 
     pub fn remember(&self, transaction: &mut Transaction<'_>, outcome: &Outcome) -> Result<()> {
         let mut out = self.request.to_vec();
         put_i64(&mut out, outcome.tx.0);
-        put_i64(&mut out, outcome.updated_at.0);
+        put_i64(&mut out, outcome.updated.shows_at(0, outcome.tx).0);
         for ids in [&outcome.record_ids, &outcome.relationship_ids] {
             put_varint(&mut out, ids.len() as u64);
             ids.iter().for_each(|id| out.extend_from_slice(id.as_bytes()));
         }
+        outcome.updated.encode(&mut out);
         transaction.put(&self.entry_key(outcome.tx), &out);
 
         if self.request[0].is_multiple_of(CLEARING_INTERVAL) {

@@ -53,6 +53,15 @@ impl Vectors {
         self.0.is_empty()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, ..)| name.as_str())
+    }
+
+    /// `is_kept` has an answer for each.
+    pub(super) fn only(&self, is_kept: &mut impl Iterator<Item = bool>) -> Self {
+        Self(self.0.iter().filter(|_| is_kept.next() == Some(true)).cloned().collect())
+    }
+
     /// Adds them to an encoded body, beside those of `earlier` that have other names.
     pub fn add_to(&self, body: &mut Vec<u8>, earlier: Option<Body<'_>>) {
         if self.0.is_empty() {

@@ -129,6 +129,11 @@ impl Version {
         self.source_time.unwrap_or(SourceTime(self.first_tx().0))
     }
 
+    /// Whether it would lie above a write with this source time.
+    pub(super) fn is_dated_after(&self, date: SourceTime) -> bool {
+        self.recorded_at() > date && !self.marks.is_retraction
+    }
+
     /// The commit that first wrote it, or wrote what it restates.
     #[inline]
     pub fn first_tx(&self) -> TxTime {

@@ -6,13 +6,13 @@
 use super::commit::Ended;
 use super::{
     Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, StageId,
-    Update, stage,
+    Update, Updated, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::limits;
 use crate::store::{Snapshot, Transaction};
-use crate::time::{TxTime, ValidTime};
+use crate::time::TxTime;
 
 /// Their deletions fit within [`limits::COMMIT_BYTES`].
 const MOST_ENDED_AT_ONCE: usize = 500_000;
@@ -52,7 +52,7 @@ impl Writes {
         if let Some(earlier) = self.recall(&commit, clock)? {
             return Ok(Some(earlier));
         }
-        let (ended, updated_at) = self.apply(&mut commit, hooks)?;
+        let (ended, updated) = self.apply(&mut commit, hooks)?;
         if !ended.is_empty() && !commit.load_relationships(&ended, limits::WRITES_PER_CALL)? {
             // A job may keep the stage for hours. It is better to hold up the tenant's writes for seconds.
             let is_kept = stage::is_owned_by_job(transaction.base())?;
@@ -62,7 +62,7 @@ impl Writes {
         }
         commit.end_relationships(&ended)?;
         let tx = commit.finish(transaction, hooks)?;
-        self.conclude(transaction, tx, updated_at).map(Some)
+        self.conclude(transaction, tx, updated).map(Some)
     }
 
     pub(super) fn begin<'a>(
@@ -88,34 +88,36 @@ impl Writes {
         Ok(Some(earlier))
     }
 
-    /// Gives the records whose relationships are still to be ended, and a valid time at which the last update shows.
-    pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, ValidTime)> {
-        let mut updated_at = commit.now();
+    /// Gives the records whose relationships are still to be ended, and what the updates came to.
+    pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, Updated)> {
+        let mut updated = Updated::default();
         for Creation { draft, upsert, listing } in &self.records {
             let admitted = commit.admit(hooks, &draft.body, &self.passed);
             admitted.and_then(|()| commit.create(draft, *upsert)).map_err(|error| listing.blame(error))?;
         }
-        for (update, listing) in &self.updates {
-            updated_at = commit.admit_update(hooks, update).map_err(|error| listing.blame(error))?;
+        for (index, (update, listing)) in self.updates.iter().enumerate() {
+            let (elsewhere, stops) =
+                commit.admit_update(hooks, update).map_err(|error| listing.blame(error))?;
+            updated.note(index, elsewhere, stops);
         }
         for Creation { draft, upsert, listing } in &self.relationships {
             commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;
         }
-        Ok((commit.delete_all(&self.deletions)?, updated_at))
+        Ok((commit.delete_all(&self.deletions)?, updated))
     }
 
     pub(super) fn conclude(
         &self,
         transaction: &mut Transaction<'_>,
         tx: TxTime,
-        updated_at: ValidTime,
+        updated: Updated,
     ) -> Result<Outcome> {
         let ids = |creations: &[Creation]| creations.iter().map(|creation| creation.draft.id).collect();
         let outcome = Outcome {
             tx,
             record_ids: ids(&self.records),
             relationship_ids: ids(&self.relationships),
-            updated_at,
+            updated,
         };
         if let Some(idempotency) = &self.idempotency {
             idempotency.remember(transaction, &outcome)?;

@@ -11,6 +11,7 @@ mod instant;
 mod non_finite;
 mod number;
 mod order;
+pub mod patch;
 mod properties;
 pub(crate) mod stream;
 mod view;

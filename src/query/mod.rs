@@ -43,7 +43,7 @@ pub use describe::describe;
 pub use held::HeldCursors;
 pub use history::{history, record_at};
 pub use moment::Moment;
-pub use path::split_path;
+pub use path::{split_path, write_step};
 pub use plan::Plan;
 pub use run::{query, snapshot};
 pub use scan::{Collector, Ending, Place, Scanner};

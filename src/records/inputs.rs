@@ -7,7 +7,7 @@ use telha_contracts::v1::{
 use crate::error::{Error, Result, quoted};
 use crate::graph::vectors::Vectors;
 use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
-use crate::json::{Bytes, Properties};
+use crate::json::{Bytes, Properties, patch};
 use crate::limits;
 use crate::time::{self, SourceTime, Span, TxTime, ValidTime};
 
@@ -146,7 +146,10 @@ fn update(input: &UpdateRecordRequest) -> Result<Update> {
     if input.revive && (input.patch || input.valid_time.is_none()) {
         return Err(Error::input("revive needs a valid time and the whole record, not a patch"));
     }
-    Ok(Update {
+    if input.overwrite_later && !input.patch {
+        return Err(Error::input("only a patch takes overwrite_later: a replacement always covers its span"));
+    }
+    let update = Update {
         id: Id::parse(&input.id)?,
         labels: distinct_labels(&input.labels)?.map(str::to_owned).collect(),
         properties: properties(&input.properties_json)?,
@@ -155,8 +158,13 @@ fn update(input: &UpdateRecordRequest) -> Result<Update> {
         source_time: source_time(input.source_record_time, input.source_record_time_before_epoch)?,
         expected_tx: expected_tx(input.expected_tx_time)?,
         patch: input.patch,
+        overwrite_later: input.overwrite_later,
         revive: input.revive,
-    })
+    };
+    if update.patch {
+        patch::refuse_operators(update.properties.json())?;
+    }
+    Ok(update)
 }
 
 fn deletion(input: &DeleteRecordRequest) -> Result<Deletion> {
@@ -188,7 +196,7 @@ fn validity(interval: &Option<Interval>) -> Result<Option<Validity>> {
     interval.as_ref().map(read).transpose().map_err(|error| error.within("valid_time"))
 }
 
-pub(super) fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {
+fn source_time(since_epoch: Option<u64>, before_epoch: u64) -> Result<Option<SourceTime>> {
     let micros = time::optional_from_wire(since_epoch, before_epoch)
         .map_err(|error| error.within("source_record_time"))?;
     Ok(micros.map(SourceTime))

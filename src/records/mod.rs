@@ -6,6 +6,7 @@
 mod changes;
 mod inputs;
 mod reads;
+mod stops;
 mod writes;
 
 use std::sync::Arc;

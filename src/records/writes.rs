@@ -5,10 +5,10 @@ use std::sync::Arc;
 use telha_contracts::v1::*;
 use telha_contracts::{Reason, Rpc};
 
-use super::Records;
-use super::inputs::{Inputs, source_time};
+use super::inputs::Inputs;
+use super::{Records, stops};
 use crate::error::Result;
-use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found, passed_policies};
+use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, Update, Writes, not_found, passed_policies};
 use crate::query;
 use crate::store::Transaction;
 use crate::tenants::{Call, TenantHandle, Unary};
@@ -23,7 +23,7 @@ impl Unary for CreateRecordsRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<CreateRecordsResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
+        let (.., outcome) = write(records, call, self, |request| {
             (Inputs { records: &request.records, ..Inputs::default() }, &request.idempotency_key)
         })
         .await?;
@@ -39,18 +39,18 @@ impl Unary for UpdateRecordRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<UpdateRecordResponse> {
-        let (id, date) =
-            (Id::parse(&self.id), source_time(self.source_record_time, self.source_record_time_before_epoch));
-        let (tenant, outcome) = write(records, call, self, |request| {
+        let (tenant, writes, outcome) = write(records, call, self, |request| {
             let updates = std::slice::from_ref(request);
             (Inputs { updates, is_single: true, ..Inputs::default() }, &request.idempotency_key)
         })
         .await?;
         // Read back, since the outcome that a retry gets holds no content.
-        let known = Known { tx: outcome.tx, source: date?.unwrap_or(SourceTime::MAX) };
-        let (id, at) = (id?, Coordinate { valid: outcome.updated_at, known });
+        let Update { id, source_time, .. } = writes.updates[0].0;
+        let known = Known { tx: outcome.tx, source: source_time.unwrap_or(SourceTime::MAX) };
+        let at = Coordinate { valid: outcome.updated.shows_at(0, outcome.tx), known };
         let record = records.read(&tenant, true, move |context| query::record_at(context, id, at)).await?;
-        Ok(UpdateRecordResponse { record: Some(record.ok_or_else(|| not_found(id))?) })
+        let record = Some(record.ok_or_else(|| not_found(id))?);
+        Ok(UpdateRecordResponse { record, stops: stops::name(&writes, &outcome) })
     }
 }
 
@@ -58,7 +58,7 @@ impl Unary for DeleteRecordRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<DeleteRecordResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
+        let (.., outcome) = write(records, call, self, |request| {
             let deletes = std::slice::from_ref(request);
             (Inputs { deletes, is_single: true, ..Inputs::default() }, &request.idempotency_key)
         })
@@ -71,7 +71,7 @@ impl Unary for BatchWriteRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<BatchWriteResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
+        let (_, writes, outcome) = write(records, call, self, |request| {
             let Self { records, updates, relationships, deletes, idempotency_key } = request;
             (Inputs { records, updates, relationships, deletes, is_single: false }, idempotency_key)
         })
@@ -80,6 +80,7 @@ impl Unary for BatchWriteRequest {
             record_ids: texts(&outcome.record_ids),
             relationship_ids: texts(&outcome.relationship_ids),
             tx_time: to_wire(outcome.tx.0).0,
+            stops: stops::name(&writes, &outcome),
         })
     }
 }
@@ -91,7 +92,7 @@ async fn write<R: Rpc>(
     call: Call<'_>,
     request: R,
     parts: fn(&R) -> (Inputs<'_>, &String),
-) -> Result<(TenantHandle, Outcome)> {
+) -> Result<(TenantHandle, Arc<Writes>, Outcome)> {
     let request_bytes = request.encoded_len();
     let check = move || -> Result<_> {
         let (inputs, key) = parts(&request);
@@ -141,7 +142,7 @@ async fn write<R: Rpc>(
             Err(error) => return Err(name_ids(error)),
             Ok(outcome) => {
                 records.search.embedder().inspect(|embedder| embedder.note_write(tenant.space()));
-                return Ok((tenant, outcome));
+                return Ok((tenant, writes, outcome));
             }
         }
     }

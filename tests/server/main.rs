@@ -36,6 +36,7 @@ mod cli;
 mod manual;
 
 mod listings;
+mod patching;
 mod queries;
 mod values;
 

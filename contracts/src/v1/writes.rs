@@ -139,8 +139,9 @@ pub struct UpdateRecordRequest {
     /// ABORTED if the id was written after this transaction time. Take it from `last_tx_time`.
     #[prost(uint64, optional, tag = 6)]
     pub expected_tx_time: Option<u64>,
-    /// Merge into each version within the span, and leave other properties, gaps and deletions alone.
-    /// Without it the whole span is replaced, scheduled changes included.
+    /// Merge into each version within the span, and leave other properties, gaps and deletions alone. If the
+    /// span has no end, each property holds until its value next changes. Without `patch` the whole span is
+    /// replaced, scheduled changes included.
     #[prost(bool, tag = 7)]
     pub patch: bool,
     /// Let a replacement cover a deletion. Needs `valid_time`.
@@ -157,6 +158,33 @@ pub struct UpdateRecordRequest {
     /// For a source time before 1970: how many microseconds before. `source_record_time` is then 0.
     #[prost(uint64, tag = 11)]
     pub source_record_time_before_epoch: u64,
+    /// Let a patch with no end cover later changes of its properties too.
+    #[prost(bool, tag = 40)]
+    pub overwrite_later: bool,
+}
+
+/// Where a part of a patch stopped, because its value changes there. One of `property`, `vector` and `labels`
+/// says which part.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct PatchStop {
+    /// The record's UUID.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// A dotted path, as in a query.
+    #[prost(string, optional, tag = 2)]
+    pub property: Option<String>,
+    /// A vector's name.
+    #[prost(string, optional, tag = 3)]
+    pub vector: Option<String>,
+    /// True for the labels.
+    #[prost(bool, optional, tag = 4)]
+    pub labels: Option<bool>,
+    /// The valid time from which the later change holds.
+    #[prost(uint64, tag = 5)]
+    pub stop_time: u64,
+    /// For a time before 1970: how many microseconds before. `stop_time` is then 0.
+    #[prost(uint64, tag = 6)]
+    pub stop_time_before_epoch: u64,
 }
 
 /// What was written.
@@ -165,6 +193,9 @@ pub struct UpdateRecordResponse {
     /// The record as the update left it.
     #[prost(message, tag = 1)]
     pub record: Option<RecordVersion>,
+    /// Where parts of a patch stopped, earliest first. At most 500.
+    #[prost(message, repeated, tag = 40)]
+    pub stops: Vec<PatchStop>,
 }
 
 /// Ends a record or a relationship.
@@ -234,4 +265,7 @@ pub struct BatchWriteResponse {
     /// The commit's transaction time. Reading at it shows this write.
     #[prost(uint64, tag = 3)]
     pub tx_time: u64,
+    /// Where parts of its patches stopped, in the order of `updates`. At most 500.
+    #[prost(message, repeated, tag = 40)]
+    pub stops: Vec<PatchStop>,
 }

@@ -16,6 +16,7 @@ import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
 import type { Transport } from "./transport.js";
 import type { RecordVersion, RelationshipVersion } from "./versions.js";
+import { type PatchStop, stopOf } from "./versions.js";
 import { type Batch, batchInput, refuseUnknown } from "./writes.js";
 
 export interface Options extends Identity, Policy {
@@ -30,6 +31,8 @@ export interface Written {
   relationshipIds: string[];
   /** Reading at it shows the batch. */
   txTime: Instant;
+  /** Present if a later change stopped a part of one of its patches. */
+  stops?: PatchStop[];
 }
 
 export type Answer<Row> = Results<Row, QueryPage<Row>>;
@@ -79,8 +82,10 @@ export class Telha {
   /** Applies up to 10,000 writes as one commit. If one is refused, none is made. */
   async batch(batch: Batch, options: WriteOptions = {}): Promise<Written> {
     const request = { ...batchInput(batch), idempotencyKey: options.idempotencyKey };
-    const { recordIds, relationshipIds, txTime } = await this.#app.batchWrite(request, options);
-    return { recordIds, relationshipIds, txTime: new Instant(txTime) };
+    const { recordIds, relationshipIds, txTime, stops } = await this.#app.batchWrite(request, options);
+    const reply: Written = { recordIds, relationshipIds, txTime: new Instant(txTime) };
+    if (stops.length > 0) reply.stops = stops.map(stopOf);
+    return reply;
   }
 
   /** Every match, or as many as `limit`. The options apply to each page's call. */

@@ -11,11 +11,11 @@ export { type Finished, type Ingested, JobError, type ReleaseOptions, type Sourc
 export type { CallOptions, Stub, Upload } from "./interceptor.js";
 export { decodeJson, encodeJson, type Json, type JsonObject, type Properties } from "./json.js";
 export type * from "./query.js";
-export type { Created, HistoryOptions, Patch, Records, WriteOptions } from "./records.js";
+export type { Created, HistoryOptions, Patch, Patched, Records, WriteOptions } from "./records.js";
 export { type RestOptions, RestTransport } from "./rest/transport.js";
 export type { Page, Results } from "./results.js";
 export { Instant, type Span, type Time } from "./time.js";
 export * from "./token.js";
 export type { Attempt, Transport } from "./transport.js";
-export type { Provenance, RecordVersion, RelationshipVersion, Version } from "./versions.js";
-export type { Batch, Change, Deletion, NewRecord, NewRelationship, Replacement } from "./writes.js";
+export type { PatchStop, Provenance, RecordVersion, RelationshipVersion, Version } from "./versions.js";
+export type { Batch, Change, Deletion, NewRecord, NewRelationship, Patching, Replacement } from "./writes.js";

@@ -7,7 +7,7 @@ import { encodeQuery, type Properties } from "./json.js";
 import type { Coordinate } from "./query.js";
 import { pageRows, Results } from "./results.js";
 import { Instant } from "./time.js";
-import { recordOf, type RecordVersion, relationshipOf, type RelationshipVersion } from "./versions.js";
+import { type PatchStop, recordOf, type RecordVersion, relationshipOf, type RelationshipVersion, stopOf } from "./versions.js";
 import * as writes from "./writes.js";
 
 export interface WriteOptions extends CallOptions {
@@ -32,6 +32,11 @@ export interface HistoryOptions extends CallOptions {
 /** Null removes a property, and an object is merged into the one that is there. */
 export type Patch<P> = { [Name in keyof P]?: null | (P[Name] extends object ? object : P[Name]) };
 
+export interface Patched<P = Properties> extends RecordVersion<P> {
+  /** Present if a later change stopped a part of the patch. */
+  stops?: PatchStop[];
+}
+
 type Untyped = Record<string, unknown>;
 
 export class Records {
@@ -47,12 +52,12 @@ export class Records {
     return { id: present(ids[0]), txTime: new Instant(txTime), relationshipIds };
   }
 
-  /** The everyday edit: changes these properties from now on, or over `validTime`, and leaves the rest. */
+  /** The everyday edit: changes these properties, each until its value next changes or `validTime` ends. */
   patch<P extends object = Properties>(
     id: string,
     properties: string extends keyof P ? object : Patch<NoInfer<P>>,
-    options: writes.Change & WriteOptions = {},
-  ): Promise<RecordVersion<P>> {
+    options: writes.Patching & WriteOptions = {},
+  ): Promise<Patched<P>> {
     return this.change(id, properties, true, options);
   }
 
@@ -97,7 +102,10 @@ export class Records {
   private async change<P>(id: string, properties: object, patch: boolean, options: WriteOptions) {
     const [change, { idempotencyKey }] = split(options);
     const request = { ...writes.updateInput({ ...change, id, properties, patch }), idempotencyKey };
-    return recordOf(present((await this.app.updateRecord(request, options)).record)) as RecordVersion<P>;
+    const { record, stops } = await this.app.updateRecord(request, options);
+    const changed = recordOf(present(record)) as Patched<P>;
+    if (stops.length > 0) changed.stops = stops.map(stopOf);
+    return changed;
   }
 }
 

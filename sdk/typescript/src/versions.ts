@@ -40,6 +40,22 @@ export interface RelationshipVersion<P = Properties> extends Version<P> {
   toId: string;
 }
 
+/** Where a part of a patch stopped, because its value changes there. */
+export interface PatchStop {
+  id: string;
+  /** One of these three says which part. */
+  property?: string;
+  vector?: string;
+  labels?: boolean;
+  stopTime: Instant;
+}
+
+export function stopOf(wire: v1.PatchStop): PatchStop {
+  const { id, property, vector, labels } = wire;
+  const part = property !== undefined ? { property } : vector !== undefined ? { vector } : { labels };
+  return { id, ...part, stopTime: fromWire(wire.stopTime, wire.stopTimeBeforeEpoch) ?? new Instant(0n) };
+}
+
 export function recordOf(wire: v1.RecordVersion): RecordVersion {
   const record: RecordVersion = withVersion({ id: wire.id, labels: wire.labels }, wire);
   if (wire.vectors.length > 0) record.vectors = vectorsOf(wire.vectors);

@@ -53,6 +53,11 @@ export interface Change extends Timed, Pick<Deletion, "expectedTxTime"> {
   vectors?: Record<string, Vector>;
 }
 
+export interface Patching extends Change {
+  /** With no end, a property holds until its value next changes. This covers those changes too. */
+  overwriteLater?: boolean;
+}
+
 export interface Replacement extends Change {
   /** Let the span cover a deletion. Needs `validTime`. */
   revive?: boolean;
@@ -61,7 +66,7 @@ export interface Replacement extends Change {
 /** One commit. Its lists are applied in this order. */
 export interface Batch {
   records?: readonly NewRecord[];
-  updates?: readonly (Replacement & { id: string; properties: object; patch?: boolean })[];
+  updates?: readonly (Patching & Replacement & { id: string; properties: object; patch?: boolean })[];
   relationships?: readonly NewRelationship[];
   deletes?: readonly (Deletion & { id: string })[];
 }
@@ -113,6 +118,7 @@ export function updateInput(update: Update) {
     properties,
     vectors,
     patch,
+    overwriteLater,
     revive,
     expectedTxTime,
     validTime,
@@ -129,6 +135,7 @@ export function updateInput(update: Update) {
     vectors: vectors && namedVectors(vectors),
     propertiesJson: encodeProperties(properties),
     patch,
+    overwriteLater,
     revive,
     expectedTxTime: txMicros(expectedTxTime),
     validTime: interval(validTime),

@@ -13,8 +13,8 @@ use crate::transcode::{Reader, Shape};
 use crate::{limits, time};
 
 /// What a read adds. It describes the version that was read.
-const READ_KEYS: [&str; 7] =
-    ["bytesProperties", "txTime", "lastTxTime", "provenance", "deleted", "score", "related"];
+const READ_KEYS: [&str; 8] =
+    ["bytesProperties", "txTime", "lastTxTime", "provenance", "deleted", "score", "related", "stops"];
 const FORMS: &str = r#"A record is {"labels": [..], "properties": {..}} with an optional "id", "validTime", "sourceTime", "vectors" and "relationships". A relationship has "type", "fromId" and "toId" in place of "labels". For rows of any other shape, use `telha ingest`."#;
 
 // `--new` alone decides whether an entry is an upsert.

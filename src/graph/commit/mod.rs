@@ -9,6 +9,7 @@ mod erase;
 mod hook;
 mod labels;
 mod operations;
+mod patch;
 mod persist;
 mod placing;
 pub(super) mod rules;

@@ -1,4 +1,4 @@
-//! What create, upsert, update, patch and delete each mean.
+//! What create, upsert, update and delete each mean. A patch has a file of its own.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::graph::timeline::Painting;
 use crate::graph::vectors::Vectors;
 use crate::graph::{
-    Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Validity, adjacency, stack,
+    Body, Draft, Gaps, Id, Kind, Known, Marks, Origin, Piece, Slot, Stops, Validity, adjacency, stack,
 };
 use crate::json::Properties;
 use crate::store::Value;
@@ -44,6 +44,7 @@ pub struct Update {
     pub source_time: Option<SourceTime>,
     pub expected_tx: Option<TxTime>,
     pub patch: bool,
+    pub overwrite_later: bool,
     pub revive: bool,
 }
 
@@ -95,8 +96,8 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// Gives a valid time at which the update shows: now, if it shows now.
-    pub fn update(&mut self, update: &Update) -> Result<ValidTime> {
+    /// Gives a valid time at which the update shows, unless it shows now, and where a patch stopped.
+    pub fn update(&mut self, update: &Update) -> Result<(Option<ValidTime>, Stops)> {
         let handle = self.existing(update.id, update.expected_tx)?;
         if self.entity(handle).slot.kind() == Kind::Relationship {
             return Err(Error::input(format!(
@@ -106,13 +107,12 @@ impl<'a> Commit<'a> {
             .guidance("Write the relationship again with its id and upsert."));
         }
         self.place_by_date(handle)?;
-        let written =
-            if update.patch { self.patch(handle, update)? } else { vec![self.replace(handle, update)?] };
-        let now = self.now();
-        Ok(written
-            .first()
-            .filter(|_| !written.iter().any(|span| span.contains(now)) || self.check_clock().is_err())
-            .map_or(now, |first| first.start))
+        let (spans, stops) = match update.patch {
+            true => self.patch(handle, update)?,
+            false => (vec![self.replace(handle, update)?], Stops::new()),
+        };
+        let shows_now = spans.iter().any(|span| span.contains(self.now())) && self.check_clock().is_ok();
+        Ok((spans.first().filter(|_| !shows_now).map(|first| first.start), stops))
     }
 
     fn replace(&mut self, handle: Handle, update: &Update) -> Result<Span> {
@@ -131,84 +131,22 @@ impl<'a> Commit<'a> {
             piece.version.deleted && update.source_time.is_none_or(|date| piece.version.recorded_at() <= date)
         };
         if let Some(deletion) = pieces.iter().find(is_revived).filter(|_| !update.revive) {
-            return Err(deleted(update.id, deletion)
+            return Err(deleted(update.id, deletion.span.start)
                 .guidance("Give a valid time that avoids the deletion, or one with revive to undo it."));
         }
-        let body = if update.labels.is_empty() {
+        let mut body = if update.labels.is_empty() {
             let kept =
                 pieces.iter().map(|piece| piece.version).find(|version| !version.deleted).unwrap_or(last);
             Body::encode(Body::decode(&self.body(handle, kept.number)?)?.labels(), &update.properties, &[])
         } else {
             Body::encode(&update.labels, &update.properties, &[])
         };
-        self.append_update(handle, update, span, body, None)?;
-        Ok(span)
-    }
-
-    fn append_update(
-        &mut self,
-        handle: Handle,
-        update: &Update,
-        span: Span,
-        mut body: Vec<u8>,
-        patched: Option<Body<'_>>,
-    ) -> Result<()> {
-        update.vectors.add_to(&mut body, patched);
+        update.vectors.add_to(&mut body, None);
         self.admit_vectors(Body::decode(&body)?)?;
-        // With no valid time a patch holds from now on, and a replacement takes the span that it finds.
-        let validity = update.validity.or(update.patch.then(Validity::default));
-        let marks = validity.map_or_else(Marks::default, |validity| Marks::stated(validity.start));
-        self.append_direct(handle, direct(span, update.source_time, marks, body.into()))
-    }
-
-    fn patch(&mut self, handle: Handle, update: &Update) -> Result<Vec<Span>> {
-        let window = self.span(update.validity.unwrap_or_default())?;
-        if let Some(date) = update.source_time
-            && let Some(later) = self.dated_after(handle, window, date)?
-        {
-            let message = format!(
-                "{} has a version dated {}, after the patch's {date}",
-                update.id,
-                later.recorded_at()
-            );
-            return Err(Error::new(Reason::StateConflict, message).guidance(
-                "That version would hide the patch. Write the record whole with this source time, or patch it with none.",
-            ));
-        }
-        let (deletions, live): (Vec<_>, Vec<_>) =
-            self.timeline(handle, window)?.into_iter().partition(|piece| piece.version.deleted);
-        if live.is_empty() {
-            let nothing = || {
-                Error::new(
-                    Reason::StateConflict,
-                    format!("{} has nothing to patch from {} on", update.id, window.start),
-                )
-            };
-            return Err(deletions
-                .first()
-                .map_or_else(nothing, |deletion| deleted(update.id, deletion))
-                .guidance("Give a valid time in which the record holds, or write it whole."));
-        }
-        // Deletions are gone through too, though they gain no version.
-        self.charge(deletions.len() * size_of::<Piece>())?;
-        for pieces in live.chunks(BODIES_AT_ONCE) {
-            for (piece, body) in
-                pieces.iter().zip(self.bodies(handle, pieces.iter().map(|piece| piece.version.number))?)
-            {
-                let old = Body::decode(&body)?;
-                // The fields that stay still came from where they came from.
-                let (properties, provenance) =
-                    (old.properties().patched(&update.properties)?, old.provenance()?);
-                let body = match update.labels.is_empty() {
-                    true => Body::encode(old.labels(), &properties, &provenance),
-                    false => Body::encode(&update.labels, &properties, &provenance),
-                };
-                // A patch that removes properties is gone through for each piece, though it adds no bytes.
-                self.charge(update.properties.json().0.len().saturating_sub(body.len()))?;
-                self.append_update(handle, update, piece.span, body, Some(old))?;
-            }
-        }
-        Ok(live.iter().map(|piece| piece.span).collect())
+        // With no valid time it takes the span that it finds.
+        let marks = update.validity.map_or_else(Marks::default, |validity| Marks::stated(validity.start));
+        self.append_direct(handle, direct(span, update.source_time, marks, body.into()))?;
+        Ok(span)
     }
 
     /// Deletes ids. The relationships of the records among them are still to be ended.
@@ -361,7 +299,12 @@ impl<'a> Commit<'a> {
     }
 }
 
-fn direct(span: Span, source_time: Option<SourceTime>, marks: Marks, body: Value<'_>) -> Addition<'_> {
+pub(super) fn direct(
+    span: Span,
+    source_time: Option<SourceTime>,
+    marks: Marks,
+    body: Value<'_>,
+) -> Addition<'_> {
     Addition { span, source_time, deleted: false, origin: Origin::Direct, marks, body }
 }
 
@@ -369,6 +312,6 @@ pub fn not_found(id: Id) -> Error {
     Error::new(Reason::NotFound, format!("nothing has the id {id}"))
 }
 
-fn deleted(id: Id, deletion: &Piece) -> Error {
-    Error::new(Reason::RecordDeleted, format!("{id} is deleted at {}", deletion.span.start))
+pub(super) fn deleted(id: Id, time: ValidTime) -> Error {
+    Error::new(Reason::RecordDeleted, format!("{id} is deleted at {time}"))
 }

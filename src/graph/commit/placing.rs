@@ -60,17 +60,12 @@ impl<'a> Commit<'a> {
     }
 
     /// A version that shows within `span` and is dated after `date`.
-    pub(super) fn dated_after(
-        &self,
-        handle: Handle,
-        span: Span,
-        date: SourceTime,
-    ) -> Result<Option<Version>> {
+    fn dated_after(&self, handle: Handle, span: Span, date: SourceTime) -> Result<Option<Version>> {
         if self.entity(handle).next_number() == 0 {
             return Ok(None);
         }
         let mut shown = self.timeline(handle, span)?.into_iter().map(|piece| piece.version);
-        Ok(shown.find(|version| version.recorded_at() > date && !version.marks.is_retraction))
+        Ok(shown.find(|version| version.is_dated_after(date)))
     }
 
     pub(super) fn place_all_by_date(&mut self) -> Result<()> {

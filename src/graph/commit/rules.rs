@@ -2,7 +2,7 @@
 
 use super::{Commit, Hooks, Labels, Update};
 use crate::error::Result;
-use crate::graph::{Body, Kind, Origin, PolicyStamp, Reader, Usage};
+use crate::graph::{Body, Kind, Origin, PolicyStamp, Reader, Stops, Usage};
 use crate::store::Snapshot;
 use crate::time::ValidTime;
 
@@ -17,17 +17,17 @@ impl Commit<'_> {
     }
 
     /// An [`update`](Self::update) whose versions must pass the policies.
-    pub fn admit_update(&mut self, hooks: &Hooks, update: &Update) -> Result<ValidTime> {
+    pub fn admit_update(&mut self, hooks: &Hooks, update: &Update) -> Result<(Option<ValidTime>, Stops)> {
         let Some(handle) = self.find(update.id).filter(|_| self.state.account.has_policies) else {
             return self.update(update);
         };
         self.place_by_date(handle)?;
         let earlier = self.entity(handle).added.len();
-        let shows_at = self.update(update)?;
+        let applied = self.update(update)?;
         for added in &self.entities[handle.0].added[earlier..] {
             admit(&self.reader, &mut self.labels, hooks, added.content()?, &[])?;
         }
-        Ok(shows_at)
+        Ok(applied)
     }
 
     /// Brings the usage up to date. Taking things away is allowed whatever the quota.

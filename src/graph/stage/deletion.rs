@@ -169,10 +169,10 @@ impl LargeDeletion {
             commit.end_relationships(&ended)?;
             return self.stage.write(transaction, commit, false).map(|_| false);
         }
-        let (ended, updated_at) = self.writes.apply(&mut commit, hooks)?;
+        let (ended, updated) = self.writes.apply(&mut commit, hooks)?;
         commit.end_relationships(&ended)?;
         let tx = self.stage.write(transaction, commit, true)?;
-        *outcome = tx.map(|tx| self.writes.conclude(transaction, tx, updated_at)).transpose()?;
+        *outcome = tx.map(|tx| self.writes.conclude(transaction, tx, updated)).transpose()?;
         Ok(true)
     }
 }

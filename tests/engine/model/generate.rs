@@ -126,6 +126,12 @@ fn properties(random: &mut Rng) -> Vec<u8> {
     serde_json::to_vec(&members).unwrap()
 }
 
+/// Its values are so few that it often changes nothing, or makes neighbours equal.
+fn small_patch(random: &mut Rng) -> Vec<u8> {
+    let patches = [json!({"n": 1}), json!({"n": 2}), json!({"s": null}), json!({"n": 1, "o": {"k": 1}})];
+    pick(random, &patches).to_string().into()
+}
+
 fn labels(random: &mut Rng) -> Vec<String> {
     pick(random, &["A", "A", "A", "B", "AB", "BA", "C"]).chars().map(String::from).collect()
 }
@@ -152,7 +158,8 @@ pub fn batch(random: &mut Rng, model: &Model) -> BatchWriteRequest {
         UpdateRecordRequest {
             id: record_id(random),
             labels: sometimes(random, 4, labels).unwrap_or_default(),
-            properties_json: properties(random),
+            properties_json: if patch && random.bool() { small_patch(random) } else { properties(random) },
+            overwrite_later: patch && random.u8(..4) == 0,
             source_record_time: source_time(random),
             expected_tx_time: expected(random),
             revive: !patch && valid_time.is_some() && random.bool(),
@@ -197,6 +204,20 @@ pub fn batch(random: &mut Rng, model: &Model) -> BatchWriteRequest {
         deletes: sometimes(random, 4, |random| some(random, 2, delete)).unwrap_or_default(),
         idempotency_key: random.u64(..).to_string(),
     }
+}
+
+/// A few small patches of the record with the longest history.
+pub fn patches(random: &mut Rng) -> BatchWriteRequest {
+    let patch = |random: &mut Rng| UpdateRecordRequest {
+        id: "R/0".into(),
+        properties_json: small_patch(random),
+        valid_time: valid_time(random),
+        overwrite_later: random.u8(..4) == 0,
+        patch: true,
+        ..Default::default()
+    };
+    let (updates, idempotency_key) = (some(random, 3, patch), random.u64(..).to_string());
+    BatchWriteRequest { updates, idempotency_key, ..Default::default() }
 }
 
 fn commit(random: &mut Rng, model: &Model) -> i64 {

@@ -52,7 +52,10 @@ impl Run {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
         let soon = self.rig.clock.now_micros().max(self.model.last_tx() + 1);
-        let mut batches = std::iter::repeat_with(|| generate::batch(&mut self.random, &self.model));
+        let mut batches = std::iter::repeat_with(|| match self.random.u8(..6) {
+            0 => generate::patches(&mut self.random),
+            _ => generate::batch(&mut self.random, &self.model),
+        });
         let batch =
             batches.find(|batch| self.model.clone().apply(batch, soon) != Err(timelines::BACKDATED)).unwrap();
         let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
@@ -209,7 +212,7 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         let (early, late) = indexes.split_at(if seed % 4 < 2 { 0 } else { indexes.len() });
         run.index(early).await;
         for round in 0..3 {
-            for _ in 0..70 {
+            for _ in 0..90 {
                 run.write().await;
             }
             if round == 1 {
@@ -225,6 +228,7 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         run.check_histories().await;
         let longest = run.model.entities.values().map(|entity| entity.versions.len()).max();
         assert!(longest > Some(33), "seed {seed}: some history must reach the archive twice");
+        seen.extend(run.model.met.iter().map(|case| (case.to_string(), 1)));
         run.seen.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
     }
     let always = [
@@ -233,6 +237,9 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "Err(NotFound)",
         "Err(RecordDeleted)",
         "Err(VersionConflict)",
+        "a part stopped",
+        "an idle patch",
+        "a join",
         "rows",
         "then sort",
         "aggregate",

@@ -7,12 +7,14 @@ use telha::contracts::Reason;
 use telha::contracts::v1::*;
 use telha::graph::Id;
 
+use super::answers::compare_values;
+
 pub const OPEN: i64 = i64::MAX;
 pub type Span = (i64, i64);
 /// The model's answer to a write that belongs beneath a later-dated version. The model of releases covers those.
 pub const BACKDATED: Reason = Reason::Internal;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Version {
     pub tx: i64,
     pub span: Span,
@@ -21,6 +23,14 @@ pub struct Version {
     pub labels: Vec<String>,
     pub properties: Value,
     is_upsert: bool,
+    /// It only joins the equal versions beneath it.
+    is_echo: bool,
+}
+
+impl Version {
+    fn says(&self) -> (BTreeSet<&String>, &Value) {
+        (self.labels.iter().collect(), &self.properties)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +47,8 @@ const EVERYTHING: Known = (OPEN, OPEN);
 pub struct Model {
     pub entities: BTreeMap<String, Entity>,
     pub commits: Vec<i64>,
+    /// The rarer cases that have come up.
+    pub met: BTreeSet<&'static str>,
 }
 
 pub fn overlaps(left: Span, right: Span) -> bool {
@@ -96,7 +108,7 @@ impl Entity {
             deleted: true,
             labels,
             properties: json!({}),
-            is_upsert: false,
+            ..Version::default()
         });
     }
 }
@@ -148,6 +160,7 @@ impl Model {
                 labels: record.labels.clone(),
                 properties,
                 is_upsert: record.upsert,
+                is_echo: false,
             };
             for nested in &record.relationships {
                 let (labels, properties) =
@@ -182,6 +195,7 @@ impl Model {
                 labels,
                 properties,
                 is_upsert: input.upsert,
+                is_echo: false,
             };
             links.push((input.id.as_deref().map(uuid), [uuid(&input.from_id), uuid(&input.to_id)], version));
         }
@@ -241,39 +255,24 @@ impl Model {
             .find(|(span, version)| overlaps(*span, (tx, tx + 1)) && !version.deleted);
         let default = if update.patch { (tx, OPEN) } else { carried.map_or(last.span, |(span, _)| span) };
         let window = span(&update.valid_time).unwrap_or(default);
-        if entity.is_dated_after(window, update.source_record_time.map(|time| time as i64)) {
-            return Err(if update.patch { Reason::StateConflict } else { BACKDATED });
+        let source_time = update.source_record_time.map(|time| time as i64);
+        let labels = update.labels.clone();
+        let new = Version { tx, span: window, source_time, labels, properties: given, ..Version::default() };
+        if update.patch {
+            return patch(entity, new, update, &mut self.met);
+        }
+        if entity.is_dated_after(window, source_time) {
+            return Err(BACKDATED);
         }
         let (deletions, live): (Vec<_>, Vec<_>) =
             entity.pieces(window).into_iter().partition(|(_, version)| version.deleted);
-        let written = match update.patch {
-            true if live.is_empty() => {
-                return Err(if deletions.is_empty() { Reason::StateConflict } else { Reason::RecordDeleted });
-            }
-            true => live
-                .into_iter()
-                .map(|(span, old)| (span, old.labels, merge(old.properties, &given)))
-                .collect(),
-            false if !deletions.is_empty() && !update.revive => return Err(Reason::RecordDeleted),
-            false => {
-                vec![(window, live.first().map_or(last.labels, |(_, first)| first.labels.clone()), given)]
-            }
-        };
-        for (span, kept, properties) in written {
-            let (labels, source_time) = (
-                if update.labels.is_empty() { kept } else { update.labels.clone() },
-                update.source_record_time.map(|time| time as i64),
-            );
-            entity.versions.push(Version {
-                tx,
-                span,
-                source_time,
-                deleted: false,
-                labels,
-                properties,
-                is_upsert: false,
-            });
+        if !deletions.is_empty() && !update.revive {
+            return Err(Reason::RecordDeleted);
         }
+        let kept = live.first().map_or(last.labels, |(_, first)| first.labels.clone());
+        entity
+            .versions
+            .push(Version { labels: if new.labels.is_empty() { kept } else { new.labels }, ..new });
         Ok(())
     }
 
@@ -305,6 +304,108 @@ fn span(interval: &Option<Interval>) -> Option<Span> {
         start as i64 - start_before_epoch as i64,
         end.map_or(OPEN, |end| end as i64 - end_before_epoch as i64),
     ))
+}
+
+/// A property that a patch sets, by its path, or the labels.
+type Part = Option<Vec<String>>;
+
+fn leaves(patch: &Value) -> Vec<Vec<String>> {
+    let members = patch.as_object().into_iter().flatten();
+    let paths = members.flat_map(|(key, value)| {
+        let inner = Some(leaves(value)).filter(|inner| !inner.is_empty()).unwrap_or(vec![Vec::new()]);
+        inner.into_iter().map(move |rest| [vec![key.clone()], rest].concat())
+    });
+    paths.collect()
+}
+
+/// What a version has there, or the value that is in the way of the path. Nothing is an empty list.
+fn stored(version: &Version, part: &Part) -> Value {
+    let Some(path) = part else { return json!(BTreeSet::from_iter(&version.labels)) };
+    let mut value = &version.properties;
+    for (depth, key) in path.iter().enumerate() {
+        let Some(members) = value.as_object() else { return json!([depth, value]) };
+        let Some(member) = members.get(key) else { return json!([]) };
+        value = member;
+    }
+    json!([path.len(), value])
+}
+
+/// `patch` has the window, the labels and the changes.
+fn patch(
+    entity: &mut Entity,
+    patch: Version,
+    request: &UpdateRecordRequest,
+    met: &mut BTreeSet<&'static str>,
+) -> Result<(), Reason> {
+    let (window, mut live) = (patch.span, entity.pieces(patch.span));
+    live.retain(|(_, version)| !version.deleted);
+    let parts = leaves(&patch.properties).into_iter().map(Some).chain(patch.labels.first().map(|_| None));
+    let keeps_later = window.1 == OPEN && !request.overwrite_later;
+    let parts = Vec::from_iter(parts.map(|part| {
+        let differs = |version| compare_values(&stored(version, &part), &stored(&live[0].1, &part)).is_ne();
+        let stop = live.iter().find(|(_, version)| keeps_later && differs(version));
+        let end = stop.map_or(window.1, |(span, _)| span.0);
+        (part, end)
+    }));
+    let second_start = live.get(1).filter(|_| keeps_later).map_or(window.1, |(span, _)| span.0);
+    let end = parts.iter().map(|(_, end)| *end).max().unwrap_or(second_start);
+    met.extend(parts.iter().any(|(_, stop)| *stop < end).then_some("a part stopped"));
+
+    // The pieces that it reaches and their two neighbours, each with whether it changes.
+    let mut pieces = Vec::new();
+    for (whole, old) in entity.pieces((i64::MIN, OPEN)) {
+        if old.deleted || whole.1 < window.0 || whole.0 > end {
+            continue;
+        }
+        let (span, mut new) = ((whole.0.max(window.0), whole.1.min(end)), old.clone());
+        for (part, _) in parts.iter().filter(|(_, stop)| span.0 < span.1 && span.0 < *stop) {
+            let Some(path) = part else {
+                new.labels = patch.labels.clone();
+                continue;
+            };
+            if path[0] == "o.k" && old.properties["o"].is_object() && old.properties.get("o.k").is_none() {
+                return Err(Reason::InputInvalid);
+            }
+            let value = path.iter().fold(&patch.properties, |value, key| &value[key]).clone();
+            new.properties =
+                merge(new.properties, &path.iter().rfold(value, |value, key| json!({key: value})));
+        }
+        match new.says() == old.says() {
+            true => pieces.push((whole, old, false)),
+            false => pieces.push((span, new, true)),
+        }
+    }
+    if entity.is_dated_after((window.0, end), patch.source_time) {
+        return Err(Reason::StateConflict);
+    }
+    if live.is_empty() {
+        return Err(if entity.pieces(window).is_empty() {
+            Reason::StateConflict
+        } else {
+            Reason::RecordDeleted
+        });
+    }
+    met.extend(pieces.iter().all(|piece| !piece.2).then_some("an idle patch"));
+
+    let date = patch.source_time.unwrap_or(patch.tx);
+    pieces
+        .retain(|(_, version, is_changed)| *is_changed || version.source_time.unwrap_or(version.tx) <= date);
+    for run in pieces.chunk_by(|left, right| left.0.1 == right.0.0 && left.1.says() == right.1.says()) {
+        let changed = Vec::from_iter(run.iter().filter(|piece| piece.2).map(|piece| piece.0));
+        if changed.is_empty() {
+            continue;
+        }
+        met.extend((changed.len() < run.len()).then_some("a join"));
+        let is_dated = |old: &Version| patch.source_time.or(old.source_time).is_some() || old.is_echo;
+        let is_echo = run.iter().any(|(_, version, is_changed)| !is_changed && is_dated(version));
+        let Version { labels, properties, .. } = run[0].1.clone();
+        let new = Version { labels, properties, ..patch.clone() };
+        for apart in changed.chunk_by(|left, right| left.1 == right.0).filter(|_| is_echo) {
+            entity.versions.push(Version { span: (apart[0].0, apart[apart.len() - 1].1), ..new.clone() });
+        }
+        entity.versions.push(Version { span: (run[0].0.0, run[run.len() - 1].0.1), is_echo, ..new });
+    }
+    Ok(())
 }
 
 fn merge(target: Value, patch: &Value) -> Value {

@@ -21,7 +21,7 @@ from telha import v1, writes
 from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Written
+from telha.results import Commit, Difference, LeftOutWarning, Page, Patched, Record, Relationship, Written
 from telha.uploads import Upload, unpacked_name
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
 
@@ -83,7 +83,7 @@ def _deleted(response: v1.DeleteRecordResponse) -> datetime:
     return to_datetime(response.tx_time)
 
 
-patch = _alone(writes.patch, _updated)
+patch = _alone(writes.patch, Patched)
 update = _alone(writes.update, _updated)
 delete = _alone(writes.delete, _deleted)
 
@@ -104,7 +104,7 @@ def batch(
         deletes=deletes,
         idempotency_key=idempotency_key or "",
     )
-    return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
+    return Commit.of(response)
 
 
 def get(

@@ -22,12 +22,43 @@ class Written(NamedTuple):
     tx_time: datetime
 
 
-class Commit(NamedTuple):
-    """What a batch wrote, in the order that it was given."""
+@dataclass(frozen=True, slots=True)
+class PatchStop:
+    """Where a part of a patch stopped, because its value changes there: a property, a vector or the labels."""
 
+    id: str
+    property: str | None
+    vector: str | None
+    labels: bool
+    stop_time: datetime
+
+
+def _stop(stop: v1.PatchStop) -> PatchStop:
+    path = stop.property if stop.HasField("property") else None
+    time = to_datetime(stop.stop_time - stop.stop_time_before_epoch)
+    return PatchStop(stop.id, path, stop.vector or None, stop.labels, time)
+
+
+class _Ids(NamedTuple):
     record_ids: list[str]
     relationship_ids: list[str]
     tx_time: datetime
+
+
+class Commit(_Ids):
+    """What a batch wrote, in the order that it was given."""
+
+    message: v1.BatchWriteResponse
+
+    @classmethod
+    def of(cls, message: v1.BatchWriteResponse) -> "Commit":
+        commit = cls(list(message.record_ids), list(message.relationship_ids), to_datetime(message.tx_time))
+        commit.message = message
+        return commit
+
+    @property
+    def stops(self) -> list[PatchStop]:
+        return [_stop(stop) for stop in self.message.stops]
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +199,16 @@ class Record(_Version[v1.RecordVersion]):
 
     def __repr__(self) -> str:
         return self._describe(f"Record {self.labels}")
+
+
+class Patched(Record):
+    """A record as a patch left it."""
+
+    __slots__ = ("stops",)
+
+    def __init__(self, response: v1.UpdateRecordResponse) -> None:
+        super().__init__(response.record)
+        self.stops: list[PatchStop] = [_stop(stop) for stop in response.stops]
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,11 +91,12 @@ def patch(
     valid_to: Time | None = None,
     source_time: Time | None = None,
     expected_tx_time: Time | None = None,
+    overwrite_later: bool = False,
     idempotency_key: str | None = None,
 ) -> v1.UpdateRecordRequest:
     """Changes some properties, from the commit on unless a span is given. None removes a property.
 
-    Other properties, and changes to them that are scheduled for later, stay.
+    With no `valid_to`, each holds until its value next changes, unless `overwrite_later` is set.
     """
     message = v1.UpdateRecordRequest(
         id=str(id),
@@ -103,6 +104,7 @@ def patch(
         properties_json=properties_json(changes),
         vectors=None if vectors is None else _named(vectors),
         patch=True,
+        overwrite_later=overwrite_later,
         expected_tx_time=_tx_micros(expected_tx_time),
         idempotency_key=idempotency_key or "",
     )

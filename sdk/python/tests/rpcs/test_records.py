@@ -99,3 +99,16 @@ def test_the_past_and_what_changed_since(client):
     assert (removed.before.properties, removed.after) == ({"n": 2, "raw": b"\0"}, None)
     assert modified.changes == [{"path": "n", "before": 1, "after": 10}]
     assert (modified.before.tx_time, modified.after.tx_time) == (before.tx_time, after.tx_time)
+
+
+@pytest.mark.rpcs("UpdateRecord", "BatchWrite")
+def test_a_patch_keeps_later_changes(client):
+    records = client.records
+    id = records.create("Policy", {"n": 1}, valid_from=year(1960)).id
+    assert records.patch(id, {"n": 3}, valid_from=year(1966)).stops == []
+    stops = [telha.PatchStop(id, "n", None, False, year(1966))]
+    assert records.patch(id, {"n": 2}, valid_from=year(1963)).stops == stops
+    assert client.batch(updates=[writes.patch(id, {"n": 4}, valid_from=year(1963))]).stops == stops
+    assert records.get(id).properties == {"n": 3}
+    records.patch(id, {"n": 5}, valid_from=year(1963), overwrite_later=True)
+    assert records.get(id).properties == {"n": 5}

@@ -114,3 +114,16 @@ export async function ingestedTextIsSearched(telha: Telha) {
   const [best] = await telha.query<{ text: string }>({ text: { query: "kiln" }, limit: 1 }).toArray();
   assert.ok(best?.score && best.properties.text.includes("Tuesdays"));
 }
+
+export async function patchKeepsLaterChanges(telha: Telha) {
+  const from = (start: string) => ({ validTime: { start } });
+  const { id } = await telha.records.create({ labels: ["Policy"], properties: { n: 1 }, ...from("1960-01-01") });
+  assert.equal((await telha.records.patch(id, { n: 3 }, from("1960-06-01"))).stops, undefined);
+  const stops = [{ id, property: "n", stopTime: Instant.from("1960-06-01") }];
+  assert.deepEqual((await telha.records.patch(id, { n: 2 }, from("1960-03-01"))).stops, stops);
+  const update = { id, properties: { n: 4 }, patch: true, ...from("1960-03-01") };
+  assert.deepEqual((await telha.batch({ updates: [update] })).stops, stops);
+  assert.deepEqual((await telha.records.get(id))?.properties, { n: 3 });
+  await telha.records.patch(id, { n: 5 }, { ...from("1960-03-01"), overwriteLater: true });
+  assert.deepEqual((await telha.records.get(id))?.properties, { n: 5 });
+}
