@@ -172,6 +172,11 @@ impl Error {
         matches!(self.reason(), Reason::DataDamaged | Reason::StateConflict)
     }
 
+    /// Whether one of the tenant's own rules refused a commit.
+    pub fn is_against_a_rule(&self) -> bool {
+        matches!(self.reason(), Reason::QuotaExceeded | Reason::PolicyViolation | Reason::UniqueViolation)
+    }
+
     pub fn details(&self) -> &Details {
         &self.0
     }

@@ -105,6 +105,12 @@ impl Span {
         (both.start < both.end).then_some(both)
     }
 
+    /// The least span that covers both.
+    #[must_use]
+    pub fn around(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.intersect(other).is_some()
     }

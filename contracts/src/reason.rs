@@ -126,6 +126,8 @@ reasons! {
     ClockWrong = 38, "clock_wrong", FailedPrecondition, 409, 5;
     /// The body of an HTTP request has an encoding or a media type that the route cannot read.
     MediaUnsupported = 39, "media_unsupported", InvalidArgument, 415, 2;
+    /// Two records would hold the same values of a unique index at one valid time. The message lists them.
+    UniqueViolation = 40, "unique_violation", AlreadyExists, 409, 5;
 }
 
 impl Reason {

@@ -6,7 +6,7 @@ use telha_contracts::v1::{EraseRecordRequest, EraseSourceRequest};
 
 use super::Flags;
 use super::ingestion::lookup::source_id;
-use super::output::{counted, escaped, from_server, note, print_json, print_line, with_confirm_flag};
+use super::output::{counted, escaped, from_server, note, plain, print_json, print_line, with_confirm_flag};
 use super::waiting::{Wait, schema_job};
 use crate::error::Result;
 
@@ -51,6 +51,14 @@ impl Erase {
             return print_json(json!({"erased": name, "jobId": job_id, "stats": stats}));
         }
         print_line(escaped(&format!("Erased {name}.")))?;
+        for pair in stats["duplicates"].as_array().into_iter().flatten() {
+            let [one, other, label, index, time] =
+                [&pair["ids"][0], &pair["ids"][1], &pair["label"], &pair["index"], &pair["validTime"]]
+                    .map(plain);
+            print_line(escaped(&format!(
+                "{one} and {other} now share the unique index {index} of {label}, at {time}."
+            )))?;
+        }
         let sources = |key: &str| {
             stats[key].as_u64().filter(|count| *count > 0).map(|count| counted(count as usize, "source"))
         };

@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use telha_contracts::v1::{
-    CreateIndexRequest, DropIndexRequest, GetSchemaJobRequest, Index, IndexKind, JobState, ListIndexesRequest,
+    CreateIndexRequest, DropIndexRequest, Index, IndexKind, JobState, ListIndexesRequest,
 };
 use telha_contracts::{Audience, Reason};
 
 use super::Flags;
 use super::output::{Table, escaped, note, print_json, print_json_lines, print_line, progress_bar};
-use super::waiting::pause;
+use super::waiting::{pause, schema_job};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -26,6 +26,9 @@ pub enum IndexCommand {
         fields: Vec<String>,
         #[arg(long, value_enum, default_value = "value")]
         kind: Kind,
+        /// Let no two records hold the same values at one valid time
+        #[arg(long)]
+        unique: bool,
         /// For a text index: the language by which words are stemmed, or "none" [default: english]
         #[arg(long)]
         language: Option<String>,
@@ -62,11 +65,12 @@ pub enum Kind {
 impl IndexCommand {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         match self {
-            Self::Create { label, fields, kind, language, name, no_wait } => {
+            Self::Create { label, fields, kind, unique, language, name, no_wait } => {
                 let client = flags.connect(Audience::Admin).await?;
                 let request = CreateIndexRequest {
                     label,
                     fields,
+                    unique,
                     name: name.unwrap_or_default(),
                     kind: match kind {
                         Kind::Value => IndexKind::Value,
@@ -109,15 +113,28 @@ async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index>
     while !index.ready {
         bar.set_message(format!("{} records to go", index.pending));
         pause(started).await;
-        let listed = list(client, index.label.clone()).await?;
-        index = (listed.into_iter().find(|listed| listed.name == index.name))
-            .ok_or_else(|| Error::new(Reason::NotFound, "the index was dropped before it was ready"))?;
-        if !index.ready && !job_id.is_empty() {
-            let job =
-                client.call(GetSchemaJobRequest { job_id: job_id.into() }).await?.job.unwrap_or_default();
-            if matches!(job.state(), JobState::Failed | JobState::Cancelled) {
+        let job = if job_id.is_empty() { None } else { schema_job(client, job_id).await? };
+        let listed =
+            list(client, index.label.clone()).await?.into_iter().find(|listed| listed.name == index.name);
+        let is_ready = listed.as_ref().is_some_and(|listed| listed.ready);
+        match (job, listed) {
+            (Some(job), listed)
+                if !is_ready && matches!(job.state(), JobState::Failed | JobState::Cancelled) =>
+            {
+                // The job drops a unique index that the records do not keep to.
+                let reason = if index.unique && listed.is_none() {
+                    Reason::UniqueViolation
+                } else {
+                    Reason::StateConflict
+                };
                 let message = format!("the job {job_id} stopped building the index: {}", job.failure_reason);
-                return Err(Error::new(Reason::StateConflict, message));
+                return Err(Error::new(reason, message));
+            }
+            (_, Some(listed)) => index = listed,
+            // The job's end will say why.
+            (Some(job), None) if job.finished_time == 0 => {}
+            (_, None) => {
+                return Err(Error::new(Reason::NotFound, "the index was dropped before it was ready"));
             }
         }
     }
@@ -135,10 +152,9 @@ fn show(indexes: &[Index], flags: &Flags) -> Result<()> {
     let mut table = Table::new(["label", "name", "kind", "fields", "state"]);
     for index in indexes {
         let state = if index.ready { "ready".into() } else { format!("building, {} to go", index.pending) };
-        let kind = if index.language.is_empty() {
-            kind(index)
-        } else {
-            format!("{}, {}", kind(index), index.language)
+        let kind = match if index.unique { "unique" } else { &index.language } {
+            "" => kind(index),
+            detail => format!("{}, {detail}", kind(index)),
         };
         table.add([&index.label, &index.name, &kind, &index.fields.join(", "), &state]);
     }
@@ -150,6 +166,9 @@ fn as_json(index: &Index) -> Value {
     let mut json = json!({"label": label, "name": name, "kind": kind(index), "fields": fields, "ready": ready, "pending": pending});
     if !index.language.is_empty() {
         json["language"] = index.language.as_str().into();
+    }
+    if index.unique {
+        json["unique"] = true.into();
     }
     json
 }

@@ -3,7 +3,10 @@
 //! Its footprint says which slots it has ever written, so the rest of the tenant is not read. Its number stays
 //! behind with no name and no versions, so that jobs and questions that point to it still make sense.
 
+use std::sync::Arc;
+
 use roaring::RoaringTreemap;
+use serde_json::{Value, json};
 use telha_contracts::Reason;
 
 use super::scrub::redact_question;
@@ -18,6 +21,7 @@ use crate::ingest::source::{Source, Version, VersionId, kind};
 use crate::ingest::traces::leads::{self, Holder};
 use crate::ingest::{footprint, scratch};
 use crate::jobs::{Completion, Job, JobId, JobWriter, Running};
+use crate::query::index::UniqueIndexes;
 use crate::store::Transaction;
 use crate::time::TxTime;
 
@@ -75,13 +79,18 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
         hooks: staging.hooks.clone(),
         subject: Subject::Source(source),
     };
-    let written = Written { sweeper, source, id, slots };
+    let written = Arc::new(Written { sweeper, source, id, slots });
+    let same = written.clone();
     let progress = running.walk(Progress::default(), move |transaction, job, progress, budget| {
-        let is_done = written.erase_some(transaction, progress, budget)?;
+        let is_done = same.erase_some(transaction, progress, budget)?;
         job.stats_json = progress.stats_json();
         Ok(is_done)
     })?;
     staging.store.notify(space);
+    let mut stats = json!({"erased": progress.erased});
+    if let duplicates @ [_, ..] = &uncovered_duplicates(running, written)?[..] {
+        stats["duplicates"] = duplicates.into();
+    }
 
     let jobs = running.writer();
     running.walk(Vec::new(), move |transaction, _, after, budget| {
@@ -91,7 +100,29 @@ pub fn run(running: &Running, staging: &Staging) -> Result<Completion> {
         Ok(walker::delete(transaction, footprint::entries(source), after, budget)?
             && remove_versions(transaction, &jobs, source, budget)?)
     })?;
-    Ok(Completion { stats_json: progress.stats_json(), tx_time: progress.last_tx })
+    Ok(Completion { stats_json: stats.to_string().into_bytes(), tx_time: progress.last_tx })
+}
+
+/// What lay beneath the source's versions shows again, even where a unique index would have refused that.
+fn uncovered_duplicates(running: &Running, written: Arc<Written>) -> Result<Vec<Value>> {
+    let indexes = Arc::new(UniqueIndexes::read(&*running.walker().store.snapshot(running.space())?)?);
+    if indexes.iter().next().is_none() {
+        return Ok(Vec::new());
+    }
+    let same = indexes.clone();
+    let (_, found) =
+        running.walk((Place::default(), Vec::new()), move |transaction, _, (place, found), budget| {
+            let mut slots = written.slots.iter();
+            slots.advance_to(place.slot.0);
+            same.survey_some(transaction, slots.map(Slot), place, found, budget)
+        })?;
+    let pairs = indexes.iter().zip(found).flat_map(|(unique, found)| {
+        found.0.into_iter().map(move |pair| {
+            let (ids, time) = (pair.ids.map(|id| id.text()), pair.time.to_string());
+            json!({"label": unique.label, "index": unique.index.definition.name, "ids": ids, "validTime": time})
+        })
+    });
+    Ok(pairs.collect())
 }
 
 /// What a source wrote to the graph.

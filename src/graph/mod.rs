@@ -44,7 +44,7 @@ pub use body::{Body, Provenance};
 pub use canvas::Canvas;
 pub use commit::rules::passed_policies;
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed, Trial,
     Update, VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};

@@ -16,8 +16,8 @@ use crate::graph::{Draft, Id, Reader};
 
 /// Whether a publication that ends so has failed for good.
 pub fn is_refusal(error: &Error) -> bool {
-    use Reason::{ConfirmationRequired, InputInvalid, LimitExceeded, QuotaExceeded};
-    matches!(error.reason(), ConfirmationRequired | InputInvalid | LimitExceeded | QuotaExceeded)
+    use Reason::{ConfirmationRequired, InputInvalid, LimitExceeded};
+    matches!(error.reason(), ConfirmationRequired | InputInvalid | LimitExceeded) || error.is_against_a_rule()
 }
 
 pub fn leave_traces(publication: &Publication<'_>) -> Result<()> {

@@ -60,6 +60,20 @@ impl Running {
         write.wait()
     }
 
+    /// Fails the job for good, in one transaction with what `body` writes.
+    pub fn fail_with<F>(&self, error: &Error, body: F) -> Result<()>
+    where
+        F: Fn(&mut Transaction<'_>) -> Result<()> + Send + 'static,
+    {
+        let (writer, claim, reason) = (self.writer(), self.claim(), describe(error));
+        let write = self.queue.store.write(self.space(), move |transaction| {
+            let mut job = writer.verify(transaction, &claim)?;
+            body(transaction)?;
+            writer.fail(transaction, &mut job, &reason, true)
+        });
+        write.wait()
+    }
+
     pub fn walker(&self) -> Walker<'_> {
         Walker { store: &*self.queue.store, space: self.space(), interrupt: &self.interrupt }
     }

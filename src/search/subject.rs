@@ -30,6 +30,8 @@ pub fn built_in_index(label: &str) -> Option<Definition> {
         fields: vec!["text".into()],
         kind: IndexKind::Text { language: super::text::DEFAULT_LANGUAGE.into() },
         building: None,
+        is_unique: false,
+        is_unchecked: false,
     })
 }
 

@@ -542,3 +542,69 @@ async fn the_large_deletions_of_a_tenant_share_one_thread_even_if_their_callers_
         assert_eq!(refusal.unwrap_err().reason(), telha::contracts::Reason::VersionConflict);
     }
 }
+
+impl Scene {
+    /// Starts to remediate `Row`, and stops after the first step that stages anything.
+    async fn stage_remediation(&self, steps: Value) -> String {
+        let (admin, label) = (caller("acme", "eu", Audience::Admin), String::from("Row"));
+        let policy =
+            SetPolicyRequest { label: label.clone(), json_schema: b"{}".into(), ..Default::default() };
+        self.engine.call(&admin, policy).await.unwrap();
+        let stored = self.stored().len();
+        self.shut();
+        let remediate = RemediateRequest { label, steps_json: steps.to_string().into(), dry_run: false };
+        let job_id = self.engine.call(&admin, remediate).await.unwrap().job_id;
+        while self.stored().len() == stored {
+            self.step().await;
+        }
+        assert!(self.has_open_stage());
+        job_id
+    }
+
+    /// Lets the job end, and gives why it failed.
+    async fn failure(&self, job_id: &str) -> String {
+        let job = async || {
+            self.engine.call(&self.app, GetJobRequest { job_id: job_id.into() }).await.unwrap().job.unwrap()
+        };
+        self.open();
+        until(async || job().await.finished_time > 0).await;
+        assert!(!self.has_open_stage());
+        assert_eq!(self.gate.snapshot(Space(1)).unwrap().scan(Scan::prefix([tag::STAGE_OWNER])).count(), 1);
+        job().await.failure_reason
+    }
+
+    async fn make_unique(&self, field: &str) {
+        let index = CreateIndexRequest {
+            label: "Row".into(),
+            fields: vec![field.into()],
+            unique: true,
+            ..Default::default()
+        };
+        let made = self.engine.call(&caller("acme", "eu", Audience::Admin), index).await.unwrap();
+        assert!(made.index.unwrap().ready, "it is small enough for the call to build it");
+    }
+}
+
+/// The migration gives the value to the label's first record, in its first step.
+#[tokio::test]
+async fn a_direct_write_takes_a_unique_value_that_is_only_staged_and_the_stage_then_fails() {
+    for (is_given_up, is_indexed_late) in [(false, false), (true, false), (false, true)] {
+        let scene = Scene::new().await;
+        if !is_indexed_late {
+            scene.make_unique("code").await;
+        }
+        scene.upsert("Row/0", [(week(0), json!({"old": "x"}))]).await;
+        let job_id = scene.stage_remediation(json!([{"rename": {"from": "old", "to": "code"}}])).await;
+        scene.upsert("Row/rival", [(week(0), json!({"code": "x"}))]).await;
+        if is_given_up {
+            scene.upsert("Row/rival", [(week(0), json!({"code": "y"}))]).await;
+        }
+        if is_indexed_late {
+            scene.make_unique("code").await;
+        }
+        let failure = scene.failure(&job_id).await;
+        assert_eq!(failure.contains("unique index"), !is_given_up, "{failure}");
+        let holders = scene.view().await.into_iter().filter(|seen| seen.starts_with('3'));
+        assert_eq!(holders.filter(|seen| seen.contains(r#"code\":\"x"#)).count(), 1);
+    }
+}

@@ -60,6 +60,7 @@ mod governing;
 mod migrations;
 mod policies;
 mod quotas;
+mod uniqueness;
 
 mod chain_crashes;
 mod chains;

@@ -169,7 +169,7 @@ async fn operators_and_paths_are_refused_with_guidance_and_the_command_line_says
     run(&[r#"{"n": 3}"#, "--valid-from", "2024-06-01"]).success();
     let early = run(&[r#"{"n": 2}"#, "--valid-from", "2024-03-01"]);
     assert!(early.stderr.contains("of n stops at 2024-06-01"), "{early:?}");
-    let early = parsed(&run(&[r#"{"n": 4}"#, "--valid-from", "2024-03-01", "--json"]).success());
+    let early = parsed(run(&[r#"{"n": 4}"#, "--valid-from", "2024-03-01", "--json"]).success().as_bytes());
     assert_eq!(early["stops"][0]["stopTime"], "2024-06-01T00:00:00Z");
     run(&[r#"{"n": 5}"#, "--valid-from", "2024-03-01", "--overwrite-later"]).success();
     assert_eq!(timeline(&tenant, ID).await, json!([[1, {"n": 1, "n.b": 1}], [3, {"n": 5, "n.b": 1}]]));

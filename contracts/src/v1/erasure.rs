@@ -43,7 +43,9 @@ pub struct EraseSourceRequest {
 /// Its name is free, and its erasure has been queued.
 #[derive(Clone, PartialEq, Message, Proto)]
 pub struct EraseSourceResponse {
-    /// Read it with GetSchemaJob. Its `stats_json` counts the ids `erased` from so far.
+    /// Read it with GetSchemaJob. Its `stats_json` counts the ids `erased` from so far. It ends with any
+    /// `duplicates` that were uncovered: for each unique index up to 100, each a `label`, an `index`, two `ids`
+    /// and a `validTime`.
     #[prost(string, tag = 1)]
     pub job_id: String,
 }

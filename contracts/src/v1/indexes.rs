@@ -43,6 +43,9 @@ pub struct Index {
     /// For a text index, the language by which words are stemmed.
     #[prost(string, tag = 7)]
     pub language: String,
+    /// No two records may hold the same values at one valid time. That is sure once it is ready.
+    #[prost(bool, tag = 40)]
+    pub unique: bool,
 }
 
 /// An index to build.
@@ -64,6 +67,11 @@ pub struct CreateIndexRequest {
     /// `english`.
     #[prost(string, tag = 5)]
     pub language: String,
+    /// For a value index: refuse every commit after which two records would hold the same values at one valid
+    /// time. Null and missing values do not count. If stored records do, the call or its job fails and lists
+    /// them, and there is no index.
+    #[prost(bool, tag = 40)]
+    pub unique: bool,
 }
 
 /// The index, which may not be ready yet.

@@ -5,18 +5,27 @@ use std::sync::Arc;
 
 use super::{Entity, Labels, Written};
 use crate::error::Result;
-use crate::graph::{Account, Body, Head, PolicyStamp, Reader, Slot, Usage};
+use crate::graph::{Account, Body, Head, Known, Piece, PolicyStamp, Reader, Slot, Usage};
 use crate::store::{Snapshot, Transaction, Value};
+use crate::time::{Span, TxTime};
 
 /// Something that must change, or agree, in the same transaction as the graph.
 pub trait Hook: Send + Sync {
-    /// `labels` knows every label of the changed entities' bodies. An error refuses the commit.
+    /// `labels` knows every label of the changed entities' bodies. An error refuses the commit. The ids that may break
+    /// an [invariant](super::invariants) are added to `suspects`.
     fn apply(
         &self,
         _transaction: &mut Transaction<'_>,
         _labels: &Labels,
         _changed: &[Entity<'_>],
+        _suspects: &mut Vec<Slot>,
     ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a commit that leaves a suspect breaking an invariant. The ids whose staged versions could now break one
+    /// are added to `staged`.
+    fn judge(&self, _trial: &Trial<'_, '_>, _suspects: &[Slot], _staged: &mut Vec<Slot>) -> Result<()> {
         Ok(())
     }
 
@@ -58,6 +67,26 @@ impl Account {
     /// Refuses `more` if it would pass a quota.
     pub fn admit(&self, hooks: &Hooks, more: Usage) -> Result<()> {
         hooks.iter().try_for_each(|hook| hook.admit_usage(self, more))
+    }
+}
+
+/// The graph before and after a commit that is all but made.
+pub struct Trial<'t, 'a> {
+    pub before: &'t Reader<'a>,
+    pub after: Reader<'t>,
+    pub tx: TxTime,
+}
+
+impl Trial<'_, '_> {
+    /// The pieces of an id's timeline in which this commit's versions are the answer. The head is from `after`.
+    pub fn written(&self, head: &Head<'_>) -> Result<Vec<Piece>> {
+        let spans = self.after.written_at(head, self.tx)?.into_iter().map(|version| version.span);
+        let Some(window) = spans.filter(|span| span.start < span.end).reduce(Span::around) else {
+            return Ok(Vec::new());
+        };
+        let mut pieces = self.after.timeline(head, window, Known::LATEST)?;
+        pieces.retain(|piece| piece.version.tx == self.tx);
+        Ok(pieces)
     }
 }
 

@@ -7,6 +7,7 @@
 mod entity;
 mod erase;
 mod hook;
+mod invariants;
 mod labels;
 mod operations;
 mod patch;
@@ -26,7 +27,7 @@ use telha_contracts::Reason;
 pub use entity::{Entity, Written};
 pub(super) use erase::replace_history;
 pub use erase::{Eraser, Removed};
-pub use hook::{Erased, Hook, Hooks};
+pub use hook::{Erased, Hook, Hooks, Trial};
 pub use labels::Labels;
 pub(super) use operations::Ended;
 pub use operations::{Deletion, Listing, Update, not_found};

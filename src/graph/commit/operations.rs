@@ -175,11 +175,7 @@ impl<'a> Commit<'a> {
             let ends = self.entity(handle).ends.into_iter().flatten();
             let endings = ends.filter_map(|end| ended.get(&end.slot));
             let spans = endings.clone().flat_map(|endings| &endings.spans).copied();
-            let around = |left: Span, right: Span| Span {
-                start: left.start.min(right.start),
-                end: left.end.max(right.end),
-            };
-            let Some(window) = spans.clone().reduce(around) else { continue };
+            let Some(window) = spans.clone().reduce(Span::around) else { continue };
             let pieces = self.timeline(handle, window)?.into_iter();
             let mut live: Gaps =
                 pieces.filter(|piece| !piece.version.deleted).map(|piece| piece.span).collect();

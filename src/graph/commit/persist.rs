@@ -62,7 +62,10 @@ impl Commit<'_> {
         }
         self.labels.write_made(transaction);
         self.write_vectors(transaction)?;
-        hooks.iter().try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities))?;
+        let mut suspects = Vec::new();
+        hooks
+            .iter()
+            .try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities, &mut suspects))?;
 
         let serial = self.state.take_serial();
         if let Some(stage) = stays_staged {
@@ -73,6 +76,7 @@ impl Commit<'_> {
             self.state.open_stage.take_if(|_| self.stage.is_some());
         }
         self.state.write(transaction);
+        self.keep_invariants(transaction, hooks, suspects, stays_staged.is_some())?;
         Ok(self.tx)
     }
 

@@ -11,8 +11,8 @@
 //!    Other writers go on meanwhile. One that meets staged versions slips its own beneath them.
 //! 3. **Catching up.** What was staged may have been worked out from versions that are no longer the last. So the
 //!    owner reads the commit log from where it began, and looks again at what others wrote ([`CatchUp`]).
-//! 4. **Published**, by the step that reaches the end of the log. Its chunks stay, as part of that log. Long
-//!    histories are then moved from their heads to the archive.
+//! 4. **Published**, by the step that reaches the end of the log. That step judges its [`suspects`], and fails if one
+//!    breaks an invariant. The chunks stay, as part of the log. Long histories are then moved from their heads to the archive.
 //!
 //! A stage is *outdated* when a policy is set or the clock repaired, and can then never be published. A stage that
 //! is outdated, or whose owner has failed or is gone, is *undone*: its chunks are taken back, newest first.
@@ -24,6 +24,7 @@ mod catch_up;
 mod deletion;
 mod protocol;
 pub(super) mod stored;
+pub mod suspects;
 
 pub use catch_up::{CatchUp, Overtaken};
 pub use protocol::{Stage, StageOwner, Staging, outdate};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
 use super::stored::{OWNER_KEY, StageId};
+use super::suspects;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::graph::archive::{self, CHUNK_VERSIONS};
@@ -128,8 +129,8 @@ impl Staging {
         let outcome = work(&stage);
         let tidied = match &outcome {
             Ok(_) => self.undo(walker, id).and_then(|()| settle(walker, &stage)),
-            // After a quota, the room should be free again by the time that the job has failed.
-            Err(error) if is_lasting && error.reason() != Reason::QuotaExceeded => Ok(()),
+            // After a refusal, the room should be free again by the time that the job has failed.
+            Err(error) if is_lasting && !error.is_against_a_rule() => Ok(()),
             Err(_) => self.undo(walker, id),
         };
         if let Err(error) = tidied {
@@ -209,9 +210,11 @@ fn undo_step(
     let Some((key, chunk)) =
         base.scan(Scan::prefix(stage.chunks()).reversed().limit(1)).next().transpose()?
     else {
-        state.open_stage = None;
+        let is_closed = suspects::forget_some(transaction, budget)?;
+        outdate(&mut state);
+        state.open_stage.take_if(|_| is_closed);
         state.write(transaction);
-        return Ok(true);
+        return Ok(is_closed);
     };
     let (mut commit, mut is_all) = (Commit::begin(base, clock, Some(stage), [], [])?, true);
     for handle in commit.load_slots(&log::chunk_slots(&chunk)?)? {

@@ -10,7 +10,7 @@ use crate::time::TxTime;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct StageId(pub u64);
 
-/// Holds the owner of the open stage, or of the last one.
+/// Holds the owner of the open stage, or of the last one. The longer keys that begin so are its suspects.
 pub const OWNER_KEY: &[u8] = &[tag::STAGE_OWNER];
 
 impl StageId {

@@ -99,6 +99,7 @@ pub async fn publish_small(
         Reason::ClockWrong | Reason::LimitExceeded | Reason::InputInvalid | Reason::ConfirmationRequired => {
             Ok(false)
         }
+        Reason::PolicyViolation | Reason::UniqueViolation => Ok(false),
         _ => Err(error),
     })
 }

@@ -1,19 +1,23 @@
 //! Makes and removes indexes, in short steps that can be taken up again after a crash.
 //!
 //! From the moment that an index is defined, commits keep it. The build covers the records that are
-//! older, writing each one's entries afresh from its whole history, which may take several steps.
+//! older, writing each one's entries afresh from its whole history, which may take several steps. A unique
+//! index is then [checked](Check) for duplicates.
 
 use telha_contracts::Reason;
 
 use super::hook::index_histories;
-use super::{Definition, Index, IndexKind, key_prefix};
+use super::{Definition, Duplicates, Index, IndexKind, Unique, UniqueIndexes, key_prefix};
 use crate::error::{Error, Result, quoted};
 use crate::graph::walker::{self, Budget, LabelWalk};
 use crate::graph::{Kind, Label, Reader, State, take_serial};
 use crate::interrupt::Interrupt;
 use crate::limits;
 use crate::query::path::Path;
-use crate::store::{Scan, Transaction};
+use crate::store::{Scan, Snapshot, Transaction};
+
+/// As many as an error's message holds.
+const DUPLICATES_PER_REFUSAL: usize = 4;
 
 /// Checks what a user gave, and gives the index's name.
 pub fn check(label: &str, name: &str, fields: &[String], kind: &IndexKind) -> Result<String> {
@@ -44,12 +48,17 @@ pub fn create(
     name: &str,
     fields: &[String],
     kind: &IndexKind,
+    is_unique: bool,
 ) -> Result<Definition> {
     let label = Label::ensure(transaction, label_name)?;
     let mut definitions = Definition::all_of(&label)?;
     let named = definitions.iter().find(|definition| definition.name == name);
     match named.or_else(|| definitions.iter().find(|other| kind.is_text() && other.kind.is_text())) {
-        Some(same) if same.name == name && same.fields == fields && same.kind == *kind => {
+        Some(same)
+            if same.name == name
+                && same.fields == fields
+                && (&same.kind, same.is_unique) == (kind, is_unique) =>
+        {
             return Ok(same.clone());
         }
         Some(text) if kind.is_text() && text.kind.is_text() => {
@@ -83,9 +92,78 @@ pub fn create(
         fields: fields.to_vec(),
         kind: kind.clone(),
         building,
+        is_unique,
+        is_unchecked: is_unique,
     });
     let position = definitions.len() - 1;
-    advance(transaction, label_name, label, definitions, position, &mut { Budget::STEP })
+    let mut definition =
+        advance(transaction, label_name, label, definitions, position, &mut { Budget::STEP })?;
+    if is_unique && definition.building.is_none() {
+        let (mut check, index) = (Check::default(), Index::new(definition.clone())?);
+        if check.step(transaction, label_name, id, &mut { Budget::STEP })? {
+            definition.is_unchecked = !check.found.is_empty();
+            // A job's report has room for more.
+            if (1..=DUPLICATES_PER_REFUSAL).contains(&check.found.0.len()) {
+                let unique = Unique { label: label_name, index: &index };
+                return Err(unique.failure(&Reader::new(transaction), &check.found, true)?);
+            }
+        }
+    }
+    Ok(definition)
+}
+
+/// The search of a unique index for duplicates, once it is built.
+#[derive(Clone, Default)]
+pub struct Check {
+    after: Vec<u8>,
+    found: Duplicates,
+}
+
+impl Check {
+    /// True once it is over. The index is then ready, unless there is a [`failure`](Self::failure).
+    pub fn step(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        label_name: &str,
+        id: u64,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        let Some(mut label) = Label::read(transaction, Kind::Record, label_name)? else { return Ok(true) };
+        let mut definitions = Definition::all_of(&label)?;
+        let Some(definition) = definitions.iter_mut().find(|one| one.id == id && one.is_unchecked) else {
+            return Ok(true);
+        };
+        // It waits while the graph is closed.
+        State::read(transaction)?;
+        let unique = Unique { label: label_name, index: &Index::new(definition.clone())? };
+        let is_over = unique.check_some(transaction, &mut self.after, &mut self.found, budget)?;
+        if is_over && self.found.is_empty() {
+            definition.is_unchecked = false;
+            Definition::store_all(&definitions, &mut label)?;
+            label.write(transaction, Kind::Record, label_name);
+        }
+        Ok(is_over)
+    }
+
+    /// Why the index cannot be unique, if it is still there.
+    pub fn failure(&self, snapshot: &dyn Snapshot, id: u64) -> Result<Option<Error>> {
+        if self.found.is_empty() {
+            return Ok(None);
+        }
+        let indexes = UniqueIndexes::read(snapshot)?;
+        let unique = indexes.iter().find(|unique| unique.index.definition.id == id);
+        unique.map(|unique| unique.failure(&Reader::new(snapshot), &self.found, false)).transpose()
+    }
+}
+
+/// Takes away a unique index that cannot be built, unless it has gone or is ready. Its entries are still to be cleared.
+pub fn give_up(transaction: &mut Transaction<'_>, label_name: &str, id: u64) -> Result<bool> {
+    let label = Label::read(transaction, Kind::Record, label_name)?;
+    let definitions = label.as_ref().map_or(Ok(Vec::new()), Definition::all_of)?;
+    let Some(failed) = definitions.iter().find(|one| one.id == id && one.is_unchecked) else {
+        return Ok(false);
+    };
+    remove(transaction, label_name, &failed.name).map(|_| true)
 }
 
 /// Indexes some more records. True once the index is ready, or has been dropped.

@@ -3,11 +3,13 @@
 use foldhash::{HashMap, HashSet};
 
 use super::hull::{Effect, Hull};
-use super::{Definition, Index, Keys};
+use super::{Definition, Index, Keys, Unique, UniqueIndexes};
 use crate::error::{Error, Result};
 use crate::graph::codec::Key;
 use crate::graph::walker::{self, Budget, Place};
-use crate::graph::{Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Reader, Slot, State, Written};
+use crate::graph::{
+    Body, Entity, Erased, Head, Hook, Kind, Label, Labels, Reader, Slot, State, Trial, Written,
+};
 use crate::limits;
 use crate::store::Transaction;
 use crate::time::Span;
@@ -20,6 +22,7 @@ impl Hook for IndexHook {
         transaction: &mut Transaction<'_>,
         labels: &Labels,
         changed: &[Entity<'_>],
+        suspects: &mut Vec<Slot>,
     ) -> Result<()> {
         let (mut updates, mut entry_count) = (Updates::default(), 0);
         for (name, label) in labels.iter(Kind::Record) {
@@ -46,9 +49,16 @@ impl Hook for IndexHook {
                         )?;
                     }
                 }
+                if index.definition.is_unique {
+                    Unique { label: name, index: &index }.suspect(transaction.base(), changed, suspects)?;
+                }
             }
         }
         updates.write(transaction)
+    }
+
+    fn judge(&self, trial: &Trial<'_, '_>, suspects: &[Slot], staged: &mut Vec<Slot>) -> Result<()> {
+        UniqueIndexes::read(trial.before.snapshot)?.judge(trial, suspects, staged)
     }
 
     fn retime(

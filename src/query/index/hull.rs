@@ -74,6 +74,11 @@ impl Hull {
             .intersect(moment.window())
     }
 
+    /// Where the values may show to a read of all that is known. It can be empty.
+    pub(super) fn latest(self) -> Span {
+        Span { start: self.start, end: self.end }
+    }
+
     pub(super) fn reaches(self, start: ValidTime, end: ValidTime) -> bool {
         self.start <= start && end <= self.end
     }

@@ -7,9 +7,11 @@
 mod audit;
 mod bounds;
 pub mod build;
+mod duplicates;
 mod hook;
 mod hull;
 mod mend;
+mod unique;
 pub mod upgrade;
 
 use serde::{Deserialize, Serialize};
@@ -17,9 +19,11 @@ use sha2::{Digest, Sha256};
 
 pub use audit::IndexAuditor;
 pub use bounds::IndexScan;
+pub use duplicates::Duplicates;
 pub use hook::IndexHook;
 pub use hull::Hull;
 pub use mend::mend_indexes;
+pub use unique::{Unique, UniqueIndexes};
 
 use super::path::{Path, Subject};
 use crate::error::Result;
@@ -41,6 +45,11 @@ pub struct Definition {
     /// `None` once it is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub building: Option<LabelWalk>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unique: bool,
+    /// It is unique, and the records that are older than it have still to be searched for duplicates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unchecked: bool,
 }
 
 /// Only a value index is read here; `search` serves the others.
@@ -69,6 +78,10 @@ impl IndexKind {
 }
 
 impl Definition {
+    pub fn is_ready(&self) -> bool {
+        self.building.is_none() && !self.is_unchecked
+    }
+
     pub fn entries(&self) -> Scan {
         Scan::prefix(key_prefix(self.id))
     }

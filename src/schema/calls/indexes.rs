@@ -30,8 +30,11 @@ impl Unary for CreateIndexRequest {
     type Feature = Arc<Search>;
 
     async fn serve(self, search: &Arc<Search>, call: Call<'_>) -> Result<CreateIndexResponse> {
-        let Self { label, kind, fields, name, language } = self;
+        let Self { label, kind, fields, name, language, unique } = self;
         let kind = index_kind(search, kind, &language)?;
+        if unique && !kind.is_value() {
+            return Err(Error::input("only a value index can be unique"));
+        }
         let name = build::check(&label, &name, &fields, &kind)?;
         if !kind.is_text() && search::built_in_index(&label).is_some_and(|built_in| built_in.name == name) {
             let message = format!("{} is the name of {label}'s text index", quoted(&name));
@@ -40,17 +43,19 @@ impl Unary for CreateIndexRequest {
         let tenant = call.tenant_to_write().await?;
         let (space, label_name) = (tenant.space(), label.clone());
         let create = tenant.enqueue(move |transaction, jobs| {
-            let definition = build::create(transaction, &label_name, &name, &fields, &kind)?;
+            let definition = build::create(transaction, &label_name, &name, &fields, &kind, unique)?;
             if kind.is_embedding() {
                 return Ok((Some(Embedder::ensure_job(transaction, jobs, space)?), definition));
             }
             // Asking again queues a build again, which mends one that failed or was cancelled.
             let job = NewJob::new(BUILD, pack(&(&label_name, definition.id))?);
-            Ok((definition.building.map(|_| jobs.enqueue(transaction, job)).transpose()?, definition))
+            Ok(((!definition.is_ready()).then(|| jobs.enqueue(transaction, job)).transpose()?, definition))
         });
-        let (job_id, Definition { name, .. }) = create.await?;
-        let listed = ListIndexesRequest { label, ..Default::default() }.serve(&(), call).await?;
-        let index = listed.indexes.into_iter().find(|index| index.name == name);
+        let (job_id, created) = create.await?;
+        let all = ListIndexesRequest { label: label.clone(), ..Default::default() }.serve(&(), call).await?;
+        // Its job may have failed and dropped it already.
+        let index = all.indexes.into_iter().find(|index| index.name == created.name);
+        let index = index.or_else(|| Some(listed(&label, created, 0)));
         Ok(CreateIndexResponse { index, job_id: job_id.map(|id| id.to_string()).unwrap_or_default() })
     }
 }
@@ -121,14 +126,15 @@ impl Unary for ListIndexesRequest {
     }
 }
 
-fn listed(label: &str, Definition { name, fields, kind, building, .. }: Definition, pending: u64) -> Index {
+fn listed(label: &str, definition: Definition, pending: u64) -> Index {
+    let ready = definition.is_ready() && pending == 0;
+    let Definition { name, fields, kind, is_unique: unique, .. } = definition;
     let (kind, language) = match kind {
         index::IndexKind::Value => (IndexKind::Value, String::new()),
         index::IndexKind::Text { language } => (IndexKind::Text, language),
         index::IndexKind::Embedding { .. } => (IndexKind::Embedding, String::new()),
     };
-    let ready = building.is_none() && pending == 0;
-    Index { label: label.to_owned(), kind: kind.into(), fields, name, ready, pending, language }
+    Index { label: label.to_owned(), kind: kind.into(), fields, name, ready, pending, language, unique }
 }
 
 fn remove_definition(
@@ -165,8 +171,32 @@ pub fn rebuild_indexes(
 /// The definition holds the progress, so a build goes on from where any earlier one stopped.
 fn build_index(running: &Running) -> Result<Completion> {
     let (label, id): (String, u64) = unpack(&running.job.payload)?;
-    running.walk((), move |transaction, _, (), budget| build::step(transaction, &label, id, budget))?;
-    Ok(Completion::default())
+    let same = label.clone();
+    running.walk((), move |transaction, _, (), budget| build::step(transaction, &same, id, budget))?;
+    match check_index(running, label.clone(), id) {
+        Err(error) if matches!(error.reason(), Reason::UniqueViolation | Reason::LimitExceeded) => {
+            let jobs = running.writer();
+            running.fail_with(&error, move |transaction| {
+                if build::give_up(transaction, &label, id)? {
+                    jobs.enqueue(transaction, NewJob::new(CLEAR_INDEX, pack(&id)?))?;
+                }
+                Ok(())
+            })?;
+            Err(error)
+        }
+        checked => checked.map(|()| Completion::default()),
+    }
+}
+
+fn check_index(running: &Running, label: String, id: u64) -> Result<()> {
+    let checked = running.walk(build::Check::default(), move |transaction, _, check, budget| {
+        let is_over = check.step(transaction, &label, id, budget)?;
+        if is_over && let Some(failure) = check.failure(transaction.base(), id)? {
+            return Err(failure);
+        }
+        Ok(is_over)
+    });
+    checked.map(drop)
 }
 
 fn clear_index(running: &Running) -> Result<Completion> {

@@ -76,6 +76,13 @@ impl Run {
         }
     }
 
+    async fn make_unique(&mut self) {
+        let (label, name, fields) = ("A".into(), "unique".into(), vec!["s".into()]);
+        let request = CreateIndexRequest { label, name, fields, unique: true, ..Default::default() };
+        until_known(async || self.rig.engine.call(&self.rig.admin, request.clone()).await).await.unwrap();
+        self.model.is_unique = true;
+    }
+
     async fn check_histories(&mut self) {
         for (id, entity) in &self.model.entities {
             let mut request =
@@ -211,6 +218,9 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         let mut run = Run::new(seed);
         let (early, late) = indexes.split_at(if seed % 4 < 2 { 0 } else { indexes.len() });
         run.index(early).await;
+        if !indexes.is_empty() && seed % 3 > 0 {
+            run.make_unique().await;
+        }
         for round in 0..3 {
             for _ in 0..90 {
                 run.write().await;
@@ -264,5 +274,5 @@ async fn the_engine_agrees_with_the_model_without_indexes() {
 
 #[tokio::test]
 async fn the_engine_agrees_with_the_model_with_indexes() {
-    explore(INDEXES, &["index", "in order"]).await;
+    explore(INDEXES, &["index", "in order", "Err(UniqueViolation)"]).await;
 }

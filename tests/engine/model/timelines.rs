@@ -47,6 +47,8 @@ const EVERYTHING: Known = (OPEN, OPEN);
 pub struct Model {
     pub entities: BTreeMap<String, Entity>,
     pub commits: Vec<i64>,
+    /// The label `A` has a unique index on `s`.
+    pub is_unique: bool,
     /// The rarer cases that have come up.
     pub met: BTreeSet<&'static str>,
 }
@@ -214,9 +216,31 @@ impl Model {
                 after.versions.retain(|version| version.tx != tx || !version.is_upsert);
             }
         }
+        if self.is_unique && next.has_duplicates() {
+            return Err(Reason::UniqueViolation);
+        }
         next.commits.push(tx);
         *self = next;
         Ok(())
+    }
+
+    /// Whether two records of `A` have one value under `s`, or in a list there, at some valid time.
+    fn has_duplicates(&self) -> bool {
+        let records = || self.entities.values().filter(|entity| entity.ends.is_none());
+        BTreeSet::from_iter(records().flat_map(Entity::bounds)).into_iter().any(|valid| {
+            let shown =
+                records().filter_map(|entity| Some(&entity.versions[entity.live(valid, EVERYTHING)?]));
+            let held =
+                Vec::from_iter(shown.filter(|version| version.labels.contains(&"A".into())).map(|version| {
+                    let value = &version.properties["s"];
+                    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+                    Vec::from_iter(values.iter().filter(|value| !value.is_null() && !value.is_array()))
+                }));
+            let share = |left: &[&Value], right: &[&Value]| {
+                left.iter().any(|left| right.iter().any(|right| compare_values(left, right).is_eq()))
+            };
+            (0..held.len()).any(|one| held[..one].iter().any(|other| share(&held[one], other)))
+        })
     }
 
     fn check_expected(&self, id: &str, expected: Option<u64>) -> Result<(), Reason> {

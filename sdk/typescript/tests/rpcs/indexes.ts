@@ -19,3 +19,11 @@ export async function indexIsMadeAndDropped(telha: Telha) {
   await schema.dropIndex({ name: "by_age" });
   assert.deepEqual(await names(), []);
 }
+
+export async function uniqueIndexRefusesASecondHolder(telha: Telha) {
+  const schema = telha.with({ audience: "admin" }).stub(v1.SchemaService);
+  assert.ok((await schema.createIndex({ label: "Person", fields: ["email"], unique: true })).index?.ready);
+  const record = { labels: ["Person"], properties: { email: "a" } };
+  await telha.records.create(record);
+  assert.equal((await refusal(telha.records.create(record))).reason, "unique_violation");
+}
