@@ -63,6 +63,8 @@ pub const COMMIT_BYTES: usize = 256 * MIB;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
 /// Further stops of patches are not listed.
 pub const STOPS_PER_REPLY: usize = 500;
+/// Of the versions that a batch returns.
+pub const WRITTEN_BYTES: usize = 2 * MIB;
 
 // Queries
 pub const QUERY_BYTES: usize = MIB;

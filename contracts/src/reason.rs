@@ -53,7 +53,7 @@ reasons! {
     CursorInvalid = 2, "cursor_invalid", InvalidArgument, 400, 2;
     /// A field of the request is missing or malformed.
     InputInvalid = 3, "input_invalid", InvalidArgument, 400, 2;
-    /// The properties break the policy of one of the record's labels.
+    /// The write breaks the policy of a label or of a relationship type.
     PolicyViolation = 4, "policy_violation", InvalidArgument, 400, 2;
     /// A unary call came without a deadline.
     DeadlineRequired = 5, "deadline_required", InvalidArgument, 400, 2;
@@ -77,7 +77,7 @@ reasons! {
     NotFound = 14, "not_found", NotFound, 404, 4;
     /// The id or name is taken.
     AlreadyExists = 15, "already_exists", AlreadyExists, 409, 5;
-    /// The update touches a span in which the record is deleted.
+    /// The write touches a span in which the record, or an end of the relationship, is deleted.
     RecordDeleted = 16, "record_deleted", FailedPrecondition, 409, 5;
     /// The call destroys data, and was not confirmed. The message says what would go.
     ConfirmationRequired = 17, "confirmation_required", FailedPrecondition, 409, 5;

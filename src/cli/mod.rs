@@ -2,6 +2,7 @@
 //!
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
+mod batch;
 mod compact;
 mod compare;
 mod erase;
@@ -59,6 +60,7 @@ enum Command {
     Patch(records::Patch),
     Get(records::Get),
     Delete(records::Delete),
+    Batch(batch::Batch),
     History(history::History),
     Query(query::Query),
     Compare(compare::Compare),
@@ -106,6 +108,7 @@ impl Command {
             Self::Patch(command) => command.run(flags).await,
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
+            Self::Batch(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,
             Self::Compare(command) => command.run(flags).await,

@@ -16,6 +16,12 @@ pub enum PolicyCommand {
         label: String,
         #[command(flatten)]
         rules: Rules,
+        /// Let its records be created, but never changed or deleted
+        #[arg(long)]
+        append_only: bool,
+        /// LABEL is a relationship type: refuse to delete a record while such a relationship reaches it
+        #[arg(long, conflicts_with_all = ["schema", "max_bytes", "append_only"])]
+        protect_target: bool,
     },
     /// Print a label's JSON Schema
     Get { label: String },
@@ -43,9 +49,14 @@ impl Rules {
 impl PolicyCommand {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         match self {
-            Self::Set { label, rules } => {
-                let request =
-                    SetPolicyRequest { label, json_schema: rules.schema()?, max_bytes: rules.max_bytes };
+            Self::Set { label, rules, append_only, protect_target } => {
+                let request = SetPolicyRequest {
+                    label,
+                    json_schema: rules.schema()?,
+                    max_bytes: rules.max_bytes,
+                    append_only,
+                    protect_target,
+                };
                 let policy =
                     flags.connect(Audience::Admin).await?.call(request).await?.policy.unwrap_or_default();
                 if flags.json {
@@ -62,7 +73,8 @@ impl PolicyCommand {
                 print_json(from_server::<Value>(&policy.json_schema)?)?;
                 let cap =
                     policy.max_bytes.map(|bytes| format!(", at most {bytes} bytes")).unwrap_or_default();
-                note(format_args!("Version {}{cap}.", policy.version));
+                let guard = guard(&policy).map(|guard| format!(", {guard}")).unwrap_or_default();
+                note(format_args!("Version {}{cap}{guard}.", policy.version));
                 Ok(())
             }
             Self::List => list(flags).await,
@@ -94,8 +106,10 @@ async fn list(flags: &Flags) -> Result<()> {
         return Ok(());
     }
     let mut table = Table::new(["label", "version", "max bytes", "schema"]);
-    for Policy { label, version, json_schema, max_bytes } in policies {
-        let schema = shortened(String::from_utf8_lossy(&json_schema).into_owned(), 70);
+    for policy in policies {
+        let guard = guard(&policy).map(|guard| format!("({guard}) ")).unwrap_or_default();
+        let Policy { label, version, json_schema, max_bytes, .. } = policy;
+        let schema = shortened(guard + &String::from_utf8_lossy(&json_schema), 70);
         table.add([
             label,
             version.to_string(),
@@ -106,9 +120,14 @@ async fn list(flags: &Flags) -> Result<()> {
     table.print()
 }
 
+fn guard(policy: &Policy) -> Option<&'static str> {
+    policy.append_only.then_some("append-only").or(policy.protect_target.then_some("protects its target"))
+}
+
 fn as_json(policy: &Policy) -> Result<Value> {
     let schema: Value = from_server(&policy.json_schema)?;
     Ok(
-        json!({"label": policy.label, "version": policy.version, "schema": schema, "maxBytes": policy.max_bytes}),
+        json!({"label": policy.label, "version": policy.version, "schema": schema, "maxBytes": policy.max_bytes,
+            "appendOnly": policy.append_only, "protectTarget": policy.protect_target}),
     )
 }

@@ -14,6 +14,7 @@ use super::{Flags, query};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::json::forms::{self, Form};
+use crate::query::split_path;
 use crate::time;
 use crate::transcode::Shape;
 
@@ -31,9 +32,12 @@ pub struct Get {
 pub struct Patch {
     /// A UUID, or Label/key
     id: String,
-    /// A JSON merge patch, in which null removes a property [default: standard input]
+    /// A JSON merge patch, in which null removes a property [default: standard input, unless there are increments]
     #[arg(value_name = "JSON")]
     patch: Option<String>,
+    /// Add to a number, over the whole span. The path is dotted
+    #[arg(long, value_name = "PATH=NUMBER", value_parser = input::pair)]
+    increment: Vec<(String, String)>,
     #[command(flatten)]
     span: SpanFlags,
     /// Cover later changes of these properties too
@@ -102,9 +106,11 @@ impl Get {
 impl Patch {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let (source_record_time, source_record_time_before_epoch) = times::optional_to_wire(self.source_time);
+        let patch = self.patch.as_deref().or((!self.increment.is_empty()).then_some("{}"));
         let request = UpdateRecordRequest {
             id: self.id,
-            properties_json: input::encoded(input::object(self.patch.as_deref(), "the patch")?),
+            properties_json: input::encoded(input::object(patch, "the patch")?),
+            increments_json: increments_json(&self.increment)?,
             valid_time: self.span.interval()?,
             source_record_time,
             source_record_time_before_epoch,
@@ -124,6 +130,20 @@ impl Patch {
         show(forms::record(&record), flags)?;
         reply.stops.iter().try_for_each(note_stop)
     }
+}
+
+fn increments_json(pairs: &[(String, String)]) -> Result<Vec<u8>> {
+    let mut all = Value::Null;
+    for (path, amount) in pairs {
+        let mut names = split_path(path).into_iter();
+        let place = names.try_fold(&mut all, |parent, name| (!parent.is_number()).then(|| &mut parent[name]));
+        let place = place.filter(|place| place.is_null());
+        let place = place.ok_or_else(|| Error::input(format!("{} is incremented twice", quoted(path))))?;
+        let number = amount.strip_prefix('+').unwrap_or(amount).parse();
+        *place =
+            Value::Number(number.map_err(|_| Error::input(format!("{} is not a number", quoted(amount))))?);
+    }
+    Ok(if all.is_null() { Vec::new() } else { all.to_string().into() })
 }
 
 fn note_stop(stop: &PatchStop) -> Result<()> {

@@ -44,8 +44,8 @@ pub use body::{Body, Provenance};
 pub use canvas::Canvas;
 pub use commit::rules::passed_policies;
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed, Trial,
-    Update, VERSION_OVERHEAD_BYTES, Written, not_found,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Expectation, Handle, Hook, Hooks, Labels, Listing,
+    Removed, Trial, Update, VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
 pub use feed::{COMMIT_SIGNAL, Logged};

@@ -203,6 +203,8 @@ pub struct Account {
     pub quota: Quota,
     /// False only if no label has a policy.
     pub has_policies: bool,
+    /// False only if no policy is append-only or protects a target.
+    pub has_guards: bool,
     /// The open stage can no longer be published, since the rules have changed under it.
     pub is_stage_outdated: bool,
     pub(super) is_being_deleted: bool,
@@ -289,6 +291,7 @@ impl Account {
                 .flat_map(|repair| [repair.after, repair.until])
                 .for_each(|time| put_i64(out, time.0));
         }
+        out.extend(self.has_guards.then_some(1));
         self.salvaged_at.into_iter().for_each(|time| put_i64(out, time.0));
         if !self.revised_sources.is_empty() {
             out.extend(self.revised_sources.0.to_be_bytes());
@@ -315,7 +318,8 @@ impl Account {
             lost,
             is_being_repaired: has(6),
             repairs: repairs.collect::<Result<_>>()?,
-            // The length of the rest tells which of these two are there.
+            // The length of the rest tells which of these three are there.
+            has_guards: decoder.0.len() % 8 == 1 && decoder.u8()? == 1,
             salvaged_at: (decoder.0.len() % 16 == 8).then(|| decoder.i64().map(TxTime)).transpose()?,
             revised_sources: RevisedSources(if decoder.is_empty() {
                 0
@@ -414,15 +418,15 @@ impl Label {
         })
     }
 
-    /// Reads a record label, or makes it.
-    pub fn ensure(transaction: &mut Transaction<'_>, name: &str) -> Result<Self> {
-        if let Some(label) = Self::read(transaction, Kind::Record, name)? {
+    /// Reads a label or a type, or makes it.
+    pub fn ensure(transaction: &mut Transaction<'_>, kind: Kind, name: &str) -> Result<Self> {
+        if let Some(label) = Self::read(transaction, kind, name)? {
             return Ok(label);
         }
         let mut state = State::read(transaction)?;
-        let label = state.new_label(Kind::Record)?;
+        let label = state.new_label(kind)?;
         state.write(transaction);
-        label.write(transaction, Kind::Record, name);
+        label.write(transaction, kind, name);
         Ok(label)
     }
 

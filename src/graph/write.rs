@@ -5,8 +5,8 @@
 
 use super::commit::Ended;
 use super::{
-    Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp, StageId,
-    Update, Updated, stage,
+    Body, Commit, Deletion, Draft, Expectation, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp,
+    StageId, Update, Updated, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;
@@ -28,11 +28,12 @@ pub struct Creation {
 /// Applied in the order of its fields.
 #[derive(Debug, Default)]
 pub struct Writes {
+    pub expectations: Vec<Expectation>,
     pub records: Vec<Creation>,
     pub updates: Vec<(Update, Listing)>,
     pub relationships: Vec<Creation>,
     pub deletions: Vec<(Deletion, Listing)>,
-    /// The ids that the caller named, and so may exist.
+    /// The ids that the caller named, and so may exist. Those of the expectations come first.
     pub named_ids: Vec<Id>,
     pub idempotency: Option<Idempotency>,
     /// The policies that all of `records` are known to pass.
@@ -81,7 +82,7 @@ impl Writes {
         let Some(idempotency) = &self.idempotency else { return Ok(None) };
         let Some(earlier) = idempotency.recall(&commit.reader, commit.tx())? else { return Ok(None) };
         // The answer would vouch for a write of which nothing is left.
-        self.named_ids.iter().try_for_each(|id| commit.check_not_erased(*id))?;
+        self.named_ids[self.expectations.len()..].iter().try_for_each(|id| commit.check_not_erased(*id))?;
         let made =
             Commit::begin(commit.reader.snapshot, clock, None, [], earlier.record_ids.iter().copied())?;
         earlier.record_ids.iter().try_for_each(|id| made.check_not_erased(*id))?;
@@ -90,6 +91,7 @@ impl Writes {
 
     /// Gives the records whose relationships are still to be ended, and what the updates came to.
     pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, Updated)> {
+        self.check_expectations(commit)?;
         let mut updated = Updated::default();
         for Creation { draft, upsert, listing } in &self.records {
             let admitted = commit.admit(hooks, &draft.body, &self.passed);
@@ -104,6 +106,20 @@ impl Writes {
             commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;
         }
         Ok((commit.delete_all(&self.deletions)?, updated))
+    }
+
+    /// They come first, since any other refusal may only follow from a stale reading.
+    fn check_expectations(&self, commit: &Commit<'_>) -> Result<()> {
+        for (index, expectation) in self.expectations.iter().enumerate() {
+            commit.expect(*expectation).map_err(|error| Listing::In("expect", index).blame(error))?;
+        }
+        let updates = self.updates.iter().map(|(update, listing)| (update.id, update.expected_tx, listing));
+        let deletions = self.deletions.iter().map(|(one, listing)| (one.id, one.expected_tx, listing));
+        for (id, expected, listing) in updates.chain(deletions) {
+            let checked = expected.map_or(Ok(()), |expected| commit.check_not_written_after(id, expected));
+            checked.map_err(|error| listing.blame(error))?;
+        }
+        Ok(())
     }
 
     pub(super) fn conclude(

@@ -7,6 +7,7 @@
 mod canonical;
 pub(crate) mod fields;
 pub mod forms;
+pub mod increments;
 mod instant;
 mod non_finite;
 mod number;

@@ -157,6 +157,18 @@ impl Number {
         scaled(coefficient, exponent).filter(|whole| whole.abs() < POWERS_OF_TEN[NUMBER_DIGITS])
     }
 
+    /// The exact sum, unless it has far too many digits to keep.
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        if let (Self::Integer(left), Self::Integer(right)) = (self, other) {
+            return left.checked_add(right).map(Self::Integer);
+        }
+        let parts = [self, other].map(Self::reduced).into_iter().filter(|(coefficient, _)| *coefficient != 0);
+        let exponent = parts.clone().map(|(_, exponent)| exponent).min().unwrap_or(0);
+        let mut aligned = parts.map(|(coefficient, own)| scaled(coefficient, own - exponent));
+        let coefficient = aligned.try_fold(0i128, |sum, part| sum.checked_add(part?))?;
+        Some(Self::Decimal { coefficient, exponent })
+    }
+
     /// Appends the canonical text.
     pub fn write(self, out: &mut Vec<u8>) {
         let (mut buffer, (coefficient, exponent)) = (itoa::Buffer::new(), self.parts());

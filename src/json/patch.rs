@@ -10,7 +10,7 @@ use crate::error::{Error, Result, quoted};
 /// MongoDB's, which a merge patch would store as properties.
 const OPERATORS: [&str; 7] = ["$inc", "$set", "$unset", "$mul", "$push", "$pull", "$addToSet"];
 
-fn is_leaf(value: Json<'_>) -> bool {
+pub(super) fn is_leaf(value: Json<'_>) -> bool {
     value.kind() != Kind::Object || value.0 == b"{}"
 }
 
@@ -31,7 +31,7 @@ pub fn each_leaf<'a>(patch: Json<'a>, each: &mut impl FnMut(&[Json<'a>], Json<'a
 }
 
 /// Each member of a patch, with what the target has under its key.
-fn beside<'a>(
+pub(super) fn beside<'a>(
     patch: Json<'a>,
     target: Option<Json<'a>>,
 ) -> impl Iterator<Item = ((Json<'a>, Json<'a>), Option<Json<'a>>)> {

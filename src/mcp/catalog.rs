@@ -93,7 +93,7 @@ impl Name {
                  and the passage itself. Use it to cite or check a fact."
             }
             Self::Write => {
-                r#"Creates, changes and deletes records and relationships in one commit. Earlier versions stay readable. To change some properties, always set "patch": {"updates": [{"id": "Person/ana", "patch": true, "properties": {"city": "Porto"}}]}; without it the others are removed. To create: {"records": [{"id": "Person/rui", "labels": ["Person"], "properties": {"name": "Rui"}, "validTime": {"start": "2024-03-01"}}]}. With no validTime, a creation, patch or deletion holds from now on. A patched property holds until its next stored change, which the reply lists under "stops"; "overwriteLater" covers that too."#
+                r#"Creates, changes and deletes records and relationships in one commit. Earlier versions stay readable. To change some properties, always set "patch": {"updates": [{"id": "Person/ana", "patch": true, "properties": {"city": "Porto"}}]}; without it the others are removed. To create: {"records": [{"id": "Person/rui", "labels": ["Person"], "properties": {"name": "Rui"}, "validTime": {"start": "2024-03-01"}}]}. With no validTime, a creation, patch or deletion holds from now on. A patched property holds until its next stored change, which the reply lists under "stops"; "overwriteLater" covers that too. A patch adds to numbers with "increments": {"count": 1}."#
             }
         }
     }

@@ -33,6 +33,7 @@ mod select;
 mod syntax;
 mod top;
 mod walk;
+mod written;
 
 use telha_contracts::Reason;
 
@@ -47,6 +48,7 @@ pub use path::{split_path, write_step};
 pub use plan::Plan;
 pub use run::{query, snapshot};
 pub use scan::{Collector, Ending, Place, Scanner};
+pub use written::written;
 
 use crate::error::{Error, Result};
 use crate::json::{Json, canonicalize};

@@ -1,13 +1,16 @@
 //! Checks and encodes the writes of a request. This is most of a write's work, and needs no store.
 
 use telha_contracts::v1::{
-    DeleteRecordRequest, Interval, NamedVector, RecordInput, RelationshipStandalone, UpdateRecordRequest,
+    self, DeleteRecordRequest, Interval, NamedVector, RecordInput, RelationshipStandalone,
+    UpdateRecordRequest,
 };
 
 use crate::error::{Error, Result, quoted};
 use crate::graph::vectors::Vectors;
-use crate::graph::{Creation, Deletion, Draft, Id, Listing, Update, Validity, Writes, distinct_labels};
-use crate::json::{Bytes, Properties, patch};
+use crate::graph::{
+    Creation, Deletion, Draft, Expectation, Id, Listing, Update, Validity, Writes, distinct_labels,
+};
+use crate::json::{Bytes, Properties, increments, patch};
 use crate::limits;
 use crate::time::{self, SourceTime, Span, TxTime, ValidTime};
 
@@ -18,6 +21,7 @@ pub struct Inputs<'a> {
     pub updates: &'a [UpdateRecordRequest],
     pub relationships: &'a [RelationshipStandalone],
     pub deletes: &'a [DeleteRecordRequest],
+    pub expect: &'a [v1::Expectation],
     /// The request is one update or one delete, and no batch.
     pub is_single: bool,
 }
@@ -28,8 +32,13 @@ impl Inputs<'_> {
         let count =
             self.records.len() + nested + self.updates.len() + self.relationships.len() + self.deletes.len();
         Error::check_limit("the number of writes", count, limits::WRITES_PER_CALL)?;
+        Error::check_limit("the number of expectations", self.expect.len(), limits::WRITES_PER_CALL)?;
 
         let mut writes = Writes { records: Vec::with_capacity(self.records.len()), ..Writes::default() };
+        for (index, input) in self.expect.iter().enumerate() {
+            let expectation = expectation(input, &mut writes.named_ids);
+            writes.expectations.push(expectation.map_err(|error| Listing::In("expect", index).blame(error))?);
+        }
         for (index, input) in self.records.iter().enumerate() {
             add_record(&mut writes, input, index)?;
         }
@@ -62,8 +71,11 @@ impl Inputs<'_> {
             self.relationships.iter().flat_map(|input| input.id.iter().chain([&input.from_id, &input.to_id]));
         let changes =
             self.updates.iter().map(|input| &input.id).chain(self.deletes.iter().map(|input| &input.id));
+        let expected = self.expect.iter().map(|input| &input.id);
         let mut details = error.details().clone();
-        for name in records.chain(relationships).chain(changes).filter(|name| name.contains('/')) {
+        for name in
+            records.chain(relationships).chain(changes).chain(expected).filter(|name| name.contains('/'))
+        {
             details.message = details.message.replace(&Id::named(name).text(), &quoted(name));
         }
         details.into()
@@ -146,13 +158,15 @@ fn update(input: &UpdateRecordRequest) -> Result<Update> {
     if input.revive && (input.patch || input.valid_time.is_none()) {
         return Err(Error::input("revive needs a valid time and the whole record, not a patch"));
     }
-    if input.overwrite_later && !input.patch {
-        return Err(Error::input("only a patch takes overwrite_later: a replacement always covers its span"));
+    if (input.overwrite_later || !input.increments_json.is_empty()) && !input.patch {
+        return Err(Error::input("only a patch takes overwrite_later or increments"));
     }
+    let changes = properties(&input.properties_json)?;
     let update = Update {
         id: Id::parse(&input.id)?,
         labels: distinct_labels(&input.labels)?.map(str::to_owned).collect(),
-        properties: properties(&input.properties_json)?,
+        increments: amounts(&input.increments_json, &changes).map_err(|error| error.within("increments"))?,
+        properties: changes,
         vectors: vectors(&input.vectors)?,
         validity: validity(&input.valid_time)?,
         source_time: source_time(input.source_record_time, input.source_record_time_before_epoch)?,
@@ -165,6 +179,26 @@ fn update(input: &UpdateRecordRequest) -> Result<Update> {
         patch::refuse_operators(update.properties.json())?;
     }
     Ok(update)
+}
+
+fn amounts(json: &[u8], changes: &Properties) -> Result<Option<Properties>> {
+    if json.is_empty() {
+        return Ok(None);
+    }
+    let amounts = Properties::parse(json, Bytes::Plain)?;
+    patch::refuse_operators(amounts.json())?;
+    increments::check(amounts.json(), Some(changes.json()))?;
+    Ok(Some(amounts).filter(|amounts| *amounts != Properties::default()))
+}
+
+fn expectation(input: &v1::Expectation, named_ids: &mut Vec<Id>) -> Result<Expectation> {
+    let id = Id::parse(&input.id)?;
+    named_ids.push(id);
+    match (expected_tx(input.expected_tx_time)?, input.absent) {
+        (Some(since), false) => Ok(Expectation::Unchanged(id, since)),
+        (None, true) => Ok(Expectation::Absent(id)),
+        _ => Err(Error::input("an expectation needs either expected_tx_time or absent")),
+    }
 }
 
 fn deletion(input: &DeleteRecordRequest) -> Result<Deletion> {

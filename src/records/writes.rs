@@ -8,11 +8,13 @@ use telha_contracts::{Reason, Rpc};
 use super::inputs::Inputs;
 use super::{Records, stops};
 use crate::error::Result;
-use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, Update, Writes, not_found, passed_policies};
+use crate::graph::{
+    Coordinate, Creation, Id, Idempotency, Known, Outcome, Update, Writes, not_found, passed_policies,
+};
 use crate::query;
 use crate::store::Transaction;
 use crate::tenants::{Call, TenantHandle, Unary};
-use crate::time::{SourceTime, to_wire};
+use crate::time::{SourceTime, TxTime, ValidTime, to_wire};
 
 /// Checking a smaller request costs less than changing threads for it.
 const CHECKED_IN_PLACE_BYTES: usize = 16 << 10;
@@ -45,9 +47,7 @@ impl Unary for UpdateRecordRequest {
         })
         .await?;
         // Read back, since the outcome that a retry gets holds no content.
-        let Update { id, source_time, .. } = writes.updates[0].0;
-        let known = Known { tx: outcome.tx, source: source_time.unwrap_or(SourceTime::MAX) };
-        let at = Coordinate { valid: outcome.updated.shows_at(0, outcome.tx), known };
+        let (id, at) = update_shows(&writes, &outcome, 0);
         let record = records.read(&tenant, true, move |context| query::record_at(context, id, at)).await?;
         let record = Some(record.ok_or_else(|| not_found(id))?);
         Ok(UpdateRecordResponse { record, stops: stops::name(&writes, &outcome) })
@@ -71,16 +71,29 @@ impl Unary for BatchWriteRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<BatchWriteResponse> {
-        let (_, writes, outcome) = write(records, call, self, |request| {
-            let Self { records, updates, relationships, deletes, idempotency_key } = request;
-            (Inputs { records, updates, relationships, deletes, is_single: false }, idempotency_key)
+        let return_written = self.return_written;
+        let (tenant, writes, outcome) = write(records, call, self, |request| {
+            let Self { records, updates, relationships, deletes, expect, idempotency_key, .. } = request;
+            (Inputs { records, updates, relationships, deletes, expect, is_single: false }, idempotency_key)
         })
         .await?;
+        let mut written = None;
+        if return_written {
+            let lists = [
+                creations_show(&writes.records, &outcome.record_ids, outcome.tx)?,
+                Vec::from_iter((0..writes.updates.len()).map(|index| update_shows(&writes, &outcome, index))),
+                creations_show(&writes.relationships, &outcome.relationship_ids, outcome.tx)?,
+            ];
+            written = Some(
+                Box::pin(records.read(&tenant, true, move |context| query::written(context, &lists))).await?,
+            );
+        }
         Ok(BatchWriteResponse {
             record_ids: texts(&outcome.record_ids),
             relationship_ids: texts(&outcome.relationship_ids),
             tx_time: to_wire(outcome.tx.0).0,
             stops: stops::name(&writes, &outcome),
+            written,
         })
     }
 }
@@ -146,6 +159,26 @@ async fn write<R: Rpc>(
             }
         }
     }
+}
+
+/// Where to read an update back.
+fn update_shows(writes: &Writes, outcome: &Outcome, index: usize) -> (Id, Coordinate) {
+    let Update { id, source_time, .. } = writes.updates[index].0;
+    let known = Known { tx: outcome.tx, source: source_time.unwrap_or(SourceTime::MAX) };
+    (id, Coordinate { valid: outcome.updated.shows_at(index, outcome.tx), known })
+}
+
+/// `ids` are the outcome's, since a retry has made up others.
+fn creations_show(creations: &[Creation], ids: &[Id], tx: TxTime) -> Result<Vec<(Id, Coordinate)>> {
+    let shows = |(Creation { draft, .. }, id): (&Creation, &Id)| {
+        let span = draft.validity.at_commit(tx)?;
+        let valid = Some(ValidTime(tx.0)).filter(|now| span.contains(*now)).unwrap_or(span.start);
+        Ok((
+            *id,
+            Coordinate { valid, known: Known { tx, source: draft.source_time.unwrap_or(SourceTime::MAX) } },
+        ))
+    };
+    creations.iter().zip(ids).map(shows).collect()
 }
 
 fn texts(ids: &[Id]) -> Vec<String> {

@@ -25,6 +25,7 @@ pub struct Validator {
     pub stamp: PolicyStamp,
     /// An estimate of the memory that it holds.
     pub size_bytes: usize,
+    pub is_append_only: bool,
     /// What a refusal calls the policy.
     name: String,
     max_bytes: Option<u64>,
@@ -67,7 +68,7 @@ impl Validator {
                 _ => refusal,
             }
         })?;
-        Ok(Self { stamp, size_bytes, name, max_bytes, schema })
+        Ok(Self { stamp, size_bytes, is_append_only: false, name, max_bytes, schema })
     }
 
     /// The refusal names no value, since it may be kept as a dead letter.

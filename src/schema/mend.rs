@@ -12,10 +12,11 @@ pub fn mend_policies(mending: &Mending<'_>, lane_prefix: &str) -> Result<()> {
     mending.each([tag::POLICY], |transaction, _, policy| unpack::<Policy>(policy)?.save(transaction))?;
     mending.edit(|transaction| {
         let base = transaction.base();
-        for label in Label::list(base, Kind::Record) {
+        let of_kind = |kind| Label::list(base, kind).map(move |label| (kind, label));
+        for (kind, label) in [Kind::Record, Kind::Relationship].into_iter().flat_map(of_kind) {
             let (name, label) = label?;
             if label.policy.is_some() && Policy::find(base, &name)?.is_none() {
-                Label { policy: None, ..label }.write(transaction, Kind::Record, &name);
+                Label { policy: None, ..label }.write(transaction, kind, &name);
                 mending.lose(
                     Loss::new("policy", "it is lost, so writes are not checked: set it again").named(&name),
                 )?;

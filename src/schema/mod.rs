@@ -11,6 +11,7 @@ mod mend;
 mod migration;
 mod plan;
 mod policy;
+mod spelling;
 mod steps;
 
 pub use calls::indexes::{CLEAR_INDEX, rebuild_indexes, register_index_work};

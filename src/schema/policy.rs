@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Validator;
 use super::cache::ValidatorCache;
+use super::{Validator, spelling};
 use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Key, damaged, pack, unpack};
 use crate::graph::{Body, Hook, Kind, Label, PolicyStamp, account, stage, tag};
@@ -24,6 +24,11 @@ pub struct Policy {
     pub schema_json: Vec<u8>,
     pub max_bytes: Option<u64>,
     pub stamp: PolicyStamp,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_append_only: bool,
+    /// It is then the policy of a relationship type, and has no other rule.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protects_target: bool,
 }
 
 fn key(label: &str) -> Key {
@@ -40,13 +45,28 @@ impl Policy {
         let schema_json = if schema_json.is_empty() { b"{}" } else { schema_json };
         let schema_json = canonicalize(schema_json, "the schema", limits::SCHEMA_BYTES)?;
         let stamp = PolicyStamp::new(getrandom::u64().map_err(Error::internal)?).unwrap_or(PolicyStamp::MIN);
-        let policy = Self { label, version: 0, schema_json, max_bytes, stamp };
-        policy.compile().map(|_| policy)
+        let policy = Self {
+            label,
+            version: 0,
+            schema_json,
+            max_bytes,
+            stamp,
+            is_append_only: false,
+            protects_target: false,
+        };
+        policy.compile().and_then(|_| spelling::check(&policy.schema_json)).map(|()| policy)
     }
 
     pub fn compile(&self) -> Result<Validator> {
         let name = format!("the policy of {}, version {}", quoted(&self.label), self.version);
-        Validator::compile(name, self.stamp, &self.schema_json, self.max_bytes)
+        let mut validator = Validator::compile(name, self.stamp, &self.schema_json, self.max_bytes)?;
+        validator.is_append_only = self.is_append_only;
+        Ok(validator)
+    }
+
+    /// Whether it is for a label or for a relationship type.
+    pub fn kind(&self) -> Kind {
+        if self.protects_target { Kind::Relationship } else { Kind::Record }
     }
 
     pub fn find(snapshot: &dyn Snapshot, label: &str) -> Result<Option<Self>> {
@@ -60,14 +80,17 @@ impl Policy {
     }
 
     pub fn says_the_same(&self, other: &Self) -> bool {
-        self.schema_json == other.schema_json && self.max_bytes == other.max_bytes
+        self.schema_json == other.schema_json
+            && self.max_bytes == other.max_bytes
+            && (self.is_append_only, self.protects_target) == (other.is_append_only, other.protects_target)
     }
 
     pub fn save(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         transaction.put(&key(&self.label), &pack(self)?);
-        stamp_label(transaction, &self.label, Some(self.stamp))?;
+        self.stamp_label(transaction, Some(self.stamp))?;
         account::change(transaction, |state| {
             state.account.has_policies = true;
+            state.account.has_guards |= self.is_append_only || self.protects_target;
             // What is staged has not been held to this policy, so its job must start again.
             stage::outdate(state);
             Ok(())
@@ -76,13 +99,21 @@ impl Policy {
 
     pub fn remove(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         transaction.delete(&key(&self.label));
-        stamp_label(transaction, &self.label, None)
+        self.stamp_label(transaction, None)?;
+        account::change(transaction, |state| {
+            // A staged deletion has passed over the relationships that protected their targets.
+            if self.protects_target {
+                stage::outdate(state);
+            }
+            Ok(())
+        })
     }
-}
 
-fn stamp_label(transaction: &mut Transaction<'_>, name: &str, policy: Option<PolicyStamp>) -> Result<()> {
-    Label { policy, ..Label::ensure(transaction, name)? }.write(transaction, Kind::Record, name);
-    Ok(())
+    fn stamp_label(&self, transaction: &mut Transaction<'_>, policy: Option<PolicyStamp>) -> Result<()> {
+        let (kind, name) = (self.kind(), &self.label);
+        Label { policy, ..Label::ensure(transaction, kind, name)? }.write(transaction, kind, name);
+        Ok(())
+    }
 }
 
 /// The compiled policies. Clones share them.
@@ -121,5 +152,9 @@ impl Hook for Policies {
         body: Body<'_>,
     ) -> Result<()> {
         self.stamped(snapshot, label, stamp)?.check(body.json())
+    }
+
+    fn is_append_only(&self, snapshot: &dyn Snapshot, label: &str, stamp: PolicyStamp) -> Result<bool> {
+        Ok(self.stamped(snapshot, label, stamp)?.is_append_only)
     }
 }

@@ -66,7 +66,7 @@ impl Reader {
 
     fn known_members(&mut self, shape: &Shape, fields: &Fields<'_>) -> Result<()> {
         for member in &shape.members {
-            if member.is_required {
+            if member.is_required && !member.excused_by.is_some_and(|other| fields.has(other)) {
                 fields.required(member.key, |_| Ok(()))?;
             }
             if member.is_list {

@@ -14,8 +14,12 @@ impl Shape {
         let mut schema = json!({"type": "object", "title": self.name, "description": prose(self.doc)});
         schema["properties"] = Value::Object(members.collect());
         if is_request {
-            schema["required"] =
-                self.members.iter().filter(|member| member.is_required).map(|member| member.key).collect();
+            schema["required"] = self
+                .members
+                .iter()
+                .filter(|member| member.is_required && member.excused_by.is_none())
+                .map(|member| member.key)
+                .collect();
             schema["additionalProperties"] = false.into();
         }
         schema

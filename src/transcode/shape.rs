@@ -23,6 +23,8 @@ pub struct Member {
     /// Its absence differs from its default.
     pub is_optional: bool,
     pub is_required: bool,
+    /// The key beside which a required member may be left out.
+    pub excused_by: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +55,7 @@ const REQUIRED: &[(&str, &[&str])] = &[
     ("RelationshipStandalone", &["type", "fromId", "toId"]),
     ("UpdateRecordRequest", &["id", "properties"]),
     ("DeleteRecordRequest", &["id"]),
+    ("Expectation", &["id"]),
     ("GetHistoryRequest", &["id"]),
     ("IngestRequest", &["sourceName", "format"]),
 ];
@@ -115,6 +118,7 @@ fn member(message: &str, field: &Field, siblings: &[Field]) -> Option<Member> {
         kind,
         is_optional: field.label == "optional",
         is_required: REQUIRED.iter().any(|(name, keys)| *name == message && keys.contains(&key)),
+        excused_by: ((message, key) == ("UpdateRecordRequest", "properties")).then_some("increments"),
     })
 }
 

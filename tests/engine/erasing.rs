@@ -98,7 +98,7 @@ async fn an_erasure_reads_neither_the_other_records_nor_the_other_sources() {
             SetPolicyRequest {
                 label: "Person".into(),
                 json_schema: r#"{"properties": {"age": {"minimum": 0}}}"#.into(),
-                max_bytes: None,
+                ..Default::default()
             },
         )
         .await

@@ -12,9 +12,10 @@ use telha::contracts::Audience;
 use telha::contracts::token::{Identity, Key};
 use telha::contracts::v1::*;
 use telha::engine::Engine;
-use telha::graph::{State, tag};
+use telha::graph::{Id, Reader, State, tag};
 use telha::jobs::{JobId, Queue};
 use telha::operations::unfinished_removals;
+use telha::schema::Policy;
 use telha::settings::Settings;
 use telha::store::{LmdbStore, Scan, Space, Store, StoreError};
 use tokio::time::{Instant, sleep};
@@ -423,7 +424,8 @@ async fn a_migration_of_long_histories_comes_to_what_it_would_after_all_that_was
     let (scene, twin, admin) =
         (Scene::new().await, Scene::new().await, caller("acme", "eu", Audience::Admin));
     let migrate = async |scene: &Scene| {
-        let policy = SetPolicyRequest { label: "Row".into(), json_schema: b"{}".into(), max_bytes: None };
+        let policy =
+            SetPolicyRequest { label: "Row".into(), json_schema: b"{}".into(), ..Default::default() };
         scene.engine.call(&admin, policy).await.unwrap();
         let request = MigrateSchemaRequest {
             label: "Row".into(),
@@ -547,9 +549,6 @@ impl Scene {
     /// Starts to remediate `Row`, and stops after the first step that stages anything.
     async fn stage_remediation(&self, steps: Value) -> String {
         let (admin, label) = (caller("acme", "eu", Audience::Admin), String::from("Row"));
-        let policy =
-            SetPolicyRequest { label: label.clone(), json_schema: b"{}".into(), ..Default::default() };
-        self.engine.call(&admin, policy).await.unwrap();
         let stored = self.stored().len();
         self.shut();
         let remediate = RemediateRequest { label, steps_json: steps.to_string().into(), dry_run: false };
@@ -593,6 +592,9 @@ async fn a_direct_write_takes_a_unique_value_that_is_only_staged_and_the_stage_t
         if !is_indexed_late {
             scene.make_unique("code").await;
         }
+        let policy =
+            SetPolicyRequest { label: "Row".into(), json_schema: b"{}".into(), ..Default::default() };
+        scene.engine.call(&caller("acme", "eu", Audience::Admin), policy).await.unwrap();
         scene.upsert("Row/0", [(week(0), json!({"old": "x"}))]).await;
         let job_id = scene.stage_remediation(json!([{"rename": {"from": "old", "to": "code"}}])).await;
         scene.upsert("Row/rival", [(week(0), json!({"code": "x"}))]).await;
@@ -607,4 +609,59 @@ async fn a_direct_write_takes_a_unique_value_that_is_only_staged_and_the_stage_t
         let holders = scene.view().await.into_iter().filter(|seen| seen.starts_with('3'));
         assert_eq!(holders.filter(|seen| seen.contains(r#"code\":\"x"#)).count(), 1);
     }
+}
+
+/// The second version adds `Row/2302`, and withdraws `Row/0` before its last step.
+#[tokio::test]
+async fn a_direct_write_beneath_a_stage_is_kept_from_it_by_an_append_only_label_or_a_protecting_type() {
+    for protect_target in [false, true] {
+        let scene = Scene::new().await;
+        let policy = SetPolicyRequest {
+            label: "Kept".into(),
+            append_only: !protect_target,
+            protect_target,
+            ..Default::default()
+        };
+        scene.engine.call(&caller("acme", "eu", Audience::Admin), policy).await.unwrap();
+        let versions = || {
+            let snapshot = scene.gate.snapshot(Space(1)).unwrap();
+            Reader::new(&*snapshot).head_of(Id::named("Row/0")).unwrap().unwrap().count
+        };
+        scene.shut();
+        let job_id = scene.submit(2).await;
+        while versions() == 1 {
+            scene.step().await;
+        }
+        let (id, labels) = (Some("Row/2302".into()), vec!["Kept".into()]);
+        let link =
+            RelationshipInput { r#type: "Kept".into(), target_id: "Row/0".into(), ..Default::default() };
+        let record =
+            RecordInput { id, labels, relationships: vec![link], valid_time: week(60), ..Default::default() };
+        scene
+            .engine
+            .call(&scene.app, CreateRecordsRequest { records: vec![record], ..Default::default() })
+            .await
+            .unwrap();
+        let view = scene.view().await;
+        let failure = scene.failure(&job_id).await;
+        assert!(failure.contains(if protect_target { "protects it" } else { "is append-only" }), "{failure}");
+        assert_same(scene.view().await, view);
+    }
+}
+
+#[tokio::test]
+async fn a_stored_policy_with_an_unknown_keyword_is_still_kept() {
+    let scene = Scene::new().await;
+    let policy = Policy::new("Row".into(), b"{}", None).unwrap();
+    let policy = Policy { schema_json: br#"{"requried":["a"],"required":["b"]}"#.into(), ..policy };
+    scene.store().write(Space(1), move |transaction| policy.save(transaction)).await.unwrap();
+    scene.upsert("Row/new", [(None, json!({"b": 1}))]).await;
+    let record = RecordInput { labels: vec!["Row".into()], ..Default::default() };
+    let refusal = scene
+        .engine
+        .call(&scene.app, CreateRecordsRequest { records: vec![record], ..Default::default() })
+        .await;
+    assert_eq!(refusal.unwrap_err().details().pointer.as_deref(), Some("/b"));
+    let job_id = scene.stage_remediation(json!([{"setDefault": {"path": "b", "value": 1}}])).await;
+    assert_eq!(scene.failure(&job_id).await, "");
 }

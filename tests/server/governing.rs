@@ -67,7 +67,8 @@ impl Tenant {
     }
 
     pub async fn set_policy(&self, label: &str, schema: Value) -> Result<u64> {
-        let request = SetPolicyRequest { label: label.into(), json_schema: bytes(schema), max_bytes: None };
+        let request =
+            SetPolicyRequest { label: label.into(), json_schema: bytes(schema), ..Default::default() };
         Ok(self.admin.call(request).await?.policy.unwrap().version)
     }
 

@@ -57,6 +57,7 @@ mod releases;
 mod bulk;
 mod erasure;
 mod governing;
+mod invariants;
 mod migrations;
 mod policies;
 mod quotas;

@@ -54,7 +54,12 @@ async fn every_direct_write_is_held_to_the_policies_of_its_labels() {
     assert!(error.to_string().starts_with("records[700]: /age is less than the minimum of 18"), "{error}");
     tenant.write(many(&|_| 20)).await.unwrap();
 
-    let cap = SetPolicyRequest { label: "Person".into(), json_schema: Vec::new(), max_bytes: Some(10) };
+    let cap = SetPolicyRequest {
+        label: "Person".into(),
+        json_schema: Vec::new(),
+        max_bytes: Some(10),
+        ..Default::default()
+    };
     assert_eq!(tenant.admin.call(cap).await.unwrap().policy.unwrap().version, 2);
     assert_eq!(violation(tenant.create("Person/bo", json!({"name": "Bo"})).await), "");
     tenant.app.0.call(DeleteRecordRequest { id: "Person/ana".into(), ..Default::default() }).await.unwrap();

@@ -90,7 +90,9 @@ async fn beside_a_migration(bench: &Bench) -> Result<Figure> {
     let client = server.connect(TENANT).await?;
     write_long_history(&client, bench.history.data).await?;
     let admin = client.with_audience(Audience::Admin)?;
-    admin.call(SetPolicyRequest { label: LABEL.into(), json_schema: b"{}".into(), max_bytes: None }).await?;
+    admin
+        .call(SetPolicyRequest { label: LABEL.into(), json_schema: b"{}".into(), ..Default::default() })
+        .await?;
     let migrating = async {
         let request = MigrateSchemaRequest {
             label: LABEL.into(),

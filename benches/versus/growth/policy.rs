@@ -35,6 +35,7 @@ pub async fn policy(bench: &Bench) -> Result<Vec<Figure>> {
         label: LABEL.into(),
         json_schema: schema.to_string().into(),
         max_bytes: Some(4_096),
+        ..Default::default()
     };
     server.connect(GOVERNED).await?.with_audience(Audience::Admin)?.call(request).await?;
     let mut loads = Vec::new();

@@ -20,6 +20,13 @@ pub struct Policy {
     /// The most that a record's properties may take, as canonical JSON.
     #[prost(uint64, optional, tag = 4)]
     pub max_bytes: Option<u64>,
+    /// A record with the label can be created and erased, but never changed or deleted.
+    #[prost(bool, tag = 40)]
+    pub append_only: bool,
+    /// `label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
+    /// it. It goes with no other rule.
+    #[prost(bool, tag = 41)]
+    pub protect_target: bool,
 }
 
 /// A policy for later writes. Stored records are not looked at.
@@ -29,12 +36,20 @@ pub struct SetPolicyRequest {
     #[prost(string, tag = 1)]
     pub label: String,
     /// A JSON Schema for the properties: draft 2020-12, unless `$schema` names another. Formats are enforced.
-    /// Empty allows anything, and then `max_bytes` is needed.
+    /// An unknown keyword is refused, unless it starts with `x-`. Empty allows anything, and then another rule is
+    /// needed.
     #[prost(bytes, tag = 2)]
     pub json_schema: Vec<u8>,
     /// The most that a record's properties may take, as canonical JSON.
     #[prost(uint64, optional, tag = 3)]
     pub max_bytes: Option<u64>,
+    /// A record with the label can be created and erased, but never changed or deleted.
+    #[prost(bool, tag = 40)]
+    pub append_only: bool,
+    /// `label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
+    /// it. It goes with no other rule.
+    #[prost(bool, tag = 41)]
+    pub protect_target: bool,
 }
 
 /// The policy is in force.

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Interval, NamedVector, RecordVersion};
+use super::{Interval, NamedVector, RecordVersion, RelationshipVersion};
 use crate::Proto;
 
 /// A record to write.
@@ -161,6 +161,10 @@ pub struct UpdateRecordRequest {
     /// Let a patch with no end cover later changes of its properties too.
     #[prost(bool, tag = 40)]
     pub overwrite_later: bool,
+    /// With `patch`: a JSON object of numbers to add, nested as the properties are, over the whole span. A
+    /// missing or null property counts as 0. With it the properties may be left out.
+    #[prost(bytes, tag = 41)]
+    pub increments_json: Vec<u8>,
 }
 
 /// Where a part of a patch stopped, because its value changes there. One of `property`, `vector` and `labels`
@@ -251,6 +255,44 @@ pub struct BatchWriteRequest {
     /// Applied last.
     #[prost(message, repeated, tag = 5)]
     pub deletes: Vec<DeleteRecordRequest>,
+    /// At most 10,000. If one does not hold, the call is ABORTED before any write is looked at.
+    #[prost(message, repeated, tag = 40)]
+    pub expect: Vec<Expectation>,
+    /// Have the reply give the versions that were written.
+    #[prost(bool, tag = 41)]
+    pub return_written: bool,
+}
+
+/// What a batch takes for granted about an id, which it need not write. Give one of the two conditions.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct Expectation {
+    /// A record or a relationship.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// It exists, and was not written after this transaction time. Take it from `last_tx_time`.
+    #[prost(uint64, optional, tag = 2)]
+    pub expected_tx_time: Option<u64>,
+    /// It is not visible now.
+    #[prost(bool, tag = 3)]
+    pub absent: bool,
+}
+
+/// What a batch wrote, each as the whole commit left it: now if its span holds now, or else at its start. One
+/// that is deleted there has only its `id` and `deleted`.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct WrittenVersions {
+    /// In the order of the request.
+    #[prost(message, repeated, tag = 1)]
+    pub records: Vec<RecordVersion>,
+    /// In the order of the request.
+    #[prost(message, repeated, tag = 2)]
+    pub updates: Vec<RecordVersion>,
+    /// In the order of `relationship_ids`.
+    #[prost(message, repeated, tag = 3)]
+    pub relationships: Vec<RelationshipVersion>,
+    /// The lists stop short, at about 2 MiB. Query the rest at the commit's time.
+    #[prost(bool, tag = 4)]
+    pub truncated: bool,
 }
 
 /// What was written.
@@ -268,4 +310,7 @@ pub struct BatchWriteResponse {
     /// Where parts of its patches stopped, in the order of `updates`. At most 500.
     #[prost(message, repeated, tag = 40)]
     pub stops: Vec<PatchStop>,
+    /// Present with `return_written`.
+    #[prost(message, optional, tag = 41)]
+    pub written: Option<WrittenVersions>,
 }

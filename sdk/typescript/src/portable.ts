@@ -18,4 +18,4 @@ export { Instant, type Span, type Time } from "./time.js";
 export * from "./token.js";
 export type { Attempt, Transport } from "./transport.js";
 export type { PatchStop, Provenance, RecordVersion, RelationshipVersion, Version } from "./versions.js";
-export type { Batch, Change, Deletion, NewRecord, NewRelationship, Patching, Replacement } from "./writes.js";
+export type { Batch, Change, Deletion, Expectation, NewRecord, NewRelationship, Patching, Replacement } from "./writes.js";

@@ -56,6 +56,8 @@ export interface Change extends Timed, Pick<Deletion, "expectedTxTime"> {
 export interface Patching extends Change {
   /** With no end, a property holds until its value next changes. This covers those changes too. */
   overwriteLater?: boolean;
+  /** Numbers to add over the whole span, nested as the properties are. A missing property counts as 0. */
+  increments?: object;
 }
 
 export interface Replacement extends Change {
@@ -63,12 +65,19 @@ export interface Replacement extends Change {
   revive?: boolean;
 }
 
+/** An id that must not have been written after a time, or must not be visible now. */
+export type Expectation = { id: string; expectedTxTime: Time } | { id: string; absent: true };
+
 /** One commit. Its lists are applied in this order. */
 export interface Batch {
+  /** If one does not hold, the batch fails with `version_conflict`. */
+  expect?: readonly Expectation[];
   records?: readonly NewRecord[];
-  updates?: readonly (Patching & Replacement & { id: string; properties: object; patch?: boolean })[];
+  updates?: readonly (Patching & Replacement & { id: string; patch?: boolean } & ({ properties: object } | { properties?: object; increments: object }))[];
   relationships?: readonly NewRelationship[];
   deletes?: readonly (Deletion & { id: string })[];
+  /** Have the reply give the versions that were written. */
+  returnWritten?: boolean;
 }
 
 type Update = NonNullable<Batch["updates"]>[number];
@@ -115,7 +124,8 @@ export function updateInput(update: Update) {
   const {
     id,
     labels,
-    properties,
+    increments,
+    properties = increments && {},
     vectors,
     patch,
     overwriteLater,
@@ -134,6 +144,7 @@ export function updateInput(update: Update) {
     labels: listOf(labels ?? []),
     vectors: vectors && namedVectors(vectors),
     propertiesJson: encodeProperties(properties),
+    incrementsJson: increments && encodeProperties(increments),
     patch,
     overwriteLater,
     revive,
@@ -157,9 +168,17 @@ export function deleteInput(deletion: Deletion & { id: string }) {
   };
 }
 
-export function batchInput({ records, updates, relationships, deletes, ...unknown }: Batch) {
+function expectationInput(expectation: { id: string; expectedTxTime?: Time; absent?: boolean }) {
+  const { id, expectedTxTime, absent, ...unknown } = expectation;
+  refuseUnknown(unknown);
+  return { id, expectedTxTime: txMicros(expectedTxTime), absent };
+}
+
+export function batchInput({ records, updates, relationships, deletes, expect, returnWritten, ...unknown }: Batch) {
   refuseUnknown(unknown);
   return {
+    expect: expect?.map(expectationInput),
+    returnWritten,
     records: records?.map(recordInput),
     updates: updates?.map(updateInput),
     relationships: relationships?.map(relationshipInput),

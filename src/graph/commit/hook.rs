@@ -55,6 +55,11 @@ pub trait Hook: Send + Sync {
         Ok(())
     }
 
+    /// Whether a label's policy lets none of its records change.
+    fn is_append_only(&self, _snapshot: &dyn Snapshot, _label: &str, _policy: PolicyStamp) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Judges whether the tenant may store more.
     fn admit_usage(&self, _account: &Account, _more: Usage) -> Result<()> {
         Ok(())

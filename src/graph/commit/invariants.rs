@@ -4,6 +4,7 @@
 //! suspects are then judged by what a reader would see afterwards. Those of a stage wait until it is published, and so
 //! do those of the commits that pass it.
 
+use super::guards::Guards;
 use super::{Commit, Hooks, Trial};
 use crate::error::Result;
 use crate::graph::stage::suspects;
@@ -19,6 +20,8 @@ impl Commit<'_> {
         mut slots: Vec<Slot>,
         stays_staged: bool,
     ) -> Result<()> {
+        let mut guards = Guards::of(self, hooks);
+        guards.iter_mut().try_for_each(|guards| guards.suspect(&Reader::new(transaction), &mut slots))?;
         if self.stage.is_some() && !stays_staged {
             suspects::take(transaction, &mut slots)?;
         }
@@ -26,6 +29,7 @@ impl Commit<'_> {
             slots.sort_unstable();
             slots.dedup();
             let trial = Trial { before: &self.reader, after: Reader::new(transaction), tx: self.tx };
+            guards.iter_mut().try_for_each(|guards| guards.judge(&trial, &slots))?;
             let mut staged = Vec::new();
             hooks.iter().try_for_each(|hook| hook.judge(&trial, &slots, &mut staged))?;
             slots.extend(staged);

@@ -6,6 +6,8 @@
 
 mod entity;
 mod erase;
+mod expectations;
+mod guards;
 mod hook;
 mod invariants;
 mod labels;
@@ -27,6 +29,7 @@ use telha_contracts::Reason;
 pub use entity::{Entity, Written};
 pub(super) use erase::replace_history;
 pub use erase::{Eraser, Removed};
+pub use expectations::Expectation;
 pub use hook::{Erased, Hook, Hooks, Trial};
 pub use labels::Labels;
 pub(super) use operations::Ended;

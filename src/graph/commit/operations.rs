@@ -39,6 +39,8 @@ pub struct Update {
     /// Checked and distinct. None keeps the record's own.
     pub labels: Vec<String>,
     pub properties: Properties,
+    /// Numbers that a patch adds, over its whole span.
+    pub increments: Option<Properties>,
     pub vectors: Vectors,
     pub validity: Option<Validity>,
     pub source_time: Option<SourceTime>,
@@ -89,6 +91,7 @@ impl<'a> Commit<'a> {
         }
         let span = self.span(draft.validity)?;
         let handle = self.place(draft)?;
+        draft.ends.into_iter().flatten().try_for_each(|end| self.check_end(end, span, draft.source_time))?;
         let first = self.entity(handle).added.len();
         let marks = Marks::stated(draft.validity.start);
         self.append_direct(handle, direct(span, draft.source_time, marks, Cow::Borrowed(&draft.body)))?;
@@ -96,9 +99,28 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
+    /// Refuses a relationship that could never show. One that is dated before a deletion of its end shows until then.
+    fn check_end(&self, id: Id, span: Span, source_time: Option<SourceTime>) -> Result<()> {
+        let handle = self.existing(id)?;
+        let last = self.entity(handle).last_written();
+        if last.is_some_and(|last| !last.deleted && last.span.overlaps(span))
+            || self.answer(handle, span.start)?.is_some_and(|piece| !piece.version.deleted)
+        {
+            return Ok(());
+        }
+        let hides = |piece: &Piece| {
+            piece.version.deleted && source_time.is_none_or(|date| piece.version.recorded_at() <= date)
+        };
+        let pieces = self.timeline(handle, span)?;
+        let Some(first) = pieces.first().filter(|_| pieces.iter().all(hides)) else { return Ok(()) };
+        Err(deleted(id, first.span.start).within("the relationship could never show").guidance(
+            "Give it a valid time in which both of its ends hold, or bring that record back first.",
+        ))
+    }
+
     /// Gives a valid time at which the update shows, unless it shows now, and where a patch stopped.
     pub fn update(&mut self, update: &Update) -> Result<(Option<ValidTime>, Stops)> {
-        let handle = self.existing(update.id, update.expected_tx)?;
+        let handle = self.existing(update.id)?;
         if self.entity(handle).slot.kind() == Kind::Relationship {
             return Err(Error::input(format!(
                 "{} is a relationship, and only records can be updated",
@@ -156,7 +178,7 @@ impl<'a> Commit<'a> {
         for (deletion, listing) in deletions {
             let mut delete = || {
                 let span = self.span(deletion.validity)?;
-                let handle = self.existing(deletion.id, deletion.expected_tx)?;
+                let handle = self.existing(deletion.id)?;
                 ended.entry(self.entity(handle).slot).or_default().push(span, deletion.source_time);
                 self.append_deletion(handle, span, deletion.source_time)
             };
@@ -171,8 +193,11 @@ impl<'a> Commit<'a> {
         if ended.is_empty() {
             return Ok(());
         }
+        let protecting = self.protecting_types()?;
         for handle in (0..self.entities.len()).map(Handle) {
-            let ends = self.entity(handle).ends.into_iter().flatten();
+            // One that protects its target does not end with it. It stays, and the commit is then refused.
+            let protects = protecting.iter().any(|(_, id)| *id == self.entity(handle).slot.home());
+            let ends = self.entity(handle).ends.into_iter().flatten().take(if protects { 1 } else { 2 });
             let endings = ends.filter_map(|end| ended.get(&end.slot));
             let spans = endings.clone().flat_map(|endings| &endings.spans).copied();
             let Some(window) = spans.clone().reduce(Span::around) else { continue };
@@ -226,19 +251,9 @@ impl<'a> Commit<'a> {
         )
     }
 
-    fn existing(&self, id: Id, expected_tx: Option<TxTime>) -> Result<Handle> {
+    fn existing(&self, id: Id) -> Result<Handle> {
         self.check_not_erased(id)?;
-        expected_tx.map_or(Ok(()), |expected| self.state.account.check_not_lost(expected))?;
-        expected_tx.map_or(Ok(()), |expected| self.state.check_not_vacated(expected, self.clock_micros))?;
-        let handle = self.find(id).ok_or_else(|| not_found(id))?;
-        match (self.entity(handle).last_published, expected_tx) {
-            (Some(last), Some(expected)) if last.tx > expected => Err(Error::new(
-                Reason::VersionConflict,
-                format!("{id} was written at {}, after the expected {expected}", last.tx),
-            )
-            .guidance("Read it again, and retry with its last_tx_time.")),
-            _ => Ok(handle),
-        }
+        self.find(id).ok_or_else(|| not_found(id))
     }
 
     pub fn body(&self, handle: Handle, number: u64) -> Result<Value<'a>> {

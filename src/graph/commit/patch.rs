@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::graph::body::KEPT_VECTOR;
 use crate::graph::vectors::{Vectors, put_references};
 use crate::graph::{Body, Marks, Part, Piece, Stops};
-use crate::json::{Properties, patch};
+use crate::json::{Properties, increments, patch};
 use crate::store::Value;
 use crate::time::{SourceTime, Span, ValidTime};
 
@@ -67,12 +67,16 @@ impl<'u> Rest<'u> {
             self.vectors = Cow::Owned(vectors.only(&mut holds));
             self.labels = if holds.next() == Some(true) { labels } else { &[] };
         }
-        self.stops.len() < self.parts.len()
+        self.stops.len() < self.parts.len() || self.update.increments.is_some()
     }
 
     fn apply(&self, old: Body<'_>) -> Result<Vec<u8>> {
         patch::refuse_paths(self.properties.json(), old.json())?;
-        let properties = old.properties().patched(&self.properties)?;
+        let mut properties = old.properties().patched(&self.properties)?;
+        if let Some(amounts) = &self.update.increments {
+            patch::refuse_paths(amounts.json(), old.json())?;
+            properties = properties.patched(&increments::sums(amounts.json(), old.json())?)?;
+        }
         // The fields that stay still came from where they came from.
         let provenance = old.provenance()?;
         let mut body = match self.labels {

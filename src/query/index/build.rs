@@ -50,7 +50,7 @@ pub fn create(
     kind: &IndexKind,
     is_unique: bool,
 ) -> Result<Definition> {
-    let label = Label::ensure(transaction, label_name)?;
+    let label = Label::ensure(transaction, Kind::Record, label_name)?;
     let mut definitions = Definition::all_of(&label)?;
     let named = definitions.iter().find(|definition| definition.name == name);
     match named.or_else(|| definitions.iter().find(|other| kind.is_text() && other.kind.is_text())) {

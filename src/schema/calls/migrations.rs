@@ -62,6 +62,12 @@ pub(super) fn no_policy(label: &str, reason: Reason) -> Error {
         .guidance("Set one first. The schema {} allows anything.")
 }
 
+pub(super) fn of_other_kind(stored: &Policy) -> Error {
+    let whose = if stored.protects_target { "a relationship type's" } else { "a label's" };
+    Error::new(Reason::StateConflict, format!("the policy of {} is {whose}", quoted(&stored.label)))
+        .guidance("A name has one policy. Delete that one first.")
+}
+
 pub fn register_migration_work(runner: &mut RunnerBuilder, tenants: &Tenants, policies: &Policies) {
     runner.wait_for_clock(&[CHECK, REMEDIATE, MIGRATE]);
     for kind in [CHECK, REMEDIATE, MIGRATE] {
@@ -113,12 +119,12 @@ impl Unary for MigrateSchemaRequest {
 /// Queues the job, and gives the version of the policy that it works to.
 async fn queue(call: Call<'_>, order: Order) -> Result<(JobId, u64)> {
     let check = move |_: &_| {
-        Steps::parse(&order.steps_json).map_err(|error| error.within("steps_json"))?;
+        let steps = Steps::parse(&order.steps_json).map_err(|error| error.within("steps_json"))?;
         let new = order.new.as_ref().map(|(schema, cap)| Policy::new(order.label.clone(), schema, *cap));
-        Ok((new.transpose()?, order))
+        Ok((new.transpose()?, !steps.is_empty(), order))
     };
     let mut tenant = call.tenant().await?;
-    let (new, Order { kind, label, version, steps_json, dry_run, .. }) = tenant.run(check).await?;
+    let (new, has_steps, Order { kind, label, version, steps_json, dry_run, .. }) = tenant.run(check).await?;
     let needs_policy = kind != CHECK || new.is_none();
     if tenant.is_new() {
         if needs_policy {
@@ -133,13 +139,22 @@ async fn queue(call: Call<'_>, order: Order) -> Result<(JobId, u64)> {
             true => Some(stored(transaction, &label, Reason::StateConflict)?),
             false => Policy::find(transaction, &label)?,
         };
+        if let Some(old) = old.as_ref().filter(|old| old.protects_target && needs_policy) {
+            return Err(of_other_kind(old));
+        }
+        let is_append_only = old.as_ref().is_some_and(|old| old.is_append_only);
+        if is_append_only && has_steps {
+            let message = format!("{} is append-only, so its records cannot be edited", quoted(&label));
+            return Err(Error::new(Reason::PolicyViolation, message)
+                .guidance("Set its policy without that rule first."));
+        }
         let old_version = old.as_ref().map_or(0, |old| old.version);
         let version = version.unwrap_or(old_version.saturating_add(1));
         if new.is_some() && version <= old_version {
             let message = format!("the policy has version {old_version}, so {version} does not advance it");
             return Err(Error::new(Reason::StateConflict, message));
         }
-        let policy = new.clone().map(|new| Policy { version, ..new }).or(old);
+        let policy = new.clone().map(|new| Policy { version, is_append_only, ..new }).or(old);
         let policy = policy.ok_or_else(|| no_policy(&label, Reason::StateConflict))?;
         let (version, payload) = (policy.version, pack(&Payload { policy, steps_json: steps_json.clone() })?);
         let job = match dry_run {

@@ -3,8 +3,8 @@
 use telha_contracts::Reason;
 use telha_contracts::v1::{self, *};
 
-use super::migrations::{check_not_migrating, no_policy, stored};
-use crate::error::Result;
+use super::migrations::{check_not_migrating, no_policy, of_other_kind, stored};
+use crate::error::{Error, Result};
 use crate::paging::Page;
 use crate::schema::{Policies, Policy};
 use crate::tenants::{Call, Unary};
@@ -13,7 +13,7 @@ impl Unary for SetPolicyRequest {
     type Feature = Policies;
 
     async fn serve(self, policies: &Policies, call: Call<'_>) -> Result<SetPolicyResponse> {
-        let check = move |_: &_| Policy::new(self.label, &self.json_schema, self.max_bytes);
+        let check = move |_: &_| new_policy(self);
         let new = call.tenant().await?.run(check).await?;
         let tenant = call.tenant_to_write().await?;
         let space = tenant.space();
@@ -21,6 +21,7 @@ impl Unary for SetPolicyRequest {
             check_not_migrating(transaction, space, &new.label)?;
             let version = match Policy::find(transaction, &new.label)? {
                 Some(old) if old.says_the_same(&new) => return Ok(old),
+                Some(old) if old.kind() != new.kind() => return Err(of_other_kind(&old)),
                 old => old.map_or(1, |old| old.version.saturating_add(1)),
             };
             let policy = Policy { version, ..new.clone() };
@@ -32,6 +33,19 @@ impl Unary for SetPolicyRequest {
         let policy = tenant.run(move |_| policies.validator(&policy).map(|_| policy)).await?;
         Ok(SetPolicyResponse { policy: Some(message(policy)) })
     }
+}
+
+fn new_policy(request: SetPolicyRequest) -> Result<Policy> {
+    let SetPolicyRequest { label, json_schema, max_bytes, append_only, protect_target } = request;
+    let has_schema = !json_schema.is_empty();
+    let schema = if !has_schema && (append_only || protect_target) { b"{}" } else { &json_schema[..] };
+    let policy = Policy::new(label, schema, max_bytes)?;
+    if protect_target && (policy.schema_json != b"{}" || max_bytes.is_some() || append_only) {
+        return Err(Error::input(
+            "a relationship type's policy can only protect its target, and has no other rule",
+        ));
+    }
+    Ok(Policy { is_append_only: append_only, protects_target: protect_target, ..policy })
 }
 
 impl Unary for GetPolicyRequest {
@@ -99,6 +113,14 @@ impl Unary for GetSchemaCapabilitiesRequest {
     }
 }
 
-fn message(Policy { label, version, schema_json, max_bytes, .. }: Policy) -> v1::Policy {
-    v1::Policy { label, version, json_schema: schema_json, max_bytes }
+fn message(policy: Policy) -> v1::Policy {
+    let Policy { label, version, schema_json, max_bytes, is_append_only, protects_target, .. } = policy;
+    v1::Policy {
+        label,
+        version,
+        json_schema: schema_json,
+        max_bytes,
+        append_only: is_append_only,
+        protect_target: protects_target,
+    }
 }

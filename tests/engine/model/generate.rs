@@ -203,6 +203,11 @@ pub fn batch(random: &mut Rng, model: &Model) -> BatchWriteRequest {
         relationships: some(random, 1, relationship),
         deletes: sometimes(random, 4, |random| some(random, 2, delete)).unwrap_or_default(),
         idempotency_key: random.u64(..).to_string(),
+        expect: Vec::from_iter(sometimes(random, 12, |random| {
+            let expected_tx_time = sometimes(random, 2, |random| commit(random, model) as u64);
+            Expectation { id: record_id(random), expected_tx_time, absent: expected_tx_time.is_none() }
+        })),
+        ..Default::default()
     }
 }
 

@@ -147,6 +147,16 @@ impl Model {
     }
 
     pub fn apply(&mut self, batch: &BatchWriteRequest, tx: i64) -> Result<(), Reason> {
+        for Expectation { id, expected_tx_time, absent } in &batch.expect {
+            self.check_expected(id, *expected_tx_time)?;
+            let entity = self.entities.get(&uuid(id));
+            let shows = entity.is_some_and(|entity| self.visible(entity, tx, EVERYTHING).is_some());
+            if *absent && shows || !absent && entity.is_none() {
+                return Err(Reason::VersionConflict);
+            }
+        }
+        batch.updates.iter().try_for_each(|one| self.check_expected(&one.id, one.expected_tx_time))?;
+        batch.deletes.iter().try_for_each(|one| self.check_expected(&one.id, one.expected_tx_time))?;
         let mut next = self.clone();
         let mut links = Vec::new();
         for record in &batch.records {
@@ -179,7 +189,6 @@ impl Model {
             next.create(id, None, version)?;
         }
         for update in &batch.updates {
-            self.check_expected(&update.id, update.expected_tx_time)?;
             next.update(update, tx)?;
         }
         for input in &batch.relationships {
@@ -206,7 +215,7 @@ impl Model {
                 Id::of_link(&version.labels[0], Id::parse(&ends[0]).unwrap(), Id::parse(&ends[1]).unwrap());
             next.create(id.unwrap_or(derived.text()), Some(ends), version)?;
         }
-        next.delete(self, &batch.deletes, tx)?;
+        next.delete(&batch.deletes, tx)?;
 
         for (id, before) in &self.entities {
             let after = next.entities.get_mut(id).unwrap();
@@ -259,6 +268,13 @@ impl Model {
         if ends.iter().flatten().any(|end| !self.entities.contains_key(end)) {
             return Err(Reason::NotFound);
         }
+        for end in ends.iter().flatten() {
+            let pieces = self.entities[end].pieces(version.span);
+            let hides = |old: &Version| old.deleted && version.source_time.is_none_or(|date| old.tx <= date);
+            if !pieces.is_empty() && pieces.iter().all(|(_, old)| hides(old)) {
+                return Err(Reason::RecordDeleted);
+            }
+        }
         let entity = self.entities.entry(id).or_insert(Entity { ends, versions: Vec::new() });
         if entity.is_dated_after(version.span, version.source_time) {
             return Err(BACKDATED);
@@ -300,13 +316,12 @@ impl Model {
         Ok(())
     }
 
-    fn delete(&mut self, before: &Self, deletes: &[DeleteRecordRequest], tx: i64) -> Result<(), Reason> {
+    fn delete(&mut self, deletes: &[DeleteRecordRequest], tx: i64) -> Result<(), Reason> {
         let spans: Vec<_> = deletes
             .iter()
             .map(|delete| (uuid(&delete.id), span(&delete.valid_time).unwrap_or((tx, OPEN))))
             .collect();
-        for (delete, (id, span)) in deletes.iter().zip(&spans) {
-            before.check_expected(id, delete.expected_tx_time)?;
+        for (id, span) in &spans {
             self.entities.get_mut(id).ok_or(Reason::NotFound)?.delete(tx, *span);
         }
         for entity in self.entities.values_mut() {

@@ -148,6 +148,8 @@ impl<'a> Values<'a> {
             ("relationships", _) => self.seldom(|values| json!([values.relationship()])),
             ("updates", _) => self.seldom(|values| json!([{"id": values.record_id(), "patch": true, "properties": values.of("properties")}])),
             ("deletes", _) => self.seldom(|values| json!([{"id": values.record_id()}])),
+            ("expect", _) => self.seldom(|values| json!([{"id": values.record_id(), "absent": true}])),
+            ("returnWritten", _) => self.random.bool().into(),
             ("labels", _) => json!(["Item", format!("Own{marker}")]),
             ("properties" | "payload", _) => json!({"text": self.text(), "n": self.random.u8(..3), marker: true}),
             // Its bytes spell the marker.

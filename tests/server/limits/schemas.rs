@@ -37,7 +37,7 @@ async fn of_indexes_policies_and_settings() {
     let policy = async |schema: String| {
         call(
             &trial.admin,
-            SetPolicyRequest { label: "P".into(), json_schema: schema.into(), max_bytes: None },
+            SetPolicyRequest { label: "P".into(), json_schema: schema.into(), ..Default::default() },
         )
         .await
     };

@@ -94,6 +94,8 @@ def batch(
     updates: Iterable[v1.UpdateRecordRequest] = (),
     relationships: Iterable[v1.RelationshipStandalone] = (),
     deletes: Iterable[v1.DeleteRecordRequest] = (),
+    expect: Iterable[v1.Expectation] = (),
+    return_written: bool = False,
     idempotency_key: str | None = None,
 ) -> Steps[Commit]:
     """Applies writes from `telha.writes` as one commit: records, updates, relationships, then deletes."""
@@ -102,6 +104,8 @@ def batch(
         updates=updates,
         relationships=relationships,
         deletes=deletes,
+        expect=expect,
+        return_written=return_written,
         idempotency_key=idempotency_key or "",
     )
     return Commit.of(response)

@@ -60,6 +60,24 @@ class Commit(_Ids):
     def stops(self) -> list[PatchStop]:
         return [_stop(stop) for stop in self.message.stops]
 
+    @property
+    def records(self) -> "list[Record]":
+        """With `return_written`, each as the whole commit left it. So are `updates` and `relationships`."""
+        return [Record(record) for record in self.message.written.records]
+
+    @property
+    def updates(self) -> "list[Record]":
+        return [Record(record) for record in self.message.written.updates]
+
+    @property
+    def relationships(self) -> "list[Relationship]":
+        return [Relationship(relationship) for relationship in self.message.written.relationships]
+
+    @property
+    def truncated(self) -> bool:
+        """Those three lists stop short, at about 2 MiB."""
+        return self.message.written.truncated
+
 
 @dataclass(frozen=True, slots=True)
 class Provenance:

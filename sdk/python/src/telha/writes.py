@@ -83,8 +83,9 @@ def relationship(
 
 def patch(
     id: Id,
-    changes: Properties,
+    changes: Properties | None = None,
     *,
+    increments: Properties | None = None,
     labels: str | Sequence[str] = (),
     vectors: Vectors | None = None,
     valid_from: Time | None = None,
@@ -97,12 +98,14 @@ def patch(
     """Changes some properties, from the commit on unless a span is given. None removes a property.
 
     With no `valid_to`, each holds until its value next changes, unless `overwrite_later` is set.
+    `increments` are numbers to add over the whole span, nested as the properties are.
     """
     message = v1.UpdateRecordRequest(
         id=str(id),
         labels=_names(labels),
         properties_json=properties_json(changes),
         vectors=None if vectors is None else _named(vectors),
+        increments_json=None if increments is None else properties_json(increments),
         patch=True,
         overwrite_later=overwrite_later,
         expected_tx_time=_tx_micros(expected_tx_time),
@@ -154,6 +157,16 @@ def delete(
         id=str(id), expected_tx_time=_tx_micros(expected_tx_time), idempotency_key=idempotency_key or ""
     )
     return _dated(message, valid_from, valid_to, source_time)
+
+
+def unchanged(id: Id, since: Time) -> v1.Expectation:
+    """For a batch's `expect`: the id was not written after `since`, which is its `last_tx_time` as read."""
+    return v1.Expectation(id=str(id), expected_tx_time=_tx_micros(since))
+
+
+def absent(id: Id) -> v1.Expectation:
+    """For a batch's `expect`: the id is not visible now."""
+    return v1.Expectation(id=str(id), absent=True)
 
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:

@@ -112,3 +112,23 @@ def test_a_patch_keeps_later_changes(client):
     assert records.get(id).properties == {"n": 3}
     records.patch(id, {"n": 5}, valid_from=year(1963), overwrite_later=True)
     assert records.get(id).properties == {"n": 5}
+
+
+@pytest.mark.rpcs("BatchWrite", "SetPolicy")
+def test_a_batch_expects_increments_and_returns(client):
+    admin = client.with_options(audience="admin")
+    admin.schema.SetPolicy(telha.v1.SetPolicyRequest(label="Invoice", append_only=True))
+    id, read_at = client.records.create("Counter")
+    assert client.records.patch(id, increments={"n": 1}).properties == {"n": 1}
+    with pytest.raises(telha.AbortedError):
+        client.batch(expect=[writes.unchanged(id, read_at)])
+    commit = client.batch(
+        expect=[writes.absent("Invoice/1")],
+        records=[writes.record("Invoice", id="Invoice/1", links=[writes.link("FROM", id)])],
+        updates=[writes.patch(id, increments={"n": 1})],
+        return_written=True,
+    )
+    assert (commit.updates[0].properties, commit.records[0].labels) == ({"n": 2}, ["Invoice"])
+    assert (commit.relationships[0].to_id, commit.truncated) == (id, False)
+    with pytest.raises(telha.InvalidArgumentError, match="append-only"):
+        client.records.delete("Invoice/1")

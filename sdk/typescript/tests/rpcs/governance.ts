@@ -84,3 +84,9 @@ export async function tenantIsLimitedAndThenDeleted(telha: Telha) {
   const event = (await admin.listEvents({ limit: 10_000 })).events.find((event) => event.jobId === jobId);
   assert.deepEqual([event?.kind, event?.actor], ["tenant_deleted", "operator:ana"]);
 }
+
+export async function appendOnlyRecordIsNotDeleted(telha: Telha) {
+  await telha.with({ audience: "admin" }).stub(v1.SchemaService).setPolicy({ label, appendOnly: true });
+  const { id } = await telha.records.create({ labels: [label] });
+  assert.equal((await refusal(telha.records.delete(id))).reason, "policy_violation");
+}

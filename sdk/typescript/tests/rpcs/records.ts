@@ -127,3 +127,18 @@ export async function patchKeepsLaterChanges(telha: Telha) {
   await telha.records.patch(id, { n: 5 }, { ...from("1960-03-01"), overwriteLater: true });
   assert.deepEqual((await telha.records.get(id))?.properties, { n: 5 });
 }
+
+export async function batchExpectsIncrementsAndReturns(telha: Telha) {
+  const { id, txTime } = await telha.records.create({ labels: ["Counter"] });
+  assert.deepEqual((await telha.records.patch(id, {}, { increments: { n: 1 } })).properties, { n: 1 });
+  const stale = telha.batch({ expect: [{ id, expectedTxTime: txTime }] });
+  assert.equal((await refusal(stale)).reason, "version_conflict");
+  const { written } = await telha.batch({
+    expect: [{ id: "Invoice/1", absent: true }],
+    records: [{ id: "Invoice/1", labels: ["Invoice"] }],
+    updates: [{ id, patch: true, increments: { n: 1 } }],
+    deletes: [{ id: "Invoice/1" }],
+    returnWritten: true,
+  });
+  assert.deepEqual([written?.updates[0]?.properties, written?.records[0]?.deleted], [{ n: 2 }, true]);
+}
