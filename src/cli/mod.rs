@@ -3,6 +3,7 @@
 //! A command returns an [`Error`], and its reason alone decides the exit code.
 
 mod attribution;
+mod batch;
 mod compact;
 mod compare;
 mod erase;
@@ -61,6 +62,7 @@ enum Command {
     Patch(records::Patch),
     Get(records::Get),
     Delete(records::Delete),
+    Batch(batch::Batch),
     History(history::History),
     Log(log::Log),
     Query(query::Query),
@@ -109,6 +111,7 @@ impl Command {
             Self::Patch(command) => command.run(flags).await,
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
+            Self::Batch(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
             Self::Log(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use telha_contracts::v1::*;
 use telha_contracts::{Reason, Rpc};
 
-use super::Records;
-use super::inputs::{Inputs, source_time};
+use super::inputs::Inputs;
+use super::{Records, stops};
 use crate::error::Result;
-use crate::graph::{Coordinate, Id, Idempotency, Known, Outcome, not_found, passed_policies};
+use crate::graph::{
+    Coordinate, Creation, Id, Idempotency, Known, Outcome, Update, Writes, not_found, passed_policies,
+};
 use crate::query;
 use crate::store::Transaction;
 use crate::tenants::{Call, TenantHandle, Unary};
-use crate::time::{SourceTime, to_wire};
+use crate::time::{SourceTime, TxTime, ValidTime, to_wire};
 
 /// Checking a smaller request costs less than changing threads for it.
 const CHECKED_IN_PLACE_BYTES: usize = 16 << 10;
@@ -23,7 +25,7 @@ impl Unary for CreateRecordsRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<CreateRecordsResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
+        let (.., outcome) = write(records, call, self, |request| {
             (Inputs { records: &request.records, ..Inputs::default() }, &request.idempotency_key)
         })
         .await?;
@@ -39,18 +41,16 @@ impl Unary for UpdateRecordRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<UpdateRecordResponse> {
-        let (id, date) =
-            (Id::parse(&self.id), source_time(self.source_record_time, self.source_record_time_before_epoch));
-        let (tenant, outcome) = write(records, call, self, |request| {
+        let (tenant, writes, outcome) = write(records, call, self, |request| {
             let updates = std::slice::from_ref(request);
             (Inputs { updates, is_single: true, ..Inputs::default() }, &request.idempotency_key)
         })
         .await?;
         // Read back, since the outcome that a retry gets holds no content.
-        let known = Known { tx: outcome.tx, source: date?.unwrap_or(SourceTime::MAX) };
-        let (id, at) = (id?, Coordinate { valid: outcome.updated_at, known });
+        let (id, at) = update_shows(&writes, &outcome, 0);
         let record = records.read(&tenant, true, move |context| query::record_at(context, id, at)).await?;
-        Ok(UpdateRecordResponse { record: Some(record.ok_or_else(|| not_found(id))?) })
+        let record = Some(record.ok_or_else(|| not_found(id))?);
+        Ok(UpdateRecordResponse { record, stops: stops::name(&writes, &outcome) })
     }
 }
 
@@ -58,7 +58,7 @@ impl Unary for DeleteRecordRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<DeleteRecordResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
+        let (.., outcome) = write(records, call, self, |request| {
             let deletes = std::slice::from_ref(request);
             (Inputs { deletes, is_single: true, ..Inputs::default() }, &request.idempotency_key)
         })
@@ -71,15 +71,29 @@ impl Unary for BatchWriteRequest {
     type Feature = Records;
 
     async fn serve(self, records: &Records, call: Call<'_>) -> Result<BatchWriteResponse> {
-        let (_, outcome) = write(records, call, self, |request| {
-            let Self { records, updates, relationships, deletes, idempotency_key, .. } = request;
-            (Inputs { records, updates, relationships, deletes, is_single: false }, idempotency_key)
+        let return_written = self.return_written;
+        let (tenant, writes, outcome) = write(records, call, self, |request| {
+            let Self { records, updates, relationships, deletes, expect, idempotency_key, .. } = request;
+            (Inputs { records, updates, relationships, deletes, expect, is_single: false }, idempotency_key)
         })
         .await?;
+        let mut written = None;
+        if return_written {
+            let lists = [
+                creations_show(&writes.records, &outcome.record_ids, outcome.tx)?,
+                Vec::from_iter((0..writes.updates.len()).map(|index| update_shows(&writes, &outcome, index))),
+                creations_show(&writes.relationships, &outcome.relationship_ids, outcome.tx)?,
+            ];
+            written = Some(
+                Box::pin(records.read(&tenant, true, move |context| query::written(context, &lists))).await?,
+            );
+        }
         Ok(BatchWriteResponse {
             record_ids: texts(&outcome.record_ids),
             relationship_ids: texts(&outcome.relationship_ids),
             tx_time: to_wire(outcome.tx.0).0,
+            stops: stops::name(&writes, &outcome),
+            written,
         })
     }
 }
@@ -108,7 +122,7 @@ async fn write<R: Rpc + Attributed>(
     call: Call<'_>,
     request: R,
     parts: fn(&R) -> (Inputs<'_>, &String),
-) -> Result<(TenantHandle, Outcome)> {
+) -> Result<(TenantHandle, Arc<Writes>, Outcome)> {
     let request_bytes = request.encoded_len();
     let (actor, reason) = request.actor_and_reason();
     let attribution = call.attribution(actor, reason)?;
@@ -161,10 +175,30 @@ async fn write<R: Rpc + Attributed>(
             Err(error) => return Err(name_ids(error)),
             Ok(outcome) => {
                 records.search.embedder().inspect(|embedder| embedder.note_write(tenant.space()));
-                return Ok((tenant, outcome));
+                return Ok((tenant, writes, outcome));
             }
         }
     }
+}
+
+/// Where to read an update back.
+fn update_shows(writes: &Writes, outcome: &Outcome, index: usize) -> (Id, Coordinate) {
+    let Update { id, source_time, .. } = writes.updates[index].0;
+    let known = Known { tx: outcome.tx, source: source_time.unwrap_or(SourceTime::MAX) };
+    (id, Coordinate { valid: outcome.updated.shows_at(index, outcome.tx), known })
+}
+
+/// `ids` are the outcome's, since a retry has made up others.
+fn creations_show(creations: &[Creation], ids: &[Id], tx: TxTime) -> Result<Vec<(Id, Coordinate)>> {
+    let shows = |(Creation { draft, .. }, id): (&Creation, &Id)| {
+        let span = draft.validity.at_commit(tx)?;
+        let valid = Some(ValidTime(tx.0)).filter(|now| span.contains(*now)).unwrap_or(span.start);
+        Ok((
+            *id,
+            Coordinate { valid, known: Known { tx, source: draft.source_time.unwrap_or(SourceTime::MAX) } },
+        ))
+    };
+    creations.iter().zip(ids).map(shows).collect()
 }
 
 fn texts(ids: &[Id]) -> Vec<String> {

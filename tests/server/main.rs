@@ -37,6 +37,7 @@ mod cli;
 mod manual;
 
 mod listings;
+mod patching;
 mod queries;
 mod values;
 
@@ -57,9 +58,11 @@ mod releases;
 mod bulk;
 mod erasure;
 mod governing;
+mod invariants;
 mod migrations;
 mod policies;
 mod quotas;
+mod uniqueness;
 
 mod chain_crashes;
 mod chains;

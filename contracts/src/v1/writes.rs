@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Interval, NamedVector, RecordVersion};
+use super::{Interval, NamedVector, RecordVersion, RelationshipVersion};
 use crate::Proto;
 
 /// A record to write.
@@ -145,8 +145,9 @@ pub struct UpdateRecordRequest {
     /// ABORTED if the id was written after this transaction time. Take it from `last_tx_time`.
     #[prost(uint64, optional, tag = 6)]
     pub expected_tx_time: Option<u64>,
-    /// Merge into each version within the span, and leave other properties, gaps and deletions alone.
-    /// Without it the whole span is replaced, scheduled changes included.
+    /// Merge into each version within the span, and leave other properties, gaps and deletions alone. If the
+    /// span has no end, each property holds until its value next changes. Without `patch` the whole span is
+    /// replaced, scheduled changes included.
     #[prost(bool, tag = 7)]
     pub patch: bool,
     /// Let a replacement cover a deletion. Needs `valid_time`.
@@ -169,6 +170,37 @@ pub struct UpdateRecordRequest {
     /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch.
     #[prost(string, tag = 31)]
     pub reason: String,
+    /// Let a patch with no end cover later changes of its properties too.
+    #[prost(bool, tag = 40)]
+    pub overwrite_later: bool,
+    /// With `patch`: a JSON object of numbers to add, nested as the properties are, over the whole span. A
+    /// missing or null property counts as 0. With it the properties may be left out.
+    #[prost(bytes, tag = 41)]
+    pub increments_json: Vec<u8>,
+}
+
+/// Where a part of a patch stopped, because its value changes there. One of `property`, `vector` and `labels`
+/// says which part.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct PatchStop {
+    /// The record's UUID.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// A dotted path, as in a query.
+    #[prost(string, optional, tag = 2)]
+    pub property: Option<String>,
+    /// A vector's name.
+    #[prost(string, optional, tag = 3)]
+    pub vector: Option<String>,
+    /// True for the labels.
+    #[prost(bool, optional, tag = 4)]
+    pub labels: Option<bool>,
+    /// The valid time from which the later change holds.
+    #[prost(uint64, tag = 5)]
+    pub stop_time: u64,
+    /// For a time before 1970: how many microseconds before. `stop_time` is then 0.
+    #[prost(uint64, tag = 6)]
+    pub stop_time_before_epoch: u64,
 }
 
 /// What was written.
@@ -177,6 +209,9 @@ pub struct UpdateRecordResponse {
     /// The record as the update left it.
     #[prost(message, tag = 1)]
     pub record: Option<RecordVersion>,
+    /// Where parts of a patch stopped, earliest first. At most 500.
+    #[prost(message, repeated, tag = 40)]
+    pub stops: Vec<PatchStop>,
 }
 
 /// Ends a record or a relationship.
@@ -244,6 +279,44 @@ pub struct BatchWriteRequest {
     /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
     #[prost(string, tag = 31)]
     pub reason: String,
+    /// At most 10,000. If one does not hold, the call is ABORTED before any write is looked at.
+    #[prost(message, repeated, tag = 40)]
+    pub expect: Vec<Expectation>,
+    /// Have the reply give the versions that were written.
+    #[prost(bool, tag = 41)]
+    pub return_written: bool,
+}
+
+/// What a batch takes for granted about an id, which it need not write. Give one of the two conditions.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct Expectation {
+    /// A record or a relationship.
+    #[prost(string, tag = 1)]
+    pub id: String,
+    /// It exists, and was not written after this transaction time. Take it from `last_tx_time`.
+    #[prost(uint64, optional, tag = 2)]
+    pub expected_tx_time: Option<u64>,
+    /// It is not visible now.
+    #[prost(bool, tag = 3)]
+    pub absent: bool,
+}
+
+/// What a batch wrote, each as the whole commit left it: now if its span holds now, or else at its start. One
+/// that is deleted there has only its `id` and `deleted`.
+#[derive(Clone, PartialEq, Message, Proto)]
+pub struct WrittenVersions {
+    /// In the order of the request.
+    #[prost(message, repeated, tag = 1)]
+    pub records: Vec<RecordVersion>,
+    /// In the order of the request.
+    #[prost(message, repeated, tag = 2)]
+    pub updates: Vec<RecordVersion>,
+    /// In the order of `relationship_ids`.
+    #[prost(message, repeated, tag = 3)]
+    pub relationships: Vec<RelationshipVersion>,
+    /// The lists stop short, at about 2 MiB. Query the rest at the commit's time.
+    #[prost(bool, tag = 4)]
+    pub truncated: bool,
 }
 
 /// What was written.
@@ -258,4 +331,10 @@ pub struct BatchWriteResponse {
     /// The commit's transaction time. Reading at it shows this write.
     #[prost(uint64, tag = 3)]
     pub tx_time: u64,
+    /// Where parts of its patches stopped, in the order of `updates`. At most 500.
+    #[prost(message, repeated, tag = 40)]
+    pub stops: Vec<PatchStop>,
+    /// Present with `return_written`.
+    #[prost(message, optional, tag = 41)]
+    pub written: Option<WrittenVersions>,
 }

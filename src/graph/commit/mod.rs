@@ -6,9 +6,13 @@
 
 mod entity;
 mod erase;
+mod expectations;
+mod guards;
 mod hook;
+mod invariants;
 mod labels;
 mod operations;
+mod patch;
 mod persist;
 mod placing;
 pub(super) mod rules;
@@ -25,7 +29,8 @@ use telha_contracts::Reason;
 pub use entity::{Entity, Written};
 pub(super) use erase::replace_history;
 pub use erase::{Eraser, Removed};
-pub use hook::{Erased, Hook, Hooks};
+pub use expectations::Expectation;
+pub use hook::{Erased, Hook, Hooks, Trial};
 pub use labels::Labels;
 pub(super) use operations::Ended;
 pub use operations::{Deletion, Listing, Update, not_found};

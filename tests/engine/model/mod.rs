@@ -52,7 +52,10 @@ impl Run {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
         let soon = self.rig.clock.now_micros().max(self.model.last_tx() + 1);
-        let mut batches = std::iter::repeat_with(|| generate::batch(&mut self.random, &self.model));
+        let mut batches = std::iter::repeat_with(|| match self.random.u8(..6) {
+            0 => generate::patches(&mut self.random),
+            _ => generate::batch(&mut self.random, &self.model),
+        });
         let batch =
             batches.find(|batch| self.model.clone().apply(batch, soon) != Err(timelines::BACKDATED)).unwrap();
         let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
@@ -71,6 +74,13 @@ impl Run {
         {
             until_known(async || self.rig.try_index(label, fields).await).await.unwrap();
         }
+    }
+
+    async fn make_unique(&mut self) {
+        let (label, name, fields) = ("A".into(), "unique".into(), vec!["s".into()]);
+        let request = CreateIndexRequest { label, name, fields, unique: true, ..Default::default() };
+        until_known(async || self.rig.engine.call(&self.rig.admin, request.clone()).await).await.unwrap();
+        self.model.is_unique = true;
     }
 
     async fn check_histories(&mut self) {
@@ -208,8 +218,11 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         let mut run = Run::new(seed);
         let (early, late) = indexes.split_at(if seed % 4 < 2 { 0 } else { indexes.len() });
         run.index(early).await;
+        if !indexes.is_empty() && seed % 3 > 0 {
+            run.make_unique().await;
+        }
         for round in 0..3 {
-            for _ in 0..70 {
+            for _ in 0..90 {
                 run.write().await;
             }
             if round == 1 {
@@ -225,6 +238,7 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         run.check_histories().await;
         let longest = run.model.entities.values().map(|entity| entity.versions.len()).max();
         assert!(longest > Some(33), "seed {seed}: some history must reach the archive twice");
+        seen.extend(run.model.met.iter().map(|case| (case.to_string(), 1)));
         run.seen.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
     }
     let always = [
@@ -233,6 +247,9 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "Err(NotFound)",
         "Err(RecordDeleted)",
         "Err(VersionConflict)",
+        "a part stopped",
+        "an idle patch",
+        "a join",
         "rows",
         "then sort",
         "aggregate",
@@ -257,5 +274,5 @@ async fn the_engine_agrees_with_the_model_without_indexes() {
 
 #[tokio::test]
 async fn the_engine_agrees_with_the_model_with_indexes() {
-    explore(INDEXES, &["index", "in order"]).await;
+    explore(INDEXES, &["index", "in order", "Err(UniqueViolation)"]).await;
 }

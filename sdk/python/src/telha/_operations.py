@@ -21,7 +21,7 @@ from telha import v1, writes
 from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, LeftOutWarning, LogEntry, Page, Record, Relationship, Written
+from telha.results import Commit, Difference, LeftOutWarning, LogEntry, Page, Patched, Record, Relationship, Written
 from telha.uploads import Upload, unpacked_name
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_micros, to_numbers
 
@@ -85,7 +85,7 @@ def _deleted(response: v1.DeleteRecordResponse) -> datetime:
     return to_datetime(response.tx_time)
 
 
-patch = _alone(writes.patch, _updated)
+patch = _alone(writes.patch, Patched)
 update = _alone(writes.update, _updated)
 delete = _alone(writes.delete, _deleted)
 
@@ -96,6 +96,8 @@ def batch(
     updates: Iterable[v1.UpdateRecordRequest] = (),
     relationships: Iterable[v1.RelationshipStandalone] = (),
     deletes: Iterable[v1.DeleteRecordRequest] = (),
+    expect: Iterable[v1.Expectation] = (),
+    return_written: bool = False,
     idempotency_key: str | None = None,
     actor: str = "",
     reason: str = "",
@@ -106,11 +108,13 @@ def batch(
         updates=updates,
         relationships=relationships,
         deletes=deletes,
+        expect=expect,
+        return_written=return_written,
         idempotency_key=idempotency_key or "",
         actor=actor,
         reason=reason,
     )
-    return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
+    return Commit.of(response)
 
 
 def get(

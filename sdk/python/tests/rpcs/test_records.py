@@ -99,3 +99,36 @@ def test_the_past_and_what_changed_since(client):
     assert (removed.before.properties, removed.after) == ({"n": 2, "raw": b"\0"}, None)
     assert modified.changes == [{"path": "n", "before": 1, "after": 10}]
     assert (modified.before.tx_time, modified.after.tx_time) == (before.tx_time, after.tx_time)
+
+
+@pytest.mark.rpcs("UpdateRecord", "BatchWrite")
+def test_a_patch_keeps_later_changes(client):
+    records = client.records
+    id = records.create("Policy", {"n": 1}, valid_from=year(1960)).id
+    assert records.patch(id, {"n": 3}, valid_from=year(1966)).stops == []
+    stops = [telha.PatchStop(id, "n", None, False, year(1966))]
+    assert records.patch(id, {"n": 2}, valid_from=year(1963)).stops == stops
+    assert client.batch(updates=[writes.patch(id, {"n": 4}, valid_from=year(1963))]).stops == stops
+    assert records.get(id).properties == {"n": 3}
+    records.patch(id, {"n": 5}, valid_from=year(1963), overwrite_later=True)
+    assert records.get(id).properties == {"n": 5}
+
+
+@pytest.mark.rpcs("BatchWrite", "SetPolicy")
+def test_a_batch_expects_increments_and_returns(client):
+    admin = client.with_options(audience="admin")
+    admin.schema.SetPolicy(telha.v1.SetPolicyRequest(label="Invoice", append_only=True))
+    id, read_at = client.records.create("Counter")
+    assert client.records.patch(id, increments={"n": 1}).properties == {"n": 1}
+    with pytest.raises(telha.AbortedError):
+        client.batch(expect=[writes.unchanged(id, read_at)])
+    commit = client.batch(
+        expect=[writes.absent("Invoice/1")],
+        records=[writes.record("Invoice", id="Invoice/1", links=[writes.link("FROM", id)])],
+        updates=[writes.patch(id, increments={"n": 1})],
+        return_written=True,
+    )
+    assert (commit.updates[0].properties, commit.records[0].labels) == ({"n": 2}, ["Invoice"])
+    assert (commit.relationships[0].to_id, commit.truncated) == (id, False)
+    with pytest.raises(telha.InvalidArgumentError, match="append-only"):
+        client.records.delete("Invoice/1")

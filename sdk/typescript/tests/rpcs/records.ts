@@ -114,3 +114,31 @@ export async function ingestedTextIsSearched(telha: Telha) {
   const [best] = await telha.query<{ text: string }>({ text: { query: "kiln" }, limit: 1 }).toArray();
   assert.ok(best?.score && best.properties.text.includes("Tuesdays"));
 }
+
+export async function patchKeepsLaterChanges(telha: Telha) {
+  const from = (start: string) => ({ validTime: { start } });
+  const { id } = await telha.records.create({ labels: ["Policy"], properties: { n: 1 }, ...from("1960-01-01") });
+  assert.equal((await telha.records.patch(id, { n: 3 }, from("1960-06-01"))).stops, undefined);
+  const stops = [{ id, property: "n", stopTime: Instant.from("1960-06-01") }];
+  assert.deepEqual((await telha.records.patch(id, { n: 2 }, from("1960-03-01"))).stops, stops);
+  const update = { id, properties: { n: 4 }, patch: true, ...from("1960-03-01") };
+  assert.deepEqual((await telha.batch({ updates: [update] })).stops, stops);
+  assert.deepEqual((await telha.records.get(id))?.properties, { n: 3 });
+  await telha.records.patch(id, { n: 5 }, { ...from("1960-03-01"), overwriteLater: true });
+  assert.deepEqual((await telha.records.get(id))?.properties, { n: 5 });
+}
+
+export async function batchExpectsIncrementsAndReturns(telha: Telha) {
+  const { id, txTime } = await telha.records.create({ labels: ["Counter"] });
+  assert.deepEqual((await telha.records.patch(id, {}, { increments: { n: 1 } })).properties, { n: 1 });
+  const stale = telha.batch({ expect: [{ id, expectedTxTime: txTime }] });
+  assert.equal((await refusal(stale)).reason, "version_conflict");
+  const { written } = await telha.batch({
+    expect: [{ id: "Invoice/1", absent: true }],
+    records: [{ id: "Invoice/1", labels: ["Invoice"] }],
+    updates: [{ id, patch: true, increments: { n: 1 } }],
+    deletes: [{ id: "Invoice/1" }],
+    returnWritten: true,
+  });
+  assert.deepEqual([written?.updates[0]?.properties, written?.records[0]?.deleted], [{ n: 2 }, true]);
+}
