@@ -158,6 +158,7 @@ fn start_background_work(tenants: &Arc<Tenants>, features: &Features) -> Result<
     schema::register_index_work(runner);
     schema::register_migration_work(runner, tenants, policies);
     crate::erasure::register(runner, tenants);
+    crate::revert::register(runner, tenants);
     operations::register_tenant_deletion(runner, tenants);
     operations::register_clock_repair(runner, tenants);
     let spaces = tenants.spaces.clone();

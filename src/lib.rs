@@ -26,6 +26,7 @@ mod paging;
 mod priority;
 pub mod query;
 pub mod records;
+mod revert;
 pub mod runtime;
 pub mod schema;
 pub mod search;

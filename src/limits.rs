@@ -60,6 +60,7 @@ pub const LABELS_PER_RECORD: usize = 16;
 pub const NAME_BYTES: usize = 255;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
+pub const LABELS_PER_REVERT: usize = 256;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
 
 // Queries

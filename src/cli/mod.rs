@@ -21,6 +21,7 @@ mod policies;
 mod put;
 mod query;
 mod records;
+mod revert;
 mod rows;
 mod schema;
 mod serve;
@@ -59,6 +60,7 @@ enum Command {
     Patch(records::Patch),
     Get(records::Get),
     Delete(records::Delete),
+    Revert(revert::Revert),
     History(history::History),
     Query(query::Query),
     Compare(compare::Compare),
@@ -106,6 +108,7 @@ impl Command {
             Self::Patch(command) => command.run(flags).await,
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
+            Self::Revert(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,
             Self::Compare(command) => command.run(flags).await,

@@ -24,7 +24,7 @@ macro_rules! keyed {
     )+};
 }
 
-keyed!(CreateRecordsRequest, UpdateRecordRequest, DeleteRecordRequest, BatchWriteRequest);
+keyed!(CreateRecordsRequest, UpdateRecordRequest, DeleteRecordRequest, BatchWriteRequest, RevertRequest);
 
 /// A read whose answer comes in pages.
 pub trait Paged: Rpc + Clone {

@@ -64,6 +64,12 @@ impl<'s> Reader<'s> {
         Ok(members.map(|(head, _)| head.clone()).collect())
     }
 
+    /// Whether a record has had any of these labels.
+    pub fn has_had_label(&self, record: Slot, labels: &[LabelId]) -> Result<bool> {
+        let wanted = Vec::from_iter(labels.iter().map(|label| keys::member(*label, record)));
+        Ok(labels.contains(&record.home()) || self.get_many(&wanted)?.iter().any(Option::is_some))
+    }
+
     /// The first and last slot in use within `slots`.
     pub fn slots_in_use(&self, kind: Kind, slots: Range<Slot>) -> Result<Option<[Slot; 2]>> {
         let scan = Scan::range(keys::head(kind, slots.start), keys::head(kind, slots.end)).limit(1);

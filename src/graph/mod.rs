@@ -26,6 +26,7 @@ mod members;
 pub mod mend;
 pub mod numbered;
 mod reader;
+pub mod revert;
 mod slot;
 pub mod stack;
 pub mod stage;

@@ -63,7 +63,7 @@ impl<'b> Statement<'b> {
         matches!(self.version.origin, Origin::Withdrawal(_))
     }
 
-    /// What takes a source's statement out of its layer.
+    /// What takes a statement out of its layer.
     #[must_use]
     pub fn retraction(self) -> Self {
         let origin = self.version.origin.source().map_or(Origin::Direct, Origin::Withdrawal);
@@ -97,6 +97,9 @@ pub fn standing<'v>(history: impl IntoIterator<Item = &'v Version>) -> Vec<State
     for version in history.into_iter().filter(|version| !version.marks.is_echo) {
         let whole = Statement::new(*version, None);
         layers.take(version, |span| {
+            if version.marks.is_retraction {
+                return;
+            }
             if version.is_correction() {
                 let mut on_top = Gaps::new(span);
                 for (span, rank) in ceilings.within(span) {
@@ -104,7 +107,7 @@ pub fn standing<'v>(history: impl IntoIterator<Item = &'v Version>) -> Vec<State
                     stack.push(Statement { rank, ..whole.over(span) });
                 }
                 stack.extend(on_top.iter().map(|span| whole.over(span)));
-            } else if !version.marks.is_retraction {
+            } else {
                 let rank = ceilings.within(span).fold(whole.rank, |rank, (_, above)| rank.min(above));
                 ceilings.paint(span, rank);
                 stack.push(Statement { rank, ..whole.over(span) });
@@ -212,7 +215,7 @@ impl<'b> Rewrite<'b> {
         rewrite
     }
 
-    fn withdraw(&mut self, withdrawal: Statement<'b>, claims: &Claims, beneath: &[Statement<'b>]) {
+    pub(super) fn withdraw(&mut self, withdrawal: Statement<'b>, claims: &Claims, beneath: &[Statement<'b>]) {
         let (span, is_known) = (withdrawal.span(), |at: usize| {
             let version = &beneath[at].version;
             !version.is_correction() && version.recorded_at() <= withdrawal.version.recorded_at()

@@ -31,7 +31,9 @@ pub struct Marks {
     /// It is no new statement. It repeats what its writer last said of its span, perhaps in a new shape, as the
     /// versions of a migration do, and those that a backfill has gone beneath.
     pub is_restatement: bool,
-    /// It is a deletion that takes back what its source had said of its span at its date.
+    /// It is a restatement by a revert, so the shapes between it and the one that it repeats were undone.
+    pub is_restored: bool,
+    /// It is a deletion that takes back what its writer had said of its span at its date.
     pub is_retraction: bool,
     /// It says nothing. It joins equal versions beneath it, so that reads give their whole span.
     pub is_echo: bool,
@@ -117,6 +119,7 @@ const RESTATEMENT: u8 = 1 << 1;
 const HAS_FIRST_TX: u8 = 1 << 2;
 const RETRACTION: u8 = 1 << 3;
 const ECHO: u8 = 1 << 4;
+const RESTORED: u8 = 1 << 7;
 
 impl Version {
     pub fn is_published(&self) -> bool {
@@ -141,7 +144,7 @@ impl Version {
     }
 
     pub fn marks_of_restatement(&self) -> Marks {
-        Marks { is_restatement: true, first_tx: Some(self.first_tx()), ..self.marks }
+        Marks { is_restatement: true, is_restored: false, first_tx: Some(self.first_tx()), ..self.marks }
     }
 
     /// Whether it holds "from the commit on". In a stage that start moves to the publishing time.
@@ -163,6 +166,7 @@ impl Version {
         let marks = flag(UNDATED, self.marks.is_undated && start.is_some())
             | flag(RESTATEMENT, self.marks.is_restatement)
             | flag(RETRACTION, self.marks.is_retraction)
+            | flag(RESTORED, self.marks.is_restored)
             | flag(ECHO, self.marks.is_echo)
             | flag(HAS_FIRST_TX, self.marks.first_tx.is_some());
         out.push(
@@ -204,6 +208,7 @@ impl Version {
             is_undated: has(STARTS_AT_COMMIT) || marks & UNDATED != 0,
             is_restatement: marks & RESTATEMENT != 0,
             is_retraction: marks & RETRACTION != 0,
+            is_restored: marks & RESTORED != 0,
             is_echo: marks & ECHO != 0,
             first_tx: if marks & HAS_FIRST_TX != 0 { Some(TxTime(decoder.i64()?)) } else { None },
         };

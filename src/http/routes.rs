@@ -62,6 +62,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "Make writes of any kind in one commit",
         )
         .in_body(|_| true),
+        Route::of::<RevertRequest>(Verb::POST, "/v1/revert", "revert", "Undo commits").in_body(|_| true),
         Route::of::<QueryRequest>(Verb::POST, "/v1/query", "query", "Ask a question")
             .in_language(schema::query),
         Route::of::<SnapshotRequest>(Verb::POST, "/v1/snapshot", "snapshot", "Ask about a stated time")

@@ -322,7 +322,7 @@ pub fn finish_answer(
 }
 
 /// Ends the dead letters and the questions of a version.
-fn retire(transaction: &mut Transaction<'_>, jobs: &JobWriter, id: VersionId) -> Result<()> {
+pub(super) fn retire(transaction: &mut Transaction<'_>, jobs: &JobWriter, id: VersionId) -> Result<()> {
     let version = Version::get(transaction, id)?;
     let Some(published) = version.published else { return Ok(()) };
     if published.set_aside > 0 {

@@ -147,18 +147,22 @@ struct Earlier {
 }
 
 impl Earlier {
-    /// Only uploads that are published or on their way count. One that failed or was removed is forgotten, and so is
-    /// all that came before the source was deleted.
+    /// Only uploads that are published or on their way count. One that failed, or was removed or reverted, is
+    /// forgotten, and so is all that came before the source was deleted.
     fn read(snapshot: &dyn Snapshot, source: &Source, date: SourceTime) -> Result<Self> {
-        let (mut removed, mut found) = (HashSet::new(), Vec::new());
+        let (mut removed, mut restored, mut found) = (HashSet::new(), u64::MAX, Vec::new());
         for number in (1..=source.latest_version).rev() {
+            if number > restored {
+                continue;
+            }
             let version = Version::get(snapshot, source.version_id(number))?;
             let is_on_its_way = |job: Job| !job.state.is_finished();
             if version.published.is_none() && !Job::find(snapshot, version.job)?.is_some_and(is_on_its_way) {
                 continue;
             }
             removed.extend(version.removes);
-            if version.removes.is_some() || removed.contains(&number) {
+            restored = version.restores.unwrap_or(restored);
+            if version.removes.or(version.restores).is_some() || removed.contains(&number) {
                 continue;
             }
             let published_date = version.release().map(|release| release.date());

@@ -35,6 +35,7 @@ mod refusal;
 pub mod release;
 mod renumber;
 mod repeats;
+pub mod reverting;
 mod rows;
 pub mod scratch;
 mod scratch_file;

@@ -165,6 +165,8 @@ pub struct Releases {
     pub all: Vec<Release>,
     /// When the whole source was last deleted.
     pub deleted_at: Option<TxTime>,
+    /// The versions that no longer count at all, each with the one that reverted it.
+    pub reverted: Vec<(u64, u64)>,
 }
 
 impl Releases {
@@ -210,7 +212,9 @@ impl Releases {
                 refuse(format!("has been replaced or removed already, by version {by}"))
             }
             Some(release) => Ok(*release),
-            None => refuse("is no release: it is a load that failed or is waiting, or a deletion".into()),
+            None => refuse(
+                "is no release: it is a load that failed, is waiting or was reverted, or a deletion".into(),
+            ),
         }
     }
 

@@ -45,8 +45,8 @@ struct Editioned {
     source: Source,
     /// The release that is live now, which most reads want.
     newest: Option<Release>,
-    /// Read only for a past time.
-    all: Option<Releases>,
+    /// Read only for a past time, by transaction time.
+    all: HashMap<TxTime, Releases>,
     by_version: HashMap<u64, Option<Live>>,
 }
 
@@ -214,12 +214,12 @@ impl Editions {
             Entry::Vacant(unknown) => unknown.insert(Editioned::read(snapshot, number)?),
         };
         let Some(known) = known else { return Ok(None) };
-        let version = match (known.newest_at(at, self.last_tx), &mut known.all) {
+        let version = match (known.newest_at(at, self.last_tx), known.all.entry(at.known.tx)) {
             (Some(newest), _) => Some(newest),
-            (None, Some(all)) => all.live_at(at),
-            (None, unread) => {
+            (None, Entry::Occupied(all)) => all.get().live_at(at),
+            (None, Entry::Vacant(unread)) => {
                 self.work += known.source.latest_version;
-                unread.insert(source::releases(snapshot, number)?).live_at(at)
+                unread.insert(source::releases_at(snapshot, number, at.known.tx)?).live_at(at)
             }
         };
         let Some(version) = version.filter(|version| *version != cited.source_version) else {
@@ -261,7 +261,7 @@ impl Editioned {
             by_version: HashMap::from_iter([(source.live_version, live)]),
             source,
             newest,
-            all: None,
+            all: HashMap::default(),
         }))
     }
 

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["net", "transcode"],
     &["engine"],
     &["operations"],
-    &["erasure", "records"],
+    &["erasure", "records", "revert"],
     &["schema"],
     &["search"],
     &["query"],

@@ -52,6 +52,7 @@ mod formats;
 mod ingest_cli;
 mod reingestion;
 mod releases;
+mod reverts;
 
 mod bulk;
 mod erasure;

@@ -36,6 +36,15 @@ pub trait AppLayerService {
     #[rpc(audiences(App), agents, retry = WithKey)]
     async fn batch_write(request: BatchWriteRequest) -> BatchWriteResponse;
 
+    /// Undoes one commit, or all since a time, as a new commit of any size. Reads then answer as they did before,
+    /// at every valid and source time, and the sources have their earlier releases and options. Erased data never
+    /// returns. Without `confirm` it only says what would change.
+    ///
+    /// NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
+    /// from now on must pass the policies of today.
+    #[rpc(audiences(App), retry = WithKey)]
+    async fn revert(request: RevertRequest) -> RevertResponse;
+
     /// Lists every version of a record or relationship, oldest first, with its span as it was written.
     ///
     /// NOT_FOUND for an unknown id.

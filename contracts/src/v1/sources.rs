@@ -131,8 +131,8 @@ pub struct SourceVersion {
     /// The options that it is read with, remembered ones included. Only when a name or id is asked for.
     #[prost(bytes, tag = 14)]
     pub options_json: Vec<u8>,
-    /// The later version that took it out of the history, by having the same date or by deleting it. 0 if none did.
-    /// Only when a name or id is asked for.
+    /// The later version that took it out of the history, by having the same date, or by deleting or reverting it. 0
+    /// if none did. Only when a name or id is asked for.
     #[prost(uint64, tag = 15)]
     pub ended_by: u64,
     /// If it is the removal of one release, that release's version.
@@ -142,6 +142,10 @@ pub struct SourceVersion {
     /// JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
     #[prost(bytes, tag = 17)]
     pub inferred_json: Vec<u8>,
+    /// If it is a revert, the version that the source went back to, or 0 for before its first. The versions between
+    /// the two no longer count.
+    #[prost(uint64, optional, tag = 50)]
+    pub restores: Option<u64>,
 }
 
 /// Which sources to list.

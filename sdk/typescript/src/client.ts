@@ -12,6 +12,7 @@ import type { JsonObject, Properties } from "./json.js";
 import type { AggregateQuery, AnyQuery, Comparison, Pinned, Query, RelationshipQuery } from "./query.js";
 import { present, Records, type WriteOptions } from "./records.js";
 import { Results } from "./results.js";
+import { revert, type Revert, type Reverted } from "./reverts.js";
 import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
 import type { Transport } from "./transport.js";
@@ -81,6 +82,14 @@ export class Telha {
     const request = { ...batchInput(batch), idempotencyKey: options.idempotencyKey };
     const { recordIds, relationshipIds, txTime } = await this.#app.batchWrite(request, options);
     return { recordIds, relationshipIds, txTime: new Instant(txTime) };
+  }
+
+  /**
+   * Undoes one commit, or all since a time, as a new commit, and waits for that however large it is. Without
+   * `confirm` it only says what would change.
+   */
+  revert(what: Revert, options: WriteOptions = {}): Promise<Reverted> {
+    return revert(this.#app, what, options);
   }
 
   /** Every match, or as many as `limit`. The options apply to each page's call. */

@@ -58,7 +58,7 @@ interface DeltaForm {
   nextCursor?: string | null;
 }
 
-export function differencePage(reply: v1.CompareResponse): Page<Difference<Version>> {
+export function differencePage(reply: Pick<v1.CompareResponse, "deltaJson">): Page<Difference<Version>> {
   const { added, removed, modified, nextCursor } = decodeJson(reply.deltaJson) as unknown as DeltaForm;
   return {
     rows: [

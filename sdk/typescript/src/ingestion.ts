@@ -122,7 +122,7 @@ async function finished(
   }
 }
 
-async function followJob(app: App, jobId: string, { timeoutMs, ...options }: CallOptions): Promise<Finished> {
+export async function followJob(app: App, jobId: string, { timeoutMs, ...options }: CallOptions): Promise<Finished> {
   const deadlineMs = deadlineAfter(timeoutMs);
   for (const startedMs = Date.now(); Date.now() < deadlineMs;) {
     // Waiting this way adds at most an eighth to the job's time.

@@ -14,6 +14,7 @@ export type * from "./query.js";
 export type { Created, HistoryOptions, Patch, Records, WriteOptions } from "./records.js";
 export { type RestOptions, RestTransport } from "./rest/transport.js";
 export type { Page, Results } from "./results.js";
+export type { Revert, RevertConflict, Reverted } from "./reverts.js";
 export { Instant, type Span, type Time } from "./time.js";
 export * from "./token.js";
 export type { Attempt, Transport } from "./transport.js";

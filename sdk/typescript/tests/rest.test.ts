@@ -6,6 +6,7 @@ import { after, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { type Options, type RestOptions, RestTransport, Telha, UnimplementedError, v1 } from "@telha/sdk";
 import * as records from "./rpcs/records.js";
+import * as reverts from "./rpcs/reverts.js";
 import { first, refusal } from "./support/helpers.js";
 import { PACKAGE, Server } from "./support/server.js";
 import { newFormat } from "./support/worker.js";
@@ -22,7 +23,7 @@ function client(options: Options = {}, fetch?: RestOptions["fetch"]): Telha {
   });
 }
 
-for (const [name, scenario] of Object.entries(records)) test(name, () => scenario(client()));
+for (const [name, scenario] of Object.entries({ ...records, ...reverts })) test(name, () => scenario(client()));
 
 test("REST and gRPC read the same values", async () => {
   const [rest, grpc] = [client({ tenant: "both" }), server.client({ tenant: "both" })];

@@ -58,6 +58,10 @@ impl Diff {
             return Err(Error::input(format!("version {number} has no file: it removed version {removed}"))
                 .guidance(format!("--version {number} shows what that changed.")));
         }
+        if let Some(revert) = old.into_iter().chain([new]).find(|version| version.restores.is_some()) {
+            return Err(Error::input(format!("version {} has no file: it is a revert", revert.version))
+                .guidance(format!("--version {} shows what that changed.", revert.version)));
+        }
         let versions = [old.or_else(|| preceding(source, new)), Some(new)];
         let files =
             [download(client, source, versions[0]).await?, download(client, source, versions[1]).await?];
@@ -92,7 +96,10 @@ fn preceding<'a>(source: &'a Source, version: &SourceVersion) -> Option<&'a Sour
     let place =
         |of: &SourceVersion| Some((release_time(of).or(of.tx_time.map(u64::cast_signed))?, of.version));
     let stands = |other: &&SourceVersion| {
-        other.tx_time.is_some() && other.removes == 0 && [0, version.version].contains(&other.ended_by)
+        other.tx_time.is_some()
+            && other.removes == 0
+            && other.restores.is_none()
+            && [0, version.version].contains(&other.ended_by)
     };
     let earlier = source.versions.iter().filter(stands).filter(|other| place(other) < place(version));
     earlier.max_by_key(|other| place(other))

@@ -205,6 +205,9 @@ fn version_cells(source: &Source, version: &SourceVersion) -> [String; 7] {
     let state = match (version.tx_time, ended_by) {
         (None, _) if is_behind_live => format!("not published; {} is live", source.live_version),
         (None, _) => "not published".into(),
+        (_, Some(by)) if by.restores.is_some() => format!("reverted by {}", by.version),
+        _ if version.restores == Some(0) => "reverts all".into(),
+        _ if version.restores.is_some() => format!("reverts to {}", version.restores()),
         _ if version.removes > 0 => format!("removes {}", version.removes),
         _ if version.deleted => "deleted".into(),
         (_, Some(by)) if by.deleted => format!("withdrawn by {}", by.version),
@@ -236,6 +239,7 @@ fn as_json(source: &Source) -> Value {
             "txTime": version.tx_time.map(tx_time),
             "releaseTime": release_time(version).map(format_micros),
             "removes": (version.removes > 0).then_some(version.removes),
+            "restores": version.restores,
             "endedBy": (version.ended_by > 0).then_some(version.ended_by),
             "options": optional_json(&version.options_json),
             "inferred": optional_json(&version.inferred_json),

@@ -447,10 +447,16 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         if let Some(given) = part.given {
             return Ok(row.says_the_same(&Body::decode(given)?));
         }
+        let mut restored = None;
         for version in
             std::iter::successors(Some(part.version), |version| self.restated_by(version, part.span()))
         {
             let stored = self.body(version.number)?;
+            // The shapes that a revert has undone are news again.
+            if restored.as_ref().is_some_and(|restored| *restored != stored) {
+                continue;
+            }
+            restored = version.marks.is_restored.then(|| stored.clone());
             let stored = Body::decode(&stored)?;
             if row.says_the_same(&stored) {
                 if stored_row.is_none() {

@@ -17,6 +17,7 @@ mod restore;
 mod row_dates;
 mod silence;
 mod step;
+pub mod undo;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

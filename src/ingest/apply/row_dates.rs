@@ -105,10 +105,10 @@ impl RowDates {
                 let kept = held.iter().filter_map(|slot| Some((slot, self.earlier(Slot(slot))?)));
                 lists.insert(version, kept.collect());
             }
-            (Intent::Removal, Some(removed)) => transaction.delete(&prefix(source).u64(removed.version)),
+            (Intent::Removal, Some(removed)) => replace(transaction, source, removed.version, &[], version)?,
             (Intent::Deletion, _) => {
                 for entry in transaction.base().scan(Scan::prefix(prefix(source))) {
-                    transaction.delete(&entry?.0);
+                    replace(transaction, source, Decoder::last_word(&entry?.0).u64()?, &[], version)?;
                 }
             }
             _ => {}
@@ -123,15 +123,51 @@ impl RowDates {
                 None => list.remove(&change.slot.0),
             };
         }
-        for (version, list) in lists {
-            let later = placing.later.iter().find(|release| release.version == version);
+        for (listed, list) in lists {
+            let later = placing.later.iter().find(|release| release.version == listed);
             let is_partial = later.map_or(placing.terms, |release| release.terms).is_partial;
             if !(is_partial && list.is_empty() && later.is_none()) {
-                transaction.put(&prefix(source).u64(version), &encode(is_partial, &list));
+                replace(transaction, source, listed, &encode(is_partial, &list), version)?;
             }
         }
         Ok(())
     }
+}
+
+/// Under this lie the lists that each version has replaced, for a revert to put back.
+fn replaced_by(source: u64) -> Key {
+    footprint::release_notes(source).u8(2)
+}
+
+/// Stores the list of the release `listed`, or with no bytes deletes it, for the version `by`.
+fn replace(transaction: &mut Transaction<'_>, source: u64, listed: u64, new: &[u8], by: u64) -> Result<()> {
+    let key = prefix(source).u64(listed);
+    if listed != by {
+        let old = transaction.base().get(&key)?.unwrap_or_default();
+        transaction.put(&replaced_by(source).u64(by).u64(listed), &old);
+    }
+    if new.is_empty() {
+        transaction.delete(&key)
+    } else {
+        transaction.put(&key, new)
+    }
+    Ok(())
+}
+
+/// Makes the lists what they were when `restored` was the source's last version.
+pub fn restore(transaction: &mut Transaction<'_>, source: u64, restored: u64, by: u64) -> Result<()> {
+    let (base, mut seen) = (transaction.base(), RoaringTreemap::new());
+    let later =
+        |prefix: Key| Scan { start: prefix.clone().u64(restored + 1).to_vec(), ..Scan::prefix(prefix) };
+    for entry in base.scan(later(replaced_by(source))) {
+        let (key, old) = entry?;
+        let listed = Decoder::last_word(&key).u64()?;
+        if listed <= restored && seen.insert(listed) {
+            replace(transaction, source, listed, &old, by)?;
+        }
+    }
+    base.scan(later(prefix(source)))
+        .try_for_each(|entry| replace(transaction, source, Decoder::last_word(&entry?.0).u64()?, &[], by))
 }
 
 fn encode(is_partial: bool, list: &List) -> Vec<u8> {

@@ -9,6 +9,7 @@ use crate::error::{Error, Result, quoted};
 use crate::graph::codec::{Decoder, Key, unpack};
 use crate::graph::{State, tag};
 use crate::ingest::blob::Bytes;
+use crate::ingest::release::Releases;
 use crate::ingest::source::{Inference, Source, SourceName, Version, releases};
 use crate::limits;
 use crate::paging::Page;
@@ -176,8 +177,9 @@ fn source_message(
     in_full: bool,
 ) -> Result<v1::Source> {
     let before = source.version_id(if before == 0 { u64::MAX } else { before });
-    let releases = if in_full { releases(snapshot, source.number)?.all } else { Vec::new() };
-    let ended_by = HashMap::from_iter(releases.iter().filter_map(|one| Some((one.version, one.ended?.1))));
+    let releases = if in_full { releases(snapshot, source.number)? } else { Releases::default() };
+    let ended = releases.all.iter().filter_map(|one| Some((one.version, one.ended?.1)));
+    let ended_by = HashMap::from_iter(ended.chain(releases.reverted));
     let (mut versions, mut options_bytes) = (Vec::new(), 0);
     for entry in snapshot.scan(Version::before(before, VERSIONS_PER_SOURCE)) {
         let stored = unpack(&entry?.1)?;
@@ -192,7 +194,7 @@ fn source_message(
         }
     }
     let deleted = match versions.iter().find(|version| version.version == source.live_version) {
-        Some(live) => live.deleted || live.removes > 0,
+        Some(live) => live.deleted || live.removes > 0 || live.restores.is_some(),
         None => {
             source.live_version > 0
                 && Version::get(snapshot, source.version_id(source.live_version))?.file.is_none()
@@ -210,7 +212,8 @@ fn source_message(
 }
 
 fn version_message(version: Version) -> SourceVersion {
-    let Version { id, job, file, published, created_apart_micros, removes, .. } = version;
+    let deleted = version.is_deletion();
+    let Version { id, job, file, published, created_apart_micros, removes, restores, .. } = version;
     let date = file.as_ref().and_then(|file| file.reading.terms().date).map(|date| time::to_wire(date.0));
     SourceVersion {
         version: id.version,
@@ -219,7 +222,7 @@ fn version_message(version: Version) -> SourceVersion {
         job_id: job.to_string(),
         created_time: job.created_micros(created_apart_micros).cast_unsigned(),
         tx_time: published.as_ref().map(|published| published.tx_time.0.cast_unsigned()),
-        deleted: file.is_none() && removes.is_none(),
+        deleted,
         text_bytes: published.as_ref().map_or(0, |published| published.text.length),
         changes: published.as_ref().map_or(0, |published| published.changes),
         set_aside: published.map_or(0, |published| published.set_aside),
@@ -229,6 +232,7 @@ fn version_message(version: Version) -> SourceVersion {
         inferred_json: Vec::new(),
         ended_by: 0,
         removes: removes.unwrap_or(0),
+        restores,
         format: file.map(|file| file.reading.format).unwrap_or_default(),
     }
 }

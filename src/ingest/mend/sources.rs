@@ -42,6 +42,7 @@ fn stand_in(space: Space, id: VersionId) -> Version {
         damage: Damage { lacks_file: true, ..Damage::default() },
         removes: None,
         refused_ids: Ids::default(),
+        restores: None,
     }
 }
 

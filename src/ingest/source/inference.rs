@@ -45,14 +45,18 @@ fn held(snapshot: &dyn Snapshot, version: &Version) -> Result<Option<(u64, Vec<u
     })
 }
 
-/// The last file to be published before `id`, unless it has been removed or the source deleted since.
+/// The last file to be published before `id`, unless it has been removed or reverted, or the source deleted since.
 fn last_release(snapshot: &dyn Snapshot, id: VersionId) -> Result<Option<Version>> {
-    let mut removed = HashSet::new();
+    let (mut removed, mut restored) = (HashSet::new(), u64::MAX);
     for number in (1..id.version).rev() {
+        if number > restored {
+            continue;
+        }
         let version = Version::find(snapshot, VersionId { version: number, ..id })?;
         let Some(version) = version.filter(|version| version.published.is_some()) else { continue };
         removed.extend(version.removes);
-        if version.removes.is_none() && !removed.contains(&number) {
+        restored = version.restores.unwrap_or(restored);
+        if version.removes.or(version.restores).is_none() && !removed.contains(&number) {
             return Ok(version.file.is_some().then_some(version));
         }
     }

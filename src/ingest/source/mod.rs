@@ -18,7 +18,8 @@ pub use self::job::{Target, VersionId, busy, kind};
 pub use self::name::SourceName;
 pub use self::reading::{Reading, format_name};
 pub use self::version::{
-    Damage, File, Inference, Published, Questions, Version, list_unread_files, releases, stored_bytes,
+    Damage, File, Inference, Published, Questions, Version, list_unread_files, releases, releases_at,
+    stored_bytes,
 };
 use super::release::{Placing, Terms};
 use super::traces::leads::Ids;
@@ -161,9 +162,7 @@ impl Source {
     /// Queues an empty version, which withdraws every row. Workers' jobs ahead of it would be wasted, and one that
     /// has no worker would hold it up for ever, so they are cancelled.
     pub fn add_deletion(&mut self, transaction: &mut Transaction<'_>, jobs: &JobWriter) -> Result<Added> {
-        if let Some(added) =
-            self.standing_latest(transaction, |latest| latest.file.is_none() && latest.removes.is_none())?
-        {
+        if let Some(added) = self.standing_latest(transaction, Version::is_deletion)? {
             return Ok(added);
         }
         self.cancel_uploads(transaction, jobs)?;
@@ -252,6 +251,7 @@ impl Source {
             damage,
             removes,
             refused_ids: Ids::every(),
+            restores: None,
         };
         version.save(transaction)?;
         if version.file.is_some() {

@@ -39,6 +39,9 @@ pub struct Version {
     /// after a refusal those in it that the source has not written.
     #[serde(default = "Ids::every")]
     pub refused_ids: Ids,
+    /// For a revert, the version that the source went back to. Those between the two no longer count.
+    #[serde(default)]
+    pub restores: Option<u64>,
 }
 
 /// What a salvage found a version to have lost. With any of it, the same file can be uploaded again.
@@ -131,6 +134,11 @@ impl Version {
         Scan::range(VersionId { version: 0, ..before }.key(), before.key()).reversed().limit(limit)
     }
 
+    /// Whether it withdraws all that the source said.
+    pub fn is_deletion(&self) -> bool {
+        self.file.is_none() && self.removes.is_none() && self.restores.is_none()
+    }
+
     pub fn file(&self) -> Result<&File> {
         let deletion =
             || Error::new(Reason::NotFound, format!("version {} is the source's deletion", self.id.version));
@@ -214,13 +222,26 @@ impl Version {
 
 /// Reads all of a source's versions.
 pub fn releases(snapshot: &dyn Snapshot, source: u64) -> Result<Releases> {
-    let mut releases = Releases::default();
-    for entry in snapshot.scan(Version::all_of(source)) {
+    releases_at(snapshot, source, TxTime::MAX)
+}
+
+/// Those that were published by `tx`, and had not been reverted by then.
+pub fn releases_at(snapshot: &dyn Snapshot, source: u64, tx: TxTime) -> Result<Releases> {
+    let (mut releases, mut counted, mut revert) = (Releases::default(), Vec::new(), None);
+    for entry in snapshot.scan(Version::all_of(source).reversed()) {
         let version: Version = unpack(&entry?.1)?;
-        match (version.release(), &version.published) {
-            (Some(release), _) => releases.add(release),
-            (None, Some(deletion)) => releases.end(version.removes, deletion.tx_time, version.id.version),
-            (None, None) => {}
+        let number = version.id.version;
+        let Some(published) = version.published.as_ref().filter(|one| one.tx_time <= tx) else { continue };
+        match (revert, version.restores) {
+            (Some((restored, by)), _) if number > restored => releases.reverted.push((number, by)),
+            (_, Some(restored)) => revert = Some((restored, number)),
+            (_, None) => counted.push((version.release(), version.removes, published.tx_time, number)),
+        }
+    }
+    for (release, removes, tx, number) in counted.into_iter().rev() {
+        match release {
+            Some(release) => releases.add(release),
+            None => releases.end(removes, tx, number),
         }
     }
     Ok(releases)

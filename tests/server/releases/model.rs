@@ -218,6 +218,14 @@ impl Model {
         self.settle();
     }
 
+    /// Forgets the write that was made at a step.
+    pub fn unwrite(&mut self, made: Time) {
+        self.dated_writes.retain(|row| row.value != Some(made));
+        self.corrections.retain(|correction| correction.made != made);
+        self.work_out();
+        self.settle();
+    }
+
     /// A row that a change at `date` has made old news hands what it overrode to the row that it now repeats.
     fn hand_on(&mut self, before: &Self, date: Time) {
         for index in 0..self.corrections.len() {

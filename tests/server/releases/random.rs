@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use telha::contracts::Reason;
-use telha::contracts::v1::{BatchWriteRequest, JobState, QueryRequest, RecordInput};
+use telha::contracts::v1::{BatchWriteRequest, JobState, QueryRequest, RecordInput, RevertRequest};
 use telha::graph::Id;
 use telha::time::interval;
 
@@ -29,6 +29,22 @@ enum Kind {
     Feed,
 }
 
+/// What the model must do to forget one commit.
+#[derive(Clone, Copy, Debug)]
+enum Undoing {
+    Load { date: Time },
+    Write { made: Time },
+}
+
+/// What a run must know of its past beyond the model.
+#[derive(Clone, Default)]
+struct Standing {
+    /// The source and version of the releases that stand, by date.
+    versions: BTreeMap<Time, (usize, u64)>,
+    /// The commits that the model can forget.
+    commits: Vec<(u64, Undoing)>,
+}
+
 struct Run {
     tenant: Tenant,
     model: Model,
@@ -38,10 +54,9 @@ struct Run {
     is_staged: bool,
     /// Each row links to its value. Nothing is then deleted directly, which would end the links too.
     has_links: bool,
-    /// The source and version of the releases that stand, by date.
-    versions: BTreeMap<Time, (usize, u64)>,
-    /// For each step that is done, a transaction time after it and the model then.
-    past: Vec<(u64, Model)>,
+    standing: Standing,
+    /// For each step that is done, a transaction time after it and how things were then.
+    past: Vec<(u64, Model, Standing)>,
     /// What was done, to be printed with a failure.
     log: String,
 }
@@ -136,14 +151,18 @@ impl Run {
             return assert!(may_be_an_extract, "{} of {release:?}", job.failure_reason);
         }
         self.log += &format!("{}: {kind:?} {release:?}\n", self.step());
-        self.versions.insert(date, (source, job.source_version));
+        self.forget_load(date);
+        if self.standing.versions.insert(date, (source, job.source_version)).is_none() {
+            self.standing.commits.push((job.tx_time, Undoing::Load { date }));
+        }
         self.model.load(release);
     }
 
     async fn remove(&mut self) {
-        let Some(date) = self.random.choice(self.versions.keys().copied()) else { return };
+        let Some(date) = self.random.choice(self.standing.versions.keys().copied()) else { return };
         self.log += &format!("{}: remove {date}\n", self.step());
-        let (source, version) = self.versions.remove(&date).unwrap();
+        let (source, version) = self.standing.versions.remove(&date).unwrap();
+        self.forget_load(date);
         self.tenant.delete_source(&format!("source-{source}"), version).await.unwrap();
         self.model.remove(date);
     }
@@ -158,6 +177,42 @@ impl Run {
         match self.tenant.write(&key, value, Some((&from, to.as_deref())), dated.as_deref()).await {
             Err(error) if error.reason() == Reason::NotFound && value.is_none() => {}
             written => written.map(|_| self.model.write(row, self.step())).unwrap(),
+        }
+        if value.is_some() {
+            let tx_time = self.tenant.history(&key).await.pop().unwrap().tx_time;
+            self.standing.commits.push((tx_time, Undoing::Write { made: self.step() }));
+        }
+    }
+
+    fn forget_load(&mut self, gone: Time) {
+        self.standing
+            .commits
+            .retain(|(_, undoing)| !matches!(undoing, Undoing::Load { date } if *date == gone));
+    }
+
+    /// Goes back to an earlier step, or undoes one commit unless that is a conflict.
+    async fn revert(&mut self) {
+        let request = RevertRequest { confirm: true, ..Default::default() };
+        if self.random.bool() {
+            let position = self.random.usize(self.past.len().saturating_sub(8)..self.past.len());
+            self.log += &format!("{}: back to {}\n", self.step(), STEPS.start + position as Time);
+            let (tx_time, model, standing) = self.past[position].clone();
+            self.tenant.0.0.call(RevertRequest { to_tx_time: Some(tx_time), ..request }).await.unwrap();
+            return (self.model, self.standing) = (model, standing);
+        }
+        let Some(position) = self.random.choice(0..self.standing.commits.len()) else { return };
+        let (tx_time, undoing) = self.standing.commits[position];
+        if let Err(error) = self.tenant.0.0.call(RevertRequest { tx_time: Some(tx_time), ..request }).await {
+            return assert_eq!(error.reason(), Reason::StateConflict);
+        }
+        self.log += &format!("{}: undo {undoing:?}\n", self.step());
+        self.standing.commits.remove(position);
+        match undoing {
+            Undoing::Write { made } => self.model.unwrite(made),
+            Undoing::Load { date } => {
+                self.standing.versions.remove(&date);
+                self.model.remove(date);
+            }
         }
     }
 
@@ -216,6 +271,10 @@ impl Run {
 
 /// `TELHA_TEST_SEEDS` makes a longer run.
 async fn explore(kinds: [&'static [Kind]; 2]) {
+    explore_with(kinds, false).await;
+}
+
+async fn explore_with(kinds: [&'static [Kind]; 2], has_reverts: bool) {
     let server = Server::start();
     for seed in 0..std::env::var("TELHA_TEST_SEEDS").map_or(2, |count| count.parse().unwrap()) {
         let mut run = Run {
@@ -225,18 +284,19 @@ async fn explore(kinds: [&'static [Kind]; 2]) {
             kinds,
             is_staged: seed % 4 == 1,
             has_links: seed % 3 != 2 && seed % 8 != 0 && !kinds.concat().contains(&Kind::Feed),
-            versions: BTreeMap::new(),
+            standing: Standing::default(),
             past: Vec::new(),
             log: format!("seed {seed}\n"),
         };
         run.add_teams().await;
         for step in STEPS {
             match run.random.u8(..10) {
+                _ if has_reverts && step > STEPS.start + 3 && run.random.u8(..3) == 0 => run.revert().await,
                 0..6 => run.load().await,
                 6..8 if run.random.u8(..4) > 0 => run.remove().await,
                 _ => run.write().await,
             }
-            run.past.push((run.tenant.mark_time().await, run.model.clone()));
+            run.past.push((run.tenant.mark_time().await, run.model.clone(), run.standing.clone()));
             for valid in YEARS.chain([step]) {
                 run.check(valid, step, step).await;
             }
@@ -278,4 +338,16 @@ async fn extracts_agree_with_the_model() {
 #[tokio::test]
 async fn rows_with_source_times_of_their_own_agree_with_the_model() {
     explore([&[Kind::Feed]; 2]).await;
+}
+
+#[tokio::test]
+async fn reverts_among_dated_releases_agree_with_the_model() {
+    explore_with([&[Kind::Snapshot], &[Kind::ConstantStart]], true).await;
+    explore_with([&[Kind::Series]; 2], true).await;
+}
+
+#[tokio::test]
+async fn reverts_among_extracts_and_feeds_agree_with_the_model() {
+    explore_with([&[Kind::Extract], &[Kind::Extract, Kind::Snapshot]], true).await;
+    explore_with([&[Kind::Feed]; 2], true).await;
 }

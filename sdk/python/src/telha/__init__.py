@@ -37,6 +37,7 @@ from telha.results import (
     Record,
     Related,
     Relationship,
+    Reverted,
     Written,
 )
 from telha.tokens import Audience, Identity, Key
@@ -74,6 +75,7 @@ __all__ = [
     "Related",
     "Relationship",
     "ResourceExhaustedError",
+    "Reverted",
     "TelhaError",
     "Time",
     "UnauthenticatedError",

@@ -21,9 +21,9 @@ from telha import v1, writes
 from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Written
+from telha.results import Commit, Difference, LeftOutWarning, Page, Record, Relationship, Reverted, Written
 from telha.uploads import Upload, unpacked_name
-from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_numbers
+from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_micros, to_numbers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -105,6 +105,49 @@ def batch(
         idempotency_key=idempotency_key or "",
     )
     return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
+
+
+def revert(
+    tx_time: Time | None = None,
+    *,
+    to: Time | None = None,
+    labels: str | Sequence[str] = (),
+    confirm: bool = False,
+    actor: str | None = None,
+    reason: str | None = None,
+    idempotency_key: str | None = None,
+) -> Steps[Reverted]:
+    """Undoes the commit at `tx_time`, or every commit after `to`, as a new commit, and waits for that.
+
+    With `to`, `labels` keeps it to some labels and relationship types. Without `confirm` it only says what
+    would change.
+    """
+    reply: v1.RevertResponse = yield v1.RevertRequest(
+        tx_time=None if tx_time is None else max(to_micros(tx_time), 0),
+        to_tx_time=None if to is None else max(to_micros(to), 0),
+        labels=[labels] if isinstance(labels, str) else labels,
+        confirm=confirm,
+        actor=actor or "",
+        reason=reason or "",
+        idempotency_key=idempotency_key or "",
+    )
+    if reply.job_id and not reply.complete:
+        job = yield from wait(reply.job_id)
+        stats = from_json(job.stats_json)
+        reply = v1.RevertResponse(
+            tx_time=job.tx_time, complete=True, records=stats["records"], relationships=stats["relationships"]
+        )
+        for source_id in stats["sources"]:
+            reply.sources.append((yield v1.ListSourcesRequest(source_id=source_id)).sources[0].name)
+    return Reverted(
+        to_datetime(reply.tx_time) if reply.HasField("tx_time") else None,
+        reply.records,
+        reply.relationships,
+        list(reply.sources),
+        _differences(from_json(reply.delta_json)) if reply.delta_json else [],
+        list(reply.conflicts),
+        reply.complete,
+    )
 
 
 def get(

@@ -131,6 +131,7 @@ class Client(_Client):
     snapshot = iterable(operations.snapshot)
     compare = iterable(operations.compare)
     batch = blocking(operations.batch)
+    revert = blocking(operations.revert)
     ingest = blocking(operations.ingest)
     wait = blocking(operations.wait)
     watch = changes.watch
@@ -187,6 +188,7 @@ class AsyncClient(_Client):
     snapshot = async_iterable(operations.snapshot)
     compare = async_iterable(operations.compare)
     batch = awaitable(operations.batch)
+    revert = awaitable(operations.revert)
     ingest = awaitable(operations.ingest)
     wait = awaitable(operations.wait)
     watch = changes.async_watch

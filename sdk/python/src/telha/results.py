@@ -283,6 +283,24 @@ class Difference:
         return f"<Difference {self.kind} {self.id} {self.changes or self.after or self.before!r}>"
 
 
+@dataclass(frozen=True, slots=True)
+class Reverted:
+    """What a revert undid, or without `confirm` would undo."""
+
+    tx_time: datetime | None
+    """Of the new commit. None without `confirm`, and if there was nothing to undo."""
+    records: int
+    relationships: int
+    sources: list[str]
+    """The names of the sources whose releases change. At most 100."""
+    differences: list[Difference]
+    """Without `confirm`: the first differences."""
+    conflicts: list[v1.RevertConflict]
+    """Without `confirm`: the first 100 reasons why it would be refused."""
+    complete: bool
+    """False if a preview met its deadline, and so has seen only a part."""
+
+
 def _from_form(form: dict[str, Any]) -> Record | Relationship:
     """A version in its JSON form, as Compare sends it."""
     fields: dict[str, Any] = {

@@ -25,6 +25,7 @@ const ROUTES = new Map<DescMethod, [verb: string, path: string, rest: Place]>([
   [app.deleteRecord, ["DELETE", "records/{id}", "parameters"]],
   [app.getHistory, ["GET", "records/{id}/history", "parameters"]],
   [app.batchWrite, ["POST", "batch", "object"]],
+  [app.revert, ["POST", "revert", "object"]],
   [app.query, ["POST", "query", "text"]],
   [app.snapshot, ["POST", "snapshot", "text"]],
   [app.compare, ["POST", "compare", "text"]],
