@@ -62,6 +62,7 @@ pub const ACTOR_BYTES: usize = telha_contracts::token::SUBJECT_BYTES;
 pub const REASON_BYTES: usize = 2_000;
 /// Patches and deletes can write far more than their request holds.
 pub const COMMIT_BYTES: usize = 256 * MIB;
+pub const LABELS_PER_REVERT: usize = 256;
 pub const INDEX_ENTRIES_PER_CALL: usize = 2_000_000;
 /// Further stops of patches are not listed.
 pub const STOPS_PER_REPLY: usize = 500;

@@ -24,6 +24,7 @@ mod policies;
 mod put;
 mod query;
 mod records;
+mod revert;
 mod rows;
 mod schema;
 mod serve;
@@ -63,6 +64,7 @@ enum Command {
     Get(records::Get),
     Delete(records::Delete),
     Batch(batch::Batch),
+    Revert(revert::Revert),
     History(history::History),
     Log(log::Log),
     Query(query::Query),
@@ -112,6 +114,7 @@ impl Command {
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
             Self::Batch(command) => command.run(flags).await,
+            Self::Revert(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
             Self::Log(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,

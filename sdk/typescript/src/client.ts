@@ -13,6 +13,7 @@ import type { AggregateQuery, AnyQuery, Comparison, Pinned, Query, RelationshipQ
 import { log, type LogEntry, type LogOptions } from "./log.js";
 import { type Attribution, commitFields, present, Records, type WriteOptions } from "./records.js";
 import { Results } from "./results.js";
+import { revert, type Revert, type Reverted } from "./reverts.js";
 import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
 import type { Transport } from "./transport.js";
@@ -93,6 +94,14 @@ export class Telha {
       reply.written = { records, updates, relationships: written.relationships.map(relationshipOf), truncated: written.truncated };
     }
     return reply;
+  }
+
+  /**
+   * Undoes one commit, or all since a time, as a new commit, and waits for that however large it is. Without
+   * `confirm` it only says what would change.
+   */
+  revert(what: Revert, options: WriteOptions = {}): Promise<Reverted> {
+    return revert(this.#app, what, options);
   }
 
   /** Every match, or as many as `limit`. The options apply to each page's call. */

@@ -20,6 +20,7 @@ mod row_dates;
 mod silence;
 mod start_record;
 mod step;
+pub mod undo;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

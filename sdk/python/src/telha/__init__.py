@@ -40,6 +40,7 @@ from telha.results import (
     Record,
     Related,
     Relationship,
+    Reverted,
     Written,
 )
 from telha.tokens import Audience, Identity, Key
@@ -80,6 +81,7 @@ __all__ = [
     "Related",
     "Relationship",
     "ResourceExhaustedError",
+    "Reverted",
     "TelhaError",
     "Time",
     "UnauthenticatedError",

@@ -135,6 +135,7 @@ class Client(_Client):
     compare = iterable(operations.compare)
     log = iterable(operations.log)
     batch = blocking(operations.batch)
+    revert = blocking(operations.revert)
     ingest = blocking(operations.ingest)
     wait = blocking(operations.wait)
     watch = changes.watch
@@ -192,6 +193,7 @@ class AsyncClient(_Client):
     compare = async_iterable(operations.compare)
     log = async_iterable(operations.log)
     batch = awaitable(operations.batch)
+    revert = awaitable(operations.revert)
     ingest = awaitable(operations.ingest)
     wait = awaitable(operations.wait)
     watch = changes.async_watch

@@ -26,6 +26,7 @@ const ROUTES = new Map<DescMethod, [verb: string, path: string, rest: Place]>([
   [app.getHistory, ["GET", "records/{id}/history", "parameters"]],
   [app.listCommits, ["GET", "commits", "parameters"]],
   [app.batchWrite, ["POST", "batch", "object"]],
+  [app.revert, ["POST", "revert", "object"]],
   [app.query, ["POST", "query", "text"]],
   [app.snapshot, ["POST", "snapshot", "text"]],
   [app.compare, ["POST", "compare", "text"]],
