@@ -61,6 +61,8 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("parquet", "growth", |bench| Box::pin(growth::parquet(bench))),
     ("excel", "growth", |bench| Box::pin(growth::excel(bench))),
     ("policy", "growth", |bench| Box::pin(growth::policy(bench))),
+    ("who_and_why", "growth", |bench| Box::pin(growth::who_and_why(bench))),
+    ("unique_index", "growth", |bench| Box::pin(growth::unique_index(bench))),
     ("versions", "growth", |bench| Box::pin(growth::versions(bench))),
     ("stalled_watchers", "growth", |bench| Box::pin(growth::stalled_watchers(bench))),
     ("busy_neighbor", "growth", |bench| Box::pin(growth::busy_neighbor(bench))),

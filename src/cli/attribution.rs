@@ -33,6 +33,14 @@ impl AttributionFlags {
     pub fn reason(&self) -> String {
         self.reason.clone().unwrap_or_default()
     }
+
+    /// For a request that may have its own: a flag takes their place, and the login does not.
+    pub fn lay_over(&self, actor: &mut String, reason: &mut String) {
+        if self.actor.actor.is_some() || actor.is_empty() {
+            *actor = self.actor();
+        }
+        self.reason.iter().for_each(|given| reason.clone_from(given));
+    }
 }
 
 /// Services and containers often set neither variable.

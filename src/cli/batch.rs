@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 use telha_contracts::Audience;
 use telha_contracts::v1::{BatchWriteRequest, BatchWriteResponse};
 
+use super::attribution::AttributionFlags;
 use super::output::{from_server, print_json};
 use super::{Flags, input};
 use crate::error::Result;
@@ -16,6 +17,8 @@ pub struct Batch {
     /// [default: standard input]
     #[arg(value_name = "JSON")]
     batch: Option<String>,
+    #[command(flatten)]
+    attribution: AttributionFlags,
 }
 
 impl Batch {
@@ -23,7 +26,8 @@ impl Batch {
         let (json, mut reader) =
             (input::encoded(input::object(self.batch.as_deref(), "the batch")?), Reader::default());
         reader.object(&Shape::of::<BatchWriteRequest>(), &json, "the batch")?;
-        let request: BatchWriteRequest = reader.finish()?;
+        let mut request: BatchWriteRequest = reader.finish()?;
+        self.attribution.lay_over(&mut request.actor, &mut request.reason);
         let reply = flags.connect(Audience::App).await?.write(request).await?;
         print_json(from_server::<&RawValue>(&Shape::of::<BatchWriteResponse>().json(&reply)?)?)
     }

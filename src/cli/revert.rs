@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use telha_contracts::v1::{GetJobRequest, RevertRequest, RevertResponse};
 use telha_contracts::{Audience, Reason};
 
+use super::attribution::AttributionFlags;
 use super::compare::print_entries;
 use super::ingestion::lookup::find_source;
 use super::output::{
@@ -32,6 +33,8 @@ pub struct Revert {
     /// Without this, only shows what would change
     #[arg(long)]
     confirm: bool,
+    #[command(flatten)]
+    attribution: AttributionFlags,
     #[command(flatten)]
     wait: Wait,
 }
@@ -67,7 +70,8 @@ impl Revert {
     fn request(&self) -> Result<RevertRequest> {
         let wire =
             |micros: i64| u64::try_from(micros).map_err(|_| Error::input("no commit is older than 1970"));
-        let request = RevertRequest { confirm: self.confirm, ..Default::default() };
+        let (actor, reason) = (self.attribution.actor(), self.attribution.reason());
+        let request = RevertRequest { confirm: self.confirm, actor, reason, ..Default::default() };
         Ok(match (self.to, &self.arguments[..]) {
             (Some(to), labels) => {
                 RevertRequest { to_tx_time: Some(wire(to)?), labels: labels.to_vec(), ..request }

@@ -55,8 +55,7 @@ impl Journal {
     }
 
     /// Logs a commit: its own slots, and the stage that it publishes, if any. One that changed nothing is
-    /// logged too, as proof that its time belongs to this history. It has no attribution, since no version would lead
-    /// erasure to its reason.
+    /// logged too, as proof that its time belongs to this history.
     pub fn write_commit(
         mut self,
         transaction: &mut Transaction<'_>,
@@ -70,9 +69,6 @@ impl Journal {
             transaction.put(&keys::boundary(Axis::Publication as u8, tx.0, stage.0), &[]);
         }
         let mut out = std::mem::take(&mut self.attribution);
-        if self.slots.is_empty() && stage.is_none() {
-            out.clear();
-        }
         out.reserve(8 + self.slots.len());
         put_varint(&mut out, stage.map_or(0, |stage| stage.0));
         self.finish_with_slots(&mut out);

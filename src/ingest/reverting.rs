@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::apply::undo::restore_lists;
-pub use super::apply::undo::{Removal, RemovalNotes};
+pub use super::apply::undo::{Removal, RemovalNotes, StartRecords};
 use super::blob::Bytes;
 use super::finish::retire;
 use super::source::{Damage, Inference, Published, Source, Version, VersionId, releases};

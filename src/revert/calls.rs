@@ -13,14 +13,14 @@ use crate::clock::Clock;
 use crate::error::{Error, Result, Signal};
 use crate::graph::codec::{damaged, pack};
 use crate::graph::walker::{Budget, Place, Walker};
-use crate::graph::{Hooks, Id, Idempotency, Label, Outcome, Reader, State};
+use crate::graph::{Attribution, Hooks, Id, Idempotency, Label, Outcome, Reader, State, Updated};
 use crate::ingest::source::Source;
 use crate::jobs::{Job, JobId, JobStatus, JobWriter, NewJob};
 use crate::limits;
 use crate::search::Search;
 use crate::store::{Snapshot, Transaction};
 use crate::tenants::{Call, Unary};
-use crate::time::{self, TxTime, ValidTime};
+use crate::time::{self, TxTime};
 
 impl Unary for RevertRequest {
     type Feature = Arc<Search>;
@@ -29,6 +29,7 @@ impl Unary for RevertRequest {
     async fn serve(self, search: &Arc<Search>, call: Call<'_>) -> Result<RevertResponse> {
         let (idempotency, confirm) =
             (Idempotency::new(&self.idempotency_key, Self::METHOD.name, &self), self.confirm);
+        let attribution = call.attribution(&self.actor, &self.reason)?;
         let (order, tenant, until) = (order(self)?, call.tenant().await?, call.reply_by());
         let (tenants, space) = (call.tenants.clone(), tenant.space());
         if !confirm {
@@ -52,7 +53,7 @@ impl Unary for RevertRequest {
         }
         let (clock, hooks) = (call.runtime().clock.clone(), call.tenants.hooks.clone());
         let begun = tenant
-            .enqueue(move |transaction, jobs| begin(transaction, jobs, (&clock, &hooks), &plan, idempotency));
+            .enqueue(move |transaction, jobs| begin(transaction, jobs, (&clock, &hooks), &plan, idempotency, &attribution));
         let Some(id) = begun.await? else { return Ok(nothing) };
         tenant.notify();
         search.embedder().inspect(|embedder| embedder.note_write(space));
@@ -62,7 +63,7 @@ impl Unary for RevertRequest {
 }
 
 fn order(request: RevertRequest) -> Result<Order> {
-    let RevertRequest { tx_time, to_tx_time, labels, actor, reason, .. } = request;
+    let RevertRequest { tx_time, to_tx_time, labels, .. } = request;
     let tx = tx_time.xor(to_tx_time).ok_or_else(|| {
         Error::input("give either tx_time, to undo one commit, or to_tx_time, to undo all since")
     })?;
@@ -71,7 +72,7 @@ fn order(request: RevertRequest) -> Result<Order> {
     }
     Error::check_limit("the number of labels", labels.len(), limits::LABELS_PER_REVERT)?;
     labels.iter().try_for_each(|label| Label::check_name("label", label))?;
-    Ok(Order { tx: TxTime(time::from_wire(tx, 0)?), is_single: tx_time.is_some(), labels, actor, reason })
+    Ok(Order { tx: TxTime(time::from_wire(tx, 0)?), is_single: tx_time.is_some(), labels })
 }
 
 /// Queues the job, and carries it out too if it fits this transaction. `None` if there is nothing to undo.
@@ -81,6 +82,7 @@ fn begin(
     (clock, hooks): (&Clock, &Hooks),
     plan: &Plan,
     idempotency: Option<Idempotency>,
+    attribution: &Attribution,
 ) -> Result<Option<JobId>> {
     let (base, space) = (transaction.base(), jobs.space());
     let state = State::read(base)?;
@@ -110,12 +112,13 @@ fn begin(
         return Ok(None);
     }
     let id = jobs.enqueue(transaction, NewJob::new(KIND, pack(&plan.order)?))?;
+    jobs.attribute(transaction, id, attribution)?;
     if let Some(remedies) = remedies {
         let job = Job::get(transaction, id)?;
         step.publish(transaction, jobs, job, remedies)?;
     }
     let record_ids = vec![Id(uuid::Uuid::from_u64_pair(0, id.number))];
-    let outcome = Outcome { tx: now, record_ids, relationship_ids: Vec::new(), updated_at: ValidTime(now.0) };
+    let outcome = Outcome { tx: now, record_ids, relationship_ids: Vec::new(), updated: Updated::default() };
     idempotency.map_or(Ok(()), |key| key.remember(transaction, &outcome))?;
     Ok(Some(id))
 }

@@ -27,8 +27,6 @@ pub struct Order {
     /// The commit at `tx` is to be undone, and not all after it.
     pub is_single: bool,
     pub labels: Vec<String>,
-    pub actor: String,
-    pub reason: String,
 }
 
 impl Order {

@@ -88,6 +88,7 @@ fn differences(tenants: &Tenants, walker: Walker<'_>, plan: &Plan, slots: Roarin
     let (runtime, snapshot) = (&tenants.runtime, &*walker.store.snapshot(walker.space)?);
     let (no_hooks, mut tally): (Hooks, _) = (Arc::new([]), Tally::default());
     let mut step = Step::begin(snapshot, (&runtime.clock, &no_hooks), None, plan, &mut tally)?;
+    step.commit.is_sample = true;
     let mut lists = BTreeMap::from(["added", "removed", "modified"].map(|name| (name, Vec::new())));
     if !slots.is_empty()
         && step.walk(&slots, &mut Place::default(), &mut Budget::STEP.times(STEPS_FOR_DIFFERENCES))?

@@ -14,7 +14,7 @@ use crate::graph::revert::{Conflict, Reversal, Undo};
 use crate::graph::stage::Stage;
 use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{Body, Commit, Handle, Head, Hooks, Kind, Reader, Slot, State};
-use crate::ingest::reverting::{Remedy, RemovalNotes, Reverted};
+use crate::ingest::reverting::{Remedy, RemovalNotes, Reverted, StartRecords};
 use crate::ingest::source::Source;
 use crate::jobs::{Completion, Job, JobWriter};
 use crate::limits;
@@ -111,7 +111,8 @@ pub struct Step<'p, 'a> {
     hooks: &'p Hooks,
     stage: Option<&'p Stage>,
     has_policies: bool,
-    commit: Commit<'a>,
+    pub commit: Commit<'a>,
+    start_records: StartRecords,
     pub tally: &'p mut Tally,
 }
 
@@ -131,6 +132,7 @@ impl<'p, 'a> Step<'p, 'a> {
             stage,
             has_policies: State::read(snapshot)?.account.has_policies,
             commit,
+            start_records: StartRecords::default(),
             tally,
         })
     }
@@ -158,7 +160,7 @@ impl<'p, 'a> Step<'p, 'a> {
         let removed;
         let undo = match &self.plan.removal {
             Some(removal) => {
-                removed = removal.plan(&mut self.commit, handle, &mut self.tally.removal)?;
+                removed = removal.plan(&mut self.commit, handle, &mut self.start_records, &mut self.tally.removal)?;
                 if removed.is_empty() {
                     return Ok(None);
                 }
@@ -227,7 +229,9 @@ impl<'p, 'a> Step<'p, 'a> {
         mut job: Job,
         remedies: Vec<(Source, Remedy)>,
     ) -> Result<()> {
-        let Self { plan, hooks, stage, commit, tally, .. } = self;
+        let Self { plan, hooks, stage, mut commit, tally, .. } = self;
+        commit.attribute(&job.attribution);
+        commit.is_listed_if_idle = true;
         let tx = commit.tx();
         match stage {
             Some(stage) => stage.write(transaction, commit, true).map(drop)?,
@@ -240,8 +244,6 @@ impl<'p, 'a> Step<'p, 'a> {
             let changes = tally.changes.get(&source.number).copied().unwrap_or(0);
             reverted.publish(transaction, source, &remedy, changes)?;
         }
-        // It holds the actor and the reason, of which erasure should have to find only the commit's copy.
-        job.payload.clear();
         jobs.complete(transaction, &mut job, Completion { stats_json, tx_time: Some(tx) })
     }
 }

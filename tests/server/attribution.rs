@@ -97,6 +97,8 @@ async fn every_command_that_commits_says_who_and_why() {
     run("schema migrate Person {} --rename age=years --reason migrate");
     run("sources delete small.csv --confirm --reason withdraw");
     run("delete Person/x");
+    run(r#"batch {"records":[{"labels":["Team"]}],"reason":"own"}"#);
+    run(r#"batch {"records":[{"labels":["Team"]}],"actor":"bo","reason":"own"} --reason flag"#);
 
     let told = [
         "ana: put",
@@ -107,6 +109,8 @@ async fn every_command_that_commits_says_who_and_why() {
         "ana: migrate",
         "ana: withdraw",
         "ana: ",
+        "ana: own",
+        "bo: flag",
     ];
     assert_eq!(story(&server.client().await).await, told);
     let logged = lines(&server, &["log", "--actor", "rui"]);

@@ -214,7 +214,7 @@ async fn a_record_of_an_append_only_label_is_changed_by_no_write_path() {
         assert_eq!(tenant.usage().await.0, usage);
 
         let steps_json = bytes(json!([{"remove": {"path": "n"}}]));
-        let remediate = RemediateRequest { label: "Person".into(), steps_json, dry_run: false };
+        let remediate = RemediateRequest { label: "Person".into(), steps_json, ..Default::default() };
         assert_eq!(reason(tenant.admin.call(remediate).await), Reason::PolicyViolation);
         let migrate = MigrateSchemaRequest {
             label: "Person".into(),

@@ -152,7 +152,7 @@ async fn a_load_or_a_migration_that_would_make_duplicates_fails_whole() {
         tenant.create("Person/new", json!({"mail": "e1"})).await.unwrap();
         tenant.set_policy("Person", json!({})).await.unwrap();
         let steps_json = bytes(json!([{"rename": {"from": "mail", "to": "email"}}]));
-        let remediate = RemediateRequest { label: "Person".into(), steps_json, dry_run: false };
+        let remediate = RemediateRequest { label: "Person".into(), steps_json, ..Default::default() };
         let job = tenant.ended(&tenant.admin.call(remediate).await.unwrap().job_id).await;
         assert!(job.failure_reason.contains(&uuid("Person/new")), "{job:?}");
         assert_eq!(tenant.properties(json!({"ids": ["Person/new"]})).await, [json!({"mail": "e1"})]);

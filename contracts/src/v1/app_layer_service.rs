@@ -41,7 +41,8 @@ pub trait AppLayerService {
     /// returns. Without `confirm` it only says what would change.
     ///
     /// NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
-    /// from now on must pass the policies of today.
+    /// from now on must pass the policies of today, and the commit is held to unique indexes, append-only labels
+    /// and protected targets like any other.
     #[rpc(audiences(App), retry = WithKey)]
     async fn revert(request: RevertRequest) -> RevertResponse;
 

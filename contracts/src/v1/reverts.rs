@@ -24,10 +24,10 @@ pub struct RevertRequest {
     /// Makes a retry safe: for 24 hours, the same key and request get the same revert.
     #[prost(string, tag = 5)]
     pub idempotency_key: String,
-    /// Who asks for it.
+    /// Who asks for this, in up to 255 bytes. A token's `sub` takes its place.
     #[prost(string, tag = 6)]
     pub actor: String,
-    /// Why.
+    /// Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased.
     #[prost(string, tag = 7)]
     pub reason: String,
 }

@@ -17,7 +17,6 @@ import { revert, type Revert, type Reverted } from "./reverts.js";
 import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
 import type { Transport } from "./transport.js";
-import type { RecordVersion, RelationshipVersion } from "./versions.js";
 import { type PatchStop, recordOf, type RecordVersion, relationshipOf, type RelationshipVersion, stopOf } from "./versions.js";
 import { type Batch, batchInput, refuseUnknown } from "./writes.js";
 

@@ -4,7 +4,7 @@ import { type Difference, differencePage } from "./differences.js";
 import type { AppLayerService } from "./gen/telha/v1/telha_pb.js";
 import { followJob } from "./ingestion.js";
 import type { Stub } from "./interceptor.js";
-import type { WriteOptions } from "./records.js";
+import { commitFields, type WriteOptions } from "./records.js";
 import { Instant, type Time, toWire } from "./time.js";
 import type { Version } from "./versions.js";
 import { refuseUnknown } from "./writes.js";
@@ -16,8 +16,6 @@ export type Revert = (
 ) & {
   /** Without it nothing is written, and the result says what would change. */
   confirm?: boolean;
-  actor?: string;
-  reason?: string;
 };
 
 export interface Reverted {
@@ -47,12 +45,12 @@ export interface RevertConflict {
 
 export async function revert(
   app: Stub<typeof AppLayerService>,
-  { txTime, to, labels, confirm, actor, reason, ...unknown }: Revert,
-  { idempotencyKey, ...options }: WriteOptions,
+  { txTime, to, labels, confirm, ...unknown }: Revert,
+  options: WriteOptions,
 ): Promise<Reverted> {
   refuseUnknown(unknown);
   const times = { txTime: toWire(txTime)[0], toTxTime: toWire(to)[0] };
-  const request = { ...times, labels, confirm, actor, reason, idempotencyKey };
+  const request = { ...times, labels, confirm, ...commitFields(options) };
   let reply = await app.revert(request, options);
   if (reply.jobId !== "" && !reply.complete) {
     const { txTime, stats } = await followJob(app, reply.jobId, options);

@@ -20,6 +20,9 @@ impl Commit<'_> {
         mut slots: Vec<Slot>,
         stays_staged: bool,
     ) -> Result<()> {
+        if self.is_sample {
+            return Ok(());
+        }
         let mut guards = Guards::of(self, hooks);
         guards.iter_mut().try_for_each(|guards| guards.suspect(&Reader::new(transaction), &mut slots))?;
         if self.stage.is_some() && !stays_staged {

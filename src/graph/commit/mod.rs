@@ -67,6 +67,10 @@ pub struct Commit<'a> {
     pub reader: Reader<'a>,
     /// It takes a statement back, so what it must restate is allowed whatever the quota.
     pub takes_away: bool,
+    /// It keeps its attribution even if it writes no version. That needs a source to lead erasure to its reason.
+    pub is_listed_if_idle: bool,
+    /// It is thrown away, and holds too little of a larger commit for invariants to be judged.
+    pub is_sample: bool,
     state: State,
     /// Encoded, and empty for none.
     attribution: Vec<u8>,
@@ -123,6 +127,8 @@ impl<'a> Commit<'a> {
             erased: opening.erased.into_iter().collect(),
             added_bytes: 0,
             takes_away: false,
+            is_listed_if_idle: false,
+            is_sample: false,
             surfaces: RefCell::default(),
         };
         let mut slots: Vec<_> = opening.slots.into_iter().flatten().collect();

@@ -71,7 +71,9 @@ impl Commit<'_> {
         if let Some(stage) = stays_staged {
             journal.write_chunk(transaction, serial, stage);
         } else {
-            journal.attribution = self.attribution;
+            if self.is_listed_if_idle || self.stage.is_some() || !self.entities.is_empty() {
+                journal.attribution = std::mem::take(&mut self.attribution);
+            }
             journal.write_commit(transaction, serial, self.tx, self.stage);
             self.state.last_tx = self.tx;
             self.state.open_stage.take_if(|_| self.stage.is_some());

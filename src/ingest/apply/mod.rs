@@ -93,6 +93,7 @@ pub async fn publish_small(
             return Ok(false);
         }
         step.commit.attribute(&attribution);
+        step.commit.is_listed_if_idle = true;
         let (tx_time, mut tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
         tally.outcome.rejected.needs_scrub |= before.has_erased_stranger;
         before.succeed(transaction, target.version, &tally.spoken)?;

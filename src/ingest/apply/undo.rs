@@ -5,9 +5,10 @@ use std::num::NonZeroU64;
 use roaring::RoaringTreemap;
 
 use super::before::{Before, Spoken};
-use super::claim::{Claim, Saying, StartRecord};
+use super::claim::{Claim, Saying};
 use super::row_dates::{self, RowDate};
 use super::silence::Silence;
+pub use super::start_record::StartRecords;
 use crate::error::Result;
 use crate::graph::{Commit, Handle, Version};
 use crate::ingest::footprint::{self, Footprint};
@@ -57,11 +58,16 @@ impl Removal {
         &self,
         commit: &mut Commit<'_>,
         handle: Handle,
+        start_records: &mut StartRecords,
         notes: &mut RemovalNotes,
     ) -> Result<Vec<Version>> {
-        let record = StartRecord::of(commit, handle, &self.0)?;
+        if commit.entity(handle).ends.is_none() {
+            // A stage that catches up may come to a record again after its links.
+            *start_records = StartRecords::default();
+        }
+        let record = start_records.of(commit, handle, &self.0)?;
         let revision =
-            Claim::read(commit, handle, &self.0)?.revise(Saying::Nothing, record, &mut Vec::new())?;
+            Claim::read(commit, handle, &self.0, record)?.revise(Saying::Nothing, &mut Vec::new())?;
         let versions = Vec::from_iter(revision.rewrite.versions.iter().map(|statement| statement.version));
         notes.revised.extend((!versions.is_empty()).then_some(commit.entity(handle).slot.0));
         notes.row_dates.extend(revision.row_dates);

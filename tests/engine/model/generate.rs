@@ -225,6 +225,19 @@ pub fn patches(random: &mut Rng) -> BatchWriteRequest {
     BatchWriteRequest { updates, idempotency_key, ..Default::default() }
 }
 
+/// One of a few records takes or gives up one of two values, so that a unique index often has a say.
+pub fn handover(random: &mut Rng) -> BatchWriteRequest {
+    let record = RecordInput {
+        id: Some(format!("U/{}", random.u8(..3))),
+        labels: vec!["A".into()],
+        properties_json: json!({"s": pick(random, &[Some("u"), Some("v"), None])}).to_string().into(),
+        valid_time: Some(Interval { start: pick(random, &[0, DECADE_MICROS as u64]), ..Default::default() }),
+        upsert: true,
+        ..Default::default()
+    };
+    BatchWriteRequest { records: vec![record], idempotency_key: random.u64(..).to_string(), ..Default::default() }
+}
+
 fn commit(random: &mut Rng, model: &Model) -> i64 {
     random.choice(&model.commits).map_or(0, |tx| tx + random.i64(-1..=0))
 }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod generate;
+mod reverts;
 mod timelines;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,8 @@ const INDEXES: &[&[&str]] =
 
 struct Run {
     rig: Rig,
+    /// Beneath the faults.
+    stored: Arc<dyn Store>,
     model: Model,
     random: Rng,
     seed: u64,
@@ -35,16 +38,16 @@ impl Run {
     /// The seed also chooses the store and the budgets.
     fn new(seed: u64) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let mut store: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
-        let probe = (seed % 2 == 1).then(|| ProbeStore::new(store.clone(), seed));
-        store = probe.clone().map_or(store, |probe| probe);
+        let stored: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
+        let probe = (seed % 2 == 1).then(|| ProbeStore::new(stored.clone(), seed));
+        let store = probe.clone().map_or(stored.clone(), |probe| probe);
         let mut settings = Settings::default();
         if seed.is_multiple_of(3) {
             (settings.query.scan_budget, settings.query.memory_bytes) = (3, 700);
         }
         let rig = Rig::over(store, settings, directory);
         probe.inspect(|probe| probe.set_faults(Faults { conflict: 0.3, unknown: 0.2 }));
-        Self { rig, model: Model::default(), random: Rng::with_seed(seed), seed, seen: BTreeMap::new() }
+        Self { rig, stored, model: Model::default(), random: Rng::with_seed(seed), seed, seen: BTreeMap::new() }
     }
 
     async fn write(&mut self) {
@@ -58,6 +61,10 @@ impl Run {
         });
         let batch =
             batches.find(|batch| self.model.clone().apply(batch, soon) != Err(timelines::BACKDATED)).unwrap();
+        self.commit(batch).await;
+    }
+
+    async fn commit(&mut self, batch: BatchWriteRequest) {
         let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
         let tx = outcome
             .as_ref()
@@ -222,8 +229,11 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
             run.make_unique().await;
         }
         for round in 0..3 {
-            for _ in 0..90 {
+            for step in 1..=90 {
                 run.write().await;
+                if step % 9 == 0 {
+                    run.revert().await;
+                }
             }
             if round == 1 {
                 run.index(late).await;
@@ -250,6 +260,10 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "a part stopped",
         "an idle patch",
         "a join",
+        "all since undone",
+        "one undone",
+        "one undone beneath later edits",
+        "undoing: Err(StateConflict)",
         "rows",
         "then sort",
         "aggregate",
@@ -274,5 +288,5 @@ async fn the_engine_agrees_with_the_model_without_indexes() {
 
 #[tokio::test]
 async fn the_engine_agrees_with_the_model_with_indexes() {
-    explore(INDEXES, &["index", "in order", "Err(UniqueViolation)"]).await;
+    explore(INDEXES, &["index", "in order", "Err(UniqueViolation)", "undoing: Err(UniqueViolation)"]).await;
 }

@@ -22,13 +22,26 @@ pub struct Version {
     pub deleted: bool,
     pub labels: Vec<String>,
     pub properties: Value,
-    is_upsert: bool,
+    pub is_upsert: bool,
     /// It only joins the equal versions beneath it.
-    is_echo: bool,
+    pub is_echo: bool,
+    /// For one that a revert wrote: the commit of the version that it repeats or takes back.
+    pub first_tx: Option<i64>,
+    pub is_retraction: bool,
 }
 
 impl Version {
-    fn says(&self) -> (BTreeSet<&String>, &Value) {
+    /// The earliest source time at which a read finds it.
+    pub fn date(&self) -> i64 {
+        self.source_time.or(self.first_tx).unwrap_or(self.tx)
+    }
+
+    /// Whether it is a deletion that a write with this source time would know of.
+    fn is_known_deletion(&self, source_time: Option<i64>) -> bool {
+        self.deleted && source_time.is_none_or(|date| self.date() <= date)
+    }
+
+    pub fn says(&self) -> (BTreeSet<&String>, &Value) {
         (self.labels.iter().collect(), &self.properties)
     }
 }
@@ -41,7 +54,7 @@ pub struct Entity {
 
 /// A transaction time and a source time.
 pub type Known = (i64, i64);
-const EVERYTHING: Known = (OPEN, OPEN);
+pub const EVERYTHING: Known = (OPEN, OPEN);
 
 #[derive(Clone, Default)]
 pub struct Model {
@@ -68,11 +81,11 @@ impl Entity {
             version.span.0 <= valid
                 && valid < version.span.1
                 && version.tx <= tx
-                && version.source_time.unwrap_or(version.tx) <= source
+                && version.date() <= source
         })
     }
 
-    fn live(&self, valid: i64, known: Known) -> Option<usize> {
+    pub fn live(&self, valid: i64, known: Known) -> Option<usize> {
         self.answer(valid, known).filter(|index| !self.versions[*index].deleted)
     }
 
@@ -92,7 +105,7 @@ impl Entity {
 
     fn is_dated_after(&self, span: Span, date: Option<i64>) -> bool {
         let is_later =
-            |version: &Version| date.is_some_and(|date| version.source_time.unwrap_or(version.tx) > date);
+            |version: &Version| date.is_some_and(|date| version.date() > date) && !version.is_retraction;
         self.pieces(span).iter().any(|(_, version)| is_later(version))
     }
 
@@ -172,7 +185,7 @@ impl Model {
                 labels: record.labels.clone(),
                 properties,
                 is_upsert: record.upsert,
-                is_echo: false,
+                ..Version::default()
             };
             for nested in &record.relationships {
                 let (labels, properties) =
@@ -206,7 +219,7 @@ impl Model {
                 labels,
                 properties,
                 is_upsert: input.upsert,
-                is_echo: false,
+                ..Version::default()
             };
             links.push((input.id.as_deref().map(uuid), [uuid(&input.from_id), uuid(&input.to_id)], version));
         }
@@ -234,7 +247,7 @@ impl Model {
     }
 
     /// Whether two records of `A` have one value under `s`, or in a list there, at some valid time.
-    fn has_duplicates(&self) -> bool {
+    pub fn has_duplicates(&self) -> bool {
         let records = || self.entities.values().filter(|entity| entity.ends.is_none());
         BTreeSet::from_iter(records().flat_map(Entity::bounds)).into_iter().any(|valid| {
             let shown =
@@ -270,8 +283,7 @@ impl Model {
         }
         for end in ends.iter().flatten() {
             let pieces = self.entities[end].pieces(version.span);
-            let hides = |old: &Version| old.deleted && version.source_time.is_none_or(|date| old.tx <= date);
-            if !pieces.is_empty() && pieces.iter().all(|(_, old)| hides(old)) {
+            if !pieces.is_empty() && pieces.iter().all(|(_, old)| old.is_known_deletion(version.source_time)) {
                 return Err(Reason::RecordDeleted);
             }
         }
@@ -306,7 +318,7 @@ impl Model {
         }
         let (deletions, live): (Vec<_>, Vec<_>) =
             entity.pieces(window).into_iter().partition(|(_, version)| version.deleted);
-        if !deletions.is_empty() && !update.revive {
+        if deletions.iter().any(|(_, old)| old.is_known_deletion(source_time)) && !update.revive {
             return Err(Reason::RecordDeleted);
         }
         let kept = live.first().map_or(last.labels, |(_, first)| first.labels.clone());
@@ -428,7 +440,7 @@ fn patch(
 
     let date = patch.source_time.unwrap_or(patch.tx);
     pieces
-        .retain(|(_, version, is_changed)| *is_changed || version.source_time.unwrap_or(version.tx) <= date);
+        .retain(|(_, version, is_changed)| *is_changed || version.date() <= date);
     for run in pieces.chunk_by(|left, right| left.0.1 == right.0.0 && left.1.says() == right.1.says()) {
         let changed = Vec::from_iter(run.iter().filter(|piece| piece.2).map(|piece| piece.0));
         if changed.is_empty() {

@@ -313,9 +313,8 @@ async fn erased_data_never_returns_and_an_erasure_afterwards_uncovers_the_right_
     assert_eq!(tenant.latest("Row/1").await, json!({"id": 1, "v": "secret", "note": 1}));
 
     let erased =
-        tenant.admin.call(EraseRecordRequest { id: "Row/2".into(), confirm: true }).await.unwrap().tx_time;
-    let request = EraseSourceRequest { source_id: loaded.source_id, confirm: true };
-    tenant.app.succeeded(&tenant.admin.call(request).await.unwrap().job_id).await;
+        tenant.admin.call(EraseRecordRequest { id: "Row/2".into(), confirm: true, ..Default::default() }).await.unwrap().tx_time;
+    tenant.erase_source(&loaded.source_id).await;
     assert_eq!(tenant.in_year("Row/1", 2050, json!({})).await, json!({"v": "own"}));
     assert_eq!(reason(tenant.revert(undo(erased)).await), Reason::Erased);
     assert!(tenant.revert(back_to(loaded.tx_time)).await.unwrap().sources.is_empty());

@@ -4,6 +4,7 @@ mod any_commit;
 mod examples;
 mod large;
 mod one_commit;
+mod rules;
 
 use serde_json::{Value, json};
 use telha::Result;

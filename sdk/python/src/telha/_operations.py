@@ -134,9 +134,9 @@ def revert(
     to: Time | None = None,
     labels: str | Sequence[str] = (),
     confirm: bool = False,
-    actor: str | None = None,
-    reason: str | None = None,
     idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
 ) -> Steps[Reverted]:
     """Undoes the commit at `tx_time`, or every commit after `to`, as a new commit, and waits for that.
 
@@ -148,8 +148,8 @@ def revert(
         to_tx_time=None if to is None else max(to_micros(to), 0),
         labels=[labels] if isinstance(labels, str) else labels,
         confirm=confirm,
-        actor=actor or "",
-        reason=reason or "",
+        actor=actor,
+        reason=reason,
         idempotency_key=idempotency_key or "",
     )
     if reply.job_id and not reply.complete:

@@ -21,3 +21,5 @@ def test_commits_are_undone(client):
     done = client.revert(to=first.tx_time, confirm=True, actor="ana", reason="a typo")
     record = client.records.get(first.id)
     assert (record.properties, record.tx_time) == ({"premium": 100}, done.tx_time)
+    [last] = client.log(limit=1)
+    assert (last.tx_time, last.actor, last.reason) == (done.tx_time, "ana", "a typo")

@@ -18,7 +18,9 @@ export async function commitsAreUndone(telha: Telha) {
   const preview = await telha.revert({ to: first.txTime, labels: ["Policy"] });
   assert.deepEqual([preview.txTime, preview.records], [undefined, 1]);
   assert.deepEqual(preview.differences.at(-1)?.after?.properties, { premium: 100 });
-  const done = await telha.revert({ to: first.txTime, confirm: true, actor: "ana", reason: "a typo" });
+  const done = await telha.revert({ to: first.txTime, confirm: true }, { actor: "ana", reason: "a typo" });
   const record = await telha.records.get(id);
   assert.deepEqual([record?.properties, record?.txTime], [{ premium: 100 }, done.txTime]);
+  const [last] = await telha.log({ limit: 1 }).toArray();
+  assert.deepEqual([last?.txTime, last?.actor, last?.reason], [done.txTime, "ana", "a typo"]);
 }
