@@ -5,8 +5,8 @@
 
 use super::commit::Ended;
 use super::{
-    Attribution, Body, Commit, Deletion, Draft, Expectation, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp,
-    StageId, Update, Updated, stage,
+    Attribution, Body, Commit, Deletion, Draft, Expectation, Hooks, Id, Idempotency, Kind, Listing, Outcome,
+    PolicyStamp, StageId, Update, Updated, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;

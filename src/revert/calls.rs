@@ -52,8 +52,9 @@ impl Unary for RevertRequest {
             return Ok(nothing);
         }
         let (clock, hooks) = (call.runtime().clock.clone(), call.tenants.hooks.clone());
-        let begun = tenant
-            .enqueue(move |transaction, jobs| begin(transaction, jobs, (&clock, &hooks), &plan, idempotency, &attribution));
+        let begun = tenant.enqueue(move |transaction, jobs| {
+            begin(transaction, jobs, (&clock, &hooks), &plan, idempotency, &attribution)
+        });
         let Some(id) = begun.await? else { return Ok(nothing) };
         tenant.notify();
         search.embedder().inspect(|embedder| embedder.note_write(space));

@@ -160,7 +160,12 @@ impl<'p, 'a> Step<'p, 'a> {
         let removed;
         let undo = match &self.plan.removal {
             Some(removal) => {
-                removed = removal.plan(&mut self.commit, handle, &mut self.start_records, &mut self.tally.removal)?;
+                removed = removal.plan(
+                    &mut self.commit,
+                    handle,
+                    &mut self.start_records,
+                    &mut self.tally.removal,
+                )?;
                 if removed.is_empty() {
                     return Ok(None);
                 }

@@ -551,7 +551,8 @@ impl Scene {
         let (admin, label) = (caller("acme", "eu", Audience::Admin), String::from("Row"));
         let stored = self.stored().len();
         self.shut();
-        let remediate = RemediateRequest { label, steps_json: steps.to_string().into(), ..Default::default() };
+        let remediate =
+            RemediateRequest { label, steps_json: steps.to_string().into(), ..Default::default() };
         let job_id = self.engine.call(&admin, remediate).await.unwrap().job_id;
         while self.stored().len() == stored {
             self.step().await;

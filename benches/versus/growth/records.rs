@@ -45,7 +45,8 @@ pub async fn who_and_why(bench: &Bench) -> Result<Vec<Figure>> {
     for (tenant, actor, reason) in
         [("silent", "", ""), ("telling", "ana.silva", "New hire, as in the signed contract HR-20417")]
     {
-        let request = CreateRecordsRequest { actor: actor.into(), reason: reason.into(), ..Default::default() };
+        let request =
+            CreateRecordsRequest { actor: actor.into(), reason: reason.into(), ..Default::default() };
         let creations = Creations { request, ..Creations::new(bench, &server, tenant, CALLERS).await? };
         load::declare_indexes(&creations.clients[0]).await?;
         loads.push(Load::new(creations, CALLERS));
@@ -62,14 +63,20 @@ pub async fn unique_index(bench: &Bench) -> Result<Vec<Figure>> {
     {
         let (server, mut loads) = (bench.empty_server().await?, Vec::new());
         for (tenant, unique) in [("plain", false), ("unique", true)] {
-            let creations = Creations { records_per_call, ..Creations::new(bench, &server, tenant, callers).await? };
+            let creations =
+                Creations { records_per_call, ..Creations::new(bench, &server, tenant, callers).await? };
             let (label, fields) = (LABEL.into(), vec!["email".into()]);
             let index = CreateIndexRequest { label, fields, unique, ..Default::default() };
             creations.clients[0].with_audience(Audience::Admin)?.call(index).await?;
             loads.push(Load::new(creations, callers));
         }
         let ratio = slowdown(bench, &loads[0], &loads[1]).await?;
-        figures.push(bound(format!("Time of `{name}` with a unique index over that with a plain one"), ratio, 1.5, "×"));
+        figures.push(bound(
+            format!("Time of `{name}` with a unique index over that with a plain one"),
+            ratio,
+            1.5,
+            "×",
+        ));
     }
     Ok(figures)
 }

@@ -235,7 +235,11 @@ pub fn handover(random: &mut Rng) -> BatchWriteRequest {
         upsert: true,
         ..Default::default()
     };
-    BatchWriteRequest { records: vec![record], idempotency_key: random.u64(..).to_string(), ..Default::default() }
+    BatchWriteRequest {
+        records: vec![record],
+        idempotency_key: random.u64(..).to_string(),
+        ..Default::default()
+    }
 }
 
 fn commit(random: &mut Rng, model: &Model) -> i64 {

@@ -47,7 +47,14 @@ impl Run {
         }
         let rig = Rig::over(store, settings, directory);
         probe.inspect(|probe| probe.set_faults(Faults { conflict: 0.3, unknown: 0.2 }));
-        Self { rig, stored, model: Model::default(), random: Rng::with_seed(seed), seed, seen: BTreeMap::new() }
+        Self {
+            rig,
+            stored,
+            model: Model::default(),
+            random: Rng::with_seed(seed),
+            seed,
+            seen: BTreeMap::new(),
+        }
     }
 
     async fn write(&mut self) {

@@ -64,7 +64,8 @@ impl Run {
 
     async fn undo_one(&mut self, tx: i64) {
         let (before, case) = (self.model.clone(), format!("seed {}: undoing {tx}", self.seed));
-        let outcome = self.call_revert(RevertRequest { tx_time: Some(tx as u64), ..Default::default() }).await;
+        let outcome =
+            self.call_revert(RevertRequest { tx_time: Some(tx as u64), ..Default::default() }).await;
         *self.seen.entry(format!("undoing: {:?}", outcome.map(drop))).or_default() += 1;
         let is_beneath_edits = before.entities.values().any(|entity| is_overwritten(entity, tx));
         if is_beneath_edits {
@@ -83,21 +84,27 @@ impl Run {
         for (id, old) in &before.entities {
             let new = &self.model.entities[id];
             for valid in BTreeSet::from_iter(new.bounds()) {
-                let was_written = old.answer(valid, (tx, OPEN)).is_some_and(|index| old.versions[index].tx == tx);
+                let was_written =
+                    old.answer(valid, (tx, OPEN)).is_some_and(|index| old.versions[index].tx == tx);
                 let still_shows = old.answer(valid, EVERYTHING) == old.answer(valid, (tx, OPEN));
                 let known = match (was_written, still_shows) {
                     (false, _) => EVERYTHING,
                     (true, true) => (tx - 1, OPEN),
                     (true, false) => continue,
                 };
-                assert_eq!(shown(new, valid, EVERYTHING), shown(old, valid, known), "{case}: {id} at {valid}");
+                assert_eq!(
+                    shown(new, valid, EVERYTHING),
+                    shown(old, valid, known),
+                    "{case}: {id} at {valid}"
+                );
             }
         }
     }
 
     /// Gives the model the versions that it wrote. False if it found nothing to undo.
     async fn call_revert(&mut self, request: RevertRequest) -> Result<bool, Reason> {
-        let request = RevertRequest { confirm: true, idempotency_key: self.random.u64(..).to_string(), ..request };
+        let request =
+            RevertRequest { confirm: true, idempotency_key: self.random.u64(..).to_string(), ..request };
         let reply = until_known(async || self.rig.engine.call(&self.rig.app, request.clone()).await).await;
         let Some(tx) = reply.map_err(|error| error.reason())?.tx_time else { return Ok(false) };
         self.model.commits.push(tx as i64);

@@ -78,10 +78,7 @@ impl Entity {
     /// The one read rule. The answer may be a deletion.
     pub fn answer(&self, valid: i64, (tx, source): Known) -> Option<usize> {
         self.versions.iter().rposition(|version| {
-            version.span.0 <= valid
-                && valid < version.span.1
-                && version.tx <= tx
-                && version.date() <= source
+            version.span.0 <= valid && valid < version.span.1 && version.tx <= tx && version.date() <= source
         })
     }
 
@@ -283,7 +280,8 @@ impl Model {
         }
         for end in ends.iter().flatten() {
             let pieces = self.entities[end].pieces(version.span);
-            if !pieces.is_empty() && pieces.iter().all(|(_, old)| old.is_known_deletion(version.source_time)) {
+            if !pieces.is_empty() && pieces.iter().all(|(_, old)| old.is_known_deletion(version.source_time))
+            {
                 return Err(Reason::RecordDeleted);
             }
         }
@@ -439,8 +437,7 @@ fn patch(
     met.extend(pieces.iter().all(|piece| !piece.2).then_some("an idle patch"));
 
     let date = patch.source_time.unwrap_or(patch.tx);
-    pieces
-        .retain(|(_, version, is_changed)| *is_changed || version.date() <= date);
+    pieces.retain(|(_, version, is_changed)| *is_changed || version.date() <= date);
     for run in pieces.chunk_by(|left, right| left.0.1 == right.0.0 && left.1.says() == right.1.says()) {
         let changed = Vec::from_iter(run.iter().filter(|piece| piece.2).map(|piece| piece.0));
         if changed.is_empty() {

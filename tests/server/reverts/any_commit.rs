@@ -127,7 +127,12 @@ impl Run {
                     .tenant
                     .app
                     .0
-                    .call(DeleteSourceRequest { source_id: source.id, confirm: true, version, ..Default::default() })
+                    .call(DeleteSourceRequest {
+                        source_id: source.id,
+                        confirm: true,
+                        version,
+                        ..Default::default()
+                    })
                     .await
                 {
                     Ok(reply) => Ok(Some(self.tenant.app.succeeded(&reply.job_id).await.tx_time)),

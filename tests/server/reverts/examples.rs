@@ -312,8 +312,12 @@ async fn erased_data_never_returns_and_an_erasure_afterwards_uncovers_the_right_
     tenant.revert(undo(wrong)).await.unwrap();
     assert_eq!(tenant.latest("Row/1").await, json!({"id": 1, "v": "secret", "note": 1}));
 
-    let erased =
-        tenant.admin.call(EraseRecordRequest { id: "Row/2".into(), confirm: true, ..Default::default() }).await.unwrap().tx_time;
+    let erased = tenant
+        .admin
+        .call(EraseRecordRequest { id: "Row/2".into(), confirm: true, ..Default::default() })
+        .await
+        .unwrap()
+        .tx_time;
     tenant.erase_source(&loaded.source_id).await;
     assert_eq!(tenant.in_year("Row/1", 2050, json!({})).await, json!({"v": "own"}));
     assert_eq!(reason(tenant.revert(undo(erased)).await), Reason::Erased);

@@ -19,7 +19,13 @@ fn people(count: usize, email: impl Fn(usize) -> String) -> Vec<RecordInput> {
 
 impl Tenant {
     async fn last_commit(&self) -> CommitSummary {
-        self.app.0.call(ListCommitsRequest { limit: 1, ..Default::default() }).await.unwrap().commits.remove(0)
+        self.app
+            .0
+            .call(ListCommitsRequest { limit: 1, ..Default::default() })
+            .await
+            .unwrap()
+            .commits
+            .remove(0)
     }
 
     /// It must write nothing. A job's failure has the refusal's words, but not its reason.
@@ -33,7 +39,10 @@ impl Tenant {
 
     async fn guard(&self, label: &str, append_only: bool) {
         let (label, protect_target) = (label.into(), !append_only);
-        self.admin.call(SetPolicyRequest { label, append_only, protect_target, ..Default::default() }).await.unwrap();
+        self.admin
+            .call(SetPolicyRequest { label, append_only, protect_target, ..Default::default() })
+            .await
+            .unwrap();
     }
 }
 
@@ -45,10 +54,15 @@ async fn a_revert_of_any_size_says_who_and_why_until_what_it_wrote_is_erased() {
         let right = tenant.write(people(count, |row| format!("a{row}"))).await.unwrap();
         let wrong = tenant.write(people(count, |row| format!("b{row}"))).await.unwrap().to_string();
         server.cli(&["revert", &wrong, "--confirm", "--reason", "Zq7x", "--tenant", &tenant.name]).success();
-        let CommitSummary { tx_time, actor, reason: why, credential, record_count, .. } = tenant.last_commit().await;
-        assert_eq!((&*actor, &*why, &*credential, record_count), ("ana", "Zq7x", "app:root-key", count as u64));
+        let CommitSummary { tx_time, actor, reason: why, credential, record_count, .. } =
+            tenant.last_commit().await;
+        assert_eq!(
+            (&*actor, &*why, &*credential, record_count),
+            ("ana", "Zq7x", "app:root-key", count as u64)
+        );
 
-        let options = Options { tenant_id: tenant.name.clone(), subject: Some("eva".into()), ..server.options() };
+        let options =
+            Options { tenant_id: tenant.name.clone(), subject: Some("eva".into()), ..server.options() };
         let redo = RevertRequest { actor: "rui".into(), ..undo(tx_time) };
         Client::connect(options).await.unwrap().write(redo).await.unwrap();
         assert_eq!(tenant.last_commit().await.actor, "eva");
@@ -70,7 +84,8 @@ async fn a_load_that_changes_no_row_and_its_revert_are_in_the_log() {
     }
     let loaded = tenant.last_commit().await;
     assert_eq!((&*loaded.reason, loaded.record_count), ("2021-01-01", 0));
-    let reply = tenant.revert(RevertRequest { reason: "too early".into(), ..undo(loaded.tx_time) }).await.unwrap();
+    let reply =
+        tenant.revert(RevertRequest { reason: "too early".into(), ..undo(loaded.tx_time) }).await.unwrap();
     assert_eq!((reply.sources, &*tenant.last_commit().await.reason), (vec!["rows.csv".into()], "too early"));
 
     tenant.erase_source(&tenant.source("rows.csv").await.unwrap().id).await;
@@ -84,11 +99,16 @@ async fn a_revert_gives_unique_values_back_only_if_nobody_has_taken_them() {
     for count in SIZES {
         let tenant = Tenant::of(&server, &format!("t{count}")).await;
         let (label, fields) = ("Person".into(), vec!["email".into()]);
-        tenant.admin.call(CreateIndexRequest { label, fields, unique: true, ..Default::default() }).await.unwrap();
+        tenant
+            .admin
+            .call(CreateIndexRequest { label, fields, unique: true, ..Default::default() })
+            .await
+            .unwrap();
         let right = tenant.write(people(count, |row| format!("e{row}"))).await.unwrap();
         // Each takes the next one's, and the first one's is left free.
         let wrong = tenant.write(people(count, |row| format!("e{}", row + 1))).await.unwrap();
-        let taken = tenant.write(vec![record("Person/new", json!({"email": "e0"}), 2030, None)]).await.unwrap();
+        let taken =
+            tenant.write(vec![record("Person/new", json!({"email": "e0"}), 2030, None)]).await.unwrap();
         tenant.assert_refused(undo(wrong), Reason::UniqueViolation, "unique index").await;
 
         tenant.revert(undo(taken)).await.unwrap();
@@ -96,7 +116,10 @@ async fn a_revert_gives_unique_values_back_only_if_nobody_has_taken_them() {
         assert_eq!(tenant.differences_since(right, json!({})).await.len(), 0);
         tenant.revert(back_to(taken)).await.unwrap();
         assert_eq!(tenant.differences_since(taken, json!({})).await.len(), 0);
-        assert_eq!(reason(tenant.create("Person/late", json!({"email": "e1"})).await), Reason::UniqueViolation);
+        assert_eq!(
+            reason(tenant.create("Person/late", json!({"email": "e1"})).await),
+            Reason::UniqueViolation
+        );
     }
     verify(server);
 }
