@@ -54,7 +54,18 @@ export async function* watch(
         const records = response.records.map(recordOf);
         const relationships = response.relationships.map(relationshipOf);
         const txTime = new Instant(response.txTime);
-        yield { txTime, actor, reason, credential, position, erasedIds, records, relationships, more, caughtUp };
+        yield {
+          txTime,
+          actor,
+          reason,
+          credential,
+          position,
+          erasedIds,
+          records,
+          relationships,
+          more,
+          caughtUp,
+        };
       }
     } catch (error) {
       // A token that is refused when it is new stays refused.

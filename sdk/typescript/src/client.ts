@@ -17,7 +17,14 @@ import { revert, type Revert, type Reverted } from "./reverts.js";
 import { Instant } from "./time.js";
 import { type Identity, type Key, renewingToken, type TokenSource } from "./token.js";
 import type { Transport } from "./transport.js";
-import { type PatchStop, recordOf, type RecordVersion, relationshipOf, type RelationshipVersion, stopOf } from "./versions.js";
+import {
+  type PatchStop,
+  recordOf,
+  type RecordVersion,
+  relationshipOf,
+  type RelationshipVersion,
+  stopOf,
+} from "./versions.js";
 import { type Batch, batchInput, refuseUnknown } from "./writes.js";
 
 export interface Options extends Identity, Policy {
@@ -35,7 +42,12 @@ export interface Written {
   /** Present if a later change stopped a part of one of its patches. */
   stops?: PatchStop[];
   /** Present with `returnWritten`. Each is as the whole commit left it. The lists stop short at about 2 MiB. */
-  written?: { records: RecordVersion[]; updates: RecordVersion[]; relationships: RelationshipVersion[]; truncated: boolean };
+  written?: {
+    records: RecordVersion[];
+    updates: RecordVersion[];
+    relationships: RelationshipVersion[];
+    truncated: boolean;
+  };
 }
 
 export type Answer<Row> = Results<Row, QueryPage<Row>>;
@@ -85,12 +97,20 @@ export class Telha {
   /** Applies up to 10,000 writes as one commit. If one is refused, none is made. */
   async batch(batch: Batch, options: WriteOptions = {}): Promise<Written> {
     const request = { ...batchInput(batch), ...commitFields(options) };
-    const { recordIds, relationshipIds, txTime, stops, written } = await this.#app.batchWrite(request, options);
+    const { recordIds, relationshipIds, txTime, stops, written } = await this.#app.batchWrite(
+      request,
+      options,
+    );
     const reply: Written = { recordIds, relationshipIds, txTime: new Instant(txTime) };
     if (stops.length > 0) reply.stops = stops.map(stopOf);
     if (written) {
       const [records, updates] = [written.records.map(recordOf), written.updates.map(recordOf)];
-      reply.written = { records, updates, relationships: written.relationships.map(relationshipOf), truncated: written.truncated };
+      reply.written = {
+        records,
+        updates,
+        relationships: written.relationships.map(relationshipOf),
+        truncated: written.truncated,
+      };
     }
     return reply;
   }

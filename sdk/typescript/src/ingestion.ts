@@ -74,13 +74,24 @@ type App = Stub<typeof AppLayerService>;
 const PIECE_BYTES = 256 * 1024;
 const LONGEST_POLL_MS = 500;
 
-export async function ingest(app: App, source: Source, { actor, reason, ...callOptions }: CallOptions & Attribution): Promise<Ingested> {
+export async function ingest(
+  app: App,
+  source: Source,
+  { actor, reason, ...callOptions }: CallOptions & Attribution,
+): Promise<Ingested> {
   const { name, format, options, content: given, ...unknown } = source;
   refuseUnknown(unknown);
   const content = typeof given === "string" ? new TextEncoder().encode(given) : given;
   const size = content instanceof Uint8Array ? content.length : content instanceof Blob ? content.size : null;
   const sizeBytes = size === null ? undefined : BigInt(size);
-  const first = { sourceName: name, format, optionsJson: options && encodeJson(options), sizeBytes, actor, reason };
+  const first = {
+    sourceName: name,
+    format,
+    optionsJson: options && encodeJson(options),
+    sizeBytes,
+    actor,
+    reason,
+  };
   async function* requests() {
     yield first;
     for await (const chunk of chunksOf(content)) {
@@ -122,7 +133,11 @@ async function finished(
   }
 }
 
-export async function followJob(app: App, jobId: string, { timeoutMs, ...options }: CallOptions): Promise<Finished> {
+export async function followJob(
+  app: App,
+  jobId: string,
+  { timeoutMs, ...options }: CallOptions,
+): Promise<Finished> {
   const deadlineMs = deadlineAfter(timeoutMs);
   for (const startedMs = Date.now(); Date.now() < deadlineMs;) {
     // Waiting this way adds at most an eighth to the job's time.

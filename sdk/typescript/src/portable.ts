@@ -12,12 +12,36 @@ export type { CallOptions, Stub, Upload } from "./interceptor.js";
 export { decodeJson, encodeJson, type Json, type JsonObject, type Properties } from "./json.js";
 export type { LogEntry, LogOptions } from "./log.js";
 export type * from "./query.js";
-export type { Attribution, Created, HistoryOptions, Patch, Patched, Records, WriteOptions } from "./records.js";
+export type {
+  Attribution,
+  Created,
+  HistoryOptions,
+  Patch,
+  Patched,
+  Records,
+  WriteOptions,
+} from "./records.js";
 export { type RestOptions, RestTransport } from "./rest/transport.js";
 export type { Page, Results } from "./results.js";
 export type { Revert, RevertConflict, Reverted } from "./reverts.js";
 export { Instant, type Span, type Time } from "./time.js";
 export * from "./token.js";
 export type { Attempt, Transport } from "./transport.js";
-export type { PatchStop, PropertyChange, Provenance, RecordVersion, RelationshipVersion, Version } from "./versions.js";
-export type { Batch, Change, Deletion, Expectation, NewRecord, NewRelationship, Patching, Replacement } from "./writes.js";
+export type {
+  PatchStop,
+  PropertyChange,
+  Provenance,
+  RecordVersion,
+  RelationshipVersion,
+  Version,
+} from "./versions.js";
+export type {
+  Batch,
+  Change,
+  Deletion,
+  Expectation,
+  NewRecord,
+  NewRelationship,
+  Patching,
+  Replacement,
+} from "./writes.js";

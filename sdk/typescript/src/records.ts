@@ -7,7 +7,14 @@ import { encodeQuery, type Properties } from "./json.js";
 import type { Coordinate } from "./query.js";
 import { pageRows, Results } from "./results.js";
 import { Instant } from "./time.js";
-import { type PatchStop, recordOf, type RecordVersion, relationshipOf, type RelationshipVersion, stopOf } from "./versions.js";
+import {
+  type PatchStop,
+  recordOf,
+  type RecordVersion,
+  relationshipOf,
+  type RelationshipVersion,
+  stopOf,
+} from "./versions.js";
 import * as writes from "./writes.js";
 
 /** Who makes a commit, and why. History, the log and the change feed show both. */
@@ -122,7 +129,15 @@ export class Records {
 }
 
 /** Parts what the server is told from how the call is made. */
-function split<T extends WriteOptions>({ idempotencyKey, actor, reason, timeoutMs, signal, requestId, ...rest }: T) {
+function split<T extends WriteOptions>({
+  idempotencyKey,
+  actor,
+  reason,
+  timeoutMs,
+  signal,
+  requestId,
+  ...rest
+}: T) {
   return [rest, { idempotencyKey, actor, reason, timeoutMs, signal, requestId }] as const;
 }
 

@@ -11,8 +11,7 @@ import { refuseUnknown } from "./writes.js";
 
 /** One commit, by its transaction time; or every commit after a time, perhaps only for some labels and types. */
 export type Revert = (
-  | { txTime: Time; to?: undefined; labels?: undefined }
-  | { txTime?: undefined; to: Time; labels?: string[] }
+  { txTime: Time; to?: undefined; labels?: undefined } | { txTime?: undefined; to: Time; labels?: string[] }
 ) & {
   /** Without it nothing is written, and the result says what would change. */
   confirm?: boolean;
@@ -56,7 +55,10 @@ export async function revert(
     const { txTime, stats } = await followJob(app, reply.jobId, options);
     const listed = (stats.sources as string[]).map((sourceId) => app.listSources({ sourceId }, options));
     const sources = (await Promise.all(listed)).map((page) => page.sources[0]?.name ?? "");
-    const counts = { records: BigInt(stats.records as number), relationships: BigInt(stats.relationships as number) };
+    const counts = {
+      records: BigInt(stats.records as number),
+      relationships: BigInt(stats.relationships as number),
+    };
     reply = { ...reply, ...counts, txTime: txTime.micros, sources, complete: true };
   }
   const timed = (micros: bigint | undefined) => (micros === undefined ? {} : { txTime: new Instant(micros) });

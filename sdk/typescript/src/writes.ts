@@ -73,7 +73,10 @@ export interface Batch {
   /** If one does not hold, the batch fails with `version_conflict`. */
   expect?: readonly Expectation[];
   records?: readonly NewRecord[];
-  updates?: readonly (Patching & Replacement & { id: string; patch?: boolean } & ({ properties: object } | { properties?: object; increments: object }))[];
+  updates?: readonly (Patching &
+    Replacement & { id: string; patch?: boolean } & (
+      { properties: object } | { properties?: object; increments: object }
+    ))[];
   relationships?: readonly NewRelationship[];
   deletes?: readonly (Deletion & { id: string })[];
   /** Have the reply give the versions that were written. */
@@ -174,7 +177,15 @@ function expectationInput(expectation: { id: string; expectedTxTime?: Time; abse
   return { id, expectedTxTime: txMicros(expectedTxTime), absent };
 }
 
-export function batchInput({ records, updates, relationships, deletes, expect, returnWritten, ...unknown }: Batch) {
+export function batchInput({
+  records,
+  updates,
+  relationships,
+  deletes,
+  expect,
+  returnWritten,
+  ...unknown
+}: Batch) {
   refuseUnknown(unknown);
   return {
     expect: expect?.map(expectationInput),

@@ -23,7 +23,8 @@ function client(options: Options = {}, fetch?: RestOptions["fetch"]): Telha {
   });
 }
 
-for (const [name, scenario] of Object.entries({ ...records, ...reverts })) test(name, () => scenario(client()));
+for (const [name, scenario] of Object.entries({ ...records, ...reverts }))
+  test(name, () => scenario(client()));
 
 test("REST and gRPC read the same values", async () => {
   const [rest, grpc] = [client({ tenant: "both" }), server.client({ tenant: "both" })];

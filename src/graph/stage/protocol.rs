@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
-use telha_contracts::Reason;
 
 use super::stored::{OWNER_KEY, StageId};
 use super::suspects;

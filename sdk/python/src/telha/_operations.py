@@ -76,7 +76,9 @@ def create(
         links=links,
         vectors=vectors,
     )
-    response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "", actor=actor, reason=reason)
+    response = yield v1.CreateRecordsRequest(
+        records=(record,), idempotency_key=idempotency_key or "", actor=actor, reason=reason
+    )
     return Written(response.ids[0], to_datetime(response.tx_time))
 
 
@@ -197,7 +199,9 @@ def get(
 
 def history(id: Id, *, newest_first: bool = False, with_changes: bool = False) -> Rows[Record | Relationship]:
     """Every version of a record or relationship, with its span as it was written, and who wrote it and why."""
-    request = v1.GetHistoryRequest(id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes)
+    request = v1.GetHistoryRequest(
+        id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes
+    )
     while True:
         response = yield request
         yield [*map(Record, response.versions), *map(Relationship, response.relationship_versions)]
@@ -370,7 +374,9 @@ def ingest(
         if format not in (None, "parquet"):
             raise invalid_input("a frame is sent as Parquet, so it takes no other format")
         content, format = to_parquet(content), "parquet"
-    head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}), actor=actor, reason=reason)
+    head = v1.IngestRequest(
+        source_name=name, format=format or "", options_json=to_json(options or {}), actor=actor, reason=reason
+    )
     if path and path != name and (suffix := Path(unpacked_name(path)).suffix):
         # The file tells the format, but the default label is the source's name.
         head.file_name = Path(unpacked_name(name)).stem + suffix

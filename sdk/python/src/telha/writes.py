@@ -164,7 +164,11 @@ def delete(
 ) -> v1.DeleteRecordRequest:
     """Ends a record and its relationships, or one relationship, from the commit on or over a span."""
     message = v1.DeleteRecordRequest(
-        id=str(id), expected_tx_time=_tx_micros(expected_tx_time), idempotency_key=idempotency_key or "", actor=actor, reason=reason
+        id=str(id),
+        expected_tx_time=_tx_micros(expected_tx_time),
+        idempotency_key=idempotency_key or "",
+        actor=actor,
+        reason=reason,
     )
     return _dated(message, valid_from, valid_to, source_time)
 

@@ -25,7 +25,9 @@ def test_labels_and_indexes(client):
 @pytest.mark.rpcs("CreateIndex")
 def test_a_unique_index_refuses_a_second_holder(client):
     admin = client.with_options(audience="admin")
-    assert admin.schema.CreateIndex(v1.CreateIndexRequest(label="Person", fields=["email"], unique=True)).index.ready
+    assert admin.schema.CreateIndex(
+        v1.CreateIndexRequest(label="Person", fields=["email"], unique=True)
+    ).index.ready
     client.records.create("Person", {"email": "a"})
     with pytest.raises(telha.AlreadyExistsError) as caught:
         client.records.create("Person", {"email": "a"})

@@ -117,7 +117,11 @@ export async function ingestedTextIsSearched(telha: Telha) {
 
 export async function patchKeepsLaterChanges(telha: Telha) {
   const from = (start: string) => ({ validTime: { start } });
-  const { id } = await telha.records.create({ labels: ["Policy"], properties: { n: 1 }, ...from("1960-01-01") });
+  const { id } = await telha.records.create({
+    labels: ["Policy"],
+    properties: { n: 1 },
+    ...from("1960-01-01"),
+  });
   assert.equal((await telha.records.patch(id, { n: 3 }, from("1960-06-01"))).stops, undefined);
   const stops = [{ id, property: "n", stopTime: Instant.from("1960-06-01") }];
   assert.deepEqual((await telha.records.patch(id, { n: 2 }, from("1960-03-01"))).stops, stops);

@@ -13,7 +13,10 @@ export async function commitsAreUndone(telha: Telha) {
     conflicts.map(({ id, properties, txTime }) => [id, properties, txTime]),
     [[first.id, ["premium"], later.txTime]],
   );
-  assert.equal((await refusal(telha.revert({ txTime: wrong.txTime, confirm: true }))).reason, "state_conflict");
+  assert.equal(
+    (await refusal(telha.revert({ txTime: wrong.txTime, confirm: true }))).reason,
+    "state_conflict",
+  );
 
   const preview = await telha.revert({ to: first.txTime, labels: ["Policy"] });
   assert.deepEqual([preview.txTime, preview.records], [undefined, 1]);

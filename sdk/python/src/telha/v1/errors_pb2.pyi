@@ -33,7 +33,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_INPUT_INVALID: _ErrorReason.ValueType  # 3
     """A field of the request is missing or malformed."""
     ERROR_REASON_POLICY_VIOLATION: _ErrorReason.ValueType  # 4
-    """The properties break the policy of one of the record's labels."""
+    """The write breaks the policy of a label or of a relationship type."""
     ERROR_REASON_DEADLINE_REQUIRED: _ErrorReason.ValueType  # 5
     """A unary call came without a deadline."""
     ERROR_REASON_IDEMPOTENCY_MISMATCH: _ErrorReason.ValueType  # 6
@@ -57,7 +57,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 15
     """The id or name is taken."""
     ERROR_REASON_RECORD_DELETED: _ErrorReason.ValueType  # 16
-    """The update touches a span in which the record is deleted."""
+    """The write touches a span in which the record, or an end of the relationship, is deleted."""
     ERROR_REASON_CONFIRMATION_REQUIRED: _ErrorReason.ValueType  # 17
     """The call destroys data, and was not confirmed. The message says what would go."""
     ERROR_REASON_INDEX_REQUIRED: _ErrorReason.ValueType  # 18
@@ -106,6 +106,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """The tenant's last commit is over a day ahead of the server's clock, so "now" is in doubt."""
     ERROR_REASON_MEDIA_UNSUPPORTED: _ErrorReason.ValueType  # 39
     """The body of an HTTP request has an encoding or a media type that the route cannot read."""
+    ERROR_REASON_UNIQUE_VIOLATION: _ErrorReason.ValueType  # 40
+    """Two records would hold the same values of a unique index at one valid time. The message lists them."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Every error carries the trailer `telha-reason`, which holds one of these names in
@@ -122,7 +124,7 @@ ERROR_REASON_CURSOR_INVALID: ErrorReason.ValueType  # 2
 ERROR_REASON_INPUT_INVALID: ErrorReason.ValueType  # 3
 """A field of the request is missing or malformed."""
 ERROR_REASON_POLICY_VIOLATION: ErrorReason.ValueType  # 4
-"""The properties break the policy of one of the record's labels."""
+"""The write breaks the policy of a label or of a relationship type."""
 ERROR_REASON_DEADLINE_REQUIRED: ErrorReason.ValueType  # 5
 """A unary call came without a deadline."""
 ERROR_REASON_IDEMPOTENCY_MISMATCH: ErrorReason.ValueType  # 6
@@ -146,7 +148,7 @@ ERROR_REASON_NOT_FOUND: ErrorReason.ValueType  # 14
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 15
 """The id or name is taken."""
 ERROR_REASON_RECORD_DELETED: ErrorReason.ValueType  # 16
-"""The update touches a span in which the record is deleted."""
+"""The write touches a span in which the record, or an end of the relationship, is deleted."""
 ERROR_REASON_CONFIRMATION_REQUIRED: ErrorReason.ValueType  # 17
 """The call destroys data, and was not confirmed. The message says what would go."""
 ERROR_REASON_INDEX_REQUIRED: ErrorReason.ValueType  # 18
@@ -195,6 +197,8 @@ ERROR_REASON_CLOCK_WRONG: ErrorReason.ValueType  # 38
 """The tenant's last commit is over a day ahead of the server's clock, so "now" is in doubt."""
 ERROR_REASON_MEDIA_UNSUPPORTED: ErrorReason.ValueType  # 39
 """The body of an HTTP request has an encoding or a media type that the route cannot read."""
+ERROR_REASON_UNIQUE_VIOLATION: ErrorReason.ValueType  # 40
+"""Two records would hold the same values of a unique index at one valid time. The message lists them."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 GRPC_STATUS_FIELD_NUMBER: _builtins.int

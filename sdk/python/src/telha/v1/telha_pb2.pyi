@@ -394,6 +394,8 @@ class UpdateRecordRequest(_message.Message):
     SOURCE_RECORD_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    OVERWRITE_LATER_FIELD_NUMBER: _builtins.int
+    INCREMENTS_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The record."""
     properties_json: _builtins.bytes
@@ -405,8 +407,9 @@ class UpdateRecordRequest(_message.Message):
     expected_tx_time: _builtins.int
     """ABORTED if the id was written after this transaction time. Take it from `last_tx_time`."""
     patch: _builtins.bool
-    """Merge into each version within the span, and leave other properties, gaps and deletions alone.
-    Without it the whole span is replaced, scheduled changes included.
+    """Merge into each version within the span, and leave other properties, gaps and deletions alone. If the
+    span has no end, each property holds until its value next changes. Without `patch` the whole span is
+    replaced, scheduled changes included.
     """
     revive: _builtins.bool
     """Let a replacement cover a deletion. Needs `valid_time`."""
@@ -421,6 +424,12 @@ class UpdateRecordRequest(_message.Message):
     """Who asks for this, in up to 255 bytes. A token's `sub` takes its place. Not inside a batch."""
     reason: _builtins.str
     """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased. Not inside a batch."""
+    overwrite_later: _builtins.bool
+    """Let a patch with no end cover later changes of its properties too."""
+    increments_json: _builtins.bytes
+    """With `patch`: a JSON object of numbers to add, nested as the properties are, over the whole span. A
+    missing or null property counts as 0. With it the properties may be left out.
+    """
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its new labels. Empty: they stay."""
@@ -451,10 +460,12 @@ class UpdateRecordRequest(_message.Message):
         source_record_time_before_epoch: _builtins.int = ...,
         actor: _builtins.str = ...,
         reason: _builtins.str = ...,
+        overwrite_later: _builtins.bool = ...,
+        increments_json: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "expected_tx_time", b"expected_tx_time", "source_record_time", b"source_record_time", "valid_time", b"valid_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "actor", b"actor", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "labels", b"labels", "patch", b"patch", "properties_json", b"properties_json", "reason", b"reason", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "_source_record_time", b"_source_record_time", "_valid_time", b"_valid_time", "actor", b"actor", "expected_tx_time", b"expected_tx_time", "id", b"id", "idempotency_key", b"idempotency_key", "increments_json", b"increments_json", "labels", b"labels", "overwrite_later", b"overwrite_later", "patch", b"patch", "properties_json", b"properties_json", "reason", b"reason", "revive", b"revive", "source_record_time", b"source_record_time", "source_record_time_before_epoch", b"source_record_time_before_epoch", "valid_time", b"valid_time", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
     _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
@@ -478,18 +489,24 @@ class UpdateRecordResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RECORD_FIELD_NUMBER: _builtins.int
+    STOPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def record(self) -> Global___RecordVersion:
         """The record as the update left it."""
+
+    @_builtins.property
+    def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___PatchStop]:
+        """Where parts of a patch stopped, earliest first. At most 500."""
 
     def __init__(
         self,
         *,
         record: Global___RecordVersion | None = ...,
+        stops: _abc.Iterable[Global___PatchStop] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "stops", b"stops"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -638,6 +655,61 @@ class Provenance(_message.Message):
 Global___Provenance: _TypeAlias = Provenance  # noqa: Y015
 
 @_typing.final
+class PatchStop(_message.Message):
+    """Where a part of a patch stopped, because its value changes there. One of `property`, `vector` and `labels`
+    says which part.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROPERTY_FIELD_NUMBER: _builtins.int
+    VECTOR_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    STOP_TIME_FIELD_NUMBER: _builtins.int
+    STOP_TIME_BEFORE_EPOCH_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The record's UUID."""
+    property: _builtins.str
+    """A dotted path, as in a query."""
+    vector: _builtins.str
+    """A vector's name."""
+    labels: _builtins.bool
+    """True for the labels."""
+    stop_time: _builtins.int
+    """The valid time from which the later change holds."""
+    stop_time_before_epoch: _builtins.int
+    """For a time before 1970: how many microseconds before. `stop_time` is then 0."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        property: _builtins.str | None = ...,
+        vector: _builtins.str | None = ...,
+        labels: _builtins.bool | None = ...,
+        stop_time: _builtins.int = ...,
+        stop_time_before_epoch: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_labels", b"_labels", "_property", b"_property", "_vector", b"_vector", "labels", b"labels", "property", b"property", "vector", b"vector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_labels", b"_labels", "_property", b"_property", "_vector", b"_vector", "id", b"id", "labels", b"labels", "property", b"property", "stop_time", b"stop_time", "stop_time_before_epoch", b"stop_time_before_epoch", "vector", b"vector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__labels: _TypeAlias = _typing.Literal["labels"]  # noqa: Y015
+    _WhichOneofArgType__labels: _TypeAlias = _typing.Literal["_labels", b"_labels"]  # noqa: Y015
+    _WhichOneofReturnType__property: _TypeAlias = _typing.Literal["property"]  # noqa: Y015
+    _WhichOneofArgType__property: _TypeAlias = _typing.Literal["_property", b"_property"]  # noqa: Y015
+    _WhichOneofReturnType__vector: _TypeAlias = _typing.Literal["vector"]  # noqa: Y015
+    _WhichOneofArgType__vector: _TypeAlias = _typing.Literal["_vector", b"_vector"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__labels) -> _WhichOneofReturnType__labels | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__property) -> _WhichOneofReturnType__property | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__vector) -> _WhichOneofReturnType__vector | None: ...
+
+Global___PatchStop: _TypeAlias = PatchStop  # noqa: Y015
+
+@_typing.final
 class DeleteRecordRequest(_message.Message):
     """Ends a record or a relationship."""
 
@@ -740,6 +812,8 @@ class BatchWriteRequest(_message.Message):
     DELETES_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
+    RETURN_WRITTEN_FIELD_NUMBER: _builtins.int
     idempotency_key: _builtins.str
     """Makes a retry safe. For 24 hours the same key and request get the first response again and write
     nothing; the same key with another request is INVALID_ARGUMENT. Empty for none.
@@ -748,6 +822,8 @@ class BatchWriteRequest(_message.Message):
     """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
     reason: _builtins.str
     """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
+    return_written: _builtins.bool
+    """Have the reply give the versions that were written."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordInput]:
         """Applied first."""
@@ -764,6 +840,10 @@ class BatchWriteRequest(_message.Message):
     def deletes(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeleteRecordRequest]:
         """Applied last."""
 
+    @_builtins.property
+    def expect(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expectation]:
+        """At most 10,000. If one does not hold, the call is ABORTED before any write is looked at."""
+
     def __init__(
         self,
         *,
@@ -774,10 +854,12 @@ class BatchWriteRequest(_message.Message):
         deletes: _abc.Iterable[Global___DeleteRecordRequest] | None = ...,
         actor: _builtins.str = ...,
         reason: _builtins.str = ...,
+        expect: _abc.Iterable[Global___Expectation] | None = ...,
+        return_written: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "deletes", b"deletes", "idempotency_key", b"idempotency_key", "reason", b"reason", "records", b"records", "relationships", b"relationships", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "deletes", b"deletes", "expect", b"expect", "idempotency_key", b"idempotency_key", "reason", b"reason", "records", b"records", "relationships", b"relationships", "return_written", b"return_written", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -853,6 +935,38 @@ class RelationshipStandalone(_message.Message):
 Global___RelationshipStandalone: _TypeAlias = RelationshipStandalone  # noqa: Y015
 
 @_typing.final
+class Expectation(_message.Message):
+    """What a batch takes for granted about an id, which it need not write. Give one of the two conditions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    EXPECTED_TX_TIME_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A record or a relationship."""
+    expected_tx_time: _builtins.int
+    """It exists, and was not written after this transaction time. Take it from `last_tx_time`."""
+    absent: _builtins.bool
+    """It is not visible now."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        expected_tx_time: _builtins.int | None = ...,
+        absent: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "expected_tx_time", b"expected_tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time", "absent", b"absent", "expected_tx_time", b"expected_tx_time", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expected_tx_time: _TypeAlias = _typing.Literal["expected_tx_time"]  # noqa: Y015
+    _WhichOneofArgType__expected_tx_time: _TypeAlias = _typing.Literal["_expected_tx_time", b"_expected_tx_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_tx_time) -> _WhichOneofReturnType__expected_tx_time | None: ...
+
+Global___Expectation: _TypeAlias = Expectation  # noqa: Y015
+
+@_typing.final
 class BatchWriteResponse(_message.Message):
     """What was written."""
 
@@ -861,6 +975,8 @@ class BatchWriteResponse(_message.Message):
     RECORD_IDS_FIELD_NUMBER: _builtins.int
     RELATIONSHIP_IDS_FIELD_NUMBER: _builtins.int
     TX_TIME_FIELD_NUMBER: _builtins.int
+    STOPS_FIELD_NUMBER: _builtins.int
+    WRITTEN_FIELD_NUMBER: _builtins.int
     tx_time: _builtins.int
     """The commit's transaction time. Reading at it shows this write."""
     @_builtins.property
@@ -871,96 +987,74 @@ class BatchWriteResponse(_message.Message):
     def relationship_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The UUIDs of the relationships written."""
 
+    @_builtins.property
+    def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___PatchStop]:
+        """Where parts of its patches stopped, in the order of `updates`. At most 500."""
+
+    @_builtins.property
+    def written(self) -> Global___WrittenVersions:
+        """Present with `return_written`."""
+
     def __init__(
         self,
         *,
         record_ids: _abc.Iterable[_builtins.str] | None = ...,
         relationship_ids: _abc.Iterable[_builtins.str] | None = ...,
         tx_time: _builtins.int = ...,
+        stops: _abc.Iterable[Global___PatchStop] | None = ...,
+        written: Global___WrittenVersions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_written", b"_written", "written", b"written"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["record_ids", b"record_ids", "relationship_ids", b"relationship_ids", "tx_time", b"tx_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_written", b"_written", "record_ids", b"record_ids", "relationship_ids", b"relationship_ids", "stops", b"stops", "tx_time", b"tx_time", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__written: _TypeAlias = _typing.Literal["written"]  # noqa: Y015
+    _WhichOneofArgType__written: _TypeAlias = _typing.Literal["_written", b"_written"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__written) -> _WhichOneofReturnType__written | None: ...
 
 Global___BatchWriteResponse: _TypeAlias = BatchWriteResponse  # noqa: Y015
 
 @_typing.final
-class GetHistoryRequest(_message.Message):
-    """Asks for a page of one id's versions."""
+class WrittenVersions(_message.Message):
+    """What a batch wrote, each as the whole commit left it: now if its span holds now, or else at its start. One
+    that is deleted there has only its `id` and `deleted`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    LIMIT_FIELD_NUMBER: _builtins.int
-    CURSOR_FIELD_NUMBER: _builtins.int
-    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
-    WITH_CHANGES_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    """A record or a relationship."""
-    limit: _builtins.int
-    """The most versions to return: 100 if 0, and 10,000 at most. A page also ends at 3 MiB."""
-    cursor: _builtins.str
-    """The previous page's `next_cursor`."""
-    newest_first: _builtins.bool
-    """Start with the version that was written last."""
-    with_changes: _builtins.bool
-    """Give each version's changes."""
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-        limit: _builtins.int = ...,
-        cursor: _builtins.str | None = ...,
-        newest_first: _builtins.bool = ...,
-        with_changes: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "id", b"id", "limit", b"limit", "newest_first", b"newest_first", "with_changes", b"with_changes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
-    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
-
-Global___GetHistoryRequest: _TypeAlias = GetHistoryRequest  # noqa: Y015
-
-@_typing.final
-class GetHistoryResponse(_message.Message):
-    """A page of versions, deletions included."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    VERSIONS_FIELD_NUMBER: _builtins.int
-    RELATIONSHIP_VERSIONS_FIELD_NUMBER: _builtins.int
-    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
-    next_cursor: _builtins.str
-    """Present when there is more."""
+    RECORDS_FIELD_NUMBER: _builtins.int
+    UPDATES_FIELD_NUMBER: _builtins.int
+    RELATIONSHIPS_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    truncated: _builtins.bool
+    """The lists stop short, at about 2 MiB. Query the rest at the commit's time."""
     @_builtins.property
-    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
-        """Filled when the id is a record's."""
+    def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
+        """In the order of the request."""
 
     @_builtins.property
-    def relationship_versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipVersion]:
-        """Filled when the id is a relationship's."""
+    def updates(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
+        """In the order of the request."""
+
+    @_builtins.property
+    def relationships(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipVersion]:
+        """In the order of `relationship_ids`."""
 
     def __init__(
         self,
         *,
-        versions: _abc.Iterable[Global___RecordVersion] | None = ...,
-        relationship_versions: _abc.Iterable[Global___RelationshipVersion] | None = ...,
-        next_cursor: _builtins.str | None = ...,
+        records: _abc.Iterable[Global___RecordVersion] | None = ...,
+        updates: _abc.Iterable[Global___RecordVersion] | None = ...,
+        relationships: _abc.Iterable[Global___RelationshipVersion] | None = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor", "relationship_versions", b"relationship_versions", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["records", b"records", "relationships", b"relationships", "truncated", b"truncated", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
-    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetHistoryResponse: _TypeAlias = GetHistoryResponse  # noqa: Y015
+Global___WrittenVersions: _TypeAlias = WrittenVersions  # noqa: Y015
 
 @_typing.final
 class RelationshipVersion(_message.Message):
@@ -1065,6 +1159,247 @@ class RelationshipVersion(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__source_record_time) -> _WhichOneofReturnType__source_record_time | None: ...
 
 Global___RelationshipVersion: _TypeAlias = RelationshipVersion  # noqa: Y015
+
+@_typing.final
+class RevertRequest(_message.Message):
+    """What to undo. Give `tx_time` or `to_tx_time`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    TO_TX_TIME_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    CONFIRM_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    tx_time: _builtins.int
+    """Undo the one commit with this transaction time, in microseconds since 1970. Later edits to other
+    properties stay.
+    """
+    to_tx_time: _builtins.int
+    """Undo every commit after this time, in microseconds since 1970."""
+    confirm: _builtins.bool
+    """Without it nothing is written, and the reply says what would change."""
+    idempotency_key: _builtins.str
+    """Makes a retry safe: for 24 hours, the same key and request get the same revert."""
+    actor: _builtins.str
+    """Who asks for this, in up to 255 bytes. A token's `sub` takes its place."""
+    reason: _builtins.str
+    """Why, in up to 2,000 bytes. The commit keeps it until something that it wrote is erased."""
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `to_tx_time`: only the relationships of these types, and the records that have had these labels. A
+        record takes along the relationships that leave it, and those that its deletion ended. Empty: all.
+        """
+
+    def __init__(
+        self,
+        *,
+        tx_time: _builtins.int | None = ...,
+        to_tx_time: _builtins.int | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        confirm: _builtins.bool = ...,
+        idempotency_key: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_to_tx_time", b"_to_tx_time", "_tx_time", b"_tx_time", "to_tx_time", b"to_tx_time", "tx_time", b"tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_to_tx_time", b"_to_tx_time", "_tx_time", b"_tx_time", "actor", b"actor", "confirm", b"confirm", "idempotency_key", b"idempotency_key", "labels", b"labels", "reason", b"reason", "to_tx_time", b"to_tx_time", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__to_tx_time: _TypeAlias = _typing.Literal["to_tx_time"]  # noqa: Y015
+    _WhichOneofArgType__to_tx_time: _TypeAlias = _typing.Literal["_to_tx_time", b"_to_tx_time"]  # noqa: Y015
+    _WhichOneofReturnType__tx_time: _TypeAlias = _typing.Literal["tx_time"]  # noqa: Y015
+    _WhichOneofArgType__tx_time: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__to_tx_time) -> _WhichOneofReturnType__to_tx_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tx_time) -> _WhichOneofReturnType__tx_time | None: ...
+
+Global___RevertRequest: _TypeAlias = RevertRequest  # noqa: Y015
+
+@_typing.final
+class RevertResponse(_message.Message):
+    """What was undone, or without `confirm` what would be."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    RELATIONSHIPS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    DELTA_JSON_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    CONFLICT_COUNT_FIELD_NUMBER: _builtins.int
+    tx_time: _builtins.int
+    """The transaction time of the new commit, in microseconds since 1970. Absent if there is none, or none yet."""
+    job_id: _builtins.str
+    """The job that makes the commit. Empty without `confirm`, and if there is nothing to undo. Its `stats_json`
+    has `records`, `relationships`, and the ids of the `sources`.
+    """
+    complete: _builtins.bool
+    """False if the deadline came first. A job then goes on, and GetJob follows it. A preview has then seen only
+    a part.
+    """
+    records: _builtins.int
+    """How many records change, at any valid or source time."""
+    relationships: _builtins.int
+    """How many relationships do."""
+    delta_json: _builtins.bytes
+    """Only in a preview: the first differences over all valid time, as Compare's `added`, `removed` and
+    `modified`.
+    """
+    conflict_count: _builtins.int
+    """How many conflicts there are in all."""
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the sources whose releases change. At most 100."""
+
+    @_builtins.property
+    def conflicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___RevertConflict]:
+        """Only in a preview: why `confirm` would be refused. At most 100."""
+
+    def __init__(
+        self,
+        *,
+        tx_time: _builtins.int | None = ...,
+        job_id: _builtins.str = ...,
+        complete: _builtins.bool = ...,
+        records: _builtins.int = ...,
+        relationships: _builtins.int = ...,
+        sources: _abc.Iterable[_builtins.str] | None = ...,
+        delta_json: _builtins.bytes = ...,
+        conflicts: _abc.Iterable[Global___RevertConflict] | None = ...,
+        conflict_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "tx_time", b"tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "complete", b"complete", "conflict_count", b"conflict_count", "conflicts", b"conflicts", "delta_json", b"delta_json", "job_id", b"job_id", "records", b"records", "relationships", b"relationships", "sources", b"sources", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__tx_time: _TypeAlias = _typing.Literal["tx_time"]  # noqa: Y015
+    _WhichOneofArgType__tx_time: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tx_time) -> _WhichOneofReturnType__tx_time | None: ...
+
+Global___RevertResponse: _TypeAlias = RevertResponse  # noqa: Y015
+
+@_typing.final
+class RevertConflict(_message.Message):
+    """Later work that stands in the way of a revert."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROPERTIES_FIELD_NUMBER: _builtins.int
+    TX_TIME_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Of the record, relationship or source."""
+    tx_time: _builtins.int
+    """The other commit, in microseconds since 1970. Absent for a source."""
+    message: _builtins.str
+    """All of this as a sentence."""
+    @_builtins.property
+    def properties(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The dotted paths that both commits changed, or `$labels`, or `$vectors.` and a name. Empty if it concerns
+        the whole.
+        """
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        properties: _abc.Iterable[_builtins.str] | None = ...,
+        tx_time: _builtins.int | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "tx_time", b"tx_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time", "id", b"id", "message", b"message", "properties", b"properties", "tx_time", b"tx_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__tx_time: _TypeAlias = _typing.Literal["tx_time"]  # noqa: Y015
+    _WhichOneofArgType__tx_time: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tx_time) -> _WhichOneofReturnType__tx_time | None: ...
+
+Global___RevertConflict: _TypeAlias = RevertConflict  # noqa: Y015
+
+@_typing.final
+class GetHistoryRequest(_message.Message):
+    """Asks for a page of one id's versions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    WITH_CHANGES_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A record or a relationship."""
+    limit: _builtins.int
+    """The most versions to return: 100 if 0, and 10,000 at most. A page also ends at 3 MiB."""
+    cursor: _builtins.str
+    """The previous page's `next_cursor`."""
+    newest_first: _builtins.bool
+    """Start with the version that was written last."""
+    with_changes: _builtins.bool
+    """Give each version's changes."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        cursor: _builtins.str | None = ...,
+        newest_first: _builtins.bool = ...,
+        with_changes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cursor", b"_cursor", "cursor", b"cursor", "id", b"id", "limit", b"limit", "newest_first", b"newest_first", "with_changes", b"with_changes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cursor: _TypeAlias = _typing.Literal["cursor"]  # noqa: Y015
+    _WhichOneofArgType__cursor: _TypeAlias = _typing.Literal["_cursor", b"_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cursor) -> _WhichOneofReturnType__cursor | None: ...
+
+Global___GetHistoryRequest: _TypeAlias = GetHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetHistoryResponse(_message.Message):
+    """A page of versions, deletions included."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    RELATIONSHIP_VERSIONS_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    next_cursor: _builtins.str
+    """Present when there is more."""
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordVersion]:
+        """Filled when the id is a record's."""
+
+    @_builtins.property
+    def relationship_versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelationshipVersion]:
+        """Filled when the id is a relationship's."""
+
+    def __init__(
+        self,
+        *,
+        versions: _abc.Iterable[Global___RecordVersion] | None = ...,
+        relationship_versions: _abc.Iterable[Global___RelationshipVersion] | None = ...,
+        next_cursor: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor", "relationship_versions", b"relationship_versions", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
+    _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__next_cursor) -> _WhichOneofReturnType__next_cursor | None: ...
+
+Global___GetHistoryResponse: _TypeAlias = GetHistoryResponse  # noqa: Y015
 
 @_typing.final
 class ListCommitsRequest(_message.Message):
@@ -2071,6 +2406,7 @@ class SourceVersion(_message.Message):
     ENDED_BY_FIELD_NUMBER: _builtins.int
     REMOVES_FIELD_NUMBER: _builtins.int
     INFERRED_JSON_FIELD_NUMBER: _builtins.int
+    RESTORES_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """Counted from 1."""
     format: _builtins.str
@@ -2102,14 +2438,18 @@ class SourceVersion(_message.Message):
     options_json: _builtins.bytes
     """The options that it is read with, remembered ones included. Only when a name or id is asked for."""
     ended_by: _builtins.int
-    """The later version that took it out of the history, by having the same date or by deleting it. 0 if none did.
-    Only when a name or id is asked for.
+    """The later version that took it out of the history, by having the same date, or by deleting or reverting it. 0
+    if none did. Only when a name or id is asked for.
     """
     removes: _builtins.int
     """If it is the removal of one release, that release's version."""
     inferred_json: _builtins.bytes
     """What the server inferred of a table, and holds the next version to: `types` and `currencies` by column, and for
     JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
+    """
+    restores: _builtins.int
+    """If it is a revert, the version that the source went back to, or 0 for before its first. The versions between
+    the two no longer count.
     """
     def __init__(
         self,
@@ -2131,17 +2471,22 @@ class SourceVersion(_message.Message):
         ended_by: _builtins.int = ...,
         removes: _builtins.int = ...,
         inferred_json: _builtins.bytes = ...,
+        restores: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "release_time", b"release_time", "tx_time", b"tx_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_restores", b"_restores", "_tx_time", b"_tx_time", "release_time", b"release_time", "restores", b"restores", "tx_time", b"tx_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "ended_by", b"ended_by", "format", b"format", "inferred_json", b"inferred_json", "job_id", b"job_id", "options_json", b"options_json", "release_time", b"release_time", "release_time_before_epoch", b"release_time_before_epoch", "removes", b"removes", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_release_time", b"_release_time", "_restores", b"_restores", "_tx_time", b"_tx_time", "changes", b"changes", "created_time", b"created_time", "deleted", b"deleted", "ended_by", b"ended_by", "format", b"format", "inferred_json", b"inferred_json", "job_id", b"job_id", "options_json", b"options_json", "release_time", b"release_time", "release_time_before_epoch", b"release_time_before_epoch", "removes", b"removes", "restores", b"restores", "set_aside", b"set_aside", "sha256", b"sha256", "size_bytes", b"size_bytes", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__release_time: _TypeAlias = _typing.Literal["release_time"]  # noqa: Y015
     _WhichOneofArgType__release_time: _TypeAlias = _typing.Literal["_release_time", b"_release_time"]  # noqa: Y015
+    _WhichOneofReturnType__restores: _TypeAlias = _typing.Literal["restores"]  # noqa: Y015
+    _WhichOneofArgType__restores: _TypeAlias = _typing.Literal["_restores", b"_restores"]  # noqa: Y015
     _WhichOneofReturnType__tx_time: _TypeAlias = _typing.Literal["tx_time"]  # noqa: Y015
     _WhichOneofArgType__tx_time: _TypeAlias = _typing.Literal["_tx_time", b"_tx_time"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__release_time) -> _WhichOneofReturnType__release_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__restores) -> _WhichOneofReturnType__restores | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tx_time) -> _WhichOneofReturnType__tx_time | None: ...
 
@@ -3374,6 +3719,7 @@ class CreateIndexRequest(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     LANGUAGE_FIELD_NUMBER: _builtins.int
+    UNIQUE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The label to cover."""
     kind: Global___IndexKind.ValueType
@@ -3383,6 +3729,11 @@ class CreateIndexRequest(_message.Message):
     language: _builtins.str
     """For a text index, the language by which words are stemmed, such as `portuguese`, or `none`. Empty:
     `english`.
+    """
+    unique: _builtins.bool
+    """For a value index: refuse every commit after which two records would hold the same values at one valid
+    time. Null and missing values do not count. If stored records do, the call or its job fails and lists
+    them, and there is no index.
     """
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -3396,10 +3747,11 @@ class CreateIndexRequest(_message.Message):
         fields: _abc.Iterable[_builtins.str] | None = ...,
         name: _builtins.str = ...,
         language: _builtins.str = ...,
+        unique: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name", "unique", b"unique"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3446,6 +3798,7 @@ class Index(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     LANGUAGE_FIELD_NUMBER: _builtins.int
+    UNIQUE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The label that it covers."""
     kind: Global___IndexKind.ValueType
@@ -3458,6 +3811,8 @@ class Index(_message.Message):
     """How many records it has still to take in. An embedding index counts each text that waits."""
     language: _builtins.str
     """For a text index, the language by which words are stemmed."""
+    unique: _builtins.bool
+    """No two records may hold the same values at one valid time. That is sure once it is ready."""
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Dotted property paths, most significant first."""
@@ -3472,10 +3827,11 @@ class Index(_message.Message):
         ready: _builtins.bool = ...,
         pending: _builtins.int = ...,
         language: _builtins.str = ...,
+        unique: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name", "pending", b"pending", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "kind", b"kind", "label", b"label", "language", b"language", "name", b"name", "pending", b"pending", "ready", b"ready", "unique", b"unique"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3867,24 +4223,35 @@ class SetPolicyRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
+    APPEND_ONLY_FIELD_NUMBER: _builtins.int
+    PROTECT_TARGET_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The record label."""
     json_schema: _builtins.bytes
     """A JSON Schema for the properties: draft 2020-12, unless `$schema` names another. Formats are enforced.
-    Empty allows anything, and then `max_bytes` is needed.
+    An unknown keyword is refused, unless it starts with `x-`. Empty allows anything, and then another rule is
+    needed.
     """
     max_bytes: _builtins.int
     """The most that a record's properties may take, as canonical JSON."""
+    append_only: _builtins.bool
+    """A record with the label can be created and erased, but never changed or deleted."""
+    protect_target: _builtins.bool
+    """`label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
+    it. It goes with no other rule.
+    """
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
         json_schema: _builtins.bytes = ...,
         max_bytes: _builtins.int | None = ...,
+        append_only: _builtins.bool = ...,
+        protect_target: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "append_only", b"append_only", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "protect_target", b"protect_target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
@@ -3926,6 +4293,8 @@ class Policy(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
+    APPEND_ONLY_FIELD_NUMBER: _builtins.int
+    PROTECT_TARGET_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The record label."""
     version: _builtins.int
@@ -3934,6 +4303,12 @@ class Policy(_message.Message):
     """A JSON Schema for the properties, as canonical JSON."""
     max_bytes: _builtins.int
     """The most that a record's properties may take, as canonical JSON."""
+    append_only: _builtins.bool
+    """A record with the label can be created and erased, but never changed or deleted."""
+    protect_target: _builtins.bool
+    """`label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
+    it. It goes with no other rule.
+    """
     def __init__(
         self,
         *,
@@ -3941,10 +4316,12 @@ class Policy(_message.Message):
         version: _builtins.int = ...,
         json_schema: _builtins.bytes = ...,
         max_bytes: _builtins.int | None = ...,
+        append_only: _builtins.bool = ...,
+        protect_target: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "append_only", b"append_only", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "protect_target", b"protect_target", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
@@ -4404,7 +4781,10 @@ class EraseSourceResponse(_message.Message):
 
     JOB_ID_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
-    """Read it with GetSchemaJob. Its `stats_json` counts the ids `erased` from so far."""
+    """Read it with GetSchemaJob. Its `stats_json` counts the ids `erased` from so far. It ends with any
+    `duplicates` that were uncovered: for each unique index up to 100, each a `label`, an `index`, two `ids`
+    and a `validTime`.
+    """
     def __init__(
         self,
         *,

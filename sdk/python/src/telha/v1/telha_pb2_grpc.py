@@ -62,6 +62,11 @@ class AppLayerServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.BatchWriteRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.BatchWriteResponse.FromString,
                 _registered_method=True)
+        self.Revert = channel.unary_unary(
+                '/telha.v1.AppLayerService/Revert',
+                request_serializer=telha_dot_v1_dot_telha__pb2.RevertRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.RevertResponse.FromString,
+                _registered_method=True)
         self.GetHistory = channel.unary_unary(
                 '/telha.v1.AppLayerService/GetHistory',
                 request_serializer=telha_dot_v1_dot_telha__pb2.GetHistoryRequest.SerializeToString,
@@ -211,6 +216,22 @@ class AppLayerServiceServicer:
     def BatchWrite(self, request, context):
         """Applies records, updates, relationships and deletes, in that order, as one commit. If one write is
         refused, none is made.
+
+        Audiences: app.
+        Retry: safe only with the same request and a non-empty `idempotency_key`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revert(self, request, context):
+        """Undoes one commit, or all since a time, as a new commit of any size. Reads then answer as they did before,
+        at every valid and source time, and the sources have their earlier releases and options. Erased data never
+        returns. Without `confirm` it only says what would change.
+
+        NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
+        from now on must pass the policies of today, and the commit is held to unique indexes, append-only labels
+        and protected targets like any other.
 
         Audiences: app.
         Retry: safe only with the same request and a non-empty `idempotency_key`.
@@ -460,6 +481,11 @@ def add_AppLayerServiceServicer_to_server(servicer, server):
                     request_deserializer=telha_dot_v1_dot_telha__pb2.BatchWriteRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.BatchWriteResponse.SerializeToString,
             ),
+            'Revert': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revert,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.RevertRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.RevertResponse.SerializeToString,
+            ),
             'GetHistory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHistory,
                     request_deserializer=telha_dot_v1_dot_telha__pb2.GetHistoryRequest.FromString,
@@ -672,6 +698,33 @@ class AppLayerService:
             '/telha.v1.AppLayerService/BatchWrite',
             telha_dot_v1_dot_telha__pb2.BatchWriteRequest.SerializeToString,
             telha_dot_v1_dot_telha__pb2.BatchWriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.AppLayerService/Revert',
+            telha_dot_v1_dot_telha__pb2.RevertRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.RevertResponse.FromString,
             options,
             channel_credentials,
             insecure,

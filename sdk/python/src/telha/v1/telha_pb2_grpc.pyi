@@ -74,6 +74,18 @@ class AppLayerServiceStub:
     Audiences: app.
     Retry: safe only with the same request and a non-empty `idempotency_key`.
     """
+    Revert: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RevertRequest, _telha_pb2.RevertResponse]
+    """Undoes one commit, or all since a time, as a new commit of any size. Reads then answer as they did before,
+    at every valid and source time, and the sources have their earlier releases and options. Erased data never
+    returns. Without `confirm` it only says what would change.
+
+    NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
+    from now on must pass the policies of today, and the commit is held to unique indexes, append-only labels
+    and protected targets like any other.
+
+    Audiences: app.
+    Retry: safe only with the same request and a non-empty `idempotency_key`.
+    """
     GetHistory: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetHistoryRequest, _telha_pb2.GetHistoryResponse]
     """Lists every version of a record or relationship, with its span as it was written, and who wrote it and why.
     The oldest comes first, unless the request says otherwise.
@@ -259,6 +271,18 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     BatchWrite: _aio.UnaryUnaryMultiCallable[_telha_pb2.BatchWriteRequest, _telha_pb2.BatchWriteResponse]  # type: ignore[assignment]
     """Applies records, updates, relationships and deletes, in that order, as one commit. If one write is
     refused, none is made.
+
+    Audiences: app.
+    Retry: safe only with the same request and a non-empty `idempotency_key`.
+    """
+    Revert: _aio.UnaryUnaryMultiCallable[_telha_pb2.RevertRequest, _telha_pb2.RevertResponse]  # type: ignore[assignment]
+    """Undoes one commit, or all since a time, as a new commit of any size. Reads then answer as they did before,
+    at every valid and source time, and the sources have their earlier releases and options. Erased data never
+    returns. Without `confirm` it only says what would change.
+
+    NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
+    from now on must pass the policies of today, and the commit is held to unique indexes, append-only labels
+    and protected targets like any other.
 
     Audiences: app.
     Retry: safe only with the same request and a non-empty `idempotency_key`.
@@ -469,6 +493,24 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.BatchWriteResponse, _abc.Awaitable[_telha_pb2.BatchWriteResponse]]:
         """Applies records, updates, relationships and deletes, in that order, as one commit. If one write is
         refused, none is made.
+
+        Audiences: app.
+        Retry: safe only with the same request and a non-empty `idempotency_key`.
+        """
+
+    @_abc_1.abstractmethod
+    def Revert(
+        self,
+        request: _telha_pb2.RevertRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.RevertResponse, _abc.Awaitable[_telha_pb2.RevertResponse]]:
+        """Undoes one commit, or all since a time, as a new commit of any size. Reads then answer as they did before,
+        at every valid and source time, and the sources have their earlier releases and options. Erased data never
+        returns. Without `confirm` it only says what would change.
+
+        NOT_FOUND if no commit has `tx_time`. FAILED_PRECONDITION if later work conflicts with it. What would show
+        from now on must pass the policies of today, and the commit is held to unique indexes, append-only labels
+        and protected targets like any other.
 
         Audiences: app.
         Retry: safe only with the same request and a non-empty `idempotency_key`.
