@@ -4,6 +4,7 @@
 
 mod access;
 mod attribution;
+mod batch;
 mod compact;
 mod compare;
 mod erase;
@@ -24,6 +25,7 @@ mod policies;
 mod put;
 mod query;
 mod records;
+mod revert;
 mod rows;
 mod schema;
 mod serve;
@@ -62,6 +64,8 @@ enum Command {
     Patch(records::Patch),
     Get(records::Get),
     Delete(records::Delete),
+    Batch(batch::Batch),
+    Revert(revert::Revert),
     History(history::History),
     Log(log::Log),
     Query(query::Query),
@@ -112,6 +116,8 @@ impl Command {
             Self::Patch(command) => command.run(flags).await,
             Self::Get(command) => command.run(flags).await,
             Self::Delete(command) => command.run(flags).await,
+            Self::Batch(command) => command.run(flags).await,
+            Self::Revert(command) => command.run(flags).await,
             Self::History(command) => command.run(flags).await,
             Self::Log(command) => command.run(flags).await,
             Self::Query(command) => command.run(flags).await,

@@ -1,18 +1,23 @@
 //! `telha get`, `telha patch` and `telha delete`: one id at a time.
 
-use serde_json::json;
-use telha_contracts::v1::{DeleteRecordRequest, GetHistoryRequest, QueryRequest, UpdateRecordRequest};
+use serde_json::{Value, json};
+use telha_contracts::v1::{
+    DeleteRecordRequest, GetHistoryRequest, PatchStop, QueryRequest, UpdateRecordRequest,
+};
 use telha_contracts::{Audience, Reason};
 
 use super::attribution::AttributionFlags;
 use super::input::{self, Object};
-use super::output::{escaped, print_json, print_line, tx_time};
+use super::output::{escaped, from_server, moment, note, print_json, print_line, tx_time};
 use super::times::{self, CoordinateFlags, SpanFlags};
 use super::version::Version;
 use super::{Flags, query};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
 use crate::json::forms::{self, Form};
+use crate::query::split_path;
+use crate::time;
+use crate::transcode::Shape;
 
 /// Show a record or relationship, now or at another time
 #[derive(clap::Args)]
@@ -23,16 +28,22 @@ pub struct Get {
     coordinate: CoordinateFlags,
 }
 
-/// Change some of a record's properties, leaving the rest and its scheduled changes alone
+/// Change some of a record's properties, each until its value next changes
 #[derive(clap::Args)]
 pub struct Patch {
     /// A UUID, or Label/key
     id: String,
-    /// A JSON merge patch, in which null removes a property [default: standard input]
+    /// A JSON merge patch, in which null removes a property [default: standard input, unless there are increments]
     #[arg(value_name = "JSON")]
     patch: Option<String>,
+    /// Add to a number, over the whole span. The path is dotted
+    #[arg(long, value_name = "PATH=NUMBER", value_parser = input::pair)]
+    increment: Vec<(String, String)>,
     #[command(flatten)]
     span: SpanFlags,
+    /// Cover later changes of these properties too
+    #[arg(long)]
+    overwrite_later: bool,
     /// When the source recorded the change
     #[arg(long, value_name = "TIME", value_parser = times::parse, allow_negative_numbers = true)]
     source_time: Option<i64>,
@@ -101,9 +112,11 @@ impl Get {
 impl Patch {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         let (source_record_time, source_record_time_before_epoch) = times::optional_to_wire(self.source_time);
+        let patch = self.patch.as_deref().or((!self.increment.is_empty()).then_some("{}"));
         let request = UpdateRecordRequest {
             id: self.id,
-            properties_json: input::encoded(input::object(self.patch.as_deref(), "the patch")?),
+            properties_json: input::encoded(input::object(patch, "the patch")?),
+            increments_json: increments_json(&self.increment)?,
             valid_time: self.span.interval()?,
             source_record_time,
             source_record_time_before_epoch,
@@ -111,11 +124,44 @@ impl Patch {
             actor: self.attribution.actor(),
             reason: self.attribution.reason(),
             patch: true,
+            overwrite_later: self.overwrite_later,
             ..Default::default()
         };
         let reply = flags.connect(Audience::App).await?.write(request).await?;
-        show(forms::record(&reply.record.unwrap_or_default()), flags)
+        let record = reply.record.unwrap_or_default();
+        if flags.json && !reply.stops.is_empty() {
+            let (shape, mut line) = (Shape::of::<PatchStop>(), json!(forms::record(&record)));
+            let stops = reply.stops.iter().map(|stop| from_server::<Value>(&shape.json(stop)?));
+            line["stops"] = stops.collect::<Result<_>>()?;
+            return print_json(line);
+        }
+        show(forms::record(&record), flags)?;
+        reply.stops.iter().try_for_each(note_stop)
     }
+}
+
+fn increments_json(pairs: &[(String, String)]) -> Result<Vec<u8>> {
+    let mut all = Value::Null;
+    for (path, amount) in pairs {
+        let mut names = split_path(path).into_iter();
+        let place = names.try_fold(&mut all, |parent, name| (!parent.is_number()).then(|| &mut parent[name]));
+        let place = place.filter(|place| place.is_null());
+        let place = place.ok_or_else(|| Error::input(format!("{} is incremented twice", quoted(path))))?;
+        let number = amount.strip_prefix('+').unwrap_or(amount).parse();
+        *place =
+            Value::Number(number.map_err(|_| Error::input(format!("{} is not a number", quoted(amount))))?);
+    }
+    Ok(if all.is_null() { Vec::new() } else { all.to_string().into() })
+}
+
+fn note_stop(stop: &PatchStop) -> Result<()> {
+    let vector = stop.vector.as_ref().map(|name| format!("the vector {name}"));
+    let part = escaped(&stop.property.clone().or(vector).unwrap_or("the labels".into()));
+    let time = moment(time::from_wire(stop.stop_time, stop.stop_time_before_epoch)?);
+    note(format_args!(
+        "The patch of {part} stops at {time}, where a later change stays. --overwrite-later covers it."
+    ));
+    Ok(())
 }
 
 impl Delete {

@@ -27,12 +27,14 @@ mod members;
 pub mod mend;
 pub mod numbered;
 mod reader;
+pub mod revert;
 mod slot;
 pub mod stack;
 pub mod stage;
 mod state;
 pub mod tag;
 mod timeline;
+mod updated;
 pub mod vectors;
 mod version;
 mod visible;
@@ -45,8 +47,8 @@ pub use body::{Body, Provenance};
 pub use canvas::Canvas;
 pub use commit::rules::passed_policies;
 pub use commit::{
-    Addition, Commit, Deletion, Entity, Erased, Eraser, Handle, Hook, Hooks, Labels, Listing, Removed,
-    Update, VERSION_OVERHEAD_BYTES, Written, not_found,
+    Addition, Commit, Deletion, Entity, Erased, Eraser, Expectation, Handle, Hook, Hooks, Labels, Listing,
+    Removed, Trial, Update, VERSION_OVERHEAD_BYTES, Written, not_found,
 };
 pub use draft::{Draft, Validity, distinct_labels};
 pub use feed::{COMMIT_SIGNAL, Logged};
@@ -60,6 +62,7 @@ pub use reader::{Opening, Reader};
 pub use slot::{Kind, LabelId, Slot};
 pub use stage::StageId;
 pub use state::{Account, Label, PolicyStamp, Quota, RevisedSources, State, Usage, clock_wrong, take_serial};
+pub use updated::{Part, Stop, Stops, Updated};
 pub use version::{Coordinate, Known, Marks, Origin, Piece, Version};
 pub use visible::Row;
 pub use write::{Creation, Writes, labels_of};

@@ -5,14 +5,14 @@
 
 use super::commit::Ended;
 use super::{
-    Attribution, Body, Commit, Deletion, Draft, Hooks, Id, Idempotency, Kind, Listing, Outcome, PolicyStamp,
-    StageId, Update, stage,
+    Attribution, Body, Commit, Deletion, Draft, Expectation, Hooks, Id, Idempotency, Kind, Listing, Outcome,
+    PolicyStamp, StageId, Update, Updated, stage,
 };
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::limits;
 use crate::store::{Snapshot, Transaction};
-use crate::time::{TxTime, ValidTime};
+use crate::time::TxTime;
 
 /// Their deletions fit within [`limits::COMMIT_BYTES`].
 const MOST_ENDED_AT_ONCE: usize = 500_000;
@@ -28,11 +28,12 @@ pub struct Creation {
 /// Applied in the order of its fields.
 #[derive(Debug, Default)]
 pub struct Writes {
+    pub expectations: Vec<Expectation>,
     pub records: Vec<Creation>,
     pub updates: Vec<(Update, Listing)>,
     pub relationships: Vec<Creation>,
     pub deletions: Vec<(Deletion, Listing)>,
-    /// The ids that the caller named, and so may exist.
+    /// The ids that the caller named, and so may exist. Those of the expectations come first.
     pub named_ids: Vec<Id>,
     pub idempotency: Option<Idempotency>,
     pub attribution: Attribution,
@@ -53,7 +54,7 @@ impl Writes {
         if let Some(earlier) = self.recall(&commit, clock)? {
             return Ok(Some(earlier));
         }
-        let (ended, updated_at) = self.apply(&mut commit, hooks)?;
+        let (ended, updated) = self.apply(&mut commit, hooks)?;
         if !ended.is_empty() && !commit.load_relationships(&ended, limits::WRITES_PER_CALL)? {
             // A job may keep the stage for hours. It is better to hold up the tenant's writes for seconds.
             let is_kept = stage::is_owned_by_job(transaction.base())?;
@@ -63,7 +64,7 @@ impl Writes {
         }
         commit.end_relationships(&ended)?;
         let tx = commit.finish(transaction, hooks)?;
-        self.conclude(transaction, tx, updated_at).map(Some)
+        self.conclude(transaction, tx, updated).map(Some)
     }
 
     pub(super) fn begin<'a>(
@@ -82,42 +83,59 @@ impl Writes {
         let Some(idempotency) = &self.idempotency else { return Ok(None) };
         let Some(earlier) = idempotency.recall(&commit.reader, commit.tx())? else { return Ok(None) };
         // The answer would vouch for a write of which nothing is left.
-        self.named_ids.iter().try_for_each(|id| commit.check_not_erased(*id))?;
+        self.named_ids[self.expectations.len()..].iter().try_for_each(|id| commit.check_not_erased(*id))?;
         let made =
             Commit::begin(commit.reader.snapshot, clock, None, [], earlier.record_ids.iter().copied())?;
         earlier.record_ids.iter().try_for_each(|id| made.check_not_erased(*id))?;
         Ok(Some(earlier))
     }
 
-    /// Gives the records whose relationships are still to be ended, and a valid time at which the last update shows.
-    pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, ValidTime)> {
+    /// Gives the records whose relationships are still to be ended, and what the updates came to.
+    pub(super) fn apply<'a>(&'a self, commit: &mut Commit<'a>, hooks: &Hooks) -> Result<(Ended, Updated)> {
+        self.check_expectations(commit)?;
         commit.attribute(&self.attribution);
-        let mut updated_at = commit.now();
+        let mut updated = Updated::default();
         for Creation { draft, upsert, listing } in &self.records {
             let admitted = commit.admit(hooks, &draft.body, &self.passed);
             admitted.and_then(|()| commit.create(draft, *upsert)).map_err(|error| listing.blame(error))?;
         }
-        for (update, listing) in &self.updates {
-            updated_at = commit.admit_update(hooks, update).map_err(|error| listing.blame(error))?;
+        for (index, (update, listing)) in self.updates.iter().enumerate() {
+            let (elsewhere, stops) =
+                commit.admit_update(hooks, update).map_err(|error| listing.blame(error))?;
+            updated.note(index, elsewhere, stops);
         }
         for Creation { draft, upsert, listing } in &self.relationships {
             commit.create(draft, *upsert).map_err(|error| listing.blame(error))?;
         }
-        Ok((commit.delete_all(&self.deletions)?, updated_at))
+        Ok((commit.delete_all(&self.deletions)?, updated))
+    }
+
+    /// They come first, since any other refusal may only follow from a stale reading.
+    fn check_expectations(&self, commit: &Commit<'_>) -> Result<()> {
+        for (index, expectation) in self.expectations.iter().enumerate() {
+            commit.expect(*expectation).map_err(|error| Listing::In("expect", index).blame(error))?;
+        }
+        let updates = self.updates.iter().map(|(update, listing)| (update.id, update.expected_tx, listing));
+        let deletions = self.deletions.iter().map(|(one, listing)| (one.id, one.expected_tx, listing));
+        for (id, expected, listing) in updates.chain(deletions) {
+            let checked = expected.map_or(Ok(()), |expected| commit.check_not_written_after(id, expected));
+            checked.map_err(|error| listing.blame(error))?;
+        }
+        Ok(())
     }
 
     pub(super) fn conclude(
         &self,
         transaction: &mut Transaction<'_>,
         tx: TxTime,
-        updated_at: ValidTime,
+        updated: Updated,
     ) -> Result<Outcome> {
         let ids = |creations: &[Creation]| creations.iter().map(|creation| creation.draft.id).collect();
         let outcome = Outcome {
             tx,
             record_ids: ids(&self.records),
             relationship_ids: ids(&self.relationships),
-            updated_at,
+            updated,
         };
         if let Some(idempotency) = &self.idempotency {
             idempotency.remember(transaction, &outcome)?;

@@ -62,6 +62,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "Make writes of any kind in one commit",
         )
         .in_body(|_| true),
+        Route::of::<RevertRequest>(Verb::POST, "/v1/revert", "revert", "Undo commits").in_body(|_| true),
         Route::of::<ListCommitsRequest>(
             Verb::GET,
             "/v1/commits",

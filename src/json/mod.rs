@@ -7,10 +7,12 @@
 mod canonical;
 pub(crate) mod fields;
 pub mod forms;
+pub mod increments;
 mod instant;
 mod non_finite;
 mod number;
 mod order;
+pub mod patch;
 mod properties;
 pub(crate) mod stream;
 mod view;

@@ -34,6 +34,7 @@ mod select;
 mod syntax;
 mod top;
 mod walk;
+mod written;
 
 use telha_contracts::Reason;
 
@@ -45,10 +46,11 @@ pub use describe::describe;
 pub use held::HeldCursors;
 pub use history::{history, record_at};
 pub use moment::Moment;
-pub use path::split_path;
+pub use path::{split_path, write_step};
 pub use plan::Plan;
 pub use run::{query, snapshot};
 pub use scan::{Collector, Ending, Place, Scanner};
+pub use written::written;
 
 use crate::error::{Error, Result};
 use crate::json::{Json, canonicalize};

@@ -38,6 +38,7 @@ mod cli;
 mod manual;
 
 mod listings;
+mod patching;
 mod queries;
 mod values;
 
@@ -54,13 +55,16 @@ mod formats;
 mod ingest_cli;
 mod reingestion;
 mod releases;
+mod reverts;
 
 mod bulk;
 mod erasure;
 mod governing;
+mod invariants;
 mod migrations;
 mod policies;
 mod quotas;
+mod uniqueness;
 
 mod chain_crashes;
 mod chains;

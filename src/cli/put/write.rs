@@ -13,7 +13,7 @@ use crate::transcode::{Reader, Shape};
 use crate::{limits, time};
 
 /// What a read adds. It describes the version that was read.
-const READ_KEYS: [&str; 12] = [
+const READ_KEYS: [&str; 13] = [
     "bytesProperties",
     "txTime",
     "lastTxTime",
@@ -21,6 +21,7 @@ const READ_KEYS: [&str; 12] = [
     "deleted",
     "score",
     "related",
+    "stops",
     "actor",
     "reason",
     "credential",

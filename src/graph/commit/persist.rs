@@ -62,18 +62,24 @@ impl Commit<'_> {
         }
         self.labels.write_made(transaction);
         self.write_vectors(transaction)?;
-        hooks.iter().try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities))?;
+        let mut suspects = Vec::new();
+        hooks
+            .iter()
+            .try_for_each(|hook| hook.apply(transaction, &self.labels, &self.entities, &mut suspects))?;
 
         let serial = self.state.take_serial();
         if let Some(stage) = stays_staged {
             journal.write_chunk(transaction, serial, stage);
         } else {
-            journal.attribution = self.attribution;
+            if self.is_listed_if_idle || self.stage.is_some() || !self.entities.is_empty() {
+                journal.attribution = std::mem::take(&mut self.attribution);
+            }
             journal.write_commit(transaction, serial, self.tx, self.stage);
             self.state.last_tx = self.tx;
             self.state.open_stage.take_if(|_| self.stage.is_some());
         }
         self.state.write(transaction);
+        self.keep_invariants(transaction, hooks, suspects, stays_staged.is_some())?;
         Ok(self.tx)
     }
 

@@ -2,6 +2,7 @@
 
 mod answers;
 mod generate;
+mod reverts;
 mod timelines;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,8 @@ const INDEXES: &[&[&str]] =
 
 struct Run {
     rig: Rig,
+    /// Beneath the faults.
+    stored: Arc<dyn Store>,
     model: Model,
     random: Rng,
     seed: u64,
@@ -35,16 +38,23 @@ impl Run {
     /// The seed also chooses the store and the budgets.
     fn new(seed: u64) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let mut store: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
-        let probe = (seed % 2 == 1).then(|| ProbeStore::new(store.clone(), seed));
-        store = probe.clone().map_or(store, |probe| probe);
+        let stored: Arc<dyn Store> = Arc::new(LmdbStore::open(directory.path()).unwrap());
+        let probe = (seed % 2 == 1).then(|| ProbeStore::new(stored.clone(), seed));
+        let store = probe.clone().map_or(stored.clone(), |probe| probe);
         let mut settings = Settings::default();
         if seed.is_multiple_of(3) {
             (settings.query.scan_budget, settings.query.memory_bytes) = (3, 700);
         }
         let rig = Rig::over(store, settings, directory);
         probe.inspect(|probe| probe.set_faults(Faults { conflict: 0.3, unknown: 0.2 }));
-        Self { rig, model: Model::default(), random: Rng::with_seed(seed), seed, seen: BTreeMap::new() }
+        Self {
+            rig,
+            stored,
+            model: Model::default(),
+            random: Rng::with_seed(seed),
+            seed,
+            seen: BTreeMap::new(),
+        }
     }
 
     async fn write(&mut self) {
@@ -52,9 +62,16 @@ impl Run {
             self.rig.clock.shift(self.random.i64(-3..=3) * 60_000_000);
         }
         let soon = self.rig.clock.now_micros().max(self.model.last_tx() + 1);
-        let mut batches = std::iter::repeat_with(|| generate::batch(&mut self.random, &self.model));
+        let mut batches = std::iter::repeat_with(|| match self.random.u8(..6) {
+            0 => generate::patches(&mut self.random),
+            _ => generate::batch(&mut self.random, &self.model),
+        });
         let batch =
             batches.find(|batch| self.model.clone().apply(batch, soon) != Err(timelines::BACKDATED)).unwrap();
+        self.commit(batch).await;
+    }
+
+    async fn commit(&mut self, batch: BatchWriteRequest) {
         let outcome = until_known(async || self.rig.engine.call(&self.rig.app, batch.clone()).await).await;
         let tx = outcome
             .as_ref()
@@ -71,6 +88,13 @@ impl Run {
         {
             until_known(async || self.rig.try_index(label, fields).await).await.unwrap();
         }
+    }
+
+    async fn make_unique(&mut self) {
+        let (label, name, fields) = ("A".into(), "unique".into(), vec!["s".into()]);
+        let request = CreateIndexRequest { label, name, fields, unique: true, ..Default::default() };
+        until_known(async || self.rig.engine.call(&self.rig.admin, request.clone()).await).await.unwrap();
+        self.model.is_unique = true;
     }
 
     async fn check_histories(&mut self) {
@@ -208,9 +232,15 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         let mut run = Run::new(seed);
         let (early, late) = indexes.split_at(if seed % 4 < 2 { 0 } else { indexes.len() });
         run.index(early).await;
+        if !indexes.is_empty() && seed % 3 > 0 {
+            run.make_unique().await;
+        }
         for round in 0..3 {
-            for _ in 0..70 {
+            for step in 1..=90 {
                 run.write().await;
+                if step % 9 == 0 {
+                    run.revert().await;
+                }
             }
             if round == 1 {
                 run.index(late).await;
@@ -225,6 +255,7 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         run.check_histories().await;
         let longest = run.model.entities.values().map(|entity| entity.versions.len()).max();
         assert!(longest > Some(33), "seed {seed}: some history must reach the archive twice");
+        seen.extend(run.model.met.iter().map(|case| (case.to_string(), 1)));
         run.seen.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
     }
     let always = [
@@ -233,6 +264,13 @@ async fn explore(indexes: &[&[&str]], wanted: &[&str]) {
         "Err(NotFound)",
         "Err(RecordDeleted)",
         "Err(VersionConflict)",
+        "a part stopped",
+        "an idle patch",
+        "a join",
+        "all since undone",
+        "one undone",
+        "one undone beneath later edits",
+        "undoing: Err(StateConflict)",
         "rows",
         "then sort",
         "aggregate",
@@ -257,5 +295,5 @@ async fn the_engine_agrees_with_the_model_without_indexes() {
 
 #[tokio::test]
 async fn the_engine_agrees_with_the_model_with_indexes() {
-    explore(INDEXES, &["index", "in order"]).await;
+    explore(INDEXES, &["index", "in order", "Err(UniqueViolation)", "undoing: Err(UniqueViolation)"]).await;
 }

@@ -21,7 +21,18 @@ from telha import v1, writes
 from telha._frames import Frame, to_parquet
 from telha.errors import DeadlineExceededError, JobError, invalid_input
 from telha.queries import Comparison, Query
-from telha.results import Commit, Difference, LeftOutWarning, LogEntry, Page, Record, Relationship, Written
+from telha.results import (
+    Commit,
+    Difference,
+    LeftOutWarning,
+    LogEntry,
+    Page,
+    Patched,
+    Record,
+    Relationship,
+    Reverted,
+    Written,
+)
 from telha.uploads import Upload, unpacked_name
 from telha.values import Id, Properties, Time, Vectors, from_json, to_datetime, to_json, to_micros, to_numbers
 
@@ -65,7 +76,9 @@ def create(
         links=links,
         vectors=vectors,
     )
-    response = yield v1.CreateRecordsRequest(records=(record,), idempotency_key=idempotency_key or "", actor=actor, reason=reason)
+    response = yield v1.CreateRecordsRequest(
+        records=(record,), idempotency_key=idempotency_key or "", actor=actor, reason=reason
+    )
     return Written(response.ids[0], to_datetime(response.tx_time))
 
 
@@ -85,7 +98,7 @@ def _deleted(response: v1.DeleteRecordResponse) -> datetime:
     return to_datetime(response.tx_time)
 
 
-patch = _alone(writes.patch, _updated)
+patch = _alone(writes.patch, Patched)
 update = _alone(writes.update, _updated)
 delete = _alone(writes.delete, _deleted)
 
@@ -96,6 +109,8 @@ def batch(
     updates: Iterable[v1.UpdateRecordRequest] = (),
     relationships: Iterable[v1.RelationshipStandalone] = (),
     deletes: Iterable[v1.DeleteRecordRequest] = (),
+    expect: Iterable[v1.Expectation] = (),
+    return_written: bool = False,
     idempotency_key: str | None = None,
     actor: str = "",
     reason: str = "",
@@ -106,11 +121,56 @@ def batch(
         updates=updates,
         relationships=relationships,
         deletes=deletes,
+        expect=expect,
+        return_written=return_written,
         idempotency_key=idempotency_key or "",
         actor=actor,
         reason=reason,
     )
-    return Commit(list(response.record_ids), list(response.relationship_ids), to_datetime(response.tx_time))
+    return Commit.of(response)
+
+
+def revert(
+    tx_time: Time | None = None,
+    *,
+    to: Time | None = None,
+    labels: str | Sequence[str] = (),
+    confirm: bool = False,
+    idempotency_key: str | None = None,
+    actor: str = "",
+    reason: str = "",
+) -> Steps[Reverted]:
+    """Undoes the commit at `tx_time`, or every commit after `to`, as a new commit, and waits for that.
+
+    With `to`, `labels` keeps it to some labels and relationship types. Without `confirm` it only says what
+    would change.
+    """
+    reply: v1.RevertResponse = yield v1.RevertRequest(
+        tx_time=None if tx_time is None else max(to_micros(tx_time), 0),
+        to_tx_time=None if to is None else max(to_micros(to), 0),
+        labels=[labels] if isinstance(labels, str) else labels,
+        confirm=confirm,
+        actor=actor,
+        reason=reason,
+        idempotency_key=idempotency_key or "",
+    )
+    if reply.job_id and not reply.complete:
+        job = yield from wait(reply.job_id)
+        stats = from_json(job.stats_json)
+        reply = v1.RevertResponse(
+            tx_time=job.tx_time, complete=True, records=stats["records"], relationships=stats["relationships"]
+        )
+        for source_id in stats["sources"]:
+            reply.sources.append((yield v1.ListSourcesRequest(source_id=source_id)).sources[0].name)
+    return Reverted(
+        to_datetime(reply.tx_time) if reply.HasField("tx_time") else None,
+        reply.records,
+        reply.relationships,
+        list(reply.sources),
+        _differences(from_json(reply.delta_json)) if reply.delta_json else [],
+        list(reply.conflicts),
+        reply.complete,
+    )
 
 
 def get(
@@ -139,7 +199,9 @@ def get(
 
 def history(id: Id, *, newest_first: bool = False, with_changes: bool = False) -> Rows[Record | Relationship]:
     """Every version of a record or relationship, with its span as it was written, and who wrote it and why."""
-    request = v1.GetHistoryRequest(id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes)
+    request = v1.GetHistoryRequest(
+        id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes
+    )
     while True:
         response = yield request
         yield [*map(Record, response.versions), *map(Relationship, response.relationship_versions)]
@@ -312,7 +374,9 @@ def ingest(
         if format not in (None, "parquet"):
             raise invalid_input("a frame is sent as Parquet, so it takes no other format")
         content, format = to_parquet(content), "parquet"
-    head = v1.IngestRequest(source_name=name, format=format or "", options_json=to_json(options or {}), actor=actor, reason=reason)
+    head = v1.IngestRequest(
+        source_name=name, format=format or "", options_json=to_json(options or {}), actor=actor, reason=reason
+    )
     if path and path != name and (suffix := Path(unpacked_name(path)).suffix):
         # The file tells the format, but the default label is the source's name.
         head.file_name = Path(unpacked_name(name)).stem + suffix

@@ -22,12 +22,61 @@ class Written(NamedTuple):
     tx_time: datetime
 
 
-class Commit(NamedTuple):
-    """What a batch wrote, in the order that it was given."""
+@dataclass(frozen=True, slots=True)
+class PatchStop:
+    """Where a part of a patch stopped, because its value changes there: a property, a vector or the labels."""
 
+    id: str
+    property: str | None
+    vector: str | None
+    labels: bool
+    stop_time: datetime
+
+
+def _stop(stop: v1.PatchStop) -> PatchStop:
+    path = stop.property if stop.HasField("property") else None
+    time = to_datetime(stop.stop_time - stop.stop_time_before_epoch)
+    return PatchStop(stop.id, path, stop.vector or None, stop.labels, time)
+
+
+class _Ids(NamedTuple):
     record_ids: list[str]
     relationship_ids: list[str]
     tx_time: datetime
+
+
+class Commit(_Ids):
+    """What a batch wrote, in the order that it was given."""
+
+    message: v1.BatchWriteResponse
+
+    @classmethod
+    def of(cls, message: v1.BatchWriteResponse) -> "Commit":
+        commit = cls(list(message.record_ids), list(message.relationship_ids), to_datetime(message.tx_time))
+        commit.message = message
+        return commit
+
+    @property
+    def stops(self) -> list[PatchStop]:
+        return [_stop(stop) for stop in self.message.stops]
+
+    @property
+    def records(self) -> "list[Record]":
+        """With `return_written`, each as the whole commit left it. So are `updates` and `relationships`."""
+        return [Record(record) for record in self.message.written.records]
+
+    @property
+    def updates(self) -> "list[Record]":
+        return [Record(record) for record in self.message.written.updates]
+
+    @property
+    def relationships(self) -> "list[Relationship]":
+        return [Relationship(relationship) for relationship in self.message.written.relationships]
+
+    @property
+    def truncated(self) -> bool:
+        """Those three lists stop short, at about 2 MiB."""
+        return self.message.written.truncated
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,6 +271,16 @@ class Record(_Version[v1.RecordVersion]):
         return self._describe(f"Record {self.labels}")
 
 
+class Patched(Record):
+    """A record as a patch left it."""
+
+    __slots__ = ("stops",)
+
+    def __init__(self, response: v1.UpdateRecordResponse) -> None:
+        super().__init__(response.record)
+        self.stops: list[PatchStop] = [_stop(stop) for stop in response.stops]
+
+
 @dataclass(frozen=True, slots=True)
 class Related:
     """What one walk reached from one record."""
@@ -333,6 +392,24 @@ class Difference:
 
     def __repr__(self) -> str:
         return f"<Difference {self.kind} {self.id} {self.changes or self.after or self.before!r}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Reverted:
+    """What a revert undid, or without `confirm` would undo."""
+
+    tx_time: datetime | None
+    """Of the new commit. None without `confirm`, and if there was nothing to undo."""
+    records: int
+    relationships: int
+    sources: list[str]
+    """The names of the sources whose releases change. At most 100."""
+    differences: list[Difference]
+    """Without `confirm`: the first differences."""
+    conflicts: list[v1.RevertConflict]
+    """Without `confirm`: the first 100 reasons why it would be refused."""
+    complete: bool
+    """False if a preview met its deadline, and so has seen only a part."""
 
 
 def _from_form(form: dict[str, Any]) -> Record | Relationship:
