@@ -45,9 +45,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 9
     """The call carries no token."""
     ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 10
-    """The token is malformed, or no key of this server signed it."""
+    """The token is malformed, no key of this server signed it, or its key was revoked or replaced."""
     ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 11
-    """The token is too old, or is dated in the future."""
+    """The token is too old or is dated in the future, or the access key has expired."""
     ERROR_REASON_AUDIENCE_WRONG: _ErrorReason.ValueType  # 12
     """The token's audience does not belong to this service."""
     ERROR_REASON_SCOPE_VIOLATION: _ErrorReason.ValueType  # 13
@@ -136,9 +136,9 @@ ERROR_REASON_LIMIT_EXCEEDED: ErrorReason.ValueType  # 8
 ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 9
 """The call carries no token."""
 ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 10
-"""The token is malformed, or no key of this server signed it."""
+"""The token is malformed, no key of this server signed it, or its key was revoked or replaced."""
 ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 11
-"""The token is too old, or is dated in the future."""
+"""The token is too old or is dated in the future, or the access key has expired."""
 ERROR_REASON_AUDIENCE_WRONG: ErrorReason.ValueType  # 12
 """The token's audience does not belong to this service."""
 ERROR_REASON_SCOPE_VIOLATION: ErrorReason.ValueType  # 13

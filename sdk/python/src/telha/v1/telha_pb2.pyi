@@ -4962,6 +4962,307 @@ class Quota(_message.Message):
 Global___Quota: _TypeAlias = Quota  # noqa: Y015
 
 @_typing.final
+class CreateAccessKeyRequest(_message.Message):
+    """The access key to make."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """1 to 64 characters from `A-Z a-z 0-9 . _ @ -`, of which the first is a letter or a digit. Events show it."""
+    audience: _builtins.str
+    """`read`, `app` or `mcp`."""
+    expire_time: _builtins.int
+    """When it is to stop working, in microseconds since 1970. It must lie ahead. Absent: never."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        audience: _builtins.str = ...,
+        expire_time: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "expire_time", b"expire_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "audience", b"audience", "expire_time", b"expire_time", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expire_time: _TypeAlias = _typing.Literal["expire_time"]  # noqa: Y015
+    _WhichOneofArgType__expire_time: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expire_time) -> _WhichOneofReturnType__expire_time | None: ...
+
+Global___CreateAccessKeyRequest: _TypeAlias = CreateAccessKeyRequest  # noqa: Y015
+
+@_typing.final
+class CreateAccessKeyResponse(_message.Message):
+    """A new access key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    """Send it as a token. It starts with `telha_`, and cannot be read again."""
+    @_builtins.property
+    def key(self) -> Global___AccessKeySummary:
+        """As a listing gives it."""
+
+    def __init__(
+        self,
+        *,
+        key: Global___AccessKeySummary | None = ...,
+        secret: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "secret", b"secret"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateAccessKeyResponse: _TypeAlias = CreateAccessKeyResponse  # noqa: Y015
+
+@_typing.final
+class AccessKeySummary(_message.Message):
+    """What is known of an access key. Its secret is not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    CREATED_BY_FIELD_NUMBER: _builtins.int
+    CREATED_WITH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique in the tenant. The key's commits have the credential `AUDIENCE:access-key:NAME`."""
+    audience: _builtins.str
+    """`read`, `app` or `mcp`."""
+    create_time: _builtins.int
+    """When it was made, in microseconds since 1970."""
+    expire_time: _builtins.int
+    """When it stops working. Absent if never."""
+    created_by: _builtins.str
+    """The `sub` of the token that made it, if that had one."""
+    created_with: _builtins.str
+    """The credential that made it, such as `admin:root-key`."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        audience: _builtins.str = ...,
+        create_time: _builtins.int = ...,
+        expire_time: _builtins.int | None = ...,
+        created_by: _builtins.str = ...,
+        created_with: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "expire_time", b"expire_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "audience", b"audience", "create_time", b"create_time", "created_by", b"created_by", "created_with", b"created_with", "expire_time", b"expire_time", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expire_time: _TypeAlias = _typing.Literal["expire_time"]  # noqa: Y015
+    _WhichOneofArgType__expire_time: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expire_time) -> _WhichOneofReturnType__expire_time | None: ...
+
+Global___AccessKeySummary: _TypeAlias = AccessKeySummary  # noqa: Y015
+
+@_typing.final
+class ListAccessKeysRequest(_message.Message):
+    """Asks for the tenant's access keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAccessKeysRequest: _TypeAlias = ListAccessKeysRequest  # noqa: Y015
+
+@_typing.final
+class ListAccessKeysResponse(_message.Message):
+    """All of a tenant's access keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___AccessKeySummary]:
+        """In order of name."""
+
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[Global___AccessKeySummary] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAccessKeysResponse: _TypeAlias = ListAccessKeysResponse  # noqa: Y015
+
+@_typing.final
+class RevokeAccessKeyRequest(_message.Message):
+    """The access key to end."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name, which is then free for a new key."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeAccessKeyRequest: _TypeAlias = RevokeAccessKeyRequest  # noqa: Y015
+
+@_typing.final
+class RevokeAccessKeyResponse(_message.Message):
+    """The key is revoked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeAccessKeyResponse: _TypeAlias = RevokeAccessKeyResponse  # noqa: Y015
+
+@_typing.final
+class ListKeyGenerationsRequest(_message.Message):
+    """Asks for the generations of the tenant's keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListKeyGenerationsRequest: _TypeAlias = ListKeyGenerationsRequest  # noqa: Y015
+
+@_typing.final
+class ListKeyGenerationsResponse(_message.Message):
+    """The generations of a tenant's keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GENERATIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def generations(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeyGeneration]:
+        """One for each audience that names a tenant."""
+
+    def __init__(
+        self,
+        *,
+        generations: _abc.Iterable[Global___KeyGeneration] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generations", b"generations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListKeyGenerationsResponse: _TypeAlias = ListKeyGenerationsResponse  # noqa: Y015
+
+@_typing.final
+class KeyGeneration(_message.Message):
+    """Which of a tenant's derived keys signs for an audience."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    audience: _builtins.str
+    """`app`, `read`, `mcp`, `admin` or `connector`."""
+    generation: _builtins.int
+    """0 until the key is first replaced."""
+    def __init__(
+        self,
+        *,
+        audience: _builtins.str = ...,
+        generation: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audience", b"audience", "generation", b"generation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeyGeneration: _TypeAlias = KeyGeneration  # noqa: Y015
+
+@_typing.final
+class SetKeyGenerationRequest(_message.Message):
+    """The derived key to replace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    audience: _builtins.str
+    """`app`, `read`, `mcp`, `admin` or `connector`. The last covers all of the tenant's connectors."""
+    generation: _builtins.int
+    """The one that is to hold, from 1 on: usually one above the present one. That one itself changes nothing."""
+    def __init__(
+        self,
+        *,
+        audience: _builtins.str = ...,
+        generation: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audience", b"audience", "generation", b"generation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetKeyGenerationRequest: _TypeAlias = SetKeyGenerationRequest  # noqa: Y015
+
+@_typing.final
+class SetKeyGenerationResponse(_message.Message):
+    """The generation holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVOKED_ACCESS_KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def revoked_access_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the access keys that were revoked, since the replaced key had made them."""
+
+    def __init__(
+        self,
+        *,
+        revoked_access_keys: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revoked_access_keys", b"revoked_access_keys"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetKeyGenerationResponse: _TypeAlias = SetKeyGenerationResponse  # noqa: Y015
+
+@_typing.final
 class SetQuotaRequest(_message.Message):
     """A tenant's own limits, in place of all that it had. The tenant need not exist yet."""
 
@@ -5352,7 +5653,7 @@ class Event(_message.Message):
     """That tenant's organization."""
     actor: _builtins.str
     """The audience of the caller's token, then a colon and its worker id if it has one: `operator:ana`.
-    `server` for what no call asked for.
+    A change of access has the token's `sub` there. `server` for what no call asked for.
     """
     job_id: _builtins.str
     """The job that does the work, if any."""

@@ -246,7 +246,7 @@ class AppLayerServiceServicer:
 
         NOT_FOUND for an unknown id.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -258,7 +258,7 @@ class AppLayerServiceServicer:
 
         NOT_FOUND for an unknown id.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -271,7 +271,7 @@ class AppLayerServiceServicer:
         At valid time V and transaction time T, the visible version of an id is the last one written among
         those committed by T whose span contains V. If that one is a deletion, nothing is visible.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -281,7 +281,7 @@ class AppLayerServiceServicer:
     def Snapshot(self, request, context):
         """Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -291,7 +291,7 @@ class AppLayerServiceServicer:
     def Compare(self, request, context):
         """Lists what was added, removed and modified between a query's answers at two coordinates.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -314,7 +314,7 @@ class AppLayerServiceServicer:
 
         NOT_FOUND for an unknown id, or another tenant's.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -324,7 +324,7 @@ class AppLayerServiceServicer:
     def ListJobs(self, request, context):
         """Lists jobs, newest first.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -359,7 +359,7 @@ class AppLayerServiceServicer:
     def ListSources(self, request, context):
         """Lists sources and their versions.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -372,7 +372,7 @@ class AppLayerServiceServicer:
         NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
         inside a character.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -382,7 +382,7 @@ class AppLayerServiceServicer:
     def GetSourceContent(self, request, context):
         """Streams the bytes that were uploaded.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -417,7 +417,7 @@ class AppLayerServiceServicer:
         when its token expires. Either way, resume from the last position. One that a restore or the tenant's
         deletion has undone is `history_lost`.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -427,7 +427,7 @@ class AppLayerServiceServicer:
     def ListClarifications(self, request, context):
         """Lists the questions that sources have raised.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -437,7 +437,7 @@ class AppLayerServiceServicer:
     def WatchClarifications(self, request, context):
         """Streams every change to a question, in order, with no gap or repeat.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1636,9 +1636,9 @@ class WorkerService:
 
 
 class SchemaServiceStub:
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     def __init__(self, channel):
@@ -1742,18 +1742,43 @@ class SchemaServiceStub:
                 request_serializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.SerializeToString,
                 response_deserializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesResponse.FromString,
                 _registered_method=True)
+        self.CreateAccessKey = channel.unary_unary(
+                '/telha.v1.SchemaService/CreateAccessKey',
+                request_serializer=telha_dot_v1_dot_telha__pb2.CreateAccessKeyRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.CreateAccessKeyResponse.FromString,
+                _registered_method=True)
+        self.ListAccessKeys = channel.unary_unary(
+                '/telha.v1.SchemaService/ListAccessKeys',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListAccessKeysRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListAccessKeysResponse.FromString,
+                _registered_method=True)
+        self.RevokeAccessKey = channel.unary_unary(
+                '/telha.v1.SchemaService/RevokeAccessKey',
+                request_serializer=telha_dot_v1_dot_telha__pb2.RevokeAccessKeyRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.RevokeAccessKeyResponse.FromString,
+                _registered_method=True)
+        self.ListKeyGenerations = channel.unary_unary(
+                '/telha.v1.SchemaService/ListKeyGenerations',
+                request_serializer=telha_dot_v1_dot_telha__pb2.ListKeyGenerationsRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.ListKeyGenerationsResponse.FromString,
+                _registered_method=True)
+        self.SetKeyGeneration = channel.unary_unary(
+                '/telha.v1.SchemaService/SetKeyGeneration',
+                request_serializer=telha_dot_v1_dot_telha__pb2.SetKeyGenerationRequest.SerializeToString,
+                response_deserializer=telha_dot_v1_dot_telha__pb2.SetKeyGenerationResponse.FromString,
+                _registered_method=True)
 
 
 class SchemaServiceServicer:
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     def DescribeLabels(self, request, context):
         """Lists the labels and relationship types in use at a coordinate, with their counts and fields.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1788,7 +1813,7 @@ class SchemaServiceServicer:
     def ListIndexes(self, request, context):
         """Lists indexes, and how far each has been built.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1798,7 +1823,7 @@ class SchemaServiceServicer:
     def GetSchemaJob(self, request, context):
         """Reads a job, such as one that a call of this service returned.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1808,7 +1833,7 @@ class SchemaServiceServicer:
     def CountDeadLetters(self, request, context):
         """Counts failed jobs and the rows that were set aside.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1818,7 +1843,7 @@ class SchemaServiceServicer:
     def StreamDeadLetters(self, request, context):
         """Streams them, each with its reason.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1852,7 +1877,7 @@ class SchemaServiceServicer:
     def GetPolicy(self, request, context):
         """Reads a label's policy. NOT_FOUND if it has none.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1862,7 +1887,7 @@ class SchemaServiceServicer:
     def ListPolicies(self, request, context):
         """Lists policies.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1951,8 +1976,68 @@ class SchemaServiceServicer:
     def GetSchemaCapabilities(self, request, context):
         """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateAccessKey(self, request, context):
+        """Makes a secret that goes wherever a token does, until it expires or is revoked. Only its hash is stored, so
+        this reply is the one chance to read it.
+
+        ALREADY_EXISTS if the tenant has an access key of that name.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAccessKeys(self, request, context):
+        """Lists the tenant's access keys, expired ones too, without their secrets.
+
+        Audiences: admin.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeAccessKey(self, request, context):
+        """Ends an access key for good. This server refuses it at once. Within five seconds every server does, and has
+        ended its streams.
+
+        NOT_FOUND if there is none of that name, which is also what a repeat gets.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListKeyGenerations(self, request, context):
+        """Says which generation of the tenant's derived key holds for each audience.
+
+        Audiences: admin.
+        Retry: always safe; the call changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetKeyGeneration(self, request, context):
+        """Replaces the tenant's derived key for one audience with a later generation. The earlier one's tokens and
+        streams end as those of a revoked access key do, and so do the access keys that it made.
+
+        FAILED_PRECONDITION if the generation would go back. PERMISSION_DENIED if a tenant's own key signed the call,
+        since that may be the one that leaked.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -2056,6 +2141,31 @@ def add_SchemaServiceServicer_to_server(servicer, server):
                     request_deserializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesRequest.FromString,
                     response_serializer=telha_dot_v1_dot_telha__pb2.GetSchemaCapabilitiesResponse.SerializeToString,
             ),
+            'CreateAccessKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateAccessKey,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.CreateAccessKeyRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.CreateAccessKeyResponse.SerializeToString,
+            ),
+            'ListAccessKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAccessKeys,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListAccessKeysRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListAccessKeysResponse.SerializeToString,
+            ),
+            'RevokeAccessKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeAccessKey,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.RevokeAccessKeyRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.RevokeAccessKeyResponse.SerializeToString,
+            ),
+            'ListKeyGenerations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKeyGenerations,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.ListKeyGenerationsRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.ListKeyGenerationsResponse.SerializeToString,
+            ),
+            'SetKeyGeneration': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetKeyGeneration,
+                    request_deserializer=telha_dot_v1_dot_telha__pb2.SetKeyGenerationRequest.FromString,
+                    response_serializer=telha_dot_v1_dot_telha__pb2.SetKeyGenerationResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'telha.v1.SchemaService', rpc_method_handlers)
@@ -2065,9 +2175,9 @@ def add_SchemaServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SchemaService:
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     @staticmethod
@@ -2583,6 +2693,141 @@ class SchemaService:
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def CreateAccessKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/CreateAccessKey',
+            telha_dot_v1_dot_telha__pb2.CreateAccessKeyRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.CreateAccessKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAccessKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/ListAccessKeys',
+            telha_dot_v1_dot_telha__pb2.ListAccessKeysRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListAccessKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeAccessKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/RevokeAccessKey',
+            telha_dot_v1_dot_telha__pb2.RevokeAccessKeyRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.RevokeAccessKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKeyGenerations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/ListKeyGenerations',
+            telha_dot_v1_dot_telha__pb2.ListKeyGenerationsRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.ListKeyGenerationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetKeyGeneration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/telha.v1.SchemaService/SetKeyGeneration',
+            telha_dot_v1_dot_telha__pb2.SetKeyGenerationRequest.SerializeToString,
+            telha_dot_v1_dot_telha__pb2.SetKeyGenerationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class AdminServiceStub:
     """Runs the server and its tenants. Only Backup reads a tenant's records.
@@ -2701,7 +2946,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTenant(self, request, context):
-        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota. Its access
+        keys are revoked.
 
         NOT_FOUND if it has never written.
 
@@ -3414,7 +3660,7 @@ class InfoServiceServicer:
         """Gives the server's versions. Call it first: if `protocol_major` is not yours, stop, and tell the user
         which side to update.
 
-        Audiences: app, mcp, admin, worker, clarify, connector, operator.
+        Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
         Retry: always safe; the call changes nothing.
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
@@ -3425,7 +3671,7 @@ class InfoServiceServicer:
     def GetCapabilities(self, request, context):
         """Lists what this server can do.
 
-        Audiences: app, mcp, admin, worker, clarify, connector, operator.
+        Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
         Retry: always safe; the call changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

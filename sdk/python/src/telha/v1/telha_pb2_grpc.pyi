@@ -92,7 +92,7 @@ class AppLayerServiceStub:
 
     NOT_FOUND for an unknown id.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListCommits: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListCommitsRequest, _telha_pb2.ListCommitsResponse]
@@ -100,7 +100,7 @@ class AppLayerServiceStub:
 
     NOT_FOUND for an unknown id.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Query: _grpc.UnaryUnaryMultiCallable[_telha_pb2.QueryRequest, _telha_pb2.QueryResponse]
@@ -109,19 +109,19 @@ class AppLayerServiceStub:
     At valid time V and transaction time T, the visible version of an id is the last one written among
     those committed by T whose span contains V. If that one is a deletion, nothing is visible.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Snapshot: _grpc.UnaryUnaryMultiCallable[_telha_pb2.SnapshotRequest, _telha_pb2.SnapshotResponse]
     """Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Compare: _grpc.UnaryUnaryMultiCallable[_telha_pb2.CompareRequest, _telha_pb2.CompareResponse]
     """Lists what was added, removed and modified between a query's answers at two coordinates.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Ingest: _grpc.StreamUnaryMultiCallable[_telha_pb2.IngestRequest, _telha_pb2.IngestResponse]
@@ -136,13 +136,13 @@ class AppLayerServiceStub:
 
     NOT_FOUND for an unknown id, or another tenant's.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListJobs: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListJobsRequest, _telha_pb2.ListJobsResponse]
     """Lists jobs, newest first.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     RetryJob: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RetryJobRequest, _telha_pb2.RetryJobResponse]
@@ -165,7 +165,7 @@ class AppLayerServiceStub:
     ListSources: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListSourcesRequest, _telha_pb2.ListSourcesResponse]
     """Lists sources and their versions.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     GetSourceText: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetSourceTextRequest, _telha_pb2.GetSourceTextResponse]
@@ -174,13 +174,13 @@ class AppLayerServiceStub:
     NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
     inside a character.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     GetSourceContent: _grpc.UnaryStreamMultiCallable[_telha_pb2.GetSourceContentRequest, _telha_pb2.GetSourceContentResponse]
     """Streams the bytes that were uploaded.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     DeleteSource: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DeleteSourceRequest, _telha_pb2.DeleteSourceResponse]
@@ -203,19 +203,19 @@ class AppLayerServiceStub:
     when its token expires. Either way, resume from the last position. One that a restore or the tenant's
     deletion has undone is `history_lost`.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListClarifications: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListClarificationsRequest, _telha_pb2.ListClarificationsResponse]
     """Lists the questions that sources have raised.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     WatchClarifications: _grpc.UnaryStreamMultiCallable[_telha_pb2.WatchClarificationsRequest, _telha_pb2.WatchClarificationsResponse]
     """Streams every change to a question, in order, with no gap or repeat.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     RespondToClarification: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RespondToClarificationRequest, _telha_pb2.RespondToClarificationResponse]
@@ -293,7 +293,7 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
 
     NOT_FOUND for an unknown id.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListCommits: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListCommitsRequest, _telha_pb2.ListCommitsResponse]  # type: ignore[assignment]
@@ -301,7 +301,7 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
 
     NOT_FOUND for an unknown id.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Query: _aio.UnaryUnaryMultiCallable[_telha_pb2.QueryRequest, _telha_pb2.QueryResponse]  # type: ignore[assignment]
@@ -310,19 +310,19 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     At valid time V and transaction time T, the visible version of an id is the last one written among
     those committed by T whose span contains V. If that one is a deletion, nothing is visible.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Snapshot: _aio.UnaryUnaryMultiCallable[_telha_pb2.SnapshotRequest, _telha_pb2.SnapshotResponse]  # type: ignore[assignment]
     """Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Compare: _aio.UnaryUnaryMultiCallable[_telha_pb2.CompareRequest, _telha_pb2.CompareResponse]  # type: ignore[assignment]
     """Lists what was added, removed and modified between a query's answers at two coordinates.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     Ingest: _aio.StreamUnaryMultiCallable[_telha_pb2.IngestRequest, _telha_pb2.IngestResponse]  # type: ignore[assignment]
@@ -337,13 +337,13 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
 
     NOT_FOUND for an unknown id, or another tenant's.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListJobs: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListJobsRequest, _telha_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Lists jobs, newest first.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     RetryJob: _aio.UnaryUnaryMultiCallable[_telha_pb2.RetryJobRequest, _telha_pb2.RetryJobResponse]  # type: ignore[assignment]
@@ -366,7 +366,7 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     ListSources: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListSourcesRequest, _telha_pb2.ListSourcesResponse]  # type: ignore[assignment]
     """Lists sources and their versions.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     GetSourceText: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetSourceTextRequest, _telha_pb2.GetSourceTextResponse]  # type: ignore[assignment]
@@ -375,13 +375,13 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
     inside a character.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     GetSourceContent: _aio.UnaryStreamMultiCallable[_telha_pb2.GetSourceContentRequest, _telha_pb2.GetSourceContentResponse]  # type: ignore[assignment]
     """Streams the bytes that were uploaded.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     DeleteSource: _aio.UnaryUnaryMultiCallable[_telha_pb2.DeleteSourceRequest, _telha_pb2.DeleteSourceResponse]  # type: ignore[assignment]
@@ -404,19 +404,19 @@ class AppLayerServiceAsyncStub(AppLayerServiceStub):
     when its token expires. Either way, resume from the last position. One that a restore or the tenant's
     deletion has undone is `history_lost`.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     ListClarifications: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListClarificationsRequest, _telha_pb2.ListClarificationsResponse]  # type: ignore[assignment]
     """Lists the questions that sources have raised.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     WatchClarifications: _aio.UnaryStreamMultiCallable[_telha_pb2.WatchClarificationsRequest, _telha_pb2.WatchClarificationsResponse]  # type: ignore[assignment]
     """Streams every change to a question, in order, with no gap or repeat.
 
-    Audiences: app.
+    Audiences: app, read.
     Retry: always safe; the call changes nothing.
     """
     RespondToClarification: _aio.UnaryUnaryMultiCallable[_telha_pb2.RespondToClarificationRequest, _telha_pb2.RespondToClarificationResponse]  # type: ignore[assignment]
@@ -527,7 +527,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
 
         NOT_FOUND for an unknown id.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -541,7 +541,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
 
         NOT_FOUND for an unknown id.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -556,7 +556,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
         At valid time V and transaction time T, the visible version of an id is the last one written among
         those committed by T whose span contains V. If that one is a deletion, nothing is visible.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -568,7 +568,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.SnapshotResponse, _abc.Awaitable[_telha_pb2.SnapshotResponse]]:
         """Query, for callers who mean to read the past: INVALID_ARGUMENT unless the query names a time.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -580,7 +580,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.CompareResponse, _abc.Awaitable[_telha_pb2.CompareResponse]]:
         """Lists what was added, removed and modified between a query's answers at two coordinates.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -607,7 +607,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
 
         NOT_FOUND for an unknown id, or another tenant's.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -619,7 +619,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.ListJobsResponse, _abc.Awaitable[_telha_pb2.ListJobsResponse]]:
         """Lists jobs, newest first.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -660,7 +660,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.ListSourcesResponse, _abc.Awaitable[_telha_pb2.ListSourcesResponse]]:
         """Lists sources and their versions.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -675,7 +675,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
         NOT_FOUND unless the version has been published. INVALID_ARGUMENT for a span past the text's end or
         inside a character.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -687,7 +687,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_telha_pb2.GetSourceContentResponse], _abc.AsyncIterator[_telha_pb2.GetSourceContentResponse]]:
         """Streams the bytes that were uploaded.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -728,7 +728,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
         when its token expires. Either way, resume from the last position. One that a restore or the tenant's
         deletion has undone is `history_lost`.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -740,7 +740,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.ListClarificationsResponse, _abc.Awaitable[_telha_pb2.ListClarificationsResponse]]:
         """Lists the questions that sources have raised.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -752,7 +752,7 @@ class AppLayerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_telha_pb2.WatchClarificationsResponse], _abc.AsyncIterator[_telha_pb2.WatchClarificationsResponse]]:
         """Streams every change to a question, in order, with no gap or repeat.
 
-        Audiences: app.
+        Audiences: app, read.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1016,9 +1016,9 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class SchemaServiceStub:
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     @_typing.overload
@@ -1028,7 +1028,7 @@ class SchemaServiceStub:
     DescribeLabels: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DescribeLabelsRequest, _telha_pb2.DescribeLabelsResponse]
     """Lists the labels and relationship types in use at a coordinate, with their counts and fields.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     CreateIndex: _grpc.UnaryUnaryMultiCallable[_telha_pb2.CreateIndexRequest, _telha_pb2.CreateIndexResponse]
@@ -1051,25 +1051,25 @@ class SchemaServiceStub:
     ListIndexes: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListIndexesRequest, _telha_pb2.ListIndexesResponse]
     """Lists indexes, and how far each has been built.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     GetSchemaJob: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaJobRequest, _telha_pb2.GetSchemaJobResponse]
     """Reads a job, such as one that a call of this service returned.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     CountDeadLetters: _grpc.UnaryUnaryMultiCallable[_telha_pb2.CountDeadLettersRequest, _telha_pb2.CountDeadLettersResponse]
     """Counts failed jobs and the rows that were set aside.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     StreamDeadLetters: _grpc.UnaryStreamMultiCallable[_telha_pb2.StreamDeadLettersRequest, _telha_pb2.StreamDeadLettersResponse]
     """Streams them, each with its reason.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     ClearDeadLetters: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ClearDeadLettersRequest, _telha_pb2.ClearDeadLettersResponse]
@@ -1091,13 +1091,13 @@ class SchemaServiceStub:
     GetPolicy: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetPolicyRequest, _telha_pb2.GetPolicyResponse]
     """Reads a label's policy. NOT_FOUND if it has none.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListPoliciesRequest, _telha_pb2.ListPoliciesResponse]
     """Lists policies.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     DeletePolicy: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DeletePolicyRequest, _telha_pb2.DeletePolicyResponse]
@@ -1154,22 +1154,62 @@ class SchemaServiceStub:
     GetSchemaCapabilities: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaCapabilitiesRequest, _telha_pb2.GetSchemaCapabilitiesResponse]
     """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
+    """
+    CreateAccessKey: _grpc.UnaryUnaryMultiCallable[_telha_pb2.CreateAccessKeyRequest, _telha_pb2.CreateAccessKeyResponse]
+    """Makes a secret that goes wherever a token does, until it expires or is revoked. Only its hash is stored, so
+    this reply is the one chance to read it.
+
+    ALREADY_EXISTS if the tenant has an access key of that name.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    ListAccessKeys: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListAccessKeysRequest, _telha_pb2.ListAccessKeysResponse]
+    """Lists the tenant's access keys, expired ones too, without their secrets.
+
+    Audiences: admin.
+    Retry: always safe; the call changes nothing.
+    """
+    RevokeAccessKey: _grpc.UnaryUnaryMultiCallable[_telha_pb2.RevokeAccessKeyRequest, _telha_pb2.RevokeAccessKeyResponse]
+    """Ends an access key for good. This server refuses it at once. Within five seconds every server does, and has
+    ended its streams.
+
+    NOT_FOUND if there is none of that name, which is also what a repeat gets.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    ListKeyGenerations: _grpc.UnaryUnaryMultiCallable[_telha_pb2.ListKeyGenerationsRequest, _telha_pb2.ListKeyGenerationsResponse]
+    """Says which generation of the tenant's derived key holds for each audience.
+
+    Audiences: admin.
+    Retry: always safe; the call changes nothing.
+    """
+    SetKeyGeneration: _grpc.UnaryUnaryMultiCallable[_telha_pb2.SetKeyGenerationRequest, _telha_pb2.SetKeyGenerationResponse]
+    """Replaces the tenant's derived key for one audience with a later generation. The earlier one's tokens and
+    streams end as those of a revoked access key do, and so do the access keys that it made.
+
+    FAILED_PRECONDITION if the generation would go back. PERMISSION_DENIED if a tenant's own key signed the call,
+    since that may be the one that leaked.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
     """
 
 @_typing.type_check_only
 class SchemaServiceAsyncStub(SchemaServiceStub):
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     DescribeLabels: _aio.UnaryUnaryMultiCallable[_telha_pb2.DescribeLabelsRequest, _telha_pb2.DescribeLabelsResponse]  # type: ignore[assignment]
     """Lists the labels and relationship types in use at a coordinate, with their counts and fields.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     CreateIndex: _aio.UnaryUnaryMultiCallable[_telha_pb2.CreateIndexRequest, _telha_pb2.CreateIndexResponse]  # type: ignore[assignment]
@@ -1192,25 +1232,25 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
     ListIndexes: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListIndexesRequest, _telha_pb2.ListIndexesResponse]  # type: ignore[assignment]
     """Lists indexes, and how far each has been built.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     GetSchemaJob: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaJobRequest, _telha_pb2.GetSchemaJobResponse]  # type: ignore[assignment]
     """Reads a job, such as one that a call of this service returned.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     CountDeadLetters: _aio.UnaryUnaryMultiCallable[_telha_pb2.CountDeadLettersRequest, _telha_pb2.CountDeadLettersResponse]  # type: ignore[assignment]
     """Counts failed jobs and the rows that were set aside.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     StreamDeadLetters: _aio.UnaryStreamMultiCallable[_telha_pb2.StreamDeadLettersRequest, _telha_pb2.StreamDeadLettersResponse]  # type: ignore[assignment]
     """Streams them, each with its reason.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     ClearDeadLetters: _aio.UnaryUnaryMultiCallable[_telha_pb2.ClearDeadLettersRequest, _telha_pb2.ClearDeadLettersResponse]  # type: ignore[assignment]
@@ -1232,13 +1272,13 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
     GetPolicy: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetPolicyRequest, _telha_pb2.GetPolicyResponse]  # type: ignore[assignment]
     """Reads a label's policy. NOT_FOUND if it has none.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     ListPolicies: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListPoliciesRequest, _telha_pb2.ListPoliciesResponse]  # type: ignore[assignment]
     """Lists policies.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
     """
     DeletePolicy: _aio.UnaryUnaryMultiCallable[_telha_pb2.DeletePolicyRequest, _telha_pb2.DeletePolicyResponse]  # type: ignore[assignment]
@@ -1295,14 +1335,54 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
     GetSchemaCapabilities: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetSchemaCapabilitiesRequest, _telha_pb2.GetSchemaCapabilitiesResponse]  # type: ignore[assignment]
     """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
-    Audiences: app, admin.
+    Audiences: app, read, admin.
     Retry: always safe; the call changes nothing.
+    """
+    CreateAccessKey: _aio.UnaryUnaryMultiCallable[_telha_pb2.CreateAccessKeyRequest, _telha_pb2.CreateAccessKeyResponse]  # type: ignore[assignment]
+    """Makes a secret that goes wherever a token does, until it expires or is revoked. Only its hash is stored, so
+    this reply is the one chance to read it.
+
+    ALREADY_EXISTS if the tenant has an access key of that name.
+
+    Audiences: admin.
+    Retry: not safe; a repeat may take effect twice.
+    """
+    ListAccessKeys: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListAccessKeysRequest, _telha_pb2.ListAccessKeysResponse]  # type: ignore[assignment]
+    """Lists the tenant's access keys, expired ones too, without their secrets.
+
+    Audiences: admin.
+    Retry: always safe; the call changes nothing.
+    """
+    RevokeAccessKey: _aio.UnaryUnaryMultiCallable[_telha_pb2.RevokeAccessKeyRequest, _telha_pb2.RevokeAccessKeyResponse]  # type: ignore[assignment]
+    """Ends an access key for good. This server refuses it at once. Within five seconds every server does, and has
+    ended its streams.
+
+    NOT_FOUND if there is none of that name, which is also what a repeat gets.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
+    """
+    ListKeyGenerations: _aio.UnaryUnaryMultiCallable[_telha_pb2.ListKeyGenerationsRequest, _telha_pb2.ListKeyGenerationsResponse]  # type: ignore[assignment]
+    """Says which generation of the tenant's derived key holds for each audience.
+
+    Audiences: admin.
+    Retry: always safe; the call changes nothing.
+    """
+    SetKeyGeneration: _aio.UnaryUnaryMultiCallable[_telha_pb2.SetKeyGenerationRequest, _telha_pb2.SetKeyGenerationResponse]  # type: ignore[assignment]
+    """Replaces the tenant's derived key for one audience with a later generation. The earlier one's tokens and
+    streams end as those of a revoked access key do, and so do the access keys that it made.
+
+    FAILED_PRECONDITION if the generation would go back. PERMISSION_DENIED if a tenant's own key signed the call,
+    since that may be the one that leaked.
+
+    Audiences: admin.
+    Retry: safe; a repeat has no further effect.
     """
 
 class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Describes and manages the shape of one tenant's data.
+    """Describes and manages the shape of one tenant's data, and who may reach it.
 
-    An `app` token may use the calls that read. On the others it is PERMISSION_DENIED.
+    An `app` or `read` token may use the calls that read the schema. On the others it is PERMISSION_DENIED.
     """
 
     @_abc_1.abstractmethod
@@ -1313,7 +1393,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.DescribeLabelsResponse, _abc.Awaitable[_telha_pb2.DescribeLabelsResponse]]:
         """Lists the labels and relationship types in use at a coordinate, with their counts and fields.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1354,7 +1434,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.ListIndexesResponse, _abc.Awaitable[_telha_pb2.ListIndexesResponse]]:
         """Lists indexes, and how far each has been built.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1366,7 +1446,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.GetSchemaJobResponse, _abc.Awaitable[_telha_pb2.GetSchemaJobResponse]]:
         """Reads a job, such as one that a call of this service returned.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1378,7 +1458,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.CountDeadLettersResponse, _abc.Awaitable[_telha_pb2.CountDeadLettersResponse]]:
         """Counts failed jobs and the rows that were set aside.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1390,7 +1470,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_telha_pb2.StreamDeadLettersResponse], _abc.AsyncIterator[_telha_pb2.StreamDeadLettersResponse]]:
         """Streams them, each with its reason.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1430,7 +1510,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.GetPolicyResponse, _abc.Awaitable[_telha_pb2.GetPolicyResponse]]:
         """Reads a label's policy. NOT_FOUND if it has none.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1442,7 +1522,7 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.ListPoliciesResponse, _abc.Awaitable[_telha_pb2.ListPoliciesResponse]]:
         """Lists policies.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
         """
 
@@ -1547,8 +1627,78 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.GetSchemaCapabilitiesResponse, _abc.Awaitable[_telha_pb2.GetSchemaCapabilitiesResponse]]:
         """Says which of these methods the caller may use, and how much its tenant stores and may store.
 
-        Audiences: app, admin.
+        Audiences: app, read, admin.
         Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateAccessKey(
+        self,
+        request: _telha_pb2.CreateAccessKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.CreateAccessKeyResponse, _abc.Awaitable[_telha_pb2.CreateAccessKeyResponse]]:
+        """Makes a secret that goes wherever a token does, until it expires or is revoked. Only its hash is stored, so
+        this reply is the one chance to read it.
+
+        ALREADY_EXISTS if the tenant has an access key of that name.
+
+        Audiences: admin.
+        Retry: not safe; a repeat may take effect twice.
+        """
+
+    @_abc_1.abstractmethod
+    def ListAccessKeys(
+        self,
+        request: _telha_pb2.ListAccessKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListAccessKeysResponse, _abc.Awaitable[_telha_pb2.ListAccessKeysResponse]]:
+        """Lists the tenant's access keys, expired ones too, without their secrets.
+
+        Audiences: admin.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def RevokeAccessKey(
+        self,
+        request: _telha_pb2.RevokeAccessKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.RevokeAccessKeyResponse, _abc.Awaitable[_telha_pb2.RevokeAccessKeyResponse]]:
+        """Ends an access key for good. This server refuses it at once. Within five seconds every server does, and has
+        ended its streams.
+
+        NOT_FOUND if there is none of that name, which is also what a repeat gets.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
+        """
+
+    @_abc_1.abstractmethod
+    def ListKeyGenerations(
+        self,
+        request: _telha_pb2.ListKeyGenerationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.ListKeyGenerationsResponse, _abc.Awaitable[_telha_pb2.ListKeyGenerationsResponse]]:
+        """Says which generation of the tenant's derived key holds for each audience.
+
+        Audiences: admin.
+        Retry: always safe; the call changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def SetKeyGeneration(
+        self,
+        request: _telha_pb2.SetKeyGenerationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telha_pb2.SetKeyGenerationResponse, _abc.Awaitable[_telha_pb2.SetKeyGenerationResponse]]:
+        """Replaces the tenant's derived key for one audience with a later generation. The earlier one's tokens and
+        streams end as those of a revoked access key do, and so do the access keys that it made.
+
+        FAILED_PRECONDITION if the generation would go back. PERMISSION_DENIED if a tenant's own key signed the call,
+        since that may be the one that leaked.
+
+        Audiences: admin.
+        Retry: safe; a repeat has no further effect.
         """
 
 def add_SchemaServiceServicer_to_server(servicer: SchemaServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
@@ -1573,7 +1723,8 @@ class AdminServiceStub:
     Retry: always safe; the call changes nothing.
     """
     DeleteTenant: _grpc.UnaryUnaryMultiCallable[_telha_pb2.DeleteTenantRequest, _telha_pb2.DeleteTenantResponse]
-    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota. Its access
+    keys are revoked.
 
     NOT_FOUND if it has never written.
 
@@ -1686,7 +1837,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     Retry: always safe; the call changes nothing.
     """
     DeleteTenant: _aio.UnaryUnaryMultiCallable[_telha_pb2.DeleteTenantRequest, _telha_pb2.DeleteTenantResponse]  # type: ignore[assignment]
-    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+    """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota. Its access
+    keys are revoked.
 
     NOT_FOUND if it has never written.
 
@@ -1814,7 +1966,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _telha_pb2.DeleteTenantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_telha_pb2.DeleteTenantResponse, _abc.Awaitable[_telha_pb2.DeleteTenantResponse]]:
-        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota.
+        """Removes all that a tenant has: records, history, sources, jobs, indexes, policies and its quota. Its access
+        keys are revoked.
 
         NOT_FOUND if it has never written.
 
@@ -2000,14 +2153,14 @@ class InfoServiceStub:
     """Gives the server's versions. Call it first: if `protocol_major` is not yours, stop, and tell the user
     which side to update.
 
-    Audiences: app, mcp, admin, worker, clarify, connector, operator.
+    Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
     Retry: always safe; the call changes nothing.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     GetCapabilities: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetCapabilitiesRequest, _telha_pb2.GetCapabilitiesResponse]
     """Lists what this server can do.
 
-    Audiences: app, mcp, admin, worker, clarify, connector, operator.
+    Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
     Retry: always safe; the call changes nothing.
     """
     GetAuthScheme: _grpc.UnaryUnaryMultiCallable[_telha_pb2.GetAuthSchemeRequest, _telha_pb2.GetAuthSchemeResponse]
@@ -2026,14 +2179,14 @@ class InfoServiceAsyncStub(InfoServiceStub):
     """Gives the server's versions. Call it first: if `protocol_major` is not yours, stop, and tell the user
     which side to update.
 
-    Audiences: app, mcp, admin, worker, clarify, connector, operator.
+    Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
     Retry: always safe; the call changes nothing.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     GetCapabilities: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetCapabilitiesRequest, _telha_pb2.GetCapabilitiesResponse]  # type: ignore[assignment]
     """Lists what this server can do.
 
-    Audiences: app, mcp, admin, worker, clarify, connector, operator.
+    Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
     Retry: always safe; the call changes nothing.
     """
     GetAuthScheme: _aio.UnaryUnaryMultiCallable[_telha_pb2.GetAuthSchemeRequest, _telha_pb2.GetAuthSchemeResponse]  # type: ignore[assignment]
@@ -2055,7 +2208,7 @@ class InfoServiceServicer(metaclass=_abc_1.ABCMeta):
         """Gives the server's versions. Call it first: if `protocol_major` is not yours, stop, and tell the user
         which side to update.
 
-        Audiences: app, mcp, admin, worker, clarify, connector, operator.
+        Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
         Retry: always safe; the call changes nothing.
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
@@ -2068,7 +2221,7 @@ class InfoServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_telha_pb2.GetCapabilitiesResponse, _abc.Awaitable[_telha_pb2.GetCapabilitiesResponse]]:
         """Lists what this server can do.
 
-        Audiences: app, mcp, admin, worker, clarify, connector, operator.
+        Audiences: app, read, mcp, admin, worker, clarify, connector, operator.
         Retry: always safe; the call changes nothing.
         """
 

@@ -94,14 +94,14 @@ export enum ErrorReason {
   TOKEN_MISSING = 9,
 
   /**
-   * The token is malformed, or no key of this server signed it.
+   * The token is malformed, no key of this server signed it, or its key was revoked or replaced.
    *
    * @generated from enum value: ERROR_REASON_TOKEN_INVALID = 10;
    */
   TOKEN_INVALID = 10,
 
   /**
-   * The token is too old, or is dated in the future.
+   * The token is too old or is dated in the future, or the access key has expired.
    *
    * @generated from enum value: ERROR_REASON_TOKEN_EXPIRED = 11;
    */
