@@ -28,7 +28,8 @@ export async function anAccessKeyReadsUntilItIsRevoked(telha: Telha, server: Ser
 
 export async function aTenantsKeyIsReplaced(telha: Telha, server: Server) {
   const [root, tenant] = [readFileSync(server.keyFile, "utf8"), randomUUID()];
-  const signing = async (generation: number) => telha.with({ tenant, key: await deriveKey(root, { tenant }, generation) });
+  const signing = async (generation: number) =>
+    telha.with({ tenant, key: await deriveKey(root, { tenant }, generation) });
   const [old, replaced] = [await signing(0), await signing(1)];
   await old.records.create({ id: "Person/ana", labels: ["Person"] });
   const schema = telha.with({ tenant, audience: "admin" }).stub(v1.SchemaService);
