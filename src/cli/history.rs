@@ -99,13 +99,26 @@ fn timeline(versions: &[Version], newest_first: bool) -> Table {
 
     let mut answers = Answers(BTreeMap::new());
     let (mut bars, mut changes) = (Vec::new(), Vec::new());
-    for (position, version) in versions.iter().enumerate() {
-        let replaced = answers.at(version.valid_time.start).map(|earlier| &versions[earlier]);
-        changes.push(change(replaced.filter(|replaced| !replaced.deleted), version));
-        answers.lay(version.valid_time, position);
-        let mut bar = [OUTSIDE; BAR_COLUMNS];
-        bar[columns(version.valid_time)].fill(OVERRIDDEN);
-        bars.push(bar);
+    let live_at_start = |answers: &Answers, of: &Version| {
+        answers.at(of.valid_time.start).map(|position| &versions[position]).filter(|shown| !shown.deleted)
+    };
+    for commit in versions.chunk_by(|left, right| left.tx_time == right.tx_time) {
+        let mut replaced = Vec::new();
+        for version in commit {
+            replaced.push(live_at_start(&answers, version));
+            answers.lay(version.valid_time, bars.len());
+            let mut bar = [OUTSIDE; BAR_COLUMNS];
+            bar[columns(version.valid_time)].fill(OVERRIDDEN);
+            bars.push(bar);
+        }
+        for (version, replaced) in commit.iter().zip(replaced) {
+            // A revert stores a deletion, and covers it with what shows again.
+            let returned = live_at_start(&answers, version).filter(|_| version.deleted && replaced.is_some());
+            changes.push(match returned.map(|returned| change(replaced, returned)) {
+                Some(undoing) if !undoing.is_empty() => format!("taken back; {undoing}"),
+                _ => change(replaced, version),
+            });
+        }
     }
     for ((&start, answer), &end) in answers.0.iter().zip(answers.0.keys().skip(1)) {
         if let Some(position) = *answer {

@@ -1,4 +1,4 @@
-"""Loads a CSV into a new table on disk. Prints the seconds that took, and the head count and payroll on a day."""
+"""Loads a CSV into a new table on disk. Prints the seconds taken, and a day's head count and payroll."""
 
 import json
 import sys

@@ -10,7 +10,7 @@ from telha import v1
 
 def blocking(client: telha.Client) -> None:
     assert_type(client.records.create("A", {"n": 1}, valid_from="2020-01-01"), telha.Written)
-    assert_type(client.records.patch("A/1", {"n": 2}), telha.Record)
+    assert_type(client.records.patch("A/1", {"n": 2}), telha.Patched)
     assert_type(client.records.delete("A/1"), datetime)
     assert_type(client.query({"find": "A", "orderBy": [{"field": "n"}]}), Iterator[telha.Record])
     assert_type(client.app.GetJob(v1.GetJobRequest()).job, v1.Job)

@@ -67,6 +67,7 @@ async fn the_command_shows_before_it_writes_and_lists_conflicts() {
     assert!(
         server.cli(&["revert", &later, "--confirm"]).success().starts_with("Reverted 1 record and 0 rel")
     );
+    assert!(server.cli(&["history", "Policy/1"]).success().contains("taken back; premium: 110 → 1000"));
     assert_eq!(server.cli(&["revert", &later, "--confirm"]).success(), "Nothing to revert.\n");
 
     let done =

@@ -198,7 +198,7 @@ def get(
 
 
 def history(id: Id, *, newest_first: bool = False, with_changes: bool = False) -> Rows[Record | Relationship]:
-    """Every version of a record or relationship, with its span as it was written, and who wrote it and why."""
+    """Every version of a record or relationship, with its span as written, and who wrote it and why."""
     request = v1.GetHistoryRequest(
         id=str(id), limit=_PAGE_ROWS, newest_first=newest_first, with_changes=with_changes
     )
@@ -219,11 +219,11 @@ def log(
     until: Time | None = None,
     limit: int | None = None,
 ) -> Rows[LogEntry]:
-    """The commits that pass every filter given, newest first, or the first `limit`. Both times are included."""
+    """The commits that pass every filter, newest first, or the first `limit`. Both times are included."""
     request = v1.ListCommitsRequest(
-        id=None if id is None else str(id),
-        label=label,
-        actor=actor,
+        id=str(id or ""),
+        label=label or "",
+        actor=actor or "",
         since_tx_time=None if since is None else max(to_micros(since), 0),
         until_tx_time=None if until is None else max(to_micros(until), 0),
     )

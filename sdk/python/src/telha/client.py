@@ -56,7 +56,8 @@ class _Client(ABC):
         """With no arguments, it finds this user's own server and key.
 
         `address`, `key_file` and `ca_file` default to TELHA_ADDRESS, TELHA_KEY_FILE and TELHA_CA_FILE.
-        `subject` is the actor of all that it commits. `timeout` is the seconds that a call may take, retries included.
+        `subject` is the actor of all that it commits.
+        `timeout` is the seconds that a call may take, retries included.
         """
         self.identity = Identity(audience, tenant, organization, worker_id, subject)
         target = find_target(address, ca_file)

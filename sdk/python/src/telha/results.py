@@ -24,7 +24,7 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PatchStop:
-    """Where a part of a patch stopped, because its value changes there: a property, a vector or the labels."""
+    """Where a property, a vector or the labels of a patch stopped, because the value changes there."""
 
     id: str
     property: str | None

@@ -107,7 +107,7 @@ def patch(
         labels=_names(labels),
         properties_json=properties_json(changes),
         vectors=None if vectors is None else _named(vectors),
-        increments_json=None if increments is None else properties_json(increments),
+        increments_json=b"" if increments is None else properties_json(increments),
         patch=True,
         overwrite_later=overwrite_later,
         expected_tx_time=_tx_micros(expected_tx_time),
