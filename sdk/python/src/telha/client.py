@@ -61,7 +61,8 @@ class _Client(ABC):
 
         `address`, `key_file` and `ca_file` default to TELHA_ADDRESS, TELHA_KEY_FILE and TELHA_CA_FILE.
         `token` is an access key, or a token that was signed elsewhere, in place of a key and an identity.
-        `subject` is the actor of all that it commits. `timeout` is the seconds that a call may take, retries included.
+        `subject` is the actor of all that it commits.
+        `timeout` is the seconds that a call may take, retries included.
         """
         self.identity = Identity(audience, tenant, organization, worker_id, subject)
         target = find_target(address, ca_file)
