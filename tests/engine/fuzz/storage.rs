@@ -150,7 +150,11 @@ fn a_backup_of_any_frames_is_refused_or_restored_and_can_then_be_verified() {
         rest = &after[4..];
     }
     let (mut mutator, mut tally, mut faults_found) = (Mutator::new(18), Tally::default(), 0);
-    for _ in 0..rounds(80, 2_000) {
+    for round in 0..2_000 {
+        // Few changes both restore and leave a fault, and which do depends on every byte of the file.
+        if round >= rounds(80, 2_000) && faults_found > 0 {
+            break;
+        }
         // Mostly the tenant's entries.
         let chosen =
             if mutator.random.bool() { frames.len() - 2 } else { mutator.random.usize(..frames.len()) };
