@@ -83,7 +83,11 @@ async fn what_is_written_while_a_revert_is_staged_is_kept_or_undone_as_if_it_cam
 
     let job_id = begin(&tenant, undo(wrong)).await;
     tenant.patch("Row/0", json!({"note": "kept"})).await.unwrap();
-    tenant.admin.call(EraseRecordRequest { id: "Row/1".into(), confirm: true, ..Default::default() }).await.unwrap();
+    tenant
+        .admin
+        .call(EraseRecordRequest { id: "Row/1".into(), confirm: true, ..Default::default() })
+        .await
+        .unwrap();
     let undone = tenant.app.succeeded(&job_id).await.tx_time;
     assert_eq!(tenant.in_year("Row/0", 2200, json!({})).await, json!({"id": 0, "v": 1, "note": "kept"}));
     assert_eq!(rows_with(&tenant, 1).await, rows - 1);

@@ -63,7 +63,10 @@ export async function batchIsWalkedAndAggregated(telha: Telha) {
     [[relationshipIds[0], ana, acme]],
   );
   assert.deepEqual(people[0]?.related?.[1]?.relationships, edges);
-  assert.deepEqual(await telha.records.history(relationshipIds.join()).toArray(), edges);
+  assert.deepEqual(
+    await telha.records.history(relationshipIds.join()).toArray(),
+    edges.map((edge) => ({ ...edge, actor: "", reason: "", credential: "app:root-key" })),
+  );
 
   const aggregate = { metrics: { people: { $count: {} }, age: { $avg: "age" } } };
   assert.deepEqual(await telha.query({ find: "Person", aggregate }).toArray(), [{ people: 2, age: 35 }]);
