@@ -163,7 +163,8 @@ async fn through_grpc(client: &Client, step: &Step) -> telha::Result<Value> {
     Ok(match step {
         Step::Write(_, request) => {
             let written = client.write(request.clone()).await?;
-            json!({"recordIds": written.record_ids, "relationshipIds": written.relationship_ids})
+            assert_eq!(written.stops, []);
+            json!({"recordIds": written.record_ids, "relationshipIds": written.relationship_ids, "stops": []})
         }
         Step::Query(query) => {
             let page = client.call(QueryRequest { query_json: (*query).into() }).await?;
