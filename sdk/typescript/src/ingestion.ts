@@ -77,7 +77,7 @@ const LONGEST_POLL_MS = 500;
 export async function ingest(
   app: App,
   source: Source,
-  { actor, reason, ...callOptions }: CallOptions & Attribution,
+  callOptions: CallOptions & Attribution,
 ): Promise<Ingested> {
   const { name, format, options, content: given, ...unknown } = source;
   refuseUnknown(unknown);
@@ -89,8 +89,8 @@ export async function ingest(
     format,
     optionsJson: options && encodeJson(options),
     sizeBytes,
-    actor,
-    reason,
+    actor: callOptions.actor,
+    reason: callOptions.reason,
   };
   async function* requests() {
     yield first;
