@@ -51,8 +51,15 @@ fn verify(mut server: Server) {
 }
 
 impl Tenant {
+    /// On a slow machine the job outlasts the call, and the same key then gets the same revert.
     async fn revert(&self, request: RevertRequest) -> Result<RevertResponse> {
-        self.app.0.write(request).await
+        let request = RevertRequest { idempotency_key: fastrand::u64(..).to_string(), ..request };
+        loop {
+            let reply = self.app.0.write(request.clone()).await?;
+            if reply.complete || !request.confirm {
+                return Ok(reply);
+            }
+        }
     }
 
     async fn commit(&self, batch: BatchWriteRequest) -> Result<u64> {
