@@ -214,14 +214,15 @@ async fn through_mcp(web: &Web, step: &Step) -> Result<Value, Value> {
     }
 }
 
-/// Leaves out what differs between tenants and between calls.
+/// Leaves out what differs between tenants, audiences and calls.
 fn comparable(outcome: Result<Value, Value>) -> Result<String, [Value; 2]> {
     let mut answer = outcome.map_err(|error| [error["reason"].clone(), error["pointer"].clone()])?;
     answer
         .as_object_mut()
         .unwrap()
         .retain(|key, _| !["stats", "coordinate", "traceId", "txTime"].contains(&key.as_str()));
-    Ok(Regex::new(r#"([tT]xTime":)"[^"]+""#).unwrap().replace_all(&answer.to_string(), "$1").into())
+    let text = answer.to_string().replace("mcp:root-key", "app:root-key");
+    Ok(Regex::new(r#"([tT]xTime":)"[^"]+""#).unwrap().replace_all(&text, "$1").into())
 }
 
 #[tokio::test]
