@@ -146,7 +146,8 @@ impl Surfaces {
             .header("content-type", "application/grpc")
             .header("te", "trailers");
         // These wait for a job while their deadline allows, and it may be in line behind a lease that nobody ends.
-        let waits = ["Respond", "Erase", "Submit"].iter().any(|start| method.name.starts_with(start));
+        let waits =
+            ["Respond", "Erase", "Revert", "Submit"].iter().any(|start| method.name.starts_with(start));
         let deadline = if waits { "1S" } else { wire::DEADLINE.1 };
         let head = head.header("x-telha-token", token).header(wire::DEADLINE.0, deadline);
         let mut channel = self.channel.clone();
