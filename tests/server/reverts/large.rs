@@ -59,7 +59,7 @@ async fn a_large_revert_appears_whole_and_once_across_a_crash() {
     assert!([0, rows].contains(&rows_with(&tenant, 1).await));
     let job = tenant.app.succeeded(&job_id).await;
     assert_eq!(parsed(&job.stats_json)["records"], rows);
-    assert_eq!(tenant.differences_since(right, json!({})).await, [json!(0); 0]);
+    assert_eq!(tenant.differences_since(right, json!({})).await.len(), 0);
     let history = tenant.history("Row/0").await.unwrap();
     assert_eq!(
         Vec::from_iter(history.iter().map(|one| one.tx_time)),
