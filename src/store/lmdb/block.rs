@@ -8,7 +8,8 @@
 //! where the next starts. Keys lie together, so a search reads few cache lines.
 
 use std::cmp::Ordering;
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
+use std::ops::Range;
 
 use crate::limits::KEY_BYTES;
 use crate::store::change::compare_keys;
@@ -206,7 +207,12 @@ impl<'a> Block<'a> {
     /// How many keys are below `key`, and whether the next one is `key`.
     #[inline]
     pub fn search(&self, key: &[u8]) -> StoreResult<(usize, bool)> {
-        let (mut low, mut high) = (0, self.count());
+        self.search_within(0..self.count(), key)
+    }
+
+    #[inline]
+    fn search_within(&self, places: Range<usize>, key: &[u8]) -> StoreResult<(usize, bool)> {
+        let Range { start: mut low, end: mut high } = places;
         while low < high {
             let middle = low.midpoint(high);
             match compare_keys(self.key(middle)?, key) {
@@ -221,7 +227,12 @@ impl<'a> Block<'a> {
     /// `None` only if this block proves that the key is absent.
     #[inline]
     pub fn get(&self, key: &[u8]) -> StoreResult<Option<&'a [u8]>> {
-        let (index, found) = self.search(key)?;
+        self.get_within(0..self.count(), key)
+    }
+
+    #[inline]
+    fn get_within(&self, places: Range<usize>, key: &[u8]) -> StoreResult<Option<&'a [u8]>> {
+        let (index, found) = self.search_within(places, key)?;
         if found {
             return self.value(index).map(Some);
         }
@@ -231,6 +242,56 @@ impl<'a> Block<'a> {
         let is_covered = (index > 0 || compare_keys(self.label()?.start, key).is_le())
             && (index < self.count() || compare_keys(key, self.label()?.end).is_lt());
         if is_covered { Ok(None) } else { Err(missing()) }
+    }
+}
+
+/// A search for one key in its block.
+pub struct Lookup<'a, 'k> {
+    block: Block<'a>,
+    key: &'k [u8],
+    /// The keys before these are below it, and those after them above.
+    places: Range<usize>,
+}
+
+impl<'a, 'k> Lookup<'a, 'k> {
+    /// So many keys lie on a few cache lines.
+    const FEW_KEYS: usize = 24;
+
+    #[inline]
+    pub fn begin(block: &'a [u8], key: &'k [u8]) -> StoreResult<Self> {
+        Block::open(block).map(|block| Self { block, key, places: 0..block.count() })
+    }
+
+    /// In a block of many small entries, such as ids, each halving waits for memory. So the searches take those steps
+    /// together, and wait once for all.
+    #[inline]
+    pub fn narrow_together(lookups: &mut [Option<Self>]) -> StoreResult<()> {
+        let middle = |Self { places, .. }: &Self| {
+            (places.len() > Self::FEW_KEYS).then(|| places.start.midpoint(places.end))
+        };
+        while lookups.iter().flatten().filter_map(middle).nth(1).is_some() {
+            touch(lookups.iter().flatten().filter_map(|lookup| lookup.block.key(middle(lookup)?).ok()), 1);
+            for lookup in lookups.iter_mut().flatten() {
+                let Some(middle) = middle(lookup) else { continue };
+                let is_below = compare_keys(lookup.block.key(middle)?, lookup.key).is_lt();
+                let Range { start, end } = lookup.places;
+                lookup.places = select_unpredictable(is_below, middle + 1..end, start..middle + 1);
+            }
+        }
+        let rest = lookups.iter().flatten().filter(|lookup| lookup.places.len() < lookup.block.count());
+        touch(rest.filter_map(Self::keys_left), Self::FEW_KEYS * size_of::<u128>());
+        Ok(())
+    }
+
+    #[inline]
+    fn keys_left(&self) -> Option<&'a [u8]> {
+        self.block.bytes.get(self.block.start(self.places.start)?..self.block.start(self.places.end)?)
+    }
+
+    /// As [`Block::get`].
+    #[inline]
+    pub fn finish(&self) -> StoreResult<Option<&'a [u8]>> {
+        self.block.get_within(self.places.clone(), self.key)
     }
 }
 
@@ -343,5 +404,32 @@ impl BlockBuilder {
         let checksum = seed.checksum(out, label_start);
         out[label_start..][..CHECKSUM_BYTES].copy_from_slice(&checksum.to_le_bytes());
         checksum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searches_that_step_together_find_what_each_finds_alone() {
+        let key = |number: u16| [&[7][..], &number.to_be_bytes()].concat();
+        let blocks = [0, 1, 24, 25, 26, 100, 300].map(|count| {
+            let (mut builder, mut bytes) =
+                (BlockBuilder { start: vec![7], ..Default::default() }, Vec::new());
+            (0..count).for_each(|index| builder.push(&key(2 * index + 1), &index.to_le_bytes()));
+            builder.finish(Space::SERVER, family_end(7), true, Seed::of([0; 8]), &mut bytes);
+            (count, bytes)
+        });
+        for number in 0..602 {
+            let wanted = key(number);
+            let mut lookups =
+                blocks.each_ref().map(|(_, bytes)| Some(Lookup::begin(bytes, &wanted).unwrap()));
+            Lookup::narrow_together(&mut lookups).unwrap();
+            for ((count, _), lookup) in blocks.iter().zip(lookups.iter().flatten()) {
+                let value = (number % 2 == 1 && number / 2 < *count).then(|| (number / 2).to_le_bytes());
+                assert_eq!(lookup.finish().unwrap(), value.as_ref().map(|value| &value[..]));
+            }
+        }
     }
 }

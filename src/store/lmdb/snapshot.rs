@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::block::{AFTER_EVERY_KEY, Block, touch};
+use super::block::{AFTER_EVERY_KEY, Block, Lookup, touch};
 use super::directory::{Batch, Found, LOOKUPS_AT_ONCE};
 use super::keys::{Stored, Tally};
 use super::tree::{Reading, Tree};
@@ -117,8 +117,13 @@ impl<'t> TreeSnapshot<'t> {
     fn values(&self, keys: &[&[u8]]) -> StoreResult<Vec<Option<Value<'_>>>> {
         let mut values = Vec::with_capacity(keys.len());
         for keys in keys.chunks(LOOKUPS_AT_ONCE) {
-            for (key, &block) in keys.iter().zip(&self.find_blocks(keys)?) {
-                values.push(value_in(block, key)?);
+            let mut lookups = Batch::new();
+            for (key, block) in keys.iter().zip(&self.find_blocks(keys)?) {
+                lookups.push(block.map(|block| Lookup::begin(block, key)).transpose()?);
+            }
+            Lookup::narrow_together(&mut lookups)?;
+            for lookup in &lookups {
+                values.push(lookup.as_ref().map_or(Ok(None), Lookup::finish)?.map(Value::Borrowed));
             }
             touch(
                 values[values.len() - keys.len()..].iter().flatten().map(|value| &**value),
