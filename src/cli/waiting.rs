@@ -21,9 +21,9 @@ pub struct Wait {
     no_wait: bool,
 }
 
-/// Between two looks at work in progress. Waiting this way adds at most an eighth to its time.
+/// Between two looks at work in progress. Waiting this way adds at most 3% to its time.
 pub async fn pause(started: Instant) {
-    tokio::time::sleep((started.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+    tokio::time::sleep((started.elapsed() / 32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
 }
 
 pub async fn schema_job(client: &Client, job_id: &str) -> Result<Option<Job>> {

@@ -127,8 +127,12 @@ impl Writes {
 /// The distinct labels and types of some drafts.
 pub fn labels_of<'a>(drafts: impl IntoIterator<Item = &'a Draft>) -> Result<Vec<(Kind, &'a str)>> {
     let mut labels = Vec::new();
+    let mut last = None::<(Kind, Body<'a>)>;
     for draft in drafts {
-        labels.extend(Body::decode(&draft.body)?.label_names().map(|name| (draft.kind(), name)));
+        let (kind, body) = (draft.kind(), Body::decode(&draft.body)?);
+        if !last.replace((kind, body)).is_some_and(|last| last.0 == kind && last.1.has_same_labels(&body)) {
+            labels.extend(body.label_names().map(|name| (kind, name)));
+        }
     }
     labels.sort_unstable();
     labels.dedup();

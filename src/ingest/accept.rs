@@ -52,6 +52,11 @@ pub struct Receipt {
 pub struct Prepared(Claim, Action);
 
 impl Prepared {
+    /// The job's progress once this is committed, if that is known beforehand.
+    pub(super) fn chain(&self) -> Option<&Chain> {
+        if let Action::Spool(part) = &self.1 { Some(&part.after) } else { None }
+    }
+
     pub fn into_replay(self) -> Option<Receipt> {
         if let Action::Replay(receipt) = self.1 { Some(receipt) } else { None }
     }
@@ -181,6 +186,7 @@ impl Ingestion {
                 submission.seq, after.next_seq
             )));
         }
+        after.revision = Uuid::now_v7();
         after.next_seq =
             submission.seq.checked_add(1).ok_or_else(|| Error::limit("seq", submission.seq, u32::MAX - 1))?;
         let snapshot = self.store.snapshot(target.space)?;
@@ -188,10 +194,8 @@ impl Ingestion {
         let source_id = Source::get(&*snapshot, target.source)?.id;
         drop(snapshot);
 
-        let has_unnamed = submission.nodes.iter().any(|node| node.id.is_none())
-            || submission.edges.iter().any(|edge| edge.id.is_none());
         let mut namer = Namer::new(target.source, self.occurrences.take(after.spool.blob));
-        if has_unnamed {
+        if submission.has_unnamed_rows() {
             namer.catch_up(&*self.store, target.space, after.spool, interrupt)?;
         }
         let (mut batch, letters) = rows::outline(submission, &mut namer)?;
@@ -273,12 +277,12 @@ impl Ingestion {
     }
 
     async fn spool(&self, claim: Claim, part: Part) -> Result<Receipt> {
-        let Part { before, mut after, chunks, node_ids, occurrences } = part;
+        let Part { before, after, chunks, node_ids, occurrences } = part;
         let (spool, is_final) = (after.spool.blob, after.ending.is_some());
         let mut expected = before.as_ref().map(|chain| chain.revision);
         // Until the last write the stored chain stays as it was, but under a revision of this call's.
         let mut meanwhile = before.unwrap_or_else(|| after.rewound());
-        (meanwhile.revision, after.revision) = (Uuid::now_v7(), Uuid::now_v7());
+        meanwhile.revision = Uuid::now_v7();
         let (meanwhile, after) = (Arc::new(meanwhile), Arc::new(after));
 
         let (mut writes, mut is_first) = (in_writes(chunks).into_iter(), true);

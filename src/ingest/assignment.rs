@@ -4,13 +4,16 @@
 //! and not as JSON.
 
 use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use tokio::runtime::{Builder, Runtime};
 
 use super::Ingestion;
+use super::accept::Prepared;
 use super::blob::Reader;
+use super::chain::Chain;
 use super::source::{File, Inference, Source, SourceName, Target, Version};
 use super::spellings;
 use super::submission::Submission;
@@ -45,18 +48,54 @@ impl Assignment<'_> {
         Reader::new(self.ingestion.store.clone(), self.running.space(), self.file.content)
     }
 
-    pub fn submit(&self, mut submission: Submission) -> Result<()> {
+    pub fn submit(&self, submission: Submission) -> Result<()> {
+        self.commit(self.prepare(submission, None)?)
+    }
+
+    /// Prepares each submission while the one before is being stored.
+    pub fn submit_all(&self, submissions: impl IntoIterator<Item = Submission>) -> Result<()> {
+        // A send returns once all that was sent before has been committed.
+        let (sender, ready) = mpsc::sync_channel(0);
+        thread::scope(|threads| {
+            let committer =
+                threads.spawn(|| ready.into_iter().flatten().try_for_each(|one| self.commit(one)));
+            let mut ahead = None::<Chain>;
+            let sent = submissions.into_iter().try_for_each(|submission| {
+                if ahead.as_ref().is_none_or(|chain| reads_back(&submission, chain)) {
+                    sender.send(None).map_err(Error::internal)?;
+                }
+                let prepared = self.prepare(submission, ahead.as_ref())?;
+                ahead = prepared.chain().cloned();
+                sender.send(Some(prepared)).map_err(Error::internal)
+            });
+            drop(sender);
+            committer.join().map_err(|_| Error::internal("committing a batch panicked"))?.and(sent)
+        })
+    }
+
+    /// `ahead` is the chain as the commits that are under way will leave it.
+    fn prepare(&self, mut submission: Submission, ahead: Option<&Chain>) -> Result<Prepared> {
         self.interrupt().check()?;
         let snapshot = self.ingestion.store.snapshot(self.running.space())?;
-        let job = Job::get(&*snapshot, self.running.job.id)?;
+        let mut job = Job::get(&*snapshot, self.running.job.id)?;
+        if let Some(chain) = ahead {
+            job.progress = chain.encode()?;
+        }
         spellings::use_stored(&*snapshot, &mut submission)?;
         drop(snapshot);
-        let prepared =
-            self.ingestion.prepare(&job, self.running.claim(), &submission, None, self.interrupt())?;
-        self.runtime.block_on(self.ingestion.commit(prepared))?;
-        self.has_ended.store(!submission.partial, Ordering::Relaxed);
+        self.ingestion.prepare(&job, self.running.claim(), &submission, None, self.interrupt())
+    }
+
+    fn commit(&self, prepared: Prepared) -> Result<()> {
+        let receipt = self.runtime.block_on(self.ingestion.commit(prepared))?;
+        self.has_ended.store(receipt.lease_deadline_micros.is_none(), Ordering::Relaxed);
         Ok(())
     }
+}
+
+/// Whether preparing it reads what the chain has stored so far.
+fn reads_back(submission: &Submission, chain: &Chain) -> bool {
+    submission.has_unnamed_rows() || submission.spans.iter().any(|span| span.start < chain.text.length)
 }
 
 impl Ingestion {

@@ -47,10 +47,10 @@ fn ingest(format: Format, work: &Assignment<'_>, scratch_directory: &Path) -> Re
     if work.file.content.length < OVERLAP_BYTES {
         return parse(format, work, scratch_directory, &mut |submission| work.submit(submission));
     }
-    // The next batch is parsed while this one is committed.
+    // The next batch is parsed while this one is submitted.
     let (sender, batches) = mpsc::sync_channel(1);
     std::thread::scope(|threads| {
-        let committer = threads.spawn(|| batches.into_iter().try_for_each(|batch| work.submit(batch)));
+        let committer = threads.spawn(|| work.submit_all(batches));
         let parsed =
             parse(format, work, scratch_directory, &mut |batch| sender.send(batch).map_err(Error::internal));
         drop(sender);

@@ -91,11 +91,11 @@ impl Namer {
         Ok(())
     }
 
-    pub fn node(&mut self, node: &Node) -> Result<Id> {
+    pub fn node(&mut self, node: &Node, labels: &[String]) -> Result<Id> {
         if let Some(id) = node.id {
             return Ok(id);
         }
-        let mut labels: Vec<&[u8]> = node.labels.iter().map(String::as_bytes).collect();
+        let mut labels: Vec<&[u8]> = labels.iter().map(String::as_bytes).collect();
         labels.sort_unstable();
         labels.dedup();
         self.name(b'n', &labels, node.properties.json().0, node.times)

@@ -228,6 +228,11 @@ impl Default for TableWriter {
 }
 
 impl TableWriter {
+    /// Makes room for about this many moves, and a few more.
+    pub fn reserve(&mut self, count: usize) {
+        self.unsorted.reserve((count + count / 8).min(SORTED_AT_ONCE_BYTES / size_of::<Move>()));
+    }
+
     pub fn push(&mut self, one: Move) {
         self.unsorted_bytes += one.size_bytes();
         self.unsorted.push(one);

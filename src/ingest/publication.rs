@@ -41,8 +41,8 @@ pub struct Publication<'a> {
     /// For each question, the option whose spans take the place of the guess.
     choices: Arc<[Option<u32>]>,
     purpose: Purpose,
-    /// The slots whose rows are repeats and no news. [`drafts`](Self::drafts) leaves those rows out.
-    skipped: Arc<RoaringTreemap>,
+    /// The slots whose repeats may be news, once that is known. [`drafts`](Self::drafts) leaves the other repeats out.
+    unskipped: Option<Arc<RoaringTreemap>>,
     /// The slots that have a repeat and another row.
     several: RoaringTreemap,
     moves: TableWriter,
@@ -67,8 +67,8 @@ impl<'a> Publication<'a> {
         choices: Arc<[Option<u32>]>,
         purpose: Purpose,
     ) -> Self {
-        let (skipped, several, moves) = Default::default();
-        Self { ingestion, running, target, spool, choices, purpose, skipped, several, moves }
+        let (unskipped, several, moves) = Default::default();
+        Self { ingestion, running, target, spool, choices, purpose, unskipped, several, moves }
     }
 
     /// Whether it restates some ids of a release, and leaves the rest alone.
@@ -80,7 +80,7 @@ impl<'a> Publication<'a> {
     pub(super) fn drafts(&self, part: Spooled) -> impl Iterator<Item = Result<Vec<Draft>>> + use<'a> {
         let choices = self.choices.clone();
         let only = if let Purpose::Answer(ids) = &self.purpose { Some(ids.clone()) } else { None };
-        let (store, target, skipped) = (&*self.ingestion.store, self.target, self.skipped.clone());
+        let (store, target, unskipped) = (&*self.ingestion.store, self.target, self.unskipped.clone());
         self.pages(part).map(move |page| {
             let (mut rows, mut repeats) = (Vec::new(), Vec::new());
             for record in page?.records() {
@@ -89,12 +89,15 @@ impl<'a> Publication<'a> {
                     rows.push(Some(decode_row(record, &choices, None)?.0));
                     continue;
                 };
+                if unskipped.as_ref().is_some_and(|slots| slots.is_empty()) {
+                    continue;
+                }
                 for repeat in run {
-                    repeats.extend(
-                        Some(repeat?)
-                            .filter(|repeat| !skipped.contains(repeat.moved.from.slot))
-                            .inspect(|_| rows.push(None)),
-                    );
+                    let repeat = repeat?;
+                    if unskipped.as_ref().is_none_or(|slots| slots.contains(repeat.moved.from.slot)) {
+                        repeats.push(repeat);
+                        rows.push(None);
+                    }
                 }
             }
             let mut restored = Vec::new().into_iter();
@@ -113,9 +116,9 @@ impl<'a> Publication<'a> {
 
     /// Finds the ids among `eligible` that the release plainly leaves as they are, and notes where their rows have moved.
     /// Call it before reading any rows.
-    pub(super) fn skip_unchanged(&mut self, eligible: &RoaringTreemap) -> Result<Arc<RoaringTreemap>> {
+    pub(super) fn skip_unchanged(&mut self, eligible: &RoaringTreemap) -> Result<RoaringTreemap> {
         if !matches!(&self.purpose, Purpose::Version { chain, .. } if chain.has_repeats) {
-            return Ok(Arc::default());
+            return Ok(RoaringTreemap::new());
         }
         let pages = self.pages(Spooled::Nodes).chain(self.pages(Spooled::Edges));
         let mut census = Census::default();
@@ -133,17 +136,21 @@ impl<'a> Publication<'a> {
             let slots = Reader::new(&*self.ingestion.store.snapshot(self.target.space)?).slots(ids)?;
             slots.into_iter().flatten().for_each(|slot| census.count_whole_row(slot));
         }
-        let [no_news, several] = census.finish();
-        let skipped = Arc::new(no_news & eligible);
-        self.several = several - &*skipped;
-        self.skipped = skipped.clone();
+        let [repeated, no_news, several] = census.finish();
+        let skipped = no_news & eligible;
+        let unskipped = repeated - &skipped;
+        self.several = several - &skipped;
+        self.moves.reserve(skipped.len() as usize);
         for page in pages.filter(|_| !skipped.is_empty()) {
             for record in page?.records() {
                 for repeat in repeats::decode_run(record?).into_iter().flatten() {
-                    self.note_moves(Some(repeat?.moved).filter(|moved| skipped.contains(moved.from.slot)))?;
+                    self.note_moves(
+                        Some(repeat?.moved).filter(|moved| !unskipped.contains(moved.from.slot)),
+                    )?;
                 }
             }
         }
+        self.unskipped = Some(Arc::new(unskipped));
         Ok(skipped)
     }
 

@@ -95,8 +95,8 @@ impl Census {
         *flags |= more | if *flags & SEEN == 0 { SEEN } else { SEVERAL };
     }
 
-    /// The slots that are no news, and those that have a repeat among several rows.
-    pub fn finish(self) -> [RoaringTreemap; 2] {
+    /// The slots that have a repeat, those that are no news, and those that have a repeat among several rows.
+    pub fn finish(self) -> [RoaringTreemap; 3] {
         let mut entries = Vec::from_iter(self.flags);
         entries.sort_unstable_by_key(|(number, _)| *number);
         let slots_where = |is_wanted: fn(u8) -> bool| {
@@ -110,6 +110,7 @@ impl Census {
             set
         };
         [
+            slots_where(|flags| flags & REPEATED == REPEATED),
             slots_where(|flags| {
                 flags & (NO_NEWS_ALONE | SEVERAL) == NO_NEWS_ALONE || flags & (COMPLETE | INEXACT) == COMPLETE
             }),
@@ -136,7 +137,7 @@ impl Comparer<'_, '_> {
         let nodes = self.compare_rows(&batch.nodes, |index, stored| {
             let node = &submission.nodes[index];
             // A row with vectors could not be restored without reading them back.
-            (node.vectors.is_empty() && stored.is_made_of(&node.labels, &node.properties))
+            (node.vectors.is_empty() && stored.is_made_of(submission.labels_of(node), &node.properties))
                 .then(|| place(&node.spans))
         })?;
         let edges = self.compare_rows(&batch.edges, |index, stored| {

@@ -116,7 +116,7 @@ pub fn outline(submission: &Submission, namer: &mut Namer) -> Result<(Batch, Vec
         (Vec::with_capacity(submission.nodes.len()), Vec::with_capacity(submission.edges.len()));
     let mut batch = Batch { nodes, edges, kept: Vec::new() };
     for (index, node) in submission.nodes.iter().enumerate() {
-        batch.nodes.push(bodiless(namer.node(node)?, None, node.times));
+        batch.nodes.push(bodiless(namer.node(node, submission.labels_of(node))?, None, node.times));
         check(&node.spans).map_err(|error| refuse_row(error, "nodes", index))?;
     }
     for (index, edge) in submission.edges.iter().enumerate() {
@@ -156,7 +156,8 @@ pub fn fill(
     };
     for (index, (row, node)) in batch.nodes.iter_mut().zip(&submission.nodes).enumerate() {
         if is_wanted(Kind::Record, index) {
-            let whole = Draft::record(row.id, &node.labels, &node.properties, &provenance(&node.spans));
+            let whole =
+                Draft::record(row.id, submission.labels_of(node), &node.properties, &provenance(&node.spans));
             row.body =
                 whole.map_err(|error| refuse_row(error, "nodes", index))?.with_vectors(&node.vectors).body;
         }

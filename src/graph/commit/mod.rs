@@ -149,6 +149,13 @@ impl<'a> Commit<'a> {
         validity.at_commit(self.tx)
     }
 
+    /// Makes room for this many entities in all.
+    pub fn reserve(&mut self, count: usize) {
+        let more = count.saturating_sub(self.entities.len());
+        self.entities.reserve(more);
+        self.by_id.reserve(more);
+    }
+
     pub fn load_slots(&mut self, slots: &[Slot]) -> Result<Vec<Handle>> {
         self.reader.heads(slots)?.into_iter().map(|head| self.load(head)).collect()
     }

@@ -20,8 +20,8 @@ use crate::limits;
 const GATHERED_BYTES: usize = 64 << 20;
 const PILES: usize = 256;
 const PILE_PAGE_BYTES: usize = 64 << 10;
-/// A row's id is looked up, and its bytes are compared with the stored ones, before it is written as a version.
-const ENTRIES_PER_ROW: usize = 5;
+/// Its id and its head. Each step also writes a key for each date that its rows have, so small steps cost more.
+const ENTRIES_PER_ROW: usize = 2;
 const SMALL_HISTORY_BYTES: usize = 2 << 20;
 const HISTORIES_COUNTED: usize = 100_000;
 

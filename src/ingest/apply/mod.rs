@@ -15,6 +15,7 @@ pub mod dry_run;
 mod extract;
 mod grouping;
 mod links;
+mod lookahead;
 mod restore;
 mod row_dates;
 mod silence;
@@ -28,6 +29,7 @@ use roaring::RoaringTreemap;
 use telha_contracts::Reason;
 
 use self::before::Before;
+use self::lookahead::Lookahead;
 use self::step::{Step, Tally, Unsaid};
 use super::finish::{Finish, Outcome};
 use super::publication::Publication;
@@ -46,8 +48,8 @@ use crate::store::{Pending, Snapshot};
 
 /// A version that speaks of more ids is followed by a staged one.
 const SMALL_VERSION_IDS: u64 = 1_000;
-/// The store commits one step while the next is read from the spool.
-const STEPS_IN_FLIGHT: usize = 2;
+/// One is being flushed, one runs in the lane, and one waits there while the next is read from the spool.
+const STEPS_IN_FLIGHT: usize = 3;
 
 /// Reads what a publication of `target` starts from.
 fn read_before(snapshot: &dyn Snapshot, clock: &Clock, target: Target, is_answer: bool) -> Result<Before> {
@@ -163,7 +165,7 @@ impl Stager<'_> {
         let walker = self.publication.running.walker();
         let unchanged = self.publication.skip_unchanged(&self.before.skippable())?;
         self.tally.outcome.unchanged += unchanged.len();
-        self.tally.spoken.said |= &*unchanged;
+        self.tally.spoken.said |= unchanged;
         let (catch_up, repeated) = (CatchUp::since(&walker.state()?), self.publication.repeated_ids()?);
         let scratch_directory = &self.publication.ingestion.scratch_directory;
         for pages in [self.publication.drafts(Spooled::Nodes), self.publication.drafts(Spooled::Edges)] {
@@ -224,18 +226,26 @@ impl Stager<'_> {
     }
 
     fn submit(&mut self, rows: Vec<Draft>) -> Result<()> {
-        self.send(rows)?;
+        let walker = self.publication.running.walker();
+        let lookahead = Lookahead::take(&*walker.store.snapshot(walker.space)?, &rows)?;
+        self.send(rows, Some(lookahead))?;
         self.wait_until(STEPS_IN_FLIGHT - 1)
     }
 
     /// These steps are not a walker's, since each is sent before the last has been committed.
-    fn send(&mut self, rows: Vec<Draft>) -> Result<()> {
+    fn send(&mut self, rows: Vec<Draft>, lookahead: Option<Lookahead>) -> Result<()> {
         let (walker, stage, before) =
             (self.publication.running.walker(), self.stage.clone(), self.before.clone());
         walker.interrupt.check()?;
         self.in_flight.push_back(walker.store.write(walker.space, move |transaction| {
-            let rows = Vec::from_iter(&rows);
-            let step = Step::staged(transaction.base(), &stage, &before, &rows)?;
+            let (base, rows) = (transaction.base(), Vec::from_iter(&rows));
+            let step = match lookahead.as_ref().map_or(Ok(None), |lookahead| lookahead.ids(base))? {
+                Some(ids) => {
+                    let (Stage { clock, hooks, id, .. }, ids) = (&stage, ids.iter().copied());
+                    Step::begin_loading(base, clock, hooks, Some(*id), &before, &rows, ids)?
+                }
+                None => Step::staged(base, &stage, &before, &rows)?,
+            };
             stage.write(transaction, step.commit, false).map(|_| (step.tally, step.deferred))
         }));
         Ok(())
@@ -250,7 +260,7 @@ impl Stager<'_> {
             self.publication.note_moves(tally.moves.drain(..))?;
             self.tally.absorb(tally);
             if !deferred.is_empty() {
-                self.send(deferred)?;
+                self.send(deferred, None)?;
             }
         }
         Ok(())

@@ -20,8 +20,8 @@ use crate::graph::stack::Statement;
 use crate::graph::stage::Stage;
 use crate::graph::walker::{self, Budget, Place};
 use crate::graph::{
-    Addition, Commit, Draft, Handle, Head, Hooks, Marks, Origin, Reader, Slot, StageId, Validity, Version,
-    labels_of,
+    Addition, Commit, Draft, Handle, Head, Hooks, Id, Marks, Origin, Reader, Slot, StageId, Validity,
+    Version, labels_of,
 };
 use crate::ingest::finish::{Change, Outcome};
 use crate::ingest::letters::Letter;
@@ -88,11 +88,25 @@ impl<'b, 'a> Step<'b, 'a> {
         before: &'b Before,
         rows: &[&'a Draft],
     ) -> Result<Self> {
-        let labels = labels_of(rows.iter().copied())?;
         let ids = rows.iter().flat_map(|row| row.ends.into_iter().flatten().chain([row.id]));
+        Self::begin_loading(snapshot, clock, hooks, stage, before, rows, ids)
+    }
+
+    /// Any id of the rows that is not among `ids` must be new.
+    pub fn begin_loading(
+        snapshot: &'a dyn Snapshot,
+        clock: &Clock,
+        hooks: &Hooks,
+        stage: Option<StageId>,
+        before: &'b Before,
+        rows: &[&'a Draft],
+        ids: impl IntoIterator<Item = Id>,
+    ) -> Result<Self> {
+        let labels = labels_of(rows.iter().copied())?;
         let mut commit = Commit::begin(snapshot, clock, stage, labels.iter().copied(), ids)?;
         commit.takes_away = matches!(before.placing.intent, Intent::Removal | Intent::Deletion);
         commit.check_clock()?;
+        commit.reserve(rows.len());
         let (tally, deferred, start_records) = Default::default();
         let mut step = Self { before, commit, tally, budget: Budget::STEP, deferred, start_records };
         for rows in rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind())) {

@@ -7,6 +7,7 @@ use super::dates::{DateStyle, Order};
 use super::inferred::ValueType;
 use super::judge::Judge;
 use super::layout::Layout;
+use super::members::{Member, Origin, members};
 use super::numbers::{Mark, may_be_number, without_currency};
 use super::options::Options;
 use super::output::Output;
@@ -14,8 +15,8 @@ use super::rows::{self, Dating, Mapper};
 use super::source::{Decoded, Source};
 use super::splitter::{self, NO_DELIMITER, Row, trim};
 use super::survey::{Columns, Standing, Survey};
-use crate::error::{Error, Result, quoted};
-use crate::json::{Json, Properties, PropertiesBuilder, write_string};
+use crate::error::{Error, Result};
+use crate::json::{Properties, PropertiesBuilder};
 
 pub fn read(
     source: &Source<'_>,
@@ -47,17 +48,8 @@ pub fn read(
     };
     let types: Vec<_> = (0..names.len()).map(judge_column).collect::<Result<_>>()?;
 
-    let mut members: Vec<_> =
-        options.constants.json().named_members().map(|(name, json)| (name, Member::Constant(json))).collect();
-    for (column, name) in
-        names.iter().enumerate().filter(|(column, name)| !name.is_empty() && !columns.is_time[*column])
-    {
-        members.push((Cow::Borrowed(name), Member::Column(column)));
-    }
-    members.sort_by(|one, other| one.0.cmp(&other.0));
-    if let Some([(name, _), _]) = members.array_windows().find(|[one, other]| one.0 == other.0) {
-        return Err(Error::input(format!("--set names {}, which is also a column", quoted(name))));
-    }
+    let is_property = |(column, name): &(usize, &str)| !name.is_empty() && !columns.is_time[*column];
+    let members = members(options, names.iter().map(String::as_str).enumerate().filter(is_property))?;
 
     let totals = survey.totals_lines.min().map(|line| match survey.totals_lines.len() {
         1 => format!("line {line} sums the rows above it and was passed over"),
@@ -70,20 +62,8 @@ pub fn read(
     let date_style = options.date_order.map_or(DateStyle::Found(order), DateStyle::Stated);
     judge.finish(output)?;
     let has_markers = survey.tallies.iter().map(Tally::has_markers).collect();
-    let key = |(name, _): &(Cow<'_, str>, _)| {
-        let mut key = Vec::new();
-        write_string(&mut key, name);
-        key
-    };
-    let keys = members.iter().map(key).collect();
-    let table =
-        Table { columns: &columns, survey: &survey, types, has_markers, members, keys, mark, date_style };
+    let table = Table { columns: &columns, survey: &survey, types, has_markers, members, mark, date_style };
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(decoded, mapper, output))
-}
-
-enum Member<'a> {
-    Constant(Json<'a>),
-    Column(usize),
 }
 
 struct Table<'a> {
@@ -91,10 +71,7 @@ struct Table<'a> {
     survey: &'a Survey,
     types: Vec<ColumnType>,
     has_markers: Vec<bool>,
-    /// The properties of a full row, in key order.
-    members: Vec<(Cow<'a, str>, Member<'a>)>,
-    /// The members' names as JSON.
-    keys: Vec<Vec<u8>>,
+    members: Vec<Member<'a>>,
     /// The file's own conventions.
     mark: Mark,
     date_style: DateStyle,
@@ -148,11 +125,11 @@ impl Table<'_> {
 
     fn properties(&self, row: &Row<'_>, capacity: usize, content: &mut Vec<u8>) -> Result<Properties> {
         let mut builder = PropertiesBuilder::with_capacity(capacity);
-        for ((name, member), key) in self.members.iter().zip(&self.keys) {
-            let column = match member {
-                Member::Column(column) => *column,
-                Member::Constant(json) => {
-                    builder.spelled_member(Json(key)).extend_from_slice(json.0);
+        for member @ Member { name, .. } in &self.members {
+            let column = match member.value {
+                Origin::Column(column) => column,
+                Origin::Constant(json) => {
+                    member.begin(&mut builder).extend_from_slice(json.0);
                     continue;
                 }
             };
@@ -160,7 +137,7 @@ impl Table<'_> {
             if text.is_empty() {
                 continue;
             }
-            let json = builder.spelled_member(Json(key));
+            let json = member.begin(&mut builder);
             let start = json.len();
             column_type.write(&text, json).ok_or_else(|| column_type.misfit(name, &text))?;
             if self.columns.options.key.is_empty() {

@@ -116,7 +116,7 @@ fn each_row(edition: &Edition<'_>, mut visit: impl FnMut(Row)) -> Result<HashSet
         let named = |id: Option<Id>| id.ok_or_else(|| Error::internal("a reader gave a row no id"));
         let node_ids = batch.nodes.iter().map(|node| named(node.id)).collect::<Result<Vec<_>>>()?;
         for (node, id) in batch.nodes.into_iter().zip(node_ids.iter().copied()) {
-            let (kind, properties) = (node.labels.concat(), node.properties);
+            let (kind, properties) = (batch.labels[node.labels as usize].concat(), node.properties);
             visit(Row { id, kind, ends: None, properties, times: own(node.times) });
         }
         for edge in batch.edges {

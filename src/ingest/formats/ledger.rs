@@ -10,8 +10,8 @@ use std::hash::BuildHasher;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use smallvec::SmallVec;
 use tempfile::SpooledTempFile;
 
@@ -20,7 +20,7 @@ use crate::graph::Id;
 use crate::store::StoreError;
 use crate::time::{SourceTime, Span, ValidTime};
 
-/// As many as fit a map of 2²¹ slots, which takes 44 MB.
+/// As many as fit a table of 2²¹ slots. With it they take 47 MB.
 pub const IDS_IN_MEMORY: u64 = 1_800_000;
 const PILES: usize = 64;
 const PILE_MEMORY_BYTES: usize = 128 * 1024;
@@ -100,7 +100,7 @@ fn read_span(pile: &mut impl Read) -> io::Result<Span> {
 
 /// Tells how often an id has come before.
 pub enum Occurrences<'a> {
-    InMemory(HashMap<Id, u32>),
+    InMemory(Counts),
     Rehearsed(Piles<'a>),
 }
 
@@ -109,12 +109,12 @@ impl<'a> Occurrences<'a> {
         if expected > IDS_IN_MEMORY {
             return Self::Rehearsed(Piles::new(directory));
         }
-        Self::InMemory(HashMap::with_capacity_and_hasher(expected as usize, RandomState::default()))
+        Self::InMemory(Counts::with_capacity(expected as usize))
     }
 
     pub fn earlier(&mut self, id: Id) -> Result<u32> {
         match self {
-            Self::InMemory(counts) => Ok(count(counts, id)),
+            Self::InMemory(counts) => Ok(counts.count(id)),
             Self::Rehearsed(piles) => {
                 let answer = piles.ask(id, &[]).and_then(|pile| pile.map(read_array).transpose());
                 Ok(answer.map_err(scratch_failed)?.map_or(0, u32::from_le_bytes))
@@ -126,15 +126,13 @@ impl<'a> Occurrences<'a> {
     pub fn settle(&mut self) -> Result<()> {
         match self {
             Self::InMemory(counts) => {
-                counts.clear();
+                *counts = Counts::with_capacity(counts.ids.len());
                 Ok(())
             }
             Self::Rehearsed(piles) => piles.settle(|questions, answers| {
-                let mut counts = HashMap::default();
+                let mut counts = Counts::default();
                 while !questions.fill_buf()?.is_empty() {
-                    answers.write_all(
-                        &count(&mut counts, Id::from_bytes(read_array(questions)?)).to_le_bytes(),
-                    )?;
+                    answers.write_all(&counts.count(Id::from_bytes(read_array(questions)?)).to_le_bytes())?;
                 }
                 Ok(())
             }),
@@ -142,10 +140,31 @@ impl<'a> Occurrences<'a> {
     }
 }
 
-fn count(counts: &mut HashMap<Id, u32>, id: Id) -> u32 {
-    let count = counts.entry(id).or_default();
-    *count += 1;
-    *count - 1
+/// The table holds only positions, so that what is touched at random is small enough for the processor's cache.
+#[derive(Default)]
+pub struct Counts {
+    hasher: RandomState,
+    positions: HashTable<u32>,
+    ids: Vec<(Id, u32)>,
+}
+
+impl Counts {
+    fn with_capacity(ids: usize) -> Self {
+        Self { positions: HashTable::with_capacity(ids), ids: Vec::with_capacity(ids), ..Self::default() }
+    }
+
+    /// Gives how often it was counted before.
+    fn count(&mut self, id: Id) -> u32 {
+        let Self { hasher, positions, ids } = self;
+        let (id_at, hash) = (|at: &u32| ids[*at as usize].0, |id: Id| hasher.hash_one(id.0.as_u128()));
+        let entry = positions.entry(hash(id), |at| id_at(at) == id, |at| hash(id_at(at)));
+        let at = *entry.or_insert(ids.len() as u32).get() as usize;
+        if at == ids.len() {
+            ids.push((id, 0));
+        }
+        ids[at].1 += 1;
+        ids[at].1 - 1
+    }
 }
 
 type Spans = SmallVec<[Span; 1]>;

@@ -20,6 +20,7 @@ mod judge;
 mod layout;
 mod ledger;
 mod markers;
+mod members;
 mod not_text;
 mod numbers;
 mod options;

@@ -1,9 +1,12 @@
 //! Gathers a reader's text and rows into submissions of a modest size.
 
+use smallvec::smallvec;
+
 use super::inferred::Inferred;
 use crate::error::{Error, Result};
 use crate::graph::Id;
-use crate::ingest::submission::{Edge, Locator, Node, SetAside, Submission, TextSpan};
+use crate::ingest::submission::{Edge, Locator, Node, SetAside, Submission, TextSpan, Times};
+use crate::json::Properties;
 
 const BATCH_WRITES: usize = 4_000;
 const BATCH_BYTES: usize = 2 << 20;
@@ -78,7 +81,12 @@ impl<'a> Output<'a> {
         self.batch.spans.len() as u32 - 1
     }
 
-    pub fn node(&mut self, node: Node) -> u32 {
+    pub fn node(&mut self, id: Id, label: &str, properties: Properties, times: Times, span: u32) -> u32 {
+        if self.batch.labels.last().is_none_or(|last| last[0] != label) {
+            self.batch.labels.push(vec![label.to_owned()]);
+        }
+        let (id, labels, spans) = (Some(id), self.batch.labels.len() as u32 - 1, smallvec![span]);
+        let node = Node { id, labels, properties, vectors: Default::default(), times, spans };
         self.batch_bytes += node.properties.json().0.len();
         self.batch.nodes.push(node);
         self.batch.nodes.len() as u32 - 1

@@ -21,7 +21,7 @@ use super::output::Output;
 use super::source::Source;
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Node, Times};
+use crate::ingest::submission::{Ambiguity, Choice, Edge, End, Times};
 use crate::json::Properties;
 use crate::time::{EARLIEST_MICROS, LATEST_MICROS, SourceTime, Span, ValidTime};
 
@@ -84,7 +84,7 @@ pub struct Mapper<'a> {
     options: &'a Options,
     connector: &'a str,
     source_name: &'a str,
-    labels: Arc<[String]>,
+    label: String,
     styles: [TimeStyle; 3],
     occurrences: Occurrences<'a>,
     /// Only where rows with links may be versions of one record.
@@ -112,7 +112,7 @@ pub fn submit<'a>(
         options,
         connector: source.connector,
         source_name: source.name,
-        labels: [label].into(),
+        label,
         styles: dating.styles,
         occurrences: Occurrences::new(dating.counted_rows, source.scratch_directory),
         versions: has_versioned_links.then(|| Versions::new(source.scratch_directory)),
@@ -188,7 +188,6 @@ impl Mapper<'_> {
             }
         };
 
-        let spans = smallvec![span];
         if let (Some((relationship_type, _)), Some(ends)) = (&self.options.relationship, ends) {
             let (relationship_type, [from, to]) = (relationship_type.clone(), ends.map(End::Id));
             output.edge(Edge {
@@ -199,18 +198,11 @@ impl Mapper<'_> {
                 properties,
                 times,
                 is_superseded: false,
-                spans,
+                spans: smallvec![span],
             });
             return Ok(());
         }
-        let node = output.node(Node {
-            id: Some(id),
-            labels: self.labels.clone(),
-            properties,
-            vectors: Default::default(),
-            times,
-            spans,
-        });
+        let node = output.node(id, &self.label, properties, times, span);
         if times != other_times {
             self.ask(node, [times, other_times], &named, output);
         }
@@ -267,7 +259,7 @@ impl Mapper<'_> {
             return Err(self.empty(*empty, "key"));
         }
         let values = self.options.key.iter().map(|column| &*named[*column]);
-        Ok((!self.options.key.is_empty()).then(|| named_id(&mut self.name, &self.labels[0], values)))
+        Ok((!self.options.key.is_empty()).then(|| named_id(&mut self.name, &self.label, values)))
     }
 
     fn empty(&self, column: usize, role: &str) -> Error {

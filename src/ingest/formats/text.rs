@@ -15,7 +15,7 @@ use super::rows::unkeyed_id;
 use super::source::{Decoded, Source};
 use crate::error::{Error, Result, quoted};
 use crate::graph::Id;
-use crate::ingest::submission::{Edge, End, Node, Times};
+use crate::ingest::submission::{Edge, End, Times};
 use crate::json::{Properties, PropertiesBuilder, write_string};
 use crate::text::{Window, first_line};
 use crate::time::{SourceTime, ValidTime};
@@ -59,18 +59,11 @@ pub fn read(
         connector => format!("{label}:{connector}/{}", source.name),
     });
     let document_properties = properties("name", source.name, &options.constants)?;
-    let (labels, link): (Arc<[String]>, Arc<str>) = (["Passage".to_owned()].into(), LINK.into());
+    let link = Arc::<str>::from(LINK);
     each_passage(&mut decoded.window()?, output, |text, span, output| {
         let id = unkeyed_id(&mut occurrences, [source.connector, source.name], &[text.as_bytes()])?;
         let properties = properties("text", text, &options.constants)?;
-        let node = output.node(Node {
-            id: Some(id),
-            labels: labels.clone(),
-            properties,
-            vectors: Default::default(),
-            times,
-            spans: smallvec![span],
-        });
+        let node = output.node(id, "Passage", properties, times, span);
         output.edge(Edge {
             is_superseded: false,
             id: Some(Id::of_link(LINK, document, id)),
@@ -83,15 +76,8 @@ pub fn read(
         });
         Ok(())
     })?;
-    let spans = smallvec![output.span(0, output.text_bytes(), 1)];
-    output.node(Node {
-        id: Some(document),
-        labels: [label.to_owned()].into(),
-        properties: document_properties,
-        vectors: Default::default(),
-        times,
-        spans,
-    });
+    let span = output.span(0, output.text_bytes(), 1);
+    output.node(document, label, document_properties, times, span);
     Ok(())
 }
 

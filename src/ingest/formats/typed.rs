@@ -12,6 +12,7 @@ use super::inferred::ValueType;
 use super::judge::Judge;
 use super::layout::rename_repeats;
 use super::markers::is_marker;
+use super::members::{Member, Origin, members};
 use super::options::{Declared, Options};
 use super::output::Output;
 use super::rows::{self, Dating, Mapper, NamedCells, Row};
@@ -35,11 +36,6 @@ struct Column {
     is_converted: bool,
     column_type: Option<ColumnType>,
     has_values: Cell<bool>,
-}
-
-enum Member<'a> {
-    Constant(Json<'a>),
-    Column(usize),
 }
 
 struct Table<'a, 'd> {
@@ -72,7 +68,8 @@ pub fn read(
     }
     table.note.iter().for_each(|note| output.note(note.clone()));
     judge.finish(output)?;
-    let members = table.members()?;
+    let columns = table.columns.iter().enumerate().filter(|(_, column)| !column.is_time);
+    let members = members(options, columns.map(|(at, column)| (at, column.name.as_str())))?;
     rows::submit(source, options, &dating, output, |mapper, output| table.pass(&members, mapper, output))?;
     for column in table.columns.iter().filter(|column| !column.is_converted && column.has_values.get()) {
         output.inferred.types.extend(column.own_type.map(|own_type| (column.name.clone(), own_type)));
@@ -145,30 +142,7 @@ impl<'a, 'd> Table<'a, 'd> {
         Ok((rows, tallies))
     }
 
-    /// The properties of a full row, in key order.
-    fn members(&self) -> Result<Vec<(Cow<'_, str>, Member<'_>)>> {
-        let constants =
-            self.options.constants.json().named_members().map(|(name, json)| (name, Member::Constant(json)));
-        let columns = self.columns.iter().enumerate().filter(|(_, column)| !column.is_time);
-        let mut members = Vec::from_iter(
-            constants.chain(columns.map(|(at, column)| (Cow::from(&column.name), Member::Column(at)))),
-        );
-        members.sort_by(|one, other| one.0.cmp(&other.0));
-        match members.array_windows().find(|[one, other]| one.0 == other.0) {
-            Some([(name, Member::Constant(_)), _]) => {
-                Err(Error::input(format!("--set names {}, which is also a column", quoted(name))))
-            }
-            Some([(name, _), _]) => Err(Error::input(format!("two columns have the name {}", quoted(name)))),
-            None => Ok(members),
-        }
-    }
-
-    fn pass(
-        &self,
-        members: &[(Cow<'_, str>, Member<'_>)],
-        mapper: &mut Mapper<'_>,
-        output: &mut Output<'_>,
-    ) -> Result<()> {
+    fn pass(&self, members: &[Member<'_>], mapper: &mut Mapper<'_>, output: &mut Output<'_>) -> Result<()> {
         let mut window = self.decoded.window()?;
         for _ in 0..HEAD_LINES {
             output.text(next_line(&mut window)?.unwrap_or_default())?;
@@ -204,19 +178,19 @@ impl<'a, 'd> Table<'a, 'd> {
 
     fn properties(
         &self,
-        members: &[(Cow<'_, str>, Member<'_>)],
+        members: &[Member<'_>],
         row: &[&str],
         capacity: usize,
         content: &mut Vec<u8>,
     ) -> Result<Properties> {
         let mut builder = PropertiesBuilder::with_capacity(capacity);
-        for (name, member) in members {
-            match *member {
-                Member::Constant(json) => builder.member(name).extend_from_slice(json.0),
-                Member::Column(column) if self.columns[column].is_empty(row[column]) => {}
-                Member::Column(column) => {
+        for member @ Member { name, .. } in members {
+            match member.value {
+                Origin::Constant(json) => member.begin(&mut builder).extend_from_slice(json.0),
+                Origin::Column(column) if self.columns[column].is_empty(row[column]) => {}
+                Origin::Column(column) => {
                     self.columns[column].has_values.set(true);
-                    let json = builder.member(name);
+                    let json = member.begin(&mut builder);
                     let start = json.len();
                     self.columns[column].write(row[column], json)?;
                     if self.options.key.is_empty() {

@@ -30,6 +30,8 @@ pub struct Submission {
     pub partial: bool,
     pub text: String,
     pub spans: Vec<TextSpan>,
+    /// Apart from the nodes, since every row of a table has the same.
+    pub labels: Vec<Vec<String>>,
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
     pub set_aside: Vec<SetAside>,
@@ -39,6 +41,16 @@ pub struct Submission {
     pub stats: Stats,
     /// What a built-in reader inferred of the file, such as its columns' types. Only in the last submission.
     pub inferred_json: Vec<u8>,
+}
+
+impl Submission {
+    pub fn labels_of(&self, node: &Node) -> &[String] {
+        &self.labels[node.labels as usize]
+    }
+
+    pub fn has_unnamed_rows(&self) -> bool {
+        self.nodes.iter().any(|node| node.id.is_none()) || self.edges.iter().any(|edge| edge.id.is_none())
+    }
 }
 
 /// The bytes `[start, end)` of the source's whole text.
@@ -70,8 +82,8 @@ pub struct Times {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub id: Option<Id>,
-    /// Shared, since every row of a table has the same.
-    pub labels: Arc<[String]>,
+    /// A position in [`Submission::labels`].
+    pub labels: u32,
     pub properties: Properties,
     pub vectors: Vectors,
     pub times: Times,

@@ -37,7 +37,9 @@ fn submission(object: Raw<'_>) -> Result<Submission> {
         ["seq", "partial", "text", "spans", "nodes", "edges", "setAside", "ambiguities", "stats"];
     let fields = Fields::of(object, &KEYS)?;
     let spans = fields.list("spans", limits::SPANS_PER_SUBMISSION, text_span)?;
-    let nodes = fields.list("nodes", limits::WRITES_PER_CALL, |value| node(value, spans.len()))?;
+    let mut labels = Vec::new();
+    let nodes =
+        fields.list("nodes", limits::WRITES_PER_CALL, |value| node(value, spans.len(), &mut labels))?;
     let edges =
         fields.list("edges", limits::WRITES_PER_CALL, |value| edge(value, spans.len(), nodes.len()))?;
     Error::check_limit("the number of nodes and edges", nodes.len() + edges.len(), limits::WRITES_PER_CALL)?;
@@ -51,6 +53,7 @@ fn submission(object: Raw<'_>) -> Result<Submission> {
             .list("ambiguities", limits::AMBIGUITIES_PER_SUBMISSION, |value| ambiguity(value, nodes.len()))?,
         stats: fields.optional("stats", stats)?.unwrap_or_default(),
         spans,
+        labels,
         nodes,
         edges,
         inferred_json: Vec::new(),
@@ -84,16 +87,19 @@ fn text_span(object: Raw<'_>) -> Result<TextSpan> {
     Ok(TextSpan { start, end, locator: locator.map_or(Locator::None, Locator::of) })
 }
 
-fn node(object: Raw<'_>, span_count: usize) -> Result<Node> {
+fn node(object: Raw<'_>, span_count: usize, all_labels: &mut Vec<Vec<String>>) -> Result<Node> {
     let fields =
         Fields::of(object, &["id", "labels", "properties", "vectors", "spans", "validTime", "sourceTime"])?;
     let labels = fields.list("labels", limits::LABELS_PER_RECORD, name)?;
     if labels.is_empty() {
         return Err(Error::input("a node needs at least one label").under("labels"));
     }
+    if all_labels.last() != Some(&labels) {
+        all_labels.push(labels);
+    }
     Ok(Node {
         id: fields.optional("id", id)?,
-        labels: labels.into(),
+        labels: all_labels.len() as u32 - 1,
         vectors: fields.optional("vectors", vectors)?.unwrap_or_default(),
         properties: properties(&fields)?,
         times: times(&fields)?,

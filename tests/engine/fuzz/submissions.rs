@@ -66,7 +66,7 @@ fn a_submission_holds_what_serde_json_reads_in_it() {
             let properties = if given["properties"].is_null() { &json!({}) } else { &given["properties"] };
             assert!(
                 node.properties.json().0 == properties.to_string().as_bytes()
-                    && json!(node.labels) == given["labels"],
+                    && json!(submission.labels_of(node)) == given["labels"],
                 "{shown}"
             );
             assert!(node.spans.iter().all(|span| (*span as usize) < spans.len()), "{shown}");

@@ -437,6 +437,27 @@ async fn corrections_that_are_made_during_a_load_are_counted_if_it_overrides_the
     assert_eq!(counts(&stats), [0, KEYS.into(), 0, 0, corrected - standing as u64]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_is_created_during_its_first_load_is_one_record() {
+    const KEYS: u32 = 20_000;
+    let (server, tenant) = start().await;
+    let file = (0..KEYS).fold("id,v\n".to_owned(), |text, key| text + &format!("{key},2\n"));
+    let (mut load, mut random) =
+        (std::pin::pin!(tenant.load("list", &file, as_of(2020))), fastrand::Rng::with_seed(1));
+    loop {
+        tokio::select! {
+            _ = &mut load => break,
+            () = tokio::time::sleep(std::time::Duration::from_millis(1)) => {
+                tenant.write(&random.u32(..KEYS).to_string(), Some(1), None, None).await.unwrap();
+            }
+        }
+    }
+    let count = json!({"find": "Row", "aggregate": {"metrics": {"rows": {"$count": {}}}}});
+    let counted = tenant.0.0.call(QueryRequest { query_json: count.to_string().into() }).await.unwrap();
+    assert_eq!(parsed(&counted.aggregates_json)[0]["rows"], KEYS);
+    verify(server).await;
+}
+
 #[tokio::test]
 async fn a_key_keeps_its_id_when_its_accents_are_spelled_the_other_way() {
     let server = Server::start();
