@@ -288,6 +288,13 @@ impl Placing {
         self.later.iter().any(|release| release.terms.kind == Kind::Extract)
     }
 
+    /// Whether it, or a release that it goes beneath, is a history that the server read.
+    pub fn has_history(&self) -> bool {
+        let is_history = |terms: &Terms| terms.kind == Kind::History && !terms.has_outside_worker;
+        self.intent != Intent::Deletion
+            && (is_history(&self.terms) || self.later.iter().any(|release| is_history(&release.terms)))
+    }
+
     /// The release that its counts are against.
     pub fn baseline(&self) -> Option<Release> {
         self.replaced.or(self.preceding)

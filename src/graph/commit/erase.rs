@@ -48,6 +48,8 @@ pub struct Eraser<'a> {
     tx: TxTime,
     /// The ids that this commit takes versions from.
     ids: HashMap<Slot, Id>,
+    /// It marks an id as erased. That is a commit even if the id had no version, so that a load under way notices.
+    has_marked: bool,
     /// Slots with no head, each with whether it may have had more than one version.
     unswept: Vec<(Slot, bool)>,
     erased: Vec<Erased<'a>>,
@@ -65,6 +67,7 @@ impl<'a> Eraser<'a> {
             tx: state.next_tx(clock),
             state,
             ids: HashMap::default(),
+            has_marked: false,
             unswept: Vec::new(),
             erased: Vec::new(),
             removed: Vec::new(),
@@ -82,6 +85,7 @@ impl<'a> Eraser<'a> {
     pub fn erase_id(&mut self, transaction: &mut Transaction<'_>, id: Id) -> Result<()> {
         let head = self.reader.head_of(id)?;
         head.iter().try_for_each(|head| self.remove(transaction, head))?;
+        self.has_marked |= self.reader.open([], [id])?.erased.is_empty();
         transaction.put(&keys::id(id), &[]);
         Ok(())
     }
@@ -185,7 +189,7 @@ impl<'a> Eraser<'a> {
         Ok(!self.unswept.is_empty())
     }
 
-    /// Gives the time of its commit, or of the tenant's last one if it took no id's versions.
+    /// Gives the time of its commit, or of the tenant's last one if it changed no id.
     pub fn finish(
         mut self,
         transaction: &mut Transaction<'_>,
@@ -200,13 +204,15 @@ impl<'a> Eraser<'a> {
         if !self.erased.is_empty() {
             hooks.iter().try_for_each(|hook| hook.erase(transaction, &self.erased))?;
         }
-        if !self.ids.is_empty() {
+        if self.has_marked || !self.ids.is_empty() {
             let mut journal = self.journal;
             self.ids.keys().for_each(|slot| journal.note_slot(*slot));
             journal.write_commit(transaction, self.state.take_serial(), self.tx, None);
             let mut ids: Vec<_> = self.ids.values().map(|id| *id.as_bytes()).collect();
             ids.sort_unstable();
-            transaction.put(&keys::erased(self.tx), ids.as_flattened());
+            if !ids.is_empty() {
+                transaction.put(&keys::erased(self.tx), ids.as_flattened());
+            }
             self.state.last_tx = self.tx;
         }
         self.state.write(transaction);

@@ -320,7 +320,9 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         for rows in dated.chunk_by(|left, right| left.version.recorded_at() == right.version.recorded_at()) {
             let layer = Claimed::of(layer_at(&by_date, rows[0].version.recorded_at()));
             for row in Claimed::of(rows).all() {
-                if !self.differing(&layer, &row)?.is_empty() {
+                // Were a row to count as repeating a longer one, all of that would outlast its own release.
+                let has_other_span = layer.parts.within(row.span()).any(|(_, one)| one.span() != row.span());
+                if has_other_span || !self.differing(&layer, &row)?.is_empty() {
                     self.edits.push(row);
                 }
             }
@@ -343,7 +345,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             changed.extend(self.differing(claimed, row)?.iter().map(|span| stated.over(span)));
         }
         let (now, mut layer) = (self.commit.now(), Vec::<Statement<'b>>::new());
-        for part in claimed.within(scope) {
+        for part in self.spoken_of(claimed, scope, stamp) {
             unsaid.take(part.span(), |span| match layer.last_mut() {
                 Some(last) if last.span().end == span.start => last.version.span.end = span.end,
                 _ => {
@@ -361,6 +363,23 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
         }
         layer.append(&mut changed);
         Ok(layer)
+    }
+
+    /// The parts of a claim that a release speaks of, earliest first. A link is spared only along with its record.
+    pub(super) fn spoken_of(&self, claimed: &Claimed<'b>, scope: Scope, stamp: Stamp) -> Vec<Statement<'b>> {
+        let (mut parts, mut undated) = (Vec::new(), None);
+        for (span, part) in claimed.parts.within(Span::starting(scope.from)) {
+            let spared = Span { start: span.start, end: span.end.min(scope.over(&part.version).start) };
+            if spared.start >= spared.end {
+                parts.push(part.over(span));
+                continue;
+            }
+            let undated = undated.get_or_insert_with(|| self.record.undated_at(stamp.date()));
+            let mut spoken = Gaps::new(span);
+            undated.within(spared).for_each(|(span, ())| spoken.take(span, drop));
+            parts.extend(spoken.iter().map(|span| part.over(span)));
+        }
+        parts
     }
 
     /// The parts of a row's span in which a claim is not what the row says.

@@ -111,7 +111,7 @@ impl<'b> Claim<'_, '_, 'b> {
                 given = self.rows_of_extract(release, &was.claimed, layer, record_changed_at)?;
                 Extract { load, earlier_date, record_changed_at }.cut(&new.claimed, &given)
             } else {
-                (scope, Vec::from_iter(was.claimed.within(scope)))
+                (scope, self.spoken_of(&was.claimed, scope, stamp))
             };
             let (wanted, first_edit) =
                 (self.difference(&new.claimed, &rows, scope, stamp)?, self.edits.len());

@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use super::before::Before;
 use crate::error::Result;
 use crate::graph::stack::{self, Statement};
-use crate::graph::{Commit, Handle, Origin, Version};
+use crate::graph::{Canvas, Commit, Handle, Origin, Version};
 use crate::ingest::release::{Kind, Release};
 use crate::time::{SourceTime, Span, ValidTime};
 
-/// Empty for a record, and where neither an extract nor a row's own source time is concerned.
+/// Empty for a record, and where no extract, history or row's own source time is concerned.
 #[derive(Default)]
 pub struct StartRecord {
     /// The source has written it.
@@ -24,6 +24,8 @@ pub struct StartRecord {
     later_changes: HashMap<SourceTime, ValidTime>,
     /// For [`links`](super::links): the source's statements about it by date, those of this publication included.
     pub statements: Vec<Version>,
+    /// The same, where a history may have taken the place of a row with no start.
+    beneath_history: Vec<Version>,
 }
 
 /// Those that one step has read. A record may have many links, and a long history.
@@ -43,7 +45,10 @@ impl StartRecords {
     ) -> Result<Rc<StartRecord>> {
         let placing = &before.placing;
         let is_needed = |_: &_| {
-            placing.terms.kind == Kind::Extract || placing.has_dated_links || placing.has_later_extract()
+            placing.terms.kind == Kind::Extract
+                || placing.has_dated_links
+                || placing.has_later_extract()
+                || placing.has_history() && (commit.entity(handle).head.is_some() || !placing.is_newest())
         };
         let Some([from, _]) = commit.entity(handle).ends.filter(is_needed) else {
             return Ok(self.empty.clone());
@@ -78,7 +83,7 @@ impl StartRecord {
 
         let has_later_extract = placing.has_later_extract();
         let (mut later_changes, mut statements) = (HashMap::default(), Vec::new());
-        if has_later_extract || placing.has_dated_links {
+        if has_later_extract || placing.has_dated_links || placing.has_history() {
             for Statement { version, .. } in
                 stack::standing(added.iter().rev().chain(&commit.published(record)?))
             {
@@ -86,7 +91,7 @@ impl StartRecord {
                     let start = later_changes.entry(version.recorded_at()).or_insert(version.span.start);
                     *start = version.span.start.min(*start);
                 }
-                if placing.has_dated_links && version.origin.source() == Some(before.source) {
+                if version.origin.source() == Some(before.source) {
                     statements.push(version);
                 }
             }
@@ -97,7 +102,8 @@ impl StartRecord {
             is_revised: !added.is_empty() && (has_later_extract || placing.has_dated_links),
             changed_at: changed_at.filter(|_| placing.terms.kind == Kind::Extract),
             later_changes,
-            statements,
+            beneath_history: if placing.has_history() { statements.clone() } else { Vec::new() },
+            statements: if placing.has_dated_links { statements } else { Vec::new() },
         })
     }
 
@@ -105,6 +111,21 @@ impl StartRecord {
     pub fn on(&self, date: SourceTime) -> &[Version] {
         let from_then = &self.statements[self.statements.partition_point(|one| one.recorded_at() < date)..];
         &from_then[..from_then.partition_point(|one| one.recorded_at() == date)]
+    }
+
+    /// Where, at this date, it is what a row with no start said. A history spares its links only there.
+    pub fn undated_at(&self, date: SourceTime) -> Canvas<()> {
+        let mut undated = Canvas::default();
+        if self.beneath_history.is_empty() {
+            undated.paint(Span::ALL, ());
+        }
+        for one in self.beneath_history.iter().take_while(|one| one.recorded_at() <= date) {
+            match one.marks.is_undated && matches!(one.origin, Origin::Source(_)) {
+                true => undated.paint(one.span, ()),
+                false => undated.erase(one.span),
+            }
+        }
+        undated
     }
 
     pub fn changed_in(&self, release: &Release) -> Option<ValidTime> {

@@ -35,6 +35,8 @@ const START_HELD: &str =
     "the record that it starts from was set aside, and keeps the relationships that it had";
 /// Reading a version's times costs this many times less than reading an entry.
 const TIMES_PER_ENTRY: usize = 4;
+/// Likewise for a link to pass one of its record's statements, which are in memory.
+const STATEMENTS_PER_ENTRY: usize = 32;
 
 /// The counts and slots of one step, or the sum of several.
 #[derive(Default)]
@@ -72,7 +74,7 @@ pub struct Step<'b, 'a> {
     pub tally: Tally,
     /// For the work on stored histories, which the size of the rows does not foretell.
     pub budget: Budget,
-    /// The rows that a staged step leaves for another, since that budget is spent. Their ids exist already.
+    /// The rows that a staged step leaves for another, since that budget is spent. None is of a new record.
     pub deferred: Vec<Draft>,
     start_records: StartRecords,
 }
@@ -110,7 +112,8 @@ impl<'b, 'a> Step<'b, 'a> {
         let (tally, deferred, start_records) = Default::default();
         let mut step = Self { before, commit, tally, budget: Budget::STEP, deferred, start_records };
         for rows in rows.chunk_by(|left, right| (left.id, left.kind()) == (right.id, right.kind())) {
-            if stage.is_some() && step.budget.is_spent() && step.commit.find(rows[0].id).is_some() {
+            let may_wait = || rows[0].ends.is_some() || step.commit.find(rows[0].id).is_some();
+            if stage.is_some() && step.budget.is_spent() && may_wait() {
                 step.deferred.extend(rows.iter().copied().cloned());
                 continue;
             }
@@ -255,7 +258,7 @@ impl<'b, 'a> Step<'b, 'a> {
                 .map(|(statement, _)| *statement)
         };
         let statements = SmallVec::<[_; 1]>::from_iter(rows(false));
-        self.budget.spend(record.statements.len() / TIMES_PER_ENTRY, 0);
+        self.budget.spend(record.statements.len() / STATEMENTS_PER_ENTRY, 0);
         let mut claim = Claim::read(&self.commit, handle, self.before, record)?;
         claim.superseded.extend(rows(true));
         if let Terms { kind: Kind::History, date: None, is_as_of_now: false, corrects: false, .. } =

@@ -114,6 +114,10 @@ impl Seen {
         self.count += 1;
     }
 
+    pub fn is_like_a_year(&self) -> bool {
+        self.is_digits() && self.text.len() == 4
+    }
+
     pub fn is_digits(&self) -> bool {
         self.count > 0 && self.text.chars().all(char::is_numeric)
     }

@@ -139,11 +139,15 @@ impl<'a> Judge<'a> {
             return Ok(TimeStyle::Known(style));
         }
         if tally.others.count > tally.dates.all.count {
-            return Err(tally.others.fault(name, "is not a date").guidance(format!(
-                "If it means no date, give it to --null. For years of two digits, set --date-order dmy, mdy or ymd. For numbers, set --types {}=year, \
-                 excel-date, unix-seconds or unix-millis.",
-                name.escape_debug()
-            )));
+            let column = name.escape_debug();
+            let guidance = match tally.others.is_like_a_year() {
+                true => format!("If these are years, add --types {column}=year."),
+                false => format!(
+                    "If it means no date, give it to --null. For years of two digits, set --date-order dmy, mdy or ymd. \
+                     For numbers, set --types {column}=year, excel-date, unix-seconds or unix-millis."
+                ),
+            };
+            return Err(tally.others.fault(name, "is not a date").guidance(guidance));
         }
         if tally.local_times > 0 {
             self.notes

@@ -207,13 +207,14 @@ impl Mapper<'_> {
             self.ask(node, [times, other_times], &named, output);
         }
         if !self.options.links.is_empty() {
+            let links = self.links(id, &named);
             let pieces = if is_empty {
                 smallvec![(times, false)]
             } else {
                 self.refuse_doubtful_versions(id, &named)?;
-                self.link_times(id, times, &named)?
+                self.link_times(id, times, &named, !links.is_empty())?
             };
-            for (link, relationship_type, to) in self.links(id, &named) {
+            for (link, relationship_type, to) in links {
                 for &(times, is_superseded) in &pieces {
                     let (relationship_type, properties) = (relationship_type.clone(), Properties::default());
                     let (from, to, spans) = (End::Node(node), End::Id(to), smallvec![span]);
@@ -343,13 +344,14 @@ impl Mapper<'_> {
         id: Id,
         times: Times,
         named: &NamedCells<'_>,
+        has_links: bool,
     ) -> Result<SmallVec<[(Times, bool); 1]>> {
         let span = Span::new(times.start.unwrap_or(UNDATED), times.end.unwrap_or(ValidTime::MAX));
         let (Some(versions), Ok(span)) = (&mut self.versions, span) else {
             return Ok(smallvec![(times, false)]);
         };
         let pieces = versions.pieces(id, span, times.source)?;
-        if pieces.iter().any(|(piece, _)| piece.end == UNDATED) {
+        if has_links && pieces.iter().any(|(piece, _)| piece.end == UNDATED) {
             let key = quoted(&named[self.options.key[0]]);
             let message = format!(
                 "the key {key} has a row with no start among dated ones, so when its links change is unknown"

@@ -185,3 +185,63 @@ async fn replacing_a_snapshot_spares_another_releases_row_with_the_same_date() {
     tenant.load("feed", "id,v\nA,4\n", as_of(2020)).await;
     assert_eq!([tenant.valid_at("2010-01-01").await, tenant.now().await], ["A=3", "A=3"]);
 }
+
+#[tokio::test]
+async fn a_history_ends_a_snapshots_link_just_where_it_replaces_the_row() {
+    let server = Server::start();
+    let snapshot = ("id,v\nP,a\n", json!({"asOf": "2015-01-01"}));
+    let rows = "id,v,from,to,at\nP,b,2016-01-01,2018-01-01,2016-02-01\n";
+    for (number, dates) in
+        [json!({}), json!({"asOf": "2020-01-01"}), json!({"sourceTime": "at"})].iter().enumerate()
+    {
+        let mut history = (rows, json!({"validFrom": "from", "validTo": "to"}));
+        history.1.as_object_mut().unwrap().extend(dates.as_object().unwrap().clone());
+        for (order, files) in [[&snapshot, &history], [&history, &snapshot]].into_iter().enumerate() {
+            let tenant = Tenant::of(&server, &format!("t{number}-{order}")).await;
+            tenant.load("teams", "id,v\na,\nb,\n", as_of(2000)).await;
+            for (text, options) in files {
+                let mut options = options.clone();
+                options["links"] = json!(["IN=Row:v"]);
+                if options["asOf"].is_null() && options["sourceTime"].is_null() {
+                    options["asOf"] = "now".into();
+                }
+                tenant.load("staff", text, options).await;
+            }
+            for (year, team) in [(2015, "a"), (2017, "b"), (2019, "a")] {
+                let at = json!({"atValidTime": format!("{year}-06-01"), "where": {"id": "P"}});
+                assert_eq!(tenant.rows(at.clone()).await, format!("P={team}"), "{dates} {order} {year}");
+                let linked = teams(&tenant, json!({"atValidTime": at["atValidTime"]})).await;
+                assert_eq!(linked, [team], "{dates} {order} {year}");
+            }
+        }
+    }
+    verify(server).await;
+}
+
+#[tokio::test]
+async fn a_row_goes_with_its_release_although_another_repeats_a_part_of_it() {
+    let (_server, tenant) = start().await;
+    tenant.load("teams", "id,v\na,\nb,\n", as_of(2000)).await;
+    let options = json!({"validFrom": "from", "validTo": "to", "sourceTime": "at", "links": ["IN=Row:v"]});
+    for rows in
+        ["P,b,2000-01-01,,2014-02-01", "P,b,2012-01-01,2014-01-01,2014-02-01\nP,a,2010-01-01,,2011-02-01"]
+    {
+        tenant.load("staff", &format!("id,v,from,to,at\n{rows}\n"), options.clone()).await;
+    }
+    tenant.delete_source("staff", 1).await.unwrap();
+    for (year, team) in [(2013, "b"), (2020, "a")] {
+        let mut at = json!({"atValidTime": format!("{year}-06-01"), "atSourceTime": "2015-06-01"});
+        assert_eq!(teams(&tenant, at.clone()).await, [team], "{year}");
+        at["where"] = json!({"id": "P"});
+        assert_eq!(tenant.rows(at).await, format!("P={team}"), "{year}");
+    }
+}
+
+#[tokio::test]
+async fn a_row_with_no_start_may_cover_dated_ones_that_have_no_link() {
+    let (_server, tenant) = start().await;
+    let options = json!({"validFrom": "from", "links": ["IN=Row:v"]});
+    tenant.load("staff", "id,v,from\na,,2020-01-01\nP,,2020-01-01\nP,a,\n", options).await;
+    assert_eq!(teams(&tenant, json!({})).await, ["a"]);
+    assert!(teams(&tenant, json!({"atValidTime": "2021-01-01"})).await.is_empty());
+}

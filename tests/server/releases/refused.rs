@@ -79,3 +79,18 @@ async fn an_erased_records_row_is_blanked_even_if_it_could_not_be_used() {
     let text = tenant.0.0.call(request).await.unwrap().text;
     assert!(text.contains("B,1") && !text.contains("secret"), "{text}");
 }
+
+/// A load that has already looked the id up learns of others' work only by their commits.
+#[tokio::test]
+async fn erasing_an_id_that_only_a_dead_letter_holds_is_a_commit() {
+    let (server, tenant) = start().await;
+    tenant
+        .load("list", "id,v,at\nA,1,2020-01-01\nB,1,2020-01-01\nC,1,never\n", json!({"validFrom": "at"}))
+        .await;
+    let before = tenant.mark_time().await;
+    let request = EraseRecordRequest { id: "Row/C".into(), confirm: true, ..Default::default() };
+    let erased = server.client_for("acme", Audience::Admin).await.call(request).await.unwrap();
+    assert!(erased.tx_time > before);
+    assert_eq!(kept_files(&tenant, "list", 1).await, [false]);
+    verify(server).await;
+}
