@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-use telha_contracts::Audience;
 use telha_contracts::token::Tenant;
+use telha_contracts::{Audience, Reason};
 
 use crate::error::Result;
 use crate::graph::codec::{Key, damaged, pack, unpack};
@@ -67,6 +67,18 @@ fn read_all(server: &dyn Snapshot, scan: Scan) -> Result<Vec<Grants>> {
     server.scan(scan).map(|entry| unpack(&entry?.1)).collect()
 }
 
+fn read_by_revision(server: &dyn Snapshot, after: u64) -> Result<Vec<Grants>> {
+    read_all(server, Scan::prefix([tag::GRANTS_BY_REVISION]).after(&revision_key(after)))
+}
+
+/// The same, from the other copy, all of which is read.
+fn read_by_name(server: &dyn Snapshot, after: u64) -> Result<Vec<Grants>> {
+    let mut all = read_all(server, Scan::prefix([tag::GRANTS]))?;
+    all.retain(|grants| grants.revision > after);
+    all.sort_unstable_by_key(|grants| grants.revision);
+    Ok(all)
+}
+
 impl Grants {
     pub fn read(server: &dyn Snapshot, tenant: &Tenant) -> Result<Self> {
         let (generations, keys) = Default::default();
@@ -76,7 +88,10 @@ impl Grants {
 
     /// Those of every tenant that has had a change after `revision`, oldest first.
     pub fn changed_after(server: &dyn Snapshot, revision: u64) -> Result<Vec<Self>> {
-        read_all(server, Scan::prefix([tag::GRANTS_BY_REVISION]).after(&revision_key(revision)))
+        match read_by_revision(server, revision) {
+            Err(error) if error.reason() == Reason::DataDamaged => read_by_name(server, revision),
+            outcome => outcome,
+        }
     }
 
     /// Stores it as the next revision.
@@ -108,9 +123,7 @@ impl Grants {
 
 /// Their part of `telha verify`: the two copies agree.
 pub fn audit(server: &dyn Snapshot) -> Result<()> {
-    let mut by_name = read_all(server, Scan::prefix([tag::GRANTS]))?;
-    by_name.sort_unstable_by_key(|grants| grants.revision);
-    match by_name == Grants::changed_after(server, 0)? {
+    match read_by_name(server, 0)? == read_by_revision(server, 0)? {
         true => Ok(()),
         false => Err(damaged("the two lists of access keys and generations differ")),
     }

@@ -142,13 +142,19 @@ async fn rotate(client: &Client, audience: Audience, wanted: Option<u32>, flags:
         .or(present.checked_add(1))
         .ok_or_else(|| Error::limit("the generation", u64::from(present) + 1, u32::MAX))?;
     let request = SetKeyGenerationRequest { audience: audience.to_string(), generation };
-    let revoked = client.call(request).await?.revoked_access_keys;
+    let SetKeyGenerationResponse { revoked_access_keys: revoked, is_tenant_unknown } =
+        client.call(request).await?;
+    let Options { tenant_id, organization_id, .. } = flags.options()?;
+    if is_tenant_unknown {
+        note(format_args!(
+            "The tenant {tenant_id}/{organization_id} has never written: check --tenant and --org."
+        ));
+    }
     if flags.json {
         return print_json(
             json!({"audience": audience.as_str(), "generation": generation, "revokedAccessKeys": revoked}),
         );
     }
-    let Options { tenant_id, organization_id, .. } = flags.options()?;
     print_line(format_args!(
         "Only generation {generation} now signs for `{audience}` in {tenant_id}/{organization_id}."
     ))?;

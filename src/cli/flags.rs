@@ -86,8 +86,18 @@ impl Flags {
         }
     }
 
+    /// Whoever names an access key must not be handed what the root key signs.
+    pub fn signing_key(&self) -> Result<token::Key> {
+        if self.access_key()?.is_some() {
+            return Err(Error::input("an access key cannot sign").guidance(format!(
+                "Send it as it is, in place of a token. To sign, leave out --access-key-file and unset {ACCESS_KEY_VARIABLE}."
+            )));
+        }
+        self.options()?.find_key()
+    }
+
     /// A flag comes before the variable.
-    fn access_key(&self) -> Result<Option<AccessKey>> {
+    pub fn access_key(&self) -> Result<Option<AccessKey>> {
         let (place, text) = match (&self.access_key_file, env::var_os(ACCESS_KEY_VARIABLE)) {
             (Some(path), _) => (path.display().to_string(), read_text(path)?),
             (None, Some(text)) if self.key_file.is_none() => {

@@ -43,7 +43,7 @@ impl Key {
 
     /// The key, and what it signs for.
     fn derive(&self, audience: Audience, flags: &Flags) -> Result<(token::Key, String)> {
-        let root = flags.options()?.find_key()?;
+        let root = flags.signing_key()?;
         if !flags.names_tenant() && self.worker_id.is_none() {
             if self.generation > 0 {
                 return Err(Error::input("only a tenant's key has a generation").guidance("Add --tenant."));

@@ -1,10 +1,11 @@
 //! `telha mcp`
 
-use telha_contracts::Audience;
+use telha_contracts::v1::RevertRequest;
+use telha_contracts::{Audience, Reason};
 
 use super::Flags;
 use super::attribution::ActorFlag;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mcp::serve_standard_streams;
 
 /// Give an agent tools for one tenant's records, by MCP on standard input and output
@@ -24,6 +25,20 @@ impl Mcp {
         let allow_writes = self.allow_writes || flags.settings()?.mcp.allow_writes;
         // It replaces whomever the agent names.
         let actor = Some(self.actor.name()).filter(|name| !name.is_empty());
-        serve_standard_streams(flags.connect(Audience::App).await?, actor, allow_writes).await
+        let client = flags.connect(Audience::App).await?;
+        // Only the server knows what a key is for. This preview takes a key that may write, and changes nothing.
+        let refusal = if allow_writes || flags.access_key()?.is_some() {
+            client.call(RevertRequest::default()).await.err().map(|error| error.reason())
+        } else {
+            None
+        };
+        if refusal == Some(Reason::AudienceWrong) {
+            return Err(Error::new(
+                Reason::AudienceWrong,
+                "an access key for `mcp` opens only MCP over HTTP",
+            )
+            .guidance("Give `telha mcp` a key for `read` or `app`."));
+        }
+        serve_standard_streams(client, actor, allow_writes && refusal != Some(Reason::ScopeViolation)).await
     }
 }

@@ -28,7 +28,7 @@ impl Token {
         let identity = flags
             .identity(self.audience, self.worker_id.as_deref())?
             .with_subject(self.subject.as_deref())?;
-        let token = identity.sign(&flags.options()?.find_key()?, Clock::system().now_seconds());
+        let token = identity.sign(&flags.signing_key()?, Clock::system().now_seconds());
         if flags.json { print_line(serde_json::json!({"token": token})) } else { print_line(token) }
     }
 }

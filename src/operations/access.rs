@@ -14,11 +14,12 @@ use crate::auth::keys;
 use crate::clock::Clock;
 use crate::error::{Error, Result, quoted};
 use crate::graph::State;
+use crate::graph::codec::damaged;
 use crate::limits;
-use crate::store::{Space, Store, Transaction};
+use crate::store::{Snapshot, Space, Store, Transaction};
 use crate::tenants::events::{self, SERVER_ACTOR};
-use crate::tenants::{Call, Unary};
-use crate::time::{self, format_micros};
+use crate::tenants::{Call, Unary, registry};
+use crate::time::{self, TxTime, format_micros};
 
 /// One tenant's grants while they are being changed. Every change leaves an event.
 struct Edit {
@@ -168,9 +169,24 @@ impl Unary for CreateAccessKeyRequest {
             is_from_tenant_key: call.caller()?.has_tenant_key(),
         };
         // The tenant must be on the list, so that deleting it can revoke the key, and must not be half deleted.
-        call.tenant_to_write().await?.read_small(State::read_account).await?;
-        let listed = summary(self.name.clone(), key.clone());
+        let tenant = call.tenant_to_write().await?;
+        let last_tx = tenant.read_small(State::read_account).await?.last_tx.max(TxTime(1));
+        let (listed, digest) = (summary(self.name.clone(), key.clone()), key.digest);
         change(call, call.scope()?.tenant(), move |edit| edit.create(&self.name, key.clone())).await?;
+        // A deletion that begins after this look revokes the key. One that began earlier is under way, or has taken
+        // `last_tx` out of the tenant's history. Until then nobody has the secret.
+        let refusal = match tenant.read_small(State::read_account).await {
+            Ok(state) if state.account.check_not_lost(last_tx).is_ok() => None,
+            Ok(_) => {
+                Some(Error::new(Reason::StateConflict, "the tenant was deleted while the key was being made"))
+            }
+            Err(error) => Some(error),
+        };
+        if let Some(error) = refusal {
+            let undo = move |edit: &mut Edit| Ok(edit.revoke(|_, key| key.digest == digest));
+            change(call, call.scope()?.tenant(), undo).await?;
+            return Err(error);
+        }
         Ok(CreateAccessKeyResponse { key: Some(listed), secret: secret.secret().into() })
     }
 }
@@ -225,6 +241,9 @@ impl Unary for SetKeyGenerationRequest {
         if generation == 0 {
             return Err(Error::input("the generation must be 1 or more"));
         }
+        let tenant = call.scope()?.tenant().clone();
+        let find = move |server: &dyn Snapshot| Ok(registry::space_of(server, &tenant)?);
+        let is_tenant_unknown = matches!(call.tenants.server().read_small(find).await, Ok(None));
         let raise = move |edit: &mut Edit| {
             let present = edit.grants.generation(audience);
             if generation < present {
@@ -232,7 +251,8 @@ impl Unary for SetKeyGenerationRequest {
                     format!("the key for `{audience}` is of generation {present}, and cannot go back");
                 return Err(Error::new(Reason::StateConflict, message));
             }
-            Ok(SetKeyGenerationResponse { revoked_access_keys: edit.raise_generation(audience, generation) })
+            let revoked_access_keys = edit.raise_generation(audience, generation);
+            Ok(SetKeyGenerationResponse { revoked_access_keys, is_tenant_unknown })
         };
         change(call, call.scope()?.tenant(), raise).await
     }
@@ -243,16 +263,35 @@ pub(super) async fn revoke_all(call: Call<'_>, tenant: &Tenant) -> Result<()> {
     change(call, tenant, |edit| Ok(edit.revoke(|_, _| true))).await.map(drop)
 }
 
+/// The deletion job's part, while the graph is closed: revokes the keys that were made since [`revoke_all`], and
+/// returns once no server goes by them. Blocks.
+pub(super) fn revoke_latecomers(store: &dyn Store, clock: &Clock, space: Space, actor: &str) -> Result<()> {
+    let (clock, actor) = (clock.clone(), actor.to_owned());
+    let write = store.write(Space::SERVER, move |server| {
+        let tenant = registry::name_of(server, space)?.ok_or_else(|| damaged("a space has no tenant"))?;
+        let mut edit = Edit::begin(server, &tenant, &actor, &clock)?;
+        edit.revoke(|_, _| true);
+        edit.finish(server)
+    });
+    let recorded = write.wait()?;
+    recorded.iter().for_each(events::log);
+    if !recorded.is_empty() {
+        std::thread::sleep(limits::ACCESS_TRUSTED_FOR);
+    }
+    Ok(())
+}
+
 /// A restore's part: raises the store's generations to those of the backup. It takes no access key from there, since
-/// any of them may have been revoked since. Gives the tenants that the store lacks one of. Blocks.
+/// any of them may have been revoked since. Gives the tenants that the store lacks one of, and the events of what it
+/// changed. Blocks.
 pub(super) fn adopt_generations(
     store: &dyn Store,
     clock: &Clock,
     backed_up: Vec<Grants>,
-) -> Result<BTreeSet<Tenant>> {
+) -> Result<(BTreeSet<Tenant>, Vec<Event>)> {
     let clock = clock.clone();
     let write = store.write(Space::SERVER, move |server| {
-        let mut lacking = BTreeSet::new();
+        let (mut lacking, mut changes) = (BTreeSet::new(), Vec::new());
         for then in &backed_up {
             let mut edit = Edit::begin(server, &then.tenant, SERVER_ACTOR, &clock)?;
             for audience in tenant_audiences() {
@@ -261,9 +300,9 @@ pub(super) fn adopt_generations(
             if then.keys.iter().any(|(name, key)| edit.grants.keys.get(name) != Some(key)) {
                 lacking.insert(then.tenant.clone());
             }
-            edit.finish(server)?;
+            changes.extend(edit.finish(server)?);
         }
-        Ok(lacking)
+        Ok((lacking, changes))
     });
     write.wait()
 }

@@ -36,10 +36,10 @@ impl ServerStream for BackupRequest {
         let list = move |server: &dyn Snapshot, _: &_| match wanted {
             None => {
                 let listed = registry::list(server, Space::SERVER).collect::<Result<_, _>>()?;
-                Ok((Grants::changed_after(server, 0)?, listed))
+                Ok((Grants::changed_after(server, 0), listed))
             }
             Some(tenant) => match registry::space_of(server, &tenant)? {
-                Some(space) => Ok((vec![Grants::read(server, &tenant)?], vec![(space, tenant)])),
+                Some(space) => Ok((Ok(vec![Grants::read(server, &tenant)?]), vec![(space, tenant)])),
                 None => Err(Error::new(Reason::NotFound, format!("there is no tenant {tenant}"))),
             },
         };
@@ -61,10 +61,15 @@ impl ServerStream for BackupRequest {
 async fn send_backup(
     Tenants { runtime, store, .. }: &Tenants,
     tenants: &[(Space, Tenant)],
-    grants: Vec<Grants>,
+    grants: Result<Vec<Grants>>,
     is_whole: bool,
     outlet: &Outlet<BackupResponse>,
 ) -> Result<u64> {
+    // Without the grants, the server's own space counts as left out.
+    let (grants, grants_fault) = match grants {
+        Err(error) if error.is_unreadable_tenant() => (Vec::new(), Some(error)),
+        grants => (grants?, None),
+    };
     let spool = Arc::new(tempfile::tempfile_in(runtime.scratch_directory()).map_err(StoreError::from)?);
     let mut writer = Writer::new(&Header {
         format_version: FORMAT_VERSION,
@@ -86,13 +91,14 @@ async fn send_backup(
     for (done, section) in sections.chain(own).enumerate() {
         let (growth, mut spooled) = watch::channel(0);
         let (store, file, ids) = (store.clone(), spool.clone(), section.tenant.clone());
+        let known_fault = grants_fault.clone().filter(|_| ids.is_none());
         let copy = runtime.pool.run(LANE, move |interrupt| {
             let copied = writer.section(&section, &*store, interrupt, |bytes| {
                 file.write_all_at(bytes, *growth.borrow()).map_err(StoreError::from)?;
                 growth.send_modify(|length| *length += bytes.len() as u64);
                 Ok(())
             });
-            match copied {
+            match copied.and(known_fault.map_or(Ok(()), Err)) {
                 Err(error) if is_whole && error.is_unreadable_tenant() => {
                     writer.leave_out().map(|()| (writer, Some(error)))
                 }

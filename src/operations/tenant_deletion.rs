@@ -30,6 +30,7 @@ pub fn register_tenant_deletion(runner: &mut RunnerBuilder, tenants: &Arc<Tenant
         tenants.events.record_job(running, "tenant_deleted", &actor, "")?;
         // A crash may have come between the last step and the job's completion.
         if running.job.progress.is_empty() {
+            access::revoke_latecomers(&*tenants.store, &tenants.runtime.clock, running.space(), &actor)?;
             empty(running, tenants.runtime.clock.clone())?;
         }
         tenants.store.notify(running.space());
@@ -50,7 +51,7 @@ impl Unary for DeleteTenantRequest {
                 "this would delete all of {name} (records: {records}, bytes: {bytes}), for good"
             )));
         }
-        // First, so that no crash leaves a key to whoever has the name next.
+        // First, so that the keys end at once. The job revokes any that are made meanwhile.
         access::revoke_all(call, &name).await?;
         let (space, payload) = (tenant.space(), pack(&call.actor()?)?);
         let begin = tenant.enqueue(move |transaction, jobs| {

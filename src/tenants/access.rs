@@ -97,10 +97,17 @@ impl Access {
         loop {
             match self.check(caller) {
                 Ok(true) => sleep(PERIOD).await,
+                // Nobody else writes to a local store, so a pause of the server leaves its list right.
+                Ok(false) if self.store.is_local() && !self.is_failing() => sleep(PERIOD).await,
                 Ok(false) => return unconfirmed(),
                 Err(error) => return error,
             }
         }
+    }
+
+    /// Whether the latest reading failed.
+    fn is_failing(&self) -> bool {
+        matches!(*self.readings.borrow(), Some((_, Err(_))))
     }
 
     /// Returns once the list has every change that was committed before this was called.
@@ -134,6 +141,11 @@ async fn keep_reading(access: Weak<Access>, wanted: Arc<Notify>) {
     while let Some(access) = access.upgrade() {
         let began = Instant::now();
         let outcome = access.read_changes(began).await;
+        if let Err(error) = &outcome
+            && !access.is_failing()
+        {
+            tracing::warn!(%error, "cannot read the list of access keys and generations");
+        }
         access.readings.send_replace(Some((began, outcome)));
         drop(access);
         let _ = timeout(PERIOD, wanted.notified()).await;
@@ -199,6 +211,8 @@ mod tests {
         assert!(access.withdrawn(&holder).now_or_never().is_none());
         access.known.write().as_of = Some(Instant::now() - limits::ACCESS_TRUSTED_FOR);
         assert_eq!(admitted_at_once(), [true, false, false]);
+        assert!(access.withdrawn(&holder).now_or_never().is_none());
+        access.readings.send_replace(Some((Instant::now(), Err(unconfirmed()))));
         assert_eq!(access.withdrawn(&holder).await.reason(), Reason::StoreUnavailable);
         assert!(limits::ACCESS_TRUSTED_FOR + PERIOD < Duration::from_secs(5));
     }

@@ -459,6 +459,68 @@ async fn deleting_a_tenant_revokes_its_access_keys_and_keeps_its_generations() {
 }
 
 #[tokio::test]
+async fn no_key_that_is_made_while_its_tenant_is_deleted_opens_the_next_owners_data() {
+    let server = Server::start();
+    let acme = Tenant::of(&server, "acme").await;
+    acme.create("Person/ana", json!({})).await.unwrap();
+    // Each maker stops at its first refusal, which comes once the deletion has begun.
+    let makers = future::join_all((0..8).map(async |maker| {
+        let mut secrets = Vec::new();
+        for number in 0..5 {
+            let Ok(made) = acme.admin.call(request(&format!("key{maker}.{number}"), Read)).await else {
+                break;
+            };
+            secrets.push((made.key.unwrap().create_time, made.secret));
+        }
+        secrets
+    }));
+    let (secrets, deleted) = tokio::join!(makers, acme.delete(true));
+    deleted.unwrap();
+    let operator = server.client_for("default", Operator).await;
+    let events = operator.call(ListEventsRequest::default()).await.unwrap().events;
+    let closed_by = events.iter().find(|event| event.kind == "tenant_deleted").unwrap().time;
+    for (_, secret) in secrets.concat().iter().filter(|(created, _)| *created < closed_by) {
+        assert_eq!(verdict(holding(&server, secret).await), INVALID);
+    }
+}
+
+#[tokio::test]
+async fn the_command_line_says_what_an_access_key_cannot_do_and_when_a_tenant_is_unknown() {
+    let server = Server::start();
+    let secret = create(&server.client_for("acme", Admin).await, "agent", Mcp).await;
+    fs::write(server.path("agent.key"), secret).unwrap();
+    for command in ["token", "key --audience app"] {
+        assert_refused(run(&server, &format!("{command} --access-key-file agent.key")), 2, "cannot sign");
+    }
+    assert_refused(run(&server, "mcp --access-key-file agent.key"), 3, "over HTTP");
+    for (tenant, is_unknown) in [("acme", false), ("acne", true)] {
+        let rotated = run(&server, &format!("access rotate --audience app --tenant {tenant}"));
+        assert_eq!((rotated.code, rotated.stderr.contains("has never written")), (0, is_unknown));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_and_backups_go_on_while_one_copy_of_the_grants_is_unreadable() {
+    let mut server = Server::stopped_on_lmdb();
+    server.restart();
+    let secret = create(&server.client_for("acme", Admin).await, "bi", Read).await;
+    server.kill();
+    tokio::task::block_in_place(|| {
+        let store: &dyn Store = &LmdbStore::open(&server.data_dir()).unwrap();
+        let spoil = store.write(Space::SERVER, move |transaction| {
+            let (key, _) =
+                transaction.base().scan(Scan::prefix([tag::GRANTS_BY_REVISION])).next().unwrap()?;
+            transaction.put(&key, &[0xc1]);
+            Ok::<_, StoreError>(())
+        });
+        spoil.wait().unwrap();
+    });
+    server.restart();
+    assert_eq!(verdict(holding(&server, &secret).await), Ok(()));
+    back_up(&server, "backup", &[]);
+}
+
+#[tokio::test]
 async fn a_restore_revives_no_key_and_no_generation_and_copies_none() {
     let mut server = Server::start();
     let acme = Tenant::of(&server, "acme").await;
@@ -495,6 +557,7 @@ async fn a_restore_revives_no_key_and_no_generation_and_copies_none() {
         fs::copy(server.data_dir().join("token.key"), fresh.provide_key()).unwrap();
         let restored = fresh.offline(&["restore", file]);
         assert!(restored.code == 0 && restored.stderr.contains("no access key"), "{restored:?}");
+        assert!(restored.stderr.contains("app, by generation 1"), "{restored:?}");
         fresh.offline(&["verify"]).success();
         fresh.restart();
         assert_eq!(

@@ -116,4 +116,7 @@ pub struct SetKeyGenerationResponse {
     /// The names of the access keys that were revoked, since the replaced key had made them.
     #[prost(string, repeated, tag = 1)]
     pub revoked_access_keys: Vec<String>,
+    /// The tenant has never written, so its name may be misspelt. The generation holds all the same.
+    #[prost(bool, tag = 2)]
+    pub is_tenant_unknown: bool,
 }

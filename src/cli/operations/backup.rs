@@ -210,6 +210,16 @@ impl Restore {
                 counted(count, "tenant")
             ))?;
         }
+        for change in &restored.access_changes {
+            let what = match change.kind.as_str() {
+                "access_key_revoked" => "revoked an access key that the replaced key had made",
+                _ => "replaced a derived key, as the backup has a later one",
+            };
+            note(format_args!(
+                "In {}/{}, {what}: {}.",
+                change.tenant_id, change.organization_id, change.detail
+            ));
+        }
         if !restored.lacking_access_keys.is_empty() {
             note(format_args!(
                 "A restore brings back no access key. Make those that are still needed again, for {}.",

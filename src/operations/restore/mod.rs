@@ -12,6 +12,7 @@ use std::io::{BufReader, Seek};
 
 use telha_contracts::Reason;
 use telha_contracts::token::Tenant;
+use telha_contracts::v1::Event;
 
 use self::target::{Survey, Target};
 use crate::backup::{Contents, Item, Reader, check_backup};
@@ -52,6 +53,8 @@ pub struct Restored {
     pub left_out: Vec<Tenant>,
     /// Those that had access keys then which the store does not have now.
     pub lacking_access_keys: BTreeSet<Tenant>,
+    /// The generations that were raised to the backup's, and the access keys that went with them.
+    pub access_changes: Vec<Event>,
     pub taken_micros: i64,
 }
 
@@ -93,13 +96,19 @@ impl Restore {
         if !self.options.is_whole() {
             grants.retain(|grants| self.chosen.iter().any(|(_, name)| *name == grants.tenant));
         }
-        let lacking_access_keys = adopt_generations(store, clock, grants)?;
+        let (lacking_access_keys, access_changes) = adopt_generations(store, clock, grants)?;
         let targets = mark(store, surveys, TxTime(clock.now_micros().max(taken_micros)))?;
         self.fill(store, clock, targets, progress).map_err(|error| {
             error.guidance("The restore is unfinished. Run it again, or give it up with --abandon.")
         })?;
         let left_out = if self.options.only.is_none() { self.contents.left_out } else { Vec::new() };
-        Ok(Restored { tenant_count: self.chosen.len(), left_out, lacking_access_keys, taken_micros })
+        Ok(Restored {
+            tenant_count: self.chosen.len(),
+            left_out,
+            lacking_access_keys,
+            access_changes,
+            taken_micros,
+        })
     }
 
     fn fill(
