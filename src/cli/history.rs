@@ -111,12 +111,19 @@ fn timeline(versions: &[Version], newest_first: bool) -> Table {
             bar[columns(version.valid_time)].fill(OVERRIDDEN);
             bars.push(bar);
         }
-        for (version, replaced) in commit.iter().zip(replaced) {
-            // A revert stores a deletion, and covers it with what shows again.
-            let returned = live_at_start(&answers, version).filter(|_| version.deleted && replaced.is_some());
-            changes.push(match returned.map(|returned| change(replaced, returned)) {
-                Some(undoing) if !undoing.is_empty() => format!("taken back; {undoing}"),
-                _ => change(replaced, version),
+        // A revert stores a deletion, and covers it with what shows again.
+        let outcomes = Vec::from_iter(commit.iter().zip(&replaced).map(|(version, replaced)| {
+            live_at_start(&answers, version).map(|shown| change(*replaced, shown))
+        }));
+        let is_revert = commit.iter().zip(&outcomes).any(|(version, outcome)| {
+            version.deleted && outcome.as_ref().is_some_and(|outcome| !outcome.is_empty())
+        });
+        for ((version, replaced), outcome) in commit.iter().zip(replaced).zip(outcomes) {
+            changes.push(match outcome.filter(|_| is_revert) {
+                Some(outcome) if !version.deleted => outcome,
+                Some(outcome) if outcome.is_empty() => "taken back".to_owned(),
+                Some(outcome) => format!("taken back; {outcome}"),
+                None => change(replaced, version),
             });
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use telha_contracts::Reason;
 
 use super::scrub;
-use super::sweep::{Subject, Sweeper};
+use super::sweep::{Subject, Sweeper, erase_reasons_naming_removed};
 use crate::clock::Clock;
 use crate::error::{Error, Result, Signal};
 use crate::graph::adjacency::{self, Direction};
@@ -113,6 +113,7 @@ pub fn begin(
     let is_repeat = was_erased(&eraser.reader, id)?;
     eraser.erase_id(transaction, id)?;
     let (tx, removed) = eraser.finish(transaction, hooks)?;
+    erase_reasons_naming_removed(transaction, tx, Some(id))?;
     let writers = (!is_repeat).then(|| removed.iter().map(|removed| removed.source).collect());
     let job = NewJob::new(KIND, pack_by_position(&Payload { id, tx, writers })?);
     let job = jobs.enqueue(transaction, job)?;

@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::walker::{self, Budget};
-use crate::graph::{Draft, Id, Reader, Slot, State, account, erase_reasons, erase_reasons_naming};
+use crate::graph::{Draft, Id, Reader, Slot, State, account, erase_reasons, erase_reasons_naming, tag};
 use crate::ingest::blob::{Blob, Reference, Stream};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::Clarification;
@@ -111,8 +111,19 @@ fn erase_reasons_of_loads(transaction: &mut Transaction<'_>, versions: &[Version
     erase_reasons(transaction, times)
 }
 
-/// Removes the reasons that spell out an id.
+/// Removes the reasons that spell out an id. Those of jobs go first, since a job hands its own on to the log.
 pub fn reasons_naming(running: &Running, id: Id) -> Result<()> {
+    each_stored(running, Scan::prefix([tag::JOB]), |job: Job| {
+        if !job.attribution.names(id) {
+            return Ok(());
+        }
+        let (jobs, job_id) = (running.writer(), job.id);
+        running.write(move |transaction, _| {
+            let Some(mut job) = Job::find(transaction, job_id)? else { return Ok(()) };
+            job.attribution.reason.clear();
+            jobs.save(transaction, &job)
+        })
+    })?;
     running.walk((), move |transaction, _, (), _| erase_reasons_naming(transaction, id))
 }
 

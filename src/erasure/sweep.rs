@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::graph::{Attribution, Eraser, Hooks, Id, Removed};
+use crate::graph::{Attribution, Eraser, Hooks, Id, Reader, Removed, erase_reasons};
 use crate::ingest::traces::leads::{self, Holder, Ids};
 use crate::jobs::Running;
 use crate::store::Transaction;
@@ -51,6 +51,8 @@ impl Sweeper {
     pub fn finish(&self, transaction: &mut Transaction<'_>, mut eraser: Eraser<'_>) -> Result<TxTime> {
         eraser.attribute(&self.attribution);
         let (tx, removed) = eraser.finish(transaction, &self.hooks)?;
+        let subject = if let Subject::Id(id) = self.subject { Some(id) } else { None };
+        erase_reasons_naming_removed(transaction, tx, subject)?;
         let mut mentioned = BTreeMap::<u64, Ids>::new();
         for Removed { source, id, ends } in removed {
             let ids = ends.into_iter().flatten().chain([id]);
@@ -68,4 +70,14 @@ impl Sweeper {
             .try_for_each(|(source, ids)| leads::add(transaction, Holder::Source(*source), ids))?;
         Ok(tx)
     }
+}
+
+/// Removes the reasons that spell out what the erasure at `tx` took along. Those of `subject` are left to its job.
+pub fn erase_reasons_naming_removed(
+    transaction: &mut Transaction<'_>,
+    tx: TxTime,
+    subject: Option<Id>,
+) -> Result<()> {
+    let times = Reader::new(&*transaction).commits_naming_removed(tx, subject)?;
+    erase_reasons(transaction, times)
 }

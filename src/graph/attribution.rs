@@ -16,6 +16,7 @@ use crate::time::TxTime;
 /// Opens an entry that has an attribution. One without starts with a varint, and this is none that we write.
 const MARK: [u8; 2] = [0x80, 0];
 const UUID_BYTES: usize = 36;
+const QUOTES: [(char, char); 5] = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’')];
 const REASONS_AT_ONCE: usize = 256;
 
 /// Get one from `Call::attribution`. Give it to [`Commit::attribute`](super::Commit::attribute), or for a job's
@@ -31,6 +32,11 @@ impl Attribution {
     /// Nothing is known, as of a commit from before these were recorded.
     pub fn is_empty(&self) -> bool {
         self.credential.is_empty()
+    }
+
+    /// Whether the reason spells out an id.
+    pub fn names(&self, id: Id) -> bool {
+        mentions(self.reason.as_bytes(), TxTime(0)).contains(&keys::reason_mentions(id).i64(0))
     }
 
     /// The front of a log entry, with room for the rest of a small one.
@@ -96,15 +102,21 @@ impl<'a> LogEntry<'a> {
     }
 }
 
-/// A key for each distinct word of a reason that can be read as an id.
+/// A key for each distinct word or quoted run of a reason that can be read as an id.
 pub(super) fn mentions(reason: &[u8], tx: TxTime) -> Vec<Key> {
     if memchr::memchr2(b'/', b'-', reason).is_none() {
         return Vec::new();
     }
     let parts_words = |letter: char| letter.is_whitespace() || ",;=()[]{}<>\"'`“”‘’".contains(letter);
-    let words = str::from_utf8(reason).unwrap_or_default().split(parts_words);
-    let ids = words
+    let text = str::from_utf8(reason).unwrap_or_default();
+    let quoted = QUOTES.into_iter().flat_map(|(open, close)| {
+        let rests = text.match_indices(open).map(move |(start, mark)| &text[start + mark.len()..]);
+        rests.filter_map(move |rest| rest.split_once(close).map(|(run, _)| run))
+    });
+    let ids = text
+        .split(parts_words)
         .map(|word| word.trim_end_matches(['.', ':', '!', '?']))
+        .chain(quoted)
         .filter(|word| word.contains('/') || word.len() == UUID_BYTES)
         .filter_map(|word| Id::parse(word).ok());
     let mut keys = Vec::from_iter(ids.map(|id| keys::reason_mentions(id).i64(tx.0)));
@@ -125,6 +137,25 @@ impl Reader<'_> {
             attributions.extend(std::iter::repeat_n(entry.attribution()?, run.len()));
         }
         Ok(attributions)
+    }
+
+    /// The commits whose reasons spell out an id that the erasure at `tx` removed, other than `except`.
+    pub fn commits_naming_removed(&self, tx: TxTime, except: Option<Id>) -> Result<Vec<TxTime>> {
+        let Some(stored) = self.snapshot.get(&keys::erased(tx))? else { return Ok(Vec::new()) };
+        let ids = stored.as_chunks::<16>().0.iter().map(|bytes| Id::from_bytes(*bytes));
+        let (ids, mut named) = (Vec::from_iter(ids.filter(|id| Some(*id) != except)), Vec::new());
+        self.each_entry(ids.iter().map(|id| Scan::prefix(keys::reason_mentions(*id))), |index, (key, _)| {
+            named.push((ids[index], TxTime(Decoder::last_word(&key).i64()?)));
+            Ok(true)
+        })?;
+        let mut times = Vec::new();
+        for run in named.chunk_by(|left, right| left.0 == right.0) {
+            // An id may have lost only some of its versions.
+            if self.head_of(run[0].0)?.is_none() {
+                times.extend(run.iter().map(|(_, time)| *time));
+            }
+        }
+        Ok(times)
     }
 }
 
@@ -173,5 +204,16 @@ mod tests {
         expected.sort_unstable();
         assert!(mentions(reason.as_bytes(), TxTime(7)) == expected);
         assert!(mentions(b"a follow-up / nothing more", TxTime(7)).is_empty());
+    }
+
+    #[test]
+    fn a_quoted_key_may_have_spaces() {
+        for reason in
+            [r#"it's for "Person/Ana Silva"."#, "Rui's word: 'Person/Ana Silva'", "“Person/Ana Silva”"]
+        {
+            let attribution = Attribution { reason: reason.into(), ..Attribution::default() };
+            assert!(attribution.names(Id::named("Person/Ana Silva")), "{reason}");
+            assert!(!attribution.names(Id::named("Person/rui")), "{reason}");
+        }
     }
 }

@@ -55,7 +55,10 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
         false => reader.history(&head, from.unwrap_or(Position::FIRST), tx, limit + 1)?,
     };
     let page = &versions[..limit.min(versions.len())];
-    let replaced = request.with_changes.then(|| replaced_numbers(reader, &head, page)).transpose()?;
+    let replaced = request.with_changes.then(|| shown_numbers(reader, &head, page, false)).transpose()?;
+    let undoing =
+        Vec::from_iter(page.iter().copied().filter(|version| request.with_changes && is_undoing(version)));
+    let mut returned = shown_numbers(reader, &head, &undoing, true)?.into_iter();
 
     let (mut response, mut room, mut taken) = (GetHistoryResponse::default(), Room::page(), 0);
     'page: for versions in page.chunks(BATCH_ROWS) {
@@ -64,10 +67,20 @@ pub fn history(context: &Context<'_>, request: &GetHistoryRequest) -> Result<Get
         let attributions = reader.attributions(versions.iter().map(|version| version.tx))?;
         let earlier = replaced.iter().flat_map(|numbers| &numbers[taken..][..versions.len()]).flatten();
         let mut earlier = reader.bodies(earlier.map(|number| (&head, *number)))?.into_iter();
-        for (row, attribution) in rows.iter().zip(attributions) {
+        let later =
+            versions.iter().map(|version| if is_undoing(version) { returned.next().flatten() } else { None });
+        let later_numbers = Vec::from_iter(later);
+        let mut later =
+            reader.bodies(later_numbers.iter().flatten().map(|number| (&head, *number)))?.into_iter();
+        for ((row, attribution), later_number) in rows.iter().zip(attributions).zip(&later_numbers) {
             context.spend_bytes(row.size_bytes())?;
             let before = replaced.as_ref().map(|numbers| numbers[taken].and_then(|_| earlier.next()));
-            let changes = before.map(|before| changes(before.as_deref(), row)).transpose()?;
+            let shown = later_number.and_then(|_| later.next());
+            let after = match is_undoing(&row.version) {
+                true => shown.as_deref(),
+                false => (!row.version.deleted).then(|| row.encoded_body()),
+            };
+            let changes = before.map(|before| changes(before.as_deref(), after, row)).transpose()?;
             if !push(row, attribution, changes.unwrap_or_default(), &mut room, &mut response)? {
                 break 'page;
             }
@@ -93,14 +106,25 @@ fn backwards(reader: &Reader<'_>, head: &Head<'_>, from: Position, limit: usize)
     Ok(versions)
 }
 
-/// For each version, the one that showed at its start before its commit. One pass back finds them all.
-fn replaced_numbers(reader: &Reader<'_>, head: &Head<'_>, versions: &[Version]) -> Result<Vec<Option<u64>>> {
+/// Such a version is only a part of what its commit did to its span, and says nothing by itself.
+fn is_undoing(version: &Version) -> bool {
+    version.marks.is_retraction || version.marks.is_restored
+}
+
+/// For each version, the one that showed at its start before its commit, or after it. One pass back finds them all.
+fn shown_numbers(
+    reader: &Reader<'_>,
+    head: &Head<'_>,
+    versions: &[Version],
+    is_after: bool,
+) -> Result<Vec<Option<u64>>> {
     let (mut waiting, mut open) = (Vec::from_iter(0..versions.len()), BTreeSet::new());
     waiting.sort_by_key(|index| versions[*index].tx);
     let mut found = vec![None; versions.len()];
-    let until = waiting.last().map_or(TxTime::MIN, |index| versions[*index].tx);
+    let Some(until) = waiting.last().map(|index| versions[*index].tx) else { return Ok(found) };
     reader.each_version_until(head, until, |Version { tx, span, number, deleted, .. }| {
-        while let Some(index) = waiting.pop_if(|index| versions[*index].tx > tx) {
+        let sees = |own: TxTime| if is_after { own >= tx } else { own > tx };
+        while let Some(index) = waiting.pop_if(|index| sees(versions[*index].tx)) {
             open.insert((versions[index].span.start, index));
         }
         for (_, index) in open.extract_if((span.start, 0)..(span.end.max(span.start), 0), |_| true) {
@@ -112,10 +136,10 @@ fn replaced_numbers(reader: &Reader<'_>, head: &Head<'_>, versions: &[Version]) 
 }
 
 /// The JSON list, and whether it was cut short. Where there was nothing, or is nothing, every property changes.
-fn changes(before: Option<&[u8]>, row: &Row<'_>) -> Result<(Vec<u8>, bool)> {
-    let labels = Body::decode(before.unwrap_or(row.encoded_body()))?.labels();
+fn changes(before: Option<&[u8]>, after: Option<&[u8]>, row: &Row<'_>) -> Result<(Vec<u8>, bool)> {
+    let labels = Body::decode(before.or(after).unwrap_or(row.encoded_body()))?.labels();
     let nothing = Body::encode(labels, &Properties::default(), &[]);
-    let after = if row.version.deleted { &nothing[..] } else { row.encoded_body() };
+    let after = after.unwrap_or(&nothing);
     let mut json = Vec::new();
     let is_truncated =
         write_changes(&mut json, Body::decode(before.unwrap_or(&nothing))?, Body::decode(after)?)?;

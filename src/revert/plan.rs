@@ -135,13 +135,13 @@ impl Plan {
             return Ok(true);
         }
         let own = self.undone_versions(reader, head)?;
-        if !own.iter().all(|version| version.deleted) || !reader.has_had_label(to.slot, &self.labels)? {
+        if !own.iter().any(|version| version.deleted) || !reader.has_had_label(to.slot, &self.labels)? {
             return Ok(false);
         }
         let Some(target) = reader.heads(&[to.slot])?.pop() else { return Ok(false) };
         let deletions = self.undone_versions(reader, &target)?.into_iter().filter(|version| version.deleted);
         let times = Vec::from_iter(deletions.map(|deletion| deletion.tx));
-        Ok(own.iter().all(|version| times.contains(&version.tx)))
+        Ok(own.iter().any(|version| version.deleted && times.contains(&version.tx)))
     }
 
     /// Those of an id's published versions that came after the order's time.

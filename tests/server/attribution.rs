@@ -437,3 +437,30 @@ async fn a_restore_keeps_who_and_why() {
     server.restart();
     assert_eq!(story(&server.client_for("copy", Audience::App).await).await, ["ana: see B/1"]);
 }
+
+#[tokio::test]
+async fn reasons_go_that_name_what_an_erasure_takes_along() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let app = &tenant.app.0;
+    upsert(app, &["Person/r0"], 0, "ana", "").await;
+    let source_id = load(&tenant, "staff", &rows(2), "").await.source_id;
+    upsert(app, &["Team/core"], 0, "ana", "Person/r0 stays").await;
+    upsert(app, &["Team/core"], 1, "ana", &format!("{MARKER} Person/r1")).await;
+    tenant.erase_source(&source_id).await;
+    assert!(story(app).await.contains(&"ana: Person/r0 stays".to_owned()));
+    assert_no_marker(&mut server, &tenant).await;
+}
+
+#[tokio::test]
+async fn a_failed_job_loses_a_reason_that_names_an_erased_record() {
+    let mut server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    upsert(&tenant.app.0, &["Cust/ana"], 0, "ana", "").await;
+    load(&tenant, "staff", &rows(300), "").await;
+    let refused = load(&tenant, "staff", &rows(2), &format!("{MARKER}, asked by Cust/ana")).await;
+    assert_eq!(refused.state(), JobState::Failed);
+    server.cli(&["erase", "Cust/ana", "--confirm"]).success();
+    server.cli(&["jobs", "retry", &refused.id, "--confirm"]).success();
+    assert_no_marker(&mut server, &tenant).await;
+}

@@ -1,7 +1,8 @@
 //! An id's statements as they would be without one commit.
 //!
 //! First the commit's changes to the layers are taken back: its statements go, and those that it replaced return. A
-//! restatement counts as the statement that it repeats, so a backfill or a migration since then changes nothing here.
+//! restatement counts as the statement that it repeats, so a backfill or a migration since then changes nothing here,
+//! unless a direct write is to return that the migration did not see.
 //!
 //! A later write holds the whole record, and so carries the commit's values on. Each is therefore *rebased*: its edit
 //! is its difference from what lay beneath it, and that is [merged](super::merge) onto what lies beneath it now.
@@ -19,7 +20,7 @@ use crate::time::{Span, TxTime};
 #[derive(Clone, Debug)]
 pub struct Conflict {
     pub tx: TxTime,
-    /// Empty if the id was there for one of the two commits and not for the other.
+    /// Empty if the id was there for one of the two commits and not for the other, or if the other is a migration.
     pub properties: Vec<String>,
 }
 
@@ -197,6 +198,17 @@ impl Rebase<'_, '_, '_> {
                 }
             }
         }
+        // No migration restates what was taken back, so its new shape cannot be had.
+        let returns_as_written = |old: &Statement<'static>| {
+            old.version.origin == Origin::Direct
+                && !old.version.deleted
+                && !self.now.positions.gaps(&old.version).is_empty()
+        };
+        if taken_out.iter().any(returns_as_written)
+            && let Some(tx) = self.later_migration()?
+        {
+            return Ok(Err(Conflict { tx, properties: Vec::new() }));
+        }
         for old in taken_out {
             for span in self.now.positions.gaps(&old.version) {
                 self.changed.paint(span, ());
@@ -208,6 +220,38 @@ impl Rebase<'_, '_, '_> {
             (one.rank, if one.version.is_correction() { one.version.first_tx() } else { TxTime::MAX })
         });
         Ok(Ok(stack))
+    }
+
+    /// The last commit since that gave one of the id's statements a new shape, and has not been undone.
+    fn later_migration(&self) -> Result<Option<TxTime>> {
+        let history = &self.past.history;
+        for (position, copy) in history.iter().enumerate().take_while(|(_, one)| one.tx > self.tx) {
+            let is_copy = copy.marks.is_restatement && !copy.marks.is_restored && !copy.marks.is_echo;
+            if !is_copy || matches!(copy.origin, Origin::Withdrawal(_)) {
+                continue;
+            }
+            let is_same = |one: &&Version| {
+                is_same_statement(one, copy) && !one.marks.is_echo && one.span.overlaps(copy.span)
+            };
+            let Some(repeated) = history[position + 1..].iter().find(is_same) else { continue };
+            if self.past.are_alike(repeated, copy)? {
+                continue;
+            }
+            let then = self.past.until(self.tx).iter().find(is_same).unwrap_or(repeated);
+            if !self.past.are_alike(then, history.iter().find(is_same).unwrap_or(copy))? {
+                return Ok(Some(copy.tx));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The commit that keeps a version from being laid over what is now beneath it.
+    fn blocker(&self, version: &Version, arrival: Arrival) -> TxTime {
+        let mut later = self.past.history.iter().take_while(|one| one.tx > self.tx);
+        match (arrival, later.find(|one| one.span.overlaps(version.span))) {
+            (Arrival::Returned, Some(newest)) => newest.tx,
+            _ => version.first_tx(),
+        }
     }
 
     /// What takes the place of `now`, which is `after` or a restatement of it.
@@ -277,7 +321,9 @@ impl Rebase<'_, '_, '_> {
                     Ok(parts) => {
                         parts.into_iter().for_each(|version| pile.push(Statement { version, ..statement }))
                     }
-                    Err(properties) => return Ok(Err(Conflict { tx: version.first_tx(), properties })),
+                    Err(properties) => {
+                        return Ok(Err(Conflict { tx: self.blocker(version, arrival), properties }));
+                    }
                 }
             }
         }

@@ -327,3 +327,59 @@ async fn erased_data_never_returns_and_an_erasure_afterwards_uncovers_the_right_
     assert!(!server.cli(&["--json", "watch", "--no-follow"]).success().contains("secret"));
     verify(server);
 }
+
+#[tokio::test]
+async fn a_write_that_a_migration_did_not_see_conflicts_with_it() {
+    let (server, tenant) = start().await;
+    tenant.set_policy("Row", json!({})).await.unwrap();
+    tenant.write(vec![record("Row/1", json!({"b": 1}), 2020, None)]).await.unwrap();
+    let patch = tenant.patch_during("Row/1", json!({"a": 2}), during(2021, None)).await.unwrap();
+    let revert = tenant.revert(undo(patch)).await.unwrap().tx_time.unwrap();
+    let migration = tenant.rename_property("Row", "b", "y").await;
+    let refused = server.cli(&["revert", &format_micros(revert as i64)]);
+    assert!(refused.stdout.contains(&format_micros(migration as i64)), "{refused:?}");
+    assert_eq!(reason(tenant.revert(undo(revert)).await), Reason::StateConflict);
+    assert_eq!(tenant.latest("Row/1").await, json!({"y": 1}));
+}
+
+#[tokio::test]
+async fn a_write_that_cannot_return_names_the_commit_in_its_way() {
+    let (server, tenant) = start().await;
+    tenant.write(vec![record("Row/1", json!({"a": 1}), 2020, None)]).await.unwrap();
+    let first = tenant.patch_during("Row/1", json!({"a": 2}), during(2021, None)).await.unwrap();
+    let second = tenant.patch_during("Row/1", json!({"a": 3}), during(2022, None)).await.unwrap();
+    let revert = tenant.revert(undo(second)).await.unwrap().tx_time.unwrap();
+    let blocker = tenant.revert(undo(first)).await.unwrap().tx_time.unwrap();
+    let refused = server.cli(&["revert", &format_micros(revert as i64)]);
+    assert!(refused.stdout.contains(&format_micros(blocker as i64)), "{refused:?}");
+}
+
+#[tokio::test]
+async fn a_record_takes_along_an_edited_relationship_that_its_deletion_ended() {
+    let (_server, tenant) = start().await;
+    let records = ["Team/1", "Row/1"].map(|id| record(id, json!({}), 2000, None));
+    tenant.write(records.into()).await.unwrap();
+    let linking = |n: u64| {
+        let one = RelationshipStandalone {
+            properties_json: json!({"n": n}).to_string().into(),
+            ..link("HAS", "Team/1", "Row/1")
+        };
+        BatchWriteRequest { relationships: vec![one], ..Default::default() }
+    };
+    let linked = tenant.commit(linking(1)).await.unwrap();
+    tenant.commit(linking(2)).await.unwrap();
+    tenant.delete_during("Row/1", during(2010, None)).await.unwrap();
+    tenant.revert(RevertRequest { labels: vec!["Row".into()], ..back_to(linked) }).await.unwrap();
+    assert_eq!(tenant.link_types().await, ["HAS"]);
+}
+
+#[tokio::test]
+async fn history_gives_what_a_revert_changed() {
+    let (server, tenant) = start().await;
+    tenant.write(vec![record("Row/1", json!({"a": 1, "b": 1}), 2020, None)]).await.unwrap();
+    let patch = tenant.patch_during("Row/1", json!({"a": 2}), during(2021, None)).await.unwrap();
+    tenant.revert(undo(patch)).await.unwrap();
+    let printed = server.cli(&["history", "Row/1", "--json", "--changes"]).success();
+    let retraction = parsed(printed.lines().nth(2).unwrap().as_bytes());
+    assert_eq!(retraction["changes"], json!([{"path": "a", "before": 2, "after": 1}]));
+}
