@@ -118,17 +118,9 @@ async fn built(client: &Client, mut index: Index, job_id: &str) -> Result<Index>
             list(client, index.label.clone()).await?.into_iter().find(|listed| listed.name == index.name);
         let is_ready = listed.as_ref().is_some_and(|listed| listed.ready);
         match (job, listed) {
-            (Some(job), listed)
-                if !is_ready && matches!(job.state(), JobState::Failed | JobState::Cancelled) =>
-            {
-                // The job drops a unique index that the records do not keep to.
-                let reason = if index.unique && listed.is_none() {
-                    Reason::UniqueViolation
-                } else {
-                    Reason::StateConflict
-                };
+            (Some(job), _) if !is_ready && matches!(job.state(), JobState::Failed | JobState::Cancelled) => {
                 let message = format!("the job {job_id} stopped building the index: {}", job.failure_reason);
-                return Err(Error::new(reason, message));
+                return Err(Error::new(super::waiting::failure(&job, Reason::StateConflict), message));
             }
             (_, Some(listed)) => index = listed,
             // The job's end will say why.

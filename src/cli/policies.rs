@@ -19,8 +19,11 @@ pub enum PolicyCommand {
         /// Let its records be created, but never changed or deleted
         #[arg(long)]
         append_only: bool,
+        /// Let its records be changed and deleted again
+        #[arg(long, conflicts_with = "append_only")]
+        no_append_only: bool,
         /// LABEL is a relationship type: refuse to delete a record while such a relationship reaches it
-        #[arg(long, conflicts_with_all = ["schema", "max_bytes", "append_only"])]
+        #[arg(long, conflicts_with_all = ["schema", "max_bytes", "append_only", "no_append_only"])]
         protect_target: bool,
     },
     /// Print a label's JSON Schema
@@ -49,12 +52,12 @@ impl Rules {
 impl PolicyCommand {
     pub async fn run(self, flags: &Flags) -> Result<()> {
         match self {
-            Self::Set { label, rules, append_only, protect_target } => {
+            Self::Set { label, rules, append_only, no_append_only, protect_target } => {
                 let request = SetPolicyRequest {
                     label,
                     json_schema: rules.schema()?,
                     max_bytes: rules.max_bytes,
-                    append_only,
+                    append_only: (append_only || no_append_only).then_some(append_only),
                     protect_target,
                 };
                 let policy =

@@ -30,6 +30,14 @@ pub async fn schema_job(client: &Client, job_id: &str) -> Result<Option<Job>> {
     Ok(client.call(GetSchemaJobRequest { job_id: job_id.into() }).await?.job)
 }
 
+/// The reason of the invariant that a job would have broken, or else `usual`.
+pub fn failure(job: &Job, usual: Reason) -> Reason {
+    match Reason::from_slug(&job.failure_code) {
+        Some(reason @ (Reason::UniqueViolation | Reason::PolicyViolation)) => reason,
+        _ => usual,
+    }
+}
+
 impl Wait {
     /// The job once it has succeeded, or `None` if it is not waited for.
     pub async fn for_job<F>(&self, job_id: &str, flags: &Flags, read: impl Fn() -> F) -> Result<Option<Job>>
@@ -52,7 +60,7 @@ impl Wait {
                 JobState::Succeeded => return Ok(Some(job)),
                 JobState::Failed | JobState::Cancelled => {
                     let message = format!("the job {job_id} failed: {}", job.failure_reason);
-                    return Err(Error::new(Reason::StateConflict, message));
+                    return Err(Error::new(failure(&job, Reason::StateConflict), message));
                 }
                 _ => {}
             }

@@ -146,6 +146,9 @@ pub struct Job {
     /// For its commits.
     #[serde(default)]
     pub attribution: Attribution,
+    /// The slug of the reason for which the server refused its work, if it did.
+    #[serde(default)]
+    pub failure_code: String,
 }
 
 impl Job {

@@ -66,9 +66,11 @@ impl Running {
         F: Fn(&mut Transaction<'_>) -> Result<()> + Send + 'static,
     {
         let (writer, claim, reason) = (self.writer(), self.claim(), describe(error));
+        let code = error.reason().slug();
         let write = self.queue.store.write(self.space(), move |transaction| {
             let mut job = writer.verify(transaction, &claim)?;
             body(transaction)?;
+            job.failure_code = code.into();
             writer.fail(transaction, &mut job, &reason, true)
         });
         write.wait()
@@ -147,7 +149,10 @@ impl Running {
                 | Reason::DeadlineExceeded
                 | Reason::VersionConflict
                 | Reason::SequenceConflict => writer.fail(transaction, job, &describe(error), false),
-                _ => writer.fail(transaction, job, &describe(error), true),
+                reason => {
+                    job.failure_code = reason.slug().into();
+                    writer.fail(transaction, job, &describe(error), true)
+                }
             }
         });
         write.wait()

@@ -194,6 +194,7 @@ impl JobWriter {
         job.attempts = 0;
         job.handed_to = None;
         job.needs_confirmation = false;
+        job.failure_code.clear();
         job.finished_micros = None;
         job.failure_reason.clear();
         self.line_up(transaction, job, None)
@@ -328,6 +329,7 @@ fn numbered(transaction: &mut Transaction<'_>, space: Space, new: NewJob, now: i
         created_apart_micros: None,
         needs_confirmation: false,
         attribution: Attribution::default(),
+        failure_code: String::new(),
     })
 }
 

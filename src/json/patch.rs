@@ -8,7 +8,23 @@ use super::{Json, Kind, Properties, pair_members, write_sort_key};
 use crate::error::{Error, Result, quoted};
 
 /// MongoDB's, which a merge patch would store as properties.
-const OPERATORS: [&str; 7] = ["$inc", "$set", "$unset", "$mul", "$push", "$pull", "$addToSet"];
+const OPERATORS: [&str; 15] = [
+    "$inc",
+    "$set",
+    "$unset",
+    "$mul",
+    "$push",
+    "$pull",
+    "$addToSet",
+    "$max",
+    "$min",
+    "$rename",
+    "$setOnInsert",
+    "$pop",
+    "$pullAll",
+    "$currentDate",
+    "$bit",
+];
 
 pub(super) fn is_leaf(value: Json<'_>) -> bool {
     value.kind() != Kind::Object || value.0 == b"{}"

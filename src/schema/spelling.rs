@@ -40,6 +40,10 @@ fn check_schema(schema: &Value, draft: Draft) -> Result<()> {
 }
 
 fn check_keyword(keyword: &str, operand: &Value, draft: Draft) -> Result<()> {
+    if keyword == "additionalItems" && matches!(draft, Draft::Draft202012) {
+        return Err(Error::input(r#"draft 2020-12 has no keyword "additionalItems""#)
+            .guidance(r#"Give the first items under "prefixItems", and the rest under "items"."#));
+    }
     if !(draft.is_known_keyword(keyword) || is_among(HARMLESS, keyword) || keyword.starts_with("x-")) {
         let all =
             [OTHERS, WITH_NAMED_SCHEMAS, WITH_SCHEMAS, HARMLESS].into_iter().flat_map(str::split_whitespace);

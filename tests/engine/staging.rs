@@ -619,7 +619,7 @@ async fn a_direct_write_beneath_a_stage_is_kept_from_it_by_an_append_only_label_
         let scene = Scene::new().await;
         let policy = SetPolicyRequest {
             label: "Kept".into(),
-            append_only: !protect_target,
+            append_only: Some(!protect_target),
             protect_target,
             ..Default::default()
         };

@@ -195,10 +195,10 @@ async fn a_record_of_an_append_only_label_is_changed_by_no_write_path() {
             tenant.end(vec![delete("Person/ana", 9)]).await,
             tenant.app.0.call(relabel("Draft/1", 1, "Draft")).await.map(drop),
             tenant.app.0.call(patch("Person/was", 2, json!({"n": 2}))).await.map(drop),
+            tenant.patch("Person/was", json!({"n": 2})).await.map(drop),
         ] {
             assert_eq!(reason(refused), Reason::PolicyViolation);
         }
-        tenant.patch("Person/was", json!({"n": 2})).await.unwrap();
 
         let rows = |first: usize, end: usize, n: u8| {
             (first..end).fold(format!("key,n\nfirst,{n}\n"), |csv, row| csv + &format!("p{row},1\n"))
@@ -210,6 +210,7 @@ async fn a_record_of_an_append_only_label_is_changed_by_no_write_path() {
         for changed in [rows(0, count + 2, 2), rows(1, count + 2, 1)] {
             let job = tenant.load("people", &changed, json!({})).await;
             assert!(job.failure_reason.contains("is append-only"), "{job:?}");
+            assert_eq!(job.failure_code, "policy_violation");
         }
         assert_eq!(tenant.usage().await.0, usage);
 
@@ -248,6 +249,11 @@ async fn a_protected_target_is_deleted_only_where_nothing_reaches_it() {
         "{refusal}"
     );
     tenant.end(vec![delete("Car/1", 6)]).await.unwrap();
+    assert_eq!(
+        reason(tenant.relate(vec![link("Policy/2", "Car/1", months(1, None))]).await),
+        Reason::PolicyViolation
+    );
+    tenant.relate(vec![link("Policy/2", "Car/1", months(1, Some(6)))]).await.unwrap();
     assert_eq!(
         reason(tenant.end(vec![delete("Car/2", 3), delete(&ids[1], 4)]).await),
         Reason::PolicyViolation
@@ -310,6 +316,7 @@ async fn a_misspelt_keyword_is_refused_wherever_a_schema_stands() {
             "minLength",
         ),
         (json!({"$defs": {"a": {"items": {"typ": "string"}}}}), "/$defs/a/items/typ", "type"),
+        (json!({"additionalItems": false}), "/additionalItems", "2020-12"),
         (json!({"$schema": draft_7, "prefixItems": [{}]}), "/prefixItems", "draft"),
     ] {
         let error = tenant.set_policy("A", schema).await.unwrap_err();
@@ -323,4 +330,42 @@ async fn a_misspelt_keyword_is_refused_wherever_a_schema_stands() {
     let sound =
         json!({"title": "A", "x-owner": data, "properties": {"requried": {"default": data, "enum": [data]}}});
     tenant.set_policy("A", sound).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_schema_and_append_only_are_set_apart_and_an_earlier_source_time_rewrites_nothing() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let put = async |date, properties| {
+        tenant
+            .write(vec![RecordInput { source_record_time: Some(date), ..since("A/1", 1, properties) }])
+            .await
+    };
+    tenant.set_policy("A", json!({"required": ["t"]})).await.unwrap();
+    server.cli(&["schema", "policy", "set", "A", "--append-only"]).success();
+    assert_eq!(reason(put(1, json!({})).await), Reason::PolicyViolation);
+    tenant.set_policy("A", json!({"required": ["t"], "title": "A"})).await.unwrap();
+    for date in [1, 9] {
+        put(date, json!({"t": 1})).await.unwrap();
+    }
+    assert_eq!(reason(put(2, json!({"t": 9})).await), Reason::PolicyViolation);
+    server.cli(&["schema", "policy", "set", "A", "--no-append-only"]).success();
+    put(2, json!({"t": 9})).await.unwrap();
+    assert_eq!(reason(put(10, json!({})).await), Reason::PolicyViolation);
+}
+
+#[tokio::test]
+async fn an_expectation_fails_once_an_erasure_has_changed_the_record() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let own = tenant.write(vec![since("Person/ana", 1, json!({"n": 0}))]).await.unwrap();
+    let job = tenant.load("people", "key,n\nana,1\n", json!({})).await;
+    tenant.erase_source(&job.source_id).await;
+    let batch = |tx| BatchWriteRequest {
+        records: vec![input("A/new", json!({}))],
+        expect: vec![Expectation { id: "Person/ana".into(), expected_tx_time: Some(tx), absent: false }],
+        ..Default::default()
+    };
+    assert_eq!(reason(tenant.app.0.call(batch(job.tx_time)).await), Reason::VersionConflict);
+    tenant.app.0.call(batch(own)).await.unwrap();
 }

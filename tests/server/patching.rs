@@ -128,7 +128,7 @@ async fn a_patch_that_changes_nothing_writes_nothing_and_equal_neighbours_join()
     assert_eq!(timeline(&tenant, ID).await, json!([[1, {"n": 1}], [3, {"n": 2}]]));
     stops(&tenant, patch(ID, 3, json!({"n": 1}))).await;
     assert_eq!(timeline(&tenant, ID).await, json!([[1, {"n": 1}]]));
-    assert_eq!(tenant.history(ID).await.unwrap().len(), 4);
+    assert_eq!(tenant.history(ID).await.unwrap().len(), 6);
 }
 
 #[tokio::test]
@@ -153,6 +153,7 @@ async fn operators_and_paths_are_refused_with_guidance_and_the_command_line_says
     for (wrong, pointer, hint) in [
         (json!({"$inc": {"n": 1}}), "/$inc", "increments"),
         (json!({"n": {"$set": 2}}), "/n/$set", "values"),
+        (json!({"$max": {"n": 2}}), "/$max", "values"),
         (json!({"address.city": "Porto"}), "/address.city", r#"{"address": {"city""#),
         (json!({"address": {"geo.x": 1}}), "/address/geo.x", r#"{"geo": {"x""#),
     ] {
@@ -173,4 +174,40 @@ async fn operators_and_paths_are_refused_with_guidance_and_the_command_line_says
     assert_eq!(early["stops"][0]["stopTime"], "2024-06-01T00:00:00Z");
     run(&[r#"{"n": 5}"#, "--valid-from", "2024-03-01", "--overwrite-later"]).success();
     assert_eq!(timeline(&tenant, ID).await, json!([[1, {"n": 1, "n.b": 1}], [3, {"n": 5, "n.b": 1}]]));
+}
+
+#[tokio::test]
+async fn a_span_that_a_patch_is_joined_to_keeps_its_date() {
+    let server = Server::start();
+    let tenant = Tenant::of(&server, "default").await;
+    let (february, state) = (months(2, Some(3)), |p: u16| json!({"p": p}));
+    let expected = json!([[1, state(100)], [2, state(120)], [3, state(100)]]);
+    let between = tenant.write(vec![since("A/1", 1, state(100))]).await.unwrap();
+    tenant
+        .write(vec![RecordInput { source_record_time: Some(1), ..since("A/2", 1, state(100)) }])
+        .await
+        .unwrap();
+    for id in ["A/1", "A/2"] {
+        stops(&tenant, patch(id, 6, state(300))).await;
+        stops(&tenant, patch(id, 6, state(100))).await;
+    }
+    let put = RecordInput {
+        valid_time: february,
+        source_record_time: Some(between + 1),
+        ..since("A/1", 2, state(120))
+    };
+    tenant.write(vec![put]).await.unwrap();
+    assert_eq!(timeline(&tenant, "A/1").await, expected);
+
+    let dated = |valid_time| UpdateRecordRequest {
+        valid_time,
+        source_record_time: Some(2),
+        ..patch("A/2", 2, state(120))
+    };
+    assert_eq!(
+        tenant.app.0.call(dated(months(7, Some(8)))).await.unwrap_err().reason(),
+        Reason::StateConflict
+    );
+    stops(&tenant, dated(february)).await;
+    assert_eq!(timeline(&tenant, "A/2").await, expected);
 }

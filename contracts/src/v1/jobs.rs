@@ -76,6 +76,9 @@ pub struct Job {
     /// It failed only because its release looks like an accident. RetryJob with `confirm` loads it.
     #[prost(bool, tag = 16)]
     pub needs_confirmation: bool,
+    /// If the server refused its work, the reason that a call would have got, such as `unique_violation`.
+    #[prost(string, tag = 17)]
+    pub failure_code: String,
 }
 
 /// A job to read.

@@ -43,9 +43,10 @@ pub struct SetPolicyRequest {
     /// The most that a record's properties may take, as canonical JSON.
     #[prost(uint64, optional, tag = 3)]
     pub max_bytes: Option<u64>,
-    /// A record with the label can be created and erased, but never changed or deleted.
-    #[prost(bool, tag = 40)]
-    pub append_only: bool,
+    /// A record with the label can be created and erased, but never changed or deleted. If absent, it stays as it
+    /// is. If it is the only rule given, the schema and the size cap stay as they are.
+    #[prost(bool, optional, tag = 40)]
+    pub append_only: Option<bool>,
     /// `label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
     /// it. It goes with no other rule.
     #[prost(bool, tag = 41)]

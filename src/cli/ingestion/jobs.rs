@@ -188,7 +188,7 @@ pub fn require_success(job: &Job) -> Result<()> {
             job.failure_reason.clone(),
         )
         .guidance(format!("`telha jobs retry {} --confirm` loads it without another upload.", job.id))),
-        _ => Err(Error::input(job.failure_reason.clone())),
+        _ => Err(Error::new(waiting::failure(job, Reason::InputInvalid), job.failure_reason.clone())),
     }
 }
 

@@ -4,7 +4,8 @@ use telha_contracts::Reason;
 
 use super::{Commit, Handle};
 use crate::error::{Error, Result};
-use crate::graph::{Id, Known};
+use crate::graph::{Id, Known, keys, tag};
+use crate::store::Scan;
 use crate::time::{Span, TxTime};
 
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +47,27 @@ impl Commit<'_> {
                 format!("{id} was written at {}, after the expected {expected}", last.tx),
             )
             .guidance("Read it again, and retry with its last_tx_time.")),
+            // An erasure moves the last time back. Whoever has read the id since then gives exactly that time.
+            Some(last) if last.tx < expected && self.is_erased_from_after(id, expected)? => Err(Error::new(
+                Reason::VersionConflict,
+                format!("versions of {id} were erased after the expected {expected}"),
+            )
+            .guidance("Read it again, and retry with its last_tx_time.")),
             _ => Ok(()),
         }
+    }
+
+    fn is_erased_from_after(&self, id: Id, tx: TxTime) -> Result<bool> {
+        if self.state.last_tx <= tx {
+            return Ok(false);
+        }
+        for entry in self.reader.snapshot.scan(Scan::prefix([tag::ERASED]).after(&keys::erased(tx))) {
+            let (_, ids) = entry?;
+            if ids.as_chunks().0.binary_search(id.as_bytes()).is_ok() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn shows_now(&self, handle: Handle) -> Result<bool> {

@@ -8,7 +8,9 @@ use telha_contracts::Reason;
 use super::{Commit, Entity, Hooks, Labels, Trial, Written};
 use crate::error::{Error, Result, quoted};
 use crate::graph::adjacency::{self, Direction};
-use crate::graph::{Body, Gaps, Head, Kind, Known, Label, LabelId, Piece, Reader, Slot, stack, walker};
+use crate::graph::{
+    Body, Gaps, Head, Kind, Known, Label, LabelId, Marks, Piece, Reader, Slot, stack, walker,
+};
 use crate::store::Scan;
 use crate::time::{Span, TxTime};
 
@@ -17,6 +19,8 @@ pub(super) struct Guards<'g, 'a> {
     hooks: &'g Hooks,
     /// For the labels that the commit has not looked up.
     other_labels: Labels,
+    /// Listed when they are first needed.
+    append_only_ids: Option<Vec<LabelId>>,
 }
 
 impl Commit<'_> {
@@ -48,22 +52,38 @@ fn live(reader: &Reader<'_>, head: &Head<'_>, window: Span) -> Result<Vec<Piece>
     Ok(pieces)
 }
 
+fn deleted_spans(reader: &Reader<'_>, head: &Head<'_>, window: Span) -> Result<Vec<Span>> {
+    let pieces = reader.timeline(head, window, Known::LATEST)?;
+    Ok(pieces.iter().filter(|piece| piece.version.deleted).map(|piece| piece.span).collect())
+}
+
 impl<'g, 'a> Guards<'g, 'a> {
     /// `None` if the tenant has never had any.
     pub fn of(commit: &'g Commit<'a>, hooks: &'g Hooks) -> Option<Self> {
-        commit.state.account.has_guards.then(|| Self { commit, hooks, other_labels: Labels::default() })
+        commit.state.account.has_guards.then(|| Self {
+            commit,
+            hooks,
+            other_labels: Labels::default(),
+            append_only_ids: None,
+        })
     }
 
     pub fn suspect(&mut self, after: &Reader<'_>, suspects: &mut Vec<Slot>) -> Result<()> {
         let Commit { entities, stage, state, tx, .. } = self.commit;
         let (mut deleted, mut links) = (Vec::new(), Vec::new());
+        let mut linked = None::<Span>;
         for entity in entities {
+            let live_spans =
+                new_versions(entity).filter(|new| !new.version.deleted).map(|new| new.version.span);
             match entity.ends {
-                // The stage may delete its target, or have done so in an earlier part.
-                Some([_, to]) if stage.or(state.open_stage).is_some() => {
-                    links.push((entity.slot.home(), to.slot))
+                Some([_, to]) => {
+                    let window = live_spans.reduce(Span::around);
+                    linked = linked.into_iter().chain(window).reduce(Span::around);
+                    // A stage may delete its target, or have done so in an earlier part.
+                    if window.is_some() || stage.or(state.open_stage).is_some() {
+                        links.push((entity.slot.home(), to.slot));
+                    }
                 }
-                Some(_) => {}
                 None => {
                     deleted
                         .extend(new_versions(entity).any(|new| new.version.deleted).then_some(entity.slot));
@@ -84,6 +104,11 @@ impl<'g, 'a> Guards<'g, 'a> {
             targets.sort_unstable();
             targets.dedup();
             for target in after.heads(&targets)? {
+                if let Some(window) = linked
+                    && !deleted_spans(after, &target, window)?.is_empty()
+                {
+                    suspects.push(target.slot);
+                }
                 after.each_version_until(&target, TxTime::MAX, |version| {
                     suspects.extend((version.tx >= *tx && version.deleted).then_some(target.slot));
                     version.tx >= *tx && !version.deleted
@@ -98,23 +123,31 @@ impl<'g, 'a> Guards<'g, 'a> {
         if self.commit.stage.is_none() && entity.added.iter().any(|added| added.stage.is_some()) {
             return Ok(true);
         }
-        let window = new_versions(entity).map(|new| new.version.span).reduce(Span::around);
-        let (Some(head), Some(last), Some(window)) = (&entity.head, &entity.previous, window) else {
+        let (Some(last), Some(_)) = (&entity.previous, new_versions(entity).next()) else {
             return Ok(false);
         };
         if self.append_only_label(last.content()?)?.is_some() {
             return Ok(true);
         }
-        if entity.published_count > 1 && !last.version.span.covers(window) {
-            let reader = &self.commit.reader;
-            let covered = live(reader, head, window)?;
-            for body in walker::bodies(reader, covered.iter().map(|piece| (head, piece.version.number))) {
-                if self.append_only_label(Body::decode(&body?)?)?.is_some() {
-                    return Ok(true);
+        if entity.published_count <= 1 {
+            return Ok(false);
+        }
+        let reader = &self.commit.reader;
+        if self.append_only_ids.is_none() {
+            let mut ids = Vec::new();
+            for label in Label::list(reader.snapshot, Kind::Record) {
+                let (name, label) = label?;
+                let Some(stamp) = label.policy else { continue };
+                for hook in self.hooks.iter() {
+                    ids.extend(hook.is_append_only(reader.snapshot, &name, stamp)?.then_some(label.id));
                 }
             }
+            self.append_only_ids = Some(ids);
         }
-        Ok(false)
+        match self.append_only_ids.as_deref() {
+            None | Some([]) => Ok(false),
+            Some(ids) => reader.has_had_label(entity.slot, ids),
+        }
     }
 
     fn append_only_label(&mut self, body: Body<'_>) -> Result<Option<String>> {
@@ -151,13 +184,19 @@ impl<'g, 'a> Guards<'g, 'a> {
                 }
             }
             if !deleted.is_empty() {
-                judge_deletion(&trial.after, &head, &Vec::from_iter(deleted.iter()), &types)?;
+                judge_deletion(&trial.after, None, &head, &Vec::from_iter(deleted.iter()), &types)?;
+            }
+            if !types.is_empty() {
+                let all = deleted_spans(&trial.after, &head, Span::ALL)?;
+                if !all.is_empty() {
+                    judge_deletion(&trial.after, Some(trial.before), &head, &all, &types)?;
+                }
             }
         }
         Ok(())
     }
 
-    /// The label counts if the record's last version has it, or one that the commit covers.
+    /// The label counts if the record's last version has it, or one that shows at any valid time.
     fn judge_append_only(
         &mut self,
         trial: &Trial<'_, 'a>,
@@ -168,6 +207,13 @@ impl<'g, 'a> Guards<'g, 'a> {
         let Some(last) = trial.before.last_version(before, Known::LATEST.tx)? else { return Ok(()) };
         let last_body = trial.before.bodies([(before, last.number)])?.pop().unwrap_or_default();
         let (mut label, mut is_changed) = (self.append_only_label(Body::decode(&last_body)?)?, false);
+        // One that lies beneath a later-dated version still shows at its own source time.
+        let stated = trial.after.written_at(after, trial.tx)?.into_iter().filter(|version| {
+            let Marks { is_restatement, is_retraction, is_echo, .. } = version.marks;
+            !(is_restatement || is_retraction || is_echo) && version.span.start < version.span.end
+        });
+        let stated = stated.map(|version| Piece { span: version.span, version });
+        let written = Vec::from_iter(written.iter().copied().chain(stated));
         let bodies = walker::bodies(&trial.after, written.iter().map(|piece| (after, piece.version.number)));
         for (Piece { span, version }, new) in written.iter().zip(bodies) {
             let (new, covered) = (new?, live(trial.before, before, *span)?);
@@ -178,8 +224,15 @@ impl<'g, 'a> Guards<'g, 'a> {
                 let old = old?;
                 let old = Body::decode(&old)?;
                 is_changed |= version.deleted || !Body::decode(&new)?.says_the_same(&old);
-                if label.is_none() {
-                    label = self.append_only_label(old)?;
+            }
+        }
+        if is_changed && label.is_none() {
+            let shown = live(trial.before, before, Span::ALL)?;
+            for old in walker::bodies(trial.before, shown.iter().map(|piece| (before, piece.version.number)))
+            {
+                label = self.append_only_label(Body::decode(&old?)?)?;
+                if label.is_some() {
+                    break;
                 }
             }
         }
@@ -191,8 +244,10 @@ impl<'g, 'a> Guards<'g, 'a> {
 }
 
 /// Refuses the deletion of `target` over `spans` if a protecting relationship would show there but for it.
+/// With `before`, the deletion is an old one, and a relationship counts only where it did not hold then.
 fn judge_deletion(
     reader: &Reader<'_>,
+    before: Option<&Reader<'_>>,
     target: &Head<'_>,
     spans: &[Span],
     types: &[(String, LabelId)],
@@ -203,7 +258,15 @@ fn judge_deletion(
             return Ok(true);
         };
         for span in spans {
-            for held in reader.existence(relationship, *span, Known::LATEST)? {
+            let mut counted = Gaps::from_iter(reader.existence(relationship, *span, Known::LATEST)?);
+            if let Some(before) = before.filter(|_| !counted.is_empty())
+                && let Some(old) = before.heads(&[link.relationship])?.pop()
+            {
+                for held in before.existence(&old, *span, Known::LATEST)? {
+                    counted.take(held, drop);
+                }
+            }
+            for held in counted.iter() {
                 let Some(shown) = reader.existence(from, held, Known::LATEST)?.first().copied() else {
                     continue;
                 };
@@ -215,9 +278,11 @@ fn judge_deletion(
                     relationship.id(),
                     from.id(),
                 );
-                return Err(Error::new(Reason::PolicyViolation, message).guidance(
-                    "Delete that relationship, or the record that it leaves, first or in the same batch.",
-                ));
+                let guidance = match before {
+                    Some(_) => "It is deleted then already. End the relationship by that time, or write the record again.",
+                    None => "Delete that relationship, or the record that it leaves, first or in the same batch.",
+                };
+                return Err(Error::new(Reason::PolicyViolation, message).guidance(guidance));
             }
         }
         Ok(true)

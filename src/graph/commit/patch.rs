@@ -14,7 +14,7 @@ use super::{Addition, BODIES_AT_ONCE, Commit, Handle, Update, cost_bytes};
 use crate::error::{Error, Result};
 use crate::graph::body::KEPT_VECTOR;
 use crate::graph::vectors::{Vectors, put_references};
-use crate::graph::{Body, Marks, Part, Piece, Stops};
+use crate::graph::{Body, Gaps, Marks, Part, Piece, Stops, Version};
 use crate::json::{Properties, increments, patch};
 use crate::store::Value;
 use crate::time::{SourceTime, Span, ValidTime};
@@ -97,8 +97,8 @@ struct Run<'a> {
     body: Value<'a>,
     /// Where the patch changes something.
     changed: SmallVec<[Span; 1]>,
-    /// Another piece has a writer or a date that the patch must not take over.
-    has_other_writer: bool,
+    /// It has a piece that stays as it was, whose writer and date the patch must not take over.
+    has_unchanged: bool,
 }
 
 impl<'a> Run<'a> {
@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
             return Ok(Some(next));
         }
         self.span.end = next.span.end;
-        self.has_other_writer |= next.has_other_writer;
+        self.has_unchanged |= next.has_unchanged;
         for span in next.changed {
             match self.changed.last_mut() {
                 Some(last) if last.end == span.start => last.end = span.end,
@@ -148,7 +148,7 @@ impl<'a> Commit<'a> {
                 spans.extend(inside);
                 let next = match inside.zip(self.patched(&rest, old, inside.is_some())?) {
                     Some((span, body)) => {
-                        Some(Run { span, body: body.into(), changed: [span].into(), has_other_writer: false })
+                        Some(Run { span, body: body.into(), changed: [span].into(), has_unchanged: false })
                     }
                     None => self.unchanged(update, piece, stored),
                 };
@@ -163,7 +163,17 @@ impl<'a> Commit<'a> {
             }
         }
         let within = || pieces.iter().filter(|piece| piece.span.overlaps(reached));
-        update.source_time.map_or(Ok(()), |date| refuse_later_dates(update, date, within()))?;
+        if let Some(date) = update.source_time {
+            for piece in within().filter(|piece| piece.version.is_dated_after(date)) {
+                let later = match piece.span.intersect(reached).filter(|_| piece.version.marks.is_echo) {
+                    Some(span) => self.dated_after_beneath_echoes(handle, span, date)?,
+                    None => Some(piece.version),
+                };
+                if let Some(later) = later {
+                    return Err(hidden_by(update, date, later));
+                }
+            }
+        }
         if spans.is_empty() {
             let nothing = || {
                 let message = format!("{} has nothing to patch from {} on", update.id, window.start);
@@ -176,6 +186,28 @@ impl<'a> Commit<'a> {
         }
         run.map_or(Ok(()), |run| self.append_run(handle, update, window, run))?;
         Ok((spans, rest.stops))
+    }
+
+    /// A version dated after `date` that would show within `span` but for echoes, which say nothing.
+    fn dated_after_beneath_echoes(
+        &self,
+        handle: Handle,
+        span: Span,
+        date: SourceTime,
+    ) -> Result<Option<Version>> {
+        let added = self.entity(handle).added.iter().rev().map(|added| added.version);
+        let (mut gaps, mut later) = (Gaps::new(span), None);
+        for version in added.chain(self.published(handle)?).filter(|version| !version.marks.is_echo) {
+            gaps.take(version.span, |_| {
+                if version.is_dated_after(date) {
+                    later = Some(version);
+                }
+            });
+            if later.is_some() || gaps.is_empty() {
+                break;
+            }
+        }
+        Ok(later)
     }
 
     /// A piece's new body, if it lies within the patch and changes.
@@ -194,20 +226,18 @@ impl<'a> Commit<'a> {
     /// `None` if it is dated after the patch. Joining it would show it at a source time that did not know it.
     fn unchanged(&self, update: &Update, piece: &Piece, body: Value<'a>) -> Option<Run<'a>> {
         let Piece { span, version } = *piece;
-        let has_other_writer =
-            update.source_time.is_some() || !version.is_correction() || version.marks.is_echo;
         (version.recorded_at() <= update.source_time.unwrap_or(SourceTime(self.tx.0))).then(|| Run {
             span,
             body,
             changed: SmallVec::new(),
-            has_other_writer,
+            has_unchanged: true,
         })
     }
 
-    /// Among other writers' pieces the changes are written apart, and an echo joins them. A source can then still
-    /// withdraw or correct its own.
+    /// Among pieces that stay as they were the changes are written apart, and an echo joins them. Those pieces keep
+    /// their dates, and a source can still withdraw or correct its own.
     fn append_run(&mut self, handle: Handle, update: &Update, window: Span, run: Run<'a>) -> Result<()> {
-        let Run { mut span, body, changed, has_other_writer } = run;
+        let Run { mut span, body, changed, has_unchanged } = run;
         if changed.is_empty() {
             return Ok(());
         }
@@ -220,24 +250,18 @@ impl<'a> Commit<'a> {
         self.admit_vectors(Body::decode(&body)?)?;
         let marks = Marks::stated(update.validity.and_then(|validity| validity.start));
         let addition = |span, body| direct(span, update.source_time, marks, body);
-        for span in changed.into_iter().filter(|_| has_other_writer) {
+        for span in changed.into_iter().filter(|_| has_unchanged) {
             self.append_direct(handle, addition(span, body.clone()))?;
         }
-        let marks = Marks { is_echo: has_other_writer, ..marks };
+        let marks = Marks { is_echo: has_unchanged, ..marks };
         self.append_direct(handle, Addition { marks, ..addition(span, body) })
     }
 }
 
-fn refuse_later_dates<'p>(
-    update: &Update,
-    date: SourceTime,
-    pieces: impl Iterator<Item = &'p Piece>,
-) -> Result<()> {
-    let mut versions = pieces.map(|piece| piece.version);
-    let Some(later) = versions.find(|version| version.is_dated_after(date)) else { return Ok(()) };
+fn hidden_by(update: &Update, date: SourceTime, later: Version) -> Error {
     let message =
         format!("{} has a version dated {}, after the patch's {date}", update.id, later.recorded_at());
-    Err(Error::new(Reason::StateConflict, message).guidance(
+    Error::new(Reason::StateConflict, message).guidance(
         "That version would hide the patch. Write the record whole with this source time, or patch it with none.",
-    ))
+    )
 }

@@ -184,6 +184,7 @@ pub fn job_message(snapshot: &dyn Snapshot, job: Job) -> Result<v1::Job> {
         needs_confirmation: job.needs_confirmation,
         kind: job.kind,
         failure_reason: job.failure_reason,
+        failure_code: job.failure_code,
         stats_json: job.stats_json,
     })
 }

@@ -66,6 +66,13 @@ pub fn create(
             return Err(Error::new(Reason::AlreadyExists, message)
                 .guidance("A label has one text index. Drop that one, and make one with all the fields."));
         }
+        Some(other) if other.fields == fields && other.kind == *kind => {
+            let how = if other.is_unique { "unique" } else { "not unique" };
+            let message =
+                format!("the index {} of {} exists, but is {how}", quoted(name), quoted(label_name));
+            return Err(Error::new(Reason::AlreadyExists, message)
+                .guidance("Give this one another name, or drop that one first."));
+        }
         Some(_) => {
             return Err(Error::new(
                 Reason::AlreadyExists,

@@ -16,11 +16,13 @@ use crate::graph::{Body, Entity, Gaps, Head, Kind, Known, Label, Piece, Reader, 
 use crate::json::{self, rank};
 use crate::limits;
 use crate::store::{Entry, Scan, Snapshot, Transaction};
-use crate::time::{Span, TxTime};
+use crate::time::{Span, TxTime, ValidTime};
 
 /// A value with more holders than this is not told apart from a duplicate by a quick look.
 const HOLDERS_AT_A_GLANCE: usize = 4;
 const RECORDS_AT_ONCE: usize = 256;
+/// So many share one scan of each of their values.
+const HOLDINGS_AT_ONCE: usize = 1 << 16;
 
 /// A unique index, and the label that it is on.
 #[derive(Clone, Copy)]
@@ -31,6 +33,40 @@ pub struct Unique<'a> {
 
 /// A record, and some pieces of its timeline.
 type Shown<'s> = (Head<'s>, Vec<Piece>);
+
+/// The holdings of one value in order of start, each with the latest end so far.
+struct SameValue<'h>(Vec<(&'h Holding, ValidTime)>);
+
+impl<'h> SameValue<'h> {
+    /// In order of value.
+    fn all(holdings: &'h [Holding]) -> Vec<Self> {
+        let mut sorted = Vec::from_iter(holdings.iter().map(|one| (one, one.span.end)));
+        sorted.sort_by(|(left, _), (right, _)| {
+            (&left.value, left.span.start).cmp(&(&right.value, right.span.start))
+        });
+        let groups = sorted.chunk_by_mut(|left, right| left.0.value == right.0.value).map(|same| {
+            let mut latest = same[0].1;
+            for (_, end) in same.iter_mut() {
+                latest = latest.max(*end);
+                *end = latest;
+            }
+            Self(same.to_vec())
+        });
+        groups.collect()
+    }
+
+    fn value(&self) -> &'h Key {
+        &self.0[0].0.value
+    }
+
+    /// Those of other records than `slot` that overlap `span`, each with the overlap.
+    fn overlapping(&self, slot: Slot, span: Span) -> impl Iterator<Item = (&'h Holding, Span)> {
+        let first = self.0.partition_point(|(_, latest)| *latest <= span.start);
+        let near =
+            self.0[first..].iter().map(|(one, _)| *one).take_while(move |one| one.span.start < span.end);
+        near.filter(move |one| one.slot != slot).filter_map(move |one| Some((one, one.span.intersect(span)?)))
+    }
+}
 
 fn holder((key, stored): &Entry<'_>) -> Result<(Slot, Span)> {
     Ok((Slot(Decoder::last_word(key).u64()?), Hull::decode(stored)?.latest()))
@@ -124,14 +160,19 @@ impl Unique<'_> {
     /// Refuses a commit that gives one of these records a value while another holds it. A duplicate that was there
     /// before, as after an erasure, is no reason to refuse a write.
     fn judge(self, trial: &Trial<'_, '_>, suspects: &[Slot], staged: &mut Vec<Slot>) -> Result<()> {
-        let mut found = Duplicates::default();
-        for slots in suspects.chunks(RECORDS_AT_ONCE) {
+        let (mut found, mut gathered) = (Duplicates::default(), Vec::new());
+        let mut chunks = suspects.chunks(RECORDS_AT_ONCE).peekable();
+        while let Some(slots) = chunks.next() {
             let written = trial
                 .after
                 .heads(slots)?
                 .into_iter()
                 .map(|head| trial.written(&head).map(|pieces| (head, pieces)));
-            let ours = self.holdings(&trial.after, &written.collect::<Result<Vec<_>>>()?)?;
+            gathered.extend(self.holdings(&trial.after, &written.collect::<Result<Vec<_>>>()?)?);
+            if gathered.len() < HOLDINGS_AT_ONCE && chunks.peek().is_some() {
+                continue;
+            }
+            let ours = std::mem::take(&mut gathered);
             self.refuse_overflow(&ours)?;
             self.meet_rivals(&trial.after, &ours, staged, |ours, theirs, span| {
                 let mut new = Gaps::new(span);
@@ -216,7 +257,7 @@ impl Unique<'_> {
         staged: &mut Vec<Slot>,
         mut each: impl FnMut(&Holding, &Holding, Span) -> Result<bool>,
     ) -> Result<()> {
-        let groups = Vec::from_iter(ours.chunk_by(|left, right| left.value == right.value));
+        let groups = SameValue::all(ours);
         let mut meet = |windows: HashMap<Slot, Span>| {
             let (mut slots, mut rivals) = (Vec::from_iter(windows.keys().copied()), Vec::new());
             slots.sort_unstable();
@@ -226,13 +267,11 @@ impl Unique<'_> {
                 rivals.push(shown(reader, head, windows[&slot])?);
             }
             for theirs in self.holdings(reader, &rivals)? {
-                let Ok(group) = groups.binary_search_by(|same| same[0].value.cmp(&theirs.value)) else {
+                let Ok(group) = groups.binary_search_by(|same| same.value().cmp(&theirs.value)) else {
                     continue;
                 };
-                for ours in groups[group].iter().filter(|ours| ours.slot != theirs.slot) {
-                    if let Some(span) = ours.span.intersect(theirs.span)
-                        && !each(ours, &theirs, span)?
-                    {
+                for (ours, span) in groups[group].overlapping(theirs.slot, theirs.span) {
+                    if !each(ours, &theirs, span)? {
                         return Ok(false);
                     }
                 }
@@ -240,13 +279,9 @@ impl Unique<'_> {
             Ok(true)
         };
         let mut windows = HashMap::<Slot, Span>::default();
-        reader.each_entry(groups.iter().map(|same| Scan::prefix(&same[0].value)), |group, entry| {
+        reader.each_entry(groups.iter().map(|same| Scan::prefix(same.value())), |group, entry| {
             let (slot, hull) = holder(&entry)?;
-            for span in groups[group]
-                .iter()
-                .filter(|ours| ours.slot != slot)
-                .filter_map(|ours| ours.span.intersect(hull))
-            {
+            for (_, span) in groups[group].overlapping(slot, hull) {
                 windows.entry(slot).and_modify(|window| *window = window.around(span)).or_insert(span);
             }
             if windows.len() < RECORDS_AT_ONCE { Ok(true) } else { meet(std::mem::take(&mut windows)) }
@@ -255,19 +290,22 @@ impl Unique<'_> {
     }
 
     /// Adds the duplicates that these records have at any time, and gives what they hold.
-    fn survey<'s>(
+    fn survey(
         self,
-        reader: &Reader<'s>,
-        heads: &[Head<'s>],
+        reader: &Reader<'_>,
+        slots: &[Slot],
         found: &mut Duplicates,
         staged: &mut Vec<Slot>,
     ) -> Result<Vec<Holding>> {
-        let mut records = Vec::new();
-        for head in heads {
-            staged.extend(has_staged(reader, head)?.then_some(head.slot));
-            records.push(shown(reader, head.clone(), Span::ALL)?);
+        let mut ours = Vec::new();
+        for slots in slots.chunks(RECORDS_AT_ONCE) {
+            let mut records = Vec::new();
+            for head in reader.heads(slots)? {
+                staged.extend(has_staged(reader, &head)?.then_some(head.slot));
+                records.push(shown(reader, head, Span::ALL)?);
+            }
+            ours.extend(self.holdings(reader, &records)?);
         }
-        let ours = self.holdings(reader, &records)?;
         self.meet_rivals(reader, &ours, staged, |ours, theirs, span| {
             found.add(ours, theirs, span.start);
             Ok(!found.is_full())
@@ -292,10 +330,11 @@ impl Unique<'_> {
                 slots.push(holder(entry)?.0);
             }
         }
-        for slots in slots.chunks(RECORDS_AT_ONCE) {
-            if !found.is_full() {
-                self.refuse_overflow(&self.survey(&reader, &reader.heads(slots)?, found, &mut staged)?)?;
-            }
+        // A record is listed once for each value that it shares.
+        slots.sort_unstable();
+        slots.dedup();
+        if !found.is_full() {
+            self.refuse_overflow(&self.survey(&reader, &slots, found, &mut staged)?)?;
         }
         drop(entries);
         suspects::note(transaction, &staged);
@@ -340,18 +379,16 @@ impl UniqueIndexes {
         found: &mut Vec<Duplicates>,
         budget: &mut Budget,
     ) -> Result<bool> {
-        let (reader, mut heads, mut staged) = (Reader::new(transaction.base()), Vec::new(), Vec::new());
+        let (reader, mut met, mut staged) = (Reader::new(transaction.base()), Vec::new(), Vec::new());
         let records = slots.take_while(|slot| slot.kind() == Kind::Record);
         let is_all = walker::ids(walker::heads(&reader, records), place, budget, |head, _, budget| {
             budget.spend_versions(head.count as usize, 0);
-            heads.push(head);
+            met.push(head.slot);
             Ok(None)
         })?;
         found.resize_with(self.0.len(), Duplicates::default);
         for (unique, found) in self.iter().zip(found) {
-            for heads in heads.chunks(RECORDS_AT_ONCE) {
-                unique.survey(&reader, heads, found, &mut staged)?;
-            }
+            unique.survey(&reader, &met, found, &mut staged)?;
         }
         suspects::note(transaction, &staged);
         Ok(is_all)

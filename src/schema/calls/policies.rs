@@ -13,18 +13,33 @@ impl Unary for SetPolicyRequest {
     type Feature = Policies;
 
     async fn serve(self, policies: &Policies, call: Call<'_>) -> Result<SetPolicyResponse> {
+        let (append_only, keeps_rules) =
+            (self.append_only, self.json_schema.is_empty() && self.max_bytes.is_none());
         let check = move |_: &_| new_policy(self);
         let new = call.tenant().await?.run(check).await?;
         let tenant = call.tenant_to_write().await?;
         let space = tenant.space();
         let set = tenant.write(move |transaction| {
             check_not_migrating(transaction, space, &new.label)?;
-            let version = match Policy::find(transaction, &new.label)? {
-                Some(old) if old.says_the_same(&new) => return Ok(old),
+            let mut policy = Policy { version: 1, ..new.clone() };
+            match Policy::find(transaction, &new.label)? {
                 Some(old) if old.kind() != new.kind() => return Err(of_other_kind(&old)),
-                old => old.map_or(1, |old| old.version.saturating_add(1)),
-            };
-            let policy = Policy { version, ..new.clone() };
+                Some(old) => {
+                    policy.version = old.version.saturating_add(1);
+                    policy.is_append_only = append_only.unwrap_or(old.is_append_only);
+                    if keeps_rules {
+                        policy.schema_json.clone_from(&old.schema_json);
+                        policy.max_bytes = old.max_bytes;
+                    }
+                    if old.says_the_same(&policy) {
+                        return Ok(old);
+                    }
+                }
+                None if keeps_rules && !new.is_append_only && !new.protects_target => {
+                    return Err(no_policy(&new.label, Reason::NotFound));
+                }
+                None => {}
+            }
             policy.save(transaction).map(|()| policy)
         });
         let (policy, policies) = (set.await?, policies.clone());
@@ -38,14 +53,16 @@ impl Unary for SetPolicyRequest {
 fn new_policy(request: SetPolicyRequest) -> Result<Policy> {
     let SetPolicyRequest { label, json_schema, max_bytes, append_only, protect_target } = request;
     let has_schema = !json_schema.is_empty();
-    let schema = if !has_schema && (append_only || protect_target) { b"{}" } else { &json_schema[..] };
+    let schema =
+        if !has_schema && (append_only.is_some() || protect_target) { b"{}" } else { &json_schema[..] };
     let policy = Policy::new(label, schema, max_bytes)?;
-    if protect_target && (policy.schema_json != b"{}" || max_bytes.is_some() || append_only) {
+    let is_append_only = append_only == Some(true);
+    if protect_target && (policy.schema_json != b"{}" || max_bytes.is_some() || is_append_only) {
         return Err(Error::input(
             "a relationship type's policy can only protect its target, and has no other rule",
         ));
     }
-    Ok(Policy { is_append_only: append_only, protects_target: protect_target, ..policy })
+    Ok(Policy { is_append_only, protects_target: protect_target, ..policy })
 }
 
 impl Unary for GetPolicyRequest {

@@ -425,7 +425,13 @@ fn patch(
         }
     }
     if entity.is_dated_after((window.0, end), patch.source_time) {
-        return Err(Reason::StateConflict);
+        let mut stated = entity.clone();
+        stated.versions.retain(|version| !version.is_echo);
+        let is_hidden = entity.pieces((window.0, end)).iter().any(|(span, version)| {
+            patch.source_time.is_some_and(|date| version.date() > date)
+                && stated.is_dated_after(*span, patch.source_time)
+        });
+        return Err(if is_hidden { Reason::StateConflict } else { BACKDATED });
     }
     if live.is_empty() {
         return Err(if entity.pieces(window).is_empty() {
@@ -444,8 +450,7 @@ fn patch(
             continue;
         }
         met.extend((changed.len() < run.len()).then_some("a join"));
-        let is_dated = |old: &Version| patch.source_time.or(old.source_time).is_some() || old.is_echo;
-        let is_echo = run.iter().any(|(_, version, is_changed)| !is_changed && is_dated(version));
+        let is_echo = changed.len() < run.len();
         let Version { labels, properties, .. } = run[0].1.clone();
         let new = Version { labels, properties, ..patch.clone() };
         for apart in changed.chunk_by(|left, right| left.1 == right.0).filter(|_| is_echo) {

@@ -40,7 +40,12 @@ impl Tenant {
     async fn guard(&self, label: &str, append_only: bool) {
         let (label, protect_target) = (label.into(), !append_only);
         self.admin
-            .call(SetPolicyRequest { label, append_only, protect_target, ..Default::default() })
+            .call(SetPolicyRequest {
+                label,
+                append_only: Some(append_only),
+                protect_target,
+                ..Default::default()
+            })
             .await
             .unwrap();
     }
