@@ -26,7 +26,7 @@ use super::traces::mentions;
 use super::{Ingestion, apply, rows};
 use crate::error::{Error, Result};
 use crate::graph::codec::pack_by_position;
-use crate::graph::{Attribution, Draft, Id, Kind, Origin, Reader, State};
+use crate::graph::{Draft, Id, Kind, Origin, Reader, State};
 use crate::interrupt::Interrupt;
 use crate::jobs::{Claim, Job};
 use crate::store::Snapshot;
@@ -75,7 +75,6 @@ struct Whole {
     target: Target,
     batch: Arc<Batch>,
     letters: Vec<Letter>,
-    attribution: Attribution,
     /// As yet without the rows.
     part: Part,
 }
@@ -222,8 +221,8 @@ impl Ingestion {
         let is_new = |kind: Kind, index: usize| repeats[kind as usize].get(index).is_none_or(Option::is_none);
         rows::fill(&mut batch, target, source_id, submission, is_new)?;
         if may_be_small && is_small(submission, &batch) {
-            let (batch, attribution) = (Arc::new(batch), job.attribution.clone());
-            return Ok(Action::Publish(Box::new(Whole { target, batch, letters, attribution, part })));
+            let batch = Arc::new(batch);
+            return Ok(Action::Publish(Box::new(Whole { target, batch, letters, part })));
         }
         part.spool_rows(&batch, &letters, &doubts, &repeats)?;
         Ok(Action::Spool(Box::new(part)))
@@ -259,7 +258,7 @@ impl Ingestion {
             Action::DropChain(spool) => self.drop_chain(claim, spool).await,
             Action::Spool(part) => self.spool(claim, *part).await,
             Action::Publish(whole) => {
-                let Whole { target, batch, letters, attribution, mut part } = *whole;
+                let Whole { target, batch, letters, mut part } = *whole;
                 let jobs = self.queue.writer(target.space);
                 let finish = Finish::whole(
                     jobs,
@@ -269,7 +268,7 @@ impl Ingestion {
                     part.chunks.clone(),
                     &letters,
                 )?;
-                if apply::publish_small(self, target, batch.clone(), attribution, finish).await? {
+                if apply::publish_small(self, target, batch.clone(), claim.job, finish).await? {
                     return Ok(Receipt { node_ids: part.node_ids, ..Receipt::default() });
                 }
                 part.spool_rows(&batch, &letters, &Doubts::default(), &Repeats::default())?;

@@ -26,11 +26,18 @@ fn is_job_alive(snapshot: &dyn Snapshot, space: Space, owner: &StageOwner) -> Re
 }
 
 impl Running {
+    fn attribute(&self, stage: &Stage) -> Stage {
+        let id = self.job.id;
+        stage.attributed(move |snapshot| {
+            Ok(Job::find(snapshot, id)?.map(|job| job.attribution).unwrap_or_default())
+        })
+    }
+
     /// For work that starts again after a crash. The step that publishes must verify the lease.
     pub fn with_stage<T>(&self, staging: &Staging, work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
         let Claim { job, worker, generation } = self.claim();
         let owner = StageOwner { job: job.number, worker, generation, call: None };
-        let work = |stage: &Stage| work(&stage.attributed(&self.job.attribution));
+        let work = |stage: &Stage| work(&self.attribute(stage));
         staging.run(self.walker(), owner, None, work)?.ok_or_else(|| Signal::MustWait.into())
     }
 
@@ -42,7 +49,7 @@ impl Running {
         work: impl FnOnce(&Stage) -> Result<T>,
     ) -> Result<T> {
         let owner = StageOwner { job: self.job.id.number, ..StageOwner::default() };
-        let work = |stage: &Stage| work(&stage.attributed(&self.job.attribution));
+        let work = |stage: &Stage| work(&self.attribute(stage));
         staging.run(self.walker(), owner, resumed, work)?.ok_or_else(|| Signal::MustWait.into())
     }
 }

@@ -271,11 +271,13 @@ pub(super) fn revoke_latecomers(store: &dyn Store, clock: &Clock, space: Space, 
         let tenant = registry::name_of(server, space)?.ok_or_else(|| damaged("a space has no tenant"))?;
         let mut edit = Edit::begin(server, &tenant, &actor, &clock)?;
         edit.revoke(|_, _| true);
-        edit.finish(server)
+        let has_had_grants = edit.grants.revision > 0;
+        edit.finish(server).map(|recorded| (recorded, has_had_grants))
     });
-    let recorded = write.wait()?;
+    let (recorded, has_had_grants) = write.wait()?;
     recorded.iter().for_each(events::log);
-    if !recorded.is_empty() {
+    // Other servers may not have heard of the first revocation either, and must before the name is free again.
+    if !recorded.is_empty() || has_had_grants && !store.is_local() {
         std::thread::sleep(limits::ACCESS_TRUSTED_FOR);
     }
     Ok(())

@@ -144,8 +144,9 @@ pub struct SourceVersion {
     /// If it is the removal of one release, that release's version.
     #[prost(uint64, tag = 16)]
     pub removes: u64,
-    /// What the server inferred of a table, and holds the next version to: `types` and `currencies` by column, and for
-    /// JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
+    /// What the server inferred of a table, and holds the next version to: `types`, `currencies`, decimal `marks` and
+    /// date `orders` by column, and for JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is
+    /// asked for.
     #[prost(bytes, tag = 17)]
     pub inferred_json: Vec<u8>,
     /// If it is a revert, the version that the source went back to, or 0 for before its first. The versions between

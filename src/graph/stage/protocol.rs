@@ -65,14 +65,16 @@ pub struct Staging {
     pub deletions: Arc<Mutex<HashMap<Space, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
+type ReadAttribution = dyn Fn(&dyn Snapshot) -> Result<Attribution> + Send + Sync;
+
 /// An open stage, as its owner holds it.
 #[derive(Clone)]
 pub struct Stage {
     pub id: StageId,
     pub clock: Clock,
     pub hooks: Hooks,
-    /// For the part that publishes it.
-    attribution: Option<Arc<Attribution>>,
+    /// Asked by the part that publishes it, since an erasure may empty the reason until then.
+    attribution: Option<Arc<ReadAttribution>>,
     /// The ids that have been given more versions than a head should hold. After a crash they are forgotten, and
     /// the next write of each archives them.
     long_histories: Arc<Mutex<RoaringTreemap>>,
@@ -81,9 +83,11 @@ pub struct Stage {
 impl Stage {
     /// The same stage, to be published with this attribution.
     #[must_use]
-    pub fn attributed(&self, attribution: &Attribution) -> Self {
-        let attribution = (!attribution.is_empty()).then(|| Arc::new(attribution.clone()));
-        Self { attribution, ..self.clone() }
+    pub fn attributed(
+        &self,
+        read: impl Fn(&dyn Snapshot) -> Result<Attribution> + Send + Sync + 'static,
+    ) -> Self {
+        Self { attribution: Some(Arc::new(read)), ..self.clone() }
     }
 
     /// Begins one step's part of the commit.
@@ -99,8 +103,8 @@ impl Stage {
         is_last: bool,
     ) -> Result<Option<TxTime>> {
         self.long_histories.lock().extend(part.long_histories().map(|slot| slot.0));
-        if let Some(attribution) = self.attribution.as_ref().filter(|_| is_last) {
-            part.attribute(attribution);
+        if let Some(read) = self.attribution.as_ref().filter(|_| is_last) {
+            part.attribute(&read(transaction.base())?);
         }
         match is_last {
             true => part.publish(transaction, &self.hooks).map(Some),

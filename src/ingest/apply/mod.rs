@@ -43,8 +43,8 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::graph::stage::{CatchUp, Stage};
 use crate::graph::walker::{Budget, Place};
-use crate::graph::{Attribution, Draft, Reader, Slot, State};
-use crate::jobs::{Completion, Running};
+use crate::graph::{Draft, Reader, Slot, State};
+use crate::jobs::{Completion, Job, JobId, Running};
 use crate::store::{Pending, Snapshot};
 
 /// A version that speaks of more ids is followed by a staged one.
@@ -74,7 +74,7 @@ pub async fn publish_small(
     ingestion: &Ingestion,
     target: Target,
     batch: Arc<Batch>,
-    attribution: Attribution,
+    job: JobId,
     finish: Finish,
 ) -> Result<bool> {
     let (clock, hooks) = (ingestion.clock.clone(), ingestion.hooks.clone());
@@ -94,7 +94,7 @@ pub async fn publish_small(
         if budget.is_spent() || !step.withdraw(&unsaid, &mut Place::default(), &mut budget)? {
             return Ok(false);
         }
-        step.commit.attribute(&attribution);
+        step.commit.attribute(&Job::get(base, job)?.attribution);
         step.commit.is_listed_if_idle = true;
         let (tx_time, mut tally) = (step.commit.finish(transaction, &hooks)?, step.tally);
         tally.outcome.rejected.needs_scrub |= before.has_erased_stranger;

@@ -2035,6 +2035,7 @@ class Job(_message.Message):
     TEXT_BYTES_FIELD_NUMBER: _builtins.int
     PUBLISHING_FIELD_NUMBER: _builtins.int
     NEEDS_CONFIRMATION_FIELD_NUMBER: _builtins.int
+    FAILURE_CODE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID."""
     kind: _builtins.str
@@ -2071,6 +2072,8 @@ class Job(_message.Message):
     """The worker is done, and the server is making the result visible. It can no longer be cancelled."""
     needs_confirmation: _builtins.bool
     """It failed only because its release looks like an accident. RetryJob with `confirm` loads it."""
+    failure_code: _builtins.str
+    """If the server refused its work, the reason that a call would have got, such as `unique_violation`."""
     def __init__(
         self,
         *,
@@ -2090,10 +2093,11 @@ class Job(_message.Message):
         text_bytes: _builtins.int = ...,
         publishing: _builtins.bool = ...,
         needs_confirmation: _builtins.bool = ...,
+        failure_code: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "created_time", b"created_time", "failure_reason", b"failure_reason", "finished_time", b"finished_time", "id", b"id", "kind", b"kind", "needs_confirmation", b"needs_confirmation", "publishing", b"publishing", "source_id", b"source_id", "source_name", b"source_name", "source_version", b"source_version", "state", b"state", "stats_json", b"stats_json", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "created_time", b"created_time", "failure_code", b"failure_code", "failure_reason", b"failure_reason", "finished_time", b"finished_time", "id", b"id", "kind", b"kind", "needs_confirmation", b"needs_confirmation", "publishing", b"publishing", "source_id", b"source_id", "source_name", b"source_name", "source_version", b"source_version", "state", b"state", "stats_json", b"stats_json", "text_bytes", b"text_bytes", "tx_time", b"tx_time", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2444,8 +2448,9 @@ class SourceVersion(_message.Message):
     removes: _builtins.int
     """If it is the removal of one release, that release's version."""
     inferred_json: _builtins.bytes
-    """What the server inferred of a table, and holds the next version to: `types` and `currencies` by column, and for
-    JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is asked for.
+    """What the server inferred of a table, and holds the next version to: `types`, `currencies`, decimal `marks` and
+    date `orders` by column, and for JSON the path of the `rows`. A JSON object, or nothing. Only when a name or id is
+    asked for.
     """
     restores: _builtins.int
     """If it is a revert, the version that the source went back to, or 0 for before its first. The versions between
@@ -4235,7 +4240,9 @@ class SetPolicyRequest(_message.Message):
     max_bytes: _builtins.int
     """The most that a record's properties may take, as canonical JSON."""
     append_only: _builtins.bool
-    """A record with the label can be created and erased, but never changed or deleted."""
+    """A record with the label can be created and erased, but never changed or deleted. If absent, it stays as it
+    is. If it is the only rule given, the schema and the size cap stay as they are.
+    """
     protect_target: _builtins.bool
     """`label` is a relationship type, and a record cannot be deleted at a time when such a relationship reaches
     it. It goes with no other rule.
@@ -4246,15 +4253,20 @@ class SetPolicyRequest(_message.Message):
         label: _builtins.str = ...,
         json_schema: _builtins.bytes = ...,
         max_bytes: _builtins.int | None = ...,
-        append_only: _builtins.bool = ...,
+        append_only: _builtins.bool | None = ...,
         protect_target: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_append_only", b"_append_only", "_max_bytes", b"_max_bytes", "append_only", b"append_only", "max_bytes", b"max_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "append_only", b"append_only", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "protect_target", b"protect_target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_append_only", b"_append_only", "_max_bytes", b"_max_bytes", "append_only", b"append_only", "json_schema", b"json_schema", "label", b"label", "max_bytes", b"max_bytes", "protect_target", b"protect_target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__append_only: _TypeAlias = _typing.Literal["append_only"]  # noqa: Y015
+    _WhichOneofArgType__append_only: _TypeAlias = _typing.Literal["_append_only", b"_append_only"]  # noqa: Y015
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__append_only) -> _WhichOneofReturnType__append_only | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bytes) -> _WhichOneofReturnType__max_bytes | None: ...
 
 Global___SetPolicyRequest: _TypeAlias = SetPolicyRequest  # noqa: Y015
@@ -5245,6 +5257,9 @@ class SetKeyGenerationResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     REVOKED_ACCESS_KEYS_FIELD_NUMBER: _builtins.int
+    IS_TENANT_UNKNOWN_FIELD_NUMBER: _builtins.int
+    is_tenant_unknown: _builtins.bool
+    """The tenant has never written, so its name may be misspelt. The generation holds all the same."""
     @_builtins.property
     def revoked_access_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the access keys that were revoked, since the replaced key had made them."""
@@ -5253,10 +5268,11 @@ class SetKeyGenerationResponse(_message.Message):
         self,
         *,
         revoked_access_keys: _abc.Iterable[_builtins.str] | None = ...,
+        is_tenant_unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["revoked_access_keys", b"revoked_access_keys"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_tenant_unknown", b"is_tenant_unknown", "revoked_access_keys", b"revoked_access_keys"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
