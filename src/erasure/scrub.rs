@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::graph::codec::{Decoder, unpack};
 use crate::graph::walker::{self, Budget};
-use crate::graph::{Draft, Id, Reader, Slot, State, account, erase_reasons, erase_reasons_naming, tag};
+use crate::graph::{Draft, Id, Reader, Slot, State, account, erase_reasons, erase_reasons_naming};
 use crate::ingest::blob::{Blob, Reference, Stream};
 use crate::ingest::chain::Chain;
 use crate::ingest::clarification::Clarification;
@@ -30,7 +30,7 @@ use crate::ingest::submission::Stats;
 use crate::ingest::traces::leads::Fingerprint;
 use crate::ingest::traces::mentions;
 use crate::ingest::traces::{REDACTED, Scrub};
-use crate::jobs::{Completion, Job, JobId, JobWriter, Running, Trade};
+use crate::jobs::{Completion, Job, JobId, JobWriter, Running, Trade, unfinished_and_failed};
 use crate::store::{Scan, Transaction};
 
 const FILES_PER_WRITE: usize = 1_000;
@@ -113,17 +113,20 @@ fn erase_reasons_of_loads(transaction: &mut Transaction<'_>, versions: &[Version
 
 /// Removes the reasons that spell out an id. Those of jobs go first, since a job hands its own on to the log.
 pub fn reasons_naming(running: &Running, id: Id) -> Result<()> {
-    each_stored(running, Scan::prefix([tag::JOB]), |job: Job| {
-        if !job.attribution.names(id) {
-            return Ok(());
-        }
-        let (jobs, job_id) = (running.writer(), job.id);
+    let snapshot = running.walker().store.snapshot(running.space())?;
+    let mut naming = Vec::new();
+    for job in unfinished_and_failed(&*snapshot, running.space())? {
+        naming.extend(Job::find(&*snapshot, job)?.filter(|job| job.attribution.names(id)).map(|job| job.id));
+    }
+    drop(snapshot);
+    for job in naming {
+        let jobs = running.writer();
         running.write(move |transaction, _| {
-            let Some(mut job) = Job::find(transaction, job_id)? else { return Ok(()) };
+            let Some(mut job) = Job::find(transaction, job)? else { return Ok(()) };
             job.attribution.reason.clear();
             jobs.save(transaction, &job)
-        })
-    })?;
+        })?;
+    }
     running.walk((), move |transaction, _, (), _| erase_reasons_naming(transaction, id))
 }
 

@@ -39,6 +39,10 @@ impl Attribution {
         mentions(self.reason.as_bytes(), TxTime(0)).contains(&keys::reason_mentions(id).i64(0))
     }
 
+    pub fn names_any(&self) -> bool {
+        !mentions(self.reason.as_bytes(), TxTime(0)).is_empty()
+    }
+
     /// The front of a log entry, with room for the rest of a small one.
     pub(super) fn encode(&self) -> Vec<u8> {
         let texts = [&self.actor, &self.reason, &self.credential].map(|text| text.as_bytes());

@@ -1,6 +1,7 @@
 //! A job's stored record, and the indexes that find it: ready jobs by kind and time, leases by deadline, failed jobs,
 //! and lanes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -314,6 +315,20 @@ pub fn jobs_before(snapshot: &dyn Snapshot, before: Option<JobId>) -> impl Itera
         None => all,
     };
     snapshot.scan(scan).map(|entry| unpack(&entry?.1))
+}
+
+/// The jobs that have not ended, and those that failed. The others are not read.
+pub fn unfinished_and_failed(snapshot: &dyn Snapshot, space: Space) -> Result<BTreeSet<JobId>> {
+    let mut ids = BTreeSet::new();
+    for index in [tag::JOB_READY, tag::JOB_LEASED, tag::JOB_FAILED] {
+        for entry in snapshot.scan(Scan::prefix([index])) {
+            ids.insert(JobId { space, number: Decoder::last_word(&entry?.0).u64()? });
+        }
+    }
+    for lane in lanes(snapshot, "")? {
+        ids.extend(lane_jobs(snapshot, space, &lane)?);
+    }
+    Ok(ids)
 }
 
 /// The jobs that failed for good, oldest first, from just above the number `after`.

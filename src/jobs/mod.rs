@@ -27,7 +27,10 @@ mod tests;
 
 pub use agenda::{Demand, KindFilter};
 pub use census::audit;
-pub use job::{Completion, Job, JobId, JobStatus, NewJob, failed_jobs, jobs_before, lane_jobs, lanes};
+pub use job::{
+    Completion, Job, JobId, JobStatus, NewJob, failed_jobs, jobs_before, lane_jobs, lanes,
+    unfinished_and_failed,
+};
 pub use kind::Trade;
 pub use leasing::{Subscription, write_detached};
 pub use mend::{cancel_unfinished, mend_jobs};

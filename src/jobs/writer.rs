@@ -250,8 +250,10 @@ impl JobWriter {
 
     fn finish(&self, transaction: &mut Transaction<'_>, job: &mut Job, state: JobStatus) -> Result<()> {
         job.finished_micros = Some(self.now_micros());
-        // An upload may be retried, and erasure finds its job through its file. It would find no other.
-        if state == JobStatus::Succeeded || job.trade().is_none() {
+        // An upload may be retried, and erasure finds its job through its file. It would find no other, nor a
+        // cancelled one by an id in its reason.
+        let is_out_of_reach = state == JobStatus::Cancelled && job.attribution.names_any();
+        if state == JobStatus::Succeeded || job.trade().is_none() || is_out_of_reach {
             job.attribution.reason.clear();
         }
         self.news.lock().internal_job_ended |= job.is_internal();

@@ -167,7 +167,8 @@ mod tests {
     use crate::schema::Policy;
 
     fn fault(schema: &str, value: &str) -> Option<String> {
-        let policy = Policy::new("A".into(), schema.as_bytes(), None).unwrap();
+        // As if it had been stored before keywords were checked against their draft.
+        let policy = Policy { schema_json: schema.into(), ..Policy::new("A".into(), b"{}", None).unwrap() };
         let properties = Properties::parse(format!(r#"{{"a":{value}}}"#).as_bytes(), Bytes::Plain).unwrap();
         let refusal = policy.compile().unwrap().check(properties.json()).err()?;
         Some(refusal.details().message.split(" (").next().unwrap().to_owned())

@@ -86,7 +86,8 @@ async fn only_a_write_registers_a_tenant_and_every_server_then_agrees_on_its_spa
 /// The surfaces refuse these earlier, so only here can the engine's own gate be seen.
 #[tokio::test]
 async fn the_engine_itself_lets_in_only_whom_the_contract_names() {
-    let reads = ["Compare", "DescribeLabels", "GetHistory", "GetSourceText", "ListSources", "Query"];
+    let reads =
+        ["Compare", "DescribeLabels", "GetHistory", "GetSourceText", "ListCommits", "ListSources", "Query"];
     for allow_writes in [false, true] {
         let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
         settings.mcp.allow_writes = allow_writes;

@@ -269,7 +269,10 @@ async fn a_hub_is_deleted_in_one_commit_while_others_read_and_link_to_it() {
         while !is_done.get() {
             let batch =
                 BatchWriteRequest { relationships: vec![link("Hub/2", "Hub/1")], ..Default::default() };
-            times.push(tenant.app.0.call(batch).await.unwrap().tx_time);
+            match tenant.app.0.call(batch).await {
+                Err(error) if error.reason() == Reason::RecordDeleted => break,
+                written => times.push(written.unwrap().tx_time),
+            }
         }
         added.set(times);
     };
@@ -280,12 +283,13 @@ async fn a_hub_is_deleted_in_one_commit_while_others_read_and_link_to_it() {
         }
     };
     let (tx_time, ..) = tokio::join!(deleting, linking, reading);
-    let (earlier, later): (Vec<_>, Vec<_>) = added.take().into_iter().partition(|time| *time < tx_time);
+    let earlier = added.take();
+    assert!(earlier.iter().all(|time| *time < tx_time), "a link to the deleted hub was taken");
     assert!(earlier.len() > 2, "the tenant's writes were held up");
     assert_eq!(tenant.app.0.call(request).await.unwrap().tx_time, tx_time);
     let just_before = json!({"of": "relationships", "atTxTime": tx_time - 1, "atValidTime": tx_time});
     assert_eq!(count(&tenant, just_before).await, size + 1 + earlier.len());
-    assert_eq!(links_once_revived(&tenant).await, 1 + later.len());
+    assert_eq!(links_once_revived(&tenant).await, 1);
     let ended_then = json!({"of": "relationships", "atValidTime": tx_time - 1});
     assert_eq!(count(&tenant, ended_then).await, size + 1 + earlier.len());
     verify(server);
