@@ -36,7 +36,7 @@ impl Member {
             Kind::Vectors => json!({"type": "object", "additionalProperties": numbers()}),
             Kind::Time { .. } => time(is_request),
             Kind::Span => span(is_request),
-            Kind::Json if self.key == "aggregates" => list(json!({"type": "object"})),
+            Kind::Json if matches!(self.key, "aggregates" | "changes") => list(json!({"type": "object"})),
             Kind::Json => json!({"type": "object"}),
             Kind::Choice(choices) => {
                 json!({"type": "string", "enum": Vec::from_iter(choices.iter().map(|(word, _)| word))})

@@ -60,7 +60,7 @@ async def use_every_tool(connection, pet):
         assert not unused
 
         refused = await client.call_tool(
-            "write", {"records": [{"labels": ["Pet"], "properties": {"chip": 2**64}}]}
+            "write", {"records": [{"labels": ["Pet"], "properties": {"chip": 10**38 + 1}}]}
         )
         assert refused.is_error
         assert json.loads(refused.content[0].text)["error"]["pointer"] == "/chip"
