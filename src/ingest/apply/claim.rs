@@ -437,6 +437,9 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
     /// and so must not cover what has been written since.
     fn says(&self, part: &Statement<'b>, row: &Statement<'b>) -> Result<bool> {
         let stored_row = row.given.is_none().then(|| self.body(row.version.number)).transpose()?;
+        // A row with an earlier source time of its own is another statement, and must not keep this one standing.
+        let is_earlier = !self.before.stamp(self.commit.tx()).is_on(row)
+            && part.version.source_time.is_some_and(|stored| row.version.recorded_at() < stored);
         let row = Body::decode(row.given.or(stored_row.as_deref()).unwrap_or_default())?;
         if let Some(given) = part.given {
             return Ok(row.says_the_same(&Body::decode(given)?));
@@ -453,7 +456,7 @@ impl<'c, 'a, 'b> Claim<'c, 'a, 'b> {
             restored = version.marks.is_restored.then(|| stored.clone());
             let stored = Body::decode(&stored)?;
             if row.says_the_same(&stored) {
-                if stored_row.is_none() {
+                if stored_row.is_none() && !is_earlier {
                     self.moves.borrow_mut().extend(Move::between(
                         self.commit.entity(self.handle).slot,
                         &stored,

@@ -245,3 +245,16 @@ async fn a_row_with_no_start_may_cover_dated_ones_that_have_no_link() {
     assert_eq!(teams(&tenant, json!({})).await, ["a"]);
     assert!(teams(&tenant, json!({"atValidTime": "2021-01-01"})).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_row_goes_with_its_release_although_another_has_its_values_with_an_earlier_source_time() {
+    let (_server, tenant) = start().await;
+    for rows in ["P,b,2000-01-01,2014-02-01", "P,b,2000-01-01,2011-02-01\nP,a,2010-01-01,2013-02-01"] {
+        let options = json!({"validFrom": "from", "sourceTime": "at"});
+        tenant.load("staff", &format!("id,v,from,at\n{rows}\n"), options).await;
+    }
+    tenant.delete_source("staff", 1).await.unwrap();
+    for (valid, row) in [("2005-01-01", "P=b"), ("2020-01-01", "P=a")] {
+        assert_eq!(tenant.rows(json!({"atValidTime": valid, "atSourceTime": "2015-06-01"})).await, row);
+    }
+}
