@@ -462,5 +462,6 @@ async fn a_failed_job_loses_a_reason_that_names_an_erased_record() {
     assert_eq!(refused.state(), JobState::Failed);
     server.cli(&["erase", "Cust/ana", "--confirm"]).success();
     server.cli(&["jobs", "retry", &refused.id, "--confirm"]).success();
+    assert_eq!(tenant.ended(&refused.id).await.state(), JobState::Succeeded);
     assert_no_marker(&mut server, &tenant).await;
 }
